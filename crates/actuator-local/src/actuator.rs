@@ -1,0 +1,187 @@
+use std::{
+    collections::HashSet,
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use machinist_actuator::{Actuator, Error, Instance, Launch, Notifier, Removal, Report, State, Token};
+use machinist_api::{
+    ProviderId,
+    machine::{Address, AddressType},
+};
+use parking_lot::Mutex;
+use rustix::process::Signal;
+
+use crate::{
+    process::{ID_PREFIX, Process, if_found, write_whole},
+    record::Record,
+};
+
+/// How soon to try again when a process is too new to be signalled.
+const STARTUP_GRACE: Duration = Duration::from_millis(20);
+
+/// Runs each instance as a process, with a directory of its own under a state directory.
+pub struct LocalActuator {
+    program: PathBuf,
+    state_dir: PathBuf,
+    notifier: Notifier,
+    watched: Arc<Mutex<HashSet<Token>>>,
+}
+
+impl LocalActuator {
+    /// Prepares `state_dir`. Instances run `program` with [`SUBCOMMAND`](crate::SUBCOMMAND).
+    pub fn new(program: PathBuf, state_dir: &Path, notifier: Notifier) -> io::Result<Self> {
+        create_private_dir(state_dir)?;
+        let state_dir = state_dir.canonicalize()?;
+        if !state_dir.join("id").exists() {
+            write_whole(&state_dir.join("id"), Token::random().to_string().as_bytes())?;
+        }
+        Ok(Self { program, state_dir, notifier, watched: Arc::default() })
+    }
+
+    /// The instance's process, once it is certain that scope and tags are the caller's.
+    async fn locate(&self, instance: &Instance) -> Result<Process, Error> {
+        instance.require_scope(&self.scope().await?)?;
+        let process = Process { dir: self.state_dir.join(instance.token.to_string()) };
+        match Record::read(&process).map_err(failed("read the instance's record"))? {
+            Some(record) if record.owner != instance.name => {
+                Err(Error::Foreign(format!("instance {} was made for {}", instance.token, record.owner)))
+            }
+            _ => Ok(process),
+        }
+    }
+
+    /// Whether the process runs. If it does, its end will be announced.
+    fn watch(&self, instance: &Instance, process: &Process) -> Result<bool, Error> {
+        if !process.is_running().map_err(failed("check the instance's lock"))? {
+            return Ok(false);
+        }
+        let mut watched = self.watched.lock();
+        if !watched.contains(&instance.token) {
+            let (token, name, process) = (instance.token, instance.name.clone(), process.clone());
+            let (all_watched, notifier) = (self.watched.clone(), self.notifier.clone());
+            // A file lock can only be awaited by blocking. One thread is little beside the process it waits for.
+            let wait = move || {
+                if let Err(error) = process.wait() {
+                    tracing::warn!(instance = %name, %error, "cannot wait for the process");
+                    thread::sleep(Duration::from_secs(1));
+                }
+                all_watched.lock().remove(&token);
+                notifier.notify(name);
+            };
+            thread::Builder::new().spawn(wait).map_err(failed("start a thread"))?;
+            watched.insert(token);
+        }
+        Ok(true)
+    }
+
+    fn start(&self, instance: &Instance, process: &Process, launch: &Launch) -> Result<Report, Error> {
+        let spec = serde_json::from_value(launch.spec.clone())
+            .map_err(|error| Error::Blocked(format!("the spec is not valid: {error}")))?;
+        let Some(access) = &launch.cluster_access else {
+            return Ok(Report::new(
+                State::Pending,
+                "waiting for a connection to the cluster, for the process to use",
+            ));
+        };
+        let record = Record {
+            owner: instance.name.clone(),
+            provider_id: provider_id(instance),
+            node_name: node_name(instance),
+            version: launch.version.clone(),
+            spec,
+            access: access.into(),
+        };
+        create_private_dir(&process.dir)
+            .and_then(|()| record.write(process))
+            .and_then(|()| process.spawn(&self.program))
+            .map_err(failed("start the process"))?;
+        if self.watch(instance, process)? {
+            return Ok(report(instance, State::Running));
+        }
+        Err(Error::Transient(format!("the process ended at once; see {}", process.dir.join("log").display())))
+    }
+}
+
+#[async_trait]
+impl Actuator for LocalActuator {
+    /// The directory, with a random ID: one that was wiped and made again knows nothing of earlier processes.
+    async fn scope(&self) -> Result<String, Error> {
+        let id =
+            fs::read_to_string(self.state_dir.join("id")).map_err(failed("read the state directory's id"))?;
+        Ok(format!("{}#{id}", self.state_dir.display()))
+    }
+
+    async fn create(&self, instance: &Instance, launch: &Launch) -> Result<Report, Error> {
+        let process = self.locate(instance).await?;
+        if self.watch(instance, &process)? {
+            Ok(report(instance, State::Running))
+        } else if process.has_run().map_err(failed("read the process ID"))? {
+            Ok(report(instance, State::Gone))
+        } else {
+            self.start(instance, &process, launch)
+        }
+    }
+
+    async fn observe(&self, instance: &Instance) -> Result<Report, Error> {
+        let process = self.locate(instance).await?;
+        Ok(report(instance, if self.watch(instance, &process)? { State::Running } else { State::Gone }))
+    }
+
+    async fn delete(&self, instance: &Instance, removal: Removal) -> Result<Report, Error> {
+        let process = self.locate(instance).await?;
+        if !self.watch(instance, &process)? {
+            if_found(fs::remove_dir_all(&process.dir)).map_err(failed("remove the instance's directory"))?;
+            return Ok(report(instance, State::Gone));
+        }
+        let signal = match removal {
+            Removal::Graceful => Signal::TERM,
+            Removal::Forced => Signal::KILL,
+        };
+        if !process.signal(signal).map_err(failed("signal the process"))? {
+            let (notifier, name) = (self.notifier.clone(), instance.name.clone());
+            tokio::spawn(async move {
+                tokio::time::sleep(STARTUP_GRACE).await;
+                notifier.notify(name);
+            });
+        }
+        Ok(report(instance, State::Stopping))
+    }
+}
+
+fn report(instance: &Instance, state: State) -> Report {
+    let detail = match state {
+        State::Stopping => "its process has been told to stop",
+        State::Gone => "its process has ended",
+        State::Pending | State::Running | State::Absent => "",
+    };
+    let addresses = vec![
+        Address { type_: AddressType::InternalIP, address: "127.0.0.1".into() },
+        Address { type_: AddressType::Hostname, address: node_name(instance) },
+    ];
+    Report { provider_id: provider_id(instance), addresses, ..Report::new(state, detail) }
+}
+
+fn provider_id(instance: &Instance) -> Option<ProviderId> {
+    ProviderId::new(format!("{ID_PREFIX}{}", instance.token))
+}
+
+/// Short enough for the hostname label, and distinct for objects of one name in two namespaces.
+fn node_name(instance: &Instance) -> String {
+    let stem: String = instance.name.name.chars().take(57).collect();
+    format!("{}-{:.5}", stem.trim_end_matches('.'), instance.token.to_string())
+}
+
+fn create_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn failed(action: &'static str) -> impl Fn(io::Error) -> Error {
+    move |error| Error::Transient(format!("cannot {action}: {error}"))
+}

@@ -1,0 +1,47 @@
+use machinist_api::{ProviderId, machine::Address};
+
+/// Where an instance is in its life.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum State {
+    /// Not running yet.
+    Pending,
+    /// Running, and known by a provider ID.
+    Running,
+    /// On its way out. It may still be running Pods.
+    Stopping,
+    /// Confirmed gone, for good. Only this lets its Node be deleted at once.
+    Gone,
+    /// Nothing was found, and the actuator cannot tell whether anything runs.
+    Absent,
+}
+
+/// What an actuator knows of an instance.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    /// Where it is in its life.
+    pub state: State,
+    /// What it is waiting for, in words for the Machine's status.
+    pub detail: String,
+    /// The ID that its Node has or will have, as soon as that is known.
+    pub provider_id: Option<ProviderId>,
+    /// Its addresses.
+    pub addresses: Vec<Address>,
+    /// Where it was placed.
+    pub failure_domain: Option<String>,
+    /// Whether the cloud may take it back.
+    pub interruptible: bool,
+}
+
+impl Report {
+    /// A report of nothing but a state.
+    pub fn new(state: State, detail: impl Into<String>) -> Self {
+        Self {
+            state,
+            detail: detail.into(),
+            provider_id: None,
+            addresses: Vec::new(),
+            failure_domain: None,
+            interruptible: false,
+        }
+    }
+}

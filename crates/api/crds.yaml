@@ -1,0 +1,936 @@
+# Written by hack/generate from the types in src/.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusters.cluster.x-k8s.io
+spec:
+  group: cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: Cluster
+    plural: clusters
+    shortNames:
+    - cl
+    singular: cluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="RemoteConnectionProbe")].status
+      name: Connected
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 10
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: A Kubernetes cluster that Machines join. Deleting it deletes its Machines.
+        properties:
+          spec:
+            description: The cluster that is wanted. With no references, it is one that exists already.
+            properties:
+              availabilityGates:
+                description: Further conditions that count towards Available.
+                items:
+                  description: A further condition that counts towards a summary such as `Ready`.
+                  properties:
+                    conditionType:
+                      description: The type of the condition.
+                      maxLength: 316
+                      minLength: 1
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                    polarity:
+                      description: "`Negative` if the condition is good when it is false. `Positive` by default."
+                      enum:
+                      - Positive
+                      - Negative
+                      type: string
+                  required:
+                  - conditionType
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - conditionType
+                x-kubernetes-list-type: map
+              clusterNetwork:
+                description: The cluster's networks, for providers to read.
+                properties:
+                  apiServerPort:
+                    description: The port that the API server binds.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                  pods:
+                    description: Where Pod addresses come from.
+                    properties:
+                      cidrBlocks:
+                        description: The ranges, such as 10.0.0.0/16.
+                        items:
+                          maxLength: 43
+                          minLength: 1
+                          type: string
+                        maxItems: 100
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: atomic
+                        x-kubernetes-validations:
+                        - message: each must be a CIDR, such as 10.0.0.0/16
+                          rule: self.all(block, isCIDR(block))
+                    required:
+                    - cidrBlocks
+                    type: object
+                  serviceDomain:
+                    description: The DNS domain of Services.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  services:
+                    description: Where Service addresses come from.
+                    properties:
+                      cidrBlocks:
+                        description: The ranges, such as 10.0.0.0/16.
+                        items:
+                          maxLength: 43
+                          minLength: 1
+                          type: string
+                        maxItems: 100
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: atomic
+                        x-kubernetes-validations:
+                        - message: each must be a CIDR, such as 10.0.0.0/16
+                          rule: self.all(block, isCIDR(block))
+                    required:
+                    - cidrBlocks
+                    type: object
+                type: object
+              controlPlaneEndpoint:
+                description: Where the cluster's API server listens. Taken from a provider if not set.
+                properties:
+                  host:
+                    description: Its name or IP address.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  port:
+                    description: Its port.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              controlPlaneRef:
+                description: A control-plane provider's object.
+                properties:
+                  apiGroup:
+                    description: The object's API group, without a version.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  kind:
+                    description: The object's kind.
+                    maxLength: 63
+                    minLength: 1
+                    pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                    type: string
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+              infrastructureRef:
+                description: An infrastructure provider's object for what the Machines share.
+                properties:
+                  apiGroup:
+                    description: The object's API group, without a version.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  kind:
+                    description: The object's kind.
+                    maxLength: 63
+                    minLength: 1
+                    pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                    type: string
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+              paused:
+                description: Stops all work on the Cluster and its Machines, deletion included.
+                type: boolean
+              topology:
+                description: A ClusterClass topology. Kept, and reported as unsupported.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+            x-kubernetes-validations:
+            - message: infrastructureRef cannot be removed
+              rule: has(self.infrastructureRef) || !has(oldSelf.infrastructureRef)
+            - message: controlPlaneRef cannot be removed
+              rule: has(self.controlPlaneRef) || !has(oldSelf.controlPlaneRef)
+          status:
+            description: What is known of a Cluster.
+            properties:
+              conditions:
+                description: The Cluster's state in detail, and what it is waiting for.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was worked out from.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              controlPlane:
+                description: Counts of control-plane Machines. Kept, but not set.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              deprecated:
+                description: Fields left over from v1beta1. Kept, but not set.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              failureDomains:
+                description: The places that the infrastructure provider offers for Machines.
+                items:
+                  description: A zone, or the like.
+                  properties:
+                    attributes:
+                      additionalProperties:
+                        type: string
+                      description: Whatever else the provider says about it.
+                      type: object
+                    controlPlane:
+                      description: Whether it suits control-plane Machines.
+                      type: boolean
+                    name:
+                      description: The name that Machines use for it.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              initialization:
+                description: Milestones of provisioning. They never go back.
+                properties:
+                  controlPlaneInitialized:
+                    description: The control plane has come up.
+                    type: boolean
+                  infrastructureProvisioned:
+                    description: What the Machines share exists, or there is nothing to share.
+                    type: boolean
+                type: object
+              observedGeneration:
+                description: The last generation that was reconciled without an error.
+                format: int64
+                minimum: 1.0
+                type: integer
+              phase:
+                description: The Cluster's state in one word.
+                enum:
+                - Pending
+                - Provisioning
+                - Provisioned
+                - Deleting
+                - Failed
+                - Unknown
+                type: string
+              workers:
+                description: Counts of worker Machines. Kept, but not set.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+        required:
+        - spec
+        title: Cluster
+        type: object
+        x-kubernetes-validations:
+        - message: the name is used as a label value, so it may have at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: machines.cluster.x-k8s.io
+spec:
+  group: cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: Machine
+    plural: machines
+    shortNames:
+    - ma
+    singular: machine
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .status.nodeRef.name
+      name: Node Name
+      type: string
+    - jsonPath: .spec.providerID
+      name: Provider ID
+      priority: 10
+      type: string
+    - jsonPath: .status.failureDomain
+      name: Failure domain
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="UpToDate")].status
+      name: Up-to-date
+      type: string
+    - jsonPath: .status.addresses[?(@.type=="InternalIP")].address
+      name: Internal-IP
+      priority: 10
+      type: string
+    - jsonPath: .status.addresses[?(@.type=="ExternalIP")].address
+      name: External-IP
+      priority: 10
+      type: string
+    - jsonPath: .status.nodeInfo.osImage
+      name: OS-Image
+      priority: 10
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 10
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.version
+      name: Version
+      type: string
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A server that joins a Cluster as a Node. Deleting it removes the instance, then
+          the Node.
+        properties:
+          spec:
+            description: The server that is wanted.
+            properties:
+              bootstrap:
+                description: Where the data that turns the server into a Node comes from.
+                properties:
+                  configRef:
+                    description: A bootstrap provider's object, which will name the Secret.
+                    properties:
+                      apiGroup:
+                        description: The object's API group, without a version.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      kind:
+                        description: The object's kind.
+                        maxLength: 63
+                        minLength: 1
+                        pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - apiGroup
+                    - kind
+                    - name
+                    type: object
+                  dataSecretName:
+                    description: The Secret that holds the data. The empty string means that none is needed.
+                    maxLength: 253
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set configRef or dataSecretName
+                  rule: has(self.configRef) || has(self.dataSecretName)
+              clusterName:
+                description: The Cluster, in the same namespace, that this Machine joins.
+                maxLength: 63
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a Machine cannot move to another Cluster
+                  rule: self == oldSelf
+              deletion:
+                description: Limits on the steps of deletion.
+                properties:
+                  nodeDeletionTimeoutSeconds:
+                    description: >-
+                      For reaching the Node of a Cluster that is being deleted. 10 by default; 0
+                      waits for ever.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  nodeDrainTimeoutSeconds:
+                    description: For draining the Node. Stored, but not acted on.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  nodeVolumeDetachTimeoutSeconds:
+                    description: For volumes to detach. Stored, but not acted on.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                type: object
+              failureDomain:
+                description: The zone, or the like, to place the instance in.
+                maxLength: 256
+                minLength: 1
+                type: string
+              infrastructureRef:
+                description: The object that describes the instance. Its kind picks the actuator.
+                properties:
+                  apiGroup:
+                    description: The object's API group, without a version.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  kind:
+                    description: The object's kind.
+                    maxLength: 63
+                    minLength: 1
+                    pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                    type: string
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+              minReadySeconds:
+                description: How long the Machine must be Ready before it is Available. 0 by default.
+                format: int32
+                minimum: 0.0
+                type: integer
+              providerID:
+                description: The instance's ID. The controller sets it from what the actuator reports.
+                maxLength: 512
+                minLength: 1
+                type: string
+              readinessGates:
+                description: Further conditions that count towards Ready.
+                items:
+                  description: A further condition that counts towards a summary such as `Ready`.
+                  properties:
+                    conditionType:
+                      description: The type of the condition.
+                      maxLength: 316
+                      minLength: 1
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                    polarity:
+                      description: "`Negative` if the condition is good when it is false. `Positive` by default."
+                      enum:
+                      - Positive
+                      - Negative
+                      type: string
+                  required:
+                  - conditionType
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - conditionType
+                x-kubernetes-list-type: map
+              taints:
+                description: Taints to put on the Node.
+                items:
+                  description: A taint for the Machine's Node.
+                  properties:
+                    effect:
+                      description: What it does to Pods that do not tolerate it.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      description: The taint's key.
+                      maxLength: 317
+                      minLength: 1
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: this key is reserved for Kubernetes or Cluster API
+                        rule: >-
+                          self == 'node.kubernetes.io/out-of-service' ||
+                          !(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self in
+                          ['node.cluster.x-k8s.io/uninitialized', 'node.cluster.x-k8s.io/outdated-revision',
+                          'node-role.kubernetes.io/master'])
+                    propagation:
+                      description: "`Always` keeps it on the Node. `OnInitialization` adds it once, for something else to remove."
+                      enum:
+                      - Always
+                      - OnInitialization
+                      type: string
+                    value:
+                      description: The taint's value.
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  - propagation
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                - effect
+                x-kubernetes-list-type: map
+              version:
+                description: The Kubernetes version, for the providers to install.
+                maxLength: 256
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must be a full version, such as v1.34.3
+                  rule: >-
+                    self.matches(r'^v?(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?$')
+            required:
+            - bootstrap
+            - clusterName
+            - infrastructureRef
+            type: object
+          status:
+            description: What is known of a Machine.
+            properties:
+              addresses:
+                description: The instance's addresses.
+                items:
+                  description: One way to reach an instance.
+                  properties:
+                    address:
+                      description: The IP address or name.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    type:
+                      description: What sort of address it is.
+                      enum:
+                      - Hostname
+                      - ExternalIP
+                      - InternalIP
+                      - ExternalDNS
+                      - InternalDNS
+                      type: string
+                  required:
+                  - address
+                  - type
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: atomic
+              certificatesExpiryDate:
+                description: When a control-plane Machine's certificates expire. Kept, but not set.
+                format: date-time
+                type: string
+              conditions:
+                description: The Machine's state in detail, and what it is waiting for.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was worked out from.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              deletion:
+                description: When steps of deletion began. Kept, but not set.
+                properties:
+                  nodeDrainStartTime:
+                    description: When the drain began.
+                    format: date-time
+                    type: string
+                  waitForNodeVolumeDetachStartTime:
+                    description: When the wait for volumes began.
+                    format: date-time
+                    type: string
+                type: object
+              deprecated:
+                description: Fields left over from v1beta1. Kept, but not set.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              failureDomain:
+                description: Where the instance was placed.
+                maxLength: 256
+                minLength: 1
+                type: string
+              initialization:
+                description: Milestones of provisioning. They never go back.
+                properties:
+                  bootstrapDataSecretCreated:
+                    description: The bootstrap provider has named its Secret.
+                    type: boolean
+                  infrastructureProvisioned:
+                    description: The instance has been seen running.
+                    type: boolean
+                type: object
+              lastUpdated:
+                description: When the phase last changed.
+                format: date-time
+                type: string
+              nodeInfo:
+                description: What the Node says about its system.
+                properties:
+                  architecture:
+                    type: string
+                  bootID:
+                    type: string
+                  containerRuntimeVersion:
+                    type: string
+                  kernelVersion:
+                    type: string
+                  kubeProxyVersion:
+                    type: string
+                  kubeletVersion:
+                    type: string
+                  machineID:
+                    type: string
+                  operatingSystem:
+                    type: string
+                  osImage:
+                    type: string
+                  swap:
+                    description: A Node's swap space.
+                    properties:
+                      capacity:
+                        description: Its size in bytes.
+                        format: int64
+                        type: integer
+                    type: object
+                  systemUUID:
+                    type: string
+                type: object
+              nodeRef:
+                description: The Node that has the Machine's provider ID.
+                properties:
+                  name:
+                    description: The Node's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - name
+                type: object
+              observedGeneration:
+                description: The last generation that was reconciled without an error.
+                format: int64
+                minimum: 1.0
+                type: integer
+              phase:
+                description: The Machine's state in one word.
+                enum:
+                - Pending
+                - Provisioning
+                - Provisioned
+                - Running
+                - Updating
+                - Deleting
+                - Deleted
+                - Failed
+                - Unknown
+                type: string
+            type: object
+        required:
+        - spec
+        title: Machine
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: localmachines.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: LocalMachine
+    plural: localmachines
+    singular: localmachine
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.providerID
+      name: Provider ID
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A process beside the controller that acts as a kubelet and runs no containers.
+          For trying and testing.
+        properties:
+          spec:
+            description: >-
+              How the process behaves. It is read once, when the process starts, and cannot
+              say what to run.
+            properties:
+              bootSeconds:
+                description: How long the instance waits before it registers its Node. 0 by default.
+                format: int32
+                maximum: 86400.0
+                minimum: 0.0
+                type: integer
+              providerID:
+                description: The instance's ID. The controller sets it, and never picks an instance by it.
+                maxLength: 512
+                minLength: 1
+                type: string
+              shutdownSeconds:
+                description: How long the instance takes to stop when asked. 0 by default.
+                format: int32
+                maximum: 86400.0
+                minimum: 0.0
+                type: integer
+            type: object
+          status:
+            description: What is known of a built-in actuator's instance.
+            properties:
+              addresses:
+                description: The instance's addresses.
+                items:
+                  description: One way to reach an instance.
+                  properties:
+                    address:
+                      description: The IP address or name.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    type:
+                      description: What sort of address it is.
+                      enum:
+                      - Hostname
+                      - ExternalIP
+                      - InternalIP
+                      - ExternalDNS
+                      - InternalDNS
+                      type: string
+                  required:
+                  - address
+                  - type
+                  type: object
+                type: array
+              conditions:
+                description: "`Ready` says whether the instance runs, and if not, why."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was worked out from.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              initialization:
+                description: Milestones of provisioning. They never go back.
+                properties:
+                  provisioned:
+                    description: The instance has been seen running.
+                    type: boolean
+                type: object
+            type: object
+        required:
+        - spec
+        title: LocalMachine
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,194 @@
+//! Conditions, and the types and reasons that machinist writes.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Time, schema::QUALIFIED_NAME};
+
+/// One aspect of an object's state.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// Which aspect.
+    #[serde(rename = "type")]
+    #[schemars(length(max = 316), pattern(QUALIFIED_NAME))]
+    pub type_: String,
+    /// Whether it holds.
+    pub status: Truth,
+    /// Why, as one word for programs.
+    #[schemars(length(min = 1, max = 1024), pattern("^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$"))]
+    pub reason: String,
+    /// Why, for people.
+    #[schemars(length(max = 32768))]
+    pub message: String,
+    /// When `status` last changed.
+    pub last_transition_time: Time,
+    /// The generation of the object that this was worked out from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub observed_generation: Option<i64>,
+}
+
+/// Whether a condition holds.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Truth {
+    True,
+    False,
+    Unknown,
+}
+
+/// An object's conditions, at most one of each type. Other controllers add theirs to the same list.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(transparent)]
+pub struct Conditions(
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+     Vec<Condition>,
+);
+
+impl Conditions {
+    /// The condition of this type.
+    pub fn get(&self, type_: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.type_ == type_)
+    }
+
+    /// All of them.
+    pub fn iter(&self) -> impl Iterator<Item = &Condition> {
+        self.0.iter()
+    }
+
+    /// Whether the condition of this type is there and true.
+    pub fn is_true(&self, type_: &str) -> bool {
+        self.get(type_).is_some_and(|condition| condition.status == Truth::True)
+    }
+
+    /// Adds or replaces a condition. Its transition time moves only if its status does.
+    pub fn set(&mut self, mut condition: Condition) {
+        match self.0.iter_mut().find(|known| known.type_ == condition.type_) {
+            Some(known) => {
+                if known.status == condition.status {
+                    condition.last_transition_time = known.last_transition_time;
+                }
+                *known = condition;
+            }
+            None => self.0.push(condition),
+        }
+    }
+
+    /// Drops the condition of this type.
+    pub fn remove(&mut self, type_: &str) {
+        self.0.retain(|condition| condition.type_ != type_);
+    }
+}
+
+/// A further condition that counts towards a summary such as `Ready`.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gate {
+    /// The type of the condition.
+    #[schemars(length(min = 1, max = 316), pattern(QUALIFIED_NAME))]
+    pub condition_type: String,
+    /// `Negative` if the condition is good when it is false. `Positive` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub polarity: Option<Polarity>,
+}
+
+/// Whether a condition is good when true or when false.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Polarity {
+    Positive,
+    Negative,
+}
+
+macro_rules! words {
+    ($($name:ident = $word:literal,)*) => {
+        $(#[doc = concat!("`", $word, "`")] pub const $name: &str = $word;)*
+    };
+}
+
+/// Condition types.
+pub mod types {
+    words! {
+        AVAILABLE = "Available",
+        BOOTSTRAP_CONFIG_READY = "BootstrapConfigReady",
+        CONTROL_PLANE_AVAILABLE = "ControlPlaneAvailable",
+        CONTROL_PLANE_INITIALIZED = "ControlPlaneInitialized",
+        DELETING = "Deleting",
+        HEALTH_CHECK_SUCCEEDED = "HealthCheckSucceeded",
+        INFRASTRUCTURE_READY = "InfrastructureReady",
+        NODE_HEALTHY = "NodeHealthy",
+        NODE_READY = "NodeReady",
+        PAUSED = "Paused",
+        READY = "Ready",
+        REMOTE_CONNECTION_PROBE = "RemoteConnectionProbe",
+        TOPOLOGY_RECONCILED = "TopologyReconciled",
+        UPDATING = "Updating",
+    }
+    // Ours, not upstream's.
+    words! {
+        INSTANCE_REMOVED = "InstanceRemoved",
+        KUBECONFIG_ACCEPTED = "KubeconfigAccepted",
+    }
+}
+
+/// Condition reasons.
+pub mod reasons {
+    words! {
+        AVAILABLE = "Available",
+        AVAILABLE_UNKNOWN = "AvailableUnknown",
+        CONNECTION_DOWN = "ConnectionDown",
+        DATA_SECRET_PROVIDED = "DataSecretProvided",
+        DELETING = "Deleting",
+        DELETING_NODE = "DeletingNode",
+        INITIALIZED = "Initialized",
+        INSPECTION_FAILED = "InspectionFailed",
+        INTERNAL_ERROR = "InternalError",
+        INVALID_CONDITION_REPORTED = "InvalidConditionReported",
+        NODE_DELETED = "NodeDeleted",
+        NODE_DOES_NOT_EXIST = "NodeDoesNotExist",
+        NODE_HEALTHY = "NodeHealthy",
+        NODE_HEALTHY_UNKNOWN = "NodeHealthyUnknown",
+        NODE_NOT_HEALTHY = "NodeNotHealthy",
+        NODE_NOT_READY = "NodeNotReady",
+        NODE_READY = "NodeReady",
+        NODE_READY_UNKNOWN = "NodeReadyUnknown",
+        NOT_AVAILABLE = "NotAvailable",
+        NOT_DELETING = "NotDeleting",
+        NOT_INITIALIZED = "NotInitialized",
+        NOT_PAUSED = "NotPaused",
+        NOT_READY = "NotReady",
+        NOT_UPDATING = "NotUpdating",
+        OBJECT_DELETED = "ObjectDeleted",
+        OBJECT_DOES_NOT_EXIST = "ObjectDoesNotExist",
+        PAUSED = "Paused",
+        PROBE_FAILED = "ProbeFailed",
+        PROBE_SUCCEEDED = "ProbeSucceeded",
+        READY = "Ready",
+        READY_UNKNOWN = "ReadyUnknown",
+        WAITING_FOR_BOOTSTRAP_DATA = "WaitingForBootstrapData",
+        WAITING_FOR_BOOTSTRAP_DELETION = "WaitingForBootstrapDeletion",
+        WAITING_FOR_CLUSTER_INFRASTRUCTURE = "WaitingForClusterInfrastructureReady",
+        WAITING_FOR_CONTROL_PLANE_DELETION = "WaitingForControlPlaneDeletion",
+        WAITING_FOR_INFRASTRUCTURE_DELETION = "WaitingForInfrastructureDeletion",
+        WAITING_FOR_MIN_READY_SECONDS = "WaitingForMinReadySeconds",
+        WAITING_FOR_PRE_DRAIN_HOOK = "WaitingForPreDrainHook",
+        WAITING_FOR_PRE_TERMINATE_HOOK = "WaitingForPreTerminateHook",
+        WAITING_FOR_WORKERS_DELETION = "WaitingForWorkersDeletion",
+    }
+    // Ours, not upstream's.
+    words! {
+        ACCEPTED = "Accepted",
+        ACTUATOR_DISABLED = "ActuatorDisabled",
+        ACTUATOR_FAILED = "ActuatorFailed",
+        CONFIRMED = "Confirmed",
+        DELETION_WITHHELD = "DeletionWithheld",
+        INSTANCE_GONE = "InstanceGone",
+        NODE_CONFLICT = "NodeConflict",
+        OWNED_BY_ANOTHER = "OwnedByAnother",
+        REMOVAL_UNDER_WAY = "RemovalUnderWay",
+        SECRET_REFUSED = "SecretRefused",
+        UNSUPPORTED = "Unsupported",
+        WAITING_FOR_CLUSTER = "WaitingForCluster",
+    }
+}

@@ -1,0 +1,29 @@
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
+use kube::CustomResourceExt;
+
+use crate::{Cluster, LocalMachine, Machine};
+
+/// The definitions of every kind that machinist serves.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    let mut crds = vec![Cluster::crd(), Machine::crd(), LocalMachine::crd()];
+    let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);
+    versions
+        .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
+        .for_each(store_as_sent);
+    crds
+}
+
+/// Undoes what the derives add. Like upstream's, our schemas drop a null and fill in no default.
+fn store_as_sent(schema: &mut JSONSchemaProps) {
+    schema.nullable = None;
+    schema.default = None;
+    if let Some(choices) = &mut schema.enum_ {
+        choices.retain(|choice| !choice.0.is_null());
+    }
+    schema.properties.iter_mut().flat_map(|properties| properties.values_mut()).for_each(store_as_sent);
+    if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
+        store_as_sent(items);
+    }
+}

@@ -1,0 +1,70 @@
+//! Labels, annotations and taints that several kinds share.
+
+/// Label, and annotation on Nodes: the Cluster that an object belongs to.
+pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+/// Label, any value: the Machine is part of the control plane.
+pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+/// Labels that say a group will adopt the Machine, so that its Cluster need not.
+pub const GROUP_NAMES: [&str; 3] =
+    ["cluster.x-k8s.io/set-name", "cluster.x-k8s.io/pool-name", "cluster.x-k8s.io/control-plane-name"];
+/// Annotation, any value: leave the object alone.
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// Annotation: the object is being deleted only because it has moved to another management cluster.
+pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+/// The type of Secrets that belong to Cluster API.
+pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
+/// The key under which such a Secret holds its content.
+pub const SECRET_KEY: &str = "value";
+
+/// Labels on a provider's CRD. Each lists the API versions that follow a contract, joined by `_`.
+pub mod contract {
+    /// The current contract.
+    pub const V1BETA2: &str = "cluster.x-k8s.io/v1beta2";
+    /// The previous contract.
+    pub const V1BETA1: &str = "cluster.x-k8s.io/v1beta1";
+}
+
+/// What ties a built-in infrastructure object to its instance.
+pub mod instance {
+    /// Finalizer that stays until the instance is gone.
+    pub const FINALIZER: &str = "machinist.cluster.x-k8s.io/instance";
+    /// Annotation: the random token that the instance is tagged with.
+    pub const TOKEN: &str = "machinist.cluster.x-k8s.io/instance-token";
+    /// Annotation: where the instance was made, such as an account and region.
+    pub const SCOPE: &str = "machinist.cluster.x-k8s.io/instance-scope";
+    /// Annotation: the `namespace/name` that the token was made for, which tells a copy from its original.
+    pub const OWNER: &str = "machinist.cluster.x-k8s.io/instance-owner";
+}
+
+/// What a Machine puts on its Node.
+pub mod node {
+    /// Annotation: the namespace of the Node's Cluster.
+    pub const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
+    /// Annotation: the name of the Node's Machine.
+    pub const MACHINE: &str = "cluster.x-k8s.io/machine";
+    /// Annotation: the kind of the Machine's controller.
+    pub const OWNER_KIND: &str = "cluster.x-k8s.io/owner-kind";
+    /// Annotation: the name of the Machine's controller.
+    pub const OWNER_NAME: &str = "cluster.x-k8s.io/owner-name";
+    /// Annotation: the label keys that came from the Machine.
+    pub const LABELS_FROM_MACHINE: &str = "cluster.x-k8s.io/labels-from-machine";
+    /// Annotation: the annotation keys that came from the Machine.
+    pub const ANNOTATIONS_FROM_MACHINE: &str = "cluster.x-k8s.io/annotations-from-machine";
+    /// Annotation: the `key:effect` of each taint that the Machine keeps in place.
+    pub const TAINTS_FROM_MACHINE: &str = "cluster.x-k8s.io/taints-from-machine";
+    /// Label: the cloud may take the instance back.
+    pub const INTERRUPTIBLE: &str = "cluster.x-k8s.io/interruptible";
+    /// Taint that keeps Pods off a new Node until it has its Machine's labels.
+    pub const UNINITIALIZED: &str = "node.cluster.x-k8s.io/uninitialized";
+    /// Labels with this prefix are copied from the Machine.
+    pub const ROLE_PREFIX: &str = "node-role.kubernetes.io";
+    /// Labels in this domain are copied from the Machine.
+    pub const RESTRICTION_DOMAIN: &str = "node-restriction.kubernetes.io";
+    /// Labels and annotations in this domain are copied from the Machine.
+    pub const MANAGED_DOMAIN: &str = "node.cluster.x-k8s.io";
+    /// Labels that mark a control-plane Node.
+    pub const CONTROL_PLANE_ROLES: [&str; 2] =
+        ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+    /// Where kubelets keep their heartbeat Leases.
+    pub const LEASE_NAMESPACE: &str = "kube-node-lease";
+}

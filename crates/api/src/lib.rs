@@ -1,0 +1,25 @@
+//! What machinist stores in a cluster: Cluster API's `v1beta2` kinds, its own kinds, and the labels,
+//! annotations and conditions that go with them. Nothing here does I/O.
+
+#![expect(unreachable_pub, reason = "the KubeSchema derive makes private copies of public structs")]
+
+pub mod cluster;
+pub mod condition;
+mod crds;
+pub mod keys;
+pub mod local_machine;
+pub mod machine;
+mod name;
+mod provider_id;
+mod reference;
+mod schema;
+mod time;
+
+pub use cluster::Cluster;
+pub use crds::crds;
+pub use local_machine::LocalMachine;
+pub use machine::Machine;
+pub use name::{InvalidName, Name};
+pub use provider_id::ProviderId;
+pub use reference::ProviderRef;
+pub use time::Time;

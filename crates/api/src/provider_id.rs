@@ -1,0 +1,95 @@
+use std::{
+    borrow::Cow,
+    fmt,
+    hash::{Hash, Hasher},
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The ID by which an instance and its Node find each other.
+//
+// Two IDs are equal when they name the same instance by their cloud's own rule, however they are spelled.
+#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, Serialize)]
+#[serde(transparent)]
+pub struct ProviderId(String);
+
+impl ProviderId {
+    /// The longest ID that a Machine can store.
+    pub const MAX_LENGTH: usize = 512;
+
+    /// Wraps an ID. The empty string, which Kubernetes uses for "not known yet", is none.
+    pub fn new(id: impl Into<String>) -> Option<Self> {
+        Some(Self(id.into())).filter(|id| !id.0.is_empty())
+    }
+
+    /// The ID as it was spelled.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    fn canonical(&self) -> Cow<'_, str> {
+        let is_azure = self.0.split_once("://").is_some_and(|(cloud, _)| cloud.eq_ignore_ascii_case("azure"));
+        if is_azure {
+            return self.0.to_ascii_lowercase().into();
+        }
+        let ec2_instance = self
+            .0
+            .strip_prefix("aws://")
+            .and_then(|path| path.rsplit('/').next())
+            .filter(|id| id.starts_with("i-"));
+        ec2_instance.unwrap_or(&self.0).into()
+    }
+}
+
+impl PartialEq for ProviderId {
+    fn eq(&self, other: &Self) -> bool {
+        self.canonical() == other.canonical()
+    }
+}
+
+impl Hash for ProviderId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.canonical().hash(state);
+    }
+}
+
+impl fmt::Display for ProviderId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn compares_by_the_rule_of_each_cloud() {
+        for (left, right, same) in [
+            (
+                "azure:///subscriptions/s/resourceGroups/RG/vm",
+                "azure:///subscriptions/s/resourcegroups/rg/vm",
+                true,
+            ),
+            ("azure:///subscriptions/s/a/vm", "azure:///subscriptions/s/b/vm", false),
+            ("aws:///eu-west-1a/i-1", "aws:////i-1", true),
+            ("aws:///eu-west-1a/i-1", "i-1", true),
+            ("aws:///eu-west-1a/i-1", "aws:///eu-west-1a/i-12", false),
+            ("aws:///a/fargate-1", "aws:///b/fargate-1", false),
+            ("gce://project/a/i-1", "gce://project/b/i-1", false),
+            ("docker:////Node", "docker:////node", false),
+        ] {
+            let (left, right) = (ProviderId::new(left).unwrap(), ProviderId::new(right).unwrap());
+            assert_eq!(left == right, same, "{left} and {right}");
+            assert_eq!(HashSet::from([left]).contains(&right), same, "hash of {right}");
+        }
+    }
+
+    #[test]
+    fn an_empty_id_is_no_id() {
+        assert_eq!(ProviderId::new(""), None);
+    }
+}

@@ -1,0 +1,108 @@
+//! A built-in object that is deleted after its Machine has vanished still has its instance removed.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::{Resource, ResourceExt};
+use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Removal, State};
+use machinist_api::{Machine, Name, ProviderRef, keys};
+
+use super::{Identity, release};
+use crate::{
+    Context,
+    cache::{Decoded, Key},
+    error::Result,
+    meta::MetaExt,
+    provider::{Kind, Owner, ProviderObject},
+    queue::Reconciler,
+    safeguard,
+    step::{Step, proceed},
+};
+
+/// Nothing wakes an orphan when a pause or another safeguard lifts.
+const RECHECK: Duration = Duration::from_secs(30);
+
+pub(crate) struct Orphans {
+    pub context: Arc<Context>,
+    pub kind: Arc<Kind>,
+    pub actuator: Arc<dyn Actuator>,
+}
+
+impl Reconciler for Orphans {
+    type Object = ProviderObject;
+    /// The last wait that was reported.
+    type Memory = Option<String>;
+
+    async fn reconcile(
+        &self,
+        object: Arc<ProviderObject>,
+        reported: &mut Option<String>,
+    ) -> Result<Option<Duration>> {
+        if !object.is_deleting()
+            || !object.has_finalizer(keys::instance::FINALIZER)
+            || self.has_machine(&object).await?
+        {
+            return Ok(None);
+        }
+        let subject = object.object_ref(self.kind.objects.dyntype());
+        match self.remove_instance(&object).await? {
+            Step::Done(()) => {
+                release(&self.kind, object).await?;
+                let note = "its Machine had vanished, so the instance was removed and any Node was left";
+                self.context.events.warning(subject, "OrphanRemoved", note);
+                Ok(None)
+            }
+            Step::Waiting(wait) => {
+                if reported.replace(wait.message.clone()) != *reported {
+                    self.context.events.normal(subject, wait.reason, &wait.message);
+                }
+                Ok(Some(RECHECK))
+            }
+        }
+    }
+}
+
+impl Orphans {
+    async fn has_machine(&self, object: &ProviderObject) -> Result<bool> {
+        let (resource, Name { namespace, name }) = (self.kind.objects.dyntype(), Name::of(object));
+        let reference = ProviderRef { api_group: resource.group.clone(), kind: resource.kind.clone(), name };
+        let answers_for_it = |machine: &Machine| {
+            machine.spec.infrastructure_ref == reference && Owner::from(machine).rival(object).is_none()
+        };
+        let machines = &self.context.machines;
+        if machines
+            .find(&Key::Object(namespace.clone(), reference.clone()))
+            .iter()
+            .any(|it| answers_for_it(it))
+        {
+            return Ok(true);
+        }
+        let may_answer_for_it = |machine: &Decoded<Machine>| match machine.valid() {
+            Some(machine) => answers_for_it(machine),
+            None => {
+                object.owner_references().iter().any(|owner| Some(&owner.uid) == machine.meta().uid.as_ref())
+            }
+        };
+        Ok(!machines.fetch_all(&namespace, may_answer_for_it).await?.is_empty())
+    }
+
+    async fn remove_instance(&self, object: &ProviderObject) -> Result<Step> {
+        let Some(Identity { token, scope }) = Identity::of(object)? else { return Ok(Step::Done(())) };
+        let (name, cluster) = (Name::of(object), object.labels().get(keys::CLUSTER_NAME));
+        proceed!(safeguard::check(&self.context, object));
+        proceed!(
+            safeguard::confirm(&self.context, &self.kind.objects, object, cluster.map(|it| name.sibling(it)))
+                .await?
+        );
+
+        let cluster = cluster.cloned().unwrap_or_default();
+        let instance = Instance { name, token, scope, machine: String::new(), cluster, removal_begun: false };
+        match self.actuator.delete(&instance, Removal::Graceful).await {
+            Ok(report) if report.state == State::Gone => Ok(Step::Done(())),
+            Ok(report) => {
+                Ok(Step::wait("RemovingOrphan", format!("waiting for the instance to go: {}", report.detail)))
+            }
+            Err(ActuatorError::Foreign(_)) => Ok(Step::Done(())),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

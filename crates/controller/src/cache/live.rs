@@ -1,0 +1,177 @@
+//! Calls to the API server about a cached kind. Every write is pinned to the object that was seen.
+
+use std::sync::Arc;
+
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+};
+use machinist_api::Name;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::{Cache, Cached, Decoded};
+use crate::error::{Error, Result, is_absent};
+
+/// What a delete insists on.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pin {
+    /// The same object, in any version.
+    Identity,
+    /// The same object, unchanged.
+    Version,
+}
+
+impl<K: Cached> Cache<K> {
+    pub(crate) fn api(&self, namespace: &str) -> Api<Decoded<K>> {
+        if namespace.is_empty() {
+            Api::all_with(self.client.clone(), &self.dyntype)
+        } else {
+            Api::namespaced_with(self.client.clone(), namespace, &self.dyntype)
+        }
+    }
+
+    /// Reads an object from the API server.
+    pub(crate) async fn fetch(&self, name: &Name) -> Result<Option<Arc<K>>> {
+        match self.api(&name.namespace).get(&name.name).await {
+            Ok(object) => self.require_valid(object).map(Some),
+            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) => Err(self.failure("read", name, &error)),
+        }
+    }
+
+    /// Reads the wanted objects of a namespace from the API server.
+    pub(crate) async fn fetch_all(
+        &self,
+        namespace: &str,
+        wanted: impl Fn(&Decoded<K>) -> bool,
+    ) -> Result<Vec<Decoded<K>>> {
+        let (api, mut params, mut found) =
+            (self.api(namespace), ListParams::default().limit(500), Vec::new());
+        loop {
+            let page = api.list(&params).await.map_err(|error| self.list_failure(&error))?;
+            found.extend(page.items.into_iter().filter(&wanted));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Checks, as cheaply as possible, that the kind can be listed.
+    pub(crate) async fn probe(&self, namespace: &str) -> kube::Result<()> {
+        self.api(namespace).list_metadata(&ListParams::default().limit(1)).await.map(drop)
+    }
+
+    /// Deletes an object. Returns it if finalizers keep it.
+    pub(crate) async fn delete(&self, object: &K, pin: Pin) -> Result<Option<Arc<K>>> {
+        let name = Name::of(object);
+        let resource_version = object.resource_version().filter(|_| pin == Pin::Version);
+        let params =
+            DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version });
+        match self.api(&name.namespace).delete(&name.name, &params).await {
+            Ok(answer) => {
+                let kept = answer.left().filter(|kept| !kept.finalizers().is_empty());
+                kept.inspect(|kept| self.remember(kept)).map(|kept| self.require_valid(kept)).transpose()
+            }
+            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) => Err(self.failure("delete", &name, &error)),
+        }
+    }
+
+    pub(crate) fn require_valid(&self, object: Decoded<K>) -> Result<Arc<K>> {
+        match object {
+            Decoded::Valid(object) => Ok(object),
+            Decoded::Invalid(remains) => {
+                let (kind, name) =
+                    (K::kind(&self.dyntype), remains.metadata.name.as_deref().unwrap_or_default());
+                Err(Error::Failed(format!("{kind} {name} cannot be decoded: {}", remains.cause)))
+            }
+        }
+    }
+
+    pub(crate) fn list_failure(&self, error: &kube::Error) -> Error {
+        Error::api(format_args!("list {}", K::plural(&self.dyntype)), error)
+    }
+
+    fn failure(&self, verb: &str, name: &Name, error: &kube::Error) -> Error {
+        Error::api(format_args!("{verb} {} {}", K::kind(&self.dyntype), name.name), error)
+    }
+}
+
+impl<K: Cached + PartialEq + Serialize> Cache<K> {
+    /// Stores what `edit` changes outside the status, if anything, and brings `object` up to date.
+    pub(crate) async fn update(&self, object: &mut Arc<K>, edit: impl FnOnce(&mut K)) -> Result<()> {
+        self.patch(object, edit, None).await
+    }
+
+    /// Stores what `edit` changes in the status, if anything, and brings `object` up to date.
+    pub(crate) async fn update_status(&self, object: &mut Arc<K>, edit: impl FnOnce(&mut K)) -> Result<()> {
+        self.patch(object, edit, Some("status")).await
+    }
+
+    async fn patch(
+        &self,
+        object: &mut Arc<K>,
+        edit: impl FnOnce(&mut K),
+        subresource: Option<&str>,
+    ) -> Result<()> {
+        let mut wanted = K::clone(object);
+        edit(&mut wanted);
+        if wanted == **object {
+            return Ok(());
+        }
+        let (name, params) = (Name::of(&wanted), PatchParams::default());
+        let mut patch = difference(&json!(**object), json!(wanted));
+        if let Some(Value::Object(metadata)) =
+            patch.as_object_mut().map(|patch| patch.entry("metadata").or_insert(json!({})))
+        {
+            metadata.insert("uid".into(), json!(wanted.uid()));
+            metadata.insert("resourceVersion".into(), json!(wanted.resource_version()));
+        }
+        let (api, patch) = (self.api(&name.namespace), Patch::Merge(patch));
+        let answer = match subresource {
+            Some(subresource) => api.patch_subresource(subresource, &name.name, &params, &patch).await,
+            None => api.patch(&name.name, &params, &patch).await,
+        };
+        let written = answer.map_err(|error| {
+            if is_absent(&error) { Error::Stale } else { self.failure("update", &name, &error) }
+        })?;
+        self.remember(&written);
+        *object = self.require_valid(written)?;
+        Ok(())
+    }
+}
+
+/// The merge patch from `before` to `after`. It leaves alone the fields that our types do not model.
+fn difference(before: &Value, after: Value) -> Value {
+    match (before, after) {
+        (Value::Object(before), Value::Object(after)) => {
+            let removed = before.keys().filter(|key| !after.contains_key(*key));
+            let mut patch: Map<_, _> = removed.map(|key| (key.clone(), Value::Null)).collect();
+            for (key, value) in after {
+                let earlier = before.get(&key).unwrap_or(&Value::Null);
+                if *earlier != value {
+                    patch.insert(key, difference(earlier, value));
+                }
+            }
+            Value::Object(patch)
+        }
+        (_, after) => after,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_holds_only_what_changed() {
+        let before = json!({"same": 1, "map": {"kept": 1, "dropped": 2}, "list": [1, 2]});
+        let after = json!({"same": 1, "map": {"kept": 1, "added": {"a": 1}}, "list": [1]});
+        assert_eq!(
+            difference(&before, after),
+            json!({"map": {"dropped": null, "added": {"a": 1}}, "list": [1]})
+        );
+    }
+}

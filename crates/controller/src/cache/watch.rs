@@ -1,0 +1,99 @@
+//! Keeping a cache filled.
+
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::StreamExt;
+use kube::runtime::watcher::{self, Error, watcher};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Cache, Cached, Change};
+use crate::error::describe;
+
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+
+impl<K: Cached> Cache<K> {
+    /// Follows `namespace`, or all of them if it is empty, until the handle is dropped.
+    pub(crate) fn spawn(
+        self: &Arc<Self>,
+        namespace: &str,
+        config: watcher::Config,
+        on_change: impl Fn(Change<K>) + Send + Sync + 'static,
+    ) -> AbortOnDropHandle<()> {
+        let (cache, namespace) = (self.clone(), namespace.to_owned());
+        AbortOnDropHandle::new(tokio::spawn(
+            async move { cache.follow(&namespace, config, &on_change).await },
+        ))
+    }
+
+    /// Never returns. After a failure it lists again, so the end of an outage always means a fresh view.
+    pub(crate) async fn follow(
+        &self,
+        namespace: &str,
+        config: watcher::Config,
+        on_change: &(impl Fn(Change<K>) + Sync),
+    ) {
+        let mut retry = FIRST_RETRY;
+        loop {
+            let began = Instant::now();
+            let cause = self.follow_until_failure(namespace, config.clone(), on_change).await;
+            if self.interrupt(cause.clone()) {
+                tracing::warn!(kind = %K::kind(&self.dyntype), ?cause, "cannot watch");
+                on_change(Change::Everything);
+            }
+            if began.elapsed() > Duration::from_mins(1) {
+                retry = FIRST_RETRY;
+            }
+            sleep(retry).await;
+            retry = LONGEST_RETRY.min(retry * 2);
+        }
+    }
+
+    async fn follow_until_failure(
+        &self,
+        namespace: &str,
+        config: watcher::Config,
+        on_change: &(impl Fn(Change<K>) + Sync),
+    ) -> String {
+        let mut events = pin!(watcher(self.api(namespace), config));
+        let mut setbacks = 0;
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(event) => {
+                    setbacks = 0;
+                    self.apply(&event).into_iter().for_each(on_change);
+                }
+                Err(error) if is_routine(&error) && setbacks < 10 => {
+                    sleep(FIRST_RETRY * setbacks).await;
+                    setbacks += 1;
+                }
+                Err(
+                    Error::InitialListFailed(error)
+                    | Error::WatchStartFailed(error)
+                    | Error::WatchFailed(error),
+                ) => {
+                    return describe(&error);
+                }
+                Err(Error::WatchError(status)) => return status.message,
+                Err(error @ Error::NoResourceVersion) => return error.to_string(),
+            }
+        }
+        "the watch ended".into()
+    }
+}
+
+/// What the watcher gets over by itself: a cut stream, an expired version, or a new CRD that is warming up.
+fn is_routine(error: &Error) -> bool {
+    match error {
+        Error::WatchFailed(kube::Error::ReadEvents(_)) => true,
+        Error::WatchError(status) => status.code == 410,
+        Error::InitialListFailed(kube::Error::Api(status))
+        | Error::WatchStartFailed(kube::Error::Api(status)) => status.code == 429,
+        _ => false,
+    }
+}

@@ -1,0 +1,148 @@
+//! The Cluster reconciler: as much as Machines and providers need, and no more.
+
+mod deletion;
+mod providers;
+
+use std::{sync::Arc, time::Duration};
+
+use kube::{Resource, ResourceExt};
+use machinist_api::{
+    Cluster, Name, Time,
+    cluster::{ClusterStatus, Endpoint, FINALIZER, Phase},
+    condition::{
+        Polarity::{Negative, Positive},
+        Truth, reasons, types,
+    },
+};
+
+use crate::{
+    Context,
+    cache::{Cached, Key},
+    error::Result,
+    findings::{Findings, Verdict, summarize},
+    meta::MetaExt,
+    queue::Reconciler,
+    safeguard,
+    step::Step,
+    workload::Link,
+};
+
+pub(crate) struct Clusters(pub Arc<Context>);
+
+/// One pass over one Cluster.
+struct Pass<'a> {
+    context: &'a Context,
+    cluster: Arc<Cluster>,
+    /// The status to store at the end, but for its conditions, which gather in `findings`.
+    status: ClusterStatus,
+    findings: Findings,
+}
+
+impl Reconciler for Clusters {
+    type Object = Cluster;
+    /// Holding it keeps the connection open.
+    type Memory = Option<Arc<Link>>;
+
+    async fn reconcile(
+        &self,
+        mut cluster: Arc<Cluster>,
+        link: &mut Self::Memory,
+    ) -> Result<Option<Duration>> {
+        let context = &*self.0;
+        context.clusters.update(&mut cluster, |cluster| cluster.add_finalizer(FINALIZER)).await?;
+        if !cluster.has_finalizer(FINALIZER) {
+            return Ok(None);
+        }
+        let link = link.insert(context.workloads.link(&Name::of(&*cluster)));
+        let pause = safeguard::pause_verdict(&*cluster, Some(&cluster));
+        let status = cluster.status.clone().unwrap_or_default();
+        let mut pass = Pass { context, findings: Findings::new(status.conditions.clone()), cluster, status };
+        let is_paused = pause.status == Truth::True;
+        pass.findings.set(types::PAUSED, pause);
+        if is_paused {
+            return pass.report(true).await;
+        }
+
+        let answers = pass.observe_connection(link);
+        if pass.cluster.is_deleting() {
+            let outcome = deletion::run(context, &mut pass.cluster).await;
+            match pass.findings.absorb(types::DELETING, outcome)? {
+                Some(Step::Done(())) => return Ok(None),
+                Some(Step::Waiting(wait)) => pass.findings.deletion_waits(wait),
+                None => {}
+            }
+        } else {
+            pass.findings.set(types::DELETING, Verdict::no(reasons::NOT_DELETING, ""));
+            providers::sync(&mut pass, answers).await?;
+        }
+        pass.report(false).await
+    }
+}
+
+impl Pass<'_> {
+    /// True if the cluster answers.
+    fn observe_connection(&mut self, link: &Link) -> bool {
+        if let Some(verdict) = link.kubeconfig_verdict() {
+            self.findings.set(types::KUBECONFIG_ACCEPTED, verdict);
+        }
+        let probe = match link.connection().map_err(|outage| outage.cause) {
+            Ok(_) => Verdict::yes(reasons::PROBE_SUCCEEDED),
+            Err(Some(cause)) => Verdict::no(reasons::PROBE_FAILED, cause),
+            Err(None) => return false,
+        };
+        let answers = probe.status == Truth::True;
+        self.findings.set(types::REMOTE_CONNECTION_PROBE, probe);
+        answers
+    }
+
+    async fn report(mut self, is_paused: bool) -> Result<Option<Duration>> {
+        let (now, generation) = (Time::now(), self.cluster.metadata.generation);
+        let before =
+            std::mem::replace(&mut self.status.conditions, self.findings.conditions(generation, now));
+        if !is_paused {
+            let available = availability(&self.cluster, &self.status);
+            self.status.conditions.set(available.into_condition(types::AVAILABLE, generation, now));
+            self.status.phase = Some(phase(&self.cluster, &self.status));
+            if !self.findings.has_failed() {
+                self.status.observed_generation = generation;
+            }
+        }
+        let status = Some(self.status.clone());
+        self.context.clusters.update_status(&mut self.cluster, |cluster| cluster.status = status).await?;
+        self.context.events.new_troubles(&self.cluster.object_ref(&()), &before, &self.status.conditions);
+        self.findings.outcome()
+    }
+}
+
+fn availability(cluster: &Cluster, status: &ClusterStatus) -> Verdict {
+    let parts = [
+        (types::DELETING, Negative),
+        (types::INFRASTRUCTURE_READY, Positive),
+        (types::CONTROL_PLANE_AVAILABLE, Positive),
+        (types::REMOTE_CONNECTION_PROBE, Positive),
+    ];
+    let reasons = [reasons::AVAILABLE, reasons::NOT_AVAILABLE, reasons::AVAILABLE_UNKNOWN];
+    summarize(&status.conditions, &parts, &cluster.spec.availability_gates, reasons)
+}
+
+fn phase(cluster: &Cluster, status: &ClusterStatus) -> Phase {
+    // A cluster that exists already need not say where it listens: its kubeconfig does.
+    let has_address = cluster.spec.control_plane_endpoint.as_ref().is_some_and(Endpoint::is_complete)
+        || status.initialization.control_plane_initialized == Some(true);
+    if cluster.is_deleting() {
+        Phase::Deleting
+    } else if status.initialization.infrastructure_provisioned == Some(true) && has_address {
+        Phase::Provisioned
+    } else if cluster.spec.infrastructure_ref.is_some() || cluster.spec.control_plane_ref.is_some() {
+        Phase::Provisioning
+    } else {
+        Phase::Pending
+    }
+}
+
+impl Cached for Cluster {
+    fn keys(&self) -> Vec<Key> {
+        let objects = self.spec.infrastructure_ref.iter().chain(&self.spec.control_plane_ref);
+        objects.map(|object| Key::Object(self.namespace().unwrap_or_default(), object.clone())).collect()
+    }
+}

@@ -1,0 +1,68 @@
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, Config};
+use machinist_api::{Cluster, Machine, Name, ProviderRef};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Builtin,
+    cache::Cache,
+    events::Events,
+    provider::{GroupKind, Providers},
+    queue::Queue,
+    router::Router,
+    shared::Shared,
+    workload::Workloads,
+};
+
+/// What every reconciler works with.
+pub(crate) struct Context {
+    pub client: Client,
+    pub machines: Arc<Cache<Machine>>,
+    pub clusters: Arc<Cache<Cluster>>,
+    /// Never filled: it serves for single reads.
+    pub secrets: Arc<Cache<Secret>>,
+    pub secret_watches: Shared<AbortOnDropHandle<()>>,
+    pub providers: Arc<Providers>,
+    pub builtins: Vec<Builtin>,
+    pub workloads: Workloads,
+    pub events: Events,
+    pub router: Router,
+}
+
+impl Context {
+    pub(crate) fn new(
+        client: Client,
+        namespace: &str,
+        local: Option<(Name, Config)>,
+        builtins: Vec<Builtin>,
+    ) -> Self {
+        let switched_on = builtins.iter().filter(|builtin| builtin.actuator.is_some());
+        let switched_on: Vec<_> = switched_on.map(|builtin| builtin.resource.clone()).collect();
+        let router = Router {
+            machines: Cache::new(client.clone(), ()),
+            clusters: Cache::new(client.clone(), ()),
+            machine_queue: Queue::new(),
+            cluster_queue: Queue::new(),
+            builtin_queues: switched_on.iter().map(|resource| (resource.into(), Queue::new())).collect(),
+        };
+        Self {
+            machines: router.machines.clone(),
+            clusters: router.clusters.clone(),
+            secrets: Cache::new(client.clone(), ()),
+            secret_watches: Shared::default(),
+            providers: Providers::new(client.clone(), namespace, router.clone(), &switched_on),
+            builtins,
+            workloads: Workloads::new(client.clone(), local, router.clone()),
+            events: Events::new(client.clone()),
+            router,
+            client,
+        }
+    }
+
+    /// None for a kind that belongs to an outside provider.
+    pub(crate) fn builtin(&self, reference: &ProviderRef) -> Option<&Builtin> {
+        self.builtins.iter().find(|builtin| GroupKind::from(&builtin.resource) == GroupKind::of(reference))
+    }
+}

@@ -1,0 +1,250 @@
+//! What a pass finds out, on its way to becoming conditions.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use machinist_api::{
+    Time,
+    condition::{Condition, Conditions, Gate, Polarity, Truth, reasons, types},
+};
+
+use crate::{
+    cache::Outage,
+    error::{Error, Result},
+    step::Wait,
+};
+
+const MESSAGE_BYTES: usize = 2048;
+/// How long a good condition outlasts our view of its source. A short outage must not make a fleet unavailable.
+const OUTAGE_GRACE: Duration = Duration::from_mins(5);
+
+/// A condition, less its type and its times.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Verdict {
+    pub status: Truth,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Verdict {
+    pub(crate) fn new(status: Truth, reason: &str, message: impl AsRef<str>) -> Self {
+        Self { status, reason: reason.into(), message: fit(message.as_ref(), MESSAGE_BYTES) }
+    }
+
+    pub(crate) fn yes(reason: &str) -> Self {
+        Self::new(Truth::True, reason, "")
+    }
+
+    pub(crate) fn no(reason: &str, message: impl AsRef<str>) -> Self {
+        Self::new(Truth::False, reason, message)
+    }
+
+    pub(crate) fn unknown(reason: &str, message: impl AsRef<str>) -> Self {
+        Self::new(Truth::Unknown, reason, message)
+    }
+
+    /// True with no complaints, false if any of them is, else unknown. Each is a line of the message.
+    pub(crate) fn worst(
+        complaints: impl Iterator<Item = (Truth, String)>,
+        [good, bad, unknown]: [&str; 3],
+    ) -> Self {
+        let (statuses, lines): (Vec<_>, Vec<_>) = complaints.unzip();
+        if lines.is_empty() {
+            Self::yes(good)
+        } else if statuses.contains(&Truth::False) {
+            Self::no(bad, lines.join("\n"))
+        } else {
+            Self::unknown(unknown, lines.join("\n"))
+        }
+    }
+
+    pub(crate) fn into_condition(self, type_: &str, generation: Option<i64>, now: Time) -> Condition {
+        let Self { status, reason, message } = self;
+        Condition {
+            type_: type_.into(),
+            status,
+            reason,
+            message,
+            last_transition_time: now,
+            observed_generation: generation,
+        }
+    }
+}
+
+/// The verdicts of one pass. A condition that gets none keeps its stored value.
+pub(crate) struct Findings {
+    stored: Conditions,
+    verdicts: BTreeMap<&'static str, Verdict>,
+    recheck: Option<Duration>,
+    failure: Option<Error>,
+}
+
+impl Findings {
+    pub(crate) fn new(stored: Conditions) -> Self {
+        Self { stored, verdicts: BTreeMap::new(), recheck: None, failure: None }
+    }
+
+    pub(crate) fn set(&mut self, type_: &'static str, verdict: Verdict) {
+        self.verdicts.insert(type_, verdict);
+    }
+
+    pub(crate) fn recheck_in(&mut self, delay: Duration) {
+        self.recheck = Some(self.recheck.map_or(delay, |earlier| earlier.min(delay)));
+    }
+
+    /// Whether the stored condition shows that the object it is about was once there.
+    pub(crate) fn source_existed(&self, type_: &str) -> bool {
+        self.stored.get(type_).is_some_and(|stored| {
+            stored.status == Truth::True
+                || [reasons::DELETING, reasons::OBJECT_DELETED].contains(&&*stored.reason)
+        })
+    }
+
+    /// The source of a condition, which the message calls `source`, cannot be seen.
+    pub(crate) fn blind(&mut self, type_: &'static str, reason: &str, source: &str, outage: &Outage) {
+        let Some(cause) = &outage.cause else { return };
+        match OUTAGE_GRACE.checked_sub(outage.since.elapsed()) {
+            Some(grace) if self.stored.is_true(type_) => self.recheck_in(grace),
+            _ => self.set(type_, Verdict::unknown(reason, format!("cannot read {source}: {cause}"))),
+        }
+    }
+
+    /// Lets the pass go on past a step that failed: its condition shows why, and the pass is retried.
+    pub(crate) fn absorb<T>(&mut self, type_: &'static str, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(Error::Stale) => Err(Error::Stale),
+            Err(error) => {
+                let status = if type_ == types::DELETING { Truth::True } else { Truth::Unknown };
+                self.set(type_, Verdict::new(status, reasons::INTERNAL_ERROR, error.to_string()));
+                self.fail(error);
+                Ok(None)
+            }
+        }
+    }
+
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    pub(crate) fn deletion_waits(&mut self, wait: Wait) {
+        self.set(types::DELETING, Verdict::new(Truth::True, wait.reason, wait.message));
+        if let Some(deadline) = wait.deadline {
+            self.recheck_in(deadline);
+        }
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub(crate) fn conditions(&self, generation: Option<i64>, now: Time) -> Conditions {
+        let mut conditions = self.stored.clone();
+        for (type_, verdict) in &self.verdicts {
+            conditions.set(verdict.clone().into_condition(type_, generation, now));
+        }
+        conditions
+    }
+
+    /// What the pass returns to its queue.
+    pub(crate) fn outcome(self) -> Result<Option<Duration>> {
+        self.failure.map_or(Ok(self.recheck), Err)
+    }
+}
+
+/// Sums up the conditions named by `parts` and `gates`, as [`Verdict::worst`] does. A missing one is unknown.
+pub(crate) fn summarize(
+    conditions: &Conditions,
+    parts: &[(&str, Polarity)],
+    gates: &[Gate],
+    reasons: [&str; 3],
+) -> Verdict {
+    let gates =
+        gates.iter().map(|gate| (gate.condition_type.as_str(), gate.polarity.unwrap_or(Polarity::Positive)));
+    let complaints = parts.iter().copied().chain(gates).filter_map(|(type_, polarity)| {
+        let Some(condition) = conditions.get(type_) else {
+            return Some((Truth::Unknown, format!("* {type_}: not reported yet")));
+        };
+        let status = match (condition.status, polarity) {
+            (Truth::True, Polarity::Positive) | (Truth::False, Polarity::Negative) => return None,
+            (Truth::Unknown, _) => Truth::Unknown,
+            _ => Truth::False,
+        };
+        let why = if condition.message.is_empty() { &condition.reason } else { &condition.message };
+        Some((status, format!("* {type_}: {}", why.replace('\n', "\n  "))))
+    });
+    Verdict::worst(complaints, reasons)
+}
+
+/// Makes others' text safe to store and to print: at most `bytes` long, with no control character but newline.
+pub(crate) fn fit(text: &str, bytes: usize) -> String {
+    const ELLIPSIS: char = '…';
+    let mut fitted = String::new();
+    for character in text.chars().map(|c| if c.is_control() && c != '\n' { ' ' } else { c }) {
+        if fitted.len() + character.len_utf8() + ELLIPSIS.len_utf8() > bytes {
+            fitted.push(ELLIPSIS);
+            break;
+        }
+        fitted.push(character);
+    }
+    fitted
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    fn conditions(statuses: &[(&str, Truth)]) -> Conditions {
+        let mut conditions = Conditions::default();
+        for (type_, status) in statuses {
+            conditions.set(Verdict::new(*status, "Because", "").into_condition(type_, None, Time::now()));
+        }
+        conditions
+    }
+
+    #[test]
+    fn a_summary_is_as_bad_as_its_worst_part() {
+        use Truth::{False, True, Unknown};
+        let gates = [Gate { condition_type: "Broken".into(), polarity: Some(Polarity::Negative) }];
+        for (statuses, expected) in [
+            (&[("Up", True), ("Broken", False)][..], ("good", "")),
+            (&[("Up", True), ("Broken", True)], ("bad", "* Broken: Because")),
+            (&[("Up", True)], ("unknown", "* Broken: not reported yet")),
+            (&[("Up", False), ("Broken", Unknown)], ("bad", "* Up: Because\n* Broken: Because")),
+        ] {
+            let verdict = summarize(
+                &conditions(statuses),
+                &[("Up", Polarity::Positive)],
+                &gates,
+                ["good", "bad", "unknown"],
+            );
+            assert_eq!((verdict.reason.as_str(), verdict.message.as_str()), expected);
+        }
+    }
+
+    #[test]
+    fn only_a_good_condition_outlasts_an_outage_and_only_for_a_while() {
+        let long_ago = Instant::now().checked_sub(OUTAGE_GRACE + Duration::from_secs(1)).unwrap();
+        for (stored, since, expected) in [
+            (Truth::True, Instant::now(), Truth::True),
+            (Truth::True, long_ago, Truth::Unknown),
+            (Truth::False, Instant::now(), Truth::Unknown),
+        ] {
+            let mut findings = Findings::new(conditions(&[("Up", stored)]));
+            findings.blind("Up", "Down", "it", &Outage { since, cause: Some("refused".into()) });
+            assert_eq!(findings.conditions(None, Time::now()).get("Up").unwrap().status, expected);
+            assert_eq!(
+                findings.outcome().unwrap().is_some(),
+                expected == Truth::True,
+                "the grace must end by itself"
+            );
+        }
+    }
+
+    #[test]
+    fn text_is_cut_between_characters_and_cannot_steer_a_terminal() {
+        assert_eq!(fit("ééééé", 8), "éé…");
+        assert_eq!(fit("a\x1b[2J\nb", 100), "a [2J\nb");
+    }
+}

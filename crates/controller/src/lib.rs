@@ -1,0 +1,27 @@
+//! machinist's reconcilers. [`run`] is the way in, and `machine::deletion` is the heart of it.
+
+mod builtin;
+mod cache;
+mod client;
+mod cluster;
+mod context;
+mod error;
+mod events;
+mod findings;
+mod machine;
+mod meta;
+mod provider;
+mod queue;
+mod router;
+mod safeguard;
+mod secret;
+mod shared;
+mod startup;
+mod step;
+#[doc(hidden)]
+pub mod testing;
+mod workload;
+
+pub use builtin::Builtin;
+pub(crate) use context::Context;
+pub use startup::{Settings, StartError, run};

@@ -1,0 +1,154 @@
+//! Having the actuator remove the instance, and deciding whether it is really gone.
+
+use std::sync::Arc;
+
+use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Removal, Report, State};
+use machinist_api::{
+    Name, Time,
+    condition::{Truth, reasons, types},
+};
+
+use super::{Fate, Pass};
+use crate::{
+    builtin::{self, Identity},
+    error::Result,
+    findings::Verdict,
+    machine::instance::{provider_instance, save_provider_id},
+    provider::{Kind, Owner, ProviderActuator, ProviderObject, Unavailable},
+    safeguard,
+    step::{Step, proceed},
+};
+
+const WAITING: &str = reasons::WAITING_FOR_INFRASTRUCTURE_DELETION;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Progress {
+    UnderWay,
+    Gone,
+}
+
+/// What earlier passes saw. An edit of the spec voids it, since it may now be about another instance.
+pub(super) fn progress(pass: &Pass<'_>) -> Option<Progress> {
+    let seen =
+        pass.memory.deletion.removal.as_ref().or(pass.status.conditions.get(types::INSTANCE_REMOVED))?;
+    let progress = if seen.status == Truth::True { Progress::Gone } else { Progress::UnderWay };
+    (seen.observed_generation == pass.machine.metadata.generation).then_some(progress)
+}
+
+pub(super) async fn remove(pass: &mut Pass<'_>) -> Result<Step<Fate>> {
+    let earlier = progress(pass);
+    let reference = pass.machine.spec.infrastructure_ref.clone();
+    let report = match ask_actuator(pass, earlier.is_some()).await {
+        Ok(step) => proceed!(step),
+        Err(ActuatorError::Foreign(why)) => return Ok(Step::Done(Fate::NotOurs(why))),
+        Err(ActuatorError::Blocked(why)) => {
+            return Ok(Step::wait(reasons::ACTUATOR_FAILED, format!("{reference}: {why}")));
+        }
+        Err(error) => return Err(error.into()),
+    };
+    if report.state == State::Gone || report.state == State::Absent && earlier == Some(Progress::Gone) {
+        note(
+            pass,
+            Verdict::yes(reasons::CONFIRMED),
+            Verdict::no(reasons::OBJECT_DELETED, "the instance is gone"),
+        );
+        return Ok(Step::Done(Fate::Gone));
+    }
+    if report.state == State::Absent {
+        return Ok(Step::Done(Fate::Unknown));
+    }
+    note(pass, Verdict::no(reasons::REMOVAL_UNDER_WAY, ""), Verdict::no(reasons::DELETING, ""));
+    Ok(Step::wait(WAITING, format!("waiting for {reference} to go: {}", report.detail)))
+}
+
+/// Lets go of a built-in object. An outside provider's has gone by now.
+pub(super) async fn release(pass: &Pass<'_>) -> Result<()> {
+    let reference = &pass.machine.spec.infrastructure_ref;
+    if pass.context.builtin(reference).is_some()
+        && let Ok(kind) = pass.context.providers.kind(reference)
+        && let Some(object) = kind.cached(&object_name(pass))?
+        && Owner::from(&*pass.machine).rival(&object).is_none()
+    {
+        builtin::release(&kind, object).await?;
+    }
+    Ok(())
+}
+
+async fn ask_actuator(pass: &mut Pass<'_>, removal_begun: bool) -> Result<Step<Report>, ActuatorError> {
+    let Some((actuator, instance)) = proceed!(target(pass).await?) else {
+        return Ok(Step::Done(Report::new(State::Absent, "")));
+    };
+    let instance = Instance { removal_begun, ..instance };
+
+    // The ID must outlive the object that it comes from. One that no actuator ever reported must not be used.
+    let seen = actuator.observe(&instance).await?;
+    let is_ours =
+        pass.status.is_provisioned() || pass.status.conditions.get(types::INSTANCE_REMOVED).is_some();
+    if seen.provider_id.is_some() || !(is_ours || removal_begun || seen.state == State::Absent) {
+        save_provider_id(pass, seen.provider_id).await?;
+    }
+    let report = actuator.delete(&instance, Removal::Graceful).await?;
+    if report.provider_id.is_some() {
+        save_provider_id(pass, report.provider_id.clone()).await?;
+    }
+    if report.state == State::Absent && pass.context.builtin(&pass.machine.spec.infrastructure_ref).is_some()
+    {
+        return Ok(Step::wait(
+            WAITING,
+            format!("waiting for the actuator to confirm the instance gone: {}", report.detail),
+        ));
+    }
+    Ok(Step::Done(report))
+}
+
+type Target = (Arc<dyn Actuator>, Instance);
+
+/// Whom to ask about which instance. None if nothing is left that could name one.
+async fn target(pass: &Pass<'_>) -> Result<Step<Option<Target>>, ActuatorError> {
+    let reference = &pass.machine.spec.infrastructure_ref;
+    let kind = match pass.context.providers.kind(reference) {
+        Ok(kind) => kind,
+        Err(Unavailable::NotInstalled) => return Ok(Step::Done(None)),
+        Err(why) => return Ok(Step::wait(WAITING, why.explain(reference))),
+    };
+    if let Some(object) = kind.cached(&object_name(pass))? {
+        proceed!(safeguard::not_moved(&*object));
+    }
+    let Some(builtin) = pass.context.builtin(reference) else {
+        return Ok(Step::Done(Some((Arc::new(ProviderActuator(kind)), provider_instance(pass)?))));
+    };
+    let Some(object) = own_object(pass, &kind).await? else { return Ok(Step::Done(None)) };
+    Ok(match (Identity::of(&object)?, &builtin.actuator) {
+        (None, _) => Step::Done(None),
+        (Some(_), None) => Step::wait(reasons::ACTUATOR_DISABLED, builtin.why_off()),
+        (Some(Identity { token, scope }), Some(actuator)) => {
+            Step::Done(Some((actuator.clone(), pass.instance(token, scope))))
+        }
+    })
+}
+
+async fn own_object(pass: &Pass<'_>, kind: &Kind) -> Result<Option<Arc<ProviderObject>>, ActuatorError> {
+    let name = object_name(pass);
+    let mut object = kind.confirmed(&name).await?;
+    // A cache that lags would hide the identity, and the instance would leak.
+    if object.as_deref().is_some_and(|object| matches!(Identity::of(object), Ok(None))) {
+        object = kind.objects.fetch(&name).await?;
+    }
+    match object.as_ref().and_then(|object| Owner::from(&*pass.machine).rival(object)) {
+        Some(rival) => Err(ActuatorError::Foreign(rival)),
+        None => Ok(object),
+    }
+}
+
+fn object_name(pass: &Pass<'_>) -> Name {
+    Name::new(pass.namespace(), &pass.machine.spec.infrastructure_ref.name)
+}
+
+/// Status is stored only if the pass ends in a wait, and never before the Node has been dealt with.
+fn note(pass: &mut Pass<'_>, removed: Verdict, ready: Verdict) {
+    let generation = pass.machine.metadata.generation;
+    pass.memory.deletion.removal =
+        Some(removed.clone().into_condition(types::INSTANCE_REMOVED, generation, Time::now()));
+    pass.findings.set(types::INSTANCE_REMOVED, removed);
+    pass.findings.set(types::INFRASTRUCTURE_READY, ready);
+}

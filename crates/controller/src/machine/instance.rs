@@ -1,0 +1,171 @@
+//! Getting a Machine its instance, and recording what the actuator says of it.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Launch, Report, State, Token};
+use machinist_api::{
+    ProviderId,
+    condition::{reasons, types},
+};
+
+use super::{Pass, bootstrap};
+use crate::{
+    builtin::{self, Identity},
+    error::{Error, Result},
+    findings::Verdict,
+    meta::MetaExt,
+    provider::{self, Kind, Owner, ProviderActuator, ProviderObject},
+    step::{Step, proceed},
+};
+
+/// Returns the actuator's report once the instance has been seen running. Only that may lead to a Node.
+pub(super) async fn provision(pass: &mut Pass<'_>) -> Result<Option<Report>> {
+    let (context, reference) = (pass.context, pass.machine.spec.infrastructure_ref.clone());
+    if pass.cluster.is_none() {
+        let message = format!("Cluster {} does not exist", pass.machine.spec.cluster_name);
+        pass.findings.set(types::INFRASTRUCTURE_READY, Verdict::no(reasons::WAITING_FOR_CLUSTER, message));
+        return Ok(None);
+    }
+    let (namespace, owner) = (pass.namespace(), Owner::from(&*pass.machine));
+    let condition = (&mut pass.findings, types::INFRASTRUCTURE_READY);
+    let Some((kind, object)) = context.providers.find(&namespace, &reference, &owner, condition)? else {
+        return Ok(None);
+    };
+
+    let outcome = match context.builtin(&reference) {
+        None => through_provider(pass, kind, &object).await.map(Step::Done),
+        Some(builtin) => match &builtin.actuator {
+            Some(actuator) => in_process(pass, &**actuator, &kind, object).await,
+            None => Ok(Step::wait(reasons::ACTUATOR_DISABLED, builtin.why_off())),
+        },
+    };
+    let verdict = match outcome {
+        Ok(Step::Done(report)) => return record(pass, report).await,
+        Ok(Step::Waiting(wait)) => Verdict::no(wait.reason, wait.message),
+        Err(ActuatorError::Stale) => return Err(Error::Stale),
+        Err(ActuatorError::Foreign(why)) => Verdict::no(reasons::OWNED_BY_ANOTHER, why),
+        Err(ActuatorError::Blocked(why)) => {
+            Verdict::no(reasons::ACTUATOR_FAILED, format!("{reference}: {why}"))
+        }
+        Err(ActuatorError::Transient(why)) => {
+            pass.findings.fail(Error::Failed(why.clone()));
+            Verdict::unknown(reasons::ACTUATOR_FAILED, format!("{reference}: {why}"))
+        }
+    };
+    pass.findings.set(types::INFRASTRUCTURE_READY, verdict);
+    Ok(None)
+}
+
+/// An outside provider waits for bootstrap data itself, so its object is handed over at once.
+async fn through_provider(
+    pass: &mut Pass<'_>,
+    kind: Arc<Kind>,
+    object: &ProviderObject,
+) -> Result<Report, ActuatorError> {
+    let report = ProviderActuator(kind).create(&provider_instance(pass)?, &Launch::default()).await?;
+    let own = judge(pass, &report);
+    let verdict = match report.state {
+        State::Pending => object.readiness(false, own.message),
+        State::Running => object.readiness(true, ""),
+        State::Stopping | State::Gone | State::Absent => own,
+    };
+    pass.findings.set(types::INFRASTRUCTURE_READY, verdict);
+    Ok(report)
+}
+
+pub(super) fn provider_instance(pass: &Pass<'_>) -> Result<Instance> {
+    let token = pass.machine.uid().and_then(|uid| Token::parse(&uid));
+    Ok(pass.instance(
+        token.ok_or(Error::Failed("the Machine's UID is not a UUID".into()))?,
+        provider::SCOPE.into(),
+    ))
+}
+
+async fn in_process(
+    pass: &mut Pass<'_>,
+    actuator: &dyn Actuator,
+    kind: &Kind,
+    mut object: Arc<ProviderObject>,
+) -> Result<Step<Report>, ActuatorError> {
+    if object.is_deleting() {
+        let reference = &pass.machine.spec.infrastructure_ref;
+        let message =
+            format!("{reference} has been deleted, but only deleting the Machine removes the instance");
+        return Ok(Step::wait(reasons::DELETING, message));
+    }
+    let identity = match Identity::of(&object)? {
+        Some(identity) => identity,
+        None if pass.status.is_provisioned() => {
+            let why = "it has lost the annotations that identify this Machine's instance, and a second will not be made";
+            return Err(ActuatorError::Blocked(why.into()));
+        }
+        None => Identity { token: Token::random(), scope: actuator.scope().await? },
+    };
+    // Stored before the first create call, so that no crash can lose track of the instance.
+    let owner = Owner::from(&*pass.machine);
+    let claim = |object: &mut ProviderObject| {
+        owner.mark(object);
+        identity.stamp(object);
+    };
+    kind.objects.update(&mut object, claim).await?;
+
+    let instance = pass.instance(identity.token, identity.scope);
+    let report = if object.provider_id().is_some() || pass.status.is_provisioned() {
+        actuator.observe(&instance).await?
+    } else {
+        actuator.create(&instance, &proceed!(launch(pass, &object).await?)).await?
+    };
+    let verdict = judge(pass, &report);
+    builtin::publish(kind, &mut object, &report, verdict.clone()).await?;
+    pass.findings.set(types::INFRASTRUCTURE_READY, verdict);
+    Ok(Step::Done(report))
+}
+
+async fn launch(pass: &mut Pass<'_>, object: &ProviderObject) -> Result<Step<Launch>> {
+    let cluster = pass.cluster.as_ref().filter(|cluster| !cluster.is_deleting());
+    if cluster.and_then(|cluster| cluster.status.as_ref()?.initialization.infrastructure_provisioned)
+        != Some(true)
+    {
+        let message =
+            format!("Cluster {} is not provisioned, or is being deleted", pass.machine.spec.cluster_name);
+        return Ok(Step::wait(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE, message));
+    }
+    Ok(Step::Done(Launch {
+        bootstrap_data: proceed!(bootstrap::read(pass).await?),
+        spec: object.spec.clone(),
+        version: pass.machine.spec.version.clone(),
+        cluster_access: pass.link.connection().ok().map(|connection| connection.config.clone()),
+    }))
+}
+
+fn judge(pass: &Pass<'_>, report: &Report) -> Verdict {
+    let about = |state: &str| {
+        let separator = if report.detail.is_empty() { "" } else { ": " };
+        format!("{} {state}{separator}{}", pass.machine.spec.infrastructure_ref, report.detail)
+    };
+    match report.state {
+        State::Running => Verdict::yes(reasons::READY),
+        State::Pending => Verdict::no(reasons::NOT_READY, about("is not running yet")),
+        State::Stopping => Verdict::no(reasons::DELETING, about("is going while its Machine is not")),
+        State::Gone | State::Absent => {
+            Verdict::no(reasons::INSTANCE_GONE, about("has no instance; delete the Machine"))
+        }
+    }
+}
+
+async fn record(pass: &mut Pass<'_>, report: Report) -> Result<Option<Report>> {
+    // Once provisioned, always provisioned, even if a provider takes its flag back.
+    if report.provider_id.is_none() || !(report.state == State::Running || pass.status.is_provisioned()) {
+        return Ok(None);
+    }
+    save_provider_id(pass, report.provider_id.clone()).await?;
+    pass.status.initialization.infrastructure_provisioned = Some(true);
+    pass.status.addresses.clone_from(&report.addresses);
+    pass.status.failure_domain.clone_from(&report.failure_domain);
+    Ok(Some(report))
+}
+
+pub(super) async fn save_provider_id(pass: &mut Pass<'_>, id: Option<ProviderId>) -> Result<()> {
+    pass.context.machines.update(&mut pass.machine, |machine| machine.spec.provider_id = id).await
+}

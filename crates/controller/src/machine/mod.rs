@@ -1,0 +1,184 @@
+//! The Machine reconciler.
+
+mod bootstrap;
+mod deletion;
+mod instance;
+mod node;
+mod node_marks;
+mod status;
+
+use std::{sync::Arc, time::Duration};
+
+use kube::{Resource, ResourceExt};
+use machinist_actuator::{Instance, Token};
+use machinist_api::{
+    Cluster, Machine, Name, Time,
+    condition::{Truth, reasons, types},
+    keys,
+    machine::{FINALIZER, MachineStatus},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Context,
+    cache::{Cached, Key},
+    error::Result,
+    findings::{Findings, Verdict},
+    meta::MetaExt,
+    queue::Reconciler,
+    safeguard,
+    step::Step,
+    workload::Link,
+};
+
+pub(crate) struct Machines(pub Arc<Context>);
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// Holding it keeps the connection open, even after the Cluster or its Secret has gone.
+    link: Option<Arc<Link>>,
+    /// Held only while the bootstrap Secret is awaited.
+    secret_watch: Option<Arc<AbortOnDropHandle<()>>>,
+    deletion: deletion::Memory,
+}
+
+/// One pass over one Machine.
+struct Pass<'a> {
+    context: &'a Context,
+    memory: &'a mut Memory,
+    /// As stored, our own writes included.
+    machine: Arc<Machine>,
+    cluster: Option<Arc<Cluster>>,
+    link: Arc<Link>,
+    /// The status to store at the end, but for its conditions, which gather in `findings`.
+    status: MachineStatus,
+    findings: Findings,
+}
+
+impl Reconciler for Machines {
+    type Object = Machine;
+    type Memory = Memory;
+
+    async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Option<Duration>> {
+        if machine.is_deleting() && !machine.has_finalizer(FINALIZER) {
+            return Ok(None);
+        }
+        let (mut pass, pause) = Pass::observe(&self.0, machine, memory);
+        let is_paused = pause.status != Truth::False;
+        pass.findings.set(types::PAUSED, pause);
+        pass.claim(is_paused).await?;
+        if is_paused {
+            return pass.report(true).await;
+        }
+
+        if pass.machine.is_deleting() {
+            let outcome = deletion::run(&mut pass).await;
+            match pass.findings.absorb(types::DELETING, outcome)? {
+                Some(Step::Done(())) => return Ok(None),
+                Some(Step::Waiting(wait)) => pass.findings.deletion_waits(wait),
+                None => {}
+            }
+            node::sync(&mut pass, None).await?;
+        } else {
+            pass.provision().await?;
+        }
+        pass.report(false).await
+    }
+}
+
+impl<'a> Pass<'a> {
+    fn observe(context: &'a Context, machine: Arc<Machine>, memory: &'a mut Memory) -> (Self, Verdict) {
+        let cluster = context.clusters.get(&machine.cluster_name());
+        let cluster = cluster.map(|cluster| context.clusters.require_valid(cluster)).transpose();
+        let pause = match &cluster {
+            Ok(cluster) => safeguard::pause_verdict(&*machine, cluster.as_deref()),
+            Err(error) => Verdict::unknown(reasons::INTERNAL_ERROR, format!("{error}; it may be paused")),
+        };
+        let link = memory.link.insert(context.workloads.link(&machine.cluster_name())).clone();
+        let status = machine.status.clone().unwrap_or_default();
+        let findings = Findings::new(status.conditions.clone());
+        (Self { context, memory, machine, cluster: cluster.ok().flatten(), link, status, findings }, pause)
+    }
+
+    /// The finalizer is stored before anything that it protects can exist.
+    async fn claim(&mut self, is_paused: bool) -> Result<()> {
+        let cluster = self.cluster.as_ref().filter(|cluster| !cluster.is_deleting());
+        let edit = |machine: &mut Machine| {
+            machine.add_finalizer(FINALIZER);
+            if is_paused || machine.is_deleting() {
+                return;
+            }
+            let cluster_name = machine.spec.cluster_name.clone();
+            machine.labels_mut().insert(keys::CLUSTER_NAME.into(), cluster_name);
+            let has_owner = machine
+                .owner_references()
+                .iter()
+                .any(|it| it.controller == Some(true) || it.kind == "Cluster")
+                || keys::GROUP_NAMES.iter().any(|label| machine.labels().contains_key(*label));
+            if let Some(owner) = cluster.and_then(|cluster| cluster.owner_ref(&())).filter(|_| !has_owner) {
+                machine.owner_references_mut().push(owner);
+            }
+        };
+        self.context.machines.update(&mut self.machine, edit).await
+    }
+
+    /// A step that fails shows why in its own condition, and does not stop the others.
+    async fn provision(&mut self) -> Result<()> {
+        self.findings.set(types::DELETING, Verdict::no(reasons::NOT_DELETING, ""));
+        let bootstrapped = bootstrap::sync(self).await;
+        self.findings.absorb(types::BOOTSTRAP_CONFIG_READY, bootstrapped)?;
+        let provisioned = instance::provision(self).await;
+        let instance = self.findings.absorb(types::INFRASTRUCTURE_READY, provisioned)?.flatten();
+        let joined = node::sync(self, instance.as_ref()).await;
+        self.findings.absorb(types::NODE_HEALTHY, joined).map(drop)
+    }
+
+    /// Stores the status, once and only if it changed, and then tells of what is new in it.
+    async fn report(mut self, is_paused: bool) -> Result<Option<Duration>> {
+        let (now, before) = (Time::now(), self.machine.status.clone().unwrap_or_default());
+        self.status.conditions = self.findings.conditions(self.machine.metadata.generation, now);
+        if !is_paused {
+            if let Some(until_available) = status::derive(&self.machine, &mut self.status, now) {
+                self.findings.recheck_in(until_available);
+            }
+            if !self.findings.has_failed() {
+                self.status.observed_generation = self.machine.metadata.generation;
+            }
+        }
+        let status = Some(self.status.clone());
+        self.context.machines.update_status(&mut self.machine, |machine| machine.status = status).await?;
+
+        let (events, subject) = (&self.context.events, self.machine.object_ref(&()));
+        events.new_troubles(&subject, &before.conditions, &self.status.conditions);
+        if let Some(node) = self.status.node_ref.filter(|node| before.node_ref.as_ref() != Some(node)) {
+            events.normal(subject, "SuccessfulSetNodeRef", &node.name);
+        }
+        self.findings.outcome()
+    }
+
+    fn namespace(&self) -> String {
+        self.machine.namespace().unwrap_or_default()
+    }
+
+    fn instance(&self, token: Token, scope: String) -> Instance {
+        Instance {
+            name: Name::new(self.namespace(), &self.machine.spec.infrastructure_ref.name),
+            token,
+            scope,
+            machine: self.machine.name_any(),
+            cluster: self.machine.spec.cluster_name.clone(),
+            removal_begun: false,
+        }
+    }
+}
+
+impl Cached for Machine {
+    fn keys(&self) -> Vec<Key> {
+        let objects = self.spec.bootstrap.config_ref.iter().chain([&self.spec.infrastructure_ref]);
+        let objects = objects.map(|object| Key::Object(self.namespace().unwrap_or_default(), object.clone()));
+        objects
+            .chain([Key::Cluster(self.cluster_name())])
+            .chain(self.spec.provider_id.clone().map(Key::ProviderId))
+            .collect()
+    }
+}

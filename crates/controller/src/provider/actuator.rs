@@ -1,0 +1,83 @@
+//! The actuator for any outside infrastructure provider: own its object, read it, delete it, watch it go.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use machinist_actuator::{Actuator, Error, Instance, Launch, Removal, Report, State};
+use serde_json::Value;
+
+use super::{Kind, Milestone, Owner, ProviderObject};
+use crate::meta::MetaExt;
+
+/// The provider knows where its instances are. All we know is where its objects are.
+pub(crate) const SCOPE: &str = "the management cluster";
+
+/// An instance's token is its Machine's UID, and its tag is the owner reference.
+pub(crate) struct ProviderActuator(pub Arc<Kind>);
+
+impl ProviderActuator {
+    async fn find(&self, instance: &Instance) -> Result<Option<(Arc<ProviderObject>, Owner)>, Error> {
+        instance.require_scope(SCOPE)?;
+        // An object that we saw deleting leaves the cache only by really going, so that needs no second look.
+        let object = if instance.removal_begun {
+            self.0.cached(&instance.name)?
+        } else {
+            self.0.confirmed(&instance.name).await?
+        };
+        let owner = Owner::machine(&instance.machine, instance.token.to_string(), &instance.cluster);
+        match object.as_ref().and_then(|object| owner.rival(object)) {
+            Some(rival) => Err(Error::Foreign(rival)),
+            None => Ok(object.map(|object| (object, owner))),
+        }
+    }
+
+    fn report(&self, object: &ProviderObject) -> Report {
+        let is_provisioned = object.has_reached(Milestone::Provisioned, self.0.contract);
+        let (state, detail) = match object.provider_id() {
+            _ if object.is_deleting() => (State::Stopping, object.holdup()),
+            Some(_) if is_provisioned => (State::Running, String::new()),
+            None if is_provisioned => {
+                (State::Pending, "its provider has not set a valid spec.providerID".into())
+            }
+            _ => (State::Pending, "its provider has not provisioned it yet".into()),
+        };
+        Report {
+            state,
+            detail,
+            provider_id: object.provider_id(),
+            addresses: object.addresses(),
+            failure_domain: object.failure_domain(),
+            interruptible: object.status.get("interruptible") == Some(&Value::Bool(true)),
+        }
+    }
+}
+
+/// Only an object that finished deleting vouches for its instance. One that is just not there does not.
+fn missing(instance: &Instance) -> Report {
+    Report::new(if instance.removal_begun { State::Gone } else { State::Absent }, "")
+}
+
+#[async_trait]
+impl Actuator for ProviderActuator {
+    async fn scope(&self) -> Result<String, Error> {
+        Ok(SCOPE.into())
+    }
+
+    async fn create(&self, instance: &Instance, _: &Launch) -> Result<Report, Error> {
+        let Some((mut object, owner)) = self.find(instance).await? else { return Ok(missing(instance)) };
+        self.0.adopt(&mut object, &owner).await?;
+        Ok(self.report(&object))
+    }
+
+    async fn observe(&self, instance: &Instance) -> Result<Report, Error> {
+        Ok(self.find(instance).await?.map_or_else(|| missing(instance), |(object, _)| self.report(&object)))
+    }
+
+    async fn delete(&self, instance: &Instance, _: Removal) -> Result<Report, Error> {
+        let Some((object, owner)) = self.find(instance).await? else { return Ok(missing(instance)) };
+        Ok(match self.0.delete(object.clone(), &owner).await? {
+            Some(kept) => self.report(&kept),
+            None => Report { provider_id: object.provider_id(), ..Report::new(State::Gone, "") },
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! Providers' objects. Their kinds are found by the labels on their CRDs, and watched from first use.
+
+mod actuator;
+mod crd;
+mod kind;
+mod object;
+mod owner;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub(crate) use actuator::{ProviderActuator, SCOPE};
+use crd::Crd;
+pub(crate) use kind::Kind;
+use kube::{Client, ResourceExt, api::ApiResource, runtime::watcher};
+use machinist_api::{Name, ProviderRef, condition::reasons};
+pub(crate) use object::{Milestone, ProviderObject};
+pub(crate) use owner::Owner;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    cache::{Cache, Change, Decoded, Key, Outage},
+    error::{Error, Result, is_absent},
+    findings::{Findings, Verdict},
+    meta::MetaExt,
+    router::Router,
+    step::Step,
+};
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub(crate) struct GroupKind {
+    pub group: String,
+    pub kind: String,
+}
+
+impl GroupKind {
+    pub(crate) fn of(reference: &ProviderRef) -> Self {
+        Self { group: reference.api_group.clone(), kind: reference.kind.clone() }
+    }
+}
+
+impl From<&ApiResource> for GroupKind {
+    fn from(resource: &ApiResource) -> Self {
+        Self { group: resource.group.clone(), kind: resource.kind.clone() }
+    }
+}
+
+/// The version of Cluster API's rules that a provider follows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Contract {
+    V1Beta1,
+    V1Beta2,
+}
+
+/// Why a kind's objects cannot be looked at.
+pub(crate) enum Unavailable {
+    /// There is no such CRD, so there are no such objects.
+    NotInstalled,
+    Unusable(String),
+    Unreadable(Outage),
+}
+
+impl Unavailable {
+    pub(crate) fn explain(&self, reference: &ProviderRef) -> String {
+        let ProviderRef { api_group, kind, .. } = reference;
+        match self {
+            Self::NotInstalled => format!("no CRD defines {kind} in {api_group}; install its provider"),
+            Self::Unusable(why) => why.clone(),
+            Self::Unreadable(outage) => format!("cannot read {reference}: {}", outage.cause()),
+        }
+    }
+}
+
+pub(crate) struct Providers {
+    client: Client,
+    namespace: String,
+    router: Router,
+    pub crds: Arc<Cache<Crd>>,
+    own_crds: Vec<Name>,
+    /// The built-in kinds that are on. They are watched from the start, to clean up after vanished Machines.
+    pinned: HashMap<GroupKind, Arc<Kind>>,
+    discovered: Mutex<HashMap<GroupKind, Arc<Kind>>>,
+}
+
+impl Providers {
+    pub(crate) fn new(
+        client: Client,
+        namespace: &str,
+        router: Router,
+        builtins: &[ApiResource],
+    ) -> Arc<Self> {
+        let mut providers = Self {
+            crds: Cache::new(client.clone(), ()),
+            client,
+            namespace: namespace.into(),
+            router,
+            own_crds: machinist_api::crds().iter().map(Name::of).collect(),
+            pinned: HashMap::new(),
+            discovered: Mutex::default(),
+        };
+        let watch = |resource: &ApiResource| {
+            (resource.into(), providers.watch_kind((resource.clone(), Contract::V1Beta2)))
+        };
+        providers.pinned = builtins.iter().map(watch).collect();
+        Arc::new(providers)
+    }
+
+    pub(crate) fn watch_crds(self: &Arc<Self>) -> AbortOnDropHandle<()> {
+        let providers = self.clone();
+        // A page of whole CRDs can run to many megabytes.
+        self.crds.spawn("", watcher::Config::default().page_size(20), move |change| match change {
+            Change::Everything => providers.router.cluster_changed(Change::Everything),
+            Change::Object { before, after, .. } => {
+                for crd in before.iter().chain(&after).filter_map(Decoded::valid) {
+                    if after.is_none() {
+                        providers.discovered.lock().remove(&crd.group_kind());
+                    }
+                    providers.router.kind_changed(&crd.group_kind());
+                }
+            }
+        })
+    }
+
+    pub(crate) fn pinned(&self, kind: &GroupKind) -> Option<&Arc<Kind>> {
+        self.pinned.get(kind)
+    }
+
+    pub(crate) fn kind(&self, reference: &ProviderRef) -> Result<Arc<Kind>, Unavailable> {
+        let group_kind = GroupKind::of(reference);
+        let kind = self.pinned(&group_kind).cloned().map_or_else(|| self.discover(group_kind), Ok)?;
+        kind.objects.outage().map_or(Ok(kind), |outage| Err(Unavailable::Unreadable(outage)))
+    }
+
+    /// The object behind a reference, if it is there for `owner` to use. Otherwise the condition `type_` says why.
+    pub(crate) fn find(
+        &self,
+        namespace: &str,
+        reference: &ProviderRef,
+        owner: &Owner,
+        (findings, type_): (&mut Findings, &'static str),
+    ) -> Result<Option<(Arc<Kind>, Arc<ProviderObject>)>> {
+        let verdict = match self.kind(reference) {
+            Err(Unavailable::Unreadable(outage)) => {
+                findings.blind(type_, reasons::INTERNAL_ERROR, &reference.to_string(), &outage);
+                return Ok(None);
+            }
+            Err(why @ Unavailable::Unusable(_)) => Verdict::no(reasons::UNSUPPORTED, why.explain(reference)),
+            Err(why @ Unavailable::NotInstalled) => {
+                Verdict::no(reasons::OBJECT_DOES_NOT_EXIST, why.explain(reference))
+            }
+            Ok(kind) => match kind.cached(&Name::new(namespace, &reference.name))? {
+                None if findings.source_existed(type_) => {
+                    Verdict::no(reasons::OBJECT_DELETED, format!("{reference} has been deleted"))
+                }
+                None => Verdict::no(reasons::OBJECT_DOES_NOT_EXIST, format!("{reference} does not exist")),
+                Some(object) => match owner.rival(&object) {
+                    Some(rival) => {
+                        Verdict::no(reasons::OWNED_BY_ANOTHER, format!("{} {rival}", reference.kind))
+                    }
+                    None => return Ok(Some((kind, object))),
+                },
+            },
+        };
+        findings.set(type_, verdict);
+        Ok(None)
+    }
+
+    /// Deletes the object behind a reference, unless it is someone else's, and waits with `reason` until it is gone.
+    pub(crate) async fn remove(
+        &self,
+        namespace: &str,
+        reference: &ProviderRef,
+        owner: &Owner,
+        reason: &'static str,
+    ) -> Result<Step> {
+        let kind = match self.kind(reference) {
+            Ok(kind) => kind,
+            Err(Unavailable::NotInstalled) => return Ok(Step::Done(())),
+            Err(why) => return Ok(Step::wait(reason, why.explain(reference))),
+        };
+        let object = kind.confirmed(&Name::new(namespace, &reference.name)).await?;
+        let Some(object) = object.filter(|object| owner.rival(object).is_none()) else {
+            return Ok(Step::Done(()));
+        };
+        Ok(match kind.delete(object, owner).await? {
+            Some(kept) => Step::wait(reason, format!("waiting for {reference} to go: {}", kept.holdup())),
+            None => Step::Done(()),
+        })
+    }
+
+    pub(crate) fn own_crd_being_deleted(&self) -> Option<String> {
+        self.own_crds
+            .iter()
+            .filter_map(|name| self.crds.get(name))
+            .find(MetaExt::is_deleting)
+            .map(|crd| crd.name_any())
+    }
+
+    pub(crate) async fn fetch_is_being_deleted(&self, crd: &str) -> Result<bool> {
+        match self.crds.api("").get_metadata(crd).await {
+            Ok(crd) => Ok(crd.is_deleting()),
+            Err(error) if is_absent(&error) => Ok(true),
+            Err(error) => Err(Error::api(format_args!("read the CRD {crd}"), &error)),
+        }
+    }
+
+    fn discover(&self, group_kind: GroupKind) -> Result<Arc<Kind>, Unavailable> {
+        let Some(crd) = self.crds.find(&Key::Kind(group_kind.clone())).pop() else {
+            return Err(self.crds.outage().map_or(Unavailable::NotInstalled, Unavailable::Unreadable));
+        };
+        let (resource, contract) = crd.resolve().map_err(Unavailable::Unusable)?;
+        let mut discovered = self.discovered.lock();
+        match discovered.get(&group_kind) {
+            Some(kind) if **kind.objects.dyntype() == resource && kind.contract == contract => {
+                Ok(kind.clone())
+            }
+            _ => {
+                let kind = self.watch_kind((resource, contract));
+                discovered.insert(group_kind, kind.clone());
+                Ok(kind)
+            }
+        }
+    }
+
+    fn watch_kind(&self, served: (ApiResource, Contract)) -> Arc<Kind> {
+        let (router, kind) = (self.router.clone(), GroupKind::from(&served.0));
+        Kind::watch(self.client.clone(), &self.namespace, served, move |objects, change| match change {
+            Change::Object { name, .. } => router.object_changed(&kind, name),
+            Change::Everything => {
+                router.kind_changed(&kind);
+                objects.all().for_each(|object| router.wake_builtin(&kind, Name::of(&object)));
+            }
+        })
+    }
+}

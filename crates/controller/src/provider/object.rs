@@ -1,0 +1,219 @@
+use std::{borrow::Cow, sync::Arc};
+
+use kube::{
+    Resource, ResourceExt,
+    api::{ApiResource, ObjectMeta},
+    core::NamespaceResourceScope,
+};
+use machinist_api::{
+    ProviderId,
+    cluster::FailureDomain,
+    condition::{Truth, reasons},
+    machine::Address,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Contract;
+use crate::{cache::Cached, findings::Verdict};
+
+/// An object of a kind that is known only at run time. A provider may put anything in it, so each field is
+/// read on its own, and one that our own kinds could not store counts as not there.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub(crate) struct ProviderObject {
+    pub metadata: ObjectMeta,
+    pub spec: Value,
+    pub status: Value,
+}
+
+/// The flags by which an object says that its work is done.
+#[derive(Clone, Copy)]
+pub(crate) enum Milestone {
+    Provisioned,
+    DataSecretCreated,
+    ControlPlaneInitialized,
+}
+
+impl ProviderObject {
+    pub(crate) fn has_reached(&self, milestone: Milestone, contract: Contract) -> bool {
+        let flag = match (contract, milestone) {
+            (Contract::V1Beta2, Milestone::Provisioned) => "/initialization/provisioned",
+            (Contract::V1Beta2, Milestone::DataSecretCreated) => "/initialization/dataSecretCreated",
+            (Contract::V1Beta2, Milestone::ControlPlaneInitialized) => {
+                "/initialization/controlPlaneInitialized"
+            }
+            (Contract::V1Beta1, Milestone::Provisioned | Milestone::DataSecretCreated) => "/ready",
+            (Contract::V1Beta1, Milestone::ControlPlaneInitialized) => "/initialized",
+        };
+        self.status.pointer(flag) == Some(&Value::Bool(true))
+    }
+
+    pub(crate) fn provider_id(&self) -> Option<ProviderId> {
+        text(self.spec.get("providerID"), ProviderId::MAX_LENGTH).and_then(ProviderId::new)
+    }
+
+    pub(crate) fn addresses(&self) -> Vec<Address> {
+        let addresses =
+            list(self.status.get("addresses")).filter_map(|address| Address::deserialize(address).ok());
+        addresses
+            .filter(|it| (1..=Address::MAX_LENGTH).contains(&it.address.len()))
+            .take(Address::MAX_COUNT)
+            .collect()
+    }
+
+    /// Older providers report it in their spec.
+    pub(crate) fn failure_domain(&self) -> Option<String> {
+        [&self.status, &self.spec]
+            .into_iter()
+            .find_map(|part| text(part.get("failureDomain"), FailureDomain::MAX_NAME_LENGTH))
+    }
+
+    /// A list in the current contract, a map by name in the previous one.
+    pub(crate) fn failure_domains(&self) -> Vec<FailureDomain> {
+        let field = self.status.get("failureDomains");
+        let listed = list(field).filter_map(|domain| Some((domain.get("name")?.as_str()?, domain)));
+        let mapped = field
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten()
+            .map(|(name, domain)| (name.as_str(), domain));
+        let by_name: std::collections::BTreeMap<_, _> = listed.chain(mapped).collect();
+        let storable = by_name
+            .into_iter()
+            .filter(|(name, _)| (1..=FailureDomain::MAX_NAME_LENGTH).contains(&name.len()));
+        let domains = storable.map(|(name, domain)| FailureDomain {
+            name: name.into(),
+            control_plane: domain.get("controlPlane").and_then(Value::as_bool),
+            attributes: domain
+                .get("attributes")
+                .and_then(|it| Deserialize::deserialize(it).ok())
+                .unwrap_or_default(),
+        });
+        domains.take(FailureDomain::MAX_COUNT).collect()
+    }
+
+    pub(crate) fn data_secret_name(&self) -> Option<String> {
+        text(self.status.get("dataSecretName"), 253)
+    }
+
+    /// The object's own condition of this type, to be shown on its owner. `good` stands in for a missing reason.
+    pub(crate) fn mirror(&self, type_: &str, good: &str, bad: &str) -> Option<Verdict> {
+        let condition =
+            list(self.status.get("conditions")).find(|it| it.get("type").is_some_and(|it| it == type_))?;
+        let field = |name| condition.get(name).and_then(Value::as_str).unwrap_or_default();
+        let Some(status) = condition.get("status").and_then(|status| Truth::deserialize(status).ok()) else {
+            let message =
+                format!("the {type_} condition of {} has the status {:?}", self.name_any(), field("status"));
+            return Some(Verdict::unknown(reasons::INVALID_CONDITION_REPORTED, message));
+        };
+        let (reason, message) = (field("reason"), field("message"));
+        let is_storable = reason.len() <= 1024
+            && reason.starts_with(|c: char| c.is_ascii_alphabetic())
+            && reason.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        Some(if is_storable {
+            Verdict::new(status, reason, message)
+        } else {
+            let words: Vec<_> = [reason, message].into_iter().filter(|words| !words.is_empty()).collect();
+            Verdict::new(status, if status == Truth::True { good } else { bad }, words.join(": "))
+        })
+    }
+
+    /// Its `Ready` condition, or for want of one a verdict on whether it `is_done`.
+    pub(crate) fn readiness(&self, is_done: bool, otherwise: impl AsRef<str>) -> Verdict {
+        self.mirror(machinist_api::condition::types::READY, reasons::READY, reasons::NOT_READY)
+            .unwrap_or_else(|| match self.status.get("failureMessage").and_then(Value::as_str) {
+                Some(failure) => Verdict::no(reasons::NOT_READY, failure),
+                None if is_done => Verdict::yes(reasons::READY),
+                None => Verdict::no(reasons::NOT_READY, otherwise),
+            })
+    }
+
+    /// What keeps it from going, once it has been deleted.
+    pub(crate) fn holdup(&self) -> String {
+        let readiness = self.readiness(true, "").message;
+        let says = if readiness.is_empty() { readiness } else { format!("; it says: {readiness}") };
+        format!("it is held by the finalizers {}{says}", self.finalizers().join(", "))
+    }
+}
+
+fn text(field: Option<&Value>, max_length: usize) -> Option<String> {
+    field?.as_str().filter(|text| (1..=max_length).contains(&text.len())).map(Into::into)
+}
+
+fn list(field: Option<&Value>) -> impl Iterator<Item = &Value> {
+    field.and_then(Value::as_array).into_iter().flatten()
+}
+
+impl Cached for ProviderObject {}
+
+impl Resource for ProviderObject {
+    // The store keeps a copy in every key.
+    type DynamicType = Arc<ApiResource>;
+    type Scope = NamespaceResourceScope;
+
+    fn kind(resource: &Arc<ApiResource>) -> Cow<'_, str> {
+        resource.kind.as_str().into()
+    }
+
+    fn group(resource: &Arc<ApiResource>) -> Cow<'_, str> {
+        resource.group.as_str().into()
+    }
+
+    fn version(resource: &Arc<ApiResource>) -> Cow<'_, str> {
+        resource.version.as_str().into()
+    }
+
+    fn plural(resource: &Arc<ApiResource>) -> Cow<'_, str> {
+        resource.plural.as_str().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn with_status(status: Value) -> ProviderObject {
+        ProviderObject { status, ..ProviderObject::default() }
+    }
+
+    #[test]
+    fn mirrors_only_what_a_machine_can_store() {
+        for (condition, expected) in [
+            (json!({"status": "True"}), Verdict::yes("Ready")),
+            (json!({"status": "False", "reason": "Quota", "message": "full"}), Verdict::no("Quota", "full")),
+            (
+                json!({"status": "False", "reason": "no room", "message": "full"}),
+                Verdict::no("NotReady", "no room: full"),
+            ),
+        ] {
+            let mut condition = condition;
+            condition["type"] = json!("Ready");
+            assert_eq!(with_status(json!({"conditions": [condition]})).readiness(false, ""), expected);
+        }
+        let nonsense = with_status(json!({"conditions": [{"type": "Ready", "status": 7}]}));
+        assert_eq!(nonsense.readiness(true, "").reason, "InvalidConditionReported");
+    }
+
+    #[test]
+    fn reads_failure_domains_in_either_shape() {
+        let listed =
+            with_status(json!({"failureDomains": [{"name": "b"}, {"name": "a", "controlPlane": true}, 7]}));
+        let mapped = with_status(json!({"failureDomains": {"a": {"controlPlane": true}, "b": {}, "": {}}}));
+        assert_eq!(
+            json!(listed.failure_domains()),
+            json!([{"name": "a", "controlPlane": true}, {"name": "b"}])
+        );
+        assert_eq!(listed.failure_domains(), mapped.failure_domains());
+    }
+}

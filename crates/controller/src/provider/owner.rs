@@ -1,0 +1,75 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{Resource, ResourceExt};
+use machinist_api::{Cluster, Machine, keys};
+
+use super::ProviderObject;
+
+/// A Machine or a Cluster, as the owner of a provider's object.
+pub(crate) struct Owner {
+    reference: OwnerReference,
+    cluster: String,
+}
+
+impl Owner {
+    pub(crate) fn machine(name: &str, uid: String, cluster: &str) -> Self {
+        let reference = OwnerReference {
+            api_version: Machine::api_version(&()).into(),
+            kind: Machine::kind(&()).into(),
+            name: name.into(),
+            uid,
+            controller: Some(true),
+            block_owner_deletion: Some(true),
+        };
+        Self { reference, cluster: cluster.into() }
+    }
+
+    /// Who else has a claim on the object. Such an object is never adopted or deleted.
+    pub(crate) fn rival(&self, object: &ProviderObject) -> Option<String> {
+        let claims = |other: &&OwnerReference| {
+            let is_ours_in_kind =
+                group(other) == Machine::group(&()) && matches!(&*other.kind, "Machine" | "Cluster");
+            other.uid != self.reference.uid
+                && (is_ours_in_kind || self.controls() && other.controller == Some(true))
+        };
+        let rival = object.owner_references().iter().find(claims)?;
+        let (object, OwnerReference { kind, name, uid, .. }) = (object.name_any(), rival);
+        Some(format!("{object} belongs to {kind} {name} (UID {uid})"))
+    }
+
+    /// Providers start work when they see this owner reference and label.
+    pub(crate) fn mark(&self, object: &mut ProviderObject) {
+        object.labels_mut().insert(keys::CLUSTER_NAME.into(), self.cluster.clone());
+        let owners = object.owner_references_mut();
+        if self.controls() {
+            // A group owns a clone only until its Machine exists.
+            owners.retain(|owner| {
+                owner.kind != "MachineSet" && group(owner) != "controlplane.cluster.x-k8s.io"
+            });
+        }
+        match owners.iter_mut().find(|owner| owner.uid == self.reference.uid) {
+            Some(known) if self.controls() => known.clone_from(&self.reference),
+            Some(_) => {}
+            None => owners.push(self.reference.clone()),
+        }
+    }
+
+    fn controls(&self) -> bool {
+        self.reference.controller == Some(true)
+    }
+}
+
+impl From<&Machine> for Owner {
+    fn from(machine: &Machine) -> Self {
+        Self::machine(&machine.name_any(), machine.uid().unwrap_or_default(), &machine.spec.cluster_name)
+    }
+}
+
+impl From<&Cluster> for Owner {
+    fn from(cluster: &Cluster) -> Self {
+        Self { reference: cluster.owner_ref(&()).unwrap_or_default(), cluster: cluster.name_any() }
+    }
+}
+
+fn group(owner: &OwnerReference) -> &str {
+    owner.api_version.split_once('/').map_or("", |(group, _)| group)
+}

@@ -1,0 +1,130 @@
+//! Which change wakes which object.
+
+use std::sync::Arc;
+
+use kube::{Resource, ResourceExt};
+use machinist_api::{Cluster, Machine, Name, ProviderRef, keys};
+
+use crate::{
+    cache::{Cache, Cached, Change, Decoded, Key},
+    meta::{MetaExt, same_but_for_version},
+    provider::GroupKind,
+    queue::Queue,
+    workload::Node,
+};
+
+#[derive(Clone)]
+pub(crate) struct Router {
+    pub machines: Arc<Cache<Machine>>,
+    pub clusters: Arc<Cache<Cluster>>,
+    pub machine_queue: Arc<Queue>,
+    pub cluster_queue: Arc<Queue>,
+    /// One for each built-in kind that is on.
+    pub builtin_queues: Arc<[(GroupKind, Arc<Queue>)]>,
+}
+
+impl Router {
+    pub(crate) fn machine_changed(&self, change: Change<Machine>) {
+        let Change::Object { name, before, after } = change else {
+            return self.machine_queue.wake_all(self.machines.all().map(|machine| Name::of(&machine)));
+        };
+        wake_changed(&self.machine_queue, name, before.as_ref(), after.as_ref());
+        // Only a Cluster that is being deleted looks at its Machines.
+        let cluster = before.as_ref().or(after.as_ref()).and_then(cluster_of);
+        self.cluster_queue
+            .wake_all(cluster.filter(|name| self.clusters.get(name).is_some_and(|it| it.is_deleting())));
+
+        if let (Some(Decoded::Valid(gone)), None) = (before, after) {
+            // It may have stood between another Machine and its Node, or between an instance and its clean-up.
+            self.machine_queue.wake_all(
+                gone.spec.provider_id.iter().flat_map(|id| self.machines.names(&Key::ProviderId(id.clone()))),
+            );
+            let object = &gone.spec.infrastructure_ref;
+            self.wake_builtin(&GroupKind::of(object), Name::of(&*gone).sibling(&object.name));
+        }
+    }
+
+    pub(crate) fn cluster_changed(&self, change: Change<Cluster>) {
+        let Change::Object { name, before, after } = change else {
+            self.cluster_queue.wake_all(self.clusters.all().map(|cluster| Name::of(&cluster)));
+            return self.machine_changed(Change::Everything);
+        };
+        self.machine_queue.wake_all(self.machines.names(&Key::Cluster(name.clone())));
+        wake_changed(&self.cluster_queue, name, before.as_ref(), after.as_ref());
+    }
+
+    /// The connection to a workload cluster came, went, or has a new reason to be down.
+    pub(crate) fn connection_changed(&self, cluster: &Name) {
+        self.cluster_queue.wake(cluster.clone());
+        self.machine_queue.wake_all(self.machines.names(&Key::Cluster(cluster.clone())));
+    }
+
+    pub(crate) fn node_changed(&self, cluster: &Name, change: Change<Node>) {
+        let Change::Object { before, after, .. } = change else { return self.connection_changed(cluster) };
+        let (before, after) =
+            (before.as_ref().and_then(Decoded::valid), after.as_ref().and_then(Decoded::valid));
+        if before.zip(after).is_some_and(|(before, after)| before.differs_only_in_heartbeat(after)) {
+            return;
+        }
+        let ids = before.into_iter().chain(after).flat_map(|node| node.keys());
+        self.machine_queue.wake_all(ids.flat_map(|id| self.machines.names(&id)));
+    }
+
+    pub(crate) fn object_changed(&self, kind: &GroupKind, name: Name) {
+        let reference =
+            ProviderRef { api_group: kind.group.clone(), kind: kind.kind.clone(), name: name.name.clone() };
+        let key = Key::Object(name.namespace.clone(), reference);
+        self.machine_queue.wake_all(self.machines.names(&key));
+        self.cluster_queue.wake_all(self.clusters.names(&key));
+        self.wake_builtin(kind, name);
+    }
+
+    /// A provider's CRD changed, or our view of all its objects did.
+    pub(crate) fn kind_changed(&self, kind: &GroupKind) {
+        self.machine_queue.wake_all(referrers(&self.machines, kind));
+        self.cluster_queue.wake_all(referrers(&self.clusters, kind));
+    }
+
+    pub(crate) fn secret_changed(&self, secret: &Name) {
+        let users = self.machines.all().filter(|machine| {
+            machine
+                .valid()
+                .is_some_and(|machine| machine.spec.bootstrap.data_secret_name.as_ref() == Some(&secret.name))
+        });
+        self.machine_queue.wake_all(users.map(|machine| Name::of(&machine)));
+    }
+
+    pub(crate) fn wake_builtin(&self, kind: &GroupKind, name: Name) {
+        if let Some((_, queue)) = self.builtin_queues.iter().find(|(builtin, _)| builtin == kind) {
+            queue.wake(name);
+        }
+    }
+}
+
+/// The Cluster of a Machine, even of one that cannot be decoded.
+pub(crate) fn cluster_of(machine: &Decoded<Machine>) -> Option<Name> {
+    match machine.valid() {
+        Some(machine) => Some(machine.cluster_name()),
+        None => machine.labels().get(keys::CLUSTER_NAME).map(|cluster| Name::of(machine).sibling(cluster)),
+    }
+}
+
+fn wake_changed<K: Cached>(
+    queue: &Queue,
+    name: Name,
+    before: Option<&Decoded<K>>,
+    after: Option<&Decoded<K>>,
+) {
+    match before.map(Resource::meta).zip(after.map(Resource::meta)) {
+        Some((before, after)) if before.resource_version == after.resource_version => {}
+        Some((before, after)) if same_but_for_version(before, after) => queue.wake_unless_backing_off(name),
+        _ => queue.wake(name),
+    }
+}
+
+fn referrers<K: Cached>(cache: &Cache<K>, kind: &GroupKind) -> Vec<Name> {
+    let refers = |key: &Key| matches!(key, Key::Object(_, object) if GroupKind::of(object) == *kind);
+    let objects =
+        cache.all().filter(|object| object.valid().is_some_and(|object| object.keys().iter().any(refers)));
+    objects.map(|object| Name::of(&object)).collect()
+}

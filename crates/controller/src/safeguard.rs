@@ -1,0 +1,88 @@
+//! When not to destroy.
+
+use kube::{Resource, ResourceExt};
+use machinist_api::{
+    Cluster, Name,
+    condition::{Truth, reasons},
+    keys,
+};
+
+use crate::{
+    Context,
+    cache::{Cache, Cached},
+    error::Result,
+    findings::Verdict,
+    meta::MetaExt,
+    step::{Step, proceed},
+};
+
+/// Why `object`, which belongs to `cluster`, is paused, if it is.
+fn pause(object: &impl Resource, cluster: Option<&Cluster>) -> Option<String> {
+    if let Some(cluster) = cluster.filter(|cluster| cluster.spec.paused == Some(true)) {
+        Some(format!("Cluster {} has spec.paused set", cluster.name_any()))
+    } else {
+        object
+            .is_annotated(keys::PAUSED)
+            .then(|| format!("{} has the annotation {}", object.name_any(), keys::PAUSED))
+    }
+}
+
+pub(crate) fn pause_verdict(object: &impl Resource, cluster: Option<&Cluster>) -> Verdict {
+    match pause(object, cluster) {
+        Some(why) => Verdict::new(Truth::True, reasons::PAUSED, why),
+        None => Verdict::no(reasons::NOT_PAUSED, ""),
+    }
+}
+
+/// Holds if `object` is being deleted only because it now lives in another management cluster.
+pub(crate) fn not_moved(object: &impl Resource) -> Step {
+    if object.is_annotated(keys::DELETE_FOR_MOVE) {
+        let (name, annotation) = (object.name_any(), keys::DELETE_FOR_MOVE);
+        return withheld(format!("{name} has the annotation {annotation}, so its servers live on elsewhere"));
+    }
+    Step::Done(())
+}
+
+/// Holds while the cached view gives a reason not to destroy anything for `object`.
+pub(crate) fn check(context: &Context, object: &impl Resource) -> Step {
+    match context.providers.own_crd_being_deleted() {
+        Some(crd) => crd_is_going(&crd),
+        None => not_moved(object),
+    }
+}
+
+/// Asks the API server, before the first act that cannot be undone. A pause, or the deletion of the CRD that
+/// took `object` with it, comes on another watch and may reach us after the deletion that it should stop.
+pub(crate) async fn confirm<K: Cached>(
+    context: &Context,
+    cache: &Cache<K>,
+    object: &K,
+    cluster: Option<Name>,
+) -> Result<Step> {
+    let crd = format!("{}.{}", K::plural(cache.dyntype()), K::group(cache.dyntype()));
+    let cluster = async {
+        match cluster {
+            Some(name) => context.clusters.fetch(&name).await,
+            None => Ok(None),
+        }
+    };
+    let (is_going, cluster) = tokio::try_join!(context.providers.fetch_is_being_deleted(&crd), cluster)?;
+    if is_going {
+        return Ok(crd_is_going(&crd));
+    }
+    if let Some(cluster) = &cluster {
+        proceed!(not_moved(&**cluster));
+    }
+    Ok(pause(object, cluster.as_deref()).map_or(Step::Done(()), withheld))
+}
+
+fn crd_is_going(crd: &str) -> Step {
+    withheld(format!(
+        "the CRD {crd} is being deleted, which deletes its objects whether or not their servers should go; \
+         remove this object's finalizer to let it go and keep the servers"
+    ))
+}
+
+fn withheld(why: String) -> Step {
+    Step::wait(reasons::DELETION_WITHHELD, why)
+}

@@ -1,0 +1,54 @@
+//! Secrets that users name. Each is watched on its own, so unrelated Secrets cost nothing.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, ResourceExt, runtime::watcher};
+use machinist_api::{Name, condition::reasons, keys};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    cache::{Cache, Cached},
+    findings::Verdict,
+};
+
+impl Cached for Secret {}
+
+/// Calls `on_change` whenever the Secret, or our view of it, may have changed, until the handle is dropped.
+pub(crate) fn watch(
+    client: Client,
+    name: &Name,
+    on_change: impl Fn(&Cache<Secret>) + Send + Sync + 'static,
+) -> AbortOnDropHandle<()> {
+    let cache = Cache::new(client, ());
+    let config = watcher::Config::default().fields(&format!("metadata.name={}", name.name));
+    let view = Arc::clone(&cache);
+    cache.spawn(&name.namespace, config, move |_| on_change(&view))
+}
+
+/// The content of the Secret called `name`, if it is marked for Cluster API's use. Otherwise whoever can
+/// write a Machine could have any Secret of the namespace delivered to a server of theirs.
+pub(crate) fn content<'a>(
+    name: &Name,
+    secret: Option<&'a Secret>,
+    cluster: &str,
+) -> Result<&'a [u8], Verdict> {
+    let Name { namespace, name } = name;
+    let Some(secret) = secret else {
+        return Err(Verdict::no(reasons::OBJECT_DOES_NOT_EXIST, format!("Secret {name} does not exist")));
+    };
+    let is_marked = secret.type_.as_deref() == Some(keys::SECRET_TYPE)
+        || secret.labels().get(keys::CLUSTER_NAME).is_some_and(|label| label == cluster);
+    if !is_marked {
+        let label = format!("{}={cluster}", keys::CLUSTER_NAME);
+        let remedy = format!("kubectl label secret -n {namespace} {name} --overwrite {label}");
+        return Err(Verdict::no(
+            reasons::SECRET_REFUSED,
+            format!("Secret {name} is not marked for this cluster; run: {remedy}"),
+        ));
+    }
+    let value = secret.data.as_ref().and_then(|data| data.get(keys::SECRET_KEY));
+    value.map(|value| value.0.as_slice()).ok_or_else(|| {
+        Verdict::no(reasons::SECRET_REFUSED, format!("Secret {name} has no key called {}", keys::SECRET_KEY))
+    })
+}

@@ -1,0 +1,28 @@
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use machinist_api::Name;
+use parking_lot::Mutex;
+
+/// At most one `T` for each name, which lives for as long as somebody holds it.
+pub(crate) struct Shared<T>(Mutex<HashMap<Name, Weak<T>>>);
+
+impl<T> Default for Shared<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Shared<T> {
+    pub(crate) fn get_or_start(&self, name: &Name, start: impl FnOnce() -> T) -> Arc<T> {
+        let mut entries = self.0.lock();
+        entries.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let started = Arc::new(start());
+            entries.retain(|_, entry| entry.strong_count() > 0);
+            entries.insert(name.clone(), Arc::downgrade(&started));
+            started
+        })
+    }
+}

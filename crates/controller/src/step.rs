@@ -1,0 +1,39 @@
+use std::time::Duration;
+
+/// The outcome of a step that did not fail.
+#[must_use]
+pub(crate) enum Step<T = ()> {
+    Done(T),
+    Waiting(Wait),
+}
+
+/// What holds a step. Status shows it as it is, so status cannot disagree with behaviour.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Wait {
+    pub reason: &'static str,
+    /// Names what is awaited and what would release it.
+    pub message: String,
+    /// Set only for a wait that time ends. Any other ends on an event.
+    pub deadline: Option<Duration>,
+}
+
+impl<T> Step<T> {
+    pub(crate) fn wait(reason: &'static str, message: impl Into<String>) -> Self {
+        Self::Waiting(Wait { reason, message: message.into(), deadline: None })
+    }
+
+    pub(crate) fn wait_at_most(deadline: Duration, reason: &'static str, message: String) -> Self {
+        Self::Waiting(Wait { reason, message, deadline: Some(deadline) })
+    }
+}
+
+/// Like `?`, for waiting: gives the value of a step that is done, or returns its wait.
+macro_rules! proceed {
+    ($step:expr) => {
+        match $step {
+            $crate::step::Step::Done(value) => value,
+            $crate::step::Step::Waiting(wait) => return Ok($crate::step::Step::Waiting(wait)),
+        }
+    };
+}
+pub(crate) use proceed;

@@ -1,0 +1,25 @@
+//! For this project's own tests. Not part of the public interface.
+
+use kube::{Client, api::ApiResource};
+use machinist_actuator::{Actuator, Notifier};
+
+use crate::{
+    cache::Change,
+    provider::{Contract, Kind, ProviderActuator},
+};
+
+/// The provider-contract actuator for one kind, to run the conformance suite on.
+pub async fn provider_actuator(
+    client: Client,
+    namespace: &str,
+    resource: ApiResource,
+    notifier: Notifier,
+) -> Box<dyn Actuator> {
+    let kind = Kind::watch(client, namespace, (resource, Contract::V1Beta2), move |_, change| {
+        if let Change::Object { name, .. } = change {
+            notifier.notify(name);
+        }
+    });
+    let _ = kind.objects.store().wait_until_ready().await;
+    Box::new(ProviderActuator(kind))
+}

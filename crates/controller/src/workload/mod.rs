@@ -1,0 +1,136 @@
+//! Connections to workload clusters: one for each Cluster, kept while it or any of its Machines needs it.
+
+mod connection;
+mod kubeconfig;
+mod node;
+
+use std::{sync::Arc, time::Instant};
+
+pub(crate) use connection::Connection;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, Config};
+use machinist_api::{Name, condition::reasons};
+pub(crate) use node::Node;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    cache::{Cache, Decoded, Outage},
+    client,
+    findings::Verdict,
+    router::Router,
+    secret,
+    shared::Shared,
+};
+
+pub(crate) struct Workloads {
+    client: Client,
+    /// The Cluster that stands for the one we run in, and how we reach that.
+    local: Option<(Name, Config)>,
+    router: Router,
+    links: Shared<Link>,
+}
+
+impl Workloads {
+    pub(crate) fn new(client: Client, local: Option<(Name, Config)>, router: Router) -> Self {
+        Self { client, local, router, links: Shared::default() }
+    }
+
+    pub(crate) fn link(&self, cluster: &Name) -> Arc<Link> {
+        self.links.get_or_start(cluster, || match &self.local {
+            Some((local, config)) if local == cluster => {
+                let connection = Connection::start(
+                    cluster.clone(),
+                    config.clone(),
+                    self.client.clone(),
+                    self.router.clone(),
+                );
+                Link { state: State::shared(Some(connection)), _secret_watch: None }
+            }
+            _ => Link::by_secret(cluster.clone(), self.client.clone(), self.router.clone()),
+        })
+    }
+}
+
+/// The way to one Cluster, through whichever kubeconfig was accepted last.
+pub(crate) struct Link {
+    state: Arc<Mutex<State>>,
+    _secret_watch: Option<AbortOnDropHandle<()>>,
+}
+
+struct State {
+    since: Instant,
+    connection: Option<Arc<Connection>>,
+    /// The kubeconfig behind `connection`.
+    accepted: Option<Vec<u8>>,
+    /// On the Secret as it is now. None until it has been read.
+    verdict: Option<Verdict>,
+}
+
+impl Link {
+    fn by_secret(cluster: Name, client: Client, router: Router) -> Self {
+        let (state, name) = (State::shared(None), secret_name(&cluster));
+        let watched = state.clone();
+        let watch = secret::watch(client, &name, move |secrets| {
+            let mut state = watched.lock();
+            let verdict =
+                state.reconnect(&cluster, secrets, &router).err().unwrap_or(Verdict::yes(reasons::ACCEPTED));
+            state.verdict = Some(verdict);
+            router.connection_changed(&cluster);
+        });
+        Self { state, _secret_watch: Some(watch) }
+    }
+
+    /// The connection, only if its view of the Nodes is current: an outage must not look like a deleted Node.
+    pub(crate) fn connection(&self) -> Result<Arc<Connection>, Outage> {
+        let state = self.state.lock();
+        match &state.connection {
+            Some(connection) => connection.nodes.outage().map_or_else(|| Ok(connection.clone()), Err),
+            None => Err(Outage {
+                since: state.since,
+                cause: state.verdict.clone().map(|verdict| verdict.message),
+            }),
+        }
+    }
+
+    pub(crate) fn kubeconfig_verdict(&self) -> Option<Verdict> {
+        self.state.lock().verdict.clone()
+    }
+}
+
+impl State {
+    fn shared(connection: Option<Arc<Connection>>) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { since: Instant::now(), connection, accepted: None, verdict: None }))
+    }
+
+    /// A Secret that is gone or refused leaves the connection as it is, because deletions may still need it.
+    fn reconnect(&mut self, cluster: &Name, secrets: &Cache<Secret>, router: &Router) -> Result<(), Verdict> {
+        let name = secret_name(cluster);
+        if let Some(outage) = secrets.outage() {
+            let message = format!("cannot read Secret {}: {}", name.name, outage.cause());
+            return Err(Verdict::unknown(reasons::INTERNAL_ERROR, message));
+        }
+        let secret = secrets.get(&name);
+        let content =
+            secret::content(&name, secret.as_ref().and_then(Decoded::valid).map(|it| &**it), &cluster.name)?;
+        if self.accepted.as_deref() == Some(content) {
+            return Ok(());
+        }
+        let refused = |why: &str| {
+            Verdict::no(
+                reasons::SECRET_REFUSED,
+                format!("the kubeconfig in Secret {} is refused: {why}", name.name),
+            )
+        };
+        let config = kubeconfig::parse(content).map_err(|why| refused(&why))?;
+        let client = client::connect(config.clone())
+            .map_err(|_| refused("its certificates, key or tls-server-name cannot be used for TLS"))?;
+        self.connection = Some(Connection::start(cluster.clone(), config, client, router.clone()));
+        self.accepted = Some(content.to_vec());
+        Ok(())
+    }
+}
+
+fn secret_name(cluster: &Name) -> Name {
+    cluster.sibling(format!("{}-kubeconfig", cluster.name))
+}

@@ -1,0 +1,108 @@
+//! Runs the demo, or any command, beside a control plane that ends when it does.
+
+mod demo;
+mod timeline;
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use machinist_sandbox::{ControlPlane, DIR_VARIABLE, Tools};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(Parser)]
+enum Command {
+    /// Bring Machines up, delete one, and show what happened when
+    Demo {
+        /// Then keep everything running, until Ctrl-C
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Run a command with a control plane to talk to
+    Exec {
+        program: OsString,
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        args: Vec<OsString>,
+    },
+}
+
+/// What a shell reports for a program that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+fn main() -> ExitCode {
+    // Local instances outlive their parent. This makes them our children then, so that we can wait for them.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+    let outcome = run(Command::parse());
+    outcome.and_then(|code| wait_for_children().map(|()| code)).unwrap_or_else(|error| {
+        eprintln!("sandbox: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn wait_for_children() -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    // It fails once there are none.
+    while let Ok(ended) = wait(WaitOptions::NOHANG) {
+        if ended.is_none() {
+            ensure!(Instant::now() < deadline, "a process that was started here is still running");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+    Ok(())
+}
+
+/// Everything that is started is ended by a `Drop`, so a signal need only drop the work.
+#[tokio::main]
+async fn run(command: Command) -> Result<ExitCode> {
+    let mut signals =
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+    let mut interruption =
+        futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
+    let tools = Tools::from_env()?;
+    let work = async {
+        match command {
+            Command::Demo { keep } => {
+                Ok((demo::run(&tools).await.map(|it| keep.then_some(it))?, ExitCode::SUCCESS))
+            }
+            Command::Exec { program, args } => exec(&tools, &program, &args).await.map(|code| (None, code)),
+        }
+    };
+    let (kept, code) = tokio::select! {
+        biased;
+        _ = &mut interruption => return Ok(ExitCode::from(INTERRUPTED)),
+        outcome = work => outcome?,
+    };
+    if let Some(demo) = kept {
+        demo.print_things_to_try(&tools);
+        interruption.await;
+    }
+    Ok(code)
+}
+
+async fn exec(tools: &Tools, program: &OsStr, args: &[OsString]) -> Result<ExitCode> {
+    let mut plane = ControlPlane::start(tools, &env::temp_dir()).await?;
+    plane.install_crds().await?;
+    plane.start_controllers().await?;
+    let mut command = tokio::process::Command::new(program);
+    command.args(args).env(DIR_VARIABLE, plane.dir()).stdin(std::process::Stdio::null()).process_group(0);
+    let mut child = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
+    let _group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+    Ok(if child.wait().await?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The command and whatever it started. Local instances leave the group, but end once their directory goes.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // It fails if the group is empty, as it is after a clean run.
+        let _ = self.0.map(|leader| kill_process_group(leader, Signal::KILL));
+    }
+}

@@ -1,0 +1,158 @@
+//! What watches, and the kernel, say happened. Nothing here comes from machinist's own account of itself.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Debug,
+    time::Instant,
+};
+
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use k8s_openapi::{api::core::v1::Node, serde::de::DeserializeOwned};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event, watcher},
+    },
+};
+use machinist_actuator_local::Process;
+use machinist_api::{Machine, condition::types};
+use tokio::{sync::mpsc, task::JoinSet};
+
+enum Happening {
+    Machine(Box<Event<Machine>>),
+    Node(Box<Event<Node>>),
+    InstanceGone(String),
+}
+
+#[derive(Default)]
+pub(crate) struct Seen {
+    /// The last line printed for each.
+    pub machines: HashMap<String, String>,
+    pub available: HashSet<String>,
+    pub nodes_gone: HashMap<String, Instant>,
+    pub instance_gone: Option<Instant>,
+    nodes: HashSet<String>,
+    watches_open: usize,
+}
+
+pub(crate) struct Timeline {
+    sender: mpsc::UnboundedSender<(Instant, Happening)>,
+    receiver: mpsc::UnboundedReceiver<(Instant, Happening)>,
+    watches: JoinSet<()>,
+    /// None until the first line, because the API server holds creates for 2 s while a CRD is new.
+    began: Option<Instant>,
+    seen: Seen,
+}
+
+impl Timeline {
+    pub(crate) async fn start(client: Client) -> Result<Self> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let mut timeline =
+            Self { sender, receiver, watches: JoinSet::new(), began: None, seen: Seen::default() };
+        timeline.watch(Api::all(client.clone()), Happening::Machine);
+        timeline.watch(Api::all(client), Happening::Node);
+        timeline.until(|seen| seen.watches_open >= 2).await?;
+
+        Ok(timeline)
+    }
+
+    /// Sets the clock to zero, and adds the end of a Machine's process to what is followed.
+    pub(crate) fn restart_with(&mut self, machine: &str, process: Process) {
+        let (sender, machine) = (self.sender.clone(), machine.to_owned());
+        std::thread::spawn(move || {
+            process.wait().map(|()| sender.send((Instant::now(), Happening::InstanceGone(machine))))
+        });
+        self.began = Some(Instant::now());
+    }
+
+    /// Prints what happens until `is_reached`.
+    pub(crate) async fn until(&mut self, is_reached: impl Fn(&Seen) -> bool) -> Result<()> {
+        while !is_reached(&self.seen) {
+            let (when, happening) = self.receiver.recv().await.context("the watches ended")?;
+            if let Some((kind, name, news)) = self.seen.take_in(when, happening) {
+                println!(
+                    "{:>8.3} s  {kind:<9} {name:<15} {news}",
+                    when.duration_since(*self.began.get_or_insert(when)).as_secs_f64()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn seen(&self) -> &Seen {
+        &self.seen
+    }
+
+    fn watch<K>(&mut self, api: Api<K>, wrap: fn(Box<Event<K>>) -> Happening)
+    where
+        K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let sender = self.sender.clone();
+        // A watch that fails tries again, and the demo's deadline ends one that never recovers.
+        self.watches.spawn(watcher(api, watcher::Config::default()).default_backoff().for_each(
+            move |event| {
+                let _ = event.map(|event| sender.send((Instant::now(), wrap(Box::new(event)))));
+                std::future::ready(())
+            },
+        ));
+    }
+}
+
+impl Seen {
+    fn take_in(&mut self, when: Instant, happening: Happening) -> Option<(&'static str, String, String)> {
+        let (kind, (name, news)) = match happening {
+            Happening::Machine(event) => ("Machine", self.machine(*event)?),
+            Happening::Node(event) => ("Node", self.node(when, *event)?),
+            Happening::InstanceGone(machine) => {
+                self.instance_gone = Some(when);
+                ("instance", (machine, "gone: its process has ended".into()))
+            }
+        };
+        Some((kind, name, news))
+    }
+
+    fn machine(&mut self, event: Event<Machine>) -> Option<(String, String)> {
+        let machine = match event {
+            Event::Apply(machine) | Event::InitApply(machine) => machine,
+            Event::Delete(machine) => {
+                return self
+                    .machines
+                    .remove_entry(&machine.name_any())
+                    .map(|(name, _)| (name, "gone".into()));
+            }
+            other => return self.count_open(&other),
+        };
+        let (name, status) = (machine.name_any(), machine.status.unwrap_or_default());
+        if status.conditions.is_true(types::AVAILABLE) {
+            self.available.insert(name.clone());
+        }
+        let waiting =
+            status.conditions.get(types::DELETING).filter(|_| status.conditions.is_true(types::DELETING));
+        let news = match (status.phase, waiting) {
+            (None, _) => "created".into(),
+            (Some(phase), None) => format!("{phase:?}"),
+            (Some(phase), Some(waiting)) => format!("{phase:?}: {}", waiting.reason),
+        };
+        (self.machines.insert(name.clone(), news.clone()).as_ref() != Some(&news)).then_some((name, news))
+    }
+
+    fn node(&mut self, when: Instant, event: Event<Node>) -> Option<(String, String)> {
+        match event {
+            Event::Apply(node) | Event::InitApply(node) => {
+                self.nodes.insert(node.name_any()).then(|| (node.name_any(), "registered".into()))
+            }
+            Event::Delete(node) => {
+                self.nodes_gone.insert(node.name_any(), when);
+                Some((node.name_any(), "gone".into()))
+            }
+            other => self.count_open(&other),
+        }
+    }
+
+    fn count_open<K>(&mut self, event: &Event<K>) -> Option<(String, String)> {
+        self.watches_open += usize::from(matches!(event, Event::InitDone));
+        None
+    }
+}

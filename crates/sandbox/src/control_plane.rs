@@ -1,0 +1,161 @@
+use std::{
+    fs,
+    net::TcpListener,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use kube::Api;
+use tempfile::TempDir;
+
+use crate::{Daemon, Kubectl, Tools, pki};
+
+pub(crate) const PATIENCE: Duration = Duration::from_mins(2);
+const PORT_ATTEMPTS: u32 = 3;
+
+const AUDIT_POLICY: &str = "\
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules: [{level: Metadata, verbs: [create, update, patch, delete, deletecollection]}]
+";
+
+/// Running control-plane processes and their files. Dropping it ends and removes them all.
+pub struct ControlPlane {
+    // Fields drop in order: the processes must go before their directory.
+    daemons: Vec<Daemon>,
+    dir: TempDir,
+    tools: Tools,
+}
+
+impl ControlPlane {
+    /// Starts etcd and an API server, in a new directory under `parent`.
+    pub async fn start(tools: &Tools, parent: &Path) -> Result<Self> {
+        let mut attempt = 1;
+        loop {
+            let private = fs::Permissions::from_mode(0o700);
+            let dir = tempfile::Builder::new()
+                .prefix("machinist-sandbox-")
+                .permissions(private)
+                .tempdir_in(parent)?;
+            let mut plane = Self { daemons: Vec::new(), dir, tools: tools.clone() };
+            match plane.start_api_server().await {
+                // Someone took a port between our finding it free and its use.
+                Err(error)
+                    if attempt < PORT_ATTEMPTS && error.to_string().contains("address already in use") =>
+                {
+                    attempt += 1;
+                }
+                outcome => return outcome.map(|()| plane),
+            }
+        }
+    }
+
+    /// Installs machinist's CRDs.
+    pub async fn install_crds(&self) -> Result<()> {
+        self.kubectl().install_crds(&self.tools.crds()?).await
+    }
+
+    /// Starts the controller manager and the scheduler. CRDs that come later take the garbage collector up to
+    /// 30 s to notice.
+    pub async fn start_controllers(&mut self) -> Result<()> {
+        let common =
+            ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200"];
+        // Without the node-lifecycle controller, nothing but machinist can have deleted a Node.
+        self.spawn(
+            "kube-controller-manager",
+            common.into_iter().chain(["--controllers=*,-node-lifecycle-controller"]),
+        )?;
+        self.spawn("kube-scheduler", common)?;
+        let accounts = Api::<ServiceAccount>::namespaced(self.kubectl().client()?, "default");
+        self.wait_for("the controller manager", async || accounts.get("default").await.is_ok()).await
+    }
+
+    /// Where its files are. Others may keep theirs here too, to have them removed with it.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// An administrator's access to it.
+    pub fn kubectl(&self) -> Kubectl {
+        Kubectl::new(&self.tools, self.dir())
+    }
+
+    async fn start_api_server(&mut self) -> Result<()> {
+        let [port, etcd_port, peer_port] = free_ports()?;
+        pki::write(self.dir(), port)?;
+        fs::write(self.dir().join("audit.yaml"), AUDIT_POLICY)?;
+        let (etcd, peer) = (format!("http://127.0.0.1:{etcd_port}"), format!("http://127.0.0.1:{peer_port}"));
+        self.spawn(
+            "etcd",
+            [
+                "--data-dir=etcd",
+                &format!("--listen-client-urls={etcd}"),
+                &format!("--advertise-client-urls={etcd}"),
+                &format!("--listen-peer-urls={peer}"),
+                &format!("--initial-advertise-peer-urls={peer}"),
+                &format!("--initial-cluster=default={peer}"),
+            ],
+        )?;
+        self.spawn(
+            "kube-apiserver",
+            [
+                &format!("--etcd-servers={etcd}"),
+                &format!("--secure-port={port}"),
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                // The kubernetes Service may not point at loopback.
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=10.96.0.0/24",
+                "--tls-cert-file=server.crt",
+                "--tls-private-key-file=server.key",
+                "--client-ca-file=ca.crt",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=sandbox",
+                "--service-account-key-file=accounts.key",
+                "--service-account-signing-key-file=accounts.key",
+                // It taints new Nodes as not ready, for the node-lifecycle controller to undo.
+                "--disable-admission-plugins=TaintNodesByCondition",
+                "--audit-policy-file=audit.yaml",
+                "--audit-log-path=audit.log",
+            ],
+        )?;
+        let client = self.kubectl().client()?;
+        let namespaces = Api::<Namespace>::all(client.clone());
+        self.wait_for("the API server", async || {
+            let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
+            client.request_text(request).await.is_ok() && namespaces.get("default").await.is_ok()
+        })
+        .await
+    }
+
+    fn spawn<'a>(&mut self, program: &str, args: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let mut command = Command::new(self.tools.path(program));
+        command.args(args).current_dir(self.dir()).env_clear();
+        self.daemons.push(Daemon::start(&mut command, self.dir().join(format!("{program}.log")))?);
+        Ok(())
+    }
+
+    async fn wait_for(&mut self, what: &str, is_up: impl AsyncFn() -> bool) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while tokio::time::timeout(Duration::from_secs(5), is_up()).await != Ok(true) {
+            self.daemons.iter_mut().try_for_each(Daemon::check)?;
+            if Instant::now() > deadline {
+                let logs: Vec<_> = self.daemons.iter().map(Daemon::log_tail).collect();
+                bail!("{what} did not come up within {PATIENCE:?}\n{}", logs.join("\n"));
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+}
+
+fn free_ports() -> Result<[u16; 3]> {
+    let bind = || TcpListener::bind("127.0.0.1:0");
+    let [first, second, third] = [bind()?, bind()?, bind()?];
+    Ok([first.local_addr()?.port(), second.local_addr()?.port(), third.local_addr()?.port()])
+}

@@ -1,0 +1,59 @@
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    process::{Child, Command, ExitStatus, Stdio},
+};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+
+const LINES_SHOWN: usize = 40;
+
+/// A child process that logs to a file, and is killed when this is dropped.
+pub struct Daemon {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Daemon {
+    /// Starts `command`, appending its output to `log`.
+    pub fn start(command: &mut Command, log: PathBuf) -> Result<Self> {
+        let file = File::options().create(true).append(true).open(&log)?;
+        // Everything here talks over loopback, which a proxy from the user's environment could not reach.
+        let command = command.env("NO_PROXY", "127.0.0.1").env("no_proxy", "127.0.0.1");
+        let child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn();
+        Ok(Self {
+            child: child.with_context(|| format!("cannot start {}", command.get_program().display()))?,
+            log,
+        })
+    }
+
+    /// Fails, with the end of its log, if it has exited.
+    pub fn check(&mut self) -> Result<()> {
+        match self.child.try_wait()? {
+            Some(status) => bail!("a process ended ({status}); {}", self.log_tail()),
+            None => Ok(()),
+        }
+    }
+
+    /// Asks it to stop, and waits.
+    pub fn terminate(mut self) -> Result<ExitStatus> {
+        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        Ok(self.child.wait()?)
+    }
+
+    /// The last lines of its log.
+    pub fn log_tail(&self) -> String {
+        let log = fs::read_to_string(&self.log).unwrap_or_default();
+        let lines: Vec<_> = log.lines().skip(log.lines().count().saturating_sub(LINES_SHOWN)).collect();
+        format!("{} ends:\n{}", self.log.display(), lines.join("\n"))
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        // Both fail only if it has already been waited for.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,56 @@
+use std::{fs, path::Path};
+
+use anyhow::Result;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+};
+use serde_json::json;
+
+/// Writes `ca.crt`, `server.crt`, `server.key`, `accounts.key` and an administrator's `kubeconfig` into `dir`.
+pub(crate) fn write(dir: &Path, port: u16) -> Result<()> {
+    let mut ca = named("sandbox", Vec::new())?;
+    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
+    let issue = |mut params: CertificateParams, purpose| -> Result<(String, String)> {
+        params.extended_key_usages.push(purpose);
+        let key = KeyPair::generate()?;
+        Ok((params.signed_by(&key, &ca)?.pem(), key.serialize_pem()))
+    };
+
+    let (server, server_key) =
+        issue(named("kube-apiserver", vec!["127.0.0.1".into()])?, ExtendedKeyUsagePurpose::ServerAuth)?;
+    let mut admin = named("admin", Vec::new())?;
+    admin.distinguished_name.push(DnType::OrganizationName, "system:masters");
+    let (admin, admin_key) = issue(admin, ExtendedKeyUsagePurpose::ClientAuth)?;
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "sandbox",
+        "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "admin"}}],
+        "clusters": [{"name": "sandbox", "cluster": {
+            "server": format!("https://127.0.0.1:{port}"),
+            "certificate-authority-data": STANDARD.encode(ca.pem()),
+        }}],
+        "users": [{"name": "admin", "user": {
+            "client-certificate-data": STANDARD.encode(admin),
+            "client-key-data": STANDARD.encode(admin_key),
+        }}],
+    });
+    for (file, content) in [
+        ("ca.crt", ca.pem()),
+        ("server.crt", server),
+        ("server.key", server_key),
+        ("kubeconfig", serde_json::to_string_pretty(&kubeconfig)?),
+    ] {
+        fs::write(dir.join(file), content)?;
+    }
+    let accounts = KeyPair::generate()?;
+    Ok(fs::write(dir.join("accounts.key"), accounts.serialize_pem() + &accounts.public_key_pem())?)
+}
+
+fn named(name: &str, addresses: Vec<String>) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(addresses)?;
+    params.distinguished_name.push(DnType::CommonName, name);
+    Ok(params)
+}

@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# What the scripts in this folder share. It runs on macOS's bash 3.2 too.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+# Ends the script with a command that runs it on Linux. CALLED_AS is how the user called it.
+die_with_container_command() {
+  die "$1. This runs it in a Linux container, from the project's folder:
+  docker run --rm -it -v \"\$PWD\":/src:ro -w /src -e CARGO_TARGET_DIR=/tmp/target rust:$rust_version ${CALLED_AS:-hack/demo}"
+}
+
+require_rust() {
+  local found
+  { has cargo && has rustc; } || die "Rust $rust_version or later is needed: see https://rustup.rs"
+  found=$(rustc --version | sed -n 's/^rustc \([0-9]*\.[0-9]*\).*/\1/p')
+  [ "$(printf '%s\n' "$rust_version" "$found" | sort -t . -k 1,1n -k 2,2n | head -n 1)" = "$rust_version" ] ||
+    die "Rust $rust_version or later is needed, and this is ${found:-unknown}: try 'rustup update'"
+  has cc || die "a C compiler, cc, is needed to build the TLS library"
+}
+
+# Runs `cargo build` with these arguments while the Kubernetes binaries download, and sets what a sandbox needs.
+build_and_fetch() {
+  "$root/hack/tools" --check
+  require_rust
+  cd "$root" || exit
+
+  # In a process group of its own, so that one signal ends it with its downloads.
+  set -m
+  hack/tools </dev/null >/dev/null &
+  fetcher=$!
+  set +m
+  trap 'kill -- "-$fetcher" 2>/dev/null; wait "$fetcher" || true' EXIT
+  trap 'exit 130' INT TERM HUP
+
+  say "Building"
+  cargo build --locked "$@"
+  wait "$fetcher"
+  trap - EXIT INT TERM HUP
+
+  built=$(cargo metadata --format-version 1 --no-deps | sed -n 's/.*"target_directory":"\([^"]*\)".*/\1/p')/debug
+  KUBEBUILDER_ASSETS=$(hack/tools)
+  export KUBEBUILDER_ASSETS SANDBOX_MACHINIST=$built/machinist
+}
