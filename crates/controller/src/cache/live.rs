@@ -121,14 +121,14 @@ impl<K: Cached + PartialEq + Serialize> Cache<K> {
         if wanted == **object {
             return Ok(());
         }
-        let (name, params) = (Name::of(&wanted), PatchParams::default());
-        let mut patch = difference(&json!(**object), json!(wanted));
-        if let Some(Value::Object(metadata)) =
-            patch.as_object_mut().map(|patch| patch.entry("metadata").or_insert(json!({})))
-        {
+        let Some(Value::Object(mut patch)) = difference(&json!(**object), json!(wanted)) else {
+            return Ok(());
+        };
+        if let Value::Object(metadata) = patch.entry("metadata").or_insert(json!({})) {
             metadata.insert("uid".into(), json!(wanted.uid()));
             metadata.insert("resourceVersion".into(), json!(wanted.resource_version()));
         }
+        let (name, params) = (Name::of(&wanted), PatchParams::default());
         let (api, patch) = (self.api(&name.namespace), Patch::Merge(patch));
         let answer = match subresource {
             Some(subresource) => api.patch_subresource(subresource, &name.name, &params, &patch).await,
@@ -143,21 +143,25 @@ impl<K: Cached + PartialEq + Serialize> Cache<K> {
     }
 }
 
-/// The merge patch from `before` to `after`. It leaves alone the fields that our types do not model.
-fn difference(before: &Value, after: Value) -> Value {
-    match (before, after) {
-        (Value::Object(before), Value::Object(after)) => {
-            let removed = before.keys().filter(|key| !after.contains_key(*key));
-            let mut patch: Map<_, _> = removed.map(|key| (key.clone(), Value::Null)).collect();
+/// The merge patch from `before` to `after`, if one is needed. It leaves alone the fields that our types do not
+/// model. An empty map or list is no change from an absent one, since the API server would not store it.
+fn difference(before: &Value, after: Value) -> Option<Value> {
+    match after {
+        Value::Object(after) => {
+            let earlier = before.as_object().into_iter().flat_map(Map::keys);
+            let mut patch: Map<_, _> = earlier
+                .filter(|key| !after.contains_key(*key))
+                .map(|key| (key.clone(), Value::Null))
+                .collect();
             for (key, value) in after {
-                let earlier = before.get(&key).unwrap_or(&Value::Null);
-                if *earlier != value {
-                    patch.insert(key, difference(earlier, value));
-                }
+                patch.extend(
+                    difference(before.get(&key).unwrap_or(&Value::Null), value).map(|change| (key, change)),
+                );
             }
-            Value::Object(patch)
+            (!patch.is_empty()).then_some(Value::Object(patch))
         }
-        (_, after) => after,
+        Value::Array(items) if items.is_empty() && before.is_null() => None,
+        after => (*before != after).then_some(after),
     }
 }
 
@@ -168,10 +172,18 @@ mod tests {
     #[test]
     fn a_patch_holds_only_what_changed() {
         let before = json!({"same": 1, "map": {"kept": 1, "dropped": 2}, "list": [1, 2]});
-        let after = json!({"same": 1, "map": {"kept": 1, "added": {"a": 1}}, "list": [1]});
+        let after = json!({"same": 1, "map": {"kept": 1, "added": {"a": 1}}, "list": []});
         assert_eq!(
             difference(&before, after),
-            json!({"map": {"dropped": null, "added": {"a": 1}}, "list": [1]})
+            Some(json!({"map": {"dropped": null, "added": {"a": 1}}, "list": []}))
+        );
+    }
+
+    #[test]
+    fn empty_is_no_change_from_absent() {
+        assert_eq!(
+            difference(&json!({"metadata": {}}), json!({"metadata": {"labels": {}, "finalizers": []}})),
+            None
         );
     }
 }
