@@ -1,1 +1,101 @@
+//! Our schemas beside upstream's: whatever they accept, ours accept and keep.
 
+use std::fs;
+
+use machinist_sandbox::Tools;
+use serde_json::{Value, json};
+
+fn upstream_crd(name: &str) -> Value {
+    let tools = Tools::from_env().unwrap();
+    let files = fs::read_dir(tools.upstream_crds().expect("set UPSTREAM_CRDS and run hack/test")).unwrap();
+    files
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "yaml"))
+        .map(|path| serde_saphyr::from_str::<Value>(&fs::read_to_string(path).unwrap()).unwrap())
+        .find(|crd| crd["metadata"]["name"] == name)
+        .unwrap_or_else(|| panic!("upstream's {name} is not there"))
+}
+
+fn v1beta2(crd: &Value) -> &Value {
+    crd["spec"]["versions"].as_array().unwrap().iter().find(|version| version["name"] == "v1beta2").unwrap()
+}
+
+/// Adds to `faults` each way in which `ours` is stricter than `theirs`, or would prune or merge differently.
+fn compare(path: &str, ours: &Value, theirs: &Value, faults: &mut Vec<String>) {
+    let list = |schema: &Value, key: &str| schema[key].as_array().cloned().unwrap_or_default();
+    let mut fault = |what: &str| faults.push(format!("{path}: {what}"));
+    if ours["type"] != theirs["type"] {
+        return fault("is missing, or has another type");
+    }
+    if ours["x-kubernetes-preserve-unknown-fields"] == true {
+        return;
+    }
+    for (key, sign) in ["maxLength", "maxItems", "maximum"]
+        .map(|key| (key, 1.0))
+        .into_iter()
+        .chain(["minLength", "minItems", "minimum", "minProperties"].map(|key| (key, -1.0)))
+    {
+        if ours[key]
+            .as_f64()
+            .is_some_and(|ours| theirs[key].as_f64().is_none_or(|theirs| ours * sign < theirs * sign))
+        {
+            fault(key);
+        }
+    }
+    if !list(ours, "required").iter().all(|field| list(theirs, "required").contains(field)) {
+        fault("required");
+    }
+    if ours["enum"].is_array()
+        && (theirs["enum"].is_null()
+            || !list(theirs, "enum").iter().all(|it| list(ours, "enum").contains(it)))
+    {
+        fault("enum");
+    }
+    // Groups and escapes aside, a pattern of ours is the same as theirs.
+    let pattern =
+        |schema: &Value| schema["pattern"].as_str().map(|pattern| pattern.replace(['(', ')', '\\'], ""));
+    if pattern(ours).is_some() && pattern(ours) != pattern(theirs) {
+        fault("pattern");
+    }
+    for key in
+        ["format", "default", "x-kubernetes-list-type", "x-kubernetes-list-map-keys", "additionalProperties"]
+    {
+        if ours[key] != theirs[key] {
+            fault(key);
+        }
+    }
+    let fields = |schema: &Value| {
+        schema["properties"].as_object().into_iter().flat_map(|it| it.keys().cloned()).collect::<Vec<_>>()
+    };
+    for field in fields(ours).into_iter().chain(fields(theirs)).collect::<std::collections::BTreeSet<_>>() {
+        if !(path.is_empty() && ["apiVersion", "kind", "metadata"].contains(&&*field)) {
+            compare(
+                &format!("{path}.{field}"),
+                &ours["properties"][&field],
+                &theirs["properties"][&field],
+                faults,
+            );
+        }
+    }
+    if theirs["items"].is_object() {
+        compare(&format!("{path}[]"), &ours["items"], &theirs["items"], faults);
+    }
+}
+
+#[test]
+fn our_schemas_have_upstreams_fields_and_are_no_stricter() {
+    let shared = machinist_api::crds().into_iter().filter(|crd| crd.spec.group == "cluster.x-k8s.io");
+    let shared: Vec<_> = shared.map(|crd| json!(crd)).collect();
+    assert_eq!(shared.len(), 2);
+    for ours in shared {
+        let name = ours["metadata"]["name"].as_str().unwrap();
+        let theirs = upstream_crd(name);
+        for key in ["kind", "plural", "singular", "shortNames", "categories"] {
+            assert_eq!(ours["spec"]["names"][key], theirs["spec"]["names"][key], "{name}: {key}");
+        }
+        let (ours, theirs, mut faults) = (v1beta2(&ours), v1beta2(&theirs), Vec::new());
+        assert_eq!(ours["subresources"], theirs["subresources"], "{name}");
+        compare("", &ours["schema"]["openAPIV3Schema"], &theirs["schema"]["openAPIV3Schema"], &mut faults);
+        assert_eq!(faults, [""; 0], "{name}");
+    }
+}

@@ -1,0 +1,114 @@
+//! Both actuators against the conformance suite.
+
+use std::{collections::HashMap, fs, sync::Mutex};
+
+use async_trait::async_trait;
+use kube::{Config, config::Kubeconfig};
+use machinist_actuator::{
+    Actuator, Instance, Launch, Notifier, Token,
+    conformance::{Subject, check},
+};
+use machinist_actuator_local::{LocalActuator, Process};
+use machinist_api::Name;
+
+use crate::world::*;
+
+fn instance(world: &World, name: &str, token: Token, scope: String) -> Instance {
+    let (machine, cluster) = (name.into(), "main".into());
+    Instance { name: Name::new(&world.namespace, name), token, scope, machine, cluster, removal_begun: false }
+}
+
+struct Local(World);
+
+#[async_trait]
+impl Subject for Local {
+    async fn start(&self, notifier: Notifier) -> Box<dyn Actuator> {
+        Box::new(LocalActuator::new(tools().machinist().into(), &self.0.state_dir(), notifier).unwrap())
+    }
+
+    async fn prepare(&self, name: &str, scope: String) -> (Instance, Launch) {
+        let config = Config::try_from(Kubeconfig::read_from(self.0.kubectl.kubeconfig()).unwrap()).unwrap();
+        let launch =
+            Launch { spec: json!({"shutdownSeconds": 1}), cluster_access: Some(config), ..Launch::default() };
+        (instance(&self.0, name, Token::random(), scope), launch)
+    }
+
+    /// The suite runs one instance at a time, so whatever runs is this one or a duplicate of it.
+    async fn count(&self, _: &Name) -> usize {
+        Process::running(&self.0.state_dir()).unwrap().len()
+    }
+}
+
+#[tokio::test]
+async fn the_local_actuator() {
+    let subject = Local(World::bare().await);
+    check(&subject).await.unwrap();
+    assert_eq!(fs::read_dir(subject.0.state_dir()).unwrap().count(), 1, "only the directory's id may remain");
+}
+
+/// The provider-contract actuator, with a provider that has a server for each object it has seen adopted.
+struct Contract {
+    world: World,
+    servers: Mutex<HashMap<String, usize>>,
+}
+
+impl Contract {
+    async fn provide(&self) {
+        for object in self.world.api(SERVER).list(&Default::default()).await.unwrap() {
+            let object = json!(object);
+            let name = object["metadata"]["name"].text();
+            if object.is_deleting() {
+                self.servers.lock().unwrap().remove(name);
+                self.world.strip_finalizers(SERVER, name).await;
+            } else if object["metadata"]["ownerReferences"].is_array() && object["status"].is_null() {
+                *self.servers.lock().unwrap().entry(name.into()).or_default() += 1;
+                let (spec, status) = (
+                    json!({"providerID": self.world.provider_id(name)}),
+                    json!({"initialization": {"provisioned": true}}),
+                );
+                self.world.patch(SERVER, name, json!({"spec": spec, "status": status})).await;
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Subject for Contract {
+    async fn start(&self, notifier: Notifier) -> Box<dyn Actuator> {
+        let World { client, namespace, .. } = &self.world;
+        machinist_controller::testing::provider_actuator(
+            client.clone(),
+            namespace,
+            SERVER.resource(),
+            notifier,
+        )
+        .await
+    }
+
+    async fn prepare(&self, name: &str, scope: String) -> (Instance, Launch) {
+        self.world.held(SERVER, name, json!({})).await;
+        // The garbage collector would delete an object whose owner does not exist.
+        let machine = self.world.machine(name, SERVER, json!({})).await;
+        let token = Token::parse(machine["metadata"]["uid"].text()).unwrap();
+        (instance(&self.world, name, token, scope), Launch::default())
+    }
+
+    async fn count(&self, name: &Name) -> usize {
+        self.servers.lock().unwrap().get(&name.name).copied().unwrap_or_default()
+    }
+}
+
+#[tokio::test]
+async fn the_provider_contract_actuator() {
+    let subject = Contract { world: World::bare().await, servers: Mutex::default() };
+    let provider = async {
+        loop {
+            subject.provide().await;
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    };
+    tokio::select! {
+        verdict = check(&subject) => verdict.unwrap(),
+        () = provider => {}
+    }
+}

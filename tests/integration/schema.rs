@@ -1,0 +1,84 @@
+//! What our CRDs accept and refuse.
+
+use crate::world::*;
+
+/// Ours are installed under a group of their own, because upstream's may be the ones that are served.
+const OUR_MACHINE: Kind = Kind { group: "schema.example", ..MACHINE };
+const OUR_CLUSTER: Kind = Kind { group: "schema.example", ..CLUSTER };
+
+#[tokio::test]
+async fn the_rules_refuse_what_upstreams_webhooks_would() {
+    let world = World::bare().await;
+    let mut crds = machinist_api::crds();
+    crds.retain(|crd| crd.spec.group == MACHINE.group);
+    let renamed = crds.into_iter().map(|mut crd| {
+        crd.metadata.name = Some(format!("{}.{}", crd.spec.names.plural, OUR_MACHINE.group));
+        crd.spec.group = OUR_MACHINE.group.into();
+        json!(crd).to_string()
+    });
+    world.kubectl.install_crds(&renamed.collect::<String>()).await.unwrap();
+    let machine = json!({"clusterName": "c", "bootstrap": {"dataSecretName": ""}, "infrastructureRef": SERVER.reference("s")});
+    let cluster =
+        json!({"infrastructureRef": NETWORK.reference("n"), "controlPlaneRef": PLANE.reference("p")});
+    let long_name = "c".repeat(64);
+    let (_, _, too_long) = tokio::join!(
+        world.create(OUR_MACHINE, "it", json!({"spec": machine})),
+        world.create(OUR_CLUSTER, "it", json!({"spec": cluster})),
+        world.try_create(OUR_CLUSTER, &long_name, json!({"spec": {}})),
+    );
+    assert!(too_long.unwrap_err().to_string().contains("at most 63 characters"));
+
+    let taint = |key| json!({"taints": [{"key": key, "effect": "NoExecute", "propagation": "Always"}]});
+    let pods = |block| json!({"clusterNetwork": {"pods": {"cidrBlocks": [block]}}});
+    for (kind, spec, refusal) in [
+        (OUR_MACHINE, json!({"version": "v1.34.3"}), None),
+        (OUR_MACHINE, json!({"version": "1.35.0-rc.1+build.7"}), None),
+        (OUR_MACHINE, json!({"version": "v1.34"}), Some("must be a full version")),
+        (OUR_MACHINE, json!({"clusterName": "d"}), Some("cannot move to another Cluster")),
+        (
+            OUR_MACHINE,
+            json!({"bootstrap": {"dataSecretName": null}}),
+            Some("set configRef or dataSecretName"),
+        ),
+        (OUR_MACHINE, json!({"infrastructureRef": {"apiGroup": "provider.example/v1"}}), Some("apiGroup")),
+        (OUR_MACHINE, json!({"providerID": ""}), Some("providerID")),
+        (OUR_MACHINE, taint("node.kubernetes.io/out-of-service"), None),
+        (OUR_MACHINE, taint("node.kubernetes.io/not-ready"), Some("reserved")),
+        (OUR_MACHINE, taint("node.cluster.x-k8s.io/uninitialized"), Some("reserved")),
+        (OUR_CLUSTER, pods("fd00::/64"), None),
+        (OUR_CLUSTER, pods("192.0.2.1/24"), None),
+        (OUR_CLUSTER, pods("192.0.2.0"), Some("must be a CIDR")),
+        (OUR_CLUSTER, json!({"infrastructureRef": null}), Some("cannot be removed")),
+        (OUR_CLUSTER, json!({"controlPlaneRef": null}), Some("cannot be removed")),
+    ] {
+        match (world.try_patch(kind, "it", json!({"spec": spec})).await, refusal) {
+            (Ok(_), None) => {}
+            (Err(error), Some(refusal)) if error.to_string().contains(refusal) => {}
+            (outcome, _) => panic!("{spec}: expected {refusal:?}, got {outcome:?}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn kubectl_knows_the_short_names_and_prints_the_columns() {
+    let world = World::new().await;
+    let (node, _) = world.running_local_machine("m").await;
+    let row = async |resource| {
+        let table =
+            world.kubectl.run(&["get", resource, "-n", &world.namespace, "--no-headers"], "").await.unwrap();
+        table.split_whitespace().map(str::to_owned).collect::<Vec<_>>()
+    };
+    assert_eq!(row("ma.cluster.x-k8s.io").await[..6], ["m", "main", &node, "True", "True", "Running"]);
+    world.until_it_says(CLUSTER, "main", "Available", "True/Available", "").await;
+    assert_eq!(row("cl.cluster.x-k8s.io").await[..2], ["main", "True"]);
+    assert_eq!(row("localmachines").await[2], "True");
+}
+
+#[tokio::test]
+async fn a_local_machine_has_no_field_that_could_name_a_command() {
+    let world = World::bare().await;
+    let created = world
+        .create(LOCAL_MACHINE, "m", json!({"spec": {"command": "id", "args": [], "bootSeconds": 1}}))
+        .await;
+    assert_eq!(created["spec"], json!({"bootSeconds": 1}));
+}

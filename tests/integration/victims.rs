@@ -1,0 +1,185 @@
+//! What must survive a deletion.
+
+use crate::world::*;
+
+#[tokio::test]
+async fn a_node_that_only_has_the_name_is_spared() {
+    let world = World::new().await;
+    let node = world.running_machine("m", json!({})).await;
+    world.delete(NODE, &node).await;
+    world.node("m", &world.provider_id("stranger")).await;
+    world.until_it_says(MACHINE, "m", "NodeReady", "False/NodeDeleted", "").await;
+    world.remove_machine("m").await;
+    assert_eq!(
+        world.get(NODE, &node).await["metadata"]["annotations"]["cluster.x-k8s.io/machine"],
+        Value::Null
+    );
+}
+
+#[tokio::test]
+async fn a_provider_id_that_no_actuator_reported_aims_at_nothing() {
+    let mut world = World::new().await;
+    let stranger = json!({"spec": {"providerID": world.provider_id("stranger")}});
+    let node = world.node("stranger", &world.provider_id("stranger")).await;
+    let own_node = world.running_machine("edited", json!({})).await;
+    world.held(SERVER, "unprovisioned", json!({})).await;
+    for name in ["unprovisioned", "objectless"] {
+        world.machine(name, SERVER, stranger.clone()).await;
+        world.until(MACHINE, name, |machine| machine["status"]["phase"] == "Pending").await;
+    }
+    world.kill();
+    world.patch(MACHINE, "edited", stranger).await;
+    for name in ["edited", "unprovisioned", "objectless"] {
+        world.delete(MACHINE, name).await;
+    }
+
+    world.start();
+    for name in ["edited", "unprovisioned"] {
+        world.finish_deleting(SERVER, name).await;
+        world.until_gone(MACHINE, name).await;
+    }
+    world.until_gone(MACHINE, "objectless").await;
+    assert!(world.find(NODE, &node).await.is_some());
+    assert_eq!(world.find(NODE, &own_node).await, None);
+}
+
+#[tokio::test]
+async fn an_object_that_belongs_to_another_is_neither_adopted_nor_deleted() {
+    let world = World::new().await;
+    let node = world.running_machine("owner", json!({})).await;
+    let (local_node, process) = world.running_local_machine("local-owner").await;
+    world.held(NETWORK, "shared", json!({})).await;
+    world.create(CLUSTER, "other", json!({"spec": {"infrastructureRef": NETWORK.reference("shared")}})).await;
+    world.until(NETWORK, "shared", |network| network["metadata"]["ownerReferences"].is_array()).await;
+
+    for (kind, name) in [(SERVER, "owner"), (LOCAL_MACHINE, "local-owner"), (NETWORK, "shared")] {
+        let spec =
+            json!({"infrastructureRef": kind.reference(name), "providerID": world.provider_id("owner")});
+        world.machine("intruder", kind, json!({"spec": spec})).await;
+        world.until_it_says(MACHINE, "intruder", "InfrastructureReady", "False/OwnedByAnother", name).await;
+        world.delete(MACHINE, "intruder").await;
+        world.until_gone(MACHINE, "intruder").await;
+        assert!(!world.get(kind, name).await.is_deleting());
+    }
+    assert!(world.find(NODE, &node).await.is_some() && world.find(NODE, &local_node).await.is_some());
+    assert!(process.is_running().unwrap());
+}
+
+#[tokio::test]
+async fn a_node_that_another_machine_claims_stays_with_it() {
+    let world = World::new().await;
+    let node = world.running_machine("first", json!({})).await;
+    world.server("second", &world.provider_id("first")).await;
+    world.machine("second", SERVER, json!({})).await;
+    world.until_it_says(MACHINE, "second", "NodeReady", "Unknown/NodeConflict", "Machine first").await;
+
+    world.remove_machine("second").await;
+    assert_eq!(world.get(NODE, &node).await["metadata"]["annotations"]["cluster.x-k8s.io/machine"], "first");
+    assert!(world.until_event("second", "Deleted").await.contains("Machine first also claims"));
+}
+
+#[tokio::test]
+async fn two_nodes_with_one_id_bind_to_nothing_and_hold_the_deletion() {
+    let world = World::new().await;
+    let id = world.provider_id("m");
+    let (right, wrong) = (world.node("right", &id).await, world.node("wrong", &id).await);
+    world.server("m", &id).await;
+    world.machine("m", SERVER, json!({})).await;
+    let machine = world.until_it_says(MACHINE, "m", "NodeReady", "Unknown/NodeConflict", &wrong).await;
+    assert_eq!(machine["status"]["nodeRef"], Value::Null);
+
+    world.delete(MACHINE, "m").await;
+    world.finish_deleting(SERVER, "m").await;
+    world.until_it_says(MACHINE, "m", "Deleting", "True/DeletingNode", &right).await;
+    world.delete(NODE, &wrong).await;
+    world.until_gone(MACHINE, "m").await;
+    assert_eq!(world.find(NODE, &right).await, None);
+}
+
+#[tokio::test]
+async fn a_worker_never_touches_a_control_plane_node() {
+    let world = World::new().await;
+    let node = world.node("m", &world.provider_id("m")).await;
+    let start = now();
+    world
+        .patch(NODE, &node, json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}}))
+        .await;
+    world.server("m", &world.provider_id("m")).await;
+    world.machine("m", SERVER, json!({})).await;
+    world.until_it_says(MACHINE, "m", "NodeReady", "Unknown/NodeConflict", "control plane").await;
+    world.remove_machine("m").await;
+    let changes = world.changes_since(start).await;
+    assert!(
+        changes.contains(&"delete servers m".into()) && !changes.iter().any(|what| what.contains("nodes")),
+        "{changes:?}"
+    );
+}
+
+#[tokio::test]
+async fn the_last_control_plane_machine_keeps_its_node() {
+    let world = World::new().await;
+    let role = json!({"metadata": {"labels": {"cluster.x-k8s.io/control-plane": ""}}});
+    let (first, last) =
+        (world.running_machine("first", role.clone()).await, world.running_machine("last", role).await);
+    world.remove_machine("first").await;
+    world.remove_machine("last").await;
+    assert_eq!(world.find(NODE, &first).await, None);
+    assert!(world.find(NODE, &last).await.is_some());
+}
+
+#[tokio::test]
+async fn pausing_the_cluster_stops_a_deletion() {
+    let world = World::new().await;
+    let (node, process) = world.running_local_machine("m").await;
+    world.patch(CLUSTER, "main", json!({"spec": {"paused": true}})).await;
+    world.delete(MACHINE, "m").await;
+    world.until_it_says(MACHINE, "m", "Paused", "True/Paused", "Cluster main").await;
+    // A Machine that comes later on the same watch shows that the deletion has been seen too.
+    world.machine("sentinel", SERVER, json!({})).await;
+    world.until_it_says(MACHINE, "sentinel", "Paused", "True/Paused", "").await;
+    assert!(process.is_running().unwrap() && world.find(NODE, &node).await.is_some());
+
+    world.patch(CLUSTER, "main", json!({"spec": {"paused": false}})).await;
+    world.until_gone(MACHINE, "m").await;
+}
+
+#[tokio::test]
+async fn a_move_costs_no_instance_and_no_node() {
+    let world = World::new().await;
+    for (kind, name) in [(MACHINE, "a"), (LOCAL_MACHINE, "b"), (CLUSTER, "main")] {
+        let machine = if name == "main" { "c" } else { name };
+        let (node, process) = world.running_local_machine(machine).await;
+        world.annotate(kind, name, "clusterctl.cluster.x-k8s.io/delete-for-move", Some("")).await;
+        world.delete(MACHINE, machine).await;
+        world.until_it_says(MACHINE, machine, "Deleting", "True/DeletionWithheld", "delete-for-move").await;
+        assert!(process.is_running().unwrap() && world.find(NODE, &node).await.is_some());
+    }
+}
+
+#[tokio::test]
+async fn deleting_the_crds_costs_no_instance_and_no_node() {
+    let plane = private_plane().await;
+    plane.install_crds().await.unwrap();
+    let mut world = World::on(plane.kubectl()).await;
+    world.start();
+    let (node, process) = world.running_local_machine("m").await;
+
+    let crds = [
+        "crd/machines.cluster.x-k8s.io",
+        "crd/clusters.cluster.x-k8s.io",
+        "crd/localmachines.infrastructure.cluster.x-k8s.io",
+    ];
+    world.kubectl.run(&[&["delete", "--wait=false"], &crds[..]].concat(), "").await.unwrap();
+    for (kind, name) in [(MACHINE, "m"), (CLUSTER, "main")] {
+        world.until_it_says(kind, name, "Deleting", "True/DeletionWithheld", "is being deleted").await;
+    }
+    world.until(LOCAL_MACHINE, "m", Object::is_deleting).await;
+    world.strip_finalizers(MACHINE, "m").await;
+    world.until_gone(MACHINE, "m").await;
+    eventually("the orphan to be spared", async || {
+        let is_spared = |line: &str| line.contains("DeletionWithheld") && line.contains("LocalMachine/");
+        if world.log().lines().any(is_spared) { Ok(()) } else { Err(world.log()) }
+    })
+    .await;
+    assert!(process.is_running().unwrap() && world.find(NODE, &node).await.is_some());
+}

@@ -1,0 +1,55 @@
+//! The controller's writes, as the API server recorded them.
+
+use std::fs;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Object, SECRET, World, eventually};
+
+pub struct Write {
+    pub at: Timestamp,
+    /// Such as `patch machines/status worker`.
+    pub what: String,
+}
+
+pub fn now() -> Timestamp {
+    Timestamp::now()
+}
+
+impl World {
+    /// Every write that this world's controller has sent since `start`, refused ones too, oldest first.
+    pub async fn writes_since(&self, start: Timestamp) -> Vec<Write> {
+        // A request is logged just after its reply. A write of our own shows that the log has caught up.
+        let marker = format!("marker-{}", fastrand::u32(..));
+        self.create(SECRET, &marker, json!({})).await;
+        let log = eventually("the audit log", async || {
+            let log = fs::read_to_string(self.kubectl.audit_log()).unwrap();
+            if log.contains(&marker) { Ok(log) } else { Err("no marker".into()) }
+        })
+        .await;
+
+        let ours = log.lines().filter(|line| line.contains(&self.namespace));
+        let mut writes: Vec<_> = ours
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|entry| entry["impersonatedUser"]["username"] == self.namespace)
+            .filter(|entry| entry["userAgent"].text().starts_with("machinist/"))
+            .map(|entry| {
+                let [resource, part, name] =
+                    ["resource", "subresource", "name"].map(|key| entry["objectRef"][key].text());
+                let target = format!("{resource}/{part}");
+                let what = format!("{} {} {name}", entry["verb"].text(), target.trim_end_matches('/'));
+                Write { at: entry["requestReceivedTimestamp"].text().parse().unwrap(), what }
+            })
+            .filter(|write| write.at >= start)
+            .collect();
+        writes.sort_by_key(|write| write.at);
+        writes
+    }
+
+    /// The same without Events, which are sent on the side and so have no place in the order.
+    pub async fn changes_since(&self, start: Timestamp) -> Vec<String> {
+        let writes = self.writes_since(start).await.into_iter().map(|write| write.what);
+        writes.filter(|what| !what.starts_with("create events")).collect()
+    }
+}

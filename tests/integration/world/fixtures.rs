@@ -1,0 +1,107 @@
+//! Machines in the states that tests start from.
+
+use machinist_actuator_local::Process;
+use machinist_api::ProviderId;
+use serde_json::{Value, json};
+
+use super::*;
+
+impl World {
+    /// A Machine of Cluster `main` that needs no bootstrap data, on the object of the same name.
+    pub async fn machine(&self, name: &str, infrastructure: Kind, extra: Value) -> Value {
+        let spec = json!({
+            "clusterName": "main",
+            "bootstrap": {"dataSecretName": ""},
+            "infrastructureRef": infrastructure.reference(name),
+        });
+        self.create(MACHINE, name, merged(json!({"spec": spec}), extra)).await
+    }
+
+    pub async fn until_available(&self, name: &str) -> Value {
+        self.until_it_says(MACHINE, name, "Available", "True/Available", "").await
+    }
+
+    pub async fn local_machine(&self, name: &str, extra: Value) {
+        self.create(LOCAL_MACHINE, name, json!({"spec": {}})).await;
+        self.machine(name, LOCAL_MACHINE, extra).await;
+    }
+
+    /// Returns the name of its Node, and its process.
+    pub async fn running_local_machine(&self, name: &str) -> (String, Process) {
+        self.local_machine(name, json!({})).await;
+        let machine = self.until_available(name).await;
+        let id = ProviderId::new(machine["spec"]["providerID"].text()).unwrap();
+        (machine["status"]["nodeRef"]["name"].text().into(), Process::find(&self.state_dir(), &id).unwrap())
+    }
+
+    pub fn instance_count(&self) -> usize {
+        Process::running(&self.state_dir()).unwrap().len()
+    }
+
+    pub fn provider_id(&self, name: &str) -> String {
+        format!("example://{}/{name}", self.namespace)
+    }
+
+    /// A provider's object that stays until the test strips its finalizer.
+    pub async fn held(&self, kind: Kind, name: &str, content: Value) {
+        self.create(
+            kind,
+            name,
+            merged(json!({"metadata": {"finalizers": ["provider.example/busy"]}}), content),
+        )
+        .await;
+    }
+
+    /// A provider's object whose instance runs.
+    pub async fn server(&self, name: &str, id: &str) {
+        let status = json!({"initialization": {"provisioned": true}});
+        self.held(SERVER, name, json!({"spec": {"providerID": id}, "status": status})).await;
+    }
+
+    /// Registers a healthy Node, as a kubelet would, and returns its name.
+    pub async fn node(&self, name: &str, id: &str) -> String {
+        let conditions = [
+            ("Ready", "True"),
+            ("MemoryPressure", "False"),
+            ("DiskPressure", "False"),
+            ("PIDPressure", "False"),
+        ]
+        .map(|(type_, status)| json!({"type": type_, "status": status}));
+        let node = json!({"spec": {"providerID": id}, "status": {"conditions": conditions}});
+        self.create(NODE, &self.unique(name), node).await;
+        self.unique(name)
+    }
+
+    /// A Machine on an outside provider's server. Returns the name of its Node.
+    pub async fn running_machine(&self, name: &str, extra: Value) -> String {
+        self.server(name, &self.provider_id(name)).await;
+        let node = self.node(name, &self.provider_id(name)).await;
+        self.machine(name, SERVER, extra).await;
+        self.until_available(name).await;
+        node
+    }
+
+    /// Waits for machinist to delete a provider's object, and then finishes the job as the provider would.
+    pub async fn finish_deleting(&self, kind: Kind, name: &str) {
+        self.until(kind, name, Object::is_deleting).await;
+        self.strip_finalizers(kind, name).await;
+    }
+
+    /// Takes a Machine on an outside provider's server all the way down.
+    pub async fn remove_machine(&self, name: &str) {
+        self.delete(MACHINE, name).await;
+        self.finish_deleting(SERVER, name).await;
+        self.until_gone(MACHINE, name).await;
+    }
+
+    pub async fn secret(&self, name: &str, value: &str) {
+        self.create(SECRET, name, json!({"type": "cluster.x-k8s.io/secret", "stringData": {"value": value}}))
+            .await;
+    }
+
+    /// A Cluster that is reached through a kubeconfig Secret.
+    pub async fn remote_cluster(&self, name: &str, kubeconfig: &Value) {
+        self.secret(&format!("{name}-kubeconfig"), &kubeconfig.to_string()).await;
+        self.create(CLUSTER, name, json!({"spec": {"paused": false}})).await;
+    }
+}

@@ -1,0 +1,152 @@
+//! A test's own namespace and controller, on the control plane that all tests share.
+
+mod audit;
+mod fixtures;
+mod kinds;
+mod objects;
+mod relay;
+
+use std::{
+    env, fs,
+    path::PathBuf,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+pub use audit::now;
+pub use kinds::*;
+use kube::Client;
+use machinist_sandbox::{ControlPlane, DIR_VARIABLE, Daemon, Kubectl, Tools, kill_instances};
+pub use objects::{Object, merged};
+pub use relay::Relay;
+pub use serde_json::{Value, json};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn tools() -> Tools {
+    Tools::from_env().unwrap()
+}
+
+pub fn sandbox_dir() -> PathBuf {
+    env::var_os(DIR_VARIABLE).expect("there is no control plane: run the tests with hack/test").into()
+}
+
+/// A second API server, for a test that needs another cluster or would spoil the shared one.
+pub async fn private_plane() -> ControlPlane {
+    ControlPlane::start(&tools(), &sandbox_dir()).await.unwrap()
+}
+
+/// Repeats `check` until it gives a value. What it says otherwise is shown if it never does.
+pub async fn eventually<T>(what: &str, check: impl AsyncFn() -> Result<T, String>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match check().await {
+            Ok(value) => return value,
+            Err(seen) => assert!(Instant::now() < deadline, "gave up waiting for {what}; last saw {seen}"),
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+}
+
+pub struct World {
+    pub namespace: String,
+    pub kubectl: Kubectl,
+    pub client: Client,
+    pub dir: PathBuf,
+    controller: Option<Daemon>,
+}
+
+impl World {
+    /// With a controller that has the local actuator on, and whose Cluster `main` is this cluster.
+    pub async fn new() -> Self {
+        let mut world = Self::bare().await;
+        world.start();
+        world
+    }
+
+    /// With no controller yet.
+    pub async fn bare() -> Self {
+        let kubectl = Kubectl::new(&tools(), &sandbox_dir());
+        install_providers_once(&kubectl).await;
+        Self::on(kubectl).await
+    }
+
+    pub async fn on(kubectl: Kubectl) -> Self {
+        let namespace = format!("t{:08x}", fastrand::u32(..));
+        let dir = sandbox_dir().join(&namespace);
+        fs::create_dir(&dir).unwrap();
+        let world = Self { client: kubectl.client().unwrap(), namespace, kubectl, dir, controller: None };
+        world.create(NAMESPACE, &world.namespace, json!({})).await;
+        fs::write(world.dir.join("kubeconfig"), world.kubeconfig().to_string()).unwrap();
+        world
+    }
+
+    /// It acts as a user named after the namespace, so that the audit log tells the tests apart.
+    pub fn kubeconfig(&self) -> Value {
+        let mut kubeconfig: Value =
+            serde_json::from_slice(&fs::read(self.kubectl.kubeconfig()).unwrap()).unwrap();
+        kubeconfig["users"][0]["user"]["as"] = json!(self.namespace);
+        kubeconfig["users"][0]["user"]["as-groups"] = json!(["system:masters"]);
+        kubeconfig
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.dir.join("instances")
+    }
+
+    /// `machinist run`, aimed at this world and nothing else.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(tools().machinist());
+        command.env_clear().env("KUBECONFIG", self.dir.join("kubeconfig"));
+        command.env("MACHINIST_LOCAL_STATE_DIR", self.state_dir()).args([
+            "run",
+            "--namespace",
+            &self.namespace,
+        ]);
+        command
+    }
+
+    pub fn start(&mut self) {
+        self.start_with(&["--actuators=local"]);
+    }
+
+    pub fn start_with(&mut self, args: &[&str]) {
+        self.kill();
+        let mut command = self.command();
+        command.arg(format!("--local-cluster={}/main", self.namespace)).args(args);
+        self.controller = Some(Daemon::start(&mut command, self.dir.join("machinist.log")).unwrap());
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.controller = None;
+    }
+
+    /// Stops the controller once the passes in flight have finished.
+    pub fn stop(&mut self) {
+        assert!(self.controller.take().unwrap().terminate().unwrap().success());
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.dir.join("machinist.log")).unwrap_or_default()
+    }
+
+    /// Makes a name for a Node or a CRD, which all tests see, this test's own.
+    pub fn unique(&self, name: &str) -> String {
+        format!("{name}-{}", self.namespace)
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.kill();
+        let killed = kill_instances(&self.state_dir());
+        if std::thread::panicking() {
+            eprintln!("the controller's log:\n{}", self.log());
+        } else {
+            killed.unwrap();
+            assert!(!self.log().contains("panicked"), "{}", self.log());
+        }
+    }
+}
