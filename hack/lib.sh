@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # What the scripts in this folder share. It runs on macOS's bash 3.2 too.
 
+# With it set, cd may print, or go elsewhere.
+unset CDPATH
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")
 
@@ -32,6 +34,7 @@ require_rust() {
 build_and_fetch() {
   "$root/hack/tools" --check
   require_rust
+  [ -z "${KUBEBUILDER_ASSETS:-}" ] || KUBEBUILDER_ASSETS=$("$root/hack/tools")
   cd "$root" || exit
 
   # In a process group of its own, so that one signal ends it with its downloads.

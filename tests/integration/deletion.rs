@@ -98,7 +98,7 @@ async fn an_object_that_is_merely_absent_does_not_cost_a_node_that_heartbeats() 
     world.annotate(MACHINE, "m", "poke", Some("")).await;
     world.until_gone(MACHINE, "m").await;
     assert_eq!(world.find(NODE, &node).await, None);
-    assert!(world.until_event("m", "Deleted").await.starts_with("Warning: no instance was found"));
+    assert!(world.until_event("m", "Deleted").await.starts_with("Warning: nothing is left of Server m"));
 }
 
 #[tokio::test]
@@ -112,6 +112,42 @@ async fn pointing_a_deleting_machine_at_nothing_does_not_make_its_instance_gone(
     world.patch(MACHINE, "m", json!({"spec": {"infrastructureRef": {"name": "nothing"}}})).await;
     world.until_it_says(MACHINE, "m", "Deleting", REMOVING, "still heartbeats").await;
     assert!(world.find(NODE, &node).await.is_some());
+}
+
+#[tokio::test]
+async fn an_object_that_no_provider_holds_does_not_vouch_for_its_instance() {
+    let world = World::new().await;
+    let node = world.running_machine("m", json!({})).await;
+    heartbeat(&world, &node, 3600).await;
+    world.strip_finalizers(SERVER, "m").await;
+    world.delete(MACHINE, "m").await;
+    world.until_it_says(MACHINE, "m", "Deleting", REMOVING, "still heartbeats").await;
+    assert!(world.find(SERVER, "m").await.is_none() && world.find(NODE, &node).await.is_some());
+}
+
+#[tokio::test]
+async fn the_end_of_one_object_does_not_vouch_for_the_instance_of_another() {
+    let world = World::new().await;
+    let node = world.running_machine("m", json!({})).await;
+    heartbeat(&world, &node, 3600).await;
+    world.held(SERVER, "other", json!({})).await;
+    world.patch(MACHINE, "m", json!({"spec": {"infrastructureRef": {"name": "other"}}})).await;
+    world.delete(MACHINE, "m").await;
+    world.until_it_says(MACHINE, "m", "Deleting", REMOVING, "provider.example/busy").await;
+    world.finish_deleting(SERVER, "other").await;
+    world.until_it_says(MACHINE, "m", "Deleting", REMOVING, "still heartbeats").await;
+    assert!(world.find(NODE, &node).await.is_some());
+}
+
+#[tokio::test]
+async fn a_further_owner_does_not_take_an_object_from_its_machine() {
+    let world = World::new().await;
+    let node = world.running_machine("m", json!({})).await;
+    let cluster = world.get(MACHINE, "m").await["metadata"]["ownerReferences"][0].take();
+    let machine = world.get(SERVER, "m").await["metadata"]["ownerReferences"][0].take();
+    world.patch(SERVER, "m", json!({"metadata": {"ownerReferences": [machine, cluster]}})).await;
+    world.remove_machine("m").await;
+    assert_eq!(world.find(NODE, &node).await, None);
 }
 
 #[tokio::test]

@@ -84,3 +84,11 @@ async fn an_object_that_keeps_failing_backs_off_alone_and_says_why() {
     world.kubectl.run(&["delete", "-f", "-"], &documents).await.unwrap();
     world.until_it_says(MACHINE, "frozen", "InfrastructureReady", "True/Ready", "").await;
 }
+
+#[tokio::test]
+async fn a_machine_that_cannot_take_its_finalizer_says_why_and_gets_no_instance() {
+    let world = World::new().await;
+    world.local_machine("m", json!({"spec": {"clusterName": "not a label"}})).await;
+    world.until_it_says(MACHINE, "m", "InfrastructureReady", "Unknown/InternalError", "not a label").await;
+    assert_eq!(world.get(LOCAL_MACHINE, "m").await["metadata"]["finalizers"], Value::Null);
+}

@@ -263,6 +263,27 @@ async fn an_instance_is_removed_even_if_its_machine_was_forced_away() {
 }
 
 #[tokio::test]
+async fn an_instance_is_removed_even_if_only_others_finalizers_keep_its_machine() {
+    let world = World::new().await;
+    world.running_local_machine("m").await;
+    world.annotate(MACHINE, "m", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/hold", Some("")).await;
+    world.delete(LOCAL_MACHINE, "m").await;
+    world
+        .patch(
+            MACHINE,
+            "m",
+            json!({"metadata": {"finalizers": ["machine.cluster.x-k8s.io", "other.example/hold"]}}),
+        )
+        .await;
+    world.delete(MACHINE, "m").await;
+    world.until_it_says(MACHINE, "m", "Deleting", "True/WaitingForPreTerminateHook", "").await;
+
+    world.patch(MACHINE, "m", json!({"metadata": {"finalizers": ["other.example/hold"]}})).await;
+    world.until_gone(LOCAL_MACHINE, "m").await;
+    assert_eq!(world.instance_count(), 0);
+}
+
+#[tokio::test]
 async fn deleting_only_the_infrastructure_object_costs_nothing() {
     let world = World::new().await;
     let (node, process) = world.running_local_machine("m").await;

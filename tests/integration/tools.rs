@@ -76,6 +76,7 @@ impl Host {
     fn command(&self, script: &str) -> Command {
         let mut command = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../hack").join(script));
         command.env_clear().env("PATH", self.path("path")).env("HOME", self.path("a home"));
+        command.current_dir(self.dir.path()).env("CDPATH", ".");
         command.env("KUBERNETES_RELEASES_URL", &self.site).env("ETCD_RELEASES_URL", &self.site);
         command
     }
@@ -156,12 +157,12 @@ fn uses_the_folder_that_it_is_given_and_names_what_that_lacks() {
         host.script(&format!("assets/{program}"), "");
     }
     let mut command = host.command("tools");
-    command.env("KUBEBUILDER_ASSETS", host.path("assets"));
+    command.env("KUBEBUILDER_ASSETS", "assets");
     assert_fails(&mut command, "lacks kube-controller-manager kube-scheduler");
     for program in PROGRAMS {
         host.script(&format!("assets/{program}"), "");
     }
-    assert_eq!(outcome(&mut command), Ok(host.path("assets").display().to_string()));
+    assert_eq!(outcome(&mut command), Ok(host.path("assets").canonicalize().unwrap().display().to_string()));
 }
 
 #[test]

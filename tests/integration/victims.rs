@@ -41,6 +41,29 @@ async fn a_provider_id_that_no_actuator_reported_aims_at_nothing() {
     world.until_gone(MACHINE, "objectless").await;
     assert!(world.find(NODE, &node).await.is_some());
     assert_eq!(world.find(NODE, &own_node).await, None);
+    assert!(world.until_event("edited", "ProviderIDReplaced").await.contains("stranger"));
+}
+
+#[tokio::test]
+async fn a_provider_id_that_is_set_in_mid_deletion_aims_at_nothing() {
+    let world = World::new().await;
+    let node = world.node("stranger", &world.provider_id("stranger")).await;
+    world.held(SERVER, "m", json!({})).await;
+    world.machine("m", SERVER, json!({})).await;
+    world.until(SERVER, "m", |server| server["metadata"]["ownerReferences"].is_array()).await;
+    world.delete(MACHINE, "m").await;
+    world.until_it_says(MACHINE, "m", "InstanceRemoved", "False/RemovalUnderWay", "").await;
+
+    let edited =
+        world.patch(MACHINE, "m", json!({"spec": {"providerID": world.provider_id("stranger")}})).await;
+    world
+        .until(MACHINE, "m", |machine| {
+            machine["status"]["observedGeneration"] == edited["metadata"]["generation"]
+        })
+        .await;
+    world.finish_deleting(SERVER, "m").await;
+    world.until_gone(MACHINE, "m").await;
+    assert!(world.find(NODE, &node).await.is_some());
 }
 
 #[tokio::test]
@@ -182,4 +205,25 @@ async fn deleting_the_crds_costs_no_instance_and_no_node() {
     })
     .await;
     assert!(process.is_running().unwrap() && world.find(NODE, &node).await.is_some());
+}
+
+#[tokio::test]
+async fn a_deletion_that_a_crd_withheld_goes_on_once_the_crd_has_gone() {
+    let plane = private_plane().await;
+    plane.install_crds().await.unwrap();
+    let mut world = World::on(plane.kubectl()).await;
+    world.start_with(&[]);
+    tokio::join!(
+        world.held(LOCAL_MACHINE, "held", json!({"spec": {}})),
+        world.machine("m", SERVER, json!({}))
+    );
+    world.until(MACHINE, "m", |machine| machine["metadata"]["finalizers"].is_array()).await;
+    let crd = "crd/localmachines.infrastructure.cluster.x-k8s.io";
+    world.kubectl.run(&["delete", "--wait=false", crd], "").await.unwrap();
+    world.until(LOCAL_MACHINE, "held", Object::is_deleting).await;
+    world.delete(MACHINE, "m").await;
+    world.until_it_says(MACHINE, "m", "Deleting", "True/DeletionWithheld", "localmachines").await;
+
+    world.strip_finalizers(LOCAL_MACHINE, "held").await;
+    world.until_gone(MACHINE, "m").await;
 }

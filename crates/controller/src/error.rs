@@ -50,9 +50,8 @@ pub(crate) fn is_absent(error: &kube::Error) -> bool {
 /// The cause of a failed call. It never repeats a response body, which a kubeconfig could aim anywhere.
 pub(crate) fn describe(error: &kube::Error) -> String {
     match error {
-        kube::Error::Api(status) if status.is_failure() && !status.reason.contains(' ') => {
-            status.message.clone()
-        }
+        // kube wraps any other body in a Status too, with a sentence for its reason.
+        kube::Error::Api(status) if !status.reason.contains(' ') => status.message.clone(),
         kube::Error::Api(status) => format!("the server answered HTTP {}", status.code),
         kube::Error::SerdeError(_) => "the answer is not a Kubernetes object".into(),
         other => {

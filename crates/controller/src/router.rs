@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
-use machinist_api::{Cluster, Machine, Name, ProviderRef, keys};
+use machinist_api::{Cluster, Machine, Name, ProviderRef, keys, machine::FINALIZER};
 
 use crate::{
     cache::{Cache, Cached, Change, Decoded, Key},
@@ -34,7 +34,9 @@ impl Router {
         self.cluster_queue
             .wake_all(cluster.filter(|name| self.clusters.get(name).is_some_and(|it| it.is_deleting())));
 
-        if let (Some(Decoded::Valid(gone)), None) = (before, after) {
+        if let Some(Decoded::Valid(gone)) = before
+            && after.is_none_or(|after| is_out_of_our_hands(&after))
+        {
             // It may have stood between another Machine and its Node, or between an instance and its clean-up.
             self.machine_queue.wake_all(
                 gone.spec.provider_id.iter().flat_map(|id| self.machines.names(&Key::ProviderId(id.clone()))),
@@ -45,12 +47,14 @@ impl Router {
     }
 
     pub(crate) fn cluster_changed(&self, change: Change<Cluster>) {
-        let Change::Object { name, before, after } = change else {
-            self.cluster_queue.wake_all(self.clusters.all().map(|cluster| Name::of(&cluster)));
-            return self.machine_changed(Change::Everything);
-        };
+        let Change::Object { name, before, after } = change else { return self.everything_changed() };
         self.machine_queue.wake_all(self.machines.names(&Key::Cluster(name.clone())));
         wake_changed(&self.cluster_queue, name, before.as_ref(), after.as_ref());
+    }
+
+    pub(crate) fn everything_changed(&self) {
+        self.cluster_queue.wake_all(self.clusters.all().map(|cluster| Name::of(&cluster)));
+        self.machine_changed(Change::Everything);
     }
 
     /// The connection to a workload cluster came, went, or has a new reason to be down.
@@ -99,6 +103,11 @@ impl Router {
             queue.wake(name);
         }
     }
+}
+
+/// Whether nothing more will be done for a Machine, though others' finalizers may still keep it.
+pub(crate) fn is_out_of_our_hands(machine: &impl Resource) -> bool {
+    machine.is_deleting() && !machine.has_finalizer(FINALIZER)
 }
 
 /// The Cluster of a Machine, even of one that cannot be decoded.

@@ -79,7 +79,7 @@ pub(crate) async fn confirm<K: Cached>(
 fn crd_is_going(crd: &str) -> Step {
     withheld(format!(
         "the CRD {crd} is being deleted, which deletes its objects whether or not their servers should go; \
-         remove this object's finalizer to let it go and keep the servers"
+         to keep them, remove every ownerReference to this object, and only then its finalizer"
     ))
 }
 

@@ -14,6 +14,7 @@ use crate::{
     meta::MetaExt,
     provider::{Kind, Owner, ProviderObject},
     queue::Reconciler,
+    router::is_out_of_our_hands,
     safeguard,
     step::{Step, proceed},
 };
@@ -66,7 +67,9 @@ impl Orphans {
         let (resource, Name { namespace, name }) = (self.kind.objects.dyntype(), Name::of(object));
         let reference = ProviderRef { api_group: resource.group.clone(), kind: resource.kind.clone(), name };
         let answers_for_it = |machine: &Machine| {
-            machine.spec.infrastructure_ref == reference && Owner::from(machine).rival(object).is_none()
+            !is_out_of_our_hands(machine)
+                && machine.spec.infrastructure_ref == reference
+                && Owner::from(machine).rival(object).is_none()
         };
         let machines = &self.context.machines;
         if machines

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures::StreamExt;
-use kube::runtime::watcher::{self, Error, watcher};
+use kube::runtime::watcher::{self, Error, Event, watcher};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -65,12 +65,15 @@ impl<K: Cached> Cache<K> {
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
-                    setbacks = 0;
+                    // Every try at a list begins with `Init`, so that is no sign of recovery.
+                    if !matches!(event, Event::Init | Event::InitApply(_)) {
+                        setbacks = 0;
+                    }
                     self.apply(&event).into_iter().for_each(on_change);
                 }
                 Err(error) if is_routine(&error) && setbacks < 10 => {
-                    sleep(FIRST_RETRY * setbacks).await;
                     setbacks += 1;
+                    sleep(FIRST_RETRY * setbacks).await;
                 }
                 Err(
                     Error::InitialListFailed(error)
@@ -95,5 +98,28 @@ fn is_routine(error: &Error) -> bool {
         Error::InitialListFailed(kube::Error::Api(status))
         | Error::WatchStartFailed(kube::Error::Api(status)) => status.code == 429,
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use kube::{Client, client::Body};
+
+    use super::*;
+    use crate::workload::Node;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_stays_throttled_is_paced_and_then_reported() {
+        static CALLS: AtomicU32 = AtomicU32::new(0);
+        let throttle = tower::service_fn(async |_| {
+            assert!(CALLS.fetch_add(1, Ordering::Relaxed) < 20, "the server is being hammered");
+            http::Response::builder().status(429).body(Body::empty())
+        });
+        let (cache, began) = (Cache::<Node>::new(Client::new(throttle, ""), ()), tokio::time::Instant::now());
+        let cause = cache.follow_until_failure("", watcher::Config::default(), &|_| {}).await;
+        assert_eq!(cause, "the server answered HTTP 429");
+        assert!(began.elapsed() > Duration::from_secs(10));
     }
 }

@@ -62,9 +62,12 @@ async fn delete_machines(context: &Context, cluster: &Cluster, role: Role) -> Re
         machines.iter().filter_map(Decoded::valid).filter(|it| !it.is_deleting()).cloned().collect();
     if !untouched.is_empty() {
         proceed!(confirm(context, cluster).await?);
-        let deletes = untouched
-            .into_iter()
-            .map(|machine| async move { context.machines.delete(&machine, Pin::Identity).await });
+        let deletes = untouched.into_iter().map(|machine| async move {
+            let outcome = context.machines.delete(&machine, Pin::Identity).await;
+            // The watch's echo of our own write wakes nothing.
+            context.router.machine_queue.wake(Name::of(&*machine));
+            outcome
+        });
         // All are tried before a failure counts, so that one Machine cannot hold back the rest.
         let outcomes: Vec<_> =
             stream::iter(deletes.collect::<Vec<_>>()).buffer_unordered(DELETES_AT_ONCE).collect().await;

@@ -43,24 +43,21 @@ impl Reconciler for Clusters {
     /// Holding it keeps the connection open.
     type Memory = Option<Arc<Link>>;
 
-    async fn reconcile(
-        &self,
-        mut cluster: Arc<Cluster>,
-        link: &mut Self::Memory,
-    ) -> Result<Option<Duration>> {
-        let context = &*self.0;
-        context.clusters.update(&mut cluster, |cluster| cluster.add_finalizer(FINALIZER)).await?;
-        if !cluster.has_finalizer(FINALIZER) {
+    async fn reconcile(&self, cluster: Arc<Cluster>, link: &mut Self::Memory) -> Result<Option<Duration>> {
+        if cluster.is_deleting() && !cluster.has_finalizer(FINALIZER) {
             return Ok(None);
         }
+        let context = &*self.0;
         let link = link.insert(context.workloads.link(&Name::of(&*cluster)));
         let pause = safeguard::pause_verdict(&*cluster, Some(&cluster));
         let status = cluster.status.clone().unwrap_or_default();
         let mut pass = Pass { context, findings: Findings::new(status.conditions.clone()), cluster, status };
         let is_paused = pause.status == Truth::True;
         pass.findings.set(types::PAUSED, pause);
-        if is_paused {
-            return pass.report(true).await;
+        let claimed =
+            context.clusters.update(&mut pass.cluster, |cluster| cluster.add_finalizer(FINALIZER)).await;
+        if pass.findings.absorb(types::INFRASTRUCTURE_READY, claimed)?.is_none() || is_paused {
+            return pass.report(is_paused).await;
         }
 
         let answers = pass.observe_connection(link);

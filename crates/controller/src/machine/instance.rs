@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Launch, Report, State, Token};
-use machinist_api::{
-    ProviderId,
-    condition::{reasons, types},
-};
+use machinist_api::condition::{reasons, types};
 
 use super::{Pass, bootstrap};
 use crate::{
@@ -159,13 +156,25 @@ async fn record(pass: &mut Pass<'_>, report: Report) -> Result<Option<Report>> {
     if report.provider_id.is_none() || !(report.state == State::Running || pass.status.is_provisioned()) {
         return Ok(None);
     }
-    save_provider_id(pass, report.provider_id.clone()).await?;
+    save_provider_id(pass, &report).await?;
     pass.status.initialization.infrastructure_provisioned = Some(true);
     pass.status.addresses.clone_from(&report.addresses);
     pass.status.failure_domain.clone_from(&report.failure_domain);
     Ok(Some(report))
 }
 
-pub(super) async fn save_provider_id(pass: &mut Pass<'_>, id: Option<ProviderId>) -> Result<()> {
-    pass.context.machines.update(&mut pass.machine, |machine| machine.spec.provider_id = id).await
+/// What the actuator reports replaces whatever the Machine says.
+pub(super) async fn save_provider_id(pass: &mut Pass<'_>, report: &Report) -> Result<()> {
+    let Some(id) = &report.provider_id else { return Ok(()) };
+    let replaced = pass.machine.spec.provider_id.clone().filter(|earlier| earlier != id);
+    pass.context
+        .machines
+        .update(&mut pass.machine, |machine| machine.spec.provider_id = Some(id.clone()))
+        .await?;
+    if let Some(earlier) = replaced.filter(|_| pass.status.is_provisioned()) {
+        let note =
+            format!("the actuator reports {id}, not {earlier}; no Node with the latter will be deleted");
+        pass.context.events.warning(pass.machine.object_ref(&()), "ProviderIDReplaced", &note);
+    }
+    Ok(())
 }

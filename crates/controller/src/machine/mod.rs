@@ -26,6 +26,7 @@ use crate::{
     findings::{Findings, Verdict},
     meta::MetaExt,
     queue::Reconciler,
+    router::is_out_of_our_hands,
     safeguard,
     step::Step,
     workload::Link,
@@ -60,15 +61,15 @@ impl Reconciler for Machines {
     type Memory = Memory;
 
     async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Option<Duration>> {
-        if machine.is_deleting() && !machine.has_finalizer(FINALIZER) {
+        if is_out_of_our_hands(&*machine) {
             return Ok(None);
         }
         let (mut pass, pause) = Pass::observe(&self.0, machine, memory);
         let is_paused = pause.status != Truth::False;
         pass.findings.set(types::PAUSED, pause);
-        pass.claim(is_paused).await?;
-        if is_paused {
-            return pass.report(true).await;
+        let claimed = pass.claim(is_paused).await;
+        if pass.findings.absorb(types::INFRASTRUCTURE_READY, claimed)?.is_none() || is_paused {
+            return pass.report(is_paused).await;
         }
 
         if pass.machine.is_deleting() {

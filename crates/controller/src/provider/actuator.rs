@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use kube::ResourceExt;
 use machinist_actuator::{Actuator, Error, Instance, Launch, Removal, Report, State};
 use serde_json::Value;
 
@@ -77,6 +78,10 @@ impl Actuator for ProviderActuator {
         let Some((object, owner)) = self.find(instance).await? else { return Ok(missing(instance)) };
         Ok(match self.0.delete(object.clone(), &owner).await? {
             Some(kept) => self.report(&kept),
+            // No provider had a say in its going.
+            None if object.finalizers().is_empty() => {
+                Report { provider_id: object.provider_id(), ..Report::new(State::Absent, "") }
+            }
             None => Report { provider_id: object.provider_id(), ..Report::new(State::Gone, "") },
         })
     }

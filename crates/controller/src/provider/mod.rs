@@ -109,8 +109,13 @@ impl Providers {
         let providers = self.clone();
         // A page of whole CRDs can run to many megabytes.
         self.crds.spawn("", watcher::Config::default().page_size(20), move |change| match change {
-            Change::Everything => providers.router.cluster_changed(Change::Everything),
-            Change::Object { before, after, .. } => {
+            Change::Everything => providers.router.everything_changed(),
+            Change::Object { name, before, after } => {
+                // Any deletion may have been withheld on its account.
+                if after.is_none() && providers.own_crds.contains(&name) {
+                    providers.router.everything_changed();
+                }
+
                 for crd in before.iter().chain(&after).filter_map(Decoded::valid) {
                     if after.is_none() {
                         providers.discovered.lock().remove(&crd.group_kind());

@@ -25,6 +25,13 @@ impl Owner {
 
     /// Who else has a claim on the object. Such an object is never adopted or deleted.
     pub(crate) fn rival(&self, object: &ProviderObject) -> Option<String> {
+        if object
+            .owner_references()
+            .iter()
+            .any(|it| it.uid == self.reference.uid && it.controller == Some(true))
+        {
+            return None;
+        }
         let claims = |other: &&OwnerReference| {
             let is_ours_in_kind =
                 group(other) == Machine::group(&()) && matches!(&*other.kind, "Machine" | "Cluster");

@@ -46,18 +46,24 @@ pub(super) async fn remove(pass: &mut Pass<'_>) -> Result<Step<Fate>> {
         }
         Err(error) => return Err(error.into()),
     };
-    if report.state == State::Gone || report.state == State::Absent && earlier == Some(Progress::Gone) {
-        note(
-            pass,
-            Verdict::yes(reasons::CONFIRMED),
-            Verdict::no(reasons::OBJECT_DELETED, "the instance is gone"),
-        );
+    // The actuator's word covers only an ID that it reported, now or since the spec last changed.
+    let covers_id =
+        report.provider_id.is_some() || earlier.is_some() || pass.machine.spec.provider_id.is_none();
+    let is_gone =
+        report.state == State::Gone || report.state == State::Absent && earlier == Some(Progress::Gone);
+    if is_gone && covers_id {
+        note(pass, Verdict::yes(reasons::CONFIRMED));
+        pass.findings
+            .set(types::INFRASTRUCTURE_READY, Verdict::no(reasons::OBJECT_DELETED, "the instance is gone"));
         return Ok(Step::Done(Fate::Gone));
     }
-    if report.state == State::Absent {
-        return Ok(Step::Done(Fate::Unknown));
+    if is_gone || report.state == State::Absent {
+        return Ok(Step::Done(Fate::Unknown { id_was_reported: report.provider_id.is_some() }));
     }
-    note(pass, Verdict::no(reasons::REMOVAL_UNDER_WAY, ""), Verdict::no(reasons::DELETING, ""));
+    if covers_id {
+        note(pass, Verdict::no(reasons::REMOVAL_UNDER_WAY, ""));
+    }
+    pass.findings.set(types::INFRASTRUCTURE_READY, Verdict::no(reasons::DELETING, ""));
     Ok(Step::wait(WAITING, format!("waiting for {reference} to go: {}", report.detail)))
 }
 
@@ -80,17 +86,12 @@ async fn ask_actuator(pass: &mut Pass<'_>, removal_begun: bool) -> Result<Step<R
     };
     let instance = Instance { removal_begun, ..instance };
 
-    // The ID must outlive the object that it comes from. One that no actuator ever reported must not be used.
+    // The ID must outlive the object that it comes from.
     let seen = actuator.observe(&instance).await?;
-    let is_ours =
-        pass.status.is_provisioned() || pass.status.conditions.get(types::INSTANCE_REMOVED).is_some();
-    if seen.provider_id.is_some() || !(is_ours || removal_begun || seen.state == State::Absent) {
-        save_provider_id(pass, seen.provider_id).await?;
-    }
-    let report = actuator.delete(&instance, Removal::Graceful).await?;
-    if report.provider_id.is_some() {
-        save_provider_id(pass, report.provider_id.clone()).await?;
-    }
+    save_provider_id(pass, &seen).await?;
+    let mut report = actuator.delete(&instance, Removal::Graceful).await?;
+    report.provider_id = report.provider_id.or(seen.provider_id);
+    save_provider_id(pass, &report).await?;
     if report.state == State::Absent && pass.context.builtin(&pass.machine.spec.infrastructure_ref).is_some()
     {
         return Ok(Step::wait(
@@ -145,10 +146,9 @@ fn object_name(pass: &Pass<'_>) -> Name {
 }
 
 /// Status is stored only if the pass ends in a wait, and never before the Node has been dealt with.
-fn note(pass: &mut Pass<'_>, removed: Verdict, ready: Verdict) {
+fn note(pass: &mut Pass<'_>, removed: Verdict) {
     let generation = pass.machine.metadata.generation;
     pass.memory.deletion.removal =
         Some(removed.clone().into_condition(types::INSTANCE_REMOVED, generation, Time::now()));
     pass.findings.set(types::INSTANCE_REMOVED, removed);
-    pass.findings.set(types::INFRASTRUCTURE_READY, ready);
 }

@@ -45,7 +45,7 @@ enum Fate {
     /// The actuator confirms it.
     Gone,
     /// There is nothing left to ask. An instance may run all the same.
-    Unknown,
+    Unknown { id_was_reported: bool },
     /// What the Machine refers to is someone else's, for this reason.
     NotOurs(String),
 }
@@ -98,7 +98,9 @@ async fn finish(pass: &mut Pass<'_>, fate: &Fate, node: &NodeFate) -> Result<Ste
     let reference = &pass.machine.spec.infrastructure_ref;
     let of_instance = match fate {
         Fate::Gone => format!("the instance of {reference} is gone"),
-        Fate::Unknown => format!("no instance was found through {reference}"),
+        Fate::Unknown { .. } => {
+            format!("nothing is left of {reference}, and nothing confirmed an instance gone")
+        }
         Fate::NotOurs(why) => format!("no instance was removed, because {why}"),
     };
     let of_node = match node {
@@ -107,7 +109,9 @@ async fn finish(pass: &mut Pass<'_>, fate: &Fate, node: &NodeFate) -> Result<Ste
         NodeFate::Left(why) => format!("no Node was deleted, because {why}"),
     };
     let (subject, summary) = (pass.machine.object_ref(&()), format!("{of_instance}; {of_node}"));
-    if matches!(node, NodeFate::Left(_)) || matches!(fate, Fate::Unknown) && pass.status.is_provisioned() {
+    if matches!(node, NodeFate::Left(_))
+        || matches!(fate, Fate::Unknown { .. }) && pass.status.is_provisioned()
+    {
         pass.context.events.warning(subject, "Deleted", &summary);
     } else {
         pass.context.events.normal(subject, "Deleted", &summary);

@@ -41,9 +41,9 @@ pub(super) async fn delete(pass: &mut Pass<'_>, fate: &Fate) -> Result<Step<Node
             Match::Ambiguous(why) => return Ok(Step::wait(reasons::DELETING_NODE, why)),
         };
 
-    // With no actuator to vouch for the ID or for the instance's end, the Node itself must show both.
-    if matches!(fate, Fate::Unknown) {
-        if !node.is_marked_for(&pass.machine) {
+    // What no actuator vouches for, the Node itself must show: that it is ours, and that its instance has stopped.
+    if let Fate::Unknown { id_was_reported } = fate {
+        if !id_was_reported && !node.is_marked_for(&pass.machine) {
             return Ok(left(format!("Node {} was never bound to this Machine", node.name_any())));
         }
         if let Some(valid_for) = connection.heartbeat_valid_for(&node).await? {

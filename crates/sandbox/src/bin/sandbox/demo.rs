@@ -59,7 +59,7 @@ impl Demo {
         let machines = Api::<Machine>::namespaced(kubectl.client()?, "default");
         println!("\n==> Creating {MACHINE_COUNT} Machines");
         let mut timeline = Timeline::start(kubectl.client()?).await?;
-        let created = kubectl.run(&["create", "--validate=false", "-f", "-"], MACHINES);
+        let created = kubectl.run(&["apply", "--validate=false", "-f", "-"], MACHINES);
         tokio::try_join!(created, timeline.until(|seen| seen.available.len() == MACHINE_COUNT))?;
 
         let victim = machines.get(VICTIM).await?;
