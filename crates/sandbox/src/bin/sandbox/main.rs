@@ -40,7 +40,8 @@ fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     let outcome = run(Command::parse());
-    outcome.and_then(|code| wait_for_children().map(|()| code)).unwrap_or_else(|error| {
+    let waited = wait_for_children();
+    outcome.and_then(|code| waited.map(|()| code)).unwrap_or_else(|error| {
         eprintln!("sandbox: {error:#}");
         ExitCode::FAILURE
     })
