@@ -22,11 +22,7 @@ async fn the_node_outlives_a_slow_instance_and_goes_right_after_it() {
 
     // A second pass, for an actuator that would call a repeated delete done.
     let edited = world.patch(MACHINE, "m", json!({"spec": {"minReadySeconds": 1}})).await;
-    world
-        .until(MACHINE, "m", |machine| {
-            machine["status"]["observedGeneration"] == edited["metadata"]["generation"]
-        })
-        .await;
+    world.until_observed(&edited).await;
     assert!(process.is_running().unwrap() && world.find(NODE, &node).await.is_some());
 
     let (start, began) = (now(), Instant::now());

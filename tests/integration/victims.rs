@@ -56,11 +56,7 @@ async fn a_provider_id_that_is_set_in_mid_deletion_aims_at_nothing() {
 
     let edited =
         world.patch(MACHINE, "m", json!({"spec": {"providerID": world.provider_id("stranger")}})).await;
-    world
-        .until(MACHINE, "m", |machine| {
-            machine["status"]["observedGeneration"] == edited["metadata"]["generation"]
-        })
-        .await;
+    world.until_observed(&edited).await;
     world.finish_deleting(SERVER, "m").await;
     world.until_gone(MACHINE, "m").await;
     assert!(world.find(NODE, &node).await.is_some());
@@ -221,8 +217,14 @@ async fn a_deletion_that_a_crd_withheld_goes_on_once_the_crd_has_gone() {
     let crd = "crd/localmachines.infrastructure.cluster.x-k8s.io";
     world.kubectl.run(&["delete", "--wait=false", crd], "").await.unwrap();
     world.until(LOCAL_MACHINE, "held", Object::is_deleting).await;
+    // The hook holds the Machine until the controller has heard of the CRD.
+    let hook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/hold";
+    world.annotate(MACHINE, "m", hook, Some("")).await;
     world.delete(MACHINE, "m").await;
     world.until_it_says(MACHINE, "m", "Deleting", "True/DeletionWithheld", "localmachines").await;
+    world.annotate(MACHINE, "m", hook, None).await;
+    let edited = world.patch(MACHINE, "m", json!({"spec": {"minReadySeconds": 1}})).await;
+    world.until_observed(&edited).await;
 
     world.strip_finalizers(LOCAL_MACHINE, "held").await;
     world.until_gone(MACHINE, "m").await;

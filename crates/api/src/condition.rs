@@ -74,11 +74,6 @@ impl Conditions {
             None => self.0.push(condition),
         }
     }
-
-    /// Drops the condition of this type.
-    pub fn remove(&mut self, type_: &str) {
-        self.0.retain(|condition| condition.type_ != type_);
-    }
 }
 
 /// A further condition that counts towards a summary such as `Ready`.

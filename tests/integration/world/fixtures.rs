@@ -21,6 +21,12 @@ impl World {
         self.until_it_says(MACHINE, name, "Available", "True/Available", "").await
     }
 
+    /// Waits for a whole pass over this version of a Machine's spec.
+    pub async fn until_observed(&self, machine: &Value) {
+        let (name, generation) = (machine["metadata"]["name"].text(), &machine["metadata"]["generation"]);
+        self.until(MACHINE, name, |machine| machine["status"]["observedGeneration"] == *generation).await;
+    }
+
     pub async fn local_machine(&self, name: &str, extra: Value) {
         self.create(LOCAL_MACHINE, name, json!({"spec": {}})).await;
         self.machine(name, LOCAL_MACHINE, extra).await;

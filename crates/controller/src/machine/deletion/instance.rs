@@ -14,7 +14,7 @@ use crate::{
     error::Result,
     findings::Verdict,
     machine::instance::{provider_instance, save_provider_id},
-    provider::{Kind, Owner, ProviderActuator, ProviderObject, Unavailable},
+    provider::{Owner, ProviderActuator, Unavailable},
     safeguard,
     step::{Step, proceed},
 };
@@ -81,7 +81,7 @@ pub(super) async fn release(pass: &Pass<'_>) -> Result<()> {
 }
 
 async fn ask_actuator(pass: &mut Pass<'_>, removal_begun: bool) -> Result<Step<Report>, ActuatorError> {
-    let Some((actuator, instance)) = proceed!(target(pass).await?) else {
+    let Some((actuator, instance)) = proceed!(target(pass, removal_begun).await?) else {
         return Ok(Step::Done(Report::new(State::Absent, "")));
     };
     let instance = Instance { removal_begun, ..instance };
@@ -105,20 +105,30 @@ async fn ask_actuator(pass: &mut Pass<'_>, removal_begun: bool) -> Result<Step<R
 type Target = (Arc<dyn Actuator>, Instance);
 
 /// Whom to ask about which instance. None if nothing is left that could name one.
-async fn target(pass: &Pass<'_>) -> Result<Step<Option<Target>>, ActuatorError> {
+async fn target(pass: &Pass<'_>, removal_begun: bool) -> Result<Step<Option<Target>>, ActuatorError> {
     let reference = &pass.machine.spec.infrastructure_ref;
     let kind = match pass.context.providers.kind(reference) {
         Ok(kind) => kind,
         Err(Unavailable::NotInstalled) => return Ok(Step::Done(None)),
         Err(why) => return Ok(Step::wait(WAITING, why.explain(reference))),
     };
-    if let Some(object) = kind.cached(&object_name(pass))? {
-        proceed!(safeguard::not_moved(&*object));
+    let (name, builtin) = (object_name(pass), pass.context.builtin(reference));
+    // No version pins a call to a cloud, so a built-in object is read afresh before the first one.
+    let object = if builtin.is_some() && !removal_begun {
+        kind.objects.fetch(&name).await?
+    } else {
+        kind.cached(&name)?
+    };
+    if let Some(object) = &object {
+        proceed!(safeguard::not_moved(&**object));
     }
-    let Some(builtin) = pass.context.builtin(reference) else {
+    let Some(builtin) = builtin else {
         return Ok(Step::Done(Some((Arc::new(ProviderActuator(kind)), provider_instance(pass)?))));
     };
-    let Some(object) = own_object(pass, &kind).await? else { return Ok(Step::Done(None)) };
+    let Some(object) = object else { return Ok(Step::Done(None)) };
+    if let Some(rival) = Owner::from(&*pass.machine).rival(&object) {
+        return Err(ActuatorError::Foreign(rival));
+    }
     Ok(match (Identity::of(&object)?, &builtin.actuator) {
         (None, _) => Step::Done(None),
         (Some(_), None) => Step::wait(reasons::ACTUATOR_DISABLED, builtin.why_off()),
@@ -126,19 +136,6 @@ async fn target(pass: &Pass<'_>) -> Result<Step<Option<Target>>, ActuatorError> 
             Step::Done(Some((actuator.clone(), pass.instance(token, scope))))
         }
     })
-}
-
-async fn own_object(pass: &Pass<'_>, kind: &Kind) -> Result<Option<Arc<ProviderObject>>, ActuatorError> {
-    let name = object_name(pass);
-    let mut object = kind.confirmed(&name).await?;
-    // A cache that lags would hide the identity, and the instance would leak.
-    if object.as_deref().is_some_and(|object| matches!(Identity::of(object), Ok(None))) {
-        object = kind.objects.fetch(&name).await?;
-    }
-    match object.as_ref().and_then(|object| Owner::from(&*pass.machine).rival(object)) {
-        Some(rival) => Err(ActuatorError::Foreign(rival)),
-        None => Ok(object),
-    }
 }
 
 fn object_name(pass: &Pass<'_>) -> Name {
