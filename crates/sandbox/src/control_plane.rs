@@ -20,7 +20,6 @@ const PORT_ATTEMPTS: u32 = 3;
 const AUDIT_POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
 kind: Policy
-omitStages: [RequestReceived]
 rules: [{level: Metadata, verbs: [create, update, patch, delete, deletecollection]}]
 ";
 

@@ -1,11 +1,11 @@
 //! The controller's writes, as the API server recorded them.
 
-use std::fs;
+use std::{collections::HashSet, fs};
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Object, SECRET, World, eventually};
+use super::{Object, World, eventually};
 
 pub struct Write {
     pub at: Timestamp,
@@ -17,15 +17,27 @@ pub fn now() -> Timestamp {
     Timestamp::now()
 }
 
+/// The IDs of the requests that have only their first entry.
+fn unanswered(log: &str) -> HashSet<String> {
+    let mut ids = HashSet::new();
+    for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+        let id = line.split_once(r#""auditID":""#).unwrap().1.split('"').next().unwrap();
+        if !ids.remove(id) {
+            ids.insert(id.to_owned());
+        }
+    }
+    ids
+}
+
 impl World {
     /// Every write that this world's controller has sent since `start`, refused ones too, oldest first.
     pub async fn writes_since(&self, start: Timestamp) -> Vec<Write> {
-        // A request is logged just after its reply. A write of our own shows that the log has caught up.
-        let marker = format!("marker-{}", fastrand::u32(..));
-        self.create(SECRET, &marker, json!({})).await;
-        let log = eventually("the audit log", async || {
-            let log = fs::read_to_string(self.kubectl.audit_log()).unwrap();
-            if log.contains(&marker) { Ok(log) } else { Err("no marker".into()) }
+        // A request is logged before it is handled, and again, with its user, some time after it takes effect.
+        let read = || fs::read_to_string(self.kubectl.audit_log()).unwrap();
+        let in_flight = unanswered(&read());
+        let log = eventually("the audit log to catch up", async || {
+            let log = read();
+            if unanswered(&log).is_disjoint(&in_flight) { Ok(log) } else { Err(format!("{in_flight:?}")) }
         })
         .await;
 
