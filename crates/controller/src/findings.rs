@@ -10,7 +10,7 @@ use machinist_api::{
 use crate::{
     cache::Outage,
     error::{Error, Result},
-    step::Wait,
+    step::{Step, Wait},
 };
 
 const MESSAGE_BYTES: usize = 2048;
@@ -114,8 +114,7 @@ impl Findings {
             Ok(value) => Ok(Some(value)),
             Err(Error::Stale) => Err(Error::Stale),
             Err(error) => {
-                let status = if type_ == types::DELETING { Truth::True } else { Truth::Unknown };
-                self.set(type_, Verdict::new(status, reasons::INTERNAL_ERROR, error.to_string()));
+                self.set(type_, Verdict::unknown(reasons::INTERNAL_ERROR, error.to_string()));
                 self.fail(error);
                 Ok(None)
             }
@@ -126,11 +125,25 @@ impl Findings {
         self.failure.get_or_insert(error);
     }
 
-    pub(crate) fn deletion_waits(&mut self, wait: Wait) {
-        self.set(types::DELETING, Verdict::new(Truth::True, wait.reason, wait.message));
-        if let Some(deadline) = wait.deadline {
-            self.recheck_in(deadline);
-        }
+    /// Whether a deletion has finished. If not, the `Deleting` condition shows what holds it, or what broke.
+    pub(crate) fn deletion_is_done(&mut self, outcome: Result<Step>) -> Result<bool> {
+        let (reason, message) = match outcome {
+            Ok(Step::Done(())) => return Ok(true),
+            Err(Error::Stale) => return Err(Error::Stale),
+            Ok(Step::Waiting(Wait { reason, message, deadline })) => {
+                if let Some(deadline) = deadline {
+                    self.recheck_in(deadline);
+                }
+                (reason, message)
+            }
+            Err(error) => {
+                let message = error.to_string();
+                self.fail(error);
+                (reasons::INTERNAL_ERROR, message)
+            }
+        };
+        self.set(types::DELETING, Verdict::new(Truth::True, reason, message));
+        Ok(false)
     }
 
     pub(crate) fn has_failed(&self) -> bool {

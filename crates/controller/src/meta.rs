@@ -15,6 +15,11 @@ pub(crate) trait MetaExt: Resource + Sized {
         self.finalizers().iter().any(|known| known == finalizer)
     }
 
+    /// Whether its deletion has got past this finalizer, though others may still keep it.
+    fn is_past_finalizer(&self, finalizer: &str) -> bool {
+        self.is_deleting() && !self.has_finalizer(finalizer)
+    }
+
     fn add_finalizer(&mut self, finalizer: &str) {
         // The API server refuses a new finalizer on an object that is being deleted.
         if !self.has_finalizer(finalizer) && !self.is_deleting() {

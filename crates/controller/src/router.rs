@@ -35,7 +35,7 @@ impl Router {
             .wake_all(cluster.filter(|name| self.clusters.get(name).is_some_and(|it| it.is_deleting())));
 
         if let Some(Decoded::Valid(gone)) = before
-            && after.is_none_or(|after| is_out_of_our_hands(&after))
+            && after.is_none_or(|after| after.is_past_finalizer(FINALIZER))
         {
             // It may have stood between another Machine and its Node, or between an instance and its clean-up.
             self.machine_queue.wake_all(
@@ -103,11 +103,6 @@ impl Router {
             queue.wake(name);
         }
     }
-}
-
-/// Whether nothing more will be done for a Machine, though others' finalizers may still keep it.
-pub(crate) fn is_out_of_our_hands(machine: &impl Resource) -> bool {
-    machine.is_deleting() && !machine.has_finalizer(FINALIZER)
 }
 
 /// The Cluster of a Machine, even of one that cannot be decoded.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use kube::{Resource, ResourceExt};
 use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Removal, State};
-use machinist_api::{Machine, Name, ProviderRef, keys};
+use machinist_api::{Machine, Name, ProviderRef, keys, machine};
 
 use super::{Identity, release};
 use crate::{
@@ -14,7 +14,6 @@ use crate::{
     meta::MetaExt,
     provider::{Kind, Owner, ProviderObject},
     queue::Reconciler,
-    router::is_out_of_our_hands,
     safeguard,
     step::{Step, proceed},
 };
@@ -67,7 +66,7 @@ impl Orphans {
         let (resource, Name { namespace, name }) = (self.kind.objects.dyntype(), Name::of(object));
         let reference = ProviderRef { api_group: resource.group.clone(), kind: resource.kind.clone(), name };
         let answers_for_it = |machine: &Machine| {
-            !is_out_of_our_hands(machine)
+            !machine.is_past_finalizer(machine::FINALIZER)
                 && machine.spec.infrastructure_ref == reference
                 && Owner::from(machine).rival(object).is_none()
         };

@@ -23,7 +23,6 @@ use crate::{
     meta::MetaExt,
     queue::Reconciler,
     safeguard,
-    step::Step,
     workload::Link,
 };
 
@@ -44,7 +43,7 @@ impl Reconciler for Clusters {
     type Memory = Option<Arc<Link>>;
 
     async fn reconcile(&self, cluster: Arc<Cluster>, link: &mut Self::Memory) -> Result<Option<Duration>> {
-        if cluster.is_deleting() && !cluster.has_finalizer(FINALIZER) {
+        if cluster.is_past_finalizer(FINALIZER) {
             return Ok(None);
         }
         let context = &*self.0;
@@ -63,10 +62,8 @@ impl Reconciler for Clusters {
         let answers = pass.observe_connection(link);
         if pass.cluster.is_deleting() {
             let outcome = deletion::run(context, &mut pass.cluster).await;
-            match pass.findings.absorb(types::DELETING, outcome)? {
-                Some(Step::Done(())) => return Ok(None),
-                Some(Step::Waiting(wait)) => pass.findings.deletion_waits(wait),
-                None => {}
+            if pass.findings.deletion_is_done(outcome)? {
+                return Ok(None);
             }
         } else {
             pass.findings.set(types::DELETING, Verdict::no(reasons::NOT_DELETING, ""));

@@ -26,9 +26,7 @@ use crate::{
     findings::{Findings, Verdict},
     meta::MetaExt,
     queue::Reconciler,
-    router::is_out_of_our_hands,
     safeguard,
-    step::Step,
     workload::Link,
 };
 
@@ -61,7 +59,7 @@ impl Reconciler for Machines {
     type Memory = Memory;
 
     async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Option<Duration>> {
-        if is_out_of_our_hands(&*machine) {
+        if machine.is_past_finalizer(FINALIZER) {
             return Ok(None);
         }
         let (mut pass, pause) = Pass::observe(&self.0, machine, memory);
@@ -74,10 +72,8 @@ impl Reconciler for Machines {
 
         if pass.machine.is_deleting() {
             let outcome = deletion::run(&mut pass).await;
-            match pass.findings.absorb(types::DELETING, outcome)? {
-                Some(Step::Done(())) => return Ok(None),
-                Some(Step::Waiting(wait)) => pass.findings.deletion_waits(wait),
-                None => {}
+            if pass.findings.deletion_is_done(outcome)? {
+                return Ok(None);
             }
             node::sync(&mut pass, None).await?;
         } else {
