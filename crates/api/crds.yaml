@@ -395,8 +395,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A server that joins a Cluster as a Node. Deleting it removes the instance, then
-          the Node.
+          A server that joins a Cluster as a Node. Deleting it drains the Node, removes
+          the instance, then deletes the Node.
         properties:
           spec:
             description: The server that is wanted.
@@ -450,19 +450,19 @@ spec:
                 description: Limits on the steps of deletion.
                 properties:
                   nodeDeletionTimeoutSeconds:
-                    description: >-
-                      For reaching the Node of a Cluster that is being deleted. 10 by default; 0
-                      waits for ever.
+                    description: |-
+                      For deleting the Node, from when the instance was seen gone. A NodeTombstone then takes over.
+                      10 by default; 0 waits for ever.
                     format: int32
                     minimum: 0.0
                     type: integer
                   nodeDrainTimeoutSeconds:
-                    description: For draining the Node. Stored, but not acted on.
+                    description: For draining the Node, from when the drain began. Unset or 0 waits for ever.
                     format: int32
                     minimum: 0.0
                     type: integer
                   nodeVolumeDetachTimeoutSeconds:
-                    description: For volumes to detach. Stored, but not acted on.
+                    description: For volumes to detach, from when that wait began. Unset or 0 waits for ever.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -680,7 +680,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deletion:
-                description: When steps of deletion began. Kept, but not set.
+                description: When the steps of deletion that had to wait began.
                 properties:
                   nodeDrainStartTime:
                     description: When the drain began.
@@ -785,6 +785,220 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: machinedrainrules.cluster.x-k8s.io
+spec:
+  group: cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: MachineDrainRule
+    plural: machinedrainrules
+    singular: machinedrainrule
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.drain.behavior
+      name: Behavior
+      type: string
+    - jsonPath: .spec.drain.order
+      name: Order
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: Changes how some Pods are drained from the Machines of its namespace.
+        properties:
+          spec:
+            description: >-
+              What to do with which Pods. Of the rules that match a Pod, the first by name
+              counts.
+            properties:
+              drain:
+                description: What to do.
+                properties:
+                  behavior:
+                    description: "`Drain` evicts it, `Skip` leaves it, and `WaitCompleted` waits for it to end by itself."
+                    enum:
+                    - Drain
+                    - Skip
+                    - WaitCompleted
+                    type: string
+                  order:
+                    description: Pods are evicted once those of every lower order have gone. 0 by default.
+                    format: int32
+                    type: integer
+                required:
+                - behavior
+                type: object
+                x-kubernetes-validations:
+                - message: order goes only with the behavior Drain
+                  rule: "!has(self.order) || self.behavior == 'Drain'"
+              machines:
+                description: The rule applies to Machines that match any entry. To all, if there is none.
+                items:
+                  description: Machines that match both selectors.
+                  properties:
+                    clusterSelector:
+                      description: On its Cluster's labels.
+                      properties:
+                        matchExpressions:
+                          description: Further requirements.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
+                                type: string
+                              values:
+                                description: For `In` and `NotIn`.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    selector:
+                      description: On the Machine's labels.
+                      properties:
+                        matchExpressions:
+                          description: Further requirements.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
+                                type: string
+                              values:
+                                description: For `In` and `NotIn`.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
+              pods:
+                description: The rule applies to Pods that match any entry. To all, if there is none.
+                items:
+                  description: Pods that match both selectors.
+                  properties:
+                    namespaceSelector:
+                      description: On its namespace's labels.
+                      properties:
+                        matchExpressions:
+                          description: Further requirements.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
+                                type: string
+                              values:
+                                description: For `In` and `NotIn`.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    selector:
+                      description: On the Pod's labels.
+                      properties:
+                        matchExpressions:
+                          description: Further requirements.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
+                                type: string
+                              values:
+                                description: For `In` and `NotIn`.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
+            required:
+            - drain
+            type: object
+        required:
+        - spec
+        title: MachineDrainRule
+        type: object
+    served: true
+    storage: true
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -929,6 +1143,156 @@ spec:
         required:
         - spec
         title: LocalMachine
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodetombstones.machinist.cluster.x-k8s.io
+spec:
+  group: machinist.cluster.x-k8s.io
+  names:
+    kind: NodeTombstone
+    plural: nodetombstones
+    singular: nodetombstone
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .spec.machineName
+      name: Machine
+      type: string
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .spec.since
+      name: Since
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Deleting")].message
+      name: Waiting for
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Node that could not be deleted before its Machine went. Only the controller
+          writes these. Deleting one leaves the Node.
+        properties:
+          spec:
+            description: Which Node is owed a deletion, in which cluster, and since when.
+            properties:
+              clusterName:
+                description: The Cluster, whose kubeconfig leads to the Node.
+                type: string
+              clusterNamespace:
+                description: The namespace of the Cluster and the Machine.
+                type: string
+              clusterUID:
+                description: >-
+                  The UID of the cluster's `kube-system` namespace, if it was ever seen. No other
+                  cluster is touched.
+                type: string
+              confirmed:
+                description: >-
+                  Whether an actuator confirmed the instance gone. If not, the Node's heartbeat
+                  must lapse first.
+                type: boolean
+              controlPlane:
+                description: Whether that Machine was part of the control plane.
+                type: boolean
+              machineName:
+                description: The Machine that the Node belonged to.
+                type: string
+              machineUID:
+                description: That Machine's UID.
+                type: string
+              nodeName:
+                description: The name that the Node last had. Alone, it proves nothing.
+                type: string
+              nodeUID:
+                description: The UID of the Node that was seen while the instance still ran.
+                type: string
+              providerID:
+                description: The instance's ID, as its actuator reported it.
+                type: string
+              registersAs:
+                description: >-
+                  The name under which the instance registers, if its actuator knows. It finds a
+                  Node that has no ID.
+                type: string
+              since:
+                description: When the instance was seen gone, or found missing.
+                format: date-time
+                type: string
+            required:
+            - clusterName
+            - clusterNamespace
+            - machineName
+            - machineUID
+            - since
+            type: object
+          status:
+            description: Why the Node has not been deleted yet.
+            properties:
+              conditions:
+                description: "`Deleting` names what holds it."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was worked out from.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        title: NodeTombstone
         type: object
     served: true
     storage: true

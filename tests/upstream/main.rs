@@ -86,7 +86,7 @@ fn compare(path: &str, ours: &Value, theirs: &Value, faults: &mut Vec<String>) {
 fn our_schemas_have_upstreams_fields_and_are_no_stricter() {
     let shared = machinist_api::crds().into_iter().filter(|crd| crd.spec.group == "cluster.x-k8s.io");
     let shared: Vec<_> = shared.map(|crd| json!(crd)).collect();
-    assert_eq!(shared.len(), 2);
+    assert_eq!(shared.len(), 3);
     for ours in shared {
         let name = ours["metadata"]["name"].as_str().unwrap();
         let theirs = upstream_crd(name);
@@ -94,7 +94,8 @@ fn our_schemas_have_upstreams_fields_and_are_no_stricter() {
             assert_eq!(ours["spec"]["names"][key], theirs["spec"]["names"][key], "{name}: {key}");
         }
         let (ours, theirs, mut faults) = (v1beta2(&ours), v1beta2(&theirs), Vec::new());
-        assert_eq!(ours["subresources"], theirs["subresources"], "{name}");
+        let subresources = |version: &Value| version["subresources"].as_object().cloned().unwrap_or_default();
+        assert_eq!(subresources(ours), subresources(theirs), "{name}");
         compare("", &ours["schema"]["openAPIV3Schema"], &theirs["schema"]["openAPIV3Schema"], &mut faults);
         assert_eq!(faults, [""; 0], "{name}");
     }

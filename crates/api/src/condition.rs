@@ -62,6 +62,11 @@ impl Conditions {
         self.get(type_).is_some_and(|condition| condition.status == Truth::True)
     }
 
+    /// Removes the condition of this type, if there is one.
+    pub fn remove(&mut self, type_: &str) {
+        self.0.retain(|condition| condition.type_ != type_);
+    }
+
     /// Adds or replaces a condition. Its transition time moves only if its status does.
     pub fn set(&mut self, mut condition: Condition) {
         match self.0.iter_mut().find(|known| known.type_ == condition.type_) {
@@ -122,8 +127,12 @@ pub mod types {
     }
     // Ours, not upstream's.
     words! {
+        DELETION_WAITING = "DeletionWaiting",
         INSTANCE_REMOVED = "InstanceRemoved",
         KUBECONFIG_ACCEPTED = "KubeconfigAccepted",
+        NODE_DRAINED = "NodeDrained",
+        ORPHAN_NODES = "OrphanNodes",
+        VOLUMES_DETACHED = "VolumesDetached",
     }
 }
 
@@ -136,6 +145,7 @@ pub mod reasons {
         DATA_SECRET_PROVIDED = "DataSecretProvided",
         DELETING = "Deleting",
         DELETING_NODE = "DeletingNode",
+        DRAINING_NODE = "DrainingNode",
         INITIALIZED = "Initialized",
         INSPECTION_FAILED = "InspectionFailed",
         INTERNAL_ERROR = "InternalError",
@@ -169,6 +179,7 @@ pub mod reasons {
         WAITING_FOR_MIN_READY_SECONDS = "WaitingForMinReadySeconds",
         WAITING_FOR_PRE_DRAIN_HOOK = "WaitingForPreDrainHook",
         WAITING_FOR_PRE_TERMINATE_HOOK = "WaitingForPreTerminateHook",
+        WAITING_FOR_VOLUME_DETACH = "WaitingForVolumeDetach",
         WAITING_FOR_WORKERS_DELETION = "WaitingForWorkersDeletion",
     }
     // Ours, not upstream's.
@@ -176,13 +187,22 @@ pub mod reasons {
         ACCEPTED = "Accepted",
         ACTUATOR_DISABLED = "ActuatorDisabled",
         ACTUATOR_FAILED = "ActuatorFailed",
+        COMPLETED = "Completed",
         CONFIRMED = "Confirmed",
         DELETION_WITHHELD = "DeletionWithheld",
+        GOING_UNASKED = "GoingUnasked",
+        GONE_UNASKED = "GoneUnasked",
         INSTANCE_GONE = "InstanceGone",
+        INSTANCE_NOT_FOUND = "InstanceNotFound",
+        MACHINE_VANISHED = "MachineVanished",
         NODE_CONFLICT = "NodeConflict",
+        NODE_HEARTBEATS = "NodeHeartbeats",
+        NONE_FOUND = "NoneFound",
         OWNED_BY_ANOTHER = "OwnedByAnother",
         REMOVAL_UNDER_WAY = "RemovalUnderWay",
         SECRET_REFUSED = "SecretRefused",
+        TIMED_OUT = "TimedOut",
+        UNCONFIRMED = "Unconfirmed",
         UNSUPPORTED = "Unsupported",
         WAITING_FOR_CLUSTER = "WaitingForCluster",
     }

@@ -3,11 +3,17 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::{Cluster, LocalMachine, Machine};
+use crate::{Cluster, LocalMachine, Machine, MachineDrainRule, NodeTombstone};
 
 /// The definitions of every kind that machinist serves.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let mut crds = vec![Cluster::crd(), Machine::crd(), LocalMachine::crd()];
+    let mut crds = vec![
+        Cluster::crd(),
+        Machine::crd(),
+        MachineDrainRule::crd(),
+        LocalMachine::crd(),
+        NodeTombstone::crd(),
+    ];
     let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);
     versions
         .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())

@@ -34,6 +34,8 @@ pub mod instance {
     pub const SCOPE: &str = "machinist.cluster.x-k8s.io/instance-scope";
     /// Annotation: the `namespace/name` that the token was made for, which tells a copy from its original.
     pub const OWNER: &str = "machinist.cluster.x-k8s.io/instance-owner";
+    /// Annotation, on an outside provider's object too: its Machine was abandoned, and its instance may still run.
+    pub const ABANDONED: &str = "machinist.cluster.x-k8s.io/abandoned";
 }
 
 /// What a Machine puts on its Node.

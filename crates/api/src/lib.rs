@@ -6,6 +6,7 @@
 pub mod cluster;
 pub mod condition;
 mod crds;
+pub mod drain_rule;
 pub mod keys;
 pub mod local_machine;
 pub mod machine;
@@ -13,13 +14,18 @@ mod name;
 mod provider_id;
 mod reference;
 mod schema;
+mod selector;
 mod time;
+pub mod tombstone;
 
 pub use cluster::Cluster;
 pub use crds::crds;
+pub use drain_rule::MachineDrainRule;
 pub use local_machine::LocalMachine;
 pub use machine::Machine;
 pub use name::{InvalidName, Name};
 pub use provider_id::ProviderId;
 pub use reference::ProviderRef;
+pub use selector::LabelSelector;
 pub use time::Time;
+pub use tombstone::NodeTombstone;

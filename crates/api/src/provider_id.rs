@@ -28,6 +28,12 @@ impl ProviderId {
         &self.0
     }
 
+    /// Whether another instance may come to have this ID. Only EC2's and the local actuator's are known not to.
+    pub fn can_be_reused(&self) -> bool {
+        let id = self.canonical();
+        !(id.starts_with("i-") || id.starts_with("local:///"))
+    }
+
     fn canonical(&self) -> Cow<'_, str> {
         let is_azure = self.0.split_once("://").is_some_and(|(cloud, _)| cloud.eq_ignore_ascii_case("azure"));
         if is_azure {
@@ -86,6 +92,16 @@ mod tests {
             assert_eq!(left == right, same, "{left} and {right}");
             assert_eq!(HashSet::from([left]).contains(&right), same, "hash of {right}");
         }
+    }
+
+    #[test]
+    fn an_id_can_be_reused_unless_known_not_to() {
+        let ids =
+            ["aws:///eu-west-1a/i-1", "local:///0", "azure:///vm/0", "gce://project/a/i-1", "metal3://host"];
+        assert_eq!(
+            ids.map(|id| ProviderId::new(id).unwrap().can_be_reused()),
+            [false, false, true, true, true]
+        );
     }
 
     #[test]

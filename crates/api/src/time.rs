@@ -33,6 +33,12 @@ impl From<meta::Time> for Time {
     }
 }
 
+impl From<Time> for Timestamp {
+    fn from(time: Time) -> Self {
+        time.0
+    }
+}
+
 impl From<Time> for meta::Time {
     fn from(time: Time) -> Self {
         Self(time.0)

@@ -23,6 +23,19 @@ pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io
 /// An annotation with this prefix holds a deletion just before the instance is removed.
 pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
 
+/// Annotation, any value: do not cordon or drain.
+pub const SKIP_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
+/// Annotation, any value: do not wait for volumes to detach.
+pub const SKIP_VOLUME_WAIT: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
+/// Annotation, any value but `false`: skip the drain and the volumes, and ask for forced removal.
+pub const FORCE_DELETE: &str = "machinist.cluster.x-k8s.io/force-delete";
+/// Annotation whose value repeats the provider ID, or else the name: let the Machine go, and leave the rest.
+pub const ABANDON: &str = "machinist.cluster.x-k8s.io/abandon";
+/// Annotation that the controller sets: the Machine's UID, a space, and the ID that its actuator reported.
+pub const REPORTED_ID: &str = "machinist.cluster.x-k8s.io/reported-provider-id";
+/// Annotation that the controller sets: the UID of `kube-system` in the cluster where the Node is.
+pub const CLUSTER_UID: &str = "machinist.cluster.x-k8s.io/cluster-uid";
+
 const SEMANTIC_VERSION: &str = concat!(
     r"self.matches(r'^v?(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)",
     r"(-[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?$')",
@@ -39,7 +52,7 @@ const UNRESERVED_TAINT: &str = "self == 'node.kubernetes.io/out-of-service' || !
     group = "cluster.x-k8s.io",
     version = "v1beta2",
     kind = "Machine",
-    doc = "A server that joins a Cluster as a Node. Deleting it removes the instance, then the Node.",
+    doc = "A server that joins a Cluster as a Node. Deleting it drains the Node, removes the instance, then deletes the Node.",
     namespaced,
     status = "MachineStatus",
     derive = "PartialEq",
@@ -160,15 +173,16 @@ pub struct Bootstrap {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeletionTimeouts {
-    /// For draining the Node. Stored, but not acted on.
+    /// For draining the Node, from when the drain began. Unset or 0 waits for ever.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_drain_timeout_seconds: Option<i32>,
-    /// For volumes to detach. Stored, but not acted on.
+    /// For volumes to detach, from when that wait began. Unset or 0 waits for ever.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_volume_detach_timeout_seconds: Option<i32>,
-    /// For reaching the Node of a Cluster that is being deleted. 10 by default; 0 waits for ever.
+    /// For deleting the Node, from when the instance was seen gone. A NodeTombstone then takes over.
+    /// 10 by default; 0 waits for ever.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_deletion_timeout_seconds: Option<i32>,

@@ -45,7 +45,7 @@ pub struct MachineStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub observed_generation: Option<i64>,
-    /// When steps of deletion began. Kept, but not set.
+    /// When the steps of deletion that had to wait began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion: Option<DeletionClocks>,
     /// Fields left over from v1beta1. Kept, but not set.

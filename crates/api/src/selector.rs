@@ -1,0 +1,58 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use kube::core::{ParseExpressionError, Selector};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Picks objects by their labels. All its parts must match, so an empty one picks everything.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct LabelSelector {
+    /// Labels that must have exactly these values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    match_labels: BTreeMap<String, String>,
+    /// Further requirements.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    match_expressions: Vec<Requirement>,
+}
+
+/// A requirement on one label.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+struct Requirement {
+    /// The label's key.
+    key: String,
+    /// `In`, `NotIn`, `Exists` or `DoesNotExist`.
+    operator: String,
+    /// For `In` and `NotIn`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    values: Vec<String>,
+}
+
+impl TryFrom<&LabelSelector> for Selector {
+    type Error = ParseExpressionError;
+
+    fn try_from(selector: &LabelSelector) -> Result<Self, Self::Error> {
+        let requirements = selector.match_expressions.iter().cloned().map(|Requirement { key, operator, values }| {
+            // kube would take an empty list, or ignore one that Kubernetes refuses.
+            let is_sound = match operator.as_str() {
+                "In" | "NotIn" => !values.is_empty(),
+                "Exists" | "DoesNotExist" => values.is_empty(),
+                _ => false,
+            };
+            if !is_sound {
+                return Err(ParseExpressionError(format!(
+                    "the operator {operator:?} on {key:?} must be In or NotIn with values, or Exists or DoesNotExist without"
+                )));
+            }
+            Ok(meta::LabelSelectorRequirement { key, operator, values: Some(values) })
+        });
+        Self::try_from(meta::LabelSelector {
+            match_expressions: Some(requirements.collect::<Result<_, _>>()?),
+            match_labels: Some(selector.match_labels.clone()),
+        })
+    }
+}
