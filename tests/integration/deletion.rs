@@ -1,14 +1,8 @@
 //! The instance goes, then the Node, then the finalizer.
 
-use std::time::{Duration, Instant};
-
 use rustix::process::Signal;
 
 use crate::world::*;
-
-const REMOVING: &str = "True/WaitingForInfrastructureDeletion";
-/// Far more than it takes, and far less than any poll, resync or heartbeat timeout that could stand in for it.
-const AT_ONCE: Duration = Duration::from_secs(5);
 
 #[tokio::test]
 async fn the_node_outlives_a_slow_instance_and_goes_right_after_it() {
@@ -25,11 +19,10 @@ async fn the_node_outlives_a_slow_instance_and_goes_right_after_it() {
     world.until_observed(&edited).await;
     assert!(process.is_running().unwrap() && world.find(NODE, &node).await.is_some());
 
-    let (start, began) = (now(), Instant::now());
+    let start = now();
     assert!(process.signal(Signal::CONT).unwrap());
-    world.until_gone(NODE, &node).await;
+    at_once(world.until_gone(NODE, &node)).await;
     assert!(!process.is_running().unwrap());
-    assert!(began.elapsed() < AT_ONCE, "{:?}", began.elapsed());
 
     world.until_gone(MACHINE, "m").await;
     let expected = [
@@ -54,10 +47,10 @@ async fn behind_a_provider_the_node_delete_is_the_first_write_after_its_object_g
     assert!(world.get(SERVER, "m").await.is_deleting());
     assert!(world.find(NODE, &node).await.is_some());
 
-    let (start, began) = (now(), Instant::now());
+    let start = now();
     world.strip_finalizers(SERVER, "m").await;
-    world.until_gone(MACHINE, "m").await;
-    assert!(began.elapsed() < AT_ONCE, "{:?}", began.elapsed());
+    at_once(world.until_gone(MACHINE, "m")).await;
+
     assert_eq!(world.changes_since(start).await, [&format!("delete nodes {node}"), "patch machines m"]);
 }
 
@@ -65,7 +58,7 @@ async fn behind_a_provider_the_node_delete_is_the_first_write_after_its_object_g
 async fn an_instance_that_went_while_the_controller_was_down_still_loses_its_node() {
     let mut world = World::new().await;
     let node = world.running_machine("m", json!({})).await;
-    heartbeat(&world, &node, 3600).await;
+    world.heartbeat(&node, 3600).await;
     world.delete(MACHINE, "m").await;
     world.until_it_says(MACHINE, "m", "Deleting", REMOVING, "").await;
     world.kill();
@@ -80,7 +73,7 @@ async fn an_instance_that_went_while_the_controller_was_down_still_loses_its_nod
 async fn an_object_that_is_merely_absent_does_not_cost_a_node_that_heartbeats() {
     let world = World::new().await;
     let node = world.running_machine("m", json!({})).await;
-    heartbeat(&world, &node, 3600).await;
+    world.heartbeat(&node, 3600).await;
     world.strip_finalizers(SERVER, "m").await;
     world.delete(SERVER, "m").await;
     world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/ObjectDeleted", "").await;
@@ -90,7 +83,7 @@ async fn an_object_that_is_merely_absent_does_not_cost_a_node_that_heartbeats() 
     assert!(world.find(NODE, &node).await.is_some());
 
     // The wait runs to the end of the Lease that it last read, so it is made to read this short one.
-    heartbeat(&world, &node, 2).await;
+    world.heartbeat(&node, 2).await;
     world.annotate(MACHINE, "m", "poke", Some("")).await;
     world.until_gone(MACHINE, "m").await;
     assert_eq!(world.find(NODE, &node).await, None);
@@ -101,7 +94,7 @@ async fn an_object_that_is_merely_absent_does_not_cost_a_node_that_heartbeats() 
 async fn pointing_a_deleting_machine_at_nothing_does_not_make_its_instance_gone() {
     let world = World::new().await;
     let node = world.running_machine("m", json!({})).await;
-    heartbeat(&world, &node, 3600).await;
+    world.heartbeat(&node, 3600).await;
     world.delete(MACHINE, "m").await;
     world.until_it_says(MACHINE, "m", "Deleting", REMOVING, "Server m").await;
 
@@ -114,7 +107,7 @@ async fn pointing_a_deleting_machine_at_nothing_does_not_make_its_instance_gone(
 async fn an_object_that_no_provider_holds_does_not_vouch_for_its_instance() {
     let world = World::new().await;
     let node = world.running_machine("m", json!({})).await;
-    heartbeat(&world, &node, 3600).await;
+    world.heartbeat(&node, 3600).await;
     world.strip_finalizers(SERVER, "m").await;
     world.delete(MACHINE, "m").await;
     world.until_it_says(MACHINE, "m", "Deleting", REMOVING, "still heartbeats").await;
@@ -125,7 +118,7 @@ async fn an_object_that_no_provider_holds_does_not_vouch_for_its_instance() {
 async fn the_end_of_one_object_does_not_vouch_for_the_instance_of_another() {
     let world = World::new().await;
     let node = world.running_machine("m", json!({})).await;
-    heartbeat(&world, &node, 3600).await;
+    world.heartbeat(&node, 3600).await;
     world.held(SERVER, "other", json!({})).await;
     world.patch(MACHINE, "m", json!({"spec": {"infrastructureRef": {"name": "other"}}})).await;
     world.delete(MACHINE, "m").await;
@@ -143,24 +136,6 @@ async fn a_further_owner_does_not_take_an_object_from_its_machine() {
     let machine = world.get(SERVER, "m").await["metadata"]["ownerReferences"][0].take();
     world.patch(SERVER, "m", json!({"metadata": {"ownerReferences": [machine, cluster]}})).await;
     world.remove_machine("m").await;
-    assert_eq!(world.find(NODE, &node).await, None);
-}
-
-#[tokio::test]
-async fn a_node_that_registers_while_its_instance_is_dying_goes_too() {
-    let world = World::new().await;
-    world.held(SERVER, "m", json!({})).await;
-    world.machine("m", SERVER, json!({})).await;
-    world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/NotReady", "").await;
-    world.delete(MACHINE, "m").await;
-    world.until(SERVER, "m", Object::is_deleting).await;
-
-    let id = world.provider_id("m");
-    world.patch(SERVER, "m", json!({"spec": {"providerID": id}})).await;
-    world.until(MACHINE, "m", |machine| machine["spec"]["providerID"] == id).await;
-    let node = world.node("m", &id).await;
-    world.strip_finalizers(SERVER, "m").await;
-    world.until_gone(MACHINE, "m").await;
     assert_eq!(world.find(NODE, &node).await, None);
 }
 
@@ -224,14 +199,4 @@ async fn another_finalizer_on_the_node_is_neither_stripped_nor_awaited() {
     world.patch(NODE, &node, json!({"metadata": {"finalizers": ["other.example/hold"]}})).await;
     world.remove_machine("m").await;
     assert!(world.get(NODE, &node).await.is_deleting());
-}
-
-async fn heartbeat(world: &World, node: &str, seconds: u32) {
-    let lease = json!({
-        "apiVersion": "coordination.k8s.io/v1",
-        "kind": "Lease",
-        "metadata": {"name": node, "namespace": "kube-node-lease"},
-        "spec": {"leaseDurationSeconds": seconds, "renewTime": format!("{:.6}", now())},
-    });
-    world.kubectl.run(&["apply", "--server-side", "-f", "-"], &lease.to_string()).await.unwrap();
 }

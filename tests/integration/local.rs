@@ -1,7 +1,5 @@
 //! A Machine's life on the local actuator.
 
-use rustix::process::Signal;
-
 use crate::world::*;
 
 #[tokio::test]
@@ -117,11 +115,7 @@ async fn an_instance_outlives_the_controller_and_is_found_again() {
 async fn an_instance_heartbeats_and_starts_and_finishes_pods() {
     let world = World::new().await;
     let (node, _) = world.running_local_machine("m").await;
-    let leases = kube::Api::<kube::api::DynamicObject>::namespaced_with(
-        world.client.clone(),
-        "kube-node-lease",
-        &LEASE.resource(),
-    );
+    let leases = world.api(LEASE);
     let renewal = async || {
         leases
             .get(&node)
@@ -213,19 +207,6 @@ async fn an_instance_in_another_state_directory_is_not_taken_for_gone() {
     world.delete(MACHINE, "m").await;
     world.until_it_says(MACHINE, "m", "Deleting", "True/ActuatorFailed", "the instance was created in").await;
     assert!(process.is_running().unwrap() && world.find(NODE, &node).await.is_some());
-}
-
-#[tokio::test]
-async fn an_instance_that_dies_is_reported_and_not_made_again() {
-    let world = World::new().await;
-    let (node, process) = world.running_local_machine("m").await;
-    assert!(process.signal(Signal::KILL).unwrap());
-    let machine = world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "").await;
-    assert_eq!((machine.says("Ready").as_str(), world.instance_count()), ("False/NotReady", 0));
-
-    world.delete(MACHINE, "m").await;
-    world.until_gone(MACHINE, "m").await;
-    assert_eq!(world.find(NODE, &node).await, None);
 }
 
 #[tokio::test]

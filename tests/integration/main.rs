@@ -1,15 +1,24 @@
-//! The real binary against a real control plane. Run these with `hack/test`.
-
 mod cli;
 mod cluster;
 mod conformance;
+mod crash;
 mod deletion;
 mod demo;
+mod drain;
+mod drain_rules;
 mod isolation;
+mod leaks;
 mod local;
+mod orphans;
+mod outages;
+mod overrides;
 mod providers;
 mod schema;
+mod stale;
+mod teardown;
+mod tombstones;
 mod tools;
 mod victims;
+mod volumes;
 mod workload;
 mod world;

@@ -6,10 +6,14 @@ use crate::world::*;
 async fn a_node_that_only_has_the_name_is_spared() {
     let world = World::new().await;
     let node = world.running_machine("m", json!({})).await;
-    world.delete(NODE, &node).await;
-    world.node("m", &world.provider_id("stranger")).await;
+    world.swap_node("m").await;
+    world.pod("theirs", &node, json!({})).await;
     world.until_it_says(MACHINE, "m", "NodeReady", "False/NodeDeleted", "").await;
     world.remove_machine("m").await;
+    assert!(
+        world.is_intact(POD, "theirs").await
+            && world.get(NODE, &node).await["spec"]["unschedulable"].is_null()
+    );
     assert_eq!(
         world.get(NODE, &node).await["metadata"]["annotations"]["cluster.x-k8s.io/machine"],
         Value::Null
@@ -228,4 +232,61 @@ async fn a_deletion_that_a_crd_withheld_goes_on_once_the_crd_has_gone() {
 
     world.strip_finalizers(LOCAL_MACHINE, "held").await;
     world.until_gone(MACHINE, "m").await;
+}
+
+#[tokio::test]
+async fn a_machine_is_not_bound_to_the_leftover_node_whose_name_and_address_it_inherits() {
+    for by in ["Hostname", "InternalIP"] {
+        let world = World::new().await;
+        let node = world.node("leftover", &world.provider_id("old")).await;
+        let ip = format!("fd00::{}:{}", &world.namespace[1..5], &world.namespace[5..]);
+        world.patch_status(NODE, &node, json!({"addresses": [{"type": "InternalIP", "address": ip}]})).await;
+        world.heartbeat(&node, 3600).await;
+        world.running_machine("sentinel", json!({})).await;
+        world.server("m", &world.provider_id("m")).await;
+        let address = json!({"type": by, "address": if by == "Hostname" { &node } else { &ip }});
+        world.patch(SERVER, "m", json!({"status": {"addresses": [address]}})).await;
+        world.machine("m", SERVER, json!({})).await;
+
+        let machine = world.until_it_says(MACHINE, "m", "NodeReady", "Unknown/NodeConflict", &node).await;
+        assert!(
+            machine["status"]["nodeRef"].is_null()
+                && machine.message("NodeReady").contains(&world.provider_id("old"))
+        );
+        world.remove_machine("m").await;
+        assert_eq!(world.get(NODE, &node).await["spec"]["unschedulable"], Value::Null);
+    }
+}
+
+#[tokio::test]
+async fn ids_match_by_their_clouds_rule_and_no_further() {
+    let world = World::new().await;
+    let unique = &world.namespace;
+    for (name, reported, registered, is_same) in [
+        ("azure", format!("azure:///groups/RG/{unique}"), format!("azure:///groups/rg/{unique}"), true),
+        ("aws", format!("aws:///zone/i-{unique}"), format!("aws:////i-{unique}"), true),
+        ("other", format!("gce://P/{unique}"), format!("gce://p/{unique}"), false),
+    ] {
+        world.server(name, &reported).await;
+        let node = world.node(name, &registered).await;
+        world.machine(name, SERVER, json!({})).await;
+        let phase = if is_same { "Running" } else { "Provisioned" };
+        world.until(MACHINE, name, |machine| machine["status"]["phase"] == phase).await;
+        world.remove_machine(name).await;
+        assert_eq!(world.is_intact(NODE, &node).await, !is_same, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn two_nodes_with_one_id_are_not_drained_and_hold_the_instance_while_one_has_pods() {
+    let world = World::new().await;
+    let node = world.running_machine("m", json!({})).await;
+    let twin = world.node("a-twin", &world.provider_id("m")).await;
+    world.pod("app", &node, json!({})).await;
+    world.until_it_says(MACHINE, "m", "NodeReady", "Unknown/NodeConflict", &twin).await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DRAINING, "have the same provider ID").await;
+    assert!(world.is_intact(POD, "app").await && world.is_intact(SERVER, "m").await);
+    world.delete(NODE, &twin).await;
+    world.finish_evicting("app").await;
 }

@@ -2,10 +2,6 @@
 
 use crate::world::*;
 
-fn in_cluster(name: &str) -> Value {
-    json!({"spec": {"clusterName": name}})
-}
-
 #[tokio::test]
 async fn nodes_are_made_and_deleted_in_the_cluster_that_the_secret_names() {
     let (world, plane) = (World::new().await, private_plane().await);
@@ -86,62 +82,4 @@ async fn a_secret_that_is_not_marked_for_the_cluster_is_not_used() {
         )
         .await;
     world.until_it_says(CLUSTER, "c", "Available", "True/Available", "").await;
-}
-
-/// A Machine whose instance has gone while its cluster cannot be reached. Returns the name of its Node.
-async fn stranded(world: &World, relay: &Relay, extra: Value) -> String {
-    world.remote_cluster("c", &relay.kubeconfig).await;
-    let node = world.running_machine("m", merged(in_cluster("c"), extra)).await;
-    relay.set_up(false);
-    world.until_it_says(CLUSTER, "c", "RemoteConnectionProbe", "False/ProbeFailed", "").await;
-    assert_eq!(
-        world.get(MACHINE, "m").await.says("NodeReady"),
-        "True/NodeReady",
-        "an outage is not a deleted Node"
-    );
-
-    world.delete(MACHINE, "m").await;
-    world.finish_deleting(SERVER, "m").await;
-    world.until_it_says(MACHINE, "m", "Deleting", "True/DeletingNode", "cluster c cannot be reached").await;
-    node
-}
-
-#[tokio::test]
-async fn a_node_is_deleted_when_its_cluster_returns_even_after_a_restart() {
-    let mut world = World::new().await;
-    let relay = Relay::to(world.kubeconfig()).await;
-    let node = stranded(&world, &relay, json!({})).await;
-    world.start();
-    relay.set_up(true);
-    world.until_gone(MACHINE, "m").await;
-    assert_eq!(world.find(NODE, &node).await, None);
-}
-
-#[tokio::test]
-async fn deleting_a_dead_cluster_gives_up_on_its_nodes_and_says_so() {
-    let world = World::new().await;
-    let relay = Relay::to(world.kubeconfig()).await;
-    stranded(&world, &relay, json!({"spec": {"deletion": {"nodeDeletionTimeoutSeconds": 2}}})).await;
-    world.delete(CLUSTER, "c").await;
-    world.until_gone(CLUSTER, "c").await;
-    let event = world.until_event("m", "Deleted").await;
-    assert!(event.starts_with("Warning") && event.contains("no Node was deleted"), "{event}");
-}
-
-#[tokio::test]
-async fn a_cluster_that_hangs_runs_into_a_deadline_and_holds_up_no_other() {
-    let world = World::new().await;
-    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut kubeconfig = world.kubeconfig();
-    kubeconfig["clusters"][0]["cluster"]["server"] =
-        json!(format!("https://{}", silent.local_addr().unwrap()));
-    world.remote_cluster("hung", &kubeconfig).await;
-    world.server("stuck", &world.provider_id("stuck")).await;
-    world.machine("stuck", SERVER, in_cluster("hung")).await;
-
-    world.running_machine("free", json!({})).await;
-    world.remove_machine("free").await;
-    world
-        .until_it_says(MACHINE, "stuck", "NodeReady", "Unknown/ConnectionDown", "no answer within 10s")
-        .await;
 }

@@ -165,7 +165,8 @@ fn report(instance: &Instance, state: State) -> Report {
         Address { type_: AddressType::InternalIP, address: "127.0.0.1".into() },
         Address { type_: AddressType::Hostname, address: node_name(instance) },
     ];
-    Report { provider_id: provider_id(instance), addresses, ..Report::new(state, detail) }
+    let (provider_id, node_name) = (provider_id(instance), Some(node_name(instance)));
+    Report { provider_id, node_name, addresses, ..Report::new(state, detail) }
 }
 
 fn provider_id(instance: &Instance) -> Option<ProviderId> {

@@ -19,7 +19,7 @@ pub struct Instance {
     pub machine: String,
     /// The Cluster that it joins.
     pub cluster: String,
-    /// Whether an earlier delete, perhaps by an earlier process, found it and reported it stopping or gone.
+    /// Whether an earlier call, perhaps by an earlier process, found it and reported it stopping or gone.
     pub removal_begun: bool,
 }
 

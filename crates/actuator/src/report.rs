@@ -11,7 +11,7 @@ pub enum State {
     Stopping,
     /// Confirmed gone, for good. Only this lets its Node be deleted at once.
     Gone,
-    /// Nothing was found, and the actuator cannot tell whether anything runs.
+    /// Nothing was found, and the actuator cannot tell whether anything runs. The caller asks again later.
     Absent,
 }
 
@@ -24,6 +24,8 @@ pub struct Report {
     pub detail: String,
     /// The ID that its Node has or will have, as soon as that is known.
     pub provider_id: Option<ProviderId>,
+    /// The name under which it registers its Node, if the actuator is certain of it. That finds a Node with no ID.
+    pub node_name: Option<String>,
     /// Its addresses.
     pub addresses: Vec<Address>,
     /// Where it was placed.
@@ -39,6 +41,7 @@ impl Report {
             state,
             detail: detail.into(),
             provider_id: None,
+            node_name: None,
             addresses: Vec::new(),
             failure_domain: None,
             interruptible: false,

@@ -1,57 +1,56 @@
 //! API clients whose every call has a deadline.
 
-use std::{
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Request, Response, header::USER_AGENT};
-use http_body_util::{BodyExt, Either, Full};
-use kube::{
-    Client, Config,
-    client::{Body, ClientBuilder, DynBody},
-};
-use tower::{BoxError, Service, layer::layer_fn, util::BoxService};
+use kube::{Client, Config, client::Body};
+use parking_lot::Mutex;
+use tower::{BoxError, service_fn};
 
-const DEADLINE: Duration = Duration::from_secs(10);
+/// Short enough that a cluster which hung is picked up within 10 s of its return.
+const DEADLINE: Duration = Duration::from_secs(8);
 
 pub(crate) fn connect(mut config: Config) -> kube::Result<Client> {
     // kube would retry for minutes inside one call. We back off per object instead.
     config.default_retry = false;
     let agent = HeaderValue::from_static(concat!("machinist/", env!("CARGO_PKG_VERSION")));
     config.headers.push((USER_AGENT, agent));
-    Ok(ClientBuilder::try_from(config)?.with_layer(&layer_fn(Deadline)).build())
+    let namespace = config.default_namespace.clone();
+    let pool = Arc::new(Pool { current: Mutex::new(Some(Client::try_from(config.clone())?)), config });
+    Ok(Client::new(service_fn(move |request| pool.clone().call(request)), namespace))
 }
 
-/// Bounds a call from its first byte to its last. For a watch it bounds only the wait for the headers.
-struct Deadline(BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>);
+/// The connections to one API server.
+struct Pool {
+    config: Config,
+    current: Mutex<Option<Client>>,
+}
 
-impl Service<Request<Body>> for Deadline {
-    type Response = Response<Either<Box<DynBody>, Full<bytes::Bytes>>>;
-    type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.0.poll_ready(context)
-    }
-
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
+impl Pool {
+    /// Bounds a call from its first byte to its last. For a watch it bounds only the wait for the headers.
+    async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let is_watch =
             request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
-        let response = self.0.call(request);
-        let answer = async move {
-            let (head, body) = response.await?.into_parts();
-            let body = if is_watch && head.status.is_success() {
-                Either::Left(body)
-            } else {
-                Either::Right(Full::new(body.collect().await?.to_bytes()))
-            };
+        let answer = async {
+            let (head, mut body) = self.client()?.send(request).await?.into_parts();
+            if !(is_watch && head.status.is_success()) {
+                body = body.collect_bytes().await?.into();
+            }
             Ok(Response::from_parts(head, body))
         };
-        tokio::time::timeout(DEADLINE, answer)
-            .map(|answer| answer.unwrap_or_else(|_| Err(format!("no answer within {DEADLINE:?}").into())))
-            .boxed()
+        tokio::time::timeout(DEADLINE, answer).await.unwrap_or_else(|_| {
+            // The idle connections are likely dead as well, and each would cost another deadline.
+            self.current.lock().take();
+            Err(format!("no answer within {DEADLINE:?}").into())
+        })
+    }
+
+    fn client(&self) -> kube::Result<Client> {
+        let mut current = self.current.lock();
+        match &*current {
+            Some(client) => Ok(client.clone()),
+            None => Ok(current.insert(Client::try_from(self.config.clone())?).clone()),
+        }
     }
 }
 
@@ -86,7 +85,7 @@ mod tests {
             failure_of_call(""),
             failure_of_call("HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n{")
         );
-        assert_eq!(<[_; 2]>::from(failures), ["no answer within 10s"; 2]);
+        assert_eq!(<[_; 2]>::from(failures), ["no answer within 8s"; 2]);
     }
 
     #[tokio::test]

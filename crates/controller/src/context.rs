@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, Config};
-use machinist_api::{Cluster, Machine, Name, ProviderRef};
-use tokio_util::task::AbortOnDropHandle;
+use machinist_api::{Cluster, Machine, MachineDrainRule, Name, NodeTombstone, ProviderRef};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     Builtin,
@@ -18,9 +18,14 @@ use crate::{
 
 /// What every reconciler works with.
 pub(crate) struct Context {
+    /// Its default namespace is the controller's own.
     pub client: Client,
+    /// The only namespace to work in, or empty for all.
+    namespace: String,
     pub machines: Arc<Cache<Machine>>,
     pub clusters: Arc<Cache<Cluster>>,
+    pub drain_rules: Arc<Cache<MachineDrainRule>>,
+    pub tombstones: Arc<Cache<NodeTombstone>>,
     /// Never filled: it serves for single reads.
     pub secrets: Arc<Cache<Secret>>,
     pub secret_watches: Shared<AbortOnDropHandle<()>>,
@@ -29,6 +34,7 @@ pub(crate) struct Context {
     pub workloads: Workloads,
     pub events: Events,
     pub router: Router,
+    pub shutdown: CancellationToken,
 }
 
 impl Context {
@@ -37,12 +43,17 @@ impl Context {
         namespace: &str,
         local: Option<(Name, Config)>,
         builtins: Vec<Builtin>,
+        shutdown: CancellationToken,
     ) -> Self {
         let switched_on = builtins.iter().filter(|builtin| builtin.actuator.is_some());
         let switched_on: Vec<_> = switched_on.map(|builtin| builtin.resource.clone()).collect();
         let router = Router {
             machines: Cache::new(client.clone(), ()),
             clusters: Cache::new(client.clone(), ()),
+            tombstones: Cache::new(client.clone(), ()),
+            tombstone_queue: Queue::new(),
+            vigils: Arc::default(),
+            awaiting_claims: Arc::default(),
             machine_queue: Queue::new(),
             cluster_queue: Queue::new(),
             builtin_queues: switched_on.iter().map(|resource| (resource.into(), Queue::new())).collect(),
@@ -50,6 +61,8 @@ impl Context {
         Self {
             machines: router.machines.clone(),
             clusters: router.clusters.clone(),
+            drain_rules: Cache::new(client.clone(), ()),
+            tombstones: router.tombstones.clone(),
             secrets: Cache::new(client.clone(), ()),
             secret_watches: Shared::default(),
             providers: Providers::new(client.clone(), namespace, router.clone(), &switched_on),
@@ -58,7 +71,13 @@ impl Context {
             events: Events::new(client.clone()),
             router,
             client,
+            namespace: namespace.into(),
+            shutdown,
         }
+    }
+
+    pub(crate) fn works_in(&self, namespace: &str) -> bool {
+        self.namespace.is_empty() || self.namespace == namespace
     }
 
     /// None for a kind that belongs to an outside provider.

@@ -8,18 +8,19 @@ use kube::{
 use machinist_api::condition::{Conditions, reasons};
 use tokio_util::task::TaskTracker;
 
-use crate::{error::describe, findings::fit};
+use crate::{error::describe, text::fit};
 
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;
 
 /// The reasons that call for a person.
-const TROUBLES: [&str; 9] = [
+const TROUBLES: [&str; 10] = [
     reasons::ACTUATOR_DISABLED,
     reasons::ACTUATOR_FAILED,
     reasons::DELETION_WITHHELD,
     reasons::INSTANCE_GONE,
     reasons::INTERNAL_ERROR,
+    reasons::MACHINE_VANISHED,
     reasons::NODE_CONFLICT,
     reasons::OWNED_BY_ANOTHER,
     reasons::SECRET_REFUSED,

@@ -10,7 +10,9 @@ use machinist_api::{
 use crate::{
     cache::Outage,
     error::{Error, Result},
+    queue::Next,
     step::{Step, Wait},
+    text::fit,
 };
 
 const MESSAGE_BYTES: usize = 2048;
@@ -74,21 +76,28 @@ impl Verdict {
 pub(crate) struct Findings {
     stored: Conditions,
     verdicts: BTreeMap<&'static str, Verdict>,
-    recheck: Option<Duration>,
-    failure: Option<Error>,
+    /// Transition times that are not simply when the status changed.
+    since: BTreeMap<&'static str, Time>,
+    next: Next,
 }
 
 impl Findings {
     pub(crate) fn new(stored: Conditions) -> Self {
-        Self { stored, verdicts: BTreeMap::new(), recheck: None, failure: None }
+        Self { stored, verdicts: BTreeMap::new(), since: BTreeMap::new(), next: Next::default() }
     }
 
     pub(crate) fn set(&mut self, type_: &'static str, verdict: Verdict) {
         self.verdicts.insert(type_, verdict);
     }
 
+    /// For a condition that serves as a clock.
+    pub(crate) fn set_since(&mut self, type_: &'static str, verdict: Verdict, since: Time) {
+        self.set(type_, verdict);
+        self.since.insert(type_, since);
+    }
+
     pub(crate) fn recheck_in(&mut self, delay: Duration) {
-        self.recheck = Some(self.recheck.map_or(delay, |earlier| earlier.min(delay)));
+        self.next.deadline = Some(self.next.deadline.map_or(delay, |earlier| earlier.min(delay)));
     }
 
     /// Whether the stored condition shows that the object it is about was once there.
@@ -122,10 +131,18 @@ impl Findings {
     }
 
     pub(crate) fn fail(&mut self, error: Error) {
-        self.failure.get_or_insert(error);
+        self.next.failure.get_or_insert(error);
     }
 
-    /// Whether a deletion has finished. If not, the `Deleting` condition shows what holds it, or what broke.
+    /// Makes a wait of a failure, so that the step's timeout applies to it. The pass is retried.
+    pub(crate) fn retry(&mut self, reason: &'static str, error: Error) -> Result<Wait> {
+        let Error::Failed(message) = error.clone() else { return Err(error) };
+        self.fail(error);
+        Ok(Wait { reason, message, deadline: None })
+    }
+
+    /// Whether a deletion has finished. If not, the `Deleting` condition shows what holds it, or what broke,
+    /// and `DeletionWaiting` keeps since when.
     pub(crate) fn deletion_is_done(&mut self, outcome: Result<Step>) -> Result<bool> {
         let (reason, message) = match outcome {
             Ok(Step::Done(())) => return Ok(true),
@@ -142,25 +159,32 @@ impl Findings {
                 (reasons::INTERNAL_ERROR, message)
             }
         };
-        self.set(types::DELETING, Verdict::new(Truth::True, reason, message));
+        let earlier = self.stored.get(types::DELETION_WAITING).filter(|earlier| earlier.reason == reason);
+        let since = earlier.map_or_else(Time::now, |earlier| earlier.last_transition_time);
+        self.set_since(types::DELETION_WAITING, Verdict::yes(reason), since);
+        self.set(types::DELETING, Verdict::new(Truth::True, reason, format!("since {since}: {message}")));
         Ok(false)
     }
 
     pub(crate) fn has_failed(&self) -> bool {
-        self.failure.is_some()
+        self.next.failure.is_some()
     }
 
     pub(crate) fn conditions(&self, generation: Option<i64>, now: Time) -> Conditions {
         let mut conditions = self.stored.clone();
         for (type_, verdict) in &self.verdicts {
-            conditions.set(verdict.clone().into_condition(type_, generation, now));
+            let since = self.since.get(type_).copied();
+            if since.is_some() && since != conditions.get(type_).map(|stored| stored.last_transition_time) {
+                conditions.remove(type_);
+            }
+            conditions.set(verdict.clone().into_condition(type_, generation, since.unwrap_or(now)));
         }
         conditions
     }
 
     /// What the pass returns to its queue.
-    pub(crate) fn outcome(self) -> Result<Option<Duration>> {
-        self.failure.map_or(Ok(self.recheck), Err)
+    pub(crate) fn outcome(self) -> Next {
+        self.next
     }
 }
 
@@ -186,20 +210,6 @@ pub(crate) fn summarize(
         Some((status, format!("* {type_}: {}", why.replace('\n', "\n  "))))
     });
     Verdict::worst(complaints, reasons)
-}
-
-/// Makes others' text safe to store and to print: at most `bytes` long, with no control character but newline.
-pub(crate) fn fit(text: &str, bytes: usize) -> String {
-    const ELLIPSIS: char = '…';
-    let mut fitted = String::new();
-    for character in text.chars().map(|c| if c.is_control() && c != '\n' { ' ' } else { c }) {
-        if fitted.len() + character.len_utf8() + ELLIPSIS.len_utf8() > bytes {
-            fitted.push(ELLIPSIS);
-            break;
-        }
-        fitted.push(character);
-    }
-    fitted
 }
 
 #[cfg(test)]
@@ -248,7 +258,7 @@ mod tests {
             findings.blind("Up", "Down", "it", &Outage { since, cause: Some("refused".into()) });
             assert_eq!(findings.conditions(None, Time::now()).get("Up").unwrap().status, expected);
             assert_eq!(
-                findings.outcome().unwrap().is_some(),
+                findings.outcome().deadline.is_some(),
                 expected == Truth::True,
                 "the grace must end by itself"
             );
@@ -256,8 +266,17 @@ mod tests {
     }
 
     #[test]
-    fn text_is_cut_between_characters_and_cannot_steer_a_terminal() {
-        assert_eq!(fit("ééééé", 8), "éé…");
-        assert_eq!(fit("a\x1b[2J\nb", 100), "a [2J\nb");
+    fn a_wait_keeps_its_start_until_its_reason_changes() {
+        let long_ago = Time::from(k8s_openapi::jiff::Timestamp::UNIX_EPOCH);
+        let mut stored = Conditions::default();
+        stored.set(Verdict::yes("Draining").into_condition(types::DELETION_WAITING, None, long_ago));
+        for (reason, is_kept) in [("Draining", true), ("Detaching", false)] {
+            let mut findings = Findings::new(stored.clone());
+            assert!(!findings.deletion_is_done(Ok(Step::wait(reason, "why"))).unwrap());
+            let conditions = findings.conditions(None, Time::now());
+            let since = conditions.get(types::DELETION_WAITING).unwrap().last_transition_time;
+            assert_eq!(since == long_ago, is_kept);
+            assert_eq!(conditions.get(types::DELETING).unwrap().message, format!("since {since}: why"));
+        }
     }
 }

@@ -2,9 +2,12 @@
 
 mod builtin;
 mod cache;
+mod claim;
 mod client;
+mod clock;
 mod cluster;
 mod context;
+mod debt;
 mod error;
 mod events;
 mod findings;
@@ -20,6 +23,7 @@ mod startup;
 mod step;
 #[doc(hidden)]
 pub mod testing;
+mod text;
 mod workload;
 
 pub use builtin::Builtin;

@@ -1,4 +1,4 @@
-//! Runs a reconciler on kube's `Controller`, adding back-off and a memory for each object.
+//! Runs a reconciler on kube's `Controller`, adding back-off, a memory for each object, and lanes.
 
 use std::{collections::HashMap, convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -12,15 +12,19 @@ use kube::{
 };
 use machinist_api::Name;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    Context,
     cache::{Cache, Cached, Decoded},
     error::{Error, Result},
     events::Events,
+    shared::Shared,
 };
 
-const CONCURRENCY: u16 = 64;
+const PASSES_AT_ONCE: usize = 256;
+const PASSES_IN_A_LANE: usize = 32;
 /// Watches drive progress. This is the safety net under them.
 const RESYNC: Duration = Duration::from_mins(10);
 const PASS_DEADLINE: Duration = Duration::from_mins(2);
@@ -32,12 +36,31 @@ pub(crate) trait Reconciler: Send + Sync + 'static {
     /// Kept from pass to pass while the object exists. Losing it may cost time, never safety.
     type Memory: Default + Send;
 
-    /// One pass. Returns when to look again even if nothing changes.
+    /// The Cluster whose API server a pass may hang on. Such passes fill only that Cluster's lane.
+    fn lane(_: &Self::Object) -> Option<Name> {
+        None
+    }
+
+    /// One pass.
     fn reconcile(
         &self,
         object: Arc<Self::Object>,
         memory: &mut Self::Memory,
-    ) -> impl Future<Output = Result<Option<Duration>>> + Send;
+    ) -> impl Future<Output = Result<Next>> + Send;
+}
+
+/// When to look again even if nothing changes.
+#[derive(Default)]
+pub(crate) struct Next {
+    pub deadline: Option<Duration>,
+    /// It is retried with back-off, which never outlasts the deadline.
+    pub failure: Option<Error>,
+}
+
+impl Next {
+    pub(crate) fn after(deadline: Duration) -> Self {
+        Self { deadline: Some(deadline), failure: None }
+    }
 }
 
 /// Where to ask for a pass over an object.
@@ -69,23 +92,31 @@ impl Queue {
         }
     }
 
-    /// Reconciles until `shutdown`, then lets the passes in flight finish.
+    /// Reconciles until shutdown, then lets the passes in flight finish.
     pub(crate) async fn run<R: Reconciler>(
         self: Arc<Self>,
         reconciler: R,
         cache: Arc<Cache<R::Object>>,
-        events: Events,
-        shutdown: CancellationToken,
+        context: Arc<Context>,
     ) {
+        let (events, shutdown) = (context.events.clone(), context.shutdown.clone());
         let (wakes, names) = (stream::iter(self.receiver.lock().take()).flatten(), cache.clone());
         let controller =
             Controller::for_stream_with(stream::pending(), cache.store().clone(), cache.dyntype().clone())
-                .with_config(controller::Config::default().concurrency(CONCURRENCY))
                 .reconcile_on(wakes.map(move |name| names.reference(&name)))
-                .graceful_shutdown_on(shutdown.cancelled_owned());
-        let runner = Arc::new(Runner { queue: self, reconciler, cache, events, slots: Mutex::default() });
+                .graceful_shutdown_on(shutdown.clone().cancelled_owned());
+        let runner = Arc::new(Runner {
+            queue: self,
+            reconciler,
+            cache,
+            events,
+            slots: Mutex::default(),
+            lanes: Shared::default(),
+            room: Semaphore::new(PASSES_AT_ONCE),
+            shutdown,
+        });
         let pass = |object: Arc<Decoded<R::Object>>, runner: Arc<Runner<R>>| async move {
-            Ok::<_, Infallible>(runner.pass(&object).await)
+            Ok::<_, Infallible>(runner.take_turn(&object).await)
         };
         let outcomes = controller.run(pass, |_, never, _| match *never {}, runner.clone());
         outcomes
@@ -105,6 +136,9 @@ struct Runner<R: Reconciler> {
     cache: Arc<Cache<R::Object>>,
     events: Events,
     slots: Mutex<HashMap<Name, Slot<R::Memory>>>,
+    lanes: Shared<Semaphore>,
+    room: Semaphore,
+    shutdown: CancellationToken,
 }
 
 #[derive(Default)]
@@ -115,6 +149,18 @@ struct Slot<M> {
 }
 
 impl<R: Reconciler> Runner<R> {
+    async fn take_turn(&self, object: &Decoded<R::Object>) -> Action {
+        let lane = object.valid().and_then(|object| R::lane(object)).unwrap_or_else(|| Name::new("", ""));
+        let lane = self.lanes.get_or_start(&lane, || Semaphore::new(PASSES_IN_A_LANE));
+        let turn = async { (lane.acquire().await, self.room.acquire().await) };
+        let turn = self.shutdown.run_until_cancelled(turn).await;
+        // It may have changed, or gone, while it queued.
+        match self.cache.get(&Name::of(object)).filter(|_| turn.is_some()) {
+            Some(object) => Box::pin(self.pass(&object)).await,
+            None => Action::await_change(),
+        }
+    }
+
     async fn pass(&self, object: &Decoded<R::Object>) -> Action {
         let name = Name::of(object);
         let slot = self.slots.lock().remove(&name).filter(|slot| slot.uid == object.uid());
@@ -127,7 +173,7 @@ impl<R: Reconciler> Runner<R> {
                         format!("nothing is done for this object until it can be decoded: {}", remains.cause);
                     self.events.warning(object.object_ref(self.cache.dyntype()), "Undecodable", &note);
                 }
-                Ok(None)
+                Ok(Next::default())
             }
         };
         self.slots.lock().insert(name.clone(), slot);
@@ -135,7 +181,7 @@ impl<R: Reconciler> Runner<R> {
     }
 
     /// Neither a hang nor a panic may reach other objects.
-    async fn contain(&self, object: Arc<R::Object>, memory: &mut R::Memory) -> Result<Option<Duration>> {
+    async fn contain(&self, object: Arc<R::Object>, memory: &mut R::Memory) -> Result<Next> {
         let pass = AssertUnwindSafe(self.reconciler.reconcile(object, memory)).catch_unwind();
         match tokio::time::timeout(PASS_DEADLINE, pass).await {
             Ok(Ok(outcome)) => outcome,
@@ -144,23 +190,21 @@ impl<R: Reconciler> Runner<R> {
         }
     }
 
-    fn next_pass_in(&self, name: Name, outcome: Result<Option<Duration>>) -> Duration {
+    fn next_pass_in(&self, name: Name, outcome: Result<Next>) -> Duration {
+        let Next { deadline, failure } =
+            outcome.unwrap_or_else(|error| Next { deadline: None, failure: Some(error) });
+        let deadline = deadline.map_or(RESYNC, |deadline| deadline.min(RESYNC));
         let mut failures = self.queue.failures.lock();
-        match outcome {
-            Ok(recheck) => {
-                failures.remove(&name);
-                recheck.map_or(RESYNC, |recheck| recheck.min(RESYNC))
-            }
-            Err(error) => {
-                if let Error::Failed(error) = error {
-                    tracing::warn!(kind = %R::Object::kind(self.cache.dyntype()), object = %name, ?error, "pass failed");
-                }
-                let count =
-                    failures.entry(name).and_modify(|count| *count = count.saturating_add(1)).or_default();
-                // The jitter keeps objects that failed together from retrying together.
-                backoff(*count).mul_f64(1.0 + fastrand::f64() / 4.0)
-            }
+        let Some(failure) = failure else {
+            failures.remove(&name);
+            return deadline;
+        };
+        if let Error::Failed(error) = failure {
+            tracing::warn!(kind = %R::Object::kind(self.cache.dyntype()), object = %name, ?error, "pass failed");
         }
+        let count = failures.entry(name).and_modify(|count| *count = count.saturating_add(1)).or_default();
+        // The jitter keeps objects that failed together from retrying together.
+        backoff(*count).mul_f64(1.0 + fastrand::f64() / 4.0).min(deadline)
     }
 
     fn forget(&self, name: &Name) {
@@ -169,7 +213,7 @@ impl<R: Reconciler> Runner<R> {
     }
 }
 
-fn backoff(earlier_failures: u32) -> Duration {
+pub(crate) fn backoff(earlier_failures: u32) -> Duration {
     FIRST_RETRY.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(LONGEST_RETRY)
 }
 

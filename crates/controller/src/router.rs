@@ -1,12 +1,19 @@
 //! Which change wakes which object.
 
-use std::sync::Arc;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use kube::{Resource, ResourceExt};
-use machinist_api::{Cluster, Machine, Name, ProviderRef, keys, machine::FINALIZER};
+use machinist_api::{
+    Cluster, Machine, MachineDrainRule, Name, NodeTombstone, ProviderRef, keys, machine::FINALIZER,
+};
+use parking_lot::Mutex;
 
 use crate::{
     cache::{Cache, Cached, Change, Decoded, Key},
+    debt::vigil::Vigils,
     meta::{MetaExt, same_but_for_version},
     provider::GroupKind,
     queue::Queue,
@@ -17,8 +24,13 @@ use crate::{
 pub(crate) struct Router {
     pub machines: Arc<Cache<Machine>>,
     pub clusters: Arc<Cache<Cluster>>,
+    pub tombstones: Arc<Cache<NodeTombstone>>,
     pub machine_queue: Arc<Queue>,
     pub cluster_queue: Arc<Queue>,
+    pub tombstone_queue: Arc<Queue>,
+    pub vigils: Arc<Vigils>,
+    /// For each Cluster, the Machines whose debts wait on what its other Machines claim.
+    pub awaiting_claims: Arc<Mutex<HashMap<Name, HashSet<String>>>>,
     /// One for each built-in kind that is on.
     pub builtin_queues: Arc<[(GroupKind, Arc<Queue>)]>,
 }
@@ -26,13 +38,24 @@ pub(crate) struct Router {
 impl Router {
     pub(crate) fn machine_changed(&self, change: Change<Machine>) {
         let Change::Object { name, before, after } = change else {
+            self.tombstone_queue.wake_all(self.tombstones.all().map(|tombstone| Name::of(&tombstone)));
             return self.machine_queue.wake_all(self.machines.all().map(|machine| Name::of(&machine)));
         };
         wake_changed(&self.machine_queue, name, before.as_ref(), after.as_ref());
-        // Only a Cluster that is being deleted looks at its Machines.
-        let cluster = before.as_ref().or(after.as_ref()).and_then(cluster_of);
-        self.cluster_queue
-            .wake_all(cluster.filter(|name| self.clusters.get(name).is_some_and(|it| it.is_deleting())));
+        let Some(cluster) = before.as_ref().or(after.as_ref()).and_then(cluster_of) else { return };
+        self.claims_changed(&cluster);
+        // A Cluster looks at its Machines only to delete them, or for Nodes that they may have left behind.
+        let may_have_left_node = |gone: &Arc<Machine>| {
+            gone.spec
+                .provider_id
+                .clone()
+                .is_some_and(|id| !self.vigils.is_kept(&cluster, &Key::ProviderId(id)))
+        };
+        if self.clusters.get(&cluster).is_some_and(|it| it.is_deleting())
+            || after.is_none() && before.as_ref().and_then(Decoded::valid).is_some_and(may_have_left_node)
+        {
+            self.cluster_queue.wake(cluster);
+        }
 
         if let Some(Decoded::Valid(gone)) = before
             && after.is_none_or(|after| after.is_past_finalizer(FINALIZER))
@@ -46,9 +69,45 @@ impl Router {
         }
     }
 
+    /// Asks for one pass over a Machine, or its tombstone, at the next change to any Machine of its Cluster.
+    pub(crate) fn await_claims(&self, cluster: &Name, machine: &str) {
+        self.awaiting_claims.lock().entry(cluster.clone()).or_default().insert(machine.into());
+    }
+
+    fn claims_changed(&self, cluster: &Name) {
+        if let Some(machines) = self.awaiting_claims.lock().remove(cluster) {
+            self.machine_queue.wake_all(machines.into_iter().map(|machine| cluster.sibling(machine)));
+            self.tombstone_queue.wake_all(self.tombstones.names(&Key::Cluster(cluster.clone())));
+        }
+    }
+
+    pub(crate) fn drain_rule_changed(&self, change: Change<MachineDrainRule>) {
+        let namespace = match change {
+            Change::Object { name, .. } => Some(name.namespace),
+            Change::Everything => None,
+        };
+        let deleting = self.machines.all().filter(MetaExt::is_deleting).map(|machine| Name::of(&machine));
+        self.machine_queue.wake_all(
+            deleting.filter(|it| namespace.as_ref().is_none_or(|namespace| it.namespace == *namespace)),
+        );
+    }
+
+    pub(crate) fn tombstone_changed(&self, change: Change<NodeTombstone>) {
+        let Change::Object { name, before, after } = change else {
+            return self
+                .tombstone_queue
+                .wake_all(self.tombstones.all().map(|tombstone| Name::of(&tombstone)));
+        };
+        wake_changed(&self.tombstone_queue, name, before.as_ref(), after.as_ref());
+        if let (Some(Decoded::Valid(gone)), None) = (before, after) {
+            self.cluster_queue.wake(gone.spec.cluster());
+        }
+    }
+
     pub(crate) fn cluster_changed(&self, change: Change<Cluster>) {
         let Change::Object { name, before, after } = change else { return self.everything_changed() };
         self.machine_queue.wake_all(self.machines.names(&Key::Cluster(name.clone())));
+        self.tombstone_queue.wake_all(self.tombstones.names(&Key::Cluster(name.clone())));
         wake_changed(&self.cluster_queue, name, before.as_ref(), after.as_ref());
     }
 
@@ -60,6 +119,8 @@ impl Router {
     /// The connection to a workload cluster came, went, or has a new reason to be down.
     pub(crate) fn connection_changed(&self, cluster: &Name) {
         self.cluster_queue.wake(cluster.clone());
+        self.tombstone_queue.wake_all(self.tombstones.names(&Key::Cluster(cluster.clone())));
+        self.vigils.wake_all(cluster);
         self.machine_queue.wake_all(self.machines.names(&Key::Cluster(cluster.clone())));
     }
 
@@ -70,8 +131,19 @@ impl Router {
         if before.zip(after).is_some_and(|(before, after)| before.differs_only_in_heartbeat(after)) {
             return;
         }
-        let ids = before.into_iter().chain(after).flat_map(|node| node.keys());
-        self.machine_queue.wake_all(ids.flat_map(|id| self.machines.names(&id)));
+        let versions = || before.into_iter().chain(after);
+        for key in versions().flat_map(|node| node.keys()).collect::<HashSet<_>>() {
+            self.machine_queue.wake_all(self.machines.names(&key));
+            self.tombstone_queue.wake_all(self.tombstones.names(&key));
+            self.vigils.wake(cluster, &key);
+        }
+        // A Node without an ID is found by its marks, and one whose Machine has gone is reported on the Cluster.
+        for machine in versions().filter_map(|node| node.marked_machine(cluster)) {
+            match self.machines.get(&machine) {
+                Some(_) => self.machine_queue.wake(machine),
+                None => self.cluster_queue.wake(cluster.clone()),
+            }
+        }
     }
 
     pub(crate) fn object_changed(&self, kind: &GroupKind, name: Name) {

@@ -51,6 +51,19 @@ pub(crate) fn check(context: &Context, object: &impl Resource) -> Step {
     }
 }
 
+/// The same for a Node of `cluster` whose Machine has gone, and with it the check for a pause.
+pub(crate) fn check_cluster(context: &Context, cluster: &Name) -> Result<Step> {
+    let Some(cluster) = context.clusters.get(cluster) else {
+        return Ok(context
+            .providers
+            .own_crd_being_deleted()
+            .map_or(Step::Done(()), |crd| crd_is_going(&crd)));
+    };
+    let cluster = context.clusters.require_valid(cluster)?;
+    proceed!(check(context, &*cluster));
+    Ok(pause(&*cluster, Some(&cluster)).map_or(Step::Done(()), withheld))
+}
+
 /// Asks the API server, before the first act that cannot be undone. A pause, or the deletion of the CRD that
 /// took `object` with it, comes on another watch and may reach us after the deletion that it should stop.
 pub(crate) async fn confirm<K: Cached>(

@@ -8,15 +8,17 @@ use kube::{
     runtime::watcher,
 };
 use machinist_actuator::Notifications;
-use machinist_api::{Cluster, Machine, Name, cluster::ClusterSpec};
+use machinist_api::{Cluster, Machine, MachineDrainRule, Name, NodeTombstone, cluster::ClusterSpec};
 use tokio::task::JoinSet;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     Builtin, Context,
     builtin::Orphans,
+    cache::{Cache, Cached, Change},
     client,
     cluster::Clusters,
+    debt::tombstone::Tombstones,
     error::{describe, is_absent},
     machine::Machines,
     provider::GroupKind,
@@ -26,7 +28,7 @@ use crate::{
 /// How to run.
 #[non_exhaustive]
 pub struct Settings {
-    /// How to reach the management cluster.
+    /// How to reach the management cluster. Its default namespace is where NodeTombstones are kept.
     pub config: Config,
     /// The only namespace to work in. All of them by default.
     pub namespace: Option<String>,
@@ -74,19 +76,20 @@ async fn serve(mut settings: Settings, stop: &CancellationToken) -> Result<(), S
         .filter_map(|it| Some((GroupKind::from(&it.resource), it.notifications.take()?)))
         .collect();
     let local = settings.local_cluster.map(|name| (name, settings.config));
-    let context = Arc::new(Context::new(client, &namespace, local, settings.builtins));
+    let context = Arc::new(Context::new(client, &namespace, local, settings.builtins, stop.clone()));
     let _watches = watch(&context, &namespace, notifications);
     // A pass that cannot see the Clusters or the CRDs could miss a reason not to destroy.
     let filled = async {
         tokio::try_join!(
             context.machines.store().wait_until_ready(),
             context.clusters.store().wait_until_ready(),
+            context.tombstones.store().wait_until_ready(),
             context.providers.crds.store().wait_until_ready(),
         )
     };
     if stop.run_until_cancelled(filled).await.is_some() {
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
-        reconcilers(&context, stop).join_all().await;
+        reconcilers(&context).join_all().await;
         context.events.flush().await;
     }
     Ok(())
@@ -97,14 +100,12 @@ fn watch(
     namespace: &str,
     notifications: Vec<(GroupKind, Notifications)>,
 ) -> Vec<AbortOnDropHandle<()>> {
-    let (machines, clusters) = (context.router.clone(), context.router.clone());
+    let (router, own_namespace) = (&context.router, context.client.default_namespace());
     let mut watches = vec![
-        context
-            .machines
-            .spawn(namespace, watcher::Config::default(), move |change| machines.machine_changed(change)),
-        context
-            .clusters
-            .spawn(namespace, watcher::Config::default(), move |change| clusters.cluster_changed(change)),
+        route(&context.machines, namespace, router, Router::machine_changed),
+        route(&context.clusters, namespace, router, Router::cluster_changed),
+        route(&context.drain_rules, namespace, router, Router::drain_rule_changed),
+        route(&context.tombstones, own_namespace, router, Router::tombstone_changed),
         context.providers.watch_crds(),
     ];
     let forward = async |router: Router, kind: GroupKind, mut notifications: Notifications| {
@@ -122,26 +123,38 @@ fn watch(
     watches
 }
 
-fn reconcilers(context: &Arc<Context>, stop: &CancellationToken) -> JoinSet<()> {
-    let (Context { router, events, .. }, mut running) = (&**context, JoinSet::new());
-    let (machines, clusters) = (Machines(context.clone()), Clusters(context.clone()));
+fn route<K: Cached>(
+    cache: &Arc<Cache<K>>,
+    namespace: &str,
+    router: &Router,
+    on_change: fn(&Router, Change<K>),
+) -> AbortOnDropHandle<()> {
+    let router = router.clone();
+    cache.spawn(namespace, watcher::Config::default(), move |change| on_change(&router, change))
+}
+
+fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
+    let (router, mut running) = (&context.router, JoinSet::new());
     running.spawn(router.machine_queue.clone().run(
-        machines,
+        Machines(context.clone()),
         context.machines.clone(),
-        events.clone(),
-        stop.clone(),
+        context.clone(),
     ));
     running.spawn(router.cluster_queue.clone().run(
-        clusters,
+        Clusters(context.clone()),
         context.clusters.clone(),
-        events.clone(),
-        stop.clone(),
+        context.clone(),
+    ));
+    running.spawn(router.tombstone_queue.clone().run(
+        Tombstones(context.clone()),
+        context.tombstones.clone(),
+        context.clone(),
     ));
     let actuators = context.builtins.iter().filter_map(|builtin| builtin.actuator.clone());
     for ((group_kind, queue), actuator) in router.builtin_queues.iter().zip(actuators) {
         if let Some(kind) = context.providers.pinned(group_kind) {
             let orphans = Orphans { context: context.clone(), kind: kind.clone(), actuator };
-            running.spawn(queue.clone().run(orphans, kind.objects.clone(), events.clone(), stop.clone()));
+            running.spawn(queue.clone().run(orphans, kind.objects.clone(), context.clone()));
         }
     }
     running
@@ -155,11 +168,19 @@ async fn check_access(
 ) -> Result<(), StartError> {
     use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 
-    let core = [ApiResource::erase::<Cluster>(&()), ApiResource::erase::<Machine>(&())];
+    let core = [
+        ApiResource::erase::<Cluster>(&()),
+        ApiResource::erase::<Machine>(&()),
+        ApiResource::erase::<MachineDrainRule>(&()),
+    ];
     let switched_on =
         builtins.iter().filter(|builtin| builtin.actuator.is_some()).map(|builtin| builtin.resource.clone());
     let namespaced = core.into_iter().chain(switched_on).map(|resource| (resource, namespace));
-    for (resource, namespace) in namespaced.chain([(ApiResource::erase::<Crd>(&()), "")]) {
+    let others = [
+        (ApiResource::erase::<NodeTombstone>(&()), client.default_namespace()),
+        (ApiResource::erase::<Crd>(&()), ""),
+    ];
+    for (resource, namespace) in namespaced.chain(others) {
         let api = match namespace {
             "" => Api::<DynamicObject>::all_with(client.clone(), &resource),
             namespace => Api::namespaced_with(client.clone(), namespace, &resource),

@@ -25,6 +25,20 @@ impl<T> Step<T> {
     pub(crate) fn wait_at_most(deadline: Duration, reason: &'static str, message: String) -> Self {
         Self::Waiting(Wait { reason, message, deadline: Some(deadline) })
     }
+
+    /// Adds to the message, if it is a wait.
+    pub(crate) fn remarking(mut self, remark: &str) -> Self {
+        if let Self::Waiting(wait) = &mut self {
+            wait.message = format!("{}; {remark}", wait.message);
+        }
+        self
+    }
+}
+
+impl Wait {
+    pub(crate) fn at_most(self, limit: Duration) -> Self {
+        Self { deadline: Some(self.deadline.map_or(limit, |deadline| deadline.min(limit))), ..self }
+    }
 }
 
 /// Like `?`, for waiting: gives the value of a step that is done, or returns its wait.

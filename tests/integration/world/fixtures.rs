@@ -64,7 +64,7 @@ impl World {
         self.held(SERVER, name, json!({"spec": {"providerID": id}, "status": status})).await;
     }
 
-    /// Registers a healthy Node, as a kubelet would, and returns its name.
+    /// Registers a healthy Node, as a kubelet would, and returns its name. An empty `id` is none.
     pub async fn node(&self, name: &str, id: &str) -> String {
         let conditions = [
             ("Ready", "True"),
@@ -73,9 +73,55 @@ impl World {
             ("PIDPressure", "False"),
         ]
         .map(|(type_, status)| json!({"type": type_, "status": status}));
-        let node = json!({"spec": {"providerID": id}, "status": {"conditions": conditions}});
+        let node = json!({"spec": {"providerID": id}, "status": {"conditions": conditions, "capacity": {"pods": "110"}}});
         self.create(NODE, &self.unique(name), node).await;
         self.unique(name)
+    }
+
+    /// Puts another instance's Node in the place of this one, under the same name.
+    pub async fn swap_node(&self, name: &str) {
+        self.delete(NODE, &self.unique(name)).await;
+        self.node(name, &self.provider_id("stranger")).await;
+    }
+
+    /// Renews a Node's Lease, as its kubelet would.
+    pub async fn heartbeat(&self, node: &str, seconds: u32) {
+        let lease = json!({"spec": {"leaseDurationSeconds": seconds, "renewTime": format!("{:.6}", now())}});
+        if self.try_create(LEASE, node, lease.clone()).await.is_err() {
+            self.patch(LEASE, node, lease).await;
+        }
+    }
+
+    /// Sets a Node's `Ready` condition, as its kubelet or the node-lifecycle controller would.
+    pub async fn set_readiness(&self, node: &str, status: &str) {
+        self.patch_status(NODE, node, json!({"conditions": [{"type": "Ready", "status": status}]})).await;
+    }
+
+    /// A Machine whose provider has not given it an ID yet.
+    pub async fn pending_machine(&self, name: &str) {
+        self.held(SERVER, name, json!({})).await;
+        self.machine(name, SERVER, json!({})).await;
+        self.until_it_says(MACHINE, name, "InfrastructureReady", "False/NotReady", "").await;
+    }
+
+    pub async fn provision(&self, name: &str, id: &str) {
+        let status = json!({"initialization": {"provisioned": true}});
+        self.patch(SERVER, name, json!({"spec": {"providerID": id}, "status": status})).await;
+    }
+
+    /// Sets some of a Machine's `spec.deletion`.
+    pub async fn set_timeouts(&self, machine: &str, timeouts: Value) {
+        self.patch(MACHINE, machine, json!({"spec": {"deletion": timeouts}})).await;
+    }
+
+    /// Waits for a further whole pass over a Machine, to show that it changes nothing.
+    pub async fn after_another_pass(&self, name: &str) -> Value {
+        let generation = self.get(MACHINE, name).await["metadata"]["generation"].take();
+        let edited = self
+            .patch(MACHINE, name, json!({"spec": {"failureDomain": format!("after-{generation}")}}))
+            .await;
+        self.until_observed(&edited).await;
+        self.get(MACHINE, name).await
     }
 
     /// A Machine on an outside provider's server. Returns the name of its Node.
@@ -96,6 +142,11 @@ impl World {
     /// Takes a Machine on an outside provider's server all the way down.
     pub async fn remove_machine(&self, name: &str) {
         self.delete(MACHINE, name).await;
+        self.finish_removal(name).await;
+    }
+
+    /// The same, for one that has been deleted and that nothing else holds.
+    pub async fn finish_removal(&self, name: &str) {
         self.finish_deleting(SERVER, name).await;
         self.until_gone(MACHINE, name).await;
     }
@@ -103,6 +154,23 @@ impl World {
     pub async fn secret(&self, name: &str, value: &str) {
         self.create(SECRET, name, json!({"type": "cluster.x-k8s.io/secret", "stringData": {"value": value}}))
             .await;
+    }
+
+    pub async fn set_kubeconfig(&self, cluster: &str, kubeconfig: &Value) {
+        let secret = json!({"stringData": {"value": kubeconfig.to_string()}});
+        self.patch(SECRET, &format!("{cluster}-kubeconfig"), secret).await;
+    }
+
+    /// Waits for there to be a NodeTombstone, and returns its name.
+    pub async fn until_tombstone(&self) -> String {
+        eventually("a NodeTombstone", async || {
+            self.list(TOMBSTONE)
+                .await
+                .pop()
+                .map(|it| it["metadata"]["name"].text().into())
+                .ok_or("none".into())
+        })
+        .await
     }
 
     /// A Cluster that is reached through a kubeconfig Secret.

@@ -26,6 +26,13 @@ pub const CLUSTER: Kind = kind("cluster.x-k8s.io", "v1beta2", "Cluster", "cluste
 pub const MACHINE: Kind = kind("cluster.x-k8s.io", "v1beta2", "Machine", "machines");
 pub const LOCAL_MACHINE: Kind =
     kind("infrastructure.cluster.x-k8s.io", "v1alpha1", "LocalMachine", "localmachines");
+pub const DRAIN_RULE: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachineDrainRule", "machinedrainrules");
+pub const TOMBSTONE: Kind = kind("machinist.cluster.x-k8s.io", "v1alpha1", "NodeTombstone", "nodetombstones");
+pub const BUDGET: Kind = kind("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
+pub const CLAIM: Kind = kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+pub const CONFIG_MAP: Kind = kind("", "v1", "ConfigMap", "configmaps");
+pub const DAEMON_SET: Kind = kind("apps", "v1", "DaemonSet", "daemonsets");
+pub const STATEFUL_SET: Kind = kind("apps", "v1", "StatefulSet", "statefulsets");
 pub const EVENT: Kind = kind("events.k8s.io", "v1", "Event", "events");
 pub const JOB: Kind = kind("batch", "v1", "Job", "jobs");
 pub const LEASE: Kind = kind("coordination.k8s.io", "v1", "Lease", "leases");
@@ -33,6 +40,10 @@ pub const POD: Kind = kind("", "v1", "Pod", "pods");
 pub const SECRET: Kind = kind("", "v1", "Secret", "secrets");
 pub const SERVICE_ACCOUNT: Kind = kind("", "v1", "ServiceAccount", "serviceaccounts");
 pub const NAMESPACE: Kind = Kind { is_namespaced: false, ..kind("", "v1", "Namespace", "namespaces") };
+pub const ATTACHMENT: Kind =
+    Kind { is_namespaced: false, ..kind("storage.k8s.io", "v1", "VolumeAttachment", "volumeattachments") };
+pub const VOLUME: Kind =
+    Kind { is_namespaced: false, ..kind("", "v1", "PersistentVolume", "persistentvolumes") };
 pub const NODE: Kind = Kind { is_namespaced: false, ..kind("", "v1", "Node", "nodes") };
 
 pub const SERVER: Kind = provider_kind("Server", "servers");

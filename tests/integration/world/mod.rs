@@ -1,10 +1,13 @@
 //! A test's own namespace and controller, on the control plane that all tests share.
 
 mod audit;
+mod cloud;
 mod fixtures;
 mod kinds;
 mod objects;
 mod relay;
+mod tap;
+mod workloads;
 
 use std::{
     env, fs,
@@ -14,15 +17,50 @@ use std::{
 };
 
 pub use audit::now;
+pub use cloud::{Cloud, Embedded};
 pub use kinds::*;
 use kube::Client;
 use machinist_sandbox::{ControlPlane, DIR_VARIABLE, Daemon, Kubectl, Tools, kill_instances};
 pub use objects::{Object, merged};
-pub use relay::Relay;
+pub use relay::{Line, Relay};
 pub use serde_json::{Value, json};
+pub use tap::{Call, Handling, Tap};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Far more than it takes, and less than any poll, resync or call deadline that could stand in for an event.
+const AT_ONCE: Duration = Duration::from_secs(5);
+
+pub const DRAINING: &str = "True/DrainingNode";
+pub const DETACHING: &str = "True/WaitingForVolumeDetach";
+pub const REMOVING: &str = "True/WaitingForInfrastructureDeletion";
+pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/hold";
+
+/// For what must follow from an event, and not from a timer.
+pub async fn at_once<T>(steps: impl Future<Output = T>) -> T {
+    let began = Instant::now();
+    let value = steps.await;
+    assert!(began.elapsed() < AT_ONCE, "it took {:?}", began.elapsed());
+    value
+}
+
+/// Only for a test that is about a deadline, and has to get past it.
+pub async fn until_after(instant: k8s_openapi::jiff::Timestamp) {
+    tokio::time::sleep(instant.duration_since(now()).try_into().unwrap_or_default()).await;
+}
+
+pub fn in_cluster(name: &str) -> Value {
+    json!({"spec": {"clusterName": name}})
+}
+
+pub fn annotated(key: &str) -> Value {
+    json!({"metadata": {"annotations": {key: ""}}})
+}
+
+pub fn labelled(key: &str, value: &str) -> Value {
+    json!({"metadata": {"labels": {key: value}}})
+}
 
 pub fn tools() -> Tools {
     Tools::from_env().unwrap()
@@ -88,6 +126,7 @@ impl World {
             serde_json::from_slice(&fs::read(self.kubectl.kubeconfig()).unwrap()).unwrap();
         kubeconfig["users"][0]["user"]["as"] = json!(self.namespace);
         kubeconfig["users"][0]["user"]["as-groups"] = json!(["system:masters"]);
+        kubeconfig["contexts"][0]["context"]["namespace"] = json!(self.namespace);
         kubeconfig
     }
 
@@ -113,9 +152,22 @@ impl World {
 
     pub fn start_with(&mut self, args: &[&str]) {
         self.kill();
+        self.controller = Some(self.spawn(args));
+    }
+
+    /// A controller that the caller owns. Dropping it is `kill -9`.
+    pub fn spawn(&self, args: &[&str]) -> Daemon {
         let mut command = self.command();
         command.arg(format!("--local-cluster={}/main", self.namespace)).args(args);
-        self.controller = Some(Daemon::start(&mut command, self.dir.join("machinist.log")).unwrap());
+        Daemon::start(&mut command, self.dir.join("machinist.log")).unwrap()
+    }
+
+    /// Like [`new`](Self::new), with a tap between the controller and the API server.
+    pub async fn tapped() -> (Self, Tap) {
+        let mut world = Self::bare().await;
+        let tap = Tap::on(&world).await;
+        world.start();
+        (world, tap)
     }
 
     /// `kill -9`.
@@ -130,6 +182,10 @@ impl World {
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.dir.join("machinist.log")).unwrap_or_default()
+    }
+
+    pub async fn until_logged(&self, words: &str) {
+        eventually(words, async || if self.log().contains(words) { Ok(()) } else { Err(self.log()) }).await;
     }
 
     /// Makes a name for a Node or a CRD, which all tests see, this test's own.

@@ -6,7 +6,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{EVENT, Kind, World, eventually};
+use super::{EVENT, Kind, LEASE, MACHINE, World, eventually};
 
 pub trait Object {
     fn condition(&self, type_: &str) -> &Value;
@@ -55,7 +55,9 @@ pub fn merged(base: Value, extra: Value) -> Value {
 
 impl World {
     pub fn api(&self, kind: Kind) -> Api<DynamicObject> {
-        if kind.is_namespaced {
+        if kind.plural == LEASE.plural {
+            Api::namespaced_with(self.client.clone(), "kube-node-lease", &kind.resource())
+        } else if kind.is_namespaced {
             Api::namespaced_with(self.client.clone(), &self.namespace, &kind.resource())
         } else {
             Api::all_with(self.client.clone(), &kind.resource())
@@ -79,6 +81,21 @@ impl World {
 
     pub async fn get(&self, kind: Kind, name: &str) -> Value {
         self.find(kind, name).await.unwrap_or_else(|| panic!("{} {name} is gone", kind.kind))
+    }
+
+    pub async fn list(&self, kind: Kind) -> Vec<Value> {
+        self.api(kind)
+            .list(&Default::default())
+            .await
+            .unwrap()
+            .into_iter()
+            .map(|object| json!(object))
+            .collect()
+    }
+
+    /// Whether it is there, and nobody has asked for it to go.
+    pub async fn is_intact(&self, kind: Kind, name: &str) -> bool {
+        self.find(kind, name).await.is_some_and(|object| !object.is_deleting())
     }
 
     pub async fn try_patch(&self, kind: Kind, name: &str, patch: Value) -> kube::Result<Value> {
@@ -129,6 +146,11 @@ impl World {
         .await
     }
 
+    /// Waits for a Machine's deletion to be held for this `status/reason`.
+    pub async fn until_held(&self, machine: &str, verdict: &str, words: &str) -> Value {
+        self.until_it_says(MACHINE, machine, "Deleting", verdict, words).await
+    }
+
     pub async fn until_gone(&self, kind: Kind, name: &str) {
         let what = format!("{} {name} to go", kind.kind);
         eventually(&what, async || {
@@ -140,14 +162,7 @@ impl World {
     /// Waits for an Event, and returns `type: note`.
     pub async fn until_event(&self, about: &str, reason: &str) -> String {
         eventually(&format!("the Event {reason} about {about}"), async || {
-            let events: Vec<_> = self
-                .api(EVENT)
-                .list(&Default::default())
-                .await
-                .unwrap()
-                .into_iter()
-                .map(|it| it.data)
-                .collect();
+            let events = self.list(EVENT).await;
             let event =
                 events.iter().find(|event| event["regarding"]["name"] == about && event["reason"] == reason);
             event

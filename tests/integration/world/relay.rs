@@ -1,4 +1,4 @@
-//! A loopback hop to an API server, which a test can cut.
+//! A loopback hop to an API server, which a test can cut or hang.
 
 use serde_json::{Value, json};
 use tokio::{
@@ -9,10 +9,19 @@ use tokio::{
 
 use super::Object;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Line {
+    Up,
+    /// It drops every connection, old and new.
+    Cut,
+    /// It keeps every connection, old and new, and never passes a byte on it again.
+    Hung,
+}
+
 pub struct Relay {
     /// The given kubeconfig, but through the relay.
     pub kubeconfig: Value,
-    is_up: watch::Sender<bool>,
+    line: watch::Sender<Line>,
     _task: JoinSet<()>,
 }
 
@@ -23,25 +32,27 @@ impl Relay {
         let target = server.text().trim_start_matches("https://").to_owned();
         *server = json!(format!("https://{}", listener.local_addr().unwrap()));
 
-        let (is_up, state) = watch::channel(true);
+        let (line, state) = watch::channel(Line::Up);
         let mut task = JoinSet::new();
         task.spawn(async move {
             while let Ok((mut client, _)) = listener.accept().await {
                 let (mut state, mut server) = (state.clone(), TcpStream::connect(&target).await.unwrap());
                 tokio::spawn(async move {
-                    tokio::select! {
+                    let is_hung = tokio::select! {
                         biased;
-                        _ = state.wait_for(|is_up| !is_up) => {}
-                        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
+                        line = state.wait_for(|line| *line != Line::Up) => line.is_ok_and(|line| *line == Line::Hung),
+                        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => false,
+                    };
+                    if is_hung {
+                        let _ = tokio::io::copy(&mut client, &mut tokio::io::sink()).await;
                     }
                 });
             }
         });
-        Self { kubeconfig, is_up, _task: task }
+        Self { kubeconfig, line, _task: task }
     }
 
-    /// While it is down, it drops every connection, old and new.
-    pub fn set_up(&self, is_up: bool) {
-        self.is_up.send_replace(is_up);
+    pub fn set(&self, line: Line) {
+        self.line.send_replace(line);
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     error::Result,
     meta::MetaExt,
     provider::{Kind, Owner, ProviderObject},
-    queue::Reconciler,
+    queue::{Next, Reconciler},
     safeguard,
     step::{Step, proceed},
 };
@@ -32,16 +32,12 @@ impl Reconciler for Orphans {
     /// The last wait that was reported.
     type Memory = Option<String>;
 
-    async fn reconcile(
-        &self,
-        object: Arc<ProviderObject>,
-        reported: &mut Option<String>,
-    ) -> Result<Option<Duration>> {
+    async fn reconcile(&self, object: Arc<ProviderObject>, reported: &mut Option<String>) -> Result<Next> {
         if !object.is_deleting()
             || !object.has_finalizer(keys::instance::FINALIZER)
             || self.has_machine(&object).await?
         {
-            return Ok(None);
+            return Ok(Next::default());
         }
         let subject = object.object_ref(self.kind.objects.dyntype());
         match self.remove_instance(&object).await? {
@@ -49,13 +45,13 @@ impl Reconciler for Orphans {
                 release(&self.kind, object).await?;
                 let note = "its Machine had vanished, so the instance was removed and any Node was left";
                 self.context.events.warning(subject, "OrphanRemoved", note);
-                Ok(None)
+                Ok(Next::default())
             }
             Step::Waiting(wait) => {
                 if reported.replace(wait.message.clone()) != *reported {
                     self.context.events.normal(subject, wait.reason, &wait.message);
                 }
-                Ok(Some(RECHECK))
+                Ok(Next::after(RECHECK))
             }
         }
     }

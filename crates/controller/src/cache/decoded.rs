@@ -2,7 +2,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, api::ObjectMeta, core::DynamicResourceScope};
-use serde::{Deserialize, Deserializer, de::Error as _};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser::Error as _};
 use serde_json::value::RawValue;
 
 use super::Cached;
@@ -77,6 +77,12 @@ impl<'de, K: Cached> Deserialize<'de> for Decoded<K> {
                 })))
             }
         }
+    }
+}
+
+impl<K: Serialize> Serialize for Decoded<K> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.valid().ok_or_else(|| S::Error::custom("it was never decoded"))?.as_ref().serialize(serializer)
     }
 }
 

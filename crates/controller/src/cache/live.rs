@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use machinist_api::Name;
 use serde::Serialize;
@@ -46,8 +46,17 @@ impl<K: Cached> Cache<K> {
         namespace: &str,
         wanted: impl Fn(&Decoded<K>) -> bool,
     ) -> Result<Vec<Decoded<K>>> {
-        let (api, mut params, mut found) =
-            (self.api(namespace), ListParams::default().limit(500), Vec::new());
+        self.fetch_selected(namespace, ListParams::default(), wanted).await
+    }
+
+    /// The same, of those that the API server selects.
+    pub(crate) async fn fetch_selected(
+        &self,
+        namespace: &str,
+        selection: ListParams,
+        wanted: impl Fn(&Decoded<K>) -> bool,
+    ) -> Result<Vec<Decoded<K>>> {
+        let (api, mut params, mut found) = (self.api(namespace), selection.limit(500), Vec::new());
         loop {
             let page = api.list(&params).await.map_err(|error| self.list_failure(&error))?;
             found.extend(page.items.into_iter().filter(&wanted));
@@ -56,11 +65,6 @@ impl<K: Cached> Cache<K> {
                 return Ok(found);
             }
         }
-    }
-
-    /// Checks, as cheaply as possible, that the kind can be listed.
-    pub(crate) async fn probe(&self, namespace: &str) -> kube::Result<()> {
-        self.api(namespace).list_metadata(&ListParams::default().limit(1)).await.map(drop)
     }
 
     /// Deletes an object. Returns it if finalizers keep it.
@@ -90,7 +94,7 @@ impl<K: Cached> Cache<K> {
         }
     }
 
-    pub(crate) fn list_failure(&self, error: &kube::Error) -> Error {
+    fn list_failure(&self, error: &kube::Error) -> Error {
         Error::api(format_args!("list {}", K::plural(&self.dyntype)), error)
     }
 
@@ -100,6 +104,19 @@ impl<K: Cached> Cache<K> {
 }
 
 impl<K: Cached + PartialEq + Serialize> Cache<K> {
+    /// Creates an object, unless one of its name exists.
+    pub(crate) async fn ensure(&self, object: &K) -> Result<()> {
+        let name = Name::of(object);
+        if self.get(&name).is_some() {
+            return Ok(());
+        }
+        let created = Decoded::Valid(Arc::new(object.clone()));
+        match self.api(&name.namespace).create(&PostParams::default(), &created).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+            answer => answer.map(drop).map_err(|error| self.failure("create", &name, &error)),
+        }
+    }
+
     /// Stores what `edit` changes outside the status, if anything, and brings `object` up to date.
     pub(crate) async fn update(&self, object: &mut Arc<K>, edit: impl FnOnce(&mut K)) -> Result<()> {
         self.patch(object, edit, None).await

@@ -9,7 +9,7 @@ use std::{
     fmt::Debug,
     hash::Hash,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 pub(crate) use decoded::Decoded;
@@ -24,8 +24,12 @@ pub(crate) use live::Pin;
 use machinist_api::{Name, ProviderId, ProviderRef};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 
-use crate::provider::GroupKind;
+use crate::{error::Error, provider::GroupKind};
+
+/// Far longer than it takes for an object's end to reach the pass that it wakes.
+const DEPARTED_KEPT: Duration = Duration::from_mins(5);
 
 /// A kind that can be cached.
 pub(crate) trait Cached:
@@ -44,6 +48,11 @@ pub(crate) trait Cached:
 
     /// Drops what we never read.
     fn trim(&mut self) {}
+
+    /// What to remember of the object once it has gone, if anything.
+    fn remains(&self) -> Option<Self> {
+        None
+    }
 }
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -55,6 +64,10 @@ pub(crate) enum Key {
     ProviderId(ProviderId),
     /// It defines this group and kind.
     Kind(GroupKind),
+    /// It goes by this host name or IP address.
+    Address(String),
+    /// It is attached to the Node of this name.
+    Node(String),
 }
 
 pub(crate) enum Change<K> {
@@ -77,6 +90,11 @@ impl Outage {
         Self { since: Instant::now(), cause: None }
     }
 
+    /// The cause. A cache that is merely being filled wakes the pass again, so that is nothing to report.
+    pub(crate) fn reportable(&self) -> Result<&str, Error> {
+        self.cause.as_deref().ok_or(Error::Stale)
+    }
+
     pub(crate) fn cause(&self) -> &str {
         self.cause.as_deref().unwrap_or("it has not answered yet")
     }
@@ -87,20 +105,28 @@ pub(crate) struct Cache<K: Cached> {
     dyntype: K::DynamicType,
     store: Store<Decoded<K>>,
     inner: Mutex<Inner<K>>,
+    /// Rings when filling ends, well or badly.
+    settled: Notify,
 }
 
 struct Inner<K: Cached> {
     writer: Writer<Decoded<K>>,
     index: HashMap<Key, HashSet<Name>>,
     outage: Option<Outage>,
+    departed: HashMap<Name, (Instant, K)>,
 }
 
 impl<K: Cached> Cache<K> {
     pub(crate) fn new(client: Client, dyntype: K::DynamicType) -> Arc<Self> {
         let writer = Writer::new(dyntype.clone());
         let store = writer.as_reader();
-        let inner = Mutex::new(Inner { writer, index: HashMap::new(), outage: Some(Outage::filling()) });
-        Arc::new(Self { client, dyntype, store, inner })
+        let inner = Inner {
+            writer,
+            index: HashMap::new(),
+            outage: Some(Outage::filling()),
+            departed: HashMap::new(),
+        };
+        Arc::new(Self { client, dyntype, store, inner: Mutex::new(inner), settled: Notify::new() })
     }
 
     pub(crate) fn store(&self) -> &Store<Decoded<K>> {
@@ -113,6 +139,20 @@ impl<K: Cached> Cache<K> {
 
     pub(crate) fn outage(&self) -> Option<Outage> {
         self.inner.lock().outage.clone()
+    }
+
+    /// Waits while the cache is being filled, and fails if it cannot be.
+    pub(crate) async fn current(&self) -> Result<&Self, Error> {
+        loop {
+            let settled = self.settled.notified();
+            match self.outage().map(|outage| outage.cause) {
+                None => return Ok(self),
+                Some(Some(cause)) => {
+                    return Err(Error::Failed(format!("cannot watch {}: {cause}", K::plural(&self.dyntype))));
+                }
+                Some(None) => settled.await,
+            }
+        }
     }
 
     pub(crate) fn reference(&self, name: &Name) -> ObjectRef<Decoded<K>> {
@@ -138,6 +178,11 @@ impl<K: Cached> Cache<K> {
         names.filter_map(|name| self.get(name)?.valid().cloned()).collect()
     }
 
+    /// What [remains](Cached::remains) of an object that went a short while ago.
+    pub(crate) fn departed(&self, name: &Name) -> Option<K> {
+        self.inner.lock().departed.get(name).map(|(_, remains)| remains.clone())
+    }
+
     /// Takes in a watch event, and says what changed.
     fn apply(&self, event: &Event<Decoded<K>>) -> Vec<Change<K>> {
         let mut inner = self.inner.lock();
@@ -151,6 +196,9 @@ impl<K: Cached> Cache<K> {
                 let after = (!is_deleted).then(|| object.clone());
                 inner.writer.apply_watcher_event(event);
                 inner.reindex(&name, before.as_ref(), after.as_ref());
+                if is_deleted && let Some(remains) = object.valid().and_then(|object| object.remains()) {
+                    inner.keep(name.clone(), remains);
+                }
                 vec![Change::Object { name, before, after }]
             }
             Event::Init | Event::InitApply(_) => {
@@ -162,6 +210,7 @@ impl<K: Cached> Cache<K> {
                 let earlier = self.all();
                 inner.writer.apply_watcher_event(event);
                 inner.outage = None;
+                self.settled.notify_waiters();
                 inner.index.clear();
                 self.all().for_each(|object| inner.reindex(&Name::of(&object), None, Some(&object)));
                 let vanished = earlier
@@ -192,11 +241,18 @@ impl<K: Cached> Cache<K> {
     pub(crate) fn interrupt(&self, cause: String) -> bool {
         let mut inner = self.inner.lock();
         let outage = inner.outage.get_or_insert_with(Outage::filling);
+        self.settled.notify_waiters();
         outage.cause.replace(cause) != outage.cause
     }
 }
 
 impl<K: Cached> Inner<K> {
+    fn keep(&mut self, name: Name, remains: K) {
+        if self.departed.len() == self.departed.capacity() {
+            self.departed.retain(|_, (since, _)| since.elapsed() < DEPARTED_KEPT);
+        }
+        self.departed.insert(name, (Instant::now(), remains));
+    }
     fn reindex(&mut self, name: &Name, before: Option<&Decoded<K>>, after: Option<&Decoded<K>>) {
         let keys = |object: Option<&Decoded<K>>| {
             object.and_then(Decoded::valid).map(|object| object.keys()).unwrap_or_default()

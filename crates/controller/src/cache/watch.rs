@@ -1,14 +1,10 @@
 //! Keeping a cache filled.
 
-use std::{
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{future::ready, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Error, Event, watcher};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Cache, Cached, Change};
@@ -26,22 +22,27 @@ impl<K: Cached> Cache<K> {
         on_change: impl Fn(Change<K>) + Send + Sync + 'static,
     ) -> AbortOnDropHandle<()> {
         let (cache, namespace) = (self.clone(), namespace.to_owned());
-        AbortOnDropHandle::new(tokio::spawn(
-            async move { cache.follow(&namespace, config, &on_change).await },
-        ))
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            cache.follow(&namespace, config, || ready(Ok(())), &on_change).await;
+        }))
     }
 
     /// Never returns. After a failure it lists again, so the end of an outage always means a fresh view.
-    pub(crate) async fn follow(
+    /// `prepare` runs before each such list, and its failure is the cache's.
+    pub(crate) async fn follow<F: Future<Output = Result<(), String>>>(
         &self,
         namespace: &str,
         config: watcher::Config,
+        prepare: impl Fn() -> F,
         on_change: &(impl Fn(Change<K>) + Sync),
     ) {
         let mut retry = FIRST_RETRY;
         loop {
             let began = Instant::now();
-            let cause = self.follow_until_failure(namespace, config.clone(), on_change).await;
+            let cause = match prepare().await {
+                Ok(()) => self.follow_until_failure(namespace, config.clone(), on_change).await,
+                Err(cause) => cause,
+            };
             if self.interrupt(cause.clone()) {
                 tracing::warn!(kind = %K::kind(&self.dyntype), ?cause, "cannot watch");
                 on_change(Change::Everything);
@@ -49,7 +50,8 @@ impl<K: Cached> Cache<K> {
             if began.elapsed() > Duration::from_mins(1) {
                 retry = FIRST_RETRY;
             }
-            sleep(retry).await;
+            // A try that hung has waited long enough.
+            sleep_until(began + retry).await;
             retry = LONGEST_RETRY.min(retry * 2);
         }
     }
@@ -117,7 +119,7 @@ mod tests {
             assert!(CALLS.fetch_add(1, Ordering::Relaxed) < 20, "the server is being hammered");
             http::Response::builder().status(429).body(Body::empty())
         });
-        let (cache, began) = (Cache::<Node>::new(Client::new(throttle, ""), ()), tokio::time::Instant::now());
+        let (cache, began) = (Cache::<Node>::new(Client::new(throttle, ""), ()), Instant::now());
         let cause = cache.follow_until_failure("", watcher::Config::default(), &|_| {}).await;
         assert_eq!(cause, "the server answered HTTP 429");
         assert!(began.elapsed() > Duration::from_secs(10));

@@ -15,10 +15,10 @@ use crate::{
     router::cluster_of,
     safeguard,
     step::{Step, proceed},
+    text::some_of,
 };
 
 const DELETES_AT_ONCE: usize = 16;
-const NAMES_SHOWN: usize = 3;
 
 pub(super) async fn run(context: &Context, cluster: &mut Arc<Cluster>) -> Result<Step> {
     let (namespace, owner) = (cluster.namespace().unwrap_or_default(), Owner::from(&**cluster));
@@ -74,18 +74,15 @@ async fn delete_machines(context: &Context, cluster: &Cluster, role: Role) -> Re
         outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
     }
 
-    let mut names: Vec<_> = machines.iter().map(ResourceExt::name_any).collect();
-    if names.is_empty() {
+    if machines.is_empty() {
         return Ok(Step::Done(()));
     }
-    names.sort();
-    let more = if names.len() > NAMES_SHOWN { " and more" } else { "" };
-    names.truncate(NAMES_SHOWN);
+    let names = some_of(machines.iter().map(ResourceExt::name_any), ", ");
     let reason = match role {
         Role::Worker => reasons::WAITING_FOR_WORKERS_DELETION,
         Role::ControlPlane => reasons::WAITING_FOR_CONTROL_PLANE_DELETION,
     };
-    Ok(Step::wait(reason, format!("waiting for these Machines to go: {}{more}", names.join(", "))))
+    Ok(Step::wait(reason, format!("waiting for these Machines to go: {names}")))
 }
 
 /// The cache is believed when it shows Machines, and checked when it shows none.

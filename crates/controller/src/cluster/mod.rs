@@ -1,9 +1,10 @@
 //! The Cluster reconciler: as much as Machines and providers need, and no more.
 
 mod deletion;
+mod orphan_nodes;
 mod providers;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
 use machinist_api::{
@@ -21,7 +22,7 @@ use crate::{
     error::Result,
     findings::{Findings, Verdict, summarize},
     meta::MetaExt,
-    queue::Reconciler,
+    queue::{Next, Reconciler},
     safeguard,
     workload::Link,
 };
@@ -42,9 +43,13 @@ impl Reconciler for Clusters {
     /// Holding it keeps the connection open.
     type Memory = Option<Arc<Link>>;
 
-    async fn reconcile(&self, cluster: Arc<Cluster>, link: &mut Self::Memory) -> Result<Option<Duration>> {
+    fn lane(cluster: &Cluster) -> Option<Name> {
+        Some(Name::of(cluster))
+    }
+
+    async fn reconcile(&self, cluster: Arc<Cluster>, link: &mut Self::Memory) -> Result<Next> {
         if cluster.is_past_finalizer(FINALIZER) {
-            return Ok(None);
+            return Ok(Next::default());
         }
         let context = &*self.0;
         let link = link.insert(context.workloads.link(&Name::of(&*cluster)));
@@ -63,11 +68,13 @@ impl Reconciler for Clusters {
         if pass.cluster.is_deleting() {
             let outcome = deletion::run(context, &mut pass.cluster).await;
             if pass.findings.deletion_is_done(outcome)? {
-                return Ok(None);
+                return Ok(Next::default());
             }
         } else {
             pass.findings.set(types::DELETING, Verdict::no(reasons::NOT_DELETING, ""));
             providers::sync(&mut pass, answers).await?;
+            let reported = orphan_nodes::report(&mut pass, link).await;
+            pass.findings.absorb(types::ORPHAN_NODES, reported)?;
         }
         pass.report(false).await
     }
@@ -89,7 +96,7 @@ impl Pass<'_> {
         answers
     }
 
-    async fn report(mut self, is_paused: bool) -> Result<Option<Duration>> {
+    async fn report(mut self, is_paused: bool) -> Result<Next> {
         let (now, generation) = (Time::now(), self.cluster.metadata.generation);
         let before =
             std::mem::replace(&mut self.status.conditions, self.findings.conditions(generation, now));
@@ -104,7 +111,7 @@ impl Pass<'_> {
         let status = Some(self.status.clone());
         self.context.clusters.update_status(&mut self.cluster, |cluster| cluster.status = status).await?;
         self.context.events.new_troubles(&self.cluster.object_ref(&()), &before, &self.status.conditions);
-        self.findings.outcome()
+        Ok(self.findings.outcome())
     }
 }
 

@@ -1,20 +1,28 @@
 //! Getting a Machine its instance, and recording what the actuator says of it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use kube::{Resource, ResourceExt};
 use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Launch, Report, State, Token};
-use machinist_api::condition::{reasons, types};
+use machinist_api::{
+    Machine,
+    condition::{reasons, types},
+    machine::CLUSTER_UID,
+};
 
-use super::{Pass, bootstrap};
+use super::{Pass, bootstrap, deletion};
 use crate::{
     builtin::{self, Identity},
+    claim::set_reported_id,
     error::{Error, Result},
     findings::Verdict,
     meta::MetaExt,
     provider::{self, Kind, Owner, ProviderActuator, ProviderObject},
     step::{Step, proceed},
 };
+
+/// An actuator announces no change in an instance that it did not find.
+pub(super) const ASK_AGAIN: Duration = Duration::from_secs(5);
 
 /// Returns the actuator's report once the instance has been seen running. Only that may lead to a Node.
 pub(super) async fn provision(pass: &mut Pass<'_>) -> Result<Option<Report>> {
@@ -85,19 +93,21 @@ async fn in_process(
     kind: &Kind,
     mut object: Arc<ProviderObject>,
 ) -> Result<Step<Report>, ActuatorError> {
-    if object.is_deleting() {
-        let reference = &pass.machine.spec.infrastructure_ref;
+    let reference = pass.machine.spec.infrastructure_ref.clone();
+    let deleted = || {
         let message =
             format!("{reference} has been deleted, but only deleting the Machine removes the instance");
-        return Ok(Step::wait(reasons::DELETING, message));
-    }
+        Ok(Step::wait(reasons::DELETING, message))
+    };
+    let has_run = object.provider_id().is_some() || pass.status.is_provisioned();
     let identity = match Identity::of(&object)? {
-        Some(identity) => identity,
-        None if pass.status.is_provisioned() => {
+        Some(identity) if has_run || !object.is_deleting() => identity,
+        _ if object.is_deleting() => return deleted(),
+        _ if pass.status.is_provisioned() => {
             let why = "it has lost the annotations that identify this Machine's instance, and a second will not be made";
             return Err(ActuatorError::Blocked(why.into()));
         }
-        None => Identity { token: Token::random(), scope: actuator.scope().await? },
+        _ => Identity { token: Token::random(), scope: actuator.scope().await? },
     };
     // Stored before the first create call, so that no crash can lose track of the instance.
     let owner = Owner::from(&*pass.machine);
@@ -113,7 +123,25 @@ async fn in_process(
     } else {
         actuator.create(&instance, &proceed!(launch(pass, &object).await?)).await?
     };
-    let verdict = judge(pass, &report);
+    let mut verdict = judge(pass, &report);
+    pass.memory.deletion.is_watching |= report.state == State::Running;
+    match report.state {
+        State::Gone => {
+            if let Some(why) = deletion::follow_vanished_instance(pass, &report).await? {
+                verdict = Verdict::no(
+                    &verdict.reason,
+                    format!("{}; its Node is left because {why}", verdict.message),
+                );
+            }
+        }
+        State::Absent => {
+            pass.findings.recheck_in(ASK_AGAIN);
+            let message = format!("the instance of {reference} cannot be found just now: {}", report.detail);
+            verdict = Verdict::unknown(reasons::INSTANCE_NOT_FOUND, message);
+        }
+        _ if object.is_deleting() => return deleted(),
+        State::Pending | State::Running | State::Stopping => {}
+    }
     builtin::publish(kind, &mut object, &report, verdict.clone()).await?;
     pass.findings.set(types::INFRASTRUCTURE_READY, verdict);
     Ok(Step::Done(report))
@@ -132,7 +160,7 @@ async fn launch(pass: &mut Pass<'_>, object: &ProviderObject) -> Result<Step<Lau
         bootstrap_data: proceed!(bootstrap::read(pass).await?),
         spec: object.spec.clone(),
         version: pass.machine.spec.version.clone(),
-        cluster_access: pass.link.connection().ok().map(|connection| connection.config.clone()),
+        cluster_access: pass.connection().ok().map(|connection| connection.config.clone()),
     }))
 }
 
@@ -153,7 +181,10 @@ fn judge(pass: &Pass<'_>, report: &Report) -> Verdict {
 
 async fn record(pass: &mut Pass<'_>, report: Report) -> Result<Option<Report>> {
     // Once provisioned, always provisioned, even if a provider takes its flag back.
-    if report.provider_id.is_none() || !(report.state == State::Running || pass.status.is_provisioned()) {
+    let is_there = !matches!(report.state, State::Gone | State::Absent);
+    if report.provider_id.is_none()
+        || !(report.state == State::Running || is_there && pass.status.is_provisioned())
+    {
         return Ok(None);
     }
     save_provider_id(pass, &report).await?;
@@ -163,14 +194,16 @@ async fn record(pass: &mut Pass<'_>, report: Report) -> Result<Option<Report>> {
     Ok(Some(report))
 }
 
-/// What the actuator reports replaces whatever the Machine says.
+/// What the actuator reports replaces whatever the Machine says. The same write notes which cluster it joins.
 pub(super) async fn save_provider_id(pass: &mut Pass<'_>, report: &Report) -> Result<()> {
     let Some(id) = &report.provider_id else { return Ok(()) };
     let replaced = pass.machine.spec.provider_id.clone().filter(|earlier| earlier != id);
-    pass.context
-        .machines
-        .update(&mut pass.machine, |machine| machine.spec.provider_id = Some(id.clone()))
-        .await?;
+    let cluster_uid = pass.connection().ok().map(|connection| connection.contact().cluster_uid);
+    let edit = |machine: &mut Machine| {
+        set_reported_id(machine, id);
+        machine.annotations_mut().extend(cluster_uid.map(|uid| (CLUSTER_UID.into(), uid)));
+    };
+    pass.context.machines.update(&mut pass.machine, edit).await?;
     if let Some(earlier) = replaced.filter(|_| pass.status.is_provisioned()) {
         let note =
             format!("the actuator reports {id}, not {earlier}; no Node with the latter will be deleted");

@@ -3,11 +3,12 @@
 mod bootstrap;
 mod deletion;
 mod instance;
+mod lookalike;
 mod node;
 mod node_marks;
 mod status;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
 use machinist_actuator::{Instance, Token};
@@ -15,19 +16,20 @@ use machinist_api::{
     Cluster, Machine, Name, Time,
     condition::{Truth, reasons, types},
     keys,
-    machine::{FINALIZER, MachineStatus},
+    machine::{CLUSTER_UID, FINALIZER, MachineStatus},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Context,
-    cache::{Cached, Key},
+    cache::{Cached, Key, Outage},
     error::Result,
     findings::{Findings, Verdict},
     meta::MetaExt,
-    queue::Reconciler,
+    queue::{Next, Reconciler},
     safeguard,
-    workload::Link,
+    step::Step,
+    workload::{Connection, Link},
 };
 
 pub(crate) struct Machines(pub Arc<Context>);
@@ -43,7 +45,7 @@ pub(crate) struct Memory {
 
 /// One pass over one Machine.
 struct Pass<'a> {
-    context: &'a Context,
+    context: &'a Arc<Context>,
     memory: &'a mut Memory,
     /// As stored, our own writes included.
     machine: Arc<Machine>,
@@ -52,15 +54,22 @@ struct Pass<'a> {
     /// The status to store at the end, but for its conditions, which gather in `findings`.
     status: MachineStatus,
     findings: Findings,
+    /// Taken from memory, and put back only by a drain that waits, so that its watches end with it.
+    lookout: Option<Box<deletion::Lookout>>,
+    is_confirmed: bool,
 }
 
 impl Reconciler for Machines {
     type Object = Machine;
     type Memory = Memory;
 
-    async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Option<Duration>> {
+    fn lane(machine: &Machine) -> Option<Name> {
+        Some(machine.cluster_name())
+    }
+
+    async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Next> {
         if machine.is_past_finalizer(FINALIZER) {
-            return Ok(None);
+            return Ok(Next::default());
         }
         let (mut pass, pause) = Pass::observe(&self.0, machine, memory);
         let is_paused = pause.status != Truth::False;
@@ -73,7 +82,7 @@ impl Reconciler for Machines {
         if pass.machine.is_deleting() {
             let outcome = deletion::run(&mut pass).await;
             if pass.findings.deletion_is_done(outcome)? {
-                return Ok(None);
+                return Ok(Next::default());
             }
             node::sync(&mut pass, None).await?;
         } else {
@@ -84,7 +93,7 @@ impl Reconciler for Machines {
 }
 
 impl<'a> Pass<'a> {
-    fn observe(context: &'a Context, machine: Arc<Machine>, memory: &'a mut Memory) -> (Self, Verdict) {
+    fn observe(context: &'a Arc<Context>, machine: Arc<Machine>, memory: &'a mut Memory) -> (Self, Verdict) {
         let cluster = context.clusters.get(&machine.cluster_name());
         let cluster = cluster.map(|cluster| context.clusters.require_valid(cluster)).transpose();
         let pause = match &cluster {
@@ -94,7 +103,12 @@ impl<'a> Pass<'a> {
         let link = memory.link.insert(context.workloads.link(&machine.cluster_name())).clone();
         let status = machine.status.clone().unwrap_or_default();
         let findings = Findings::new(status.conditions.clone());
-        (Self { context, memory, machine, cluster: cluster.ok().flatten(), link, status, findings }, pause)
+        let (cluster, lookout) = (cluster.ok().flatten(), memory.deletion.lookout.take());
+        memory.deletion.is_watching &= pause.status == Truth::False;
+        (
+            Self { context, memory, machine, cluster, link, status, findings, lookout, is_confirmed: false },
+            pause,
+        )
     }
 
     /// The finalizer is stored before anything that it protects can exist.
@@ -131,7 +145,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Stores the status, once and only if it changed, and then tells of what is new in it.
-    async fn report(mut self, is_paused: bool) -> Result<Option<Duration>> {
+    async fn report(mut self, is_paused: bool) -> Result<Next> {
         let (now, before) = (Time::now(), self.machine.status.clone().unwrap_or_default());
         self.status.conditions = self.findings.conditions(self.machine.metadata.generation, now);
         if !is_paused {
@@ -150,7 +164,51 @@ impl<'a> Pass<'a> {
         if let Some(node) = self.status.node_ref.filter(|node| before.node_ref.as_ref() != Some(node)) {
             events.normal(subject, "SuccessfulSetNodeRef", &node.name);
         }
-        self.findings.outcome()
+        Ok(self.findings.outcome())
+    }
+
+    /// Checks the safeguards with the API server, once in a pass, before the first act that cannot be undone.
+    async fn confirm(&mut self) -> Result<Step> {
+        if self.is_confirmed {
+            return Ok(Step::Done(()));
+        }
+        let cluster = Some(self.machine.cluster_name());
+        let step = safeguard::confirm(self.context, &self.context.machines, &self.machine, cluster).await?;
+        self.is_confirmed = matches!(step, Step::Done(()));
+        Ok(step)
+    }
+
+    /// Once the Machine has had a Node, only a connection to that Node's cluster will do.
+    fn connection(&self) -> Result<Arc<Connection>, Outage> {
+        self.link.connection_to(self.cluster_uid().filter(|_| self.status.node_ref.is_some()))
+    }
+
+    fn cluster_uid(&self) -> Option<&str> {
+        self.machine.annotations().get(CLUSTER_UID).map(String::as_str)
+    }
+
+    fn cluster_is_deleting(&self) -> bool {
+        self.cluster.as_deref().is_some_and(MetaExt::is_deleting)
+    }
+
+    /// A namespace that is going takes the Cluster with it, so this covers that too.
+    fn cluster_is_going(&self) -> bool {
+        self.cluster.is_none() || self.cluster_is_deleting()
+    }
+
+    /// Nothing can have joined a cluster that has never been up.
+    fn may_have_joined(&self) -> bool {
+        let is_initialized = |cluster: &Arc<Cluster>| {
+            cluster.status.as_ref().and_then(|status| status.initialization.control_plane_initialized)
+                == Some(true)
+        };
+        self.status.node_ref.is_some()
+            || self.machine.spec.provider_id.is_some()
+                && (self.cluster_uid().is_some() || self.cluster.as_ref().is_none_or(is_initialized))
+    }
+
+    fn object_name(&self) -> Name {
+        Name::new(self.namespace(), &self.machine.spec.infrastructure_ref.name)
     }
 
     fn namespace(&self) -> String {
@@ -159,7 +217,7 @@ impl<'a> Pass<'a> {
 
     fn instance(&self, token: Token, scope: String) -> Instance {
         Instance {
-            name: Name::new(self.namespace(), &self.machine.spec.infrastructure_ref.name),
+            name: self.object_name(),
             token,
             scope,
             machine: self.machine.name_any(),
@@ -176,6 +234,7 @@ impl Cached for Machine {
         objects
             .chain([Key::Cluster(self.cluster_name())])
             .chain(self.spec.provider_id.clone().map(Key::ProviderId))
+            .chain(self.status.iter().flat_map(|status| lookalike::keys(self, status)))
             .collect()
     }
 }

@@ -7,11 +7,18 @@ use machinist_actuator::Report;
 use machinist_api::{
     Machine, ProviderId,
     condition::{Truth, reasons, types},
-    machine::{MachineStatus, NodeRef},
+    machine::NodeRef,
 };
 
-use super::{Pass, node_marks};
-use crate::{cache::Key, error::Result, findings::Verdict, meta::MetaExt, workload::Node};
+use super::{Pass, lookalike, node_marks};
+use crate::{
+    cache::Key,
+    claim::{Match, claimed_id, identify},
+    error::Result,
+    findings::Verdict,
+    meta::MetaExt,
+    workload::Node,
+};
 
 /// Reports on the Node. Only with the actuator's word in `instance` does it bind one, or write to it.
 pub(super) async fn sync(pass: &mut Pass<'_>, instance: Option<&Report>) -> Result<()> {
@@ -20,7 +27,7 @@ pub(super) async fn sync(pass: &mut Pass<'_>, instance: Option<&Report>) -> Resu
         set_both(pass, &not_yet(pass, message));
         return Ok(());
     };
-    let connection = match pass.link.connection() {
+    let connection = match pass.connection() {
         Ok(connection) => connection,
         Err(outage) => {
             for type_ in [types::NODE_READY, types::NODE_HEALTHY] {
@@ -29,8 +36,9 @@ pub(super) async fn sync(pass: &mut Pass<'_>, instance: Option<&Report>) -> Resu
             return Ok(());
         }
     };
-    let nodes = connection.nodes.find(&Key::ProviderId(id.clone()));
-    let mut node = match identify(&pass.machine, nodes, &other_claimants(pass, &id)) {
+    let key = Key::ProviderId(id.clone());
+    let mut node = match bind(&pass.machine, &connection.nodes.find(&key), &pass.context.machines.find(&key))
+    {
         Match::Ours(node) if instance.is_some() || pass.status.node_ref == Some(reference(&node)) => node,
         Match::Ambiguous(why) | Match::NotOurs(why) => {
             set_both(pass, &Verdict::unknown(reasons::NODE_CONFLICT, why));
@@ -41,7 +49,7 @@ pub(super) async fn sync(pass: &mut Pass<'_>, instance: Option<&Report>) -> Resu
                 Some(gone) => {
                     Verdict::no(reasons::NODE_DELETED, format!("Node {} has been deleted", gone.name))
                 }
-                None => not_yet(pass, format!("waiting for a Node with spec.providerID {id}")),
+                None => awaited(pass, &id),
             };
             set_both(pass, &verdict);
             return Ok(());
@@ -63,55 +71,26 @@ pub(super) async fn sync(pass: &mut Pass<'_>, instance: Option<&Report>) -> Resu
     }
 }
 
-/// What the Nodes that have a Machine's provider ID are to it.
-#[derive(Debug, PartialEq)]
-pub(super) enum Match {
-    None,
-    Ours(Arc<Node>),
-    /// There is one, and it is not this Machine's to touch.
-    NotOurs(String),
-    /// There is no telling.
-    Ambiguous(String),
+/// The first to mark a Node keeps it. But it may not take the Node down while another instance has that ID.
+fn bind(machine: &Machine, nodes: &[Arc<Node>], with_same_id: &[Arc<Machine>]) -> Match {
+    identify(nodes, machine.is_control_plane(), with_same_id, |other, node| {
+        let shares_cluster = other.cluster_name() == machine.cluster_name();
+        other.uid() != machine.uid()
+            && claimed_id(other).is_some()
+            && (node.is_marked_for(other) || machine.is_deleting() && shares_cluster)
+    })
 }
 
-/// `claimants` are the other Machines whose instances have the same ID. Names play no part: they get reused.
-pub(super) fn identify(machine: &Machine, mut nodes: Vec<Arc<Node>>, claimants: &[Arc<Machine>]) -> Match {
-    if nodes.len() > 1 {
-        let mut names: Vec<_> = nodes.iter().map(|node| node.name_any()).collect();
-        names.sort();
-        return Match::Ambiguous(format!(
-            "Nodes {} have the same provider ID; delete the wrong one",
-            names.join(" and ")
-        ));
+/// What is in the way of a Machine that has no Node yet, if anything can be seen to be.
+fn awaited(pass: &Pass<'_>, id: &ProviderId) -> Verdict {
+    let waiting = format!("waiting for a Node with spec.providerID {id}");
+    if let Some(why) = lookalike::unproven(pass) {
+        return not_yet(pass, format!("{waiting}; {why}"));
     }
-    let Some(node) = nodes.pop() else { return Match::None };
-    if node.is_control_plane() && !machine.is_control_plane() {
-        return Match::NotOurs(format!(
-            "Node {} is part of the control plane, and this Machine is not",
-            node.name_any()
-        ));
-    }
-    // The first to mark a Node keeps it. But it may not take the Node down while another instance has that ID.
-    let rival = claimants.iter().find(|other| {
-        node.is_marked_for(other) || machine.is_deleting() && other.cluster_name() == machine.cluster_name()
-    });
-    match rival {
-        Some(rival) => {
-            Match::NotOurs(format!("Machine {} also claims Node {}", rival.name_any(), node.name_any()))
-        }
-        None => Match::Ours(node),
-    }
-}
-
-pub(super) fn other_claimants(pass: &Pass<'_>, id: &ProviderId) -> Vec<Arc<Machine>> {
-    let has_instance = |status: &MachineStatus| {
-        status.is_provisioned() && !status.conditions.is_true(types::INSTANCE_REMOVED)
-    };
-    let mut machines = pass.context.machines.find(&Key::ProviderId(id.clone()));
-    machines
-        .retain(|other| other.uid() != pass.machine.uid() && other.status.as_ref().is_some_and(has_instance));
-    machines.sort_by_key(|other| other.name_any());
-    machines
+    let Some(node) = lookalike::find(pass, |_| true) else { return not_yet(pass, waiting) };
+    let (name, other) = (node.name_any(), node.spec.provider_id.as_ref().map_or("", ProviderId::as_str));
+    let clash = format!("Node {name} has this Machine's name or address, but belongs to instance {other}");
+    Verdict::unknown(reasons::NODE_CONFLICT, format!("{waiting}; {clash}; if that is gone, delete the Node"))
 }
 
 fn reference(node: &Node) -> NodeRef {
@@ -169,6 +148,9 @@ mod tests {
     fn machine(metadata: Value) -> Arc<Machine> {
         let mut machine = Machine::new("", machinist_api::machine::MachineSpec::default());
         machine.metadata = serde_json::from_value(metadata).unwrap();
+        (machine.metadata.namespace, machine.metadata.uid) =
+            (Some("n".into()), machine.metadata.name.clone());
+        crate::claim::set_reported_id(&mut machine, &ProviderId::new("id").unwrap());
         Arc::new(machine)
     }
 
@@ -183,7 +165,11 @@ mod tests {
         let master = machine(json!({"name": "m", "labels": {"cluster.x-k8s.io/control-plane": ""}}));
         let role = json!({"node-role.kubernetes.io/control-plane": ""});
         let plain = node(json!({}));
-        let marked = |name| node(json!({"metadata": {"annotations": {"cluster.x-k8s.io/machine": name}}}));
+        let marked = |name| {
+            node(
+                json!({"metadata": {"annotations": {"cluster.x-k8s.io/machine": name, "cluster.x-k8s.io/cluster-namespace": "n"}}}),
+            )
+        };
         let control_plane = node(json!({"metadata": {"labels": role}}));
         let copied = json!({"cluster.x-k8s.io/labels-from-machine": "node-role.kubernetes.io/control-plane"});
         let labelled_by_us = node(json!({"metadata": {"labels": role, "annotations": copied}}));
@@ -198,9 +184,9 @@ mod tests {
             ("control plane, to its own", &master, control_plane, &[], true),
             ("role copied from the Machine", &worker, labelled_by_us, &[], true),
         ] {
-            assert_eq!(matches!(identify(machine, vec![node], claimants), Match::Ours(_)), is_ours, "{case}");
+            assert_eq!(matches!(bind(machine, &[node], claimants), Match::Ours(_)), is_ours, "{case}");
         }
-        assert!(matches!(identify(&worker, vec![plain.clone(), plain], &[]), Match::Ambiguous(_)));
+        assert!(matches!(bind(&worker, &[plain.clone(), plain], &[]), Match::Ambiguous(_)));
     }
 
     #[test]

@@ -30,11 +30,9 @@ pub(super) fn apply(node: &mut Node, machine: &Machine, is_interruptible: bool) 
         replace(node.annotations_mut(), before.listed(node::ANNOTATIONS_FROM_MACHINE), annotations);
     let taint_keys = apply_taints(&mut node.spec.taints, &before, machine);
 
+    mark(node, machine);
     let controller = machine.owner_references().iter().find(|owner| owner.controller == Some(true));
     let bookkeeping = [
-        (keys::CLUSTER_NAME, Some(machine.spec.cluster_name.clone())),
-        (node::CLUSTER_NAMESPACE, machine.namespace()),
-        (node::MACHINE, Some(machine.name_any())),
         (node::OWNER_KIND, controller.map(|owner| owner.kind.clone())),
         (node::OWNER_NAME, controller.map(|owner| owner.name.clone())),
         (node::LABELS_FROM_MACHINE, Some(label_keys)),
@@ -47,6 +45,15 @@ pub(super) fn apply(node: &mut Node, machine: &Machine, is_interruptible: bool) 
             None => node.annotations_mut().remove(key),
         };
     }
+}
+
+/// Says whose Node it is.
+pub(super) fn mark(node: &mut Node, machine: &Machine) {
+    node.annotations_mut().extend([
+        (keys::CLUSTER_NAME.into(), machine.spec.cluster_name.clone()),
+        (node::CLUSTER_NAMESPACE.into(), machine.namespace().unwrap_or_default()),
+        (node::MACHINE.into(), machine.name_any()),
+    ]);
 }
 
 fn select(map: &Map, is_copied: impl Fn(&str) -> bool) -> Map {
@@ -132,6 +139,7 @@ mod tests {
         let taint =
             |key, propagation| json!({"key": key, "effect": "NoSchedule", "propagation": propagation});
         let mut machine = Machine::new("m", MachineSpec::default());
+        machine.metadata.namespace = Some("default".into());
         machine.spec.taints =
             serde_json::from_value(json!([taint("kept", "Always"), taint("once", "OnInitialization")]))
                 .unwrap();

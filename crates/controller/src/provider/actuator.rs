@@ -25,7 +25,7 @@ impl ProviderActuator {
         } else {
             self.0.confirmed(&instance.name).await?
         };
-        let owner = Owner::machine(&instance.machine, instance.token.to_string(), &instance.cluster);
+        let owner = owner(instance);
         match object.as_ref().and_then(|object| owner.rival(object)) {
             Some(rival) => Err(Error::Foreign(rival)),
             None => Ok(object.map(|object| (object, owner))),
@@ -46,16 +46,24 @@ impl ProviderActuator {
             state,
             detail,
             provider_id: object.provider_id(),
+            node_name: None,
             addresses: object.addresses(),
             failure_domain: object.failure_domain(),
             interruptible: object.status.get("interruptible") == Some(&Value::Bool(true)),
         }
     }
+
+    /// Only an object that finished deleting vouches for its instance. One that is just not there does not.
+    fn missing(&self, instance: &Instance) -> Report {
+        let last =
+            self.0.objects.departed(&instance.name).filter(|last| owner(instance).is_controller_of(last));
+        let state = if instance.removal_begun { State::Gone } else { State::Absent };
+        Report { provider_id: last.and_then(|last| last.provider_id()), ..Report::new(state, "") }
+    }
 }
 
-/// Only an object that finished deleting vouches for its instance. One that is just not there does not.
-fn missing(instance: &Instance) -> Report {
-    Report::new(if instance.removal_begun { State::Gone } else { State::Absent }, "")
+fn owner(instance: &Instance) -> Owner {
+    Owner::machine(&instance.machine, instance.token.to_string(), &instance.cluster)
 }
 
 #[async_trait]
@@ -65,17 +73,20 @@ impl Actuator for ProviderActuator {
     }
 
     async fn create(&self, instance: &Instance, _: &Launch) -> Result<Report, Error> {
-        let Some((mut object, owner)) = self.find(instance).await? else { return Ok(missing(instance)) };
+        let Some((mut object, owner)) = self.find(instance).await? else { return Ok(self.missing(instance)) };
         self.0.adopt(&mut object, &owner).await?;
         Ok(self.report(&object))
     }
 
     async fn observe(&self, instance: &Instance) -> Result<Report, Error> {
-        Ok(self.find(instance).await?.map_or_else(|| missing(instance), |(object, _)| self.report(&object)))
+        Ok(self
+            .find(instance)
+            .await?
+            .map_or_else(|| self.missing(instance), |(object, _)| self.report(&object)))
     }
 
     async fn delete(&self, instance: &Instance, _: Removal) -> Result<Report, Error> {
-        let Some((object, owner)) = self.find(instance).await? else { return Ok(missing(instance)) };
+        let Some((object, owner)) = self.find(instance).await? else { return Ok(self.missing(instance)) };
         Ok(match self.0.delete(object.clone(), &owner).await? {
             Some(kept) => self.report(&kept),
             // No provider had a say in its going.

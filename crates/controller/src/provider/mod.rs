@@ -69,6 +69,21 @@ impl Unavailable {
             Self::Unreadable(outage) => format!("cannot read {reference}: {}", outage.cause()),
         }
     }
+
+    /// A cache that is merely being filled wakes the pass again, so that is nothing to report.
+    pub(crate) fn into_error(self, reference: &ProviderRef) -> Error {
+        match &self {
+            Self::Unreadable(Outage { cause: None, .. }) => Error::Stale,
+            _ => Error::Failed(self.explain(reference)),
+        }
+    }
+
+    pub(crate) fn hold<T>(self, reason: &'static str, reference: &ProviderRef) -> Result<Step<T>> {
+        match self.into_error(reference) {
+            Error::Failed(why) => Ok(Step::wait(reason, why)),
+            Error::Stale => Err(Error::Stale),
+        }
+    }
 }
 
 pub(crate) struct Providers {
@@ -181,7 +196,7 @@ impl Providers {
         let kind = match self.kind(reference) {
             Ok(kind) => kind,
             Err(Unavailable::NotInstalled) => return Ok(Step::Done(())),
-            Err(why) => return Ok(Step::wait(reason, why.explain(reference))),
+            Err(why) => return why.hold(reason, reference),
         };
         let object = kind.confirmed(&Name::new(namespace, &reference.name)).await?;
         let Some(object) = object.filter(|object| owner.rival(object).is_none()) else {

@@ -12,10 +12,10 @@ use machinist_api::{
     machine::Address,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Contract;
-use crate::{cache::Cached, findings::Verdict};
+use crate::{cache::Cached, findings::Verdict, text::some_of};
 
 /// An object of a kind that is known only at run time. A provider may put anything in it, so each field is
 /// read on its own, and one that our own kinds could not store counts as not there.
@@ -131,8 +131,20 @@ impl ProviderObject {
 
     /// What keeps it from going, once it has been deleted.
     pub(crate) fn holdup(&self) -> String {
-        let readiness = self.readiness(true, "").message;
-        let says = if readiness.is_empty() { readiness } else { format!("; it says: {readiness}") };
+        let conditions = list(self.status.get("conditions")).filter_map(|condition| {
+            let field = |name| condition.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
+            let why: Vec<_> = ["reason", "message"].into_iter().filter_map(field).collect();
+            // Those that are well have nothing to say.
+            (field("status") != Some("True") || field("message").is_some()).then_some(format!(
+                "{}={} ({})",
+                field("type")?,
+                field("status")?,
+                why.join(": ")
+            ))
+        });
+        let failure = self.status.get("failureMessage").and_then(Value::as_str).map(String::from);
+        let says = some_of(conditions.chain(failure), "; ");
+        let says = if says.is_empty() { says } else { format!("; it says: {says}") };
         format!("it is held by the finalizers {}{says}", self.finalizers().join(", "))
     }
 }
@@ -145,7 +157,18 @@ fn list(field: Option<&Value>) -> impl Iterator<Item = &Value> {
     field.and_then(Value::as_array).into_iter().flatten()
 }
 
-impl Cached for ProviderObject {}
+impl Cached for ProviderObject {
+    /// A provider ID may appear just before its object goes, too briefly for any pass to see.
+    fn remains(&self) -> Option<Self> {
+        let owner_references = self.metadata.owner_references.clone();
+        let spec = json!({"providerID": self.provider_id()?});
+        Some(Self {
+            metadata: ObjectMeta { owner_references, ..ObjectMeta::default() },
+            spec,
+            status: Value::Null,
+        })
+    }
+}
 
 impl Resource for ProviderObject {
     // The store keeps a copy in every key.
@@ -179,8 +202,6 @@ impl Resource for ProviderObject {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn with_status(status: Value) -> ProviderObject {

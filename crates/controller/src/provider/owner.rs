@@ -23,13 +23,13 @@ impl Owner {
         Self { reference, cluster: cluster.into() }
     }
 
+    pub(crate) fn is_controller_of(&self, object: &ProviderObject) -> bool {
+        object.owner_references().iter().any(|it| it.uid == self.reference.uid && it.controller == Some(true))
+    }
+
     /// Who else has a claim on the object. Such an object is never adopted or deleted.
     pub(crate) fn rival(&self, object: &ProviderObject) -> Option<String> {
-        if object
-            .owner_references()
-            .iter()
-            .any(|it| it.uid == self.reference.uid && it.controller == Some(true))
-        {
+        if self.is_controller_of(object) {
             return None;
         }
         let claims = |other: &&OwnerReference| {
@@ -46,6 +46,7 @@ impl Owner {
     /// Providers start work when they see this owner reference and label.
     pub(crate) fn mark(&self, object: &mut ProviderObject) {
         object.labels_mut().insert(keys::CLUSTER_NAME.into(), self.cluster.clone());
+        object.annotations_mut().remove(keys::instance::ABANDONED);
         let owners = object.owner_references_mut();
         if self.controls() {
             // A group owns a clone only until its Machine exists.

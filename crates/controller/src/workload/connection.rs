@@ -1,73 +1,78 @@
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, time::Instant};
 
-use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
 use kube::{Api, Client, Config, ResourceExt, runtime::watcher};
-use machinist_api::{Name, keys};
+use machinist_api::Name;
+use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Node;
+use super::{Attachment, Budget, Node, watch::SharedWatch};
 use crate::{
     cache::{Cache, Change},
-    error::{Error, Result, describe, is_absent},
+    error::describe,
     router::Router,
 };
 
-const PROBE_INTERVAL: Duration = Duration::from_secs(10);
-/// The kubelet's default, for a Lease that does not say.
-const LEASE_SECONDS: i32 = 40;
+/// A watch on a dead connection is just quiet. One that has to be renewed this often is also a probe.
+const NODE_WATCH_SECONDS: u32 = 5;
 
 /// A client for a workload cluster, and its Nodes.
 pub(crate) struct Connection {
     pub config: Config,
+    pub client: Client,
     pub nodes: Arc<Cache<Node>>,
-    client: Client,
+    /// Never filled: it serves for single calls.
+    pub leases: Arc<Cache<Lease>>,
+    pub budgets: SharedWatch<Budget>,
+    pub attachments: SharedWatch<Attachment>,
+    pub namespaces: SharedWatch<Namespace>,
+    contact: Arc<Mutex<Contact>>,
     _watch: AbortOnDropHandle<()>,
+}
+
+/// Who answered when the connection was last made, and when that was.
+#[derive(Clone)]
+pub(crate) struct Contact {
+    /// The UID of `kube-system`. An address or a kubeconfig may come to mean another cluster; this does not.
+    pub cluster_uid: String,
+    pub since: Instant,
 }
 
 impl Connection {
     pub(super) fn start(cluster: Name, config: Config, client: Client, router: Router) -> Arc<Self> {
         let nodes = Cache::new(client.clone(), ());
-        let watch =
-            tokio::spawn(follow_nodes(nodes.clone(), move |change| router.node_changed(&cluster, change)));
-        Arc::new(Self { config, nodes, client, _watch: AbortOnDropHandle::new(watch) })
+        let contact = Arc::new(Mutex::new(Contact { cluster_uid: String::new(), since: Instant::now() }));
+        let on_change = move |change| router.node_changed(&cluster, change);
+        let watch = tokio::spawn(follow_nodes(client.clone(), nodes.clone(), contact.clone(), on_change));
+        Arc::new(Self {
+            config,
+            nodes,
+            leases: Cache::new(client.clone(), ()),
+            budgets: SharedWatch::new(client.clone()),
+            attachments: SharedWatch::new(client.clone()),
+            namespaces: SharedWatch::new(client.clone()),
+            contact,
+            client,
+            _watch: AbortOnDropHandle::new(watch),
+        })
     }
 
-    /// How long the Node's last heartbeat stays valid. None if it has lapsed, or there is none.
-    pub(crate) async fn heartbeat_valid_for(&self, node: &Node) -> Result<Option<Duration>> {
-        let leases = Api::<Lease>::namespaced(self.client.clone(), keys::node::LEASE_NAMESPACE);
-        let lease = match leases.get(&node.name_any()).await {
-            Ok(lease) => lease.spec.unwrap_or_default(),
-            Err(error) if is_absent(&error) => return Ok(None),
-            Err(error) => {
-                return Err(Error::api(format_args!("read the Lease of Node {}", node.name_any()), &error));
-            }
-        };
-        let duration =
-            Duration::from_secs(lease.lease_duration_seconds.unwrap_or(LEASE_SECONDS).unsigned_abs().into());
-        Ok(lease.renew_time.and_then(|renewed| {
-            duration.checked_sub(Timestamp::now().duration_since(renewed.0).try_into().unwrap_or_default())
-        }))
+    pub(crate) fn contact(&self) -> Contact {
+        self.contact.lock().clone()
     }
 }
 
-/// A watch on a dead connection is just quiet, so a probe runs beside it and restarts it.
-async fn follow_nodes(nodes: Arc<Cache<Node>>, on_change: impl Fn(Change<Node>) + Sync) {
-    let failed_probe = || async {
-        loop {
-            tokio::time::sleep(PROBE_INTERVAL).await;
-            if nodes.outage().is_none()
-                && let Err(error) = nodes.probe("").await
-            {
-                return describe(&error);
-            }
-        }
+async fn follow_nodes(
+    client: Client,
+    nodes: Arc<Cache<Node>>,
+    contact: Arc<Mutex<Contact>>,
+    on_change: impl Fn(Change<Node>) + Sync,
+) {
+    let namespaces = Api::<Namespace>::all(client);
+    let identify = || async {
+        let system = namespaces.get_metadata("kube-system").await.map_err(|error| describe(&error))?;
+        *contact.lock() = Contact { cluster_uid: system.uid().unwrap_or_default(), since: Instant::now() };
+        Ok(())
     };
-    loop {
-        tokio::select! {
-            () = nodes.follow("", watcher::Config::default(), &on_change) => {}
-            cause = failed_probe() => if nodes.interrupt(cause) {
-                on_change(Change::Everything);
-            }
-        }
-    }
+    nodes.follow("", watcher::Config::default().timeout(NODE_WATCH_SECONDS), identify, &on_change).await;
 }

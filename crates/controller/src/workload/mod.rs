@@ -2,25 +2,36 @@
 
 mod connection;
 mod kubeconfig;
+mod lease;
 mod node;
+mod pod;
+mod volume;
+mod watch;
 
 use std::{sync::Arc, time::Instant};
 
 pub(crate) use connection::Connection;
+use connection::Contact;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, Config};
+pub(crate) use lease::{Heartbeat, LEASE_DURATION};
 use machinist_api::{Name, condition::reasons};
-pub(crate) use node::Node;
+pub(crate) use node::{Condition, Node, identifying_addresses};
 use parking_lot::Mutex;
+pub(crate) use pod::{Budget, Pod};
 use tokio_util::task::AbortOnDropHandle;
+pub(crate) use volume::Attachment;
+pub(crate) use watch::{Subscription, WATCH_SECONDS};
 
 use crate::{
     cache::{Cache, Decoded, Outage},
     client,
+    error::Error,
     findings::Verdict,
     router::Router,
     secret,
     shared::Shared,
+    step::Step,
 };
 
 pub(crate) struct Workloads {
@@ -93,6 +104,16 @@ impl Link {
         }
     }
 
+    /// The same, only if it leads to the cluster with this UID. In any other, a Node would seem to be gone.
+    pub(crate) fn connection_to(&self, cluster_uid: Option<&str>) -> Result<Arc<Connection>, Outage> {
+        let connection = self.connection()?;
+        let Contact { cluster_uid: found, since } = connection.contact();
+        let Some(wanted) = cluster_uid.filter(|wanted| *wanted != found) else { return Ok(connection) };
+        let cause =
+            format!("its kubeconfig now leads to another cluster, whose UID is {found} and not {wanted}");
+        Err(Outage { since, cause: Some(cause) })
+    }
+
     pub(crate) fn kubeconfig_verdict(&self) -> Option<Verdict> {
         self.state.lock().verdict.clone()
     }
@@ -129,6 +150,15 @@ impl State {
         self.accepted = Some(content.to_vec());
         Ok(())
     }
+}
+
+/// The wait of a step that needs a cluster which cannot be reached.
+pub(crate) fn unreachable<T>(
+    reason: &'static str,
+    cluster: &Name,
+    outage: &Outage,
+) -> Result<Step<T>, Error> {
+    Ok(Step::wait(reason, format!("cluster {} cannot be reached: {}", cluster.name, outage.reportable()?)))
 }
 
 fn secret_name(cluster: &Name) -> Name {

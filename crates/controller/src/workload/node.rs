@@ -1,6 +1,8 @@
-use k8s_openapi::api::core::v1::{self as core, Taint};
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::{self as core, AttachedVolume, NodeAddress, Taint};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use machinist_api::{Machine, ProviderId, keys, machine::NodeInfo};
+use machinist_api::{Machine, Name, ProviderId, keys, machine::NodeInfo};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -24,18 +26,21 @@ pub(crate) struct NodeSpec {
     #[serde(rename = "providerID")]
     pub provider_id: Option<ProviderId>,
     pub taints: Vec<Taint>,
+    pub unschedulable: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeStatus {
-    pub conditions: Vec<NodeCondition>,
+    pub conditions: Vec<Condition>,
     pub node_info: Option<NodeInfo>,
+    pub addresses: Vec<NodeAddress>,
+    pub volumes_attached: Vec<AttachedVolume>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
-pub(crate) struct NodeCondition {
+pub(crate) struct Condition {
     #[serde(rename = "type")]
     pub type_: String,
     pub status: String,
@@ -44,8 +49,21 @@ pub(crate) struct NodeCondition {
 
 impl Cached for Node {
     fn keys(&self) -> Vec<Key> {
-        self.spec.provider_id.iter().cloned().map(Key::ProviderId).collect()
+        let addresses =
+            self.status.addresses.iter().filter(|it| it.type_ != "ExternalIP").map(|it| &*it.address);
+        identifying_addresses(addresses.chain(self.metadata.name.as_deref()))
+            .chain(self.spec.provider_id.clone().map(Key::ProviderId))
+            .collect()
     }
+}
+
+/// Keys for those of a host's names and addresses that are not every host's.
+pub(crate) fn identifying_addresses<'a>(
+    addresses: impl Iterator<Item = &'a str>,
+) -> impl Iterator<Item = Key> {
+    let is_loopback =
+        |address: &str| address == "localhost" || address.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    addresses.filter(move |address| !is_loopback(address)).map(|address| Key::Address(address.into()))
 }
 
 impl Node {
@@ -55,11 +73,25 @@ impl Node {
             && same_but_for_version(&self.metadata, &other.metadata)
     }
 
-    /// Whether its annotations name this Machine.
-    pub(crate) fn is_marked_for(&self, machine: &Machine) -> bool {
+    /// The status of its `Ready` condition. `Unknown` means that its kubelet has gone silent.
+    pub(crate) fn readiness(&self) -> Option<&str> {
+        self.status.conditions.iter().find(|it| it.type_ == "Ready").map(|it| &*it.status)
+    }
+
+    /// The Machine that its annotations name.
+    pub(crate) fn mark(&self) -> Option<Name> {
         let annotation = |key| self.annotations().get(key);
-        annotation(keys::node::MACHINE) == machine.metadata.name.as_ref()
-            && annotation(keys::node::CLUSTER_NAMESPACE) == machine.metadata.namespace.as_ref()
+        Some(Name::new(annotation(keys::node::CLUSTER_NAMESPACE)?, annotation(keys::node::MACHINE)?))
+    }
+
+    pub(crate) fn is_marked_for(&self, machine: &Machine) -> bool {
+        self.mark() == Some(Name::of(machine))
+    }
+
+    /// The Machine of `cluster` that its annotations name. A kubelet can write them, so they may name nothing valid.
+    pub(crate) fn marked_machine(&self, cluster: &Name) -> Option<Name> {
+        let machine = self.mark()?.to_string().parse::<Name>().ok()?;
+        (machine.sibling(self.annotations().get(keys::CLUSTER_NAME)?) == *cluster).then_some(machine)
     }
 
     /// The entries of an annotation that lists what came from the Machine.

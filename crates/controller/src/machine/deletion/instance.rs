@@ -1,70 +1,148 @@
 //! Having the actuator remove the instance, and deciding whether it is really gone.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use kube::ResourceExt;
 use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Removal, Report, State};
 use machinist_api::{
-    Name, Time,
-    condition::{Truth, reasons, types},
+    Machine, Name,
+    condition::{reasons, types},
+    machine::FORCE_DELETE,
 };
 
-use super::{Fate, Pass};
+use super::{
+    Pass, node,
+    record::{self, Seen},
+};
 use crate::{
     builtin::{self, Identity},
-    error::Result,
+    error::{Error, Result},
     findings::Verdict,
-    machine::instance::{provider_instance, save_provider_id},
-    provider::{Owner, ProviderActuator, Unavailable},
+    machine::instance::{ASK_AGAIN, provider_instance, save_provider_id},
+    provider::{Kind, Owner, ProviderActuator, ProviderObject, Unavailable},
     safeguard,
     step::{Step, proceed},
 };
 
 const WAITING: &str = reasons::WAITING_FOR_INFRASTRUCTURE_DELETION;
+/// Whoever mends a permission in a cloud changes nothing that we watch.
+const RETRY_WHEN_BLOCKED: Duration = Duration::from_mins(1);
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Progress {
-    UnderWay,
+/// What this pass found of the instance, before doing anything to it.
+pub(super) struct Sighting {
+    /// None if nothing is left that could name an instance of ours.
+    target: Option<Target>,
+    /// Why what the Machine refers to is someone else's, if it is.
+    rival: Option<String>,
+    pub report: Report,
+}
+
+struct Target {
+    actuator: Arc<dyn Actuator>,
+    instance: Instance,
+    /// For a built-in kind, the object that named the instance.
+    source: Option<(Arc<Kind>, Arc<ProviderObject>)>,
+}
+
+/// How the instance's part ended.
+pub(super) enum Fate {
+    /// The actuator confirms it.
     Gone,
+    /// There is nothing left to ask. An instance may run all the same.
+    Unknown,
+    /// What the Machine refers to is someone else's, for this reason.
+    NotOurs(String),
 }
 
-/// What earlier passes saw. An edit of the spec voids it, since it may now be about another instance.
-pub(super) fn progress(pass: &Pass<'_>) -> Option<Progress> {
-    let seen =
-        pass.memory.deletion.removal.as_ref().or(pass.status.conditions.get(types::INSTANCE_REMOVED))?;
-    let progress = if seen.status == Truth::True { Progress::Gone } else { Progress::UnderWay };
-    (seen.observed_generation == pass.machine.metadata.generation).then_some(progress)
-}
-
-pub(super) async fn remove(pass: &mut Pass<'_>) -> Result<Step<Fate>> {
-    let earlier = progress(pass);
-    let reference = pass.machine.spec.infrastructure_ref.clone();
-    let report = match ask_actuator(pass, earlier.is_some()).await {
-        Ok(step) => proceed!(step),
-        Err(ActuatorError::Foreign(why)) => return Ok(Step::Done(Fate::NotOurs(why))),
-        Err(ActuatorError::Blocked(why)) => {
-            return Ok(Step::wait(reasons::ACTUATOR_FAILED, format!("{reference}: {why}")));
+impl Sighting {
+    /// A cloud that does not find an instance may just be behind. A provider's object that is absent is absent.
+    pub(super) fn may_run(&self) -> bool {
+        match self.report.state {
+            State::Pending | State::Running | State::Stopping => true,
+            State::Absent => self.target.as_ref().is_some_and(|target| target.source.is_some()),
+            State::Gone => false,
         }
-        Err(error) => return Err(error.into()),
+    }
+}
+
+pub(super) fn is_forced(machine: &Machine) -> bool {
+    machine.annotations().get(FORCE_DELETE).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+}
+
+pub(super) async fn observe(pass: &mut Pass<'_>) -> Result<Step<Sighting>> {
+    let mut sighting = Sighting { target: None, rival: None, report: Report::new(State::Absent, "") };
+    let looked = async {
+        sighting.target = proceed!(target(pass).await?);
+        if let Some(Target { actuator, instance, .. }) = &sighting.target {
+            sighting.report = actuator.observe(instance).await?;
+        }
+        Ok(Step::Done(()))
     };
-    // The actuator's word covers only an ID that it reported, now or since the spec last changed.
-    let covers_id =
-        report.provider_id.is_some() || earlier.is_some() || pass.machine.spec.provider_id.is_none();
-    let is_gone =
-        report.state == State::Gone || report.state == State::Absent && earlier == Some(Progress::Gone);
-    if is_gone && covers_id {
-        note(pass, Verdict::yes(reasons::CONFIRMED));
-        pass.findings
-            .set(types::INFRASTRUCTURE_READY, Verdict::no(reasons::OBJECT_DELETED, "the instance is gone"));
-        return Ok(Step::Done(Fate::Gone));
+    match looked.await {
+        Ok(step) => proceed!(step),
+        Err(ActuatorError::Foreign(why)) => (sighting.target, sighting.rival) = (None, Some(why)),
+        Err(error) => return failed(pass, error),
     }
-    if is_gone || report.state == State::Absent {
-        return Ok(Step::Done(Fate::Unknown { id_was_reported: report.provider_id.is_some() }));
+    // The ID must outlive the object that it comes from.
+    save_provider_id(pass, &sighting.report).await?;
+    if !record::removal_was_asked(pass) && covers_id(pass, &sighting.report) {
+        match sighting.report.state {
+            State::Stopping if !record::is_gone(pass) => record::note(pass, Seen::Going),
+            State::Gone => record::note(pass, Seen::Gone),
+            _ => {}
+        }
     }
-    if covers_id {
-        note(pass, Verdict::no(reasons::REMOVAL_UNDER_WAY, ""));
+    if sighting.may_run() && !record::is_gone(pass) {
+        node::witness(pass, &sighting);
     }
-    pass.findings.set(types::INFRASTRUCTURE_READY, Verdict::no(reasons::DELETING, ""));
-    Ok(Step::wait(WAITING, format!("waiting for {reference} to go: {}", report.detail)))
+    Ok(Step::Done(sighting))
+}
+
+pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step<Fate>> {
+    let reference = pass.machine.spec.infrastructure_ref.clone();
+    let answer = match (&sighting.target, &sighting.rival) {
+        (_, Some(why)) => Err(ActuatorError::Foreign(why.clone())),
+        (Some(target), _) => ask_for_removal(pass, target).await,
+        (None, None) => Ok(sighting.report.clone()),
+    };
+    let report = match answer {
+        Ok(report) => {
+            Report { provider_id: report.provider_id.or(sighting.report.provider_id.clone()), ..report }
+        }
+        Err(ActuatorError::Foreign(why)) => return Ok(Step::Done(Fate::NotOurs(why))),
+        Err(error) => return failed(pass, error),
+    };
+    save_provider_id(pass, &report).await?;
+
+    let is_builtin = sighting.target.as_ref().is_some_and(|target| target.source.is_some());
+    let is_gone = report.state == State::Gone || report.state == State::Absent && record::is_gone(pass);
+    match report.state {
+        _ if is_gone && covers_id(pass, &report) => {
+            record::note(pass, Seen::Removed);
+            pass.findings.set(
+                types::INFRASTRUCTURE_READY,
+                Verdict::no(reasons::OBJECT_DELETED, "the instance is gone"),
+            );
+            Ok(Step::Done(Fate::Gone))
+        }
+        State::Absent if is_builtin => {
+            let message = format!("waiting for the actuator to confirm the instance gone: {}", report.detail);
+            Ok(Step::wait_at_most(ASK_AGAIN, WAITING, message))
+        }
+        State::Gone | State::Absent => Ok(Step::Done(Fate::Unknown)),
+        State::Pending | State::Running | State::Stopping => {
+            if covers_id(pass, &report) {
+                record::note(pass, Seen::Removing);
+            }
+            pass.findings.set(types::INFRASTRUCTURE_READY, Verdict::no(reasons::DELETING, ""));
+            let futile = if is_forced(&pass.machine) && !is_builtin {
+                "force cannot help, because only its provider can remove the instance; "
+            } else {
+                ""
+            };
+            Ok(Step::wait(WAITING, format!("waiting for {reference} to go: {futile}{}", report.detail)))
+        }
+    }
 }
 
 /// Lets go of a built-in object. An outside provider's has gone by now.
@@ -72,7 +150,7 @@ pub(super) async fn release(pass: &Pass<'_>) -> Result<()> {
     let reference = &pass.machine.spec.infrastructure_ref;
     if pass.context.builtin(reference).is_some()
         && let Ok(kind) = pass.context.providers.kind(reference)
-        && let Some(object) = kind.cached(&object_name(pass))?
+        && let Some(object) = kind.cached(&pass.object_name())?
         && Owner::from(&*pass.machine).rival(&object).is_none()
     {
         builtin::release(&kind, object).await?;
@@ -80,72 +158,74 @@ pub(super) async fn release(pass: &Pass<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn ask_actuator(pass: &mut Pass<'_>, removal_begun: bool) -> Result<Step<Report>, ActuatorError> {
-    let Some((actuator, instance)) = proceed!(target(pass, removal_begun).await?) else {
-        return Ok(Step::Done(Report::new(State::Absent, "")));
-    };
-    let instance = Instance { removal_begun, ..instance };
-
-    // The ID must outlive the object that it comes from.
-    let seen = actuator.observe(&instance).await?;
-    save_provider_id(pass, &seen).await?;
-    let mut report = actuator.delete(&instance, Removal::Graceful).await?;
-    report.provider_id = report.provider_id.or(seen.provider_id);
-    save_provider_id(pass, &report).await?;
-    if report.state == State::Absent && pass.context.builtin(&pass.machine.spec.infrastructure_ref).is_some()
+async fn ask_for_removal(pass: &Pass<'_>, target: &Target) -> Result<Report, ActuatorError> {
+    // No version pins a call to a cloud, so a built-in object is read afresh before the first one.
+    if let Some((kind, seen)) = target.source.as_ref().filter(|_| !record::removal_was_asked(pass))
+        && kind
+            .objects
+            .fetch(&Name::of(&**seen))
+            .await?
+            .is_none_or(|it| it.resource_version() != seen.resource_version())
     {
-        return Ok(Step::wait(
-            WAITING,
-            format!("waiting for the actuator to confirm the instance gone: {}", report.detail),
-        ));
+        return Err(ActuatorError::Stale);
     }
-    Ok(Step::Done(report))
+    let removal = if is_forced(&pass.machine) { Removal::Forced } else { Removal::Graceful };
+    target.actuator.delete(&target.instance, removal).await
 }
 
-type Target = (Arc<dyn Actuator>, Instance);
+/// The actuator's word covers only an ID that it reported, now or since the Machine was last pointed elsewhere.
+fn covers_id(pass: &Pass<'_>, report: &Report) -> bool {
+    report.provider_id.is_some() || record::end_has_begun(pass) || pass.machine.spec.provider_id.is_none()
+}
 
-/// Whom to ask about which instance. None if nothing is left that could name one.
-async fn target(pass: &Pass<'_>, removal_begun: bool) -> Result<Step<Option<Target>>, ActuatorError> {
+fn failed<T>(pass: &Pass<'_>, error: ActuatorError) -> Result<Step<T>> {
+    match error {
+        ActuatorError::Blocked(why) => {
+            let message = format!("{}: {why}", pass.machine.spec.infrastructure_ref);
+
+            Ok(Step::wait_at_most(RETRY_WHEN_BLOCKED, reasons::ACTUATOR_FAILED, message))
+        }
+        error => Err(Error::from(error)),
+    }
+}
+
+/// Whom to ask about which instance.
+async fn target(pass: &Pass<'_>) -> Result<Step<Option<Target>>, ActuatorError> {
     let reference = &pass.machine.spec.infrastructure_ref;
     let kind = match pass.context.providers.kind(reference) {
         Ok(kind) => kind,
         Err(Unavailable::NotInstalled) => return Ok(Step::Done(None)),
-        Err(why) => return Ok(Step::wait(WAITING, why.explain(reference))),
+        Err(why) => return Ok(why.hold(WAITING, reference)?),
     };
-    let (name, builtin) = (object_name(pass), pass.context.builtin(reference));
-    // No version pins a call to a cloud, so a built-in object is read afresh before the first one.
-    let object = if builtin.is_some() && !removal_begun {
-        kind.objects.fetch(&name).await?
-    } else {
-        kind.cached(&name)?
-    };
+    let (mut object, removal_begun) = (kind.cached(&pass.object_name())?, record::end_has_begun(pass));
+    // That a built-in object names no instance is not taken from a cache.
+    let names_one =
+        |object: &Arc<ProviderObject>| Identity::of(object).is_ok_and(|identity| identity.is_some());
+    if pass.context.builtin(reference).is_some() && !removal_begun && !object.as_ref().is_some_and(names_one)
+    {
+        object = kind.objects.fetch(&pass.object_name()).await?;
+    }
     if let Some(object) = &object {
         proceed!(safeguard::not_moved(&**object));
     }
-    let Some(builtin) = builtin else {
-        return Ok(Step::Done(Some((Arc::new(ProviderActuator(kind)), provider_instance(pass)?))));
+    let Some(builtin) = pass.context.builtin(reference) else {
+        let instance = Instance { removal_begun, ..provider_instance(pass)? };
+        return Ok(Step::Done(Some(Target {
+            actuator: Arc::new(ProviderActuator(kind)),
+            instance,
+            source: None,
+        })));
     };
     let Some(object) = object else { return Ok(Step::Done(None)) };
     if let Some(rival) = Owner::from(&*pass.machine).rival(&object) {
         return Err(ActuatorError::Foreign(rival));
     }
-    Ok(match (Identity::of(&object)?, &builtin.actuator) {
+    Ok(match (Identity::of(&object)?, builtin.actuator.clone()) {
         (None, _) => Step::Done(None),
         (Some(_), None) => Step::wait(reasons::ACTUATOR_DISABLED, builtin.why_off()),
         (Some(Identity { token, scope }), Some(actuator)) => {
-            Step::Done(Some((actuator.clone(), pass.instance(token, scope))))
+            let instance = Instance { removal_begun, ..pass.instance(token, scope) };
+            Step::Done(Some(Target { actuator, instance, source: Some((kind, object)) }))
         }
     })
-}
-
-fn object_name(pass: &Pass<'_>) -> Name {
-    Name::new(pass.namespace(), &pass.machine.spec.infrastructure_ref.name)
-}
-
-/// Status is stored only if the pass ends in a wait, and never before the Node has been dealt with.
-fn note(pass: &mut Pass<'_>, removed: Verdict) {
-    let generation = pass.machine.metadata.generation;
-    pass.memory.deletion.removal =
-        Some(removed.clone().into_condition(types::INSTANCE_REMOVED, generation, Time::now()));
-    pass.findings.set(types::INSTANCE_REMOVED, removed);
 }

@@ -1,111 +1,202 @@
-//! Deleting the Node, once nothing can be running on it.
+//! The Machine's side of deleting its Node: what is owed, and how long the finalizer waits for it.
 
-use std::{sync::Arc, time::Duration};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+use machinist_actuator::Report;
+use machinist_api::{Name, Time, condition::reasons};
 
-use kube::ResourceExt;
-use machinist_api::{ProviderId, condition::reasons};
-
-use super::{Fate, NodeFate, Pass};
+use super::{
+    Fate, Pass,
+    instance::Sighting,
+    record::{self, Seen},
+};
 use crate::{
-    cache::{Decoded, Key, Outage, Pin},
+    cache::Key,
+    claim::{Match, reported_id},
+    clock::Timeout,
+    debt::{self, Debt, NodeFate, Occasion, tombstone, vigil},
     error::Result,
-    machine::node::{Match, identify, other_claimants},
+    machine::{instance::save_provider_id, lookalike},
     meta::MetaExt,
-    step::Step,
-    workload::{Connection, Node},
+    safeguard,
+    step::{Step, Wait, proceed},
+    workload::unreachable,
 };
 
 const DEFAULT_TIMEOUT_SECONDS: i32 = 10;
 
-pub(super) async fn delete(pass: &mut Pass<'_>, fate: &Fate) -> Result<Step<NodeFate>> {
-    let Some(id) = pass.machine.spec.provider_id.clone().filter(|_| !matches!(fate, Fate::NotOurs(_))) else {
+pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting, fate: &Fate) -> Result<Step<NodeFate>> {
+    if matches!(fate, Fate::NotOurs(_)) {
         return Ok(Step::Done(NodeFate::None));
-    };
-    if is_last_of_control_plane(pass) {
-        return Ok(left("its API server went with the last control-plane Machine"));
     }
-    let connection = match pass.link.connection() {
-        Ok(connection) => connection,
-        Err(outage) => return Ok(without_connection(pass, &outage)),
-    };
-    let node =
-        match identify(&pass.machine, nodes_with(&id, pass, &connection).await?, &other_claimants(pass, &id))
-        {
-            Match::Ours(node) => node,
-            Match::None => {
-                return Ok(Step::Done(
-                    pass.memory.deletion.deleted_node.clone().map_or(NodeFate::None, NodeFate::Deleted),
-                ));
-            }
-            Match::NotOurs(why) => return Ok(left(why)),
-            Match::Ambiguous(why) => return Ok(Step::wait(reasons::DELETING_NODE, why)),
-        };
-
-    // What no actuator vouches for, the Node itself must show: that it is ours, and that its instance has stopped.
-    if let Fate::Unknown { id_was_reported } = fate {
-        if !id_was_reported && !node.is_marked_for(&pass.machine) {
-            return Ok(left(format!("Node {} was never bound to this Machine", node.name_any())));
+    let debt = debt(pass, &sighting.report);
+    let wait = match settle(pass, &debt).await {
+        Ok(Step::Done(NodeFate::None)) => {
+            return Ok(Step::Done(lookalike::unproven(pass).map_or(NodeFate::None, NodeFate::Left)));
         }
-        if let Some(valid_for) = connection.heartbeat_valid_for(&node).await? {
+        Ok(done @ Step::Done(_)) => return Ok(done),
+        Ok(Step::Waiting(wait)) if wait.reason == reasons::WAITING_FOR_INFRASTRUCTURE_DELETION => {
+            record::note(pass, Seen::Heartbeating);
+            let reference = &pass.machine.spec.infrastructure_ref;
             let message = format!(
-                "no instance can be found through {}, yet Node {} still heartbeats; stop instance {id} by hand",
-                pass.machine.spec.infrastructure_ref,
-                node.name_any()
+                "no instance can be found through {reference}, yet {}; stop it by hand",
+                wait.message
             );
-            return Ok(Step::wait_at_most(valid_for, reasons::WAITING_FOR_INFRASTRUCTURE_DELETION, message));
+            return Ok(Step::Waiting(Wait { message, ..wait }));
+        }
+        Ok(Step::Waiting(wait)) => wait,
+        Err(error) => pass.findings.retry(reasons::DELETING_NODE, error)?,
+    };
+    defer(pass, debt, wait).await
+}
+
+/// Waits until the timeout, and then hands the debt to a tombstone.
+async fn defer(pass: &mut Pass<'_>, debt: Debt, wait: Wait) -> Result<Step<NodeFate>> {
+    // An outage is no reason to let go of an instance that was last seen running.
+    if record::is_any_of(pass, &[Seen::Heartbeating]) && !pass.cluster_is_going() {
+        return Ok(Step::Waiting(wait).remarking("its instance cannot be found, and was last seen running"));
+    }
+    if !record::is_gone(pass) {
+        record::note(pass, Seen::Missing);
+    }
+    let since = record::read(pass).map_or(debt.since, |(_, since)| since);
+    let seconds = pass.machine.spec.deletion.node_deletion_timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+    match Timeout::of(seconds, since, Timestamp::now()) {
+        Timeout::Never => Ok(Step::Waiting(wait)
+            .remarking("spec.deletion.nodeDeletionTimeoutSeconds is 0, so this has no limit")),
+        Timeout::In(left) => Ok(Step::Waiting(wait.at_most(left))
+            .remarking(&format!("a NodeTombstone takes over after {seconds} s"))),
+        Timeout::Expired => {
+            let tombstone = tombstone::store(pass.context, &debt).await?;
+            Ok(Step::Done(NodeFate::Deferred(format!(
+                "{}; NodeTombstone {tombstone} takes over",
+                wait.message
+            ))))
         }
     }
-
-    if !node.is_deleting() {
-        connection.nodes.delete(&node, Pin::Identity).await?;
-    }
-    pass.memory.deletion.deleted_node = Some(node.name_any());
-    Ok(Step::Done(NodeFate::Deleted(node.name_any())))
 }
 
-/// A Node that registered a moment ago may not be cached yet, so "none" takes a real list.
-async fn nodes_with(id: &ProviderId, pass: &Pass<'_>, connection: &Connection) -> Result<Vec<Arc<Node>>> {
-    let cached = connection.nodes.find(&Key::ProviderId(id.clone()));
-    if !cached.is_empty() || pass.memory.deletion.deleted_node.is_some() {
-        return Ok(cached);
+/// A hook may hold the Machine, but not the Node of an instance that has gone by itself.
+pub(super) async fn delete_if_instance_is_gone(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<()> {
+    if record::is_gone(pass) {
+        delete_unasked(pass, &sighting.report).await?;
     }
-    let has_id =
-        |node: &Decoded<Node>| node.valid().is_some_and(|node| node.spec.provider_id.as_ref() == Some(id));
-    Ok(connection.nodes.fetch_all("", has_id).await?.iter().filter_map(Decoded::valid).cloned().collect())
+    Ok(())
 }
 
-/// As upstream: no API server is left to delete that Node from.
-fn is_last_of_control_plane(pass: &Pass<'_>) -> bool {
+/// For a Machine that is not being deleted, whose actuator confirms its instance gone. Returns why a Node is left.
+pub(in crate::machine) async fn follow_vanished_instance(
+    pass: &mut Pass<'_>,
+    report: &Report,
+) -> Result<Option<String>> {
+    save_provider_id(pass, report).await?;
+    record::note(pass, Seen::Gone);
+    let earlier = pass.memory.deletion.ledger.deletions();
+    let why_left = delete_unasked(pass, report).await?;
+    if pass.memory.deletion.ledger.deletions() > earlier {
+        let note = "the instance has vanished, so its Node was deleted";
+        pass.context.events.normal(pass.machine.object_ref(&()), "NodeDeleted", note);
+    }
+    Ok(why_left)
+}
+
+async fn delete_unasked(pass: &mut Pass<'_>, report: &Report) -> Result<Option<String>> {
+    let debt = debt(pass, report);
+    let attempt = async {
+        proceed!(safeguard::check(pass.context, &*pass.machine));
+        proceed!(pass.confirm().await?);
+        settle(pass, &debt).await
+    };
+    let wait = match attempt.await {
+        Ok(Step::Done(NodeFate::Left(why))) => return Ok(Some(why)),
+        Ok(Step::Done(_)) => return Ok(None),
+        Ok(Step::Waiting(wait)) => wait,
+        Err(error) => pass.findings.retry(reasons::DELETING_NODE, error)?,
+    };
+    wait.deadline.inspect(|deadline| pass.findings.recheck_in(*deadline));
+    Ok(Some(wait.message))
+}
+
+pub(super) fn keep_vigil(pass: &Pass<'_>, sighting: &Sighting, fate: &Fate, node: &NodeFate) {
+    let debt = debt(pass, &sighting.report);
+    if !matches!(fate, Fate::NotOurs(_)) && !matches!(node, NodeFate::Left(_)) && can_owe(&debt) {
+        vigil::keep(pass.context.clone(), pass.link.clone(), debt, pass.memory.deletion.ledger.clone());
+    }
+}
+
+/// Notes which Node is the instance's while it still runs. Later, a Node with its ID could be a successor's.
+pub(super) fn witness(pass: &mut Pass<'_>, sighting: &Sighting) {
+    pass.memory.deletion.is_watching = true;
+    if let Ok(connection) = pass.connection()
+        && let Match::Ours(node) = debt::locate(pass.context, &connection, &debt(pass, &sighting.report))
+    {
+        pass.memory.deletion.node_uid = node.uid();
+    }
+}
+
+async fn settle(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step<NodeFate>> {
+    let was_watching = std::mem::take(&mut pass.memory.deletion.is_watching);
+    let occasion = if was_watching { Occasion::Watched } else { Occasion::Later };
+    if !can_owe(debt) {
+        return Ok(Step::Done(NodeFate::None));
+    }
+    if is_last_of_control_plane(pass) {
+        return Ok(Step::Done(NodeFate::Left(
+            "its API server went with the last control-plane Machine".into(),
+        )));
+    }
+    match pass.connection() {
+        Ok(connection) => {
+            debt::settle(pass.context, &connection, debt, occasion, &mut pass.memory.deletion.ledger).await
+        }
+        Err(outage) if pass.may_have_joined() => {
+            unreachable(reasons::DELETING_NODE, &debt.cluster(), &outage)
+        }
+        Err(outage) => {
+            let why = format!(
+                "the Cluster has never been initialized, and cannot be reached: {}",
+                outage.reportable()?
+            );
+            Ok(Step::Done(NodeFate::Left(why)))
+        }
+    }
+}
+
+/// What identifies the instance's Node, and what is known of the instance's end.
+pub(super) fn debt(pass: &Pass<'_>, report: &Report) -> Debt {
+    let (machine, connection) = (&*pass.machine, pass.connection().ok());
+    let provider_id = reported_id(machine).cloned();
+    // A Node that is older than the Machine was registered by something else, whatever it is called.
+    let is_older = |name: &String| {
+        let node = connection.as_ref().and_then(|connection| connection.nodes.get(&Name::new("", name)));
+        node.is_some_and(|node| node.creation_timestamp() < machine.creation_timestamp())
+    };
+    let registers_as = report.node_name.clone().filter(|name| !is_older(name));
+    let confirmed = record::is_gone(pass) && (provider_id.is_some() || registers_as.is_some());
+    Debt {
+        cluster_namespace: pass.namespace(),
+        cluster_name: machine.spec.cluster_name.clone(),
+        cluster_uid: connection.map(|it| it.contact().cluster_uid).or(pass.cluster_uid().map(String::from)),
+        machine_name: machine.name_any(),
+        machine_uid: machine.uid().unwrap_or_default(),
+        control_plane: machine.is_control_plane(),
+        provider_id,
+        registers_as,
+        node_name: pass.status.node_ref.as_ref().map(|node| node.name.clone()),
+        node_uid: pass.memory.deletion.node_uid.clone(),
+        since: record::read(pass).filter(|_| confirmed).map_or_else(Time::now, |(_, since)| since),
+        confirmed,
+    }
+}
+
+pub(super) fn can_owe(debt: &Debt) -> bool {
+    debt::keys(debt).next().is_some()
+}
+
+/// As upstream: no API server is left to drain or delete that Node through.
+pub(super) fn is_last_of_control_plane(pass: &Pass<'_>) -> bool {
     pass.machine.is_control_plane() && {
         let machines = pass.context.machines.find(&Key::Cluster(pass.machine.cluster_name()));
         machines.iter().all(|other| !other.is_control_plane() || other.is_deleting())
     }
-}
-
-/// The Machine is the only record that its Node is owed a deletion, so it waits, unless its Cluster is going too.
-fn without_connection(pass: &Pass<'_>, outage: &Outage) -> Step<NodeFate> {
-    let cause = format!("cluster {} cannot be reached: {}", pass.machine.spec.cluster_name, outage.cause());
-    let staying = pass.cluster.as_deref().filter(|cluster| !cluster.is_deleting());
-    if let Some(cluster) = staying {
-        let has_answered =
-            cluster.status.as_ref().and_then(|status| status.initialization.control_plane_initialized);
-        if has_answered != Some(true) && pass.status.node_ref.is_none() && outage.cause.is_some() {
-            return left(format!("the Cluster has never been initialized, and {cause}"));
-        }
-    }
-    let timeout = pass.machine.spec.deletion.node_deletion_timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
-    if staying.is_some() || timeout == 0 || outage.cause.is_none() {
-        return Step::wait(
-            reasons::DELETING_NODE,
-            format!("{cause}; the Node is deleted as soon as it answers"),
-        );
-    }
-    match Duration::from_secs(timeout.unsigned_abs().into()).checked_sub(outage.since.elapsed()) {
-        Some(remaining) => Step::wait_at_most(remaining, reasons::DELETING_NODE, cause),
-        None => left(cause),
-    }
-}
-
-fn left(why: impl Into<String>) -> Step<NodeFate> {
-    Step::Done(NodeFate::Left(why.into()))
 }

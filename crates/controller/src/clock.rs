@@ -1,0 +1,57 @@
+//! Deadlines that start from stored times, and so survive a restart.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use machinist_api::Time;
+
+/// What is left of `span`, begun at `start`. None once it is over.
+pub(crate) fn remaining(start: Timestamp, span: Duration, now: Timestamp) -> Option<Duration> {
+    let elapsed = now.duration_since(start).try_into().unwrap_or_default();
+    span.checked_sub(elapsed).filter(|left| !left.is_zero())
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Timeout {
+    Never,
+    In(Duration),
+    Expired,
+}
+
+impl Timeout {
+    /// One of a Machine's timeouts, of which 0 means none.
+    pub(crate) fn of(seconds: i32, start: Time, now: Timestamp) -> Self {
+        let Ok(seconds @ 1..) = u64::try_from(seconds) else { return Self::Never };
+        // A stored time has lost its fraction of a second, and a timeout must not end early.
+        remaining(start.into(), Duration::from_secs(seconds + 1), now).map_or(Self::Expired, Self::In)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_is_never_early_and_at_most_a_second_late_whenever_it_is_asked() {
+        for seed in 0..2000 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (began, seconds) = (random.i64(0..1_000_000), random.i32(1..30));
+            let at = |millisecond| Timestamp::from_millisecond(millisecond).unwrap();
+            let (due, now) = (began + i64::from(seconds) * 1000, began + random.i64(0..32_000));
+            match Timeout::of(seconds, at(began).into(), at(now)) {
+                Timeout::Expired => assert!(now >= due, "seed {seed}"),
+                Timeout::In(left) => {
+                    let end = now + i64::try_from(left.as_millis()).unwrap();
+                    assert!((due..=due + 1000).contains(&end), "seed {seed}");
+                    assert_eq!(Timeout::of(seconds, at(began).into(), at(end)), Timeout::Expired);
+                }
+                Timeout::Never => panic!("seed {seed}"),
+            }
+        }
+    }
+
+    #[test]
+    fn zero_waits_for_ever() {
+        assert_eq!(Timeout::of(0, Timestamp::UNIX_EPOCH.into(), Timestamp::MAX), Timeout::Never);
+    }
+}

@@ -1,0 +1,50 @@
+//! Nodes that carry our marks and have lost their Machine. Marks prove too little to delete them, so they are reported.
+
+use kube::ResourceExt;
+use machinist_api::{
+    Name,
+    condition::{Truth, reasons, types},
+};
+
+use super::Pass;
+use crate::{cache::Key, error::Result, findings::Verdict, meta::MetaExt, text::some_of, workload::Link};
+
+/// Each costs two reads, and a message names fewer.
+const CHECKED: usize = 8;
+
+pub(super) async fn report(pass: &mut Pass<'_>, link: &Link) -> Result<()> {
+    let (context, cluster) = (pass.context, Name::of(&*pass.cluster));
+    let Ok(connection) = link.connection() else { return Ok(()) };
+    let owed: Vec<_> = context.tombstones.find(&Key::Cluster(cluster.clone()));
+    let mut suspects: Vec<_> = connection
+        .nodes
+        .all()
+        .filter_map(|node| {
+            let node = node.valid().filter(|node| !node.is_deleting())?;
+            Some((node.name_any(), node.marked_machine(&cluster)?))
+        })
+        .filter(|(_, machine)| context.machines.get(machine).is_none())
+        .filter(|(_, machine)| owed.iter().all(|tombstone| tombstone.spec.machine_name != machine.name))
+        .collect();
+    suspects.sort();
+
+    let mut orphans = Vec::new();
+    for (node, machine) in suspects.into_iter().take(CHECKED) {
+        // The two caches run apart, so an ordinary deletion can look like this for a moment.
+        if context.machines.fetch(&machine).await?.is_none()
+            && connection.nodes.fetch(&Name::new("", &node)).await?.is_some()
+        {
+            orphans.push(format!("{node} (Machine {})", machine.name));
+        }
+    }
+    if !orphans.is_empty() {
+        let message = format!(
+            "these Nodes have outlived their Machines; delete each once its instance is known to be gone: {}",
+            some_of(orphans, ", ")
+        );
+        pass.findings.set(types::ORPHAN_NODES, Verdict::new(Truth::True, reasons::MACHINE_VANISHED, message));
+    } else if pass.status.conditions.get(types::ORPHAN_NODES).is_some() {
+        pass.findings.set(types::ORPHAN_NODES, Verdict::no(reasons::NONE_FOUND, ""));
+    }
+    Ok(())
+}

@@ -1,0 +1,201 @@
+//! A Node that is owed a deletion, because its instance is gone.
+//!
+//! The Machine [settles](settle) that itself if it can. If not, a [tombstone] carries the debt on. For a while
+//! afterwards a [vigil] looks out for a Node that registers late.
+
+#[cfg(test)]
+mod model;
+mod ruling;
+pub(crate) mod tombstone;
+pub(crate) mod vigil;
+
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+pub(crate) use machinist_api::tombstone::NodeTombstoneSpec as Debt;
+use machinist_api::{Machine, Name, condition::reasons};
+pub(crate) use ruling::Occasion;
+use ruling::{Evidence, Ruling};
+
+use crate::{
+    Context,
+    cache::{Decoded, Key, Pin},
+    claim::Match,
+    error::{Error, Result},
+    meta::MetaExt,
+    step::{Step, Wait},
+    workload::{Connection, Heartbeat, Node},
+};
+
+/// How a debt ended.
+#[derive(Clone)]
+pub(crate) enum NodeFate {
+    Deleted(String),
+    None,
+    /// There is or may be one, and this is why it stays.
+    Left(String),
+    /// A tombstone has taken over, as this explains.
+    Deferred(String),
+}
+
+/// What has been done about one debt, so that it is not done again while the cache catches up.
+#[derive(Clone, Default)]
+pub(crate) struct Ledger {
+    deleted: Vec<Arc<Node>>,
+    has_listed: bool,
+}
+
+impl Ledger {
+    pub(crate) fn deletions(&self) -> usize {
+        self.deleted.len()
+    }
+
+    /// The cached Nodes that may be owed a deletion and have not had it.
+    fn outstanding(&self, connection: &Connection, debt: &Debt) -> Vec<Arc<Node>> {
+        let mut nodes = cached_nodes(connection, debt);
+        nodes.retain(|node| self.deleted.iter().all(|deleted| deleted.uid() != node.uid()));
+        nodes
+    }
+}
+
+/// Deletes the Node, if the evidence allows it. A wait for the Node to fall silent has the instance's reason.
+pub(crate) async fn settle(
+    context: &Context,
+    connection: &Connection,
+    debt: &Debt,
+    occasion: Occasion,
+    ledger: &mut Ledger,
+) -> Result<Step<NodeFate>> {
+    let mut nodes = ledger.outstanding(connection, debt);
+    if nodes.is_empty() {
+        if ledger.has_listed {
+            return Ok(Step::Done(
+                ledger.deleted.last().map_or(NodeFate::None, |it| NodeFate::Deleted(it.name_any())),
+            ));
+        }
+        // A Node that registered a moment ago may not be cached yet, so "none" takes a real list.
+        let is_candidate =
+            |node: &Decoded<Node>| node.valid().is_some_and(|node| ruling::may_be_owed(debt, node));
+        nodes = valid(&connection.nodes.fetch_all("", is_candidate).await?);
+    }
+    let evidence = gather(context, connection, debt, occasion, nodes).await?;
+    let (reason, message, deadline) = match ruling::rule(debt, occasion, &evidence) {
+        Ruling::Nothing => {
+            ledger.has_listed = true;
+            remove_lease(connection, debt, None).await;
+            return Ok(Step::Done(NodeFate::None));
+        }
+        Ruling::Delete(node) => {
+            delete(connection, debt, &node).await?;
+            ledger.has_listed = true;
+            ledger.deleted.push(node.clone());
+            return Ok(Step::Done(NodeFate::Deleted(node.name_any())));
+        }
+        Ruling::Spare(why) => return Ok(Step::Done(NodeFate::Left(why))),
+        Ruling::Wait(why, deadline) => (reasons::DELETING_NODE, why, deadline),
+        Ruling::Heartbeats(why, lapse) => (reasons::WAITING_FOR_INFRASTRUCTURE_DELETION, why, Some(lapse)),
+    };
+    Ok(Step::Waiting(Wait { reason, message, deadline }))
+}
+
+/// The Node of an instance that still runs, by the same rules of identity.
+pub(crate) fn locate(context: &Context, connection: &Connection, debt: &Debt) -> Match {
+    let nodes = cached_nodes(connection, debt);
+    ruling::whose(debt, &nodes, &claimants(context, debt, &nodes))
+}
+
+pub(crate) fn cached_nodes(connection: &Connection, debt: &Debt) -> Vec<Arc<Node>> {
+    let mut nodes: Vec<_> = keys(debt).flat_map(|key| connection.nodes.find(&key)).collect();
+    nodes.retain(|node| ruling::may_be_owed(debt, node));
+    nodes.sort_by_key(|node| node.name_any());
+    nodes.dedup_by_key(|node| node.name_any());
+    nodes
+}
+
+/// What a Node that concerns the debt can be found by. None at all means that nothing can be owed.
+pub(crate) fn keys(debt: &Debt) -> impl Iterator<Item = Key> {
+    let names = debt.registers_as.iter().chain(&debt.node_name).cloned().map(Key::Address);
+    names.chain(debt.provider_id.clone().map(Key::ProviderId))
+}
+
+/// In the ordinary case this reads nothing, so that the Node's deletion is the very next call.
+async fn gather(
+    context: &Context,
+    connection: &Connection,
+    debt: &Debt,
+    occasion: Occasion,
+    nodes: Vec<Arc<Node>>,
+) -> Result<Evidence> {
+    if context.machines.outage().is_some() {
+        return Err(Error::Stale);
+    }
+    let (mut machines, mut heartbeat) = (claimants(context, debt, &nodes), None);
+    if let Some(node) = nodes.first().filter(|node| !ruling::is_plain(debt, occasion, node)) {
+        context.router.await_claims(&debt.cluster(), &debt.machine_name);
+        heartbeat = connection.heartbeat(&node.name_any()).await?;
+        if ruling::is_known(debt, node) {
+            machines.extend(context.machines.find(&Key::Cluster(debt.cluster())));
+        } else {
+            // Only the absence of a claim speaks for this Node, and that is not taken from a cache.
+            let is_member =
+                |it: &Decoded<Machine>| it.valid().is_some_and(|it| it.cluster_name() == debt.cluster());
+            machines.extend(valid(&context.machines.fetch_all(&debt.cluster_namespace, is_member).await?));
+        }
+    }
+    let connected_for = connection.contact().since.elapsed();
+    Ok(Evidence { nodes, machines, heartbeat, connected_for, now: Timestamp::now() })
+}
+
+fn claimants(context: &Context, debt: &Debt, nodes: &[Arc<Node>]) -> Vec<Arc<Machine>> {
+    let key = |node: &Arc<Node>| {
+        node.spec.provider_id.clone().map_or(Key::Cluster(debt.cluster()), Key::ProviderId)
+    };
+    nodes.iter().flat_map(|node| context.machines.find(&key(node))).collect()
+}
+
+async fn delete(connection: &Connection, debt: &Debt, node: &Node) -> Result<()> {
+    // After a crash, the name of a Node that was never bound would be lost, and with it the way to its Lease.
+    let is_name_stored = [&debt.node_name, &debt.registers_as].contains(&&node.metadata.name);
+    if !is_name_stored {
+        remove_lease(connection, debt, Some(node)).await;
+    }
+    if !node.is_deleting() {
+        // A provider ID can be set once and never changed, so only a Node without one can change hands.
+        let pin = if node.spec.provider_id.is_some() { Pin::Identity } else { Pin::Version };
+        connection.nodes.delete(node, pin).await?;
+    }
+    if is_name_stored {
+        remove_lease(connection, debt, Some(node)).await;
+    }
+    Ok(())
+}
+
+/// A Lease goes with the Node that owns it, but one made before its Node, or after, has no owner.
+/// It is only litter, so a failure holds nothing up.
+async fn remove_lease(connection: &Connection, debt: &Debt, deleted: Option<&Node>) {
+    let Some(name) =
+        deleted.map(ResourceExt::name_any).or(debt.node_name.clone()).or(debt.registers_as.clone())
+    else {
+        return;
+    };
+    let holder = connection.nodes.get(&Name::new("", &name));
+    if holder.is_some_and(|holder| holder.uid() != deleted.and_then(ResourceExt::uid)) {
+        return;
+    }
+    let removal = async {
+        let Some(lease) = connection.lease(&name).await? else { return Ok(()) };
+        let is_in_use = Heartbeat::of(&lease).is_some_and(|beat| ruling::has_heartbeated_since(debt, beat));
+        if lease.owner_references().is_empty() && !is_in_use {
+            connection.leases.delete(&lease, Pin::Version).await?;
+        }
+        Ok::<_, Error>(())
+    };
+    if let Err(Error::Failed(cause)) = removal.await {
+        tracing::warn!(node = name, ?cause, "the Node's Lease may be left");
+    }
+}
+
+fn valid<K>(objects: &[Decoded<K>]) -> Vec<Arc<K>> {
+    objects.iter().filter_map(Decoded::valid).cloned().collect()
+}

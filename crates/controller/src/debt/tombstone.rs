@@ -1,0 +1,129 @@
+//! The NodeTombstone reconciler: a debt that has outlived its Machine.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::jiff::Timestamp;
+use kube::Resource;
+use machinist_api::{
+    Name, NodeTombstone, Time,
+    condition::{reasons, types},
+    tombstone::NodeTombstoneStatus,
+};
+
+use super::{Debt, Ledger, NodeFate, Occasion};
+use crate::{
+    Context,
+    cache::{Cached, Key, Pin},
+    clock,
+    error::Result,
+    findings::Findings,
+    queue::{Next, Reconciler},
+    safeguard,
+    step::{Step, proceed},
+    workload::{Link, unreachable},
+};
+
+/// Long enough for an outage over a weekend. The longer it is, the less an ID says about a Node.
+const LIFETIME: Duration = Duration::from_hours(72);
+
+/// Stores the debt, if it is not stored yet, and returns the tombstone's name.
+pub(crate) async fn store(context: &Context, debt: &Debt) -> Result<Name> {
+    let stem: String = debt.machine_name.chars().take(200).collect();
+    let name = format!("{}-{:.8}", stem.trim_end_matches('.'), debt.machine_uid);
+    let mut tombstone = NodeTombstone::new(&name, debt.clone());
+    tombstone.metadata.namespace = Some(context.client.default_namespace().into());
+    context.tombstones.ensure(&tombstone).await.map(|()| Name::of(&tombstone))
+}
+
+/// One try at a debt that has no Machine to look to the safeguards and the connection.
+pub(super) async fn collect(
+    context: &Context,
+    link: &Link,
+    debt: &Debt,
+    ledger: &mut Ledger,
+) -> Result<Step<NodeFate>> {
+    proceed!(safeguard::check_cluster(context, &debt.cluster())?);
+    match link.connection_to(debt.cluster_uid.as_deref()) {
+        Ok(connection) => super::settle(context, &connection, debt, Occasion::Posthumous, ledger).await,
+        Err(outage) => unreachable(reasons::DELETING_NODE, &debt.cluster(), &outage),
+    }
+}
+
+pub(crate) struct Tombstones(pub Arc<Context>);
+
+impl Reconciler for Tombstones {
+    type Object = NodeTombstone;
+    /// Holding the link keeps the connection open, even after the Cluster or its Secret has gone.
+    type Memory = (Option<Arc<Link>>, Ledger);
+
+    fn lane(tombstone: &NodeTombstone) -> Option<Name> {
+        Some(tombstone.spec.cluster())
+    }
+
+    async fn reconcile(
+        &self,
+        mut tombstone: Arc<NodeTombstone>,
+        (link, ledger): &mut Self::Memory,
+    ) -> Result<Next> {
+        let (context, debt) = (&*self.0, &tombstone.spec);
+        // Shards may share a namespace for their tombstones.
+        if !context.works_in(&debt.cluster_namespace) || debt.cluster().to_string().parse::<Name>().is_err() {
+            return Ok(Next::default());
+        }
+        let mut status = tombstone.status.clone().unwrap_or_default();
+        let Some(lifetime) = clock::remaining(debt.since.into(), LIFETIME, Timestamp::now()) else {
+            return self.close(&tombstone, "Expired", &last_words(&status)).await;
+        };
+        let link = link.insert(context.workloads.link(&debt.cluster()));
+        let outcome = match collect(context, link, debt, ledger).await {
+            Ok(Step::Done(NodeFate::Deleted(node))) => {
+                return self.close(&tombstone, NODE_DELETED, &format!("Node {node} was deleted")).await;
+            }
+            Ok(Step::Done(NodeFate::None)) => {
+                return self.close(&tombstone, NODE_DELETED, "there was no Node to delete").await;
+            }
+            Ok(Step::Done(NodeFate::Left(why) | NodeFate::Deferred(why))) => {
+                return self.close(&tombstone, "NodeSpared", &why).await;
+            }
+            Ok(Step::Waiting(wait)) => Ok(Step::Waiting(wait)),
+            Err(error) => Err(error),
+        };
+
+        let mut findings = Findings::new(status.conditions);
+        findings.deletion_is_done(outcome)?;
+        findings.recheck_in(lifetime);
+        status.conditions = findings.conditions(tombstone.metadata.generation, Time::now());
+        context.tombstones.update_status(&mut tombstone, |it| it.status = Some(status)).await?;
+        Ok(findings.outcome())
+    }
+}
+
+const NODE_DELETED: &str = "NodeDeleted";
+
+impl Tombstones {
+    async fn close(&self, tombstone: &NodeTombstone, reason: &str, outcome: &str) -> Result<Next> {
+        let (context, debt) = (&*self.0, &tombstone.spec);
+        let node = debt.node_name.as_ref().map(|node| format!(" (Node {node})")).unwrap_or_default();
+        let summary =
+            format!("for Machine {}{node} of Cluster {}: {outcome}", debt.machine_name, debt.cluster());
+        context.tombstones.delete(tombstone, Pin::Identity).await?;
+        if reason == NODE_DELETED {
+            context.events.normal(tombstone.object_ref(&()), reason, &summary);
+        } else {
+            context.events.warning(tombstone.object_ref(&()), reason, &summary);
+        }
+        Ok(Next::default())
+    }
+}
+
+fn last_words(status: &NodeTombstoneStatus) -> String {
+    let held = status.conditions.get(types::DELETING);
+    let held = held.map(|condition| format!("; it had waited {}", condition.message)).unwrap_or_default();
+    format!("any Node is left, to be deleted by hand{held}")
+}
+
+impl Cached for NodeTombstone {
+    fn keys(&self) -> Vec<Key> {
+        super::keys(&self.spec).chain([Key::Cluster(self.spec.cluster())]).collect()
+    }
+}

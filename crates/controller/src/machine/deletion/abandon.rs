@@ -1,0 +1,75 @@
+//! The last resort: letting a Machine go and leaving its instance and its Node as they are.
+
+use kube::{Resource, ResourceExt};
+use machinist_api::{
+    Machine, ProviderId, Time,
+    keys::instance::{ABANDONED, FINALIZER},
+    machine::ABANDON,
+};
+
+use super::{Pass, drop_finalizer};
+use crate::{
+    error::{Error, Result},
+    meta::MetaExt,
+    provider::{Owner, ProviderObject, Unavailable},
+    safeguard,
+    step::{Step, proceed},
+};
+
+/// The value must name the one instance, so that no template or loop over Machines can leak a fleet.
+pub(super) fn request(machine: &Machine) -> Option<Result<(), String>> {
+    let value = machine.annotations().get(ABANDON)?.trim();
+    let (is_right, wanted) = match &machine.spec.provider_id {
+        Some(id) => (ProviderId::new(value).as_ref() == Some(id), format!("the provider ID, {id}")),
+        None => (value == machine.name_any(), format!("the Machine's name, {}", machine.name_any())),
+    };
+    Some(if is_right {
+        Ok(())
+    } else {
+        Err(format!("{ABANDON} is ignored, because its value is not {wanted}"))
+    })
+}
+
+pub(super) async fn release(pass: &mut Pass<'_>) -> Result<Step> {
+    let reference = pass.machine.spec.infrastructure_ref.clone();
+    let id = pass.machine.spec.provider_id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
+    let record = format!("the instance{id} of {reference} may still run");
+    let caveat = match disown(pass, &record).await {
+        Ok(()) => String::new(),
+        Err(Error::Stale) => return Err(Error::Stale),
+        // A provider that is broken is a reason to abandon, so it must not prevent it.
+        Err(error) => {
+            proceed!(safeguard::check(pass.context, &*pass.machine));
+            format!(
+                "; the garbage collector may yet delete {reference}, which could not be disowned: {error}"
+            )
+        }
+    };
+    drop_finalizer(pass).await?;
+    let node = pass.status.node_ref.as_ref().map_or("any Node".into(), |node| format!("Node {}", node.name));
+    let summary = format!("{record}, and {node} was left{caveat}");
+    pass.context.events.warning(pass.machine.object_ref(&()), "Abandoned", &summary);
+    Ok(Step::Done(()))
+}
+
+/// Unowned, the object is not deleted with the Machine, and stays as the record. Our finalizer no longer holds it.
+async fn disown(pass: &Pass<'_>, record: &str) -> Result<()> {
+    let (reference, uid) = (&pass.machine.spec.infrastructure_ref, pass.machine.uid());
+    let kind = match pass.context.providers.kind(reference) {
+        Ok(kind) => kind,
+        Err(Unavailable::NotInstalled) => return Ok(()),
+        Err(why) => return Err(why.into_error(reference)),
+    };
+    let object = kind.confirmed(&pass.object_name()).await?;
+    let Some(mut object) = object.filter(|object| Owner::from(&*pass.machine).is_controller_of(object))
+    else {
+        return Ok(());
+    };
+    let note = format!("Machine {} was abandoned at {}; {record}", pass.machine.name_any(), Time::now());
+    let edit = |object: &mut ProviderObject| {
+        object.owner_references_mut().retain(|owner| Some(&owner.uid) != uid.as_ref());
+        object.remove_finalizer(FINALIZER);
+        object.annotations_mut().insert(ABANDONED.into(), note);
+    };
+    kind.objects.update(&mut object, edit).await
+}

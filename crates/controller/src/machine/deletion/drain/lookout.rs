@@ -1,0 +1,105 @@
+//! What one drain sees of its cluster. Nothing is watched until the drain has to wait on it.
+
+use std::{collections::HashSet, sync::Arc};
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{ResourceExt, api::ListParams, runtime::watcher};
+use machinist_api::Name;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Pass, eviction::Attempts};
+use crate::{
+    cache::{Cache, Decoded, Key},
+    error::Result,
+    queue::Queue,
+    workload::{Attachment, Budget, Connection, Node, Pod, Subscription, WATCH_SECONDS},
+};
+
+pub(in crate::machine) struct Lookout {
+    connection: Arc<Connection>,
+    node: Arc<Node>,
+    machine: Name,
+    queue: Arc<Queue>,
+    pods: Arc<Cache<Pod>>,
+    pod_watch: Option<AbortOnDropHandle<()>>,
+    budgets: Option<Subscription<Budget>>,
+    attachments: Option<Subscription<Attachment>>,
+    namespaces: Option<Subscription<Namespace>>,
+    pub(super) attempts: Attempts,
+    pub(super) has_checked_rules: bool,
+}
+
+impl Lookout {
+    /// The Machine's lookout, made anew if the connection or the Node is not the one that it had.
+    pub(super) fn of<'a>(
+        pass: &'a mut Pass<'_>,
+        connection: &Arc<Connection>,
+        node: &Arc<Node>,
+    ) -> &'a mut Self {
+        pass.lookout.take_if(|it| !Arc::ptr_eq(&it.connection, connection) || it.node.uid() != node.uid());
+        pass.lookout.get_or_insert_with(|| {
+            Box::new(Self {
+                connection: connection.clone(),
+                node: node.clone(),
+                machine: Name::of(&*pass.machine),
+                queue: pass.context.router.machine_queue.clone(),
+                pods: Cache::new(connection.client.clone(), ()),
+                pod_watch: None,
+                budgets: None,
+                attachments: None,
+                namespaces: None,
+                attempts: Attempts::default(),
+                has_checked_rules: false,
+            })
+        })
+    }
+
+    pub(super) fn node_uid(&self) -> Option<String> {
+        self.node.uid()
+    }
+
+    /// None unless the watch is running and current.
+    pub(super) fn cached_pods(&self) -> Option<Vec<Decoded<Pod>>> {
+        self.pods.outage().is_none().then(|| self.pods.all().collect())
+    }
+
+    pub(super) async fn list_pods(&self) -> Result<Vec<Decoded<Pod>>> {
+        self.pods.fetch_selected("", ListParams::default().fields(&self.on_node()), |_| true).await
+    }
+
+    pub(super) fn decode(&self, pods: Vec<Decoded<Pod>>) -> Result<Vec<Arc<Pod>>> {
+        pods.into_iter().map(|pod| self.pods.require_valid(pod)).collect()
+    }
+
+    /// The watch's first list wakes the Machine, so nothing is missed between a listing and this.
+    pub(super) fn watch_pods(&mut self) {
+        if self.pod_watch.is_none() {
+            let config = watcher::Config::default().fields(&self.on_node()).timeout(WATCH_SECONDS);
+            let (queue, machine) = (self.queue.clone(), self.machine.clone());
+            self.pod_watch = Some(self.pods.spawn("", config, move |_| queue.wake(machine.clone())));
+        }
+    }
+
+    pub(super) async fn budgets(&mut self, namespaces: HashSet<String>) -> Result<Vec<Arc<Budget>>> {
+        let budgets =
+            self.budgets.get_or_insert_with(|| self.connection.budgets.subscribe(&self.machine, &self.queue));
+        Ok(budgets.view(namespaces).await?.all().filter_map(|budget| budget.valid().cloned()).collect())
+    }
+
+    pub(super) async fn namespaces(&mut self, names: HashSet<String>) -> Result<&Cache<Namespace>> {
+        let subscribe = || self.connection.namespaces.subscribe(&self.machine, &self.queue);
+        self.namespaces.get_or_insert_with(subscribe).view(names).await
+    }
+
+    /// Those that are attached to the Node.
+    pub(super) async fn attachments(&mut self) -> Result<Vec<Arc<Attachment>>> {
+        let (node, subscribe) =
+            (self.node.name_any(), || self.connection.attachments.subscribe(&self.machine, &self.queue));
+        let view = self.attachments.get_or_insert_with(subscribe).view([node.clone()].into()).await?;
+        Ok(view.find(&Key::Node(node)))
+    }
+
+    fn on_node(&self) -> String {
+        format!("spec.nodeName={}", self.node.name_any())
+    }
+}

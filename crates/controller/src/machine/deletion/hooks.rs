@@ -1,0 +1,34 @@
+//! Annotations by which other controllers hold a deletion. Nothing but abandoning skips them.
+
+use kube::ResourceExt;
+use machinist_api::{
+    condition::reasons,
+    machine::{PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK},
+};
+
+use super::Pass;
+use crate::{step::Step, text::some_of};
+
+/// As upstream, it guards a Node, in a cluster that is staying.
+pub(super) fn pre_drain(pass: &Pass<'_>) -> Step {
+    let has_node = pass.status.node_ref.is_some() || pass.memory.deletion.node_uid.is_some();
+    // A Node that cannot be seen may be there all the same, and the drain may give up on seeing it.
+    let may_have_node = has_node || pass.connection().is_err() && pass.may_have_joined();
+    if may_have_node && !pass.cluster_is_deleting() {
+        return wait_for(pass, PRE_DRAIN_HOOK, reasons::WAITING_FOR_PRE_DRAIN_HOOK);
+    }
+    Step::Done(())
+}
+
+pub(super) fn pre_terminate(pass: &Pass<'_>) -> Step {
+    wait_for(pass, PRE_TERMINATE_HOOK, reasons::WAITING_FOR_PRE_TERMINATE_HOOK)
+}
+
+fn wait_for(pass: &Pass<'_>, prefix: &str, reason: &'static str) -> Step {
+    let hooks =
+        some_of(pass.machine.annotations().keys().filter(|key| key.starts_with(prefix)).cloned(), ", ");
+    if hooks.is_empty() {
+        return Step::Done(());
+    }
+    Step::wait(reason, format!("waiting for these annotations to be removed: {hooks}"))
+}

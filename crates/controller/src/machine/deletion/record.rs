@@ -1,0 +1,89 @@
+//! The `InstanceRemoved` condition: what earlier passes, perhaps of an earlier process, saw of the instance's end.
+
+use machinist_api::{
+    Time,
+    condition::{Truth, reasons, types},
+};
+
+use super::Pass;
+use crate::findings::Verdict;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Seen {
+    /// We asked for its removal, and that is under way.
+    Removing,
+    Removed,
+    /// It is going without our asking, as when the garbage collector deletes a provider's object.
+    Going,
+    Gone,
+    /// There is nothing left to ask about it.
+    Missing,
+    /// The same, and its Node shows that it runs.
+    Heartbeating,
+}
+
+impl Seen {
+    const ALL: [Self; 6] =
+        [Self::Removing, Self::Removed, Self::Going, Self::Gone, Self::Missing, Self::Heartbeating];
+
+    fn says(self) -> (Truth, &'static str) {
+        match self {
+            Self::Removing => (Truth::False, reasons::REMOVAL_UNDER_WAY),
+            Self::Removed => (Truth::True, reasons::CONFIRMED),
+            Self::Going => (Truth::False, reasons::GOING_UNASKED),
+            Self::Gone => (Truth::True, reasons::GONE_UNASKED),
+            Self::Missing => (Truth::Unknown, reasons::UNCONFIRMED),
+            Self::Heartbeating => (Truth::Unknown, reasons::NODE_HEARTBEATS),
+        }
+    }
+}
+
+/// What was seen, and since when. It is void once the Machine has been pointed at another object or ID.
+pub(super) fn read(pass: &Pass<'_>) -> Option<(Seen, Time)> {
+    let record =
+        pass.memory.deletion.record.as_ref().or(pass.status.conditions.get(types::INSTANCE_REMOVED))?;
+    let seen = Seen::ALL.into_iter().find(|seen| seen.says().1 == record.reason)?;
+    let still_applies = record.observed_generation == pass.machine.metadata.generation
+        || record.message == verdict(pass, seen).message;
+    still_applies.then_some((seen, record.last_transition_time))
+}
+
+pub(super) fn is_any_of(pass: &Pass<'_>, states: &[Seen]) -> bool {
+    read(pass).is_some_and(|(seen, _)| states.contains(&seen))
+}
+
+/// From then on there is no going back to the hooks or the drain.
+pub(super) fn removal_was_asked(pass: &Pass<'_>) -> bool {
+    is_any_of(pass, &[Seen::Removing, Seen::Removed])
+}
+
+pub(super) fn is_gone(pass: &Pass<'_>) -> bool {
+    is_any_of(pass, &[Seen::Removed, Seen::Gone])
+}
+
+/// Whether its end was seen to begin, so that an object which is then absent has finished deleting.
+pub(super) fn end_has_begun(pass: &Pass<'_>) -> bool {
+    is_gone(pass) || is_any_of(pass, &[Seen::Removing, Seen::Going])
+}
+
+/// Status is stored only if the pass ends in a wait, and never before the Node has been dealt with.
+pub(super) fn note(pass: &mut Pass<'_>, seen: Seen) {
+    let removed = verdict(pass, seen);
+    let earlier = read(pass).filter(|(earlier, _)| earlier.says().0 == removed.status);
+    let since = earlier.map_or_else(Time::now, |(_, since)| since);
+    let generation = pass.machine.metadata.generation;
+    pass.memory.deletion.record =
+        Some(removed.clone().into_condition(types::INSTANCE_REMOVED, generation, since));
+    pass.findings.set_since(types::INSTANCE_REMOVED, removed, since);
+}
+
+fn verdict(pass: &Pass<'_>, seen: Seen) -> Verdict {
+    let spec = &pass.machine.spec;
+    let id = spec.provider_id.as_ref().map(|id| format!(", instance {id}")).unwrap_or_default();
+    let (status, reason) = seen.says();
+    Verdict::new(
+        status,
+        reason,
+        format!("{} in {}{id}", spec.infrastructure_ref, spec.infrastructure_ref.api_group),
+    )
+}

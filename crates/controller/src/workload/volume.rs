@@ -1,0 +1,91 @@
+//! Volumes, as their attachments and as their Nodes name them.
+
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
+    storage::v1::VolumeAttachment,
+};
+use kube::{Resource, api::ObjectMeta};
+use machinist_api::Name;
+use serde::Deserialize;
+
+use super::{Connection, watch::Topical};
+use crate::{
+    cache::{Cache, Cached, Key},
+    error::Result,
+};
+
+#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[resource(inherit = VolumeAttachment)]
+#[serde(default)]
+pub(crate) struct Attachment {
+    metadata: ObjectMeta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    source: Source,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Source {
+    persistent_volume_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    attached: bool,
+    detach_error: Option<Failure>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Failure {
+    message: Option<String>,
+}
+
+impl Cached for Attachment {
+    fn keys(&self) -> Vec<Key> {
+        self.status.attached.then(|| Key::Node(self.spec.node_name.clone())).into_iter().collect()
+    }
+}
+
+impl Topical for Attachment {
+    fn topic(&self) -> Option<&str> {
+        Some(&self.spec.node_name)
+    }
+}
+
+impl Attachment {
+    pub(crate) fn volume(&self) -> Option<&str> {
+        self.spec.source.persistent_volume_name.as_deref()
+    }
+
+    pub(crate) fn detach_error(&self) -> Option<&str> {
+        self.status.detach_error.as_ref()?.message.as_deref()
+    }
+}
+
+impl Cached for PersistentVolume {}
+impl Cached for PersistentVolumeClaim {}
+
+impl Connection {
+    /// The names of a claim's volume: its own, and that in a Node's `status.volumesAttached`.
+    pub(crate) async fn volume_names(&self, claim: &Name) -> Result<Vec<String>> {
+        let claim = Cache::<PersistentVolumeClaim>::new(self.client.clone(), ()).fetch(claim).await?;
+        let name = claim.and_then(|claim| claim.spec.as_ref()?.volume_name.clone());
+        // Whoever wrote the claim chose this text, and it goes into a path.
+        let Some(name) = name.filter(|name| format!("x/{name}").parse::<Name>().is_ok()) else {
+            return Ok(Vec::new());
+        };
+        let volume =
+            Cache::<PersistentVolume>::new(self.client.clone(), ()).fetch(&Name::new("", &name)).await?;
+        let csi = volume.as_ref().and_then(|volume| volume.spec.as_ref()?.csi.as_ref());
+        let on_node = csi.map(|csi| format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle));
+        Ok(on_node.into_iter().chain([name]).collect())
+    }
+}

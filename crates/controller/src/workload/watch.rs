@@ -1,0 +1,103 @@
+//! Watches that run only while a drain needs them, and wake only the Machines that an event concerns.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use kube::{Client, runtime::watcher};
+use machinist_api::Name;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    cache::{Cache, Cached, Change, Decoded},
+    error::Result,
+    queue::Queue,
+};
+
+/// How long a watch may stay silent before it is made anew.
+pub(crate) const WATCH_SECONDS: u32 = 30;
+
+/// So that a burst of deletions that need not wait shares one list.
+const SHORTEST_LIFE: Duration = Duration::from_secs(2);
+
+/// A kind whose events Machines listen for by topic.
+pub(crate) trait Topical: Cached<DynamicType = ()> {
+    fn topic(&self) -> Option<&str>;
+}
+
+/// One watch on a whole cluster, shared by its Machines. It ends with its last subscription.
+pub(crate) struct SharedWatch<K: Topical> {
+    client: Client,
+    running: Mutex<Weak<Running<K>>>,
+}
+
+type Listeners = Arc<Mutex<HashMap<Name, HashSet<String>>>>;
+
+struct Running<K: Topical> {
+    cache: Arc<Cache<K>>,
+    listeners: Listeners,
+    _watch: AbortOnDropHandle<()>,
+}
+
+/// One Machine's hold on a [`SharedWatch`].
+pub(crate) struct Subscription<K: Topical> {
+    running: Arc<Running<K>>,
+    machine: Name,
+}
+
+impl<K: Topical> SharedWatch<K> {
+    pub(super) fn new(client: Client) -> Self {
+        Self { client, running: Mutex::default() }
+    }
+
+    pub(crate) fn subscribe(&self, machine: &Name, queue: &Arc<Queue>) -> Subscription<K> {
+        let mut slot = self.running.lock();
+        let running = slot.upgrade().unwrap_or_else(|| self.start(queue.clone()));
+        *slot = Arc::downgrade(&running);
+        Subscription { running, machine: machine.clone() }
+    }
+
+    fn start(&self, queue: Arc<Queue>) -> Arc<Running<K>> {
+        let (cache, listeners) = (Cache::<K>::new(self.client.clone(), ()), Listeners::default());
+        let audience = listeners.clone();
+        let watch = cache.spawn("", watcher::Config::default().timeout(WATCH_SECONDS), move |change| {
+            let concerns = |topics: &HashSet<String>| match &change {
+                Change::Everything => true,
+                Change::Object { before, after, .. } => {
+                    let versions = before.iter().chain(after).filter_map(Decoded::valid);
+                    versions.filter_map(|object| object.topic()).any(|topic| topics.contains(topic))
+                }
+            };
+            let audience = audience.lock();
+            queue.wake_all(
+                audience.iter().filter(|(_, topics)| concerns(topics)).map(|(name, _)| name.clone()),
+            );
+        });
+        let running = Arc::new(Running { cache, listeners, _watch: watch });
+        let held = running.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(SHORTEST_LIFE).await;
+            drop(held);
+        });
+        running
+    }
+}
+
+impl<K: Topical> Subscription<K> {
+    /// The current view. Any later change to one of `topics` wakes the Machine.
+    pub(crate) async fn view(&self, topics: HashSet<String>) -> Result<&Cache<K>> {
+        // The first fill is awaited before listening, so that it does not cost a needless pass.
+        let _ = self.running.cache.current().await;
+        self.running.listeners.lock().insert(self.machine.clone(), topics);
+        self.running.cache.current().await
+    }
+}
+
+impl<K: Topical> Drop for Subscription<K> {
+    fn drop(&mut self) {
+        self.running.listeners.lock().remove(&self.machine);
+    }
+}

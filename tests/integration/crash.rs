@@ -1,0 +1,246 @@
+//! A Machine's whole life, with a fault at the controller's first write, then at its second, and so on to the last.
+
+use std::{
+    any::Any,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use machinist_actuator::State;
+use machinist_actuator_local::Process;
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use crate::world::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    /// The write takes effect, and the controller dies without hearing so. Another starts once all else has moved on.
+    Crash,
+    /// The write takes effect, and the controller is told that it failed.
+    LostReply,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Ground {
+    /// A controller in this process, whose calls to a cloud count as writes too.
+    Cloud,
+    /// The real binary, under `kill -9`, with the test as the provider.
+    Provider,
+    /// The real binary, under `kill -9`, with real processes as instances.
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Story {
+    /// It joins, runs a Pod and is deleted.
+    Ordinary,
+    /// It is deleted before it has joined, and its Node registers as it dies.
+    LateNode,
+    /// Its Node cannot be deleted until the Machine has gone.
+    Tombstone,
+}
+
+/// What the controller's calls are judged by.
+#[derive(Default)]
+struct Facts {
+    writes: usize,
+    is_dead: bool,
+    server_runs: bool,
+    has_pod: bool,
+    refuses_node_delete: bool,
+    violations: Vec<&'static str>,
+}
+
+struct Run {
+    world: World,
+    ground: Ground,
+    story: Story,
+    cloud: Cloud,
+    facts: Arc<Mutex<Facts>>,
+    moved_on: Notify,
+}
+
+/// Returns whether the controller got as far as the faulty write.
+async fn live(ground: Ground, story: Story, fault: Fault, at: usize) -> bool {
+    eprintln!("{fault:?} at write {at}");
+    let (world, cloud) = (World::bare().await, Cloud::default());
+    let run = Run { world, ground, story, cloud, facts: Arc::default(), moved_on: Notify::new() };
+    let (tap, (crashed, mut crashes)) = (Tap::on(&run.world).await, mpsc::unbounded_channel());
+    tap.handle(run.referee(fault, at, crashed.clone()));
+    run.cloud.account().rule = Some(Box::new(run.referee(fault, at, crashed)));
+
+    let supervisor = async {
+        loop {
+            let controller: Box<dyn Any> = match ground {
+                Ground::Cloud => Box::new(Embedded::start(&run.world, &run.cloud)),
+                Ground::Provider | Ground::Local => Box::new(run.world.spawn(&["--actuators=local"])),
+            };
+            crashes.recv().await.unwrap().await.unwrap();
+            drop(controller);
+            for _ in 0..3 {
+                run.moved_on.notified().await;
+            }
+            run.facts.lock().unwrap().is_dead = false;
+        }
+    };
+    tokio::select! {
+        () = run.tell_story() => {}
+        () = run.play_the_others() => {}
+        () = supervisor => {}
+    }
+    run.facts.lock().unwrap().writes >= at
+}
+
+impl Run {
+    fn referee(
+        &self,
+        fault: Fault,
+        at: usize,
+        crashed: mpsc::UnboundedSender<oneshot::Receiver<()>>,
+    ) -> impl FnMut(&Call) -> Handling + use<> {
+        let (facts, state_dir) = (self.facts.clone(), self.world.state_dir());
+        move |call| {
+            let mut facts = facts.lock().unwrap();
+            if facts.is_dead {
+                return Handling::Swallow;
+            }
+            let deletes = |what: &str| call.method == "DELETE" && call.path.contains(what);
+            if deletes("/nodes/") && (facts.server_runs || !Process::running(&state_dir).unwrap().is_empty())
+            {
+                facts.violations.push("a Node was deleted while its instance ran");
+            }
+            if (deletes("/servers/") || deletes("/instances")) && facts.has_pod {
+                facts.violations.push("an instance was removed from under its Pod");
+            }
+            if deletes("/nodes/") && facts.refuses_node_delete {
+                return Handling::Forbid;
+            }
+            // The local Cluster is created once, at the start, and a failure there is meant to be fatal.
+            if !call.is_write() || call.path.contains("/clusters") {
+                return Handling::Pass;
+            }
+            facts.writes += 1;
+            match fault {
+                _ if facts.writes != at => Handling::Pass,
+                Fault::LostReply => Handling::LoseReply,
+                Fault::Crash => {
+                    let (applied, effect) = oneshot::channel();
+                    facts.is_dead = true;
+                    crashed.send(effect).unwrap();
+                    Handling::WithholdReply(applied)
+                }
+            }
+        }
+    }
+
+    async fn tell_story(&self) {
+        let Self { world, story, .. } = self;
+        let kind = if self.ground == Ground::Provider { SERVER } else { LOCAL_MACHINE };
+        match self.ground {
+            Ground::Provider => world.held(SERVER, "m", json!({})).await,
+            Ground::Cloud | Ground::Local => drop(world.create(kind, "m", json!({"spec": {}})).await),
+        }
+        let timeout = if *story == Story::Tombstone { 1 } else { 0 };
+        world
+            .machine("m", kind, json!({"spec": {"deletion": {"nodeDeletionTimeoutSeconds": timeout}}}))
+            .await;
+        let phase = if *story == Story::LateNode { "Provisioned" } else { "Running" };
+        let machine = world.until(MACHINE, "m", |machine| machine["status"]["phase"] == phase).await;
+        let node = machine["status"]["nodeRef"]["name"].as_str().map_or(world.unique("m"), String::from);
+        if *story == Story::Ordinary {
+            world.pod("app", &node, json!({})).await;
+            self.facts.lock().unwrap().has_pod = true;
+        }
+        assert_eq!(world.instance_count(), usize::from(self.ground == Ground::Local));
+
+        self.facts.lock().unwrap().refuses_node_delete = *story == Story::Tombstone;
+        world.delete(MACHINE, "m").await;
+        world.until_gone(MACHINE, "m").await;
+        assert_eq!(self.facts.lock().unwrap().violations, [""; 0]);
+        if *story == Story::Tombstone {
+            let tombstone = world.until_tombstone().await;
+            self.facts.lock().unwrap().refuses_node_delete = false;
+            world.until_gone(TOMBSTONE, &tombstone).await;
+        }
+
+        assert_eq!(world.find(NODE, &node).await, None, "an orphan Node");
+        assert_eq!((world.find(kind, "m").await, world.find(POD, "app").await), (None, None));
+        assert_eq!(world.list(TOMBSTONE).await, [Value::Null; 0]);
+        world.until_gone(LEASE, &node).await;
+        assert!(!self.facts.lock().unwrap().server_runs && world.instance_count() == 0, "a leaked instance");
+        let launched = if self.ground == Ground::Cloud { vec![State::Gone] } else { vec![] };
+        assert_eq!((self.cloud.states(), self.cloud.account().parts.len()), (launched, 0));
+    }
+
+    /// The provider or the cloud, and the kubelet. A local instance needs none of them.
+    async fn play_the_others(&self) {
+        let (world, mut has_joined) = (&self.world, false);
+        loop {
+            let state = self.server_state().await;
+            if matches!(state, State::Running | State::Stopping) {
+                self.facts.lock().unwrap().server_runs = true;
+                if !has_joined && (state == State::Stopping) == (self.story == Story::LateNode) {
+                    has_joined = true;
+                    world.heartbeat(&world.unique("m"), 1).await;
+                    world.node("m", &world.provider_id("m")).await;
+                }
+                if world.find(POD, "app").await.is_some_and(|pod| pod.is_deleting()) {
+                    self.facts.lock().unwrap().has_pod = false;
+                    world.remove_pod("app").await;
+                }
+            }
+            if state == State::Stopping {
+                self.facts.lock().unwrap().server_runs = false;
+                match self.ground {
+                    Ground::Cloud => self.cloud.terminate(),
+                    _ => world.strip_finalizers(SERVER, "m").await,
+                }
+            }
+            self.moved_on.notify_waiters();
+            tokio::time::sleep(Duration::from_millis(40)).await;
+        }
+    }
+
+    async fn server_state(&self) -> State {
+        if self.ground != Ground::Provider {
+            return self.cloud.states().pop().unwrap_or(State::Absent);
+        }
+        match self.world.find(SERVER, "m").await {
+            Some(server) if server.is_deleting() => State::Stopping,
+            Some(server) if server["spec"]["providerID"].is_string() => State::Running,
+            Some(server) if server["metadata"]["ownerReferences"].is_array() => {
+                self.world.provision("m", &self.world.provider_id("m")).await;
+                State::Running
+            }
+            _ => State::Absent,
+        }
+    }
+}
+
+async fn at_every_write(ground: Ground, story: Story, fault: Fault) {
+    let mut at = 1;
+    while live(ground, story, fault, at).await {
+        at += 1;
+    }
+    assert!(at > 8, "only {at} writes were seen, so the faults missed the controller");
+    println!("{ground:?}, {story:?}, {fault:?}: {} runs with a fault", at - 1);
+}
+
+macro_rules! suites {
+    ($($name:ident: $ground:ident, $story:ident, $fault:ident;)*) => {
+        $(#[tokio::test]
+        async fn $name() {
+            at_every_write(Ground::$ground, Story::$story, Fault::$fault).await;
+        })*
+    };
+}
+
+suites! {
+    a_cloud_machine_survives_a_crash_at_every_write: Cloud, Ordinary, Crash;
+    a_cloud_machine_survives_the_loss_of_every_reply: Cloud, Ordinary, LostReply;
+    a_local_machine_survives_kill_9_at_every_write: Local, Ordinary, Crash;
+    a_providers_machine_survives_kill_9_at_every_write: Provider, Ordinary, Crash;
+    a_providers_machine_survives_the_loss_of_every_reply: Provider, Ordinary, LostReply;
+    a_late_node_goes_despite_kill_9_at_every_write: Provider, LateNode, Crash;
+    a_tombstone_takes_over_despite_kill_9_at_every_write: Provider, Tombstone, Crash;
+}

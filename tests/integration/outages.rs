@@ -1,0 +1,135 @@
+//! A workload cluster that refuses, hangs or moves affects only its own Machines.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+
+use crate::world::*;
+
+const FLEET: usize = 250;
+
+async fn until_all(world: &World, what: &str, holds: impl Fn(&Value) -> bool) {
+    // Slowly, since each look is a long list.
+    let (deadline, mut behind) = (Instant::now() + Duration::from_mins(3), usize::MAX);
+    while behind > 0 {
+        assert!(Instant::now() < deadline, "{behind} Machines are not {what}");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        behind = world
+            .list(MACHINE)
+            .await
+            .iter()
+            .filter(|it| it["spec"]["clusterName"] == "a" && !holds(it))
+            .count();
+    }
+}
+
+#[tokio::test]
+async fn a_fleet_whose_cluster_hangs_keeps_its_timeouts_and_delays_no_other_cluster() {
+    // On a control plane of its own, so that its Nodes do not burden every other test's controller.
+    let plane = private_plane().await;
+    plane.install_crds().await.unwrap();
+    plane.kubectl().install_crds(&SERVER.crd(Some("v1beta2"))).await.unwrap();
+    let mut world = World::on(plane.kubectl()).await;
+    world.start();
+    let relay = Relay::to(world.kubeconfig()).await;
+    world.remote_cluster("a", &relay.kubeconfig).await;
+    let timeouts =
+        json!({"spec": {"deletion": {"nodeDrainTimeoutSeconds": 1, "nodeVolumeDetachTimeoutSeconds": 1}}});
+    let fleet = || stream::iter((0..FLEET).map(|index| format!("a{index}")));
+    let create = async |name: String| {
+        world.server(&name, &world.provider_id(&name)).await;
+        world.node(&name, &world.provider_id(&name)).await;
+        world.machine(&name, SERVER, merged(in_cluster("a"), timeouts.clone())).await;
+    };
+    fleet().for_each(create).await;
+    until_all(&world, "running", |machine| machine["status"]["phase"] == "Running").await;
+    world.running_machine("b", json!({})).await;
+
+    relay.set(Line::Hung);
+    world
+        .api(MACHINE)
+        .delete_collection(
+            &Default::default(),
+            &kube::api::ListParams::default().labels("cluster.x-k8s.io/cluster-name=a"),
+        )
+        .await
+        .unwrap();
+    at_once(world.remove_machine("b")).await;
+    until_all(&world, "past their timeouts", |machine| {
+        machine.says("Deleting") == REMOVING && machine.message("NodeDrained").contains("no answer within 8s")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_drain_waits_out_an_outage_and_resumes_within_ten_seconds() {
+    for (line, cause) in [(Line::Cut, ""), (Line::Hung, "no answer within 8s")] {
+        let world = World::new().await;
+        let relay = Relay::to(world.kubeconfig()).await;
+        world.remote_cluster("c", &relay.kubeconfig).await;
+        let node = world.running_machine("m", in_cluster("c")).await;
+        world.pod("app", &node, json!({})).await;
+        relay.set(line);
+        // Just after a try has failed is the worst moment to return, since the next has only just begun.
+        world.until_it_says(CLUSTER, "c", "RemoteConnectionProbe", "False/ProbeFailed", cause).await;
+        world.delete(MACHINE, "m").await;
+        world.until_held("m", DRAINING, &format!("cluster c cannot be reached: {cause}")).await;
+        assert!(world.is_intact(SERVER, "m").await);
+
+        relay.set(Line::Up);
+        let returned = Instant::now();
+        world.until(POD, "app", Object::is_deleting).await;
+        assert!(returned.elapsed() < Duration::from_secs(10), "{:?}", returned.elapsed());
+    }
+}
+
+#[tokio::test]
+async fn a_drain_follows_a_new_kubeconfig_but_not_into_another_cluster() {
+    let (world, plane) = (World::new().await, private_plane().await);
+    let (relay, other) = (Relay::to(world.kubeconfig()).await, World::on(plane.kubectl()).await);
+    world.remote_cluster("c", &relay.kubeconfig).await;
+    let node = world.blocked_machine("m", in_cluster("c")).await;
+    other.create(NODE, &node, json!({"spec": {"providerID": world.provider_id("m")}})).await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DRAINING, "quorum").await;
+
+    world.set_kubeconfig("c", &other.kubeconfig()).await;
+    world.until_held("m", DRAINING, "leads to another cluster").await;
+    relay.set(Line::Hung);
+    world.set_kubeconfig("c", &world.kubeconfig()).await;
+    at_once(world.until_held("m", DRAINING, "quorum")).await;
+    world.delete(BUDGET, "quorum").await;
+    at_once(world.finish_evicting("db")).await;
+    world.finish_removal("m").await;
+    assert_eq!(other.get(NODE, &node).await["spec"]["unschedulable"], Value::Null);
+}
+
+#[tokio::test]
+async fn an_outage_does_not_send_a_drained_machine_back_from_its_hook() {
+    let mut world = World::new().await;
+    let relay = Relay::to(world.kubeconfig()).await;
+    world.remote_cluster("c", &relay.kubeconfig).await;
+    world.running_machine("m", merged(in_cluster("c"), annotated(PRE_TERMINATE_HOOK))).await;
+    world.delete(MACHINE, "m").await;
+    let before = world.until_held("m", "True/WaitingForPreTerminateHook", "").await;
+    relay.set(Line::Cut);
+    world.start();
+    world.until_it_says(CLUSTER, "c", "RemoteConnectionProbe", "False/ProbeFailed", "").await;
+    assert_eq!(world.after_another_pass("m").await.message("Deleting"), before.message("Deleting"));
+    world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, None).await;
+    world.until(SERVER, "m", Object::is_deleting).await;
+}
+
+#[tokio::test]
+async fn a_cluster_that_never_answered_holds_no_machine() {
+    let world = World::new().await;
+    let relay = Relay::to(world.kubeconfig()).await;
+    relay.set(Line::Cut);
+    world.remote_cluster("c", &relay.kubeconfig).await;
+    world.server("m", &world.provider_id("m")).await;
+    world.machine("m", SERVER, in_cluster("c")).await;
+    world.until_it_says(MACHINE, "m", "NodeReady", "Unknown/ConnectionDown", "").await;
+    world.remove_machine("m").await;
+    assert!(world.until_event("m", "Deleted").await.contains("never been initialized"));
+    assert_eq!(world.list(TOMBSTONE).await, [Value::Null; 0]);
+}
