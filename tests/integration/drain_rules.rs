@@ -13,13 +13,15 @@ async fn pods_go_in_order_and_some_are_left_or_awaited() {
     let node = world.running_machine("m", json!({})).await;
     for (app, drain) in [
         ("early", json!({"behavior": "Drain", "order": -1})),
-        ("late", json!({"behavior": "Drain", "order": 100})),
         ("kept", json!({"behavior": "Skip"})),
         ("job", json!({"behavior": "WaitCompleted"})),
     ] {
         rule(&world, app, app, drain).await;
         world.pod(app, &node, json!({})).await;
     }
+    let example = include_str!("../../docs/examples/drain-rule.yaml");
+    world.kubectl.run(&["create", "-n", &world.namespace, "-f", "-"], example).await.unwrap();
+    world.pod("late", &node, labelled("app", "storage-driver")).await;
     world.pod("plain", &node, json!({})).await;
     world
         .pod("exempt", &node, merged(labelled("app", "early"), labelled("cluster.x-k8s.io/drain", "Skip")))

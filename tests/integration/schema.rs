@@ -4,6 +4,7 @@ use crate::world::*;
 
 /// Ours are installed under a group of their own, because upstream's may be the ones that are served.
 const OUR_MACHINE: Kind = Kind { group: "schema.example", ..MACHINE };
+const OUR_RULE: Kind = Kind { group: "schema.example", ..DRAIN_RULE };
 const OUR_CLUSTER: Kind = Kind { group: "schema.example", ..CLUSTER };
 
 #[tokio::test]
@@ -21,7 +22,8 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
     let cluster =
         json!({"infrastructureRef": NETWORK.reference("n"), "controlPlaneRef": PLANE.reference("p")});
     let long_name = "c".repeat(64);
-    let (_, _, too_long) = tokio::join!(
+    let (_, _, _, too_long) = tokio::join!(
+        world.create(OUR_RULE, "it", json!({"spec": {"drain": {"behavior": "Drain", "order": 1}}})),
         world.create(OUR_MACHINE, "it", json!({"spec": machine})),
         world.create(OUR_CLUSTER, "it", json!({"spec": cluster})),
         world.try_create(OUR_CLUSTER, &long_name, json!({"spec": {}})),
@@ -45,6 +47,8 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
         (OUR_MACHINE, taint("node.kubernetes.io/out-of-service"), None),
         (OUR_MACHINE, taint("node.kubernetes.io/not-ready"), Some("reserved")),
         (OUR_MACHINE, taint("node.cluster.x-k8s.io/uninitialized"), Some("reserved")),
+        (OUR_RULE, json!({"drain": {"behavior": "Skip"}}), Some("order goes only with")),
+        (OUR_RULE, json!({"drain": {"behavior": "Skip", "order": null}}), None),
         (OUR_CLUSTER, pods("fd00::/64"), None),
         (OUR_CLUSTER, pods("192.0.2.1/24"), None),
         (OUR_CLUSTER, pods("192.0.2.0"), Some("must be a CIDR")),
