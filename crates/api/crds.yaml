@@ -1206,6 +1206,14 @@ spec:
               controlPlane:
                 description: Whether that Machine was part of the control plane.
                 type: boolean
+              expires:
+                description: When to give up and report the Node. Never, if unset.
+                format: date-time
+                type: string
+              machineCreated:
+                description: When that Machine was created.
+                format: date-time
+                type: string
               machineName:
                 description: The Machine that the Node belonged to.
                 type: string
@@ -1233,6 +1241,7 @@ spec:
             required:
             - clusterName
             - clusterNamespace
+            - machineCreated
             - machineName
             - machineUID
             - since

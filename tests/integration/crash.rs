@@ -38,15 +38,22 @@ enum Story {
     LateNode,
     /// Its Node cannot be deleted until the Machine has gone.
     Tombstone,
+    /// Its instance vanishes, and it is deleted once its Node has gone.
+    Vanished,
+    /// A budget, a volume and a hook hold it in turn.
+    Held,
 }
 
 /// What the controller's calls are judged by.
 #[derive(Default)]
 struct Facts {
+    /// Only the ordinary story has faults while the Machine comes up. The others would repeat them.
+    is_counting: bool,
     writes: usize,
     is_dead: bool,
     server_runs: bool,
     has_pod: bool,
+    is_held: bool,
     refuses_node_delete: bool,
     violations: Vec<&'static str>,
 }
@@ -65,6 +72,7 @@ async fn live(ground: Ground, story: Story, fault: Fault, at: usize) -> bool {
     eprintln!("{fault:?} at write {at}");
     let (world, cloud) = (World::bare().await, Cloud::default());
     let run = Run { world, ground, story, cloud, facts: Arc::default(), moved_on: Notify::new() };
+    run.facts.lock().unwrap().is_counting = story == Story::Ordinary;
     let (tap, (crashed, mut crashes)) = (Tap::on(&run.world).await, mpsc::unbounded_channel());
     tap.handle(run.referee(fault, at, crashed.clone()));
     run.cloud.account().rule = Some(Box::new(run.referee(fault, at, crashed)));
@@ -109,14 +117,14 @@ impl Run {
             {
                 facts.violations.push("a Node was deleted while its instance ran");
             }
-            if (deletes("/servers/") || deletes("/instances")) && facts.has_pod {
-                facts.violations.push("an instance was removed from under its Pod");
+            if (deletes("/servers/") || deletes("/instances")) && (facts.has_pod || facts.is_held) {
+                facts.violations.push("an instance was removed from under its Pod, volume or hook");
             }
             if deletes("/nodes/") && facts.refuses_node_delete {
                 return Handling::Forbid;
             }
             // The local Cluster is created once, at the start, and a failure there is meant to be fatal.
-            if !call.is_write() || call.path.contains("/clusters") {
+            if !facts.is_counting || !call.is_write() || call.path.contains("/clusters") {
                 return Handling::Pass;
             }
             facts.writes += 1;
@@ -147,14 +155,23 @@ impl Run {
         let phase = if *story == Story::LateNode { "Provisioned" } else { "Running" };
         let machine = world.until(MACHINE, "m", |machine| machine["status"]["phase"] == phase).await;
         let node = machine["status"]["nodeRef"]["name"].as_str().map_or(world.unique("m"), String::from);
-        if *story == Story::Ordinary {
+        if matches!(story, Story::Ordinary | Story::Held) {
             world.pod("app", &node, json!({})).await;
             self.facts.lock().unwrap().has_pod = true;
         }
         assert_eq!(world.instance_count(), usize::from(self.ground == Ground::Local));
 
+        self.facts.lock().unwrap().is_counting = true;
         self.facts.lock().unwrap().refuses_node_delete = *story == Story::Tombstone;
-        world.delete(MACHINE, "m").await;
+        if *story == Story::Vanished {
+            self.facts.lock().unwrap().server_runs = false;
+            self.cloud.terminate();
+            world.until_gone(NODE, &node).await;
+        }
+        match story {
+            Story::Held => self.delete_with_holds(&node).await,
+            _ => world.delete(MACHINE, "m").await,
+        }
         world.until_gone(MACHINE, "m").await;
         assert_eq!(self.facts.lock().unwrap().violations, [""; 0]);
         if *story == Story::Tombstone {
@@ -164,12 +181,30 @@ impl Run {
         }
 
         assert_eq!(world.find(NODE, &node).await, None, "an orphan Node");
+        // Only a kubelet that still ran can have let the Pod go.
         assert_eq!((world.find(kind, "m").await, world.find(POD, "app").await), (None, None));
         assert_eq!(world.list(TOMBSTONE).await, [Value::Null; 0]);
         world.until_gone(LEASE, &node).await;
         assert!(!self.facts.lock().unwrap().server_runs && world.instance_count() == 0, "a leaked instance");
         let launched = if self.ground == Ground::Cloud { vec![State::Gone] } else { vec![] };
         assert_eq!((self.cloud.states(), self.cloud.account().parts.len()), (launched, 0));
+    }
+
+    async fn delete_with_holds(&self, node: &str) {
+        let world = &self.world;
+        self.facts.lock().unwrap().is_held = true;
+        world.budget("quorum", "app", 1).await;
+        let volume = world.attach("data", node).await;
+        world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
+        world.delete(MACHINE, "m").await;
+        world.until_held("m", DRAINING, "quorum").await;
+        world.delete(BUDGET, "quorum").await;
+        world.until_held("m", DETACHING, &volume).await;
+        world.delete(ATTACHMENT, &volume).await;
+        world.patch_status(NODE, node, json!({"volumesAttached": null})).await;
+        world.until_held("m", "True/WaitingForPreTerminateHook", "").await;
+        self.facts.lock().unwrap().is_held = false;
+        world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, None).await;
     }
 
     /// The provider or the cloud, and the kubelet. A local instance needs none of them.
@@ -222,7 +257,7 @@ async fn at_every_write(ground: Ground, story: Story, fault: Fault) {
     while live(ground, story, fault, at).await {
         at += 1;
     }
-    assert!(at > 8, "only {at} writes were seen, so the faults missed the controller");
+    assert!(at > 4, "only {at} writes were seen, so the faults missed the controller");
     println!("{ground:?}, {story:?}, {fault:?}: {} runs with a fault", at - 1);
 }
 
@@ -238,9 +273,11 @@ macro_rules! suites {
 suites! {
     a_cloud_machine_survives_a_crash_at_every_write: Cloud, Ordinary, Crash;
     a_cloud_machine_survives_the_loss_of_every_reply: Cloud, Ordinary, LostReply;
+    a_vanished_instance_loses_its_node_despite_a_crash_at_every_write: Cloud, Vanished, Crash;
     a_local_machine_survives_kill_9_at_every_write: Local, Ordinary, Crash;
     a_providers_machine_survives_kill_9_at_every_write: Provider, Ordinary, Crash;
     a_providers_machine_survives_the_loss_of_every_reply: Provider, Ordinary, LostReply;
+    every_hold_holds_despite_kill_9_at_every_write: Provider, Held, Crash;
     a_late_node_goes_despite_kill_9_at_every_write: Provider, LateNode, Crash;
     a_tombstone_takes_over_despite_kill_9_at_every_write: Provider, Tombstone, Crash;
 }

@@ -46,7 +46,7 @@ async fn an_empty_node_costs_six_writes_and_no_pod_watch() {
     let start = now();
     world.delete(MACHINE, "m").await;
     world.until_held("m", REMOVING, "").await;
-    assert!(!tap.watched().contains(&"pods".into()));
+    assert!(tap.has_ever_watched("nodes") && !tap.has_ever_watched("pods"));
     world.finish_removal("m").await;
     world.until_event("m", "Deleted").await;
     let writes: Vec<_> = world.writes_since(start).await.into_iter().map(|write| write.what).collect();
@@ -329,4 +329,45 @@ async fn nothing_is_drained_for_the_annotation_the_last_control_plane_machine_or
         assert!(world.is_intact(POD, "app").await);
         assert_eq!(world.get(NODE, &node).await["spec"]["unschedulable"], Value::Null);
     }
+}
+
+#[tokio::test]
+async fn a_pod_that_lands_on_the_cordoned_node_is_evicted_before_the_instance_goes() {
+    let world = World::new().await;
+    let node = world.running_machine("m", annotated(PRE_TERMINATE_HOOK)).await;
+    let volume = world.attach("data", &node).await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DETACHING, "").await;
+    world.pod("early", &node, json!({})).await;
+    at_once(world.finish_evicting("early")).await;
+    world.delete(ATTACHMENT, &volume).await;
+    world.patch_status(NODE, &node, json!({"volumesAttached": null})).await;
+    world.until_held("m", "True/WaitingForPreTerminateHook", "").await;
+
+    world.pod("late", &node, json!({})).await;
+    world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, None).await;
+    world.until_held("m", DRAINING, "late is stopping").await;
+    assert!(world.is_intact(SERVER, "m").await);
+}
+
+#[tokio::test]
+async fn a_workload_that_keeps_coming_back_is_named_and_evicted_ever_more_slowly() {
+    let world = World::new().await;
+    let node = world.running_machine("m", json!({})).await;
+    world.controlled_pod(REPLICA_SET, "pinned", world.pod_spec(&node)).await;
+    let start = now();
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DRAINING, "came back in spite of the cordon").await;
+    let count = eventually("a long pause between evictions", async || {
+        let writes = world.writes_since(start).await;
+        let times: Vec<_> =
+            writes.iter().filter(|write| write.what.contains("eviction")).map(|write| write.at).collect();
+        let has_paused = times.windows(2).any(|pair| pair[1].duration_since(pair[0]).as_secs() >= 3);
+        if has_paused { Ok(times.len()) } else { Err(format!("{times:?}")) }
+    })
+    .await;
+    assert!(count <= 5, "{count} evictions");
+
+    world.create(DRAIN_RULE, "skip", json!({"spec": {"drain": {"behavior": "Skip"}}})).await;
+    at_once(world.until(SERVER, "m", Object::is_deleting)).await;
 }

@@ -108,3 +108,27 @@ async fn a_rule_that_the_watch_has_not_brought_yet_still_protects_its_pod() {
     world.until(SERVER, "m", Object::is_deleting).await;
     assert!(world.is_intact(POD, "kept").await);
 }
+
+#[tokio::test]
+async fn a_pod_whose_namespace_was_forced_away_does_not_hang_a_rule_about_namespaces() {
+    // With no controller manager, nothing empties the namespace.
+    let (world, plane) = (World::new().await, private_plane().await);
+    let workload = World::on(plane.kubectl()).await;
+    world.remote_cluster("c", &workload.kubeconfig()).await;
+    world.server("m", &world.provider_id("m")).await;
+    let node = workload.node("m", &world.provider_id("m")).await;
+    world.machine("m", SERVER, in_cluster("c")).await;
+    world.until_available("m").await;
+    workload.pod("stray", &node, json!({})).await;
+    workload.delete(NAMESPACE, &workload.namespace).await;
+    let emptied =
+        merged(workload.get(NAMESPACE, &workload.namespace).await, json!({"spec": {"finalizers": []}}));
+    let path = format!("/api/v1/namespaces/{}/finalize", workload.namespace);
+    workload.kubectl.run(&["replace", "--raw", &path, "-f", "-"], &emptied.to_string()).await.unwrap();
+    workload.until_gone(NAMESPACE, &workload.namespace).await;
+
+    let pods = json!([{"namespaceSelector": {"matchLabels": {"team": "a"}}}]);
+    world.create(DRAIN_RULE, "r", json!({"spec": {"drain": {"behavior": "Skip"}, "pods": pods}})).await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DRAINING, "stray").await;
+}

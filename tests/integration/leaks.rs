@@ -84,3 +84,34 @@ async fn what_a_failed_create_left_behind_is_removed() {
     world.until_gone(MACHINE, "m").await;
     assert_eq!((world.find(LOCAL_MACHINE, "m").await, cloud.account().parts.len()), (None, 0));
 }
+
+#[tokio::test]
+async fn an_empty_lookup_does_not_leak_the_parts_of_an_instance_that_vanished() {
+    let (world, cloud, _controller) = World::on_a_cloud().await;
+    world.running_cloud_machine("m", json!({})).await;
+    cloud.terminate();
+    world.until_it_says(MACHINE, "m", "InstanceRemoved", "True/GoneUnasked", "").await;
+    cloud.account().is_lagging = true;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", REMOVING, "to confirm the instance gone").await;
+    cloud.account().is_lagging = false;
+    world.until_gone(MACHINE, "m").await;
+    assert_eq!(cloud.account().parts.len(), 0);
+}
+
+#[tokio::test]
+async fn a_lost_instance_that_heartbeats_holds_its_machine_even_if_it_was_never_bound() {
+    let mut world = World::new().await;
+    world.pending_machine("older").await;
+    world.server("m", &world.provider_id("m")).await;
+    world.machine("m", SERVER, json!({})).await;
+    world.until(MACHINE, "m", |machine| machine["status"]["phase"] == "Provisioned").await;
+    world.kill();
+    let node = world.node("m", &world.provider_id("m")).await;
+    world.heartbeat(&node, 3600).await;
+    world.strip_finalizers(SERVER, "m").await;
+    world.delete(SERVER, "m").await;
+    world.delete(MACHINE, "m").await;
+    world.start();
+    world.until_held("m", REMOVING, "still heartbeats").await;
+}

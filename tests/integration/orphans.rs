@@ -229,18 +229,32 @@ async fn a_hook_holds_the_machine_of_a_vanished_instance_but_not_its_node() {
 
 #[tokio::test]
 async fn an_instance_that_vanished_unseen_does_not_cost_a_possible_heir_its_node() {
-    let (world, cloud, controller) = World::on_a_cloud().await;
-    let node = world.running_cloud_machine("m", json!({})).await;
-    world.pending_machine("heir").await;
-    drop(controller);
-    cloud.terminate();
-    world.heartbeat(&node, 3600).await;
-
-    let _controller = Embedded::start(&world, &cloud);
-    world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "or go: heir").await;
-    world.provision("heir", &world.provider_id("m")).await;
-    assert_eq!(world.until_available("heir").await["status"]["nodeRef"]["name"], node);
-    world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "heir also claims").await;
+    for is_restart in [true, false] {
+        let (world, cloud, controller) = World::on_a_cloud().await;
+        let node = world.running_cloud_machine("m", json!({})).await;
+        world.pending_machine("heir").await;
+        world.heartbeat(&node, 3600).await;
+        let _controller = if is_restart {
+            drop(controller);
+            cloud.terminate();
+            Embedded::start(&world, &cloud)
+        } else {
+            cloud.account().is_lagging = true;
+            assert_eq!(
+                world.after_another_pass("m").await.says("InfrastructureReady"),
+                "Unknown/InstanceNotFound"
+            );
+            cloud.terminate();
+            cloud.account().is_lagging = false;
+            controller
+        };
+        world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "or go: heir").await;
+        world.provision("heir", &world.provider_id("m")).await;
+        assert_eq!(world.until_available("heir").await["status"]["nodeRef"]["name"], node);
+        world
+            .until_it_says(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "heir also claims")
+            .await;
+    }
 }
 
 #[tokio::test]

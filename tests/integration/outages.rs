@@ -6,7 +6,8 @@ use futures::{StreamExt, stream};
 
 use crate::world::*;
 
-const FLEET: usize = 250;
+/// More than the controller works on at once, in all its clusters together.
+const FLEET: usize = 270;
 
 async fn until_all(world: &World, what: &str, holds: impl Fn(&Value) -> bool) {
     // Slowly, since each look is a long list.
@@ -70,7 +71,7 @@ async fn a_drain_waits_out_an_outage_and_resumes_within_ten_seconds() {
         let node = world.running_machine("m", in_cluster("c")).await;
         world.pod("app", &node, json!({})).await;
         relay.set(line);
-        // Just after a try has failed is the worst moment to return, since the next has only just begun.
+
         world.until_it_says(CLUSTER, "c", "RemoteConnectionProbe", "False/ProbeFailed", cause).await;
         world.delete(MACHINE, "m").await;
         world.until_held("m", DRAINING, &format!("cluster c cannot be reached: {cause}")).await;
@@ -132,4 +133,37 @@ async fn a_cluster_that_never_answered_holds_no_machine() {
     world.remove_machine("m").await;
     assert!(world.until_event("m", "Deleted").await.contains("never been initialized"));
     assert_eq!(world.list(TOMBSTONE).await, [Value::Null; 0]);
+}
+
+#[tokio::test]
+async fn a_drain_whose_connections_all_die_in_silence_resumes_within_ten_seconds() {
+    let world = World::new().await;
+    let relay = Relay::to(world.kubeconfig()).await;
+    world.remote_cluster("c", &relay.kubeconfig).await;
+    world.blocked_machine("m", in_cluster("c")).await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DRAINING, "quorum").await;
+    world.after_another_pass("m").await;
+    relay.set(Line::Hung);
+    world.delete(BUDGET, "quorum").await;
+    relay.set(Line::Up);
+    let returned = Instant::now();
+    world.until(POD, "db", Object::is_deleting).await;
+    assert!(returned.elapsed() < Duration::from_secs(10), "{:?}", returned.elapsed());
+}
+
+#[tokio::test]
+async fn a_restart_does_not_skip_the_drain_of_a_machine_whose_cluster_object_has_vanished() {
+    let mut world = World::new().await;
+    world.remote_cluster("c", &world.kubeconfig()).await;
+    world
+        .blocked_machine("m", merged(in_cluster("c"), labelled("cluster.x-k8s.io/set-name", "unowned")))
+        .await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DRAINING, "quorum").await;
+    world.kill();
+    world.strip_finalizers(CLUSTER, "c").await;
+    world.delete(CLUSTER, "c").await;
+    world.start();
+    assert_eq!(world.after_another_pass("m").await.says("Deleting"), DRAINING);
 }

@@ -93,3 +93,22 @@ async fn a_pod_that_the_watch_has_not_brought_is_still_drained() {
     world.until(POD, "unseen", Object::is_deleting).await;
     assert!(world.is_intact(SERVER, "m").await);
 }
+
+#[tokio::test]
+async fn a_hook_that_the_machine_watch_has_not_brought_still_holds_the_instance() {
+    let (world, tap) = World::tapped().await;
+    let node = world.running_machine("m", json!({})).await;
+    world.pod("app", &node, json!({})).await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DRAINING, "app is stopping").await;
+    tap.freeze("machines");
+    world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
+    let check = tap.delay("GET", "/machines/m");
+    world.remove_pod("app").await;
+    drop(check.await);
+    // The second check shows that the first pass is over.
+    drop(tap.delay("GET", "/machines/m").await);
+    tap.freeze("");
+    world.until_held("m", "True/WaitingForPreTerminateHook", "").await;
+    assert!(world.is_intact(SERVER, "m").await);
+}

@@ -115,3 +115,27 @@ async fn a_built_in_object_that_was_forced_away_holds_its_machine_while_the_inst
     world.until_held("m", REMOVING, "no instance can be found through LocalMachine m").await;
     assert!(process.is_running().unwrap() && world.is_intact(NODE, &node).await);
 }
+
+#[tokio::test]
+async fn a_node_goes_with_its_machine_after_a_providers_object_went_first_even_if_another_has_its_name() {
+    for is_name_reused in [false, true] {
+        let world = World::new().await;
+        let node = world.running_machine("m", json!({})).await;
+        world.heartbeat(&node, 1).await;
+        world.delete(SERVER, "m").await;
+        world.finish_deleting(SERVER, "m").await;
+        world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/ObjectDeleted", "").await;
+        if is_name_reused {
+            let uid = world.create(CONFIG_MAP, "other", json!({})).await["metadata"]["uid"].take();
+            let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "other", "uid": uid, "controller": true});
+            world.held(SERVER, "m", json!({"metadata": {"ownerReferences": [owner]}})).await;
+            world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/OwnedByAnother", "").await;
+        }
+        world.delete(MACHINE, "m").await;
+        world.until_gone(MACHINE, "m").await;
+        assert_eq!(
+            (world.find(NODE, &node).await, world.is_intact(SERVER, "m").await),
+            (None, is_name_reused)
+        );
+    }
+}

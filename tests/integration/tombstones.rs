@@ -128,8 +128,10 @@ async fn a_tombstone_expires_with_a_report() {
     let (world, relay) = relayed().await;
     let (node, tombstone) = buried(&world, &relay).await;
     world.until_it_says(TOMBSTONE, &tombstone, "Deleting", DELETING_NODE, "").await;
-    let nearly_over = now() - Duration::from_hours(72) + Duration::from_secs(3);
-    world.patch(TOMBSTONE, &tombstone, json!({"spec": {"since": format!("{nearly_over:.0}")}})).await;
+    let expires = world.get(TOMBSTONE, &tombstone).await["spec"]["expires"].take();
+    assert_eq!(now().duration_until(expires.text().parse().unwrap()).as_hours(), 71);
+    let soon = now() + Duration::from_secs(3);
+    world.patch(TOMBSTONE, &tombstone, json!({"spec": {"expires": format!("{soon:.0}")}})).await;
     let event = world.until_event(&tombstone, "Expired").await;
     assert!(
         event.starts_with("Warning") && event.contains(&node) && event.contains("cannot be reached"),
@@ -175,4 +177,20 @@ async fn an_outage_does_not_release_a_machine_whose_lost_instance_was_last_seen_
     world.until_held("m", DELETING_NODE, "was last seen running").await;
     until_after(now() + Duration::from_secs(2)).await;
     assert_eq!(world.after_another_pass("m").await.says("Deleting"), DELETING_NODE);
+}
+
+#[tokio::test]
+async fn a_lost_instance_that_has_fallen_silent_no_longer_keeps_its_machine_from_timing_out() {
+    let (world, tap) = World::tapped().await;
+    let node =
+        world.running_machine("m", json!({"spec": {"deletion": {"nodeDeletionTimeoutSeconds": 1}}})).await;
+    world.heartbeat(&node, 3600).await;
+    world.strip_finalizers(SERVER, "m").await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", REMOVING, "still heartbeats").await;
+    tap.handle(|call| if call.method == "DELETE" { Handling::Forbid } else { Handling::Pass });
+    world.heartbeat(&node, 1).await;
+    world.annotate(MACHINE, "m", "poke", Some("")).await;
+    world.until_gone(MACHINE, "m").await;
+    assert_eq!(world.get(TOMBSTONE, &world.until_tombstone().await).await["spec"]["confirmed"], Value::Null);
 }

@@ -290,3 +290,40 @@ async fn two_nodes_with_one_id_are_not_drained_and_hold_the_instance_while_one_h
     world.delete(NODE, &twin).await;
     world.finish_evicting("app").await;
 }
+
+#[tokio::test]
+async fn an_edited_token_does_not_make_a_running_instance_vanish() {
+    let (world, cloud, _controller) = World::on_a_cloud().await;
+    let node = world.running_cloud_machine("m", json!({})).await;
+    let token = machinist_actuator::Token::random().to_string();
+    world.annotate(LOCAL_MACHINE, "m", "machinist.cluster.x-k8s.io/instance-token", Some(&token)).await;
+    world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "its Node is left").await;
+    assert!(world.is_intact(NODE, &node).await && cloud.states() == [machinist_actuator::State::Running]);
+}
+
+#[tokio::test]
+async fn a_machine_that_gets_a_running_instance_again_has_its_claim_again() {
+    let (world, cloud, _controller) = World::on_a_cloud().await;
+    world.running_cloud_machine("m", json!({})).await;
+    cloud.terminate();
+    world.until_it_says(MACHINE, "m", "InstanceRemoved", "True/GoneUnasked", "").await;
+    world.server("m", &world.provider_id("second")).await;
+    world.node("second", &world.provider_id("second")).await;
+    world.patch(MACHINE, "m", json!({"spec": {"infrastructureRef": SERVER.reference("m")}})).await;
+    assert_eq!(*world.until_available("m").await.condition("InstanceRemoved"), Value::Null);
+}
+
+#[tokio::test]
+async fn a_rival_claim_on_a_machines_own_node_does_not_cost_its_pods_their_drain() {
+    let world = World::new().await;
+    let node = world.running_machine("m", json!({})).await;
+    world.pod("app", &node, json!({})).await;
+    world.server("rival", &world.provider_id("m")).await;
+    world.machine("rival", SERVER, json!({})).await;
+    world.until_it_says(MACHINE, "rival", "NodeReady", "Unknown/NodeConflict", "").await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DRAINING, "Machine rival also claims").await;
+    assert!(world.is_intact(POD, "app").await && world.is_intact(SERVER, "m").await);
+    world.remove_machine("rival").await;
+    at_once(world.finish_evicting("app")).await;
+}

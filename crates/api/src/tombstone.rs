@@ -40,6 +40,8 @@ pub struct NodeTombstoneSpec {
     /// That Machine's UID.
     #[serde(rename = "machineUID")]
     pub machine_uid: String,
+    /// When that Machine was created.
+    pub machine_created: Time,
     /// Whether that Machine was part of the control plane.
     #[serde(default, skip_serializing_if = "is_default")]
     pub control_plane: bool,
@@ -60,6 +62,9 @@ pub struct NodeTombstoneSpec {
     /// Whether an actuator confirmed the instance gone. If not, the Node's heartbeat must lapse first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub confirmed: bool,
+    /// When to give up and report the Node. Never, if unset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Time>,
 }
 
 impl NodeTombstoneSpec {

@@ -2,13 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::StreamExt;
 use http::{HeaderValue, Request, Response, header::USER_AGENT};
+use http_body_util::{BodyStream, Either, StreamBody};
 use kube::{Client, Config, client::Body};
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
 use tower::{BoxError, service_fn};
 
 /// Short enough that a cluster which hung is picked up within 10 s of its return.
 const DEADLINE: Duration = Duration::from_secs(8);
+/// kube drops a silent watch 5 s after the server should have ended it. One that lasts nearly so long was dead.
+const OVERDUE: Duration = Duration::from_millis(4500);
 
 pub(crate) fn connect(mut config: Config) -> kube::Result<Client> {
     // kube would retry for minutes inside one call. We back off per object instead.
@@ -16,42 +22,86 @@ pub(crate) fn connect(mut config: Config) -> kube::Result<Client> {
     let agent = HeaderValue::from_static(concat!("machinist/", env!("CARGO_PKG_VERSION")));
     config.headers.push((USER_AGENT, agent));
     let namespace = config.default_namespace.clone();
-    let pool = Arc::new(Pool { current: Mutex::new(Some(Client::try_from(config.clone())?)), config });
-    Ok(Client::new(service_fn(move |request| pool.clone().call(request)), namespace))
+    let server = Arc::new(Server { config, pool: Mutex::default() });
+    server.pool()?;
+    let call = move |request: Request<Body>| {
+        let server = server.clone();
+        async move {
+            let (pool, lifetime) = (server.pool()?, watch_lifetime(&request));
+            let Ok(response) = timeout(DEADLINE, pool.send(request, lifetime.is_some())).await else {
+                pool.retired.cancel();
+                return Err(BoxError::from(format!("no answer within {DEADLINE:?}")));
+            };
+            Ok(response?.map(|body| match lifetime {
+                None => Either::Left(body),
+                Some(lifetime) => {
+                    let canary =
+                        Canary { retired: pool.retired.clone(), due: Instant::now() + lifetime + OVERDUE };
+                    let frames = BodyStream::new(body).take_until(pool.retired.cancelled_owned());
+                    Either::Right(StreamBody::new(frames.inspect(move |_| _ = &canary).boxed()))
+                }
+            }))
+        }
+    };
+    Ok(Client::new(service_fn(call), namespace))
 }
 
-/// The connections to one API server.
-struct Pool {
+struct Server {
     config: Config,
-    current: Mutex<Option<Client>>,
+    pool: Mutex<Option<Pool>>,
+}
+
+/// Connections to one API server. When one proves dead the rest likely are, and each would cost another deadline.
+/// So the pool is retired whole, and its watches end, to be resumed on the next.
+#[derive(Clone)]
+struct Pool {
+    client: Client,
+    retired: CancellationToken,
+}
+
+impl Server {
+    fn pool(&self) -> kube::Result<Pool> {
+        let mut current = self.pool.lock();
+        if let Some(pool) = current.as_ref().filter(|pool| !pool.retired.is_cancelled()) {
+            return Ok(pool.clone());
+        }
+        let pool = Pool { client: Client::try_from(self.config.clone())?, retired: CancellationToken::new() };
+        Ok(current.insert(pool).clone())
+    }
 }
 
 impl Pool {
-    /// Bounds a call from its first byte to its last. For a watch it bounds only the wait for the headers.
-    async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        let is_watch =
-            request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
-        let answer = async {
-            let (head, mut body) = self.client()?.send(request).await?.into_parts();
-            if !(is_watch && head.status.is_success()) {
-                body = body.collect_bytes().await?.into();
-            }
-            Ok(Response::from_parts(head, body))
-        };
-        tokio::time::timeout(DEADLINE, answer).await.unwrap_or_else(|_| {
-            // The idle connections are likely dead as well, and each would cost another deadline.
-            self.current.lock().take();
-            Err(format!("no answer within {DEADLINE:?}").into())
-        })
+    /// Ends with the last byte of the answer, or for a watch with its headers.
+    async fn send(&self, request: Request<Body>, is_watch: bool) -> kube::Result<Response<Body>> {
+        let (head, mut body) = self.client.send(request).await?.into_parts();
+        if !(is_watch && head.status.is_success()) {
+            body = body.collect_bytes().await?.into();
+        }
+        Ok(Response::from_parts(head, body))
     }
+}
 
-    fn client(&self) -> kube::Result<Client> {
-        let mut current = self.current.lock();
-        match &*current {
-            Some(client) => Ok(client.clone()),
-            None => Ok(current.insert(Client::try_from(self.config.clone())?).clone()),
+/// Lives as long as a watch does.
+struct Canary {
+    retired: CancellationToken,
+    due: Instant,
+}
+
+impl Drop for Canary {
+    fn drop(&mut self) {
+        if Instant::now() >= self.due {
+            self.retired.cancel();
         }
     }
+}
+
+/// After how long the server is to end this request, if it is a watch.
+fn watch_lifetime(request: &Request<Body>) -> Option<Duration> {
+    let value = |key| request.uri().query()?.split('&').find_map(|pair| pair.strip_prefix(key));
+    value("watch=true")?;
+    Some(Duration::from_secs(
+        value("timeoutSeconds=").and_then(|it| it.parse::<u16>().ok()).unwrap_or(u16::MAX).into(),
+    ))
 }
 
 #[cfg(test)]

@@ -90,6 +90,10 @@ impl Findings {
         self.verdicts.insert(type_, verdict);
     }
 
+    pub(crate) fn remove(&mut self, type_: &str) {
+        self.stored.remove(type_);
+    }
+
     /// For a condition that serves as a clock.
     pub(crate) fn set_since(&mut self, type_: &'static str, verdict: Verdict, since: Time) {
         self.set(type_, verdict);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use crate::{
     cache::{Cache, Cached, Change, Decoded, Key},
-    debt::vigil::Vigils,
+    debt::{self, vigil::Vigils},
     meta::{MetaExt, same_but_for_version},
     provider::GroupKind,
     queue::Queue,
@@ -101,6 +101,7 @@ impl Router {
         wake_changed(&self.tombstone_queue, name, before.as_ref(), after.as_ref());
         if let (Some(Decoded::Valid(gone)), None) = (before, after) {
             self.cluster_queue.wake(gone.spec.cluster());
+            debt::keys(&gone.spec).for_each(|key| self.vigils.wake(&gone.spec.cluster(), &key));
         }
     }
 

@@ -10,9 +10,9 @@ use machinist_api::{
 use crate::{
     Context,
     cache::{Cache, Cached},
-    error::Result,
+    error::{Error, Result},
     findings::Verdict,
-    meta::MetaExt,
+    meta::{MetaExt, same_but_for_version},
     step::{Step, proceed},
 };
 
@@ -66,6 +66,7 @@ pub(crate) fn check_cluster(context: &Context, cluster: &Name) -> Result<Step> {
 
 /// Asks the API server, before the first act that cannot be undone. A pause, or the deletion of the CRD that
 /// took `object` with it, comes on another watch and may reach us after the deletion that it should stop.
+/// So may a new hook on `object` itself, after the end of the Pod that sets the next step off.
 pub(crate) async fn confirm<K: Cached>(
     context: &Context,
     cache: &Cache<K>,
@@ -79,9 +80,14 @@ pub(crate) async fn confirm<K: Cached>(
             None => Ok(None),
         }
     };
-    let (is_going, cluster) = tokio::try_join!(context.providers.fetch_is_being_deleted(&crd), cluster)?;
+    let name = Name::of(object);
+    let (is_going, cluster, live) =
+        tokio::try_join!(context.providers.fetch_is_being_deleted(&crd), cluster, cache.fetch(&name))?;
     if is_going {
         return Ok(crd_is_going(&crd));
+    }
+    if !live.is_some_and(|live| same_but_for_version(object.meta(), live.meta())) {
+        return Err(Error::Stale);
     }
     if let Some(cluster) = &cluster {
         proceed!(not_moved(&**cluster));

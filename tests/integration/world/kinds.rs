@@ -32,6 +32,7 @@ pub const BUDGET: Kind = kind("policy", "v1", "PodDisruptionBudget", "poddisrupt
 pub const CLAIM: Kind = kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub const CONFIG_MAP: Kind = kind("", "v1", "ConfigMap", "configmaps");
 pub const DAEMON_SET: Kind = kind("apps", "v1", "DaemonSet", "daemonsets");
+pub const REPLICA_SET: Kind = kind("apps", "v1", "ReplicaSet", "replicasets");
 pub const STATEFUL_SET: Kind = kind("apps", "v1", "StatefulSet", "statefulsets");
 pub const EVENT: Kind = kind("events.k8s.io", "v1", "Event", "events");
 pub const JOB: Kind = kind("batch", "v1", "Job", "jobs");

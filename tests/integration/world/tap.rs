@@ -60,7 +60,7 @@ struct State {
     rule: Mutex<Rule>,
     /// The resource whose watches deliver nothing for now.
     frozen: watch::Sender<&'static str>,
-    watches: Mutex<Vec<Weak<String>>>,
+    watches: Mutex<Vec<(String, Weak<String>)>>,
 }
 
 impl Tap {
@@ -125,7 +125,12 @@ impl Tap {
 
     /// The resources that are being watched.
     pub fn watched(&self) -> Vec<String> {
-        self.state.watches.lock().unwrap().iter().filter_map(Weak::upgrade).map(|it| (*it).clone()).collect()
+        let watches = self.state.watches.lock().unwrap();
+        watches.iter().filter(|(_, open)| open.strong_count() > 0).map(|(plural, _)| plural.clone()).collect()
+    }
+
+    pub fn has_ever_watched(&self, plural: &str) -> bool {
+        self.state.watches.lock().unwrap().iter().any(|(watched, _)| watched == plural)
     }
 }
 
@@ -168,7 +173,7 @@ impl State {
         let watched = Arc::new(
             if is_watch && is_controller { call.path.rsplit('/').next().unwrap() } else { "-" }.to_owned(),
         );
-        self.watches.lock().unwrap().push(Arc::downgrade(&watched));
+        self.watches.lock().unwrap().push(((*watched).clone(), Arc::downgrade(&watched)));
         Ok(response.map(|body| {
             StreamBody::new(BodyStream::new(body).then(move |frame| {
                 let (mut frozen, watched) = (self.frozen.subscribe(), watched.clone());

@@ -44,6 +44,8 @@ pub(crate) enum NodeFate {
 pub(crate) struct Ledger {
     deleted: Vec<Arc<Node>>,
     has_listed: bool,
+    /// The last ruling was to delete, whether or not that then worked.
+    pub is_cleared: bool,
 }
 
 impl Ledger {
@@ -80,7 +82,9 @@ pub(crate) async fn settle(
         nodes = valid(&connection.nodes.fetch_all("", is_candidate).await?);
     }
     let evidence = gather(context, connection, debt, occasion, nodes).await?;
-    let (reason, message, deadline) = match ruling::rule(debt, occasion, &evidence) {
+    let ruling = ruling::rule(debt, occasion, &evidence);
+    ledger.is_cleared = matches!(ruling, Ruling::Delete(_));
+    let (reason, message, deadline) = match ruling {
         Ruling::Nothing => {
             ledger.has_listed = true;
             remove_lease(connection, debt, None).await;
@@ -102,7 +106,11 @@ pub(crate) async fn settle(
 /// The Node of an instance that still runs, by the same rules of identity.
 pub(crate) fn locate(context: &Context, connection: &Connection, debt: &Debt) -> Match {
     let nodes = cached_nodes(connection, debt);
-    ruling::whose(debt, &nodes, &claimants(context, debt, &nodes))
+    match ruling::whose(debt, &nodes, &claimants(context, debt, &nodes)) {
+        // We may not touch it, but its Pods may well be on this instance.
+        Match::NotOurs(why) if nodes.iter().any(|node| ruling::is_known(debt, node)) => Match::Ambiguous(why),
+        other => other,
+    }
 }
 
 pub(crate) fn cached_nodes(connection: &Connection, debt: &Debt) -> Vec<Arc<Node>> {

@@ -196,6 +196,7 @@ fn register(nodes: &mut Vec<Arc<Node>>, instance: &Instance, is_marked: bool, ti
 fn debt(since: i64, confirmed: bool) -> Debt {
     let debt = json!({
         "clusterNamespace": "n", "clusterName": "c", "machineName": "m", "machineUID": "m", "nodeName": "a",
+        "machineCreated": at(0).to_string(),
         "providerID": "metal://a", "since": at(since).to_string(), "confirmed": confirmed,
     });
     serde_json::from_value(debt).unwrap()

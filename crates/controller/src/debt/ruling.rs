@@ -71,7 +71,13 @@ pub(super) fn rule(debt: &Debt, occasion: Occasion, evidence: &Evidence) -> Ruli
         ));
     }
 
-    let heirs = possible_heirs(debt, &node, &evidence.machines);
+    let doubt = doubt(debt, &node, evidence);
+    let heartbeats = evidence.heartbeat.is_some_and(|beat| beat.valid_for(evidence.now).is_some());
+    if let Some(doubt) = doubt.filter(|_| heartbeats && !debt.confirmed) {
+        return Ruling::Heartbeats(format!("Node {name} still heartbeats"), doubt);
+    }
+
+    let (heirs, is_known) = (possible_heirs(debt, &node, &evidence.machines), is_known(debt, &node));
     let waiting_for = |heirs: Vec<&Machine>| {
         let names = some_of(heirs.iter().map(|heir| heir.name_any()), ", ");
         format!(
@@ -79,22 +85,18 @@ pub(super) fn rule(debt: &Debt, occasion: Occasion, evidence: &Evidence) -> Ruli
         )
     };
     let earlier: Vec<_> = heirs.iter().copied().filter(|heir| created(*heir) <= appeared).collect();
-    if !is_known(debt, &node) && !earlier.is_empty() {
-        return Ruling::Wait(waiting_for(earlier), None);
-    }
-    // An heir with the same name heartbeats on the old Node, and makes no new one.
-    match (doubt(debt, &node, evidence), evidence.heartbeat.and_then(|beat| beat.valid_for(evidence.now))) {
-        (Some(doubt), _) if debt.confirmed && !heirs.is_empty() => {
-            Ruling::Wait(waiting_for(heirs), Some(doubt))
-        }
-        (Some(doubt), Some(_)) if !debt.confirmed => {
-            Ruling::Heartbeats(format!("Node {name} still heartbeats"), doubt)
-        }
-        (Some(doubt), None) if !debt.confirmed => Ruling::Wait(
-            format!("nothing confirmed the instance gone, so Node {name} is given time to heartbeat"),
-            Some(doubt),
-        ),
-        _ => Ruling::Delete(node),
+    if !is_known && !earlier.is_empty() {
+        Ruling::Wait(waiting_for(earlier), None)
+    } else if doubt.is_some() && !heirs.is_empty() {
+        // An heir with the same name heartbeats on the old Node, and makes no new one.
+        Ruling::Wait(waiting_for(heirs), doubt)
+    } else if doubt.is_some() && (!debt.confirmed || !is_known && node.spec.provider_id.is_none()) {
+        Ruling::Wait(
+            format!("something may still run on Node {name}, so it is given time to heartbeat"),
+            doubt,
+        )
+    } else {
+        Ruling::Delete(node)
     }
 }
 
@@ -103,7 +105,10 @@ pub(super) fn may_be_owed(debt: &Debt, node: &Node) -> bool {
     let name = node.metadata.name.as_ref();
     match (&debt.provider_id, &node.spec.provider_id) {
         (Some(ours), Some(its)) => ours == its,
-        (_, None) if debt.registers_as.as_ref() == name => true,
+        // A Node that is older than the Machine was registered by something else, whatever it is called.
+        (_, None) if debt.registers_as.as_ref() == name && created(node) >= debt.machine_created.into() => {
+            true
+        }
         _ => debt.node_name.as_ref() == name && is_known(debt, node),
     }
 }
@@ -111,9 +116,14 @@ pub(super) fn may_be_owed(debt: &Debt, node: &Node) -> bool {
 pub(super) fn whose(debt: &Debt, nodes: &[Arc<Node>], machines: &[Arc<Machine>]) -> Match {
     let is_rival = |other: &Machine, node: &Node| {
         let is_member = other.cluster_name() == debt.cluster();
-        let claims_it = match &node.spec.provider_id {
-            Some(id) => claimed_id(other) == Some(id) && (is_member || node.is_marked_for(other)),
-            None => is_member && (node.is_marked_for(other) || goes_by(other, &node.name_any())),
+        let has_id = |id: &Option<ProviderId>| id.is_some() && claimed_id(other) == id.as_ref();
+        let claims_it = if node.spec.provider_id.is_some() {
+            has_id(&node.spec.provider_id) && (is_member || node.is_marked_for(other))
+        } else {
+            is_member
+                && (has_id(&debt.provider_id)
+                    || node.is_marked_for(other)
+                    || goes_by(other, &node.name_any()))
         };
         claims_it && !is_debtor(debt, other)
     };
@@ -154,11 +164,8 @@ fn doubt(
     Evidence { heartbeat, connected_for, now, .. }: &Evidence,
 ) -> Option<Duration> {
     let patience = heartbeat.map_or(LEASE_DURATION, |beat| beat.lasts.min(LEASE_DURATION));
-    let unlapsed = heartbeat.and_then(|beat| beat.valid_for(*now));
-    // While we could not reach the cluster, perhaps no kubelet could.
-    let cut_off = heartbeat.and(patience.checked_sub(*connected_for));
     let newborn = clock::remaining(created(node), patience, *now).filter(|_| !is_known(debt, node));
-    [unlapsed, cut_off, newborn].into_iter().flatten().max()
+    newborn.max(heartbeat.and_then(|beat| beat.may_resume_for(*connected_for, *now)))
 }
 
 fn is_debtor(debt: &Debt, machine: &Machine) -> bool {
@@ -174,4 +181,39 @@ fn goes_by(machine: &Machine, name: &str) -> bool {
 
 fn created(object: &impl ResourceExt) -> Timestamp {
     object.creation_timestamp().map(|time| time.0).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_node_with_only_the_name_must_be_of_the_right_age_and_prove_silent() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let debt = json!({
+            "clusterNamespace": "n", "clusterName": "c", "machineName": "m", "machineUID": "m", "registersAs": "a",
+            "machineCreated": at(100).to_string(), "since": at(200).to_string(), "confirmed": true,
+        });
+        let debt: Debt = serde_json::from_value(debt).unwrap();
+        for (case, created, heartbeat, now, expected) in [
+            ("older than the Machine", 99, None, 300, "Nothing"),
+            ("its own, and silent", 110, Some(195), 240, "Delete"),
+            ("its own, perhaps", 110, Some(195), 210, "Wait"),
+            ("a successor's, yet to heartbeat", 230, None, 231, "Wait"),
+            ("a successor's", 230, Some(232), 271, "Spare"),
+            ("a last request's", 201, None, 242, "Delete"),
+            ("too late to be a last request's", 321, None, 400, "Spare"),
+        ] {
+            let node = json!({"metadata": {"name": "a", "creationTimestamp": at(created).to_string()}});
+            let mut nodes = vec![Arc::new(serde_json::from_value(node).unwrap())];
+            nodes.retain(|node| may_be_owed(&debt, node));
+            let heartbeat = heartbeat.map(|second| Heartbeat { at: at(second), lasts: LEASE_DURATION });
+            let evidence =
+                Evidence { nodes, machines: vec![], heartbeat, connected_for: Duration::MAX, now: at(now) };
+            let ruling = format!("{:?}", rule(&debt, Occasion::Posthumous, &evidence));
+            assert!(ruling.starts_with(expected), "{case}: {ruling}");
+        }
+    }
 }

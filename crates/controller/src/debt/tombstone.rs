@@ -14,7 +14,6 @@ use super::{Debt, Ledger, NodeFate, Occasion};
 use crate::{
     Context,
     cache::{Cached, Key, Pin},
-    clock,
     error::Result,
     findings::Findings,
     queue::{Next, Reconciler},
@@ -31,6 +30,7 @@ pub(crate) async fn store(context: &Context, debt: &Debt) -> Result<Name> {
     let stem: String = debt.machine_name.chars().take(200).collect();
     let name = format!("{}-{:.8}", stem.trim_end_matches('.'), debt.machine_uid);
     let mut tombstone = NodeTombstone::new(&name, debt.clone());
+    tombstone.spec.expires = Timestamp::now().checked_add(LIFETIME).ok().map(Time::from);
     tombstone.metadata.namespace = Some(context.client.default_namespace().into());
     context.tombstones.ensure(&tombstone).await.map(|()| Name::of(&tombstone))
 }
@@ -71,9 +71,10 @@ impl Reconciler for Tombstones {
             return Ok(Next::default());
         }
         let mut status = tombstone.status.clone().unwrap_or_default();
-        let Some(lifetime) = clock::remaining(debt.since.into(), LIFETIME, Timestamp::now()) else {
+        let lifetime = debt.expires.map_or(Duration::MAX, |expires| expires.since(Time::now()));
+        if lifetime.is_zero() {
             return self.close(&tombstone, "Expired", &last_words(&status)).await;
-        };
+        }
         let link = link.insert(context.workloads.link(&debt.cluster()));
         let outcome = match collect(context, link, debt, ledger).await {
             Ok(Step::Done(NodeFate::Deleted(node))) => {

@@ -124,7 +124,7 @@ async fn in_process(
         actuator.create(&instance, &proceed!(launch(pass, &object).await?)).await?
     };
     let mut verdict = judge(pass, &report);
-    pass.memory.deletion.is_watching |= report.state == State::Running;
+
     match report.state {
         State::Gone => {
             if let Some(why) = deletion::follow_vanished_instance(pass, &report).await? {
@@ -181,6 +181,10 @@ fn judge(pass: &Pass<'_>, report: &Report) -> Verdict {
 
 async fn record(pass: &mut Pass<'_>, report: Report) -> Result<Option<Report>> {
     // Once provisioned, always provisioned, even if a provider takes its flag back.
+    if report.state == State::Running {
+        pass.memory.deletion.is_watching = true;
+        deletion::forget_end(pass);
+    }
     let is_there = !matches!(report.state, State::Gone | State::Absent);
     if report.provider_id.is_none()
         || !(report.state == State::Running || is_there && pass.status.is_provisioned())

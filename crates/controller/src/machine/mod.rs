@@ -56,6 +56,8 @@ struct Pass<'a> {
     findings: Findings,
     /// Taken from memory, and put back only by a drain that waits, so that its watches end with it.
     lookout: Option<Box<deletion::Lookout>>,
+    /// Taken from memory too, so that a pass which does not see the instance counts as looking away.
+    was_watching: bool,
     is_confirmed: bool,
 }
 
@@ -104,9 +106,20 @@ impl<'a> Pass<'a> {
         let status = machine.status.clone().unwrap_or_default();
         let findings = Findings::new(status.conditions.clone());
         let (cluster, lookout) = (cluster.ok().flatten(), memory.deletion.lookout.take());
-        memory.deletion.is_watching &= pause.status == Truth::False;
+        let was_watching = std::mem::take(&mut memory.deletion.is_watching);
         (
-            Self { context, memory, machine, cluster, link, status, findings, lookout, is_confirmed: false },
+            Self {
+                context,
+                memory,
+                machine,
+                cluster,
+                link,
+                status,
+                findings,
+                lookout,
+                was_watching,
+                is_confirmed: false,
+            },
             pause,
         )
     }

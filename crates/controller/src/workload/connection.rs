@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
 use kube::{Api, Client, Config, ResourceExt, runtime::watcher};
@@ -14,7 +17,9 @@ use crate::{
 };
 
 /// A watch on a dead connection is just quiet. One that has to be renewed this often is also a probe.
-const NODE_WATCH_SECONDS: u32 = 5;
+const NODE_WATCH_SECONDS: u32 = 3;
+/// A call that hangs may do so even after its cluster is back, so another is made beside it.
+const SECOND_TRY: Duration = Duration::from_secs(4);
 
 /// A client for a workload cluster, and its Nodes.
 pub(crate) struct Connection {
@@ -70,7 +75,17 @@ async fn follow_nodes(
 ) {
     let namespaces = Api::<Namespace>::all(client);
     let identify = || async {
-        let system = namespaces.get_metadata("kube-system").await.map_err(|error| describe(&error))?;
+        let ask = |delay| {
+            let namespaces = &namespaces;
+            async move {
+                tokio::time::sleep(delay).await;
+                namespaces.get_metadata("kube-system").await.map_err(|error| describe(&error))
+            }
+        };
+        let system = tokio::select! {
+            answer = ask(Duration::ZERO) => answer?,
+            answer = ask(SECOND_TRY) => answer?,
+        };
         *contact.lock() = Contact { cluster_uid: system.uid().unwrap_or_default(), since: Instant::now() };
         Ok(())
     };

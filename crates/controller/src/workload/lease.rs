@@ -6,7 +6,7 @@ use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use machinist_api::{Name, keys};
 
 use super::Connection;
-use crate::{cache::Cached, error::Result};
+use crate::{cache::Cached, clock, error::Result};
 
 /// The kubelet's default.
 pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(40);
@@ -30,7 +30,13 @@ impl Heartbeat {
 
     /// None if it has lapsed.
     pub(crate) fn valid_for(self, now: Timestamp) -> Option<Duration> {
-        crate::clock::remaining(self.at, self.lasts, now)
+        clock::remaining(self.at, self.lasts, now)
+    }
+
+    /// How much longer its kubelet could be silent and alive. While we could not reach the cluster, perhaps it
+    /// could not either.
+    pub(crate) fn may_resume_for(self, connected_for: Duration, now: Timestamp) -> Option<Duration> {
+        self.valid_for(now).max(self.lasts.min(LEASE_DURATION).checked_sub(connected_for))
     }
 }
 

@@ -17,9 +17,8 @@ use crate::{
     queue::Queue,
 };
 
-/// How long a watch may stay silent before it is made anew.
+/// Bounds how long a watch whose connection alone has died can pass for a quiet one.
 pub(crate) const WATCH_SECONDS: u32 = 30;
-
 /// So that a burst of deletions that need not wait shares one list.
 const SHORTEST_LIFE: Duration = Duration::from_secs(2);
 

@@ -1,5 +1,7 @@
 //! The last resort: letting a Machine go and leaving its instance and its Node as they are.
 
+use std::time::{Duration, Instant};
+
 use kube::{Resource, ResourceExt};
 use machinist_api::{
     Machine, ProviderId, Time,
@@ -15,6 +17,8 @@ use crate::{
     safeguard,
     step::{Step, proceed},
 };
+
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The value must name the one instance, so that no template or loop over Machines can leak a fleet.
 pub(super) fn request(machine: &Machine) -> Option<Result<(), String>> {
@@ -37,8 +41,12 @@ pub(super) async fn release(pass: &mut Pass<'_>) -> Result<Step> {
     let caveat = match disown(pass, &record).await {
         Ok(()) => String::new(),
         Err(Error::Stale) => return Err(Error::Stale),
-        // A provider that is broken is a reason to abandon, so it must not prevent it.
+        // A provider that is broken is a reason to abandon, so it must not prevent it for long.
         Err(error) => {
+            let since = pass.memory.deletion.disowning_since.get_or_insert_with(Instant::now);
+            if since.elapsed() < PATIENCE {
+                return Err(error);
+            }
             proceed!(safeguard::check(pass.context, &*pass.machine));
             format!(
                 "; the garbage collector may yet delete {reference}, which could not be disowned: {error}"

@@ -115,7 +115,9 @@ pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
     save_provider_id(pass, &report).await?;
 
     let is_builtin = sighting.target.as_ref().is_some_and(|target| target.source.is_some());
-    let is_gone = report.state == State::Gone || report.state == State::Absent && record::is_gone(pass);
+    // Only a delete that finds the instance gone has also removed its disks and interfaces.
+    let was_gone = if is_builtin { record::is_any_of(pass, &[Seen::Removed]) } else { record::is_gone(pass) };
+    let is_gone = report.state == State::Gone || report.state == State::Absent && was_gone;
     match report.state {
         _ if is_gone && covers_id(pass, &report) => {
             record::note(pass, Seen::Removed);
@@ -174,7 +176,7 @@ async fn ask_for_removal(pass: &Pass<'_>, target: &Target) -> Result<Report, Act
 }
 
 /// The actuator's word covers only an ID that it reported, now or since the Machine was last pointed elsewhere.
-fn covers_id(pass: &Pass<'_>, report: &Report) -> bool {
+pub(super) fn covers_id(pass: &Pass<'_>, report: &Report) -> bool {
     report.provider_id.is_some() || record::end_has_begun(pass) || pass.machine.spec.provider_id.is_none()
 }
 

@@ -9,6 +9,8 @@ mod record;
 
 pub(super) use drain::Lookout;
 use instance::Fate;
+use std::time::Instant;
+
 use kube::Resource;
 use machinist_api::{
     Machine,
@@ -16,6 +18,7 @@ use machinist_api::{
     machine::FINALIZER,
 };
 pub(super) use node::follow_vanished_instance;
+pub(super) use record::clear as forget_end;
 
 use super::Pass;
 use crate::{
@@ -50,9 +53,9 @@ async fn steps(pass: &mut Pass<'_>) -> Result<Step> {
         proceed!(pass.confirm().await?);
     }
     let fate = proceed!(instance::remove(pass, &sighting).await?);
-    let node = proceed!(node::delete(pass, &sighting, &fate).await?);
+    let node = proceed!(node::delete(pass, &sighting).await?);
     proceed!(tidy_up(pass).await?);
-    node::keep_vigil(pass, &sighting, &fate, &node);
+    node::keep_vigil(pass, &sighting, &node);
     finish(pass, &fate, &node).await
 }
 
@@ -60,11 +63,12 @@ async fn steps(pass: &mut Pass<'_>) -> Result<Step> {
 pub(super) struct Memory {
     /// The `InstanceRemoved` condition, in case the write that should store it fails.
     record: Option<Condition>,
-    /// The instance was running when last seen, and we have not looked away since.
+    /// The last pass saw the instance running.
     pub is_watching: bool,
     /// The Node that was the instance's while it ran.
     node_uid: Option<String>,
     ledger: Ledger,
+    disowning_since: Option<Instant>,
     /// Held only while a drain waits.
     pub lookout: Option<Box<Lookout>>,
 }

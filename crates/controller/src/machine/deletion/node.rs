@@ -3,11 +3,11 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use machinist_actuator::Report;
-use machinist_api::{Name, Time, condition::reasons};
+use machinist_api::{Time, condition::reasons};
 
 use super::{
-    Fate, Pass,
-    instance::Sighting,
+    Pass,
+    instance::{Sighting, covers_id},
     record::{self, Seen},
 };
 use crate::{
@@ -25,10 +25,7 @@ use crate::{
 
 const DEFAULT_TIMEOUT_SECONDS: i32 = 10;
 
-pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting, fate: &Fate) -> Result<Step<NodeFate>> {
-    if matches!(fate, Fate::NotOurs(_)) {
-        return Ok(Step::Done(NodeFate::None));
-    }
+pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step<NodeFate>> {
     let debt = debt(pass, &sighting.report);
     let wait = match settle(pass, &debt).await {
         Ok(Step::Done(NodeFate::None)) => {
@@ -53,7 +50,8 @@ pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting, fate: &Fate
 /// Waits until the timeout, and then hands the debt to a tombstone.
 async fn defer(pass: &mut Pass<'_>, debt: Debt, wait: Wait) -> Result<Step<NodeFate>> {
     // An outage is no reason to let go of an instance that was last seen running.
-    if record::is_any_of(pass, &[Seen::Heartbeating]) && !pass.cluster_is_going() {
+    let may_run = record::is_any_of(pass, &[Seen::Heartbeating]) && !pass.memory.deletion.ledger.is_cleared;
+    if may_run && !pass.cluster_is_going() {
         return Ok(Step::Waiting(wait).remarking("its instance cannot be found, and was last seen running"));
     }
     if !record::is_gone(pass) {
@@ -90,6 +88,9 @@ pub(in crate::machine) async fn follow_vanished_instance(
     report: &Report,
 ) -> Result<Option<String>> {
     save_provider_id(pass, report).await?;
+    if !covers_id(pass, report) {
+        return Ok(Some("the actuator does not say that the instance had the Machine's provider ID".into()));
+    }
     record::note(pass, Seen::Gone);
     let earlier = pass.memory.deletion.ledger.deletions();
     let why_left = delete_unasked(pass, report).await?;
@@ -117,16 +118,17 @@ async fn delete_unasked(pass: &mut Pass<'_>, report: &Report) -> Result<Option<S
     Ok(Some(wait.message))
 }
 
-pub(super) fn keep_vigil(pass: &Pass<'_>, sighting: &Sighting, fate: &Fate, node: &NodeFate) {
+pub(super) fn keep_vigil(pass: &Pass<'_>, sighting: &Sighting, node: &NodeFate) {
     let debt = debt(pass, &sighting.report);
-    if !matches!(fate, Fate::NotOurs(_)) && !matches!(node, NodeFate::Left(_)) && can_owe(&debt) {
+    if !matches!(node, NodeFate::Left(_)) && can_owe(&debt) {
         vigil::keep(pass.context.clone(), pass.link.clone(), debt, pass.memory.deletion.ledger.clone());
     }
 }
 
 /// Notes which Node is the instance's while it still runs. Later, a Node with its ID could be a successor's.
 pub(super) fn witness(pass: &mut Pass<'_>, sighting: &Sighting) {
-    pass.memory.deletion.is_watching = true;
+    // The instance may end before this very pass does.
+    (pass.memory.deletion.is_watching, pass.was_watching) = (true, true);
     if let Ok(connection) = pass.connection()
         && let Match::Ours(node) = debt::locate(pass.context, &connection, &debt(pass, &sighting.report))
     {
@@ -135,8 +137,7 @@ pub(super) fn witness(pass: &mut Pass<'_>, sighting: &Sighting) {
 }
 
 async fn settle(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step<NodeFate>> {
-    let was_watching = std::mem::take(&mut pass.memory.deletion.is_watching);
-    let occasion = if was_watching { Occasion::Watched } else { Occasion::Later };
+    let occasion = if std::mem::take(&mut pass.was_watching) { Occasion::Watched } else { Occasion::Later };
     if !can_owe(debt) {
         return Ok(Step::Done(NodeFate::None));
     }
@@ -166,12 +167,7 @@ async fn settle(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step<NodeFate>> {
 pub(super) fn debt(pass: &Pass<'_>, report: &Report) -> Debt {
     let (machine, connection) = (&*pass.machine, pass.connection().ok());
     let provider_id = reported_id(machine).cloned();
-    // A Node that is older than the Machine was registered by something else, whatever it is called.
-    let is_older = |name: &String| {
-        let node = connection.as_ref().and_then(|connection| connection.nodes.get(&Name::new("", name)));
-        node.is_some_and(|node| node.creation_timestamp() < machine.creation_timestamp())
-    };
-    let registers_as = report.node_name.clone().filter(|name| !is_older(name));
+    let registers_as = report.node_name.clone();
     let confirmed = record::is_gone(pass) && (provider_id.is_some() || registers_as.is_some());
     Debt {
         cluster_namespace: pass.namespace(),
@@ -179,6 +175,7 @@ pub(super) fn debt(pass: &Pass<'_>, report: &Report) -> Debt {
         cluster_uid: connection.map(|it| it.contact().cluster_uid).or(pass.cluster_uid().map(String::from)),
         machine_name: machine.name_any(),
         machine_uid: machine.uid().unwrap_or_default(),
+        machine_created: machine.creation_timestamp().map_or_else(Time::now, Time::from),
         control_plane: machine.is_control_plane(),
         provider_id,
         registers_as,
@@ -186,6 +183,7 @@ pub(super) fn debt(pass: &Pass<'_>, report: &Report) -> Debt {
         node_uid: pass.memory.deletion.node_uid.clone(),
         since: record::read(pass).filter(|_| confirmed).map_or_else(Time::now, |(_, since)| since),
         confirmed,
+        expires: None,
     }
 }
 

@@ -77,6 +77,12 @@ pub(super) fn note(pass: &mut Pass<'_>, seen: Seen) {
     pass.findings.set_since(types::INSTANCE_REMOVED, removed, since);
 }
 
+/// For a Machine that has been given a running instance again, and so has a claim on a Node again.
+pub(in crate::machine) fn clear(pass: &mut Pass<'_>) {
+    pass.memory.deletion.record = None;
+    pass.findings.remove(types::INSTANCE_REMOVED);
+}
+
 fn verdict(pass: &Pass<'_>, seen: Seen) -> Verdict {
     let spec = &pass.machine.spec;
     let id = spec.provider_id.as_ref().map(|id| format!(", instance {id}")).unwrap_or_default();

@@ -12,7 +12,7 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, EvictParams, Preconditions},
 };
-use machinist_api::Name;
+use machinist_api::{Name, drain_rule::POD_LABEL};
 
 use crate::{
     error::{describe, is_absent},
@@ -28,16 +28,27 @@ const BATCH_DEADLINE: Duration = Duration::from_secs(9);
 const ECHO: Duration = Duration::from_secs(5);
 const ANSWER_BYTES: usize = 300;
 
-/// The last answer for each Pod, by its UID.
+/// What one drain remembers of its evictions. Keys are UIDs.
 #[derive(Default)]
-pub(super) struct Attempts(HashMap<Option<String>, Attempt>);
+pub(super) struct Attempts {
+    pods: HashMap<String, Option<Pause>>,
+    /// The controllers that have lost a Pod to us, and how many they have put on the Node since.
+    owners: HashMap<String, u32>,
+}
 
-struct Attempt {
-    /// A change in the Pod or in one of its budgets is a reason to ask again at once.
-    versions: Vec<Option<String>>,
-    refusal: Option<String>,
-    refusals: u32,
-    retry_at: Instant,
+/// Why a Pod is not asked for just now.
+struct Pause {
+    cause: Cause,
+    count: u32,
+    until: Instant,
+}
+
+enum Cause {
+    Accepted,
+    /// A change in these versions of the Pod and its budgets is a reason to ask again at once.
+    Refused(String, Vec<Option<String>>),
+    /// It replaces a Pod that we evicted, so it ignores the cordon. Unpaced, that would go round and round.
+    Returned,
 }
 
 #[derive(Default)]
@@ -54,13 +65,17 @@ impl Attempts {
         let (mut batch, mut charged) = (Batch::default(), BTreeMap::<Name, Vec<Arc<Pod>>>::new());
         for pod in pods {
             let (name, covering) = (Name::of(&**pod), covering(pod, budgets));
-            let pending = self.0.get(&pod.uid()).filter(|attempt| {
-                now < attempt.retry_at
-                    && (attempt.refusal.is_none() || attempt.versions == versions(pod, &covering))
-            });
+            let pause =
+                self.pods.get(&uid(pod)).and_then(Option::as_ref).filter(|pause| match &pause.cause {
+                    Cause::Refused(_, earlier) if *earlier != versions(pod, &covering) => false,
+                    _ => now < pause.until,
+                });
             let sole_budget = covering.first().filter(|_| covering.len() == 1 && pod.is_serving());
-            match (pending, sole_budget) {
-                (Some(Attempt { refusal: None, .. }), _) => batch.holds.push(stopping(pod)),
+            match (pause.map(|pause| &pause.cause), sole_budget) {
+                (Some(Cause::Accepted), _) => batch.holds.push(stopping(pod)),
+                (Some(Cause::Returned), _) => batch.holds.push(format!(
+                    "Pod {name} came back in spite of the cordon; a MachineDrainRule or the label {POD_LABEL}=skip would leave it"
+                )),
                 (_, Some(budget))
                     if charged.get(&Name::of(*budget)).map_or(0, Vec::len) >= budget.allowance() =>
                 {
@@ -71,7 +86,7 @@ impl Attempts {
                     ));
                     continue;
                 }
-                (Some(Attempt { refusal: Some(why), .. }), _) => {
+                (Some(Cause::Refused(why, _)), _) => {
                     let budgets = some_of(covering.iter().map(|budget| budget.name_any()), " and ");
                     let under = if budgets.is_empty() {
                         budgets
@@ -83,7 +98,7 @@ impl Attempts {
                 (None, Some(budget)) => charged.entry(Name::of(*budget)).or_default().push(pod.clone()),
                 (None, None) => batch.lanes.push(vec![pod.clone()]),
             }
-            let retry_in = pending.map(|attempt| attempt.retry_at.saturating_duration_since(now));
+            let retry_in = pause.map(|pause| pause.until.saturating_duration_since(now));
             batch.retry_in = batch.retry_in.into_iter().chain(retry_in).min();
         }
         batch.lanes.extend(charged.into_values());
@@ -91,18 +106,46 @@ impl Attempts {
     }
 
     pub(super) fn note(&mut self, pod: &Pod, budgets: &[Arc<Budget>], refusal: Option<String>, now: Instant) {
-        let refusals = self.0.get(&pod.uid()).map_or(0, |earlier| earlier.refusals.saturating_add(1));
-        let retry_at = now + if refusal.is_some() { backoff(refusals.saturating_add(2)) } else { ECHO };
-        self.0.insert(
-            pod.uid(),
-            Attempt { versions: versions(pod, &covering(pod, budgets)), refusal, refusals, retry_at },
-        );
+        let pause = self.pods.entry(uid(pod)).or_default();
+        let count = pause.as_ref().map_or(0, |earlier| earlier.count.saturating_add(1));
+        *pause = Some(if let Some(why) = refusal {
+            Pause {
+                cause: Cause::Refused(why, versions(pod, &covering(pod, budgets))),
+                count,
+                until: now + delay(count),
+            }
+        } else {
+            if let Some(owner) = controller(pod) {
+                self.owners.entry(owner.clone()).or_default();
+            }
+            Pause { cause: Cause::Accepted, count, until: now + ECHO }
+        });
     }
 
-    /// Forgets all but these Pods.
-    pub(super) fn keep(&mut self, pods: &[Arc<Pod>]) {
-        self.0.retain(|uid, _| pods.iter().any(|pod| pod.metadata.uid == *uid));
+    /// Takes in the Pods that are to be evicted now, and forgets all others.
+    pub(super) fn follow(&mut self, pods: &[Arc<Pod>], now: Instant) {
+        let mut earlier = std::mem::take(&mut self.pods);
+        for pod in pods {
+            let pause = earlier.remove(&uid(pod)).unwrap_or_else(|| {
+                let returns = self.owners.get_mut(controller(pod)?)?;
+                *returns = returns.saturating_add(1);
+                Some(Pause { cause: Cause::Returned, count: 0, until: now + delay(*returns) })
+            });
+            self.pods.insert(uid(pod), pause);
+        }
     }
+}
+
+fn delay(earlier: u32) -> Duration {
+    backoff(earlier.saturating_add(2))
+}
+
+fn uid(pod: &Pod) -> String {
+    pod.uid().unwrap_or_default()
+}
+
+fn controller(pod: &Pod) -> Option<&String> {
+    pod.owner_references().iter().find(|owner| owner.controller == Some(true)).map(|owner| &owner.uid)
 }
 
 pub(super) fn stopping(pod: &Pod) -> String {

@@ -1,13 +1,16 @@
 //! What one drain sees of its cluster. Nothing is watched until the drain has to wait on it.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{ResourceExt, api::ListParams, runtime::watcher};
 use machinist_api::Name;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Pass, eviction::Attempts};
+use super::{Pass, eviction::Attempts, rules::Labels};
 use crate::{
     cache::{Cache, Decoded, Key},
     error::Result,
@@ -86,9 +89,22 @@ impl Lookout {
         Ok(budgets.view(namespaces).await?.all().filter_map(|budget| budget.valid().cloned()).collect())
     }
 
-    pub(super) async fn namespaces(&mut self, names: HashSet<String>) -> Result<&Cache<Namespace>> {
+    /// A namespace that was forced away leaves its Pods behind, and has no entry.
+    pub(super) async fn namespace_labels(
+        &mut self,
+        names: HashSet<String>,
+    ) -> Result<HashMap<String, Labels>> {
         let subscribe = || self.connection.namespaces.subscribe(&self.machine, &self.queue);
-        self.namespaces.get_or_insert_with(subscribe).view(names).await
+        let view = self.namespaces.get_or_insert_with(subscribe).view(names.clone()).await?;
+        let mut labels = HashMap::new();
+        for name in names.into_iter().map(|name| Name::new("", name)) {
+            let namespace = match view.get(&name) {
+                Some(cached) => Some(view.require_valid(cached)?),
+                None => view.fetch(&name).await?,
+            };
+            labels.extend(namespace.map(|namespace| (name.name, namespace.labels().clone())));
+        }
+        Ok(labels)
     }
 
     /// Those that are attached to the Node.

@@ -51,31 +51,32 @@ async fn stages(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step> {
     let site = match pass.connection() {
         Ok(connection) => match debt::locate(pass.context, &connection, debt) {
             Match::Ours(node) => Site::Node(connection, node),
-            Match::Ambiguous(why) => Site::Twins(debt::cached_nodes(&connection, debt), connection, why),
+            Match::Ambiguous(why) => Site::Contested(debt::cached_nodes(&connection, debt), connection, why),
             Match::None | Match::NotOurs(_) => return Ok(Step::Done(())),
         },
-        Err(_) if pass.cluster_is_going() || !pass.may_have_joined() => return Ok(Step::Done(())),
+        Err(outage) if pass.cluster_is_going() || !pass.may_have_joined() => {
+            return outage.reportable().map(|_| Step::Done(()));
+        }
         Err(outage) => {
             pass.lookout = None;
             Site::Unreachable(outage)
         }
     };
-    // A Node that has been uncordoned may have filled up again.
-    let is_open = matches!(&site, Site::Node(_, node) if !node.spec.unschedulable);
-    let (drains, cluster) = (PODS.is_due(pass, is_open), debt.cluster());
-    if drains {
-        VOLUMES.reopen(pass);
+    let (is_visible, cluster) = (!matches!(site, Site::Unreachable(_)), debt.cluster());
+    if PODS.is_due(pass, is_visible) {
         let outcome = match &site {
             Site::Node(connection, node) => pods::evacuate(pass, connection, node.clone()).await,
-            Site::Twins(nodes, connection, why) => pods::await_vacancy(pass, connection, nodes, why).await,
+            Site::Contested(nodes, connection, why) => {
+                pods::await_vacancy(pass, connection, nodes, why).await
+            }
             Site::Unreachable(outage) => unreachable(PODS.reason, &cluster, outage),
         };
         proceed!(PODS.conclude(pass, outcome)?);
     }
-    if VOLUMES.is_due(pass, is_open || drains) {
+    if VOLUMES.is_due(pass, is_visible) {
         let outcome = match &site {
             Site::Node(connection, node) => volumes::await_detach(pass, connection, node).await,
-            Site::Twins(..) => return Ok(Step::Done(())),
+            Site::Contested(..) => return Ok(Step::Done(())),
             Site::Unreachable(outage) => unreachable(VOLUMES.reason, &cluster, outage),
         };
         proceed!(VOLUMES.conclude(pass, outcome)?);
@@ -85,7 +86,7 @@ async fn stages(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step> {
 
 enum Site {
     Node(Arc<Connection>, Arc<Node>),
-    /// Several Nodes have the instance's ID, as the text explains.
-    Twins(Vec<Arc<Node>>, Arc<Connection>, String),
+    /// Nodes that may be the instance's and may be another's, as the text explains.
+    Contested(Vec<Arc<Node>>, Arc<Connection>, String),
     Unreachable(Outage),
 }

@@ -165,7 +165,7 @@ fn a_drain_keeps_the_order_spares_what_it_must_backs_off_and_ends() {
                 break;
             }
             let now = began + STEP * step;
-            attempts.keep(&plan.evict);
+            attempts.follow(&plan.evict, now);
             let batch = attempts.batch(&plan.evict, &budgets, now);
             assert_eq!(
                 batch.lanes.concat().len() + batch.holds.len(),

@@ -1,7 +1,7 @@
 //! Cordoning the Node and evicting its Pods.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -57,7 +57,7 @@ pub(super) async fn evacuate(
     ))
 }
 
-/// None of several Nodes with one ID is touched, but nor is an instance removed from under its Pods.
+/// A Node that may be another's is not touched, but nor is an instance removed from under its Pods.
 pub(super) async fn await_vacancy(
     pass: &mut Pass<'_>,
     connection: &Arc<Connection>,
@@ -110,16 +110,20 @@ async fn plan(
         _ => Kubelet::Well,
     };
     let now = Timestamp::now();
-    let plan = Plan::new(pods.iter().cloned(), kubelet, now);
-    let graces: Vec<_> = plan.stopping.iter().map(|pod| grace_left(pod, now)).collect();
-    graces.iter().flatten().for_each(|left| pass.findings.recheck_in(*left));
+    let mut plan = Plan::new(pods.iter().cloned(), kubelet, now);
     // A Node stays Ready for as long as nothing says otherwise, so when a Pod is overdue the Lease is asked.
-    if graces.contains(&None)
+    if plan.stopping.iter().any(|pod| grace_left(pod, now).is_none())
         && let Some(heartbeat) = connection.heartbeat(&node.name_any()).await?
     {
-        let Some(left) = heartbeat.valid_for(now) else { return Ok(Plan::new(pods, Kubelet::Ailing, now)) };
-        pass.findings.recheck_in(left);
+        match heartbeat.may_resume_for(connection.contact().since.elapsed(), now) {
+            Some(left) => pass.findings.recheck_in(left),
+            None => plan = Plan::new(pods, Kubelet::Ailing, now),
+        }
     }
+    plan.stopping
+        .iter()
+        .filter_map(|pod| grace_left(pod, now))
+        .for_each(|left| pass.findings.recheck_in(left));
     Ok(plan)
 }
 
@@ -134,17 +138,17 @@ async fn apply_rules(
     } else {
         rules(pass, connection, node).await?
     };
-    let names = pods.iter().filter_map(|pod| pod.namespace()).collect();
-    let lookout = Lookout::of(pass, connection, node);
-    let namespaces = if rules.look_at_namespaces() { Some(lookout.namespaces(names).await?) } else { None };
+    let mut labels = HashMap::new();
+    if rules.look_at_namespaces() {
+        let names: HashSet<_> = pods.iter().map(|pod| pod.namespace().unwrap_or_default()).collect();
+        labels = Lookout::of(pass, connection, node).namespace_labels(names).await?;
+    }
     let judge = |pod: Arc<Pod>| {
-        let namespace = namespaces
-            .map(|all| all.get(&Name::new("", pod.namespace().unwrap_or_default())).ok_or(Error::Stale));
         let drain =
-            rules.for_pod(&pod, namespace.transpose()?.as_ref().map_or(&Labels::new(), ResourceExt::labels));
-        Ok((pod, drain))
+            rules.for_pod(&pod, labels.get(&pod.namespace().unwrap_or_default()).unwrap_or(&Labels::new()));
+        (pod, drain)
     };
-    pods.into_iter().map(judge).collect()
+    Ok(pods.into_iter().map(judge).collect())
 }
 
 async fn rules(pass: &mut Pass<'_>, connection: &Arc<Connection>, node: &Arc<Node>) -> Result<Rules> {
@@ -174,7 +178,7 @@ async fn evict(
     pods: &[Arc<Pod>],
 ) -> Result<Step<Vec<String>>> {
     let lookout = Lookout::of(pass, connection, node);
-    lookout.attempts.keep(pods);
+    lookout.attempts.follow(pods, Instant::now());
     if pods.is_empty() {
         return Ok(Step::Done(Vec::new()));
     }
@@ -186,8 +190,11 @@ async fn evict(
         proceed!(pass.confirm().await?);
         // Pods name their Node. Those seen before this read were on ours, and not on a successor with its name.
         let live = connection.nodes.fetch(&Name::of(&**node)).await?;
-        if live.is_none_or(|live| live.uid() != node.uid() || live.spec.provider_id != node.spec.provider_id)
-        {
+        let is_same = |live: Arc<Node>| {
+            (live.uid(), &live.spec.provider_id, live.readiness())
+                == (node.uid(), &node.spec.provider_id, node.readiness())
+        };
+        if !live.is_some_and(is_same) {
             return Err(Error::Stale);
         }
         let grace = (node.readiness() == Some("Unknown")).then_some(GRACE_WHEN_UNREACHABLE);

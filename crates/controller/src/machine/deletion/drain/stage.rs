@@ -9,7 +9,13 @@ use machinist_api::{
 };
 
 use super::Pass;
-use crate::{clock::Timeout, error::Result, findings::Verdict, meta::MetaExt, step::Step};
+use crate::{
+    clock::Timeout,
+    error::{Error, Result},
+    findings::Verdict,
+    meta::MetaExt,
+    step::Step,
+};
 
 pub(super) struct Stage {
     pub reason: &'static str,
@@ -43,19 +49,14 @@ pub(super) const VOLUMES: Stage = Stage {
 };
 
 impl Stage {
-    pub(super) fn is_due(&self, pass: &Pass<'_>, even_if_completed: bool) -> bool {
+    /// One that was completed is checked again whenever it can be, since the Node may have filled up again.
+    pub(super) fn is_due(&self, pass: &Pass<'_>, is_node_visible: bool) -> bool {
         !pass.machine.is_annotated(self.skip)
             && match self.stored_reason(pass) {
                 Some(reasons::TIMED_OUT) => false,
-                Some(reasons::COMPLETED) => even_if_completed,
+                Some(reasons::COMPLETED) => is_node_visible,
                 _ => true,
             }
-    }
-
-    pub(super) fn reopen(&self, pass: &mut Pass<'_>) {
-        if self.stored_reason(pass) == Some(reasons::COMPLETED) {
-            pass.findings.set(self.condition, Verdict::no(self.reason, ""));
-        }
     }
 
     /// Starts the clock if the stage must wait, and gives up once it has run out. A failure waits like any other.
@@ -67,6 +68,9 @@ impl Stage {
             }
             Ok(Step::Waiting(wait)) if wait.reason != self.reason => return Ok(Step::Waiting(wait)),
             Ok(Step::Waiting(wait)) => wait,
+            Err(Error::Failed(_)) if self.stored_reason(pass) == Some(reasons::COMPLETED) => {
+                return Ok(Step::Done(()));
+            }
             Err(error) => pass.findings.retry(self.reason, error)?,
         };
         let start = *(self.clock)(pass.status.deletion.get_or_insert_default()).get_or_insert_with(Time::now);
