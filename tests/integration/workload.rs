@@ -83,3 +83,34 @@ async fn a_secret_that_is_not_marked_for_the_cluster_is_not_used() {
         .await;
     world.until_it_says(CLUSTER, "c", "Available", "True/Available", "").await;
 }
+
+#[tokio::test]
+async fn the_documented_role_is_enough_for_a_whole_deletion() {
+    let world = World::new().await;
+    world
+        .kubectl
+        .run(&["apply", "-f", "-"], include_str!("../../docs/examples/workload-role.yaml"))
+        .await
+        .unwrap();
+    let mut kubeconfig = world.kubeconfig();
+    let user = &mut kubeconfig["users"][0]["user"];
+    (user["as"], user["as-groups"]) = (json!("machinist"), json!([]));
+    world.remote_cluster("c", &kubeconfig).await;
+    let node = world.blocked_machine("m", in_cluster("c")).await;
+    world.heartbeat(&node, 40).await;
+    world.attach("data", &node).await;
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    world.pod("kept", &node, json!({"spec": {"volumes": volumes}})).await;
+    let namespace = json!({"matchLabels": {"kubernetes.io/metadata.name": world.namespace}});
+    let pods = json!([{"selector": {"matchLabels": {"app": "kept"}}, "namespaceSelector": namespace}]);
+    world.create(DRAIN_RULE, "r", json!({"spec": {"drain": {"behavior": "Skip"}, "pods": pods}})).await;
+
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DRAINING, "is held by PodDisruptionBudget").await;
+    world.delete(BUDGET, "quorum").await;
+    world.finish_evicting("db").await;
+    world.finish_removal("m").await;
+    assert_eq!((world.find(NODE, &node).await, world.find(LEASE, &node).await), (None, None));
+    let log = world.log();
+    assert!(!log.split_once("SuccessfulSetNodeRef").unwrap().1.contains("forbidden"), "{log}");
+}
