@@ -46,15 +46,15 @@ async fn a_fleet_whose_cluster_hangs_keeps_its_timeouts_and_delays_no_other_clus
     until_all(&world, "running", |machine| machine["status"]["phase"] == "Running").await;
     world.running_machine("b", json!({})).await;
 
+    // The pause lets all the deletions begin at one instant, before the hang has been noticed.
+    world.patch(CLUSTER, "a", json!({"spec": {"paused": true}})).await;
+    fleet().for_each(async |name| world.delete(MACHINE, &name).await).await;
+    until_all(&world, "paused", |machine| {
+        machine.condition("Paused")["observedGeneration"] == machine["metadata"]["generation"]
+    })
+    .await;
     relay.set(Line::Hung);
-    world
-        .api(MACHINE)
-        .delete_collection(
-            &Default::default(),
-            &kube::api::ListParams::default().labels("cluster.x-k8s.io/cluster-name=a"),
-        )
-        .await
-        .unwrap();
+    world.patch(CLUSTER, "a", json!({"spec": {"paused": false}})).await;
     at_once(world.remove_machine("b")).await;
     until_all(&world, "past their timeouts", |machine| {
         machine.says("Deleting") == REMOVING && machine.message("NodeDrained").contains("no answer within 8s")

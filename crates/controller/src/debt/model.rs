@@ -45,6 +45,7 @@ struct History {
     random: Rng,
     instances: Vec<Instance>,
     outage: std::ops::Range<i64>,
+    is_heir_slow: bool,
     views: Vec<View>,
     now: View,
     leases: HashMap<String, i64>,
@@ -85,11 +86,20 @@ impl History {
         ]);
         let start = random.i64(10..80);
         let outage = start..start + random.choice([0, 5, 100]).unwrap();
-        Self { random, instances, outage, views: Vec::new(), now: View::default(), leases: HashMap::new() }
+        Self {
+            is_heir_slow: random.bool(),
+            random,
+            instances,
+            outage,
+            views: Vec::new(),
+            now: View::default(),
+            leases: HashMap::new(),
+        }
     }
 
     fn advance(&mut self, time: i64) {
-        let is_up = !self.outage.contains(&time);
+        // Kubelets find their way back some seconds after we do.
+        let is_up = self.outage.is_empty() || !(self.outage.start..self.outage.end + 7).contains(&time);
         for (index, instance) in self.instances.iter_mut().enumerate() {
             if let Some((created, identified)) = instance.machine.filter(|(created, _)| time >= *created) {
                 if self.now.machines.is_empty() {
@@ -115,7 +125,12 @@ impl History {
                 instance.node = register(&mut self.now.nodes, instance, index == DEBTOR && time == 0, time);
             }
             let is_due = self.leases.get(instance.name).is_none_or(|last| time - last >= 10);
-            if is_up && runs && instance.node.is_some() && is_due {
+            // An heir that has made a Node of its own may be slow to heartbeat on it.
+            let is_stalled = self.is_heir_slow
+                && instance.machine.is_some()
+                && instance.name != "a"
+                && time < instance.registers_at + 60;
+            if is_up && runs && instance.node.is_some() && is_due && !is_stalled {
                 self.leases.insert(instance.name.into(), time);
             }
         }
