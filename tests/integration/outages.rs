@@ -91,11 +91,14 @@ async fn a_drain_follows_a_new_kubeconfig_but_not_into_another_cluster() {
     world.remote_cluster("c", &relay.kubeconfig).await;
     let node = world.blocked_machine("m", in_cluster("c")).await;
     other.create(NODE, &node, json!({"spec": {"providerID": world.provider_id("m")}})).await;
+    world.running_machine("written-off", in_cluster("c")).await;
     world.delete(MACHINE, "m").await;
     world.until_held("m", DRAINING, "quorum").await;
 
     world.set_kubeconfig("c", &other.kubeconfig()).await;
     world.until_held("m", DRAINING, "leads to another cluster").await;
+    world.annotate(MACHINE, "written-off", "machinist.cluster.x-k8s.io/cluster-uid", None).await;
+    world.remove_machine("written-off").await;
     relay.set(Line::Hung);
     world.set_kubeconfig("c", &world.kubeconfig()).await;
     at_once(world.until_held("m", DRAINING, "quorum")).await;

@@ -124,7 +124,6 @@ async fn in_process(
         actuator.create(&instance, &proceed!(launch(pass, &object).await?)).await?
     };
     let mut verdict = judge(pass, &report);
-
     match report.state {
         State::Gone => {
             if let Some(why) = deletion::follow_vanished_instance(pass, &report).await? {

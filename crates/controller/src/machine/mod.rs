@@ -1,6 +1,7 @@
 //! The Machine reconciler.
 
 mod bootstrap;
+mod cluster;
 mod deletion;
 mod instance;
 mod lookalike;
@@ -16,20 +17,20 @@ use machinist_api::{
     Cluster, Machine, Name, Time,
     condition::{Truth, reasons, types},
     keys,
-    machine::{CLUSTER_UID, FINALIZER, MachineStatus},
+    machine::{FINALIZER, MachineStatus},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Context,
-    cache::{Cached, Key, Outage},
+    cache::{Cached, Key},
     error::Result,
     findings::{Findings, Verdict},
     meta::MetaExt,
     queue::{Next, Reconciler},
     safeguard,
     step::Step,
-    workload::{Connection, Link},
+    workload::Link,
 };
 
 pub(crate) struct Machines(pub Arc<Context>);
@@ -189,35 +190,6 @@ impl<'a> Pass<'a> {
         let step = safeguard::confirm(self.context, &self.context.machines, &self.machine, cluster).await?;
         self.is_confirmed = matches!(step, Step::Done(()));
         Ok(step)
-    }
-
-    /// Once the Machine has had a Node, only a connection to that Node's cluster will do.
-    fn connection(&self) -> Result<Arc<Connection>, Outage> {
-        self.link.connection_to(self.cluster_uid().filter(|_| self.status.node_ref.is_some()))
-    }
-
-    fn cluster_uid(&self) -> Option<&str> {
-        self.machine.annotations().get(CLUSTER_UID).map(String::as_str)
-    }
-
-    fn cluster_is_deleting(&self) -> bool {
-        self.cluster.as_deref().is_some_and(MetaExt::is_deleting)
-    }
-
-    /// A namespace that is going takes the Cluster with it, so this covers that too.
-    fn cluster_is_going(&self) -> bool {
-        self.cluster.is_none() || self.cluster_is_deleting()
-    }
-
-    /// Nothing can have joined a cluster that has never been up.
-    fn may_have_joined(&self) -> bool {
-        let is_initialized = |cluster: &Arc<Cluster>| {
-            cluster.status.as_ref().and_then(|status| status.initialization.control_plane_initialized)
-                == Some(true)
-        };
-        self.status.node_ref.is_some()
-            || self.machine.spec.provider_id.is_some()
-                && (self.cluster_uid().is_some() || self.cluster.as_ref().is_none_or(is_initialized))
     }
 
     fn object_name(&self) -> Name {

@@ -6,19 +6,20 @@ mod hooks;
 mod instance;
 mod node;
 mod record;
+mod vanished;
+
+use std::time::Instant;
 
 pub(super) use drain::Lookout;
 use instance::Fate;
-use std::time::Instant;
-
 use kube::Resource;
 use machinist_api::{
     Machine,
     condition::{Condition, reasons},
     machine::FINALIZER,
 };
-pub(super) use node::follow_vanished_instance;
 pub(super) use record::clear as forget_end;
+pub(super) use vanished::follow_vanished_instance;
 
 use super::Pass;
 use crate::{
@@ -46,7 +47,7 @@ async fn steps(pass: &mut Pass<'_>) -> Result<Step> {
     proceed!(safeguard::check(pass.context, &*pass.machine));
     let sighting = proceed!(instance::observe(pass).await?);
     if !record::removal_was_asked(pass) {
-        node::delete_if_instance_is_gone(pass, &sighting).await?;
+        vanished::delete_node_if_gone(pass, &sighting).await?;
         proceed!(hooks::pre_drain(pass));
         proceed!(drain::run(pass, &sighting).await?);
         proceed!(hooks::pre_terminate(pass));

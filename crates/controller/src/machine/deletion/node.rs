@@ -1,25 +1,22 @@
 //! The Machine's side of deleting its Node: what is owed, and how long the finalizer waits for it.
 
 use k8s_openapi::jiff::Timestamp;
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use machinist_actuator::Report;
 use machinist_api::{Time, condition::reasons};
 
 use super::{
     Pass,
-    instance::{Sighting, covers_id},
+    instance::Sighting,
     record::{self, Seen},
 };
 use crate::{
-    cache::Key,
     claim::{Match, reported_id},
     clock::Timeout,
     debt::{self, Debt, NodeFate, Occasion, tombstone, vigil},
     error::Result,
-    machine::{instance::save_provider_id, lookalike},
-    meta::MetaExt,
-    safeguard,
-    step::{Step, Wait, proceed},
+    machine::lookalike,
+    step::{Step, Wait},
     workload::unreachable,
 };
 
@@ -74,50 +71,6 @@ async fn defer(pass: &mut Pass<'_>, debt: Debt, wait: Wait) -> Result<Step<NodeF
     }
 }
 
-/// A hook may hold the Machine, but not the Node of an instance that has gone by itself.
-pub(super) async fn delete_if_instance_is_gone(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<()> {
-    if record::is_gone(pass) {
-        delete_unasked(pass, &sighting.report).await?;
-    }
-    Ok(())
-}
-
-/// For a Machine that is not being deleted, whose actuator confirms its instance gone. Returns why a Node is left.
-pub(in crate::machine) async fn follow_vanished_instance(
-    pass: &mut Pass<'_>,
-    report: &Report,
-) -> Result<Option<String>> {
-    save_provider_id(pass, report).await?;
-    if !covers_id(pass, report) {
-        return Ok(Some("the actuator does not say that the instance had the Machine's provider ID".into()));
-    }
-    record::note(pass, Seen::Gone);
-    let earlier = pass.memory.deletion.ledger.deletions();
-    let why_left = delete_unasked(pass, report).await?;
-    if pass.memory.deletion.ledger.deletions() > earlier {
-        let note = "the instance has vanished, so its Node was deleted";
-        pass.context.events.normal(pass.machine.object_ref(&()), "NodeDeleted", note);
-    }
-    Ok(why_left)
-}
-
-async fn delete_unasked(pass: &mut Pass<'_>, report: &Report) -> Result<Option<String>> {
-    let debt = debt(pass, report);
-    let attempt = async {
-        proceed!(safeguard::check(pass.context, &*pass.machine));
-        proceed!(pass.confirm().await?);
-        settle(pass, &debt).await
-    };
-    let wait = match attempt.await {
-        Ok(Step::Done(NodeFate::Left(why))) => return Ok(Some(why)),
-        Ok(Step::Done(_)) => return Ok(None),
-        Ok(Step::Waiting(wait)) => wait,
-        Err(error) => pass.findings.retry(reasons::DELETING_NODE, error)?,
-    };
-    wait.deadline.inspect(|deadline| pass.findings.recheck_in(*deadline));
-    Ok(Some(wait.message))
-}
-
 pub(super) fn keep_vigil(pass: &Pass<'_>, sighting: &Sighting, node: &NodeFate) {
     let debt = debt(pass, &sighting.report);
     if !matches!(node, NodeFate::Left(_)) && can_owe(&debt) {
@@ -136,12 +89,12 @@ pub(super) fn witness(pass: &mut Pass<'_>, sighting: &Sighting) {
     }
 }
 
-async fn settle(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step<NodeFate>> {
+pub(super) async fn settle(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step<NodeFate>> {
     let occasion = if std::mem::take(&mut pass.was_watching) { Occasion::Watched } else { Occasion::Later };
     if !can_owe(debt) {
         return Ok(Step::Done(NodeFate::None));
     }
-    if is_last_of_control_plane(pass) {
+    if pass.is_last_of_control_plane() {
         return Ok(Step::Done(NodeFate::Left(
             "its API server went with the last control-plane Machine".into(),
         )));
@@ -189,12 +142,4 @@ pub(super) fn debt(pass: &Pass<'_>, report: &Report) -> Debt {
 
 pub(super) fn can_owe(debt: &Debt) -> bool {
     debt::keys(debt).next().is_some()
-}
-
-/// As upstream: no API server is left to drain or delete that Node through.
-pub(super) fn is_last_of_control_plane(pass: &Pass<'_>) -> bool {
-    pass.machine.is_control_plane() && {
-        let machines = pass.context.machines.find(&Key::Cluster(pass.machine.cluster_name()));
-        machines.iter().all(|other| !other.is_control_plane() || other.is_deleting())
-    }
 }

@@ -8,6 +8,7 @@ mod plan;
 mod pods;
 mod rules;
 mod stage;
+mod survey;
 mod volumes;
 
 use std::sync::Arc;
@@ -36,7 +37,7 @@ pub(super) async fn run(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step
         || record::is_gone(pass)
         || !node::can_owe(&debt)
         || pass.cluster_is_deleting()
-        || node::is_last_of_control_plane(pass);
+        || pass.is_last_of_control_plane();
     if is_moot {
         return Ok(Step::Done(()));
     }

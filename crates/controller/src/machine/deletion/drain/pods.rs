@@ -1,23 +1,19 @@
 //! Cordoning the Node and evicting its Pods.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use machinist_api::{MachineDrainRule, Name, condition::reasons, drain_rule::Drain};
+use machinist_api::{Name, condition::reasons};
 
 use super::{
     Lookout, Pass,
     eviction::{self, Batch},
-    plan::{Kubelet, Plan, grace_left},
-    rules::{Labels, Rules},
+    survey::survey,
 };
 use crate::{
-    cache::Decoded,
     error::{Error, Result},
     machine::node_marks,
     step::{Step, proceed},
@@ -74,100 +70,6 @@ pub(super) async fn await_vacancy(
         }
     }
     Ok(Step::Done(()))
-}
-
-/// The cache is believed when it shows Pods to wait for, and checked when it shows none.
-pub(super) async fn survey(
-    pass: &mut Pass<'_>,
-    connection: &Arc<Connection>,
-    node: &Arc<Node>,
-) -> Result<Plan> {
-    if let Some(cached) = Lookout::of(pass, connection, node).cached_pods() {
-        let plan = plan(pass, connection, node, cached).await?;
-        if !plan.is_done() {
-            return Ok(plan);
-        }
-    }
-    let listed = Lookout::of(pass, connection, node).list_pods().await?;
-    let plan = plan(pass, connection, node, listed).await;
-    if !plan.as_ref().is_ok_and(Plan::is_done) {
-        Lookout::of(pass, connection, node).watch_pods();
-    }
-    plan
-}
-
-async fn plan(
-    pass: &mut Pass<'_>,
-    connection: &Arc<Connection>,
-    node: &Arc<Node>,
-    pods: Vec<Decoded<Pod>>,
-) -> Result<Plan> {
-    let pods = Lookout::of(pass, connection, node).decode(pods)?;
-    let pods = apply_rules(pass, connection, node, pods).await?;
-    let kubelet = match node.readiness() {
-        Some("Unknown") => Kubelet::Silent,
-        Some("False") => Kubelet::Ailing,
-        _ => Kubelet::Well,
-    };
-    let now = Timestamp::now();
-    let mut plan = Plan::new(pods.iter().cloned(), kubelet, now);
-    // A Node stays Ready for as long as nothing says otherwise, so when a Pod is overdue the Lease is asked.
-    if plan.stopping.iter().any(|pod| grace_left(pod, now).is_none())
-        && let Some(heartbeat) = connection.heartbeat(&node.name_any()).await?
-    {
-        match heartbeat.may_resume_for(connection.contact().since.elapsed(), now) {
-            Some(left) => pass.findings.recheck_in(left),
-            None => plan = Plan::new(pods, Kubelet::Ailing, now),
-        }
-    }
-    plan.stopping
-        .iter()
-        .filter_map(|pod| grace_left(pod, now))
-        .for_each(|left| pass.findings.recheck_in(left));
-    Ok(plan)
-}
-
-async fn apply_rules(
-    pass: &mut Pass<'_>,
-    connection: &Arc<Connection>,
-    node: &Arc<Node>,
-    pods: Vec<Arc<Pod>>,
-) -> Result<Vec<(Arc<Pod>, Drain)>> {
-    let rules = if pods.iter().all(|pod| pod.belongs_to_node()) {
-        Rules::default()
-    } else {
-        rules(pass, connection, node).await?
-    };
-    let mut labels = HashMap::new();
-    if rules.look_at_namespaces() {
-        let names: HashSet<_> = pods.iter().map(|pod| pod.namespace().unwrap_or_default()).collect();
-        labels = Lookout::of(pass, connection, node).namespace_labels(names).await?;
-    }
-    let judge = |pod: Arc<Pod>| {
-        let drain =
-            rules.for_pod(&pod, labels.get(&pod.namespace().unwrap_or_default()).unwrap_or(&Labels::new()));
-        (pod, drain)
-    };
-    Ok(pods.into_iter().map(judge).collect())
-}
-
-async fn rules(pass: &mut Pass<'_>, connection: &Arc<Connection>, node: &Arc<Node>) -> Result<Rules> {
-    let (cache, namespace) = (pass.context.drain_rules.current().await?, pass.namespace());
-    let cached: Vec<_> = cache.all().filter(|rule| rule.namespace().as_ref() == Some(&namespace)).collect();
-    // A rule that was written just before the deletion comes on another watch.
-    let lookout = Lookout::of(pass, connection, node);
-    if !lookout.has_checked_rules {
-        if versions(&cache.fetch_all(&namespace, |_| true).await?) != versions(&cached) {
-            return Err(Error::Stale);
-        }
-        lookout.has_checked_rules = true;
-    }
-    let cluster = pass.cluster.as_ref().map(|cluster| cluster.labels().clone()).unwrap_or_default();
-    Rules::select(cached, pass.machine.labels(), &cluster).map_err(Error::Failed)
-}
-
-fn versions(rules: &[Decoded<MachineDrainRule>]) -> BTreeSet<Option<String>> {
-    rules.iter().map(ResourceExt::resource_version).collect()
 }
 
 /// Returns what then holds each of `pods`.

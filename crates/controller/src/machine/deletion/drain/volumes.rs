@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use kube::ResourceExt;
 use machinist_api::{Name, condition::reasons};
 
-use super::{Lookout, Pass, pods};
+use super::{Lookout, Pass, survey::survey};
 use crate::{
     error::Result,
     step::Step,
@@ -29,7 +29,7 @@ pub(super) async fn await_detach(
         return Ok(Step::Done(()));
     }
     let mut exempt = HashSet::new();
-    for pod in pods::survey(pass, connection, node).await?.staying {
+    for pod in survey(pass, connection, node).await?.staying {
         for claim in pod.claims() {
             exempt.extend(connection.volume_names(&Name::of(&*pod).sibling(claim)).await?);
         }
