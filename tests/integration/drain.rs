@@ -371,3 +371,16 @@ async fn a_workload_that_keeps_coming_back_is_named_and_evicted_ever_more_slowly
     world.create(DRAIN_RULE, "skip", json!({"spec": {"drain": {"behavior": "Skip"}}})).await;
     at_once(world.until(SERVER, "m", Object::is_deleting)).await;
 }
+
+#[tokio::test]
+async fn a_budget_is_named_however_many_other_pods_are_stopping() {
+    let world = World::new().await;
+    let node = world.blocked_machine("m", json!({})).await;
+    for index in 0..6 {
+        world.pod(&format!("app-{index}"), &node, json!({})).await;
+    }
+    world.delete(MACHINE, "m").await;
+    assert!(
+        world.until_held("m", DRAINING, "is stopping; and more").await.message("Deleting").contains(HELD)
+    );
+}

@@ -55,6 +55,8 @@ enum Cause {
 pub(super) struct Batch {
     /// Lanes run side by side. One budget's Pods share a lane, since the API server makes rivals sleep and retry.
     pub lanes: Vec<Vec<Arc<Pod>>>,
+    /// Evicted, though the watch has yet to show it.
+    pub accepted: Vec<Arc<Pod>>,
     /// What holds each of the other Pods.
     pub holds: Vec<String>,
     pub retry_in: Option<Duration>,
@@ -72,7 +74,7 @@ impl Attempts {
                 });
             let sole_budget = covering.first().filter(|_| covering.len() == 1 && pod.is_serving());
             match (pause.map(|pause| &pause.cause), sole_budget) {
-                (Some(Cause::Accepted), _) => batch.holds.push(stopping(pod)),
+                (Some(Cause::Accepted), _) => batch.accepted.push(pod.clone()),
                 (Some(Cause::Returned), _) => batch.holds.push(format!(
                     "Pod {name} came back in spite of the cordon; a MachineDrainRule or the label {POD_LABEL}=skip would leave it"
                 )),
@@ -146,13 +148,6 @@ fn uid(pod: &Pod) -> String {
 
 fn controller(pod: &Pod) -> Option<&String> {
     pod.owner_references().iter().find(|owner| owner.controller == Some(true)).map(|owner| &owner.uid)
-}
-
-pub(super) fn stopping(pod: &Pod) -> String {
-    let finalizers = pod.finalizers().join(", ");
-    let held =
-        if finalizers.is_empty() { finalizers } else { format!(", and has the finalizers {finalizers}") };
-    format!("Pod {} is stopping{held}", Name::of(pod))
 }
 
 /// Returns each Pod that was answered for, with the refusal if there was one.

@@ -168,7 +168,7 @@ fn a_drain_keeps_the_order_spares_what_it_must_backs_off_and_ends() {
             attempts.follow(&plan.evict, now);
             let batch = attempts.batch(&plan.evict, &budgets, now);
             assert_eq!(
-                batch.lanes.concat().len() + batch.holds.len(),
+                batch.lanes.concat().len() + batch.accepted.len() + batch.holds.len(),
                 plan.evict.len(),
                 "seed {seed}: a silent wait"
             );

@@ -42,15 +42,27 @@ pub(super) async fn evacuate(
         return Ok(Step::Done(()));
     }
     plan.evict.sort_by_key(|pod| Name::of(&**pod));
-    let mut holds = proceed!(evict(pass, connection, &node, &plan.evict).await?);
-    holds.extend(plan.stopping.iter().map(|pod| eviction::stopping(pod)));
+    let Batch { lanes, accepted, mut holds, retry_in } =
+        proceed!(evict(pass, connection, &node, &plan.evict).await?);
+    if let Some(delay) = if lanes.is_empty() { retry_in } else { Some(Duration::ZERO) } {
+        pass.findings.recheck_in(delay);
+    }
     holds.extend(
         plan.completing.iter().map(|pod| format!("Pod {} is to complete by itself", Name::of(&**pod))),
     );
-    Ok(Step::wait(
-        reasons::DRAINING_NODE,
-        format!("draining Node {}: {}", node.name_any(), some_of(holds, "; ")),
-    ))
+    let queued = lanes.iter().flatten().map(|pod| format!("Pod {} is yet to be evicted", Name::of(&**pod)));
+    let leaving = plan.stopping.iter().chain(&accepted).map(|pod| stopping(pod)).chain(queued);
+    // Two lists, so that Pods which are merely on their way cannot crowd out one that is held.
+    let mut lists = vec![some_of(holds, "; "), some_of(leaving, "; ")];
+    lists.retain(|list| !list.is_empty());
+    Ok(Step::wait(reasons::DRAINING_NODE, format!("draining Node {}: {}", node.name_any(), lists.join("; "))))
+}
+
+fn stopping(pod: &Pod) -> String {
+    let finalizers = pod.finalizers().join(", ");
+    let held =
+        if finalizers.is_empty() { finalizers } else { format!(", and has the finalizers {finalizers}") };
+    format!("Pod {} is stopping{held}", Name::of(pod))
 }
 
 /// A Node that may be another's is not touched, but nor is an instance removed from under its Pods.
@@ -72,17 +84,17 @@ pub(super) async fn await_vacancy(
     Ok(Step::Done(()))
 }
 
-/// Returns what then holds each of `pods`.
+/// Returns how things then stand with `pods`.
 async fn evict(
     pass: &mut Pass<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
     pods: &[Arc<Pod>],
-) -> Result<Step<Vec<String>>> {
+) -> Result<Step<Batch>> {
     let lookout = Lookout::of(pass, connection, node);
     lookout.attempts.follow(pods, Instant::now());
     if pods.is_empty() {
-        return Ok(Step::Done(Vec::new()));
+        return Ok(Step::Done(Batch::default()));
     }
     // The API server enforces budgets. Seeing them only saves asking in vain, and says when to ask again.
     let budgets =
@@ -107,13 +119,5 @@ async fn evict(
         }
         batch = attempts.batch(pods, &budgets, Instant::now());
     }
-    let Batch { lanes, mut holds, retry_in } = batch;
-    if !lanes.is_empty() {
-        holds.extend(
-            lanes.iter().flatten().map(|pod| format!("Pod {} is yet to be evicted", Name::of(&**pod))),
-        );
-        pass.findings.recheck_in(Duration::ZERO);
-    }
-    retry_in.inspect(|delay| pass.findings.recheck_in(*delay));
-    Ok(Step::Done(holds))
+    Ok(Step::Done(batch))
 }
