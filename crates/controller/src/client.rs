@@ -7,14 +7,14 @@ use http::{HeaderValue, Request, Response, header::USER_AGENT};
 use http_body_util::{BodyStream, Either, StreamBody};
 use kube::{Client, Config, client::Body};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tower::{BoxError, service_fn};
 
 /// Short enough that a cluster which hung is picked up within 10 s of its return.
 const DEADLINE: Duration = Duration::from_secs(8);
-/// kube drops a silent watch 5 s after the server should have ended it. One that lasts nearly so long was dead.
-const OVERDUE: Duration = Duration::from_millis(4500);
+/// A watch that the server should have ended this long ago is dead.
+const OVERDUE: Duration = Duration::from_secs(3);
 
 pub(crate) fn connect(mut config: Config) -> kube::Result<Client> {
     // kube would retry for minutes inside one call. We back off per object instead.
@@ -35,10 +35,11 @@ pub(crate) fn connect(mut config: Config) -> kube::Result<Client> {
             Ok(response?.map(|body| match lifetime {
                 None => Either::Left(body),
                 Some(lifetime) => {
-                    let canary =
-                        Canary { retired: pool.retired.clone(), due: Instant::now() + lifetime + OVERDUE };
-                    let frames = BodyStream::new(body).take_until(pool.retired.cancelled_owned());
-                    Either::Right(StreamBody::new(frames.inspect(move |_| _ = &canary).boxed()))
+                    let end = async move {
+                        let _ = timeout(lifetime + OVERDUE, pool.retired.cancelled()).await;
+                        pool.retired.cancel();
+                    };
+                    Either::Right(StreamBody::new(BodyStream::new(body).take_until(end).boxed()))
                 }
             }))
         }
@@ -78,20 +79,6 @@ impl Pool {
             body = body.collect_bytes().await?.into();
         }
         Ok(Response::from_parts(head, body))
-    }
-}
-
-/// Lives as long as a watch does.
-struct Canary {
-    retired: CancellationToken,
-    due: Instant,
-}
-
-impl Drop for Canary {
-    fn drop(&mut self) {
-        if Instant::now() >= self.due {
-            self.retired.cancel();
-        }
     }
 }
 
