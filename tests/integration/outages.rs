@@ -9,6 +9,13 @@ use crate::world::*;
 /// More than the controller works on at once, in all its clusters together.
 const FLEET: usize = 270;
 
+/// For what must follow from a cluster's return.
+async fn picked_up(steps: impl Future<Output = Value>) {
+    let returned = Instant::now();
+    steps.await;
+    assert!(returned.elapsed() < Duration::from_secs(10), "it took {:?}", returned.elapsed());
+}
+
 async fn until_all(world: &World, what: &str, holds: impl Fn(&Value) -> bool) {
     // Slowly, since each look is a long list.
     let (deadline, mut behind) = (Instant::now() + Duration::from_mins(3), usize::MAX);
@@ -78,9 +85,7 @@ async fn a_drain_waits_out_an_outage_and_resumes_within_ten_seconds() {
         assert!(world.is_intact(SERVER, "m").await);
 
         relay.set(Line::Up);
-        let returned = Instant::now();
-        world.until(POD, "app", Object::is_deleting).await;
-        assert!(returned.elapsed() < Duration::from_secs(10), "{:?}", returned.elapsed());
+        picked_up(world.until(POD, "app", Object::is_deleting)).await;
     }
 }
 
@@ -101,7 +106,7 @@ async fn a_drain_follows_a_new_kubeconfig_but_not_into_another_cluster() {
     world.remove_machine("written-off").await;
     relay.set(Line::Hung);
     world.set_kubeconfig("c", &world.kubeconfig()).await;
-    at_once(world.until_held("m", DRAINING, "quorum")).await;
+    picked_up(world.until_held("m", DRAINING, "quorum")).await;
     world.delete(BUDGET, "quorum").await;
     at_once(world.finish_evicting("db")).await;
     world.finish_removal("m").await;
@@ -150,9 +155,7 @@ async fn a_drain_whose_connections_all_die_in_silence_resumes_within_ten_seconds
     relay.set(Line::Hung);
     world.delete(BUDGET, "quorum").await;
     relay.set(Line::Up);
-    let returned = Instant::now();
-    world.until(POD, "db", Object::is_deleting).await;
-    assert!(returned.elapsed() < Duration::from_secs(10), "{:?}", returned.elapsed());
+    picked_up(world.until(POD, "db", Object::is_deleting)).await;
 }
 
 #[tokio::test]

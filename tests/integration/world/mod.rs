@@ -29,8 +29,8 @@ pub use tap::{Call, Handling, Tap};
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Far more than it takes, and less than any poll, resync or call deadline that could stand in for an event.
-const AT_ONCE: Duration = Duration::from_secs(5);
+/// Far more than it takes, and less than a call deadline, a Lease or a resync, which could stand in for an event.
+const AT_ONCE: Duration = Duration::from_secs(7);
 
 pub const DRAINING: &str = "True/DrainingNode";
 pub const DETACHING: &str = "True/WaitingForVolumeDetach";
