@@ -211,12 +211,8 @@ async fn a_pod_under_two_budgets_backs_off_is_named_and_holds_nothing_else() {
     world.finish_evicting("far").await;
     world.finish_removal("other").await;
 
-    let attempts = eventually("a long pause between attempts", async || {
-        let times = evictions(&world, start, "db").await;
-        let has_paused = times.windows(2).any(|pair| pair[1].duration_since(pair[0]).as_secs() >= 3);
-        if has_paused { Ok(times.len()) } else { Err(format!("{times:?}")) }
-    })
-    .await;
+    let attempts =
+        world.attempts_until_pause(start, "create pods/eviction db", |pause| pause.as_secs() >= 3).await;
     assert!(attempts <= 7, "{attempts} attempts");
     world.delete(BUDGET, "second").await;
     at_once(world.finish_evicting("db")).await;
@@ -358,14 +354,7 @@ async fn a_workload_that_keeps_coming_back_is_named_and_evicted_ever_more_slowly
     let start = now();
     world.delete(MACHINE, "m").await;
     world.until_held("m", DRAINING, "came back in spite of the cordon").await;
-    let count = eventually("a long pause between evictions", async || {
-        let writes = world.writes_since(start).await;
-        let times: Vec<_> =
-            writes.iter().filter(|write| write.what.contains("eviction")).map(|write| write.at).collect();
-        let has_paused = times.windows(2).any(|pair| pair[1].duration_since(pair[0]).as_secs() >= 3);
-        if has_paused { Ok(times.len()) } else { Err(format!("{times:?}")) }
-    })
-    .await;
+    let count = world.attempts_until_pause(start, "create pods/eviction", |pause| pause.as_secs() >= 3).await;
     assert!(count <= 5, "{count} evictions");
 
     world.create(DRAIN_RULE, "skip", json!({"spec": {"drain": {"behavior": "Skip"}}})).await;

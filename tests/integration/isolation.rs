@@ -67,18 +67,9 @@ async fn an_object_that_keeps_failing_backs_off_alone_and_says_why() {
     world.running_machine("sound", json!({})).await;
     world.remove_machine("sound").await;
 
-    let attempts = eventually("a long pause between attempts", async || {
-        let writes = world.writes_since(start).await;
-        let times: Vec<_> = writes
-            .iter()
-            .filter(|write| write.what == "patch servers frozen")
-            .map(|write| write.at)
-            .collect();
-        let has_paused =
-            times.windows(2).any(|pair| pair[1].duration_since(pair[0]) > SignedDuration::from_secs(2));
-        if has_paused { Ok(times.len()) } else { Err(format!("{times:?}")) }
-    })
-    .await;
+    let attempts = world
+        .attempts_until_pause(start, "patch servers frozen", |pause| pause > SignedDuration::from_secs(2))
+        .await;
     assert!(attempts <= 10, "{attempts} attempts");
 
     world.kubectl.run(&["delete", "-f", "-"], &documents).await.unwrap();

@@ -1,6 +1,8 @@
 //! Questions about, and edits to, any object's metadata.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt, api::ObjectMeta};
+use machinist_api::Name;
 
 pub(crate) trait MetaExt: Resource + Sized {
     fn is_deleting(&self) -> bool {
@@ -9,6 +11,11 @@ pub(crate) trait MetaExt: Resource + Sized {
 
     fn is_annotated(&self, key: &str) -> bool {
         self.annotations().contains_key(key)
+    }
+
+    /// The owner that controls it. The API server allows at most one.
+    fn controller(&self) -> Option<&OwnerReference> {
+        self.owner_references().iter().find(|owner| owner.controller == Some(true))
     }
 
     fn has_finalizer(&self, finalizer: &str) -> bool {
@@ -38,4 +45,9 @@ impl<K: Resource> MetaExt for K {}
 
 pub(crate) fn same_but_for_version(before: &ObjectMeta, after: &ObjectMeta) -> bool {
     *after == ObjectMeta { resource_version: after.resource_version.clone(), ..before.clone() }
+}
+
+/// Whether an object could have this name. One that others wrote is checked before it goes into a request.
+pub(crate) fn is_valid_name(name: &Name) -> bool {
+    name.to_string().parse::<Name>().is_ok()
 }

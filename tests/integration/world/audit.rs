@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, fs};
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{Object, World, eventually};
@@ -63,5 +63,22 @@ impl World {
     pub async fn changes_since(&self, start: Timestamp) -> Vec<String> {
         let writes = self.writes_since(start).await.into_iter().map(|write| write.what);
         writes.filter(|what| !what.starts_with("create events")).collect()
+    }
+
+    /// Waits for a long pause between two writes that have `words` in them, and returns how many there have been.
+    pub async fn attempts_until_pause(
+        &self,
+        start: Timestamp,
+        words: &str,
+        is_long: fn(SignedDuration) -> bool,
+    ) -> usize {
+        eventually(&format!("a long pause between attempts to {words}"), async || {
+            let writes = self.writes_since(start).await;
+            let times: Vec<_> =
+                writes.iter().filter(|write| write.what.contains(words)).map(|write| write.at).collect();
+            let has_paused = times.windows(2).any(|pair| is_long(pair[1].duration_since(pair[0])));
+            if has_paused { Ok(times.len()) } else { Err(format!("{times:?}")) }
+        })
+        .await
     }
 }

@@ -29,7 +29,6 @@ use crate::{
 };
 
 /// How a debt ended.
-#[derive(Clone)]
 pub(crate) enum NodeFate {
     Deleted(String),
     None,

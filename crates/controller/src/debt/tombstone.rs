@@ -16,6 +16,7 @@ use crate::{
     cache::{Cached, Key, Pin},
     error::Result,
     findings::Findings,
+    meta::is_valid_name,
     queue::{Next, Reconciler},
     safeguard,
     step::{Step, proceed},
@@ -67,7 +68,7 @@ impl Reconciler for Tombstones {
     ) -> Result<Next> {
         let (context, debt) = (&*self.0, &tombstone.spec);
         // Shards may share a namespace for their tombstones.
-        if !context.works_in(&debt.cluster_namespace) || debt.cluster().to_string().parse::<Name>().is_err() {
+        if !context.works_in(&debt.cluster_namespace) || !is_valid_name(&debt.cluster()) {
             return Ok(Next::default());
         }
         let mut status = tombstone.status.clone().unwrap_or_default();

@@ -9,6 +9,7 @@ use super::Pass;
 use crate::{
     error::Result,
     findings::Verdict,
+    meta::is_valid_name,
     provider::{Milestone, Owner},
     secret,
     step::Step,
@@ -69,7 +70,7 @@ pub(super) async fn read(pass: &mut Pass<'_>) -> Result<Step<Vec<u8>>> {
         Some("") => return Ok(Step::Done(Vec::new())),
         Some(name) => Name::new(pass.namespace(), name),
     };
-    if name.to_string().parse::<Name>().is_err() {
+    if !is_valid_name(&name) {
         return Ok(Step::wait(
             reasons::SECRET_REFUSED,
             format!("{:?} cannot be the name of a Secret", name.name),

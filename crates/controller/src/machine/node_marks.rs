@@ -10,7 +10,7 @@ use machinist_api::{
     machine::{Propagation, Taint},
 };
 
-use crate::workload::Node;
+use crate::{meta::MetaExt, workload::Node};
 
 type Map = BTreeMap<String, String>;
 
@@ -31,7 +31,7 @@ pub(super) fn apply(node: &mut Node, machine: &Machine, is_interruptible: bool) 
     let taint_keys = apply_taints(&mut node.spec.taints, &before, machine);
 
     mark(node, machine);
-    let controller = machine.owner_references().iter().find(|owner| owner.controller == Some(true));
+    let controller = machine.controller();
     let bookkeeping = [
         (node::OWNER_KIND, controller.map(|owner| owner.kind.clone())),
         (node::OWNER_NAME, controller.map(|owner| owner.name.clone())),

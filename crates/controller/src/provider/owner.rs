@@ -3,6 +3,7 @@ use kube::{Resource, ResourceExt};
 use machinist_api::{Cluster, Machine, keys};
 
 use super::ProviderObject;
+use crate::meta::MetaExt;
 
 /// A Machine or a Cluster, as the owner of a provider's object.
 pub(crate) struct Owner {
@@ -24,7 +25,7 @@ impl Owner {
     }
 
     pub(crate) fn is_controller_of(&self, object: &ProviderObject) -> bool {
-        object.owner_references().iter().any(|it| it.uid == self.reference.uid && it.controller == Some(true))
+        object.controller().is_some_and(|owner| owner.uid == self.reference.uid)
     }
 
     /// Who else has a claim on the object. Such an object is never adopted or deleted.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     cache::{Cached, Key},
-    meta::same_but_for_version,
+    meta::{is_valid_name, same_but_for_version},
 };
 
 /// The part of a Node that we use. Images and heartbeat times, most of a real one, are never decoded.
@@ -90,7 +90,7 @@ impl Node {
 
     /// The Machine of `cluster` that its annotations name. A kubelet can write them, so they may name nothing valid.
     pub(crate) fn marked_machine(&self, cluster: &Name) -> Option<Name> {
-        let machine = self.mark()?.to_string().parse::<Name>().ok()?;
+        let machine = self.mark().filter(is_valid_name)?;
         (machine.sibling(self.annotations().get(keys::CLUSTER_NAME)?) == *cluster).then_some(machine)
     }
 

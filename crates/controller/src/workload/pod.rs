@@ -15,7 +15,7 @@ use kube::{
 use serde::Deserialize;
 
 use super::{Condition, watch::Topical};
-use crate::cache::Cached;
+use crate::{cache::Cached, meta::MetaExt};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
@@ -59,7 +59,7 @@ impl Pod {
     /// Whether it comes with the Node: evicted, it would be back at once.
     pub(crate) fn belongs_to_node(&self) -> bool {
         self.annotations().contains_key(MIRROR)
-            || self.owner_references().iter().any(|it| it.controller == Some(true) && it.kind == "DaemonSet")
+            || self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
     }
 
     pub(crate) fn has_finished(&self) -> bool {

@@ -12,6 +12,7 @@ use super::{Connection, watch::Topical};
 use crate::{
     cache::{Cache, Cached, Key},
     error::Result,
+    meta::is_valid_name,
 };
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
@@ -79,7 +80,7 @@ impl Connection {
         let claim = Cache::<PersistentVolumeClaim>::new(self.client.clone(), ()).fetch(claim).await?;
         let name = claim.and_then(|claim| claim.spec.as_ref()?.volume_name.clone());
         // Whoever wrote the claim chose this text, and it goes into a path.
-        let Some(name) = name.filter(|name| format!("x/{name}").parse::<Name>().is_ok()) else {
+        let Some(name) = name.filter(|name| is_valid_name(&Name::new("x", name))) else {
             return Ok(Vec::new());
         };
         let volume =

@@ -59,9 +59,13 @@ impl Sighting {
     pub(super) fn may_run(&self) -> bool {
         match self.report.state {
             State::Pending | State::Running | State::Stopping => true,
-            State::Absent => self.target.as_ref().is_some_and(|target| target.source.is_some()),
+            State::Absent => self.is_builtin(),
             State::Gone => false,
         }
+    }
+
+    fn is_builtin(&self) -> bool {
+        self.target.as_ref().is_some_and(|target| target.source.is_some())
     }
 }
 
@@ -101,7 +105,7 @@ pub(super) async fn observe(pass: &mut Pass<'_>) -> Result<Step<Sighting>> {
 pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step<Fate>> {
     let reference = pass.machine.spec.infrastructure_ref.clone();
     let answer = match (&sighting.target, &sighting.rival) {
-        (_, Some(why)) => Err(ActuatorError::Foreign(why.clone())),
+        (_, Some(why)) => return Ok(Step::Done(Fate::NotOurs(why.clone()))),
         (Some(target), _) => ask_for_removal(pass, target).await,
         (None, None) => Ok(sighting.report.clone()),
     };
@@ -114,7 +118,7 @@ pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
     };
     save_provider_id(pass, &report).await?;
 
-    let is_builtin = sighting.target.as_ref().is_some_and(|target| target.source.is_some());
+    let is_builtin = sighting.is_builtin();
     // Only a delete that finds the instance gone has also removed its disks and interfaces.
     let was_gone = if is_builtin { record::is_any_of(pass, &[Seen::Removed]) } else { record::is_gone(pass) };
     let is_gone = report.state == State::Gone || report.state == State::Absent && was_gone;
@@ -184,7 +188,6 @@ fn failed<T>(pass: &Pass<'_>, error: ActuatorError) -> Result<Step<T>> {
     match error {
         ActuatorError::Blocked(why) => {
             let message = format!("{}: {why}", pass.machine.spec.infrastructure_ref);
-
             Ok(Step::wait_at_most(RETRY_WHEN_BLOCKED, reasons::ACTUATOR_FAILED, message))
         }
         error => Err(Error::from(error)),

@@ -16,6 +16,7 @@ use machinist_api::{Name, drain_rule::POD_LABEL};
 
 use crate::{
     error::{describe, is_absent},
+    meta::MetaExt,
     queue::backoff,
     text::{fit, some_of},
     workload::{Budget, Pod},
@@ -117,8 +118,8 @@ impl Attempts {
                 until: now + delay(count),
             }
         } else {
-            if let Some(owner) = controller(pod) {
-                self.owners.entry(owner.clone()).or_default();
+            if let Some(owner) = pod.controller() {
+                self.owners.entry(owner.uid.clone()).or_default();
             }
             Pause { cause: Cause::Accepted, count, until: now + ECHO }
         });
@@ -129,7 +130,7 @@ impl Attempts {
         let mut earlier = std::mem::take(&mut self.pods);
         for pod in pods {
             let pause = earlier.remove(&uid(pod)).unwrap_or_else(|| {
-                let returns = self.owners.get_mut(controller(pod)?)?;
+                let returns = self.owners.get_mut(&pod.controller()?.uid)?;
                 *returns = returns.saturating_add(1);
                 Some(Pause { cause: Cause::Returned, count: 0, until: now + delay(*returns) })
             });
@@ -144,10 +145,6 @@ fn delay(earlier: u32) -> Duration {
 
 fn uid(pod: &Pod) -> String {
     pod.uid().unwrap_or_default()
-}
-
-fn controller(pod: &Pod) -> Option<&String> {
-    pod.owner_references().iter().find(|owner| owner.controller == Some(true)).map(|owner| &owner.uid)
 }
 
 /// Returns each Pod that was answered for, with the refusal if there was one.
