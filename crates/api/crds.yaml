@@ -789,6 +789,1023 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: machinesets.cluster.x-k8s.io
+spec:
+  group: cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: MachineSet
+    plural: machinesets
+    shortNames:
+    - ms
+    singular: machineset
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .spec.replicas
+      name: Desired
+      type: integer
+    - jsonPath: .status.replicas
+      name: Current
+      type: integer
+    - jsonPath: .status.readyReplicas
+      name: Ready
+      type: integer
+    - jsonPath: .status.availableReplicas
+      name: Available
+      type: integer
+    - jsonPath: .status.upToDateReplicas
+      name: Up-to-date
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 10
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.template.spec.version
+      name: Version
+      type: string
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: Keeps a number of Machines made from one template. Deleting it deletes them.
+        properties:
+          spec:
+            description: The Machines that are wanted.
+            properties:
+              clusterName:
+                description: The Cluster, in the same namespace, that the Machines join.
+                maxLength: 63
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a group cannot move to another Cluster
+                  rule: self == oldSelf
+              deletion:
+                description: Which Machines go in a scale-down.
+                properties:
+                  order:
+                    description: >-
+                      Decides between Machines that are otherwise alike. `Random`, the default, goes
+                      by name.
+                    enum:
+                    - Random
+                    - Newest
+                    - Oldest
+                    type: string
+                type: object
+              machineNaming:
+                description: How new Machines are named.
+                properties:
+                  template:
+                    description: >-
+                      Text with `{{ .random }}` in it, and perhaps `{{ .cluster.name }}` and `{{
+                      .machineSet.name }}`.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                type: object
+              replicas:
+                description: |-
+                  How many Machines there should be. If unset, the controller fills in the present size, or else 1, kept within
+                  the autoscaler's bounds.
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: must be from 0 to 5000
+                  rule: self >= 0 && self <= 5000
+              selector:
+                description: >-
+                  Which Machines belong. It must match the template's labels. If empty, the
+                  controller fills it in.
+                properties:
+                  matchExpressions:
+                    description: Further requirements.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
+                          type: string
+                        values:
+                          description: For `In` and `NotIn`.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              template:
+                description: What each Machine is made from.
+                properties:
+                  metadata:
+                    description: >-
+                      Labels and annotations for each Machine, and for its infrastructure and
+                      bootstrap objects.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  spec:
+                    description: Each Machine's spec, except that its references name templates to clone.
+                    properties:
+                      bootstrap:
+                        description: Where the data that turns the server into a Node comes from.
+                        properties:
+                          configRef:
+                            description: A bootstrap provider's object, which will name the Secret.
+                            properties:
+                              apiGroup:
+                                description: The object's API group, without a version.
+                                maxLength: 253
+                                minLength: 1
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              kind:
+                                description: The object's kind.
+                                maxLength: 63
+                                minLength: 1
+                                pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                                type: string
+                              name:
+                                description: The object's name.
+                                maxLength: 253
+                                minLength: 1
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - apiGroup
+                            - kind
+                            - name
+                            type: object
+                          dataSecretName:
+                            description: The Secret that holds the data. The empty string means that none is needed.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set configRef or dataSecretName
+                          rule: has(self.configRef) || has(self.dataSecretName)
+                      clusterName:
+                        description: The Cluster, in the same namespace, that this Machine joins.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: a Machine cannot move to another Cluster
+                          rule: self == oldSelf
+                      deletion:
+                        description: Limits on the steps of deletion.
+                        properties:
+                          nodeDeletionTimeoutSeconds:
+                            description: |-
+                              For deleting the Node, from when the instance was seen gone. A NodeTombstone then takes over.
+                              10 by default; 0 waits for ever.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          nodeDrainTimeoutSeconds:
+                            description: For draining the Node, from when the drain began. Unset or 0 waits for ever.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          nodeVolumeDetachTimeoutSeconds:
+                            description: For volumes to detach, from when that wait began. Unset or 0 waits for ever.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      failureDomain:
+                        description: The zone, or the like, to place the instance in.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      infrastructureRef:
+                        description: The object that describes the instance. Its kind picks the actuator.
+                        properties:
+                          apiGroup:
+                            description: The object's API group, without a version.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          kind:
+                            description: The object's kind.
+                            maxLength: 63
+                            minLength: 1
+                            pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - apiGroup
+                        - kind
+                        - name
+                        type: object
+                      minReadySeconds:
+                        description: How long the Machine must be Ready before it is Available. 0 by default.
+                        format: int32
+                        minimum: 0.0
+                        type: integer
+                      providerID:
+                        description: The instance's ID. The controller sets it from what the actuator reports.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      readinessGates:
+                        description: Further conditions that count towards Ready.
+                        items:
+                          description: A further condition that counts towards a summary such as `Ready`.
+                          properties:
+                            conditionType:
+                              description: The type of the condition.
+                              maxLength: 316
+                              minLength: 1
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                              type: string
+                            polarity:
+                              description: "`Negative` if the condition is good when it is false. `Positive` by default."
+                              enum:
+                              - Positive
+                              - Negative
+                              type: string
+                          required:
+                          - conditionType
+                          type: object
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - conditionType
+                        x-kubernetes-list-type: map
+                      taints:
+                        description: Taints to put on the Node.
+                        items:
+                          description: A taint for the Machine's Node.
+                          properties:
+                            effect:
+                              description: What it does to Pods that do not tolerate it.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: The taint's key.
+                              maxLength: 317
+                              minLength: 1
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: this key is reserved for Kubernetes or Cluster API
+                                rule: >-
+                                  self == 'node.kubernetes.io/out-of-service' ||
+                                  !(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self in
+                                  ['node.cluster.x-k8s.io/uninitialized', 'node.cluster.x-k8s.io/outdated-revision',
+                                  'node-role.kubernetes.io/master'])
+                            propagation:
+                              description: "`Always` keeps it on the Node. `OnInitialization` adds it once, for something else to remove."
+                              enum:
+                              - Always
+                              - OnInitialization
+                              type: string
+                            value:
+                              description: The taint's value.
+                              maxLength: 63
+                              minLength: 1
+                              pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          - propagation
+                          type: object
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - key
+                        - effect
+                        x-kubernetes-list-type: map
+                      version:
+                        description: The Kubernetes version, for the providers to install.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a full version, such as v1.34.3
+                          rule: >-
+                            self.matches(r'^v?(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?$')
+                    required:
+                    - bootstrap
+                    - clusterName
+                    - infrastructureRef
+                    type: object
+                required:
+                - spec
+                type: object
+            required:
+            - clusterName
+            - template
+            type: object
+          status:
+            description: What is known of a group's Machines.
+            properties:
+              availableReplicas:
+                description: How many of them are `Available`.
+                format: int32
+                type: integer
+              conditions:
+                description: The group's state in detail, and what it is waiting for.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was worked out from.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              deprecated:
+                description: Fields left over from v1beta1. Kept, but not set.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              observedGeneration:
+                description: The last generation that was reconciled without an error.
+                format: int64
+                minimum: 1.0
+                type: integer
+              readyReplicas:
+                description: How many of them are `Ready`.
+                format: int32
+                type: integer
+              replicas:
+                description: How many Machines there are, with those that are being deleted.
+                format: int32
+                type: integer
+              selector:
+                description: The selector as text, for the scale subresource.
+                maxLength: 4096
+                minLength: 1
+                type: string
+              upToDateReplicas:
+                description: How many of them are `UpToDate`.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: MachineSet
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: machinedeployments.cluster.x-k8s.io
+spec:
+  group: cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: MachineDeployment
+    plural: machinedeployments
+    shortNames:
+    - md
+    singular: machinedeployment
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      type: string
+    - jsonPath: .spec.replicas
+      name: Desired
+      type: integer
+    - jsonPath: .status.replicas
+      name: Current
+      type: integer
+    - jsonPath: .status.readyReplicas
+      name: Ready
+      type: integer
+    - jsonPath: .status.availableReplicas
+      name: Available
+      type: integer
+    - jsonPath: .status.upToDateReplicas
+      name: Up-to-date
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 10
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.template.spec.version
+      name: Version
+      type: string
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Keeps a number of Machines, and replaces them when its template changes.
+          Deleting it deletes them.
+        properties:
+          spec:
+            description: The Machines that are wanted, and how to get from one template to the next.
+            properties:
+              clusterName:
+                description: The Cluster, in the same namespace, that the Machines join.
+                maxLength: 63
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a group cannot move to another Cluster
+                  rule: self == oldSelf
+              deletion:
+                description: Which Machines go in a scale-down.
+                properties:
+                  order:
+                    description: >-
+                      Decides between Machines that are otherwise alike. `Random`, the default, goes
+                      by name.
+                    enum:
+                    - Random
+                    - Newest
+                    - Oldest
+                    type: string
+                type: object
+              machineNaming:
+                description: How new Machines are named.
+                properties:
+                  template:
+                    description: >-
+                      Text with `{{ .random }}` in it, and perhaps `{{ .cluster.name }}` and `{{
+                      .machineSet.name }}`.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                type: object
+              paused:
+                description: Stops rollouts. The group still scales.
+                type: boolean
+              remediation:
+                description: Limits on replacing Machines that have failed.
+                properties:
+                  maxInFlight:
+                    description: >-
+                      How many failed Machines of a MachineSet may be deleting at once. A percentage
+                      is rounded up. All by default.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count such as 2, or a percentage such as 25%
+                      rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]+%$')"
+                type: object
+              replicas:
+                description: |-
+                  How many Machines there should be. If unset, the controller fills in the present size, or else 1, kept within
+                  the autoscaler's bounds.
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: must be from 0 to 5000
+                  rule: self >= 0 && self <= 5000
+              rollout:
+                description: When and how Machines are exchanged for new ones.
+                properties:
+                  after:
+                    description: >-
+                      Once this time has passed, MachineSets that are older than it are replaced,
+                      even if the template is the same.
+                    format: date-time
+                    type: string
+                  strategy:
+                    description: "`RollingUpdate` by default."
+                    properties:
+                      rollingUpdate:
+                        description: The pace of a `RollingUpdate`.
+                        properties:
+                          maxSurge:
+                            description: >-
+                              How many Machines there may be beyond `replicas`. A percentage is rounded up. 1
+                              by default.
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: must be a count such as 2, or a percentage such as 25%
+                              rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]+%$')"
+                          maxUnavailable:
+                            description: >-
+                              How many fewer than `replicas` may be available. A percentage is rounded down.
+                              0 by default.
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: must be a count such as 2, or a percentage such as 25%
+                              rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]+%$')"
+                        type: object
+                        x-kubernetes-validations:
+                        - message: maxSurge and maxUnavailable cannot both be 0
+                          rule: "!has(self.maxSurge) || self.maxSurge != 0 || has(self.maxUnavailable) && self.maxUnavailable != 0"
+                      type:
+                        description: "`RollingUpdate` deletes old Machines itself. `OnDelete` waits for someone else to."
+                        enum:
+                        - RollingUpdate
+                        - OnDelete
+                        type: string
+                    required:
+                    - type
+                    type: object
+                type: object
+              selector:
+                description: >-
+                  Which Machines belong. It must match the template's labels. If empty, the
+                  controller fills it in.
+                properties:
+                  matchExpressions:
+                    description: Further requirements.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
+                          type: string
+                        values:
+                          description: For `In` and `NotIn`.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              template:
+                description: What each Machine is made from.
+                properties:
+                  metadata:
+                    description: >-
+                      Labels and annotations for each Machine, and for its infrastructure and
+                      bootstrap objects.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  spec:
+                    description: Each Machine's spec, except that its references name templates to clone.
+                    properties:
+                      bootstrap:
+                        description: Where the data that turns the server into a Node comes from.
+                        properties:
+                          configRef:
+                            description: A bootstrap provider's object, which will name the Secret.
+                            properties:
+                              apiGroup:
+                                description: The object's API group, without a version.
+                                maxLength: 253
+                                minLength: 1
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              kind:
+                                description: The object's kind.
+                                maxLength: 63
+                                minLength: 1
+                                pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                                type: string
+                              name:
+                                description: The object's name.
+                                maxLength: 253
+                                minLength: 1
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - apiGroup
+                            - kind
+                            - name
+                            type: object
+                          dataSecretName:
+                            description: The Secret that holds the data. The empty string means that none is needed.
+                            maxLength: 253
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set configRef or dataSecretName
+                          rule: has(self.configRef) || has(self.dataSecretName)
+                      clusterName:
+                        description: The Cluster, in the same namespace, that this Machine joins.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: a Machine cannot move to another Cluster
+                          rule: self == oldSelf
+                      deletion:
+                        description: Limits on the steps of deletion.
+                        properties:
+                          nodeDeletionTimeoutSeconds:
+                            description: |-
+                              For deleting the Node, from when the instance was seen gone. A NodeTombstone then takes over.
+                              10 by default; 0 waits for ever.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          nodeDrainTimeoutSeconds:
+                            description: For draining the Node, from when the drain began. Unset or 0 waits for ever.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          nodeVolumeDetachTimeoutSeconds:
+                            description: For volumes to detach, from when that wait began. Unset or 0 waits for ever.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      failureDomain:
+                        description: The zone, or the like, to place the instance in.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      infrastructureRef:
+                        description: The object that describes the instance. Its kind picks the actuator.
+                        properties:
+                          apiGroup:
+                            description: The object's API group, without a version.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          kind:
+                            description: The object's kind.
+                            maxLength: 63
+                            minLength: 1
+                            pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - apiGroup
+                        - kind
+                        - name
+                        type: object
+                      minReadySeconds:
+                        description: How long the Machine must be Ready before it is Available. 0 by default.
+                        format: int32
+                        minimum: 0.0
+                        type: integer
+                      providerID:
+                        description: The instance's ID. The controller sets it from what the actuator reports.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      readinessGates:
+                        description: Further conditions that count towards Ready.
+                        items:
+                          description: A further condition that counts towards a summary such as `Ready`.
+                          properties:
+                            conditionType:
+                              description: The type of the condition.
+                              maxLength: 316
+                              minLength: 1
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                              type: string
+                            polarity:
+                              description: "`Negative` if the condition is good when it is false. `Positive` by default."
+                              enum:
+                              - Positive
+                              - Negative
+                              type: string
+                          required:
+                          - conditionType
+                          type: object
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - conditionType
+                        x-kubernetes-list-type: map
+                      taints:
+                        description: Taints to put on the Node.
+                        items:
+                          description: A taint for the Machine's Node.
+                          properties:
+                            effect:
+                              description: What it does to Pods that do not tolerate it.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: The taint's key.
+                              maxLength: 317
+                              minLength: 1
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: this key is reserved for Kubernetes or Cluster API
+                                rule: >-
+                                  self == 'node.kubernetes.io/out-of-service' ||
+                                  !(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self in
+                                  ['node.cluster.x-k8s.io/uninitialized', 'node.cluster.x-k8s.io/outdated-revision',
+                                  'node-role.kubernetes.io/master'])
+                            propagation:
+                              description: "`Always` keeps it on the Node. `OnInitialization` adds it once, for something else to remove."
+                              enum:
+                              - Always
+                              - OnInitialization
+                              type: string
+                            value:
+                              description: The taint's value.
+                              maxLength: 63
+                              minLength: 1
+                              pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          - propagation
+                          type: object
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - key
+                        - effect
+                        x-kubernetes-list-type: map
+                      version:
+                        description: The Kubernetes version, for the providers to install.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a full version, such as v1.34.3
+                          rule: >-
+                            self.matches(r'^v?(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(-[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?$')
+                    required:
+                    - bootstrap
+                    - clusterName
+                    - infrastructureRef
+                    type: object
+                required:
+                - spec
+                type: object
+            required:
+            - clusterName
+            - template
+            type: object
+          status:
+            description: What is known of a MachineDeployment.
+            properties:
+              availableReplicas:
+                description: How many of them are `Available`.
+                format: int32
+                type: integer
+              conditions:
+                description: The group's state in detail, and what it is waiting for.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was worked out from.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              deprecated:
+                description: Fields left over from v1beta1. Kept, but not set.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              observedGeneration:
+                description: The last generation that was reconciled without an error.
+                format: int64
+                minimum: 1.0
+                type: integer
+              phase:
+                description: The group's state in one word.
+                enum:
+                - ScalingUp
+                - ScalingDown
+                - Running
+                - Failed
+                - Unknown
+                type: string
+              readyReplicas:
+                description: How many of them are `Ready`.
+                format: int32
+                type: integer
+              replicas:
+                description: How many Machines there are, with those that are being deleted.
+                format: int32
+                type: integer
+              selector:
+                description: The selector as text, for the scale subresource.
+                maxLength: 4096
+                minLength: 1
+                type: string
+              upToDateReplicas:
+                description: How many of them are `UpToDate`.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: MachineDeployment
+        type: object
+        x-kubernetes-validations:
+        - message: the name is used as a label value, so it may have at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: machinepools.cluster.x-k8s.io
+spec:
+  group: cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: MachinePool
+    plural: machinepools
+    shortNames:
+    - mp
+    singular: machinepool
+  scope: Namespaced
+  versions:
+  - name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: "Not reconciled by machinist: creating one does nothing. It is served because other tools list it."
+        properties:
+          spec:
+            description: Kept as it is, and ignored.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: Kept as it is, and ignored.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: MachinePool
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: machinedrainrules.cluster.x-k8s.io
 spec:
   group: cluster.x-k8s.io
@@ -1143,6 +2160,95 @@ spec:
         required:
         - spec
         title: LocalMachine
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: localmachinetemplates.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: LocalMachineTemplate
+    plural: localmachinetemplates
+    singular: localmachinetemplate
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What a MachineSet or MachineDeployment clones its LocalMachines from.
+        properties:
+          spec:
+            description: What a group's LocalMachines are cloned from.
+            properties:
+              template:
+                description: The LocalMachine to clone.
+                properties:
+                  metadata:
+                    description: Labels and annotations for each clone.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  spec:
+                    description: Each clone's spec. It cannot be changed, because that would roll nothing out.
+                    properties:
+                      bootSeconds:
+                        description: How long the instance waits before it registers its Node. 0 by default.
+                        format: int32
+                        maximum: 86400.0
+                        minimum: 0.0
+                        type: integer
+                      providerID:
+                        description: The instance's ID. The controller sets it, and never picks an instance by it.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      shutdownSeconds:
+                        description: How long the instance takes to stop when asked. 0 by default.
+                        format: int32
+                        maximum: 86400.0
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "a template cannot be changed: make a new one, and point the group's infrastructureRef at it"
+                      rule: self == oldSelf
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+          status:
+            description: What is known of the instances that a built-in template makes.
+            properties:
+              capacity:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The resources of each one's Node. The autoscaler reads them to scale a group up
+                  from zero.
+                type: object
+            type: object
+        required:
+        - spec
+        title: LocalMachineTemplate
         type: object
     served: true
     storage: true

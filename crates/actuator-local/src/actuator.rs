@@ -1,5 +1,5 @@
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     fs::{self, DirBuilder},
     io,
     os::unix::fs::DirBuilderExt,
@@ -17,8 +17,10 @@ use machinist_api::{
 };
 use parking_lot::Mutex;
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::{
+    kubelet::CAPACITY,
     process::{ID_PREFIX, Process, if_found, write_whole},
     record::Record,
 };
@@ -152,6 +154,10 @@ impl Actuator for LocalActuator {
             });
         }
         Ok(report(instance, State::Stopping))
+    }
+
+    async fn capacity(&self, _: &Value) -> Result<BTreeMap<String, String>, Error> {
+        Ok(CAPACITY.map(|(resource, amount)| (resource.into(), amount.into())).into())
     }
 }
 

@@ -8,10 +8,13 @@ mod instance;
 mod notifier;
 mod report;
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 pub use instance::{Instance, Launch, Removal, Token};
 pub use notifier::{Notifications, Notifier};
 pub use report::{Report, State};
+use serde_json::Value;
 
 /// Creates, observes and deletes instances of one kind.
 ///
@@ -32,6 +35,12 @@ pub trait Actuator: Send + Sync {
     /// Removes the instance and all that was made for it, even if it never got as far as running.
     /// The caller repeats this until it reports [`State::Gone`] or [`State::Absent`].
     async fn delete(&self, instance: &Instance, removal: Removal) -> Result<Report, Error>;
+
+    /// The resources, such as `cpu` and `memory`, of a Node made from this spec. The autoscaler needs them to scale a
+    /// group up from zero. Empty if they are not known.
+    async fn capacity(&self, _spec: &Value) -> Result<BTreeMap<String, String>, Error> {
+        Ok(BTreeMap::new())
+    }
 }
 
 /// Why a call failed, sorted by what the caller does next. Users read the text in the Machine's status.

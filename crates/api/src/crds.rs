@@ -3,15 +3,22 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::{Cluster, LocalMachine, Machine, MachineDrainRule, NodeTombstone};
+use crate::{
+    Cluster, LocalMachine, LocalMachineTemplate, Machine, MachineDeployment, MachineDrainRule, MachineSet,
+    NodeTombstone, machine_pool::MachinePool,
+};
 
 /// The definitions of every kind that machinist serves.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = vec![
         Cluster::crd(),
         Machine::crd(),
+        MachineSet::crd(),
+        MachineDeployment::crd(),
+        MachinePool::crd(),
         MachineDrainRule::crd(),
         LocalMachine::crd(),
+        LocalMachineTemplate::crd(),
         NodeTombstone::crd(),
     ];
     let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);

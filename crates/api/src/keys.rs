@@ -1,12 +1,14 @@
 //! Labels, annotations and taints that several kinds share.
 
+/// How the keys that are machinist's own begin.
+pub const OWN_PREFIX: &str = "machinist.cluster.x-k8s.io/";
 /// Label, and annotation on Nodes: the Cluster that an object belongs to.
 pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 /// Label, any value: the Machine is part of the control plane.
 pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 /// Labels that say a group will adopt the Machine, so that its Cluster need not.
 pub const GROUP_NAMES: [&str; 3] =
-    ["cluster.x-k8s.io/set-name", "cluster.x-k8s.io/pool-name", "cluster.x-k8s.io/control-plane-name"];
+    [group::SET_NAME, "cluster.x-k8s.io/pool-name", "cluster.x-k8s.io/control-plane-name"];
 /// Annotation, any value: leave the object alone.
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// Annotation: the object is being deleted only because it has moved to another management cluster.
@@ -22,6 +24,38 @@ pub mod contract {
     pub const V1BETA2: &str = "cluster.x-k8s.io/v1beta2";
     /// The previous contract.
     pub const V1BETA1: &str = "cluster.x-k8s.io/v1beta1";
+}
+
+/// What MachineSets and MachineDeployments read and write.
+pub mod group {
+    /// Label: the MachineSet that an object belongs to.
+    pub const SET_NAME: &str = "cluster.x-k8s.io/set-name";
+    /// Label: the MachineDeployment that an object belongs to.
+    pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+    /// Label that tells the MachineSets of a MachineDeployment apart.
+    pub const TEMPLATE_HASH: &str = "machine-template-hash";
+    /// Annotation on a clone: the name of its template.
+    pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
+    /// Annotation on a clone: the `Kind.group` of its template.
+    pub const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
+    /// Annotation on a MachineSet, `true`: create no Machines.
+    pub const DISABLE_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
+    /// Annotation: the fewest replicas that the autoscaler may ask for.
+    pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
+    /// Annotation: the most replicas that the autoscaler may ask for.
+    pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+    /// Annotation: a number that rises with each rollout.
+    pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
+    /// Annotation on a MachineSet: the `replicas` of its MachineDeployment that have been acted on.
+    pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/desired-replicas";
+    /// Annotation on a MachineSet: the `replicas` of its MachineDeployment, and the surge.
+    pub const MAX_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/max-replicas";
+    /// Annotation on a MachineSet: the UIDs of the Machines that pay for its scale-down.
+    pub const SURPLUS: &str = "machinist.cluster.x-k8s.io/surplus";
+    /// Annotation on a MachineSet: how many rounds of replacements there were, when the last was, and of what template.
+    pub const REPLACEMENTS: &str = "machinist.cluster.x-k8s.io/replacements";
+    /// Annotation: the labels, annotations and fields that came from the object's group.
+    pub const INHERITED: &str = "machinist.cluster.x-k8s.io/inherited";
 }
 
 /// What ties a built-in infrastructure object to its instance.
@@ -58,6 +92,8 @@ pub mod node {
     pub const INTERRUPTIBLE: &str = "cluster.x-k8s.io/interruptible";
     /// Taint that keeps Pods off a new Node until it has its Machine's labels.
     pub const UNINITIALIZED: &str = "node.cluster.x-k8s.io/uninitialized";
+    /// Taint that steers Pods away from a Node that a rollout will replace.
+    pub const OUTDATED: &str = "node.cluster.x-k8s.io/outdated-revision";
     /// Labels with this prefix are copied from the Machine.
     pub const ROLE_PREFIX: &str = "node-role.kubernetes.io";
     /// Labels in this domain are copied from the Machine.

@@ -1,10 +1,14 @@
 //! The LocalMachine: an instance that is a process beside the controller.
 
-use kube::CustomResource;
+use std::collections::BTreeMap;
+
+use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ProviderId, condition::Conditions, machine::Address, schema::is_default};
+use crate::{
+    ProviderId, condition::Conditions, machine::Address, machine_set::TemplateMeta, schema::is_default,
+};
 
 /// How the process behaves. It is read once, when the process starts, and cannot say what to run.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -39,6 +43,43 @@ pub struct LocalMachineSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 86400), extend("format" = "int32"))]
     pub shutdown_seconds: u32,
+}
+
+/// What a group's LocalMachines are cloned from.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1alpha1",
+    kind = "LocalMachineTemplate",
+    doc = "What a MachineSet or MachineDeployment clones its LocalMachines from.",
+    namespaced,
+    status = "TemplateStatus",
+    category = "cluster-api",
+    label("cluster.x-k8s.io/v1beta2", "v1alpha1")
+)]
+pub struct LocalMachineTemplateSpec {
+    /// The LocalMachine to clone.
+    pub template: Template,
+}
+
+/// A LocalMachine to clone.
+#[derive(Clone, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
+pub struct Template {
+    /// Labels and annotations for each clone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: TemplateMeta,
+    /// Each clone's spec. It cannot be changed, because that would roll nothing out.
+    #[x_kube(validation = Rule::new("self == oldSelf")
+        .message("a template cannot be changed: make a new one, and point the group's infrastructureRef at it"))]
+    pub spec: LocalMachineSpec,
+}
+
+/// What is known of the instances that a built-in template makes.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct TemplateStatus {
+    /// The resources of each one's Node. The autoscaler reads them to scale a group up from zero.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub capacity: BTreeMap<String, String>,
 }
 
 /// What is known of a built-in actuator's instance.

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
-use kube::core::{ParseExpressionError, Selector};
+use kube::core::{ParseExpressionError, Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +12,22 @@ use serde::{Deserialize, Serialize};
 pub struct LabelSelector {
     /// Labels that must have exactly these values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    match_labels: BTreeMap<String, String>,
+    pub match_labels: BTreeMap<String, String>,
     /// Further requirements.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     match_expressions: Vec<Requirement>,
+}
+
+impl LabelSelector {
+    /// Drops each part that `labels` do not satisfy.
+    pub fn widen_to(&mut self, labels: &BTreeMap<String, String>) {
+        self.match_labels.retain(|key, value| labels.get(key) == Some(value));
+        self.match_expressions.retain(|requirement| {
+            let alone = Self { match_expressions: vec![requirement.clone()], ..Self::default() };
+            Selector::try_from(&alone).is_ok_and(|selector| selector.matches(labels))
+        });
+    }
 }
 
 /// A requirement on one label.

@@ -2,7 +2,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, Config};
-use machinist_api::{Cluster, Machine, MachineDrainRule, Name, NodeTombstone, ProviderRef};
+use machinist_api::{
+    Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, Name, NodeTombstone, ProviderRef,
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
@@ -23,6 +25,10 @@ pub(crate) struct Context {
     /// The only namespace to work in, or empty for all.
     namespace: String,
     pub machines: Arc<Cache<Machine>>,
+    pub sets: Arc<Cache<MachineSet>>,
+    pub deployments: Arc<Cache<MachineDeployment>>,
+    /// Held for a pass over a MachineDeployment or any of its sets.
+    pub group_turns: Shared<tokio::sync::Mutex<()>>,
     pub clusters: Arc<Cache<Cluster>>,
     pub drain_rules: Arc<Cache<MachineDrainRule>>,
     pub tombstones: Arc<Cache<NodeTombstone>>,
@@ -49,17 +55,24 @@ impl Context {
         let switched_on: Vec<_> = switched_on.map(|builtin| builtin.resource.clone()).collect();
         let router = Router {
             machines: Cache::new(client.clone(), ()),
+            sets: Cache::new(client.clone(), ()),
+            deployments: Cache::new(client.clone(), ()),
             clusters: Cache::new(client.clone(), ()),
             tombstones: Cache::new(client.clone(), ()),
             tombstone_queue: Queue::new(),
             vigils: Arc::default(),
             awaiting_claims: Arc::default(),
             machine_queue: Queue::new(),
+            set_queue: Queue::new(),
+            deployment_queue: Queue::new(),
             cluster_queue: Queue::new(),
             builtin_queues: switched_on.iter().map(|resource| (resource.into(), Queue::new())).collect(),
         };
         Self {
             machines: router.machines.clone(),
+            sets: router.sets.clone(),
+            deployments: router.deployments.clone(),
+            group_turns: Shared::default(),
             clusters: router.clusters.clone(),
             drain_rules: Cache::new(client.clone(), ()),
             tombstones: router.tombstones.clone(),

@@ -14,16 +14,21 @@ use crate::{error::describe, text::fit};
 const NOTE_BYTES: usize = 1024;
 
 /// The reasons that call for a person.
-const TROUBLES: [&str; 10] = [
+const TROUBLES: [&str; 15] = [
     reasons::ACTUATOR_DISABLED,
     reasons::ACTUATOR_FAILED,
+    reasons::CREATION_FAILED,
     reasons::DELETION_WITHHELD,
     reasons::INSTANCE_GONE,
     reasons::INTERNAL_ERROR,
+    reasons::INVALID_SPEC,
     reasons::MACHINE_VANISHED,
     reasons::NODE_CONFLICT,
     reasons::OWNED_BY_ANOTHER,
     reasons::SECRET_REFUSED,
+    reasons::TEMPLATE_UNUSABLE,
+    reasons::TERMINAL_FAILURE,
+    reasons::TOO_MANY_STRAGGLERS,
     reasons::UNSUPPORTED,
 ];
 

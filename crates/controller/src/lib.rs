@@ -1,5 +1,6 @@
 //! machinist's reconcilers. [`run`] is the way in, and `machine::deletion` is the heart of it.
 
+mod batch;
 mod builtin;
 mod cache;
 mod claim;
@@ -11,7 +12,10 @@ mod debt;
 mod error;
 mod events;
 mod findings;
+mod group;
 mod machine;
+mod machine_deployment;
+mod machine_set;
 mod meta;
 mod provider;
 mod queue;

@@ -1,8 +1,8 @@
 //! Questions about, and edits to, any object's metadata.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use machinist_api::Name;
+use machinist_api::{Name, Time};
 
 pub(crate) trait MetaExt: Resource + Sized {
     fn is_deleting(&self) -> bool {
@@ -16,6 +16,34 @@ pub(crate) trait MetaExt: Resource + Sized {
     /// The owner that controls it. The API server allows at most one.
     fn controller(&self) -> Option<&OwnerReference> {
         self.owner_references().iter().find(|owner| owner.controller == Some(true))
+    }
+
+    /// The name of its controller, if that is a `K`.
+    fn controller_name<K: Resource<DynamicType = ()>>(&self) -> Option<Name> {
+        let is_of_kind =
+            |owner: &&OwnerReference| owner.kind == K::kind(&()) && api_group(owner) == K::group(&());
+        self.controller().filter(is_of_kind).map(|owner| Name::of(self).sibling(&owner.name))
+    }
+
+    /// Adds an owner that does not control it.
+    fn add_owner(&mut self, owner: &impl Resource<DynamicType = ()>) {
+        let is_new = |new: &OwnerReference| self.owner_references().iter().all(|known| known.uid != new.uid);
+        if let Some(owner) = owner.owner_ref(&()).filter(is_new) {
+            self.owner_references_mut().push(owner);
+        }
+    }
+
+    fn created(&self) -> Time {
+        self.meta().creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0).into()
+    }
+
+    /// An empty value removes the annotation.
+    fn set_annotation(&mut self, key: &str, value: &str) {
+        if value.is_empty() {
+            self.annotations_mut().remove(key);
+        } else {
+            self.annotations_mut().insert(key.into(), value.into());
+        }
     }
 
     fn has_finalizer(&self, finalizer: &str) -> bool {
@@ -42,6 +70,10 @@ pub(crate) trait MetaExt: Resource + Sized {
 }
 
 impl<K: Resource> MetaExt for K {}
+
+pub(crate) fn api_group(owner: &OwnerReference) -> &str {
+    owner.api_version.split_once('/').map_or("", |(group, _)| group)
+}
 
 pub(crate) fn same_but_for_version(before: &ObjectMeta, after: &ObjectMeta) -> bool {
     *after == ObjectMeta { resource_version: after.resource_version.clone(), ..before.clone() }

@@ -1,5 +1,7 @@
 //! When not to destroy.
 
+use std::sync::Arc;
+
 use kube::{Resource, ResourceExt};
 use machinist_api::{
     Cluster, Name,
@@ -31,6 +33,18 @@ pub(crate) fn pause_verdict(object: &impl Resource, cluster: Option<&Cluster>) -
     match pause(object, cluster) {
         Some(why) => Verdict::new(Truth::True, reasons::PAUSED, why),
         None => Verdict::no(reasons::NOT_PAUSED, ""),
+    }
+}
+
+/// The Cluster that `object` belongs to, from the cache, and whether either is paused.
+pub(crate) fn cluster_and_pause(
+    context: &Context,
+    object: &impl Resource,
+    cluster: &Name,
+) -> (Option<Arc<Cluster>>, Verdict) {
+    match context.clusters.get(cluster).map(|cluster| context.clusters.require_valid(cluster)).transpose() {
+        Ok(cluster) => (cluster.clone(), pause_verdict(object, cluster.as_deref())),
+        Err(error) => (None, Verdict::unknown(reasons::INTERNAL_ERROR, format!("{error}; it may be paused"))),
     }
 }
 

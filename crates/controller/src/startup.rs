@@ -8,7 +8,10 @@ use kube::{
     runtime::watcher,
 };
 use machinist_actuator::Notifications;
-use machinist_api::{Cluster, Machine, MachineDrainRule, Name, NodeTombstone, cluster::ClusterSpec};
+use machinist_api::{
+    Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, Name, NodeTombstone,
+    cluster::ClusterSpec,
+};
 use tokio::task::JoinSet;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -21,6 +24,8 @@ use crate::{
     debt::tombstone::Tombstones,
     error::{describe, is_absent},
     machine::Machines,
+    machine_deployment::MachineDeployments,
+    machine_set::MachineSets,
     provider::GroupKind,
     router::Router,
 };
@@ -82,6 +87,8 @@ async fn serve(mut settings: Settings, stop: &CancellationToken) -> Result<(), S
     let filled = async {
         tokio::try_join!(
             context.machines.store().wait_until_ready(),
+            context.sets.store().wait_until_ready(),
+            context.deployments.store().wait_until_ready(),
             context.clusters.store().wait_until_ready(),
             context.tombstones.store().wait_until_ready(),
             context.providers.crds.store().wait_until_ready(),
@@ -103,6 +110,8 @@ fn watch(
     let (router, own_namespace) = (&context.router, context.client.default_namespace());
     let mut watches = vec![
         route(&context.machines, namespace, router, Router::machine_changed),
+        route(&context.sets, namespace, router, Router::set_changed),
+        route(&context.deployments, namespace, router, Router::deployment_changed),
         route(&context.clusters, namespace, router, Router::cluster_changed),
         route(&context.drain_rules, namespace, router, Router::drain_rule_changed),
         route(&context.tombstones, own_namespace, router, Router::tombstone_changed),
@@ -140,6 +149,16 @@ fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
         context.machines.clone(),
         context.clone(),
     ));
+    running.spawn(router.set_queue.clone().run(
+        MachineSets(context.clone()),
+        context.sets.clone(),
+        context.clone(),
+    ));
+    running.spawn(router.deployment_queue.clone().run(
+        MachineDeployments(context.clone()),
+        context.deployments.clone(),
+        context.clone(),
+    ));
     running.spawn(router.cluster_queue.clone().run(
         Clusters(context.clone()),
         context.clusters.clone(),
@@ -171,6 +190,8 @@ async fn check_access(
     let core = [
         ApiResource::erase::<Cluster>(&()),
         ApiResource::erase::<Machine>(&()),
+        ApiResource::erase::<MachineSet>(&()),
+        ApiResource::erase::<MachineDeployment>(&()),
         ApiResource::erase::<MachineDrainRule>(&()),
     ];
     let switched_on =

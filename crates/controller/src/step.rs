@@ -26,6 +26,13 @@ impl<T> Step<T> {
         Self::Waiting(Wait { reason, message, deadline: Some(deadline) })
     }
 
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Step<U> {
+        match self {
+            Self::Done(value) => Step::Done(change(value)),
+            Self::Waiting(wait) => Step::Waiting(wait),
+        }
+    }
+
     /// Adds to the message, if it is a wait.
     pub(crate) fn remarking(mut self, remark: &str) -> Self {
         if let Self::Waiting(wait) = &mut self {

@@ -14,6 +14,7 @@ use tokio::{
 
 use crate::{process::Process, record::Record};
 
+pub(crate) const CAPACITY: [(&str, &str); 3] = [("cpu", "4"), ("memory", "16Gi"), ("pods", "110")];
 const RETRY: Duration = Duration::from_secs(1);
 /// The deadline of every call. Watches end sooner by themselves.
 const READ_TIMEOUT: Duration = Duration::from_mins(1);

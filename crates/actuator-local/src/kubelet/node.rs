@@ -18,7 +18,7 @@ use kube::{
 use machinist_api::keys;
 use serde_json::json;
 
-use super::persist;
+use super::{CAPACITY, persist};
 use crate::record::Record;
 
 /// A real kubelet's figures.
@@ -100,10 +100,8 @@ fn healthy(record: &Record) -> NodeStatus {
         last_heartbeat_time: now.clone(),
         last_transition_time: now.clone(),
     });
-    let capacity: BTreeMap<_, _> = [("cpu", "4"), ("memory", "16Gi"), ("pods", "110")]
-        .into_iter()
-        .map(|(resource, amount)| (resource.into(), Quantity(amount.into())))
-        .collect();
+    let capacity: BTreeMap<_, _> =
+        CAPACITY.into_iter().map(|(resource, amount)| (resource.into(), Quantity(amount.into()))).collect();
     let version = record.version.as_deref().unwrap_or("0.0.0").trim_start_matches('v');
     NodeStatus {
         conditions: Some(conditions.into()),

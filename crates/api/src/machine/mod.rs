@@ -11,7 +11,7 @@ pub use status::{
 
 use crate::{
     Name, ProviderId, ProviderRef,
-    condition::Gate,
+    condition::{Condition, Gate},
     keys,
     schema::{QUALIFIED_NAME, is_default},
 };
@@ -27,6 +27,10 @@ pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.
 pub const SKIP_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
 /// Annotation, any value: do not wait for volumes to detach.
 pub const SKIP_VOLUME_WAIT: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
+/// Annotation, any value: be the first to go when the group scales down.
+pub const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
+/// Annotation, any value: do not replace the Machine when it fails.
+pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 /// Annotation, any value but `false`: skip the drain and the volumes, and ask for forced removal.
 pub const FORCE_DELETE: &str = "machinist.cluster.x-k8s.io/force-delete";
 /// Annotation whose value repeats the provider ID, or else the name: let the Machine go, and leave the rest.
@@ -144,7 +148,19 @@ pub struct MachineSpec {
     pub taints: Vec<Taint>,
 }
 
+impl MachineSpec {
+    /// The bootstrap object, if there is one, and then the infrastructure object.
+    pub fn references(&self) -> impl Iterator<Item = &ProviderRef> {
+        self.bootstrap.config_ref.iter().chain([&self.infrastructure_ref])
+    }
+}
+
 impl Machine {
+    /// Its condition of this type.
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.get(type_)
+    }
+
     /// The Cluster that this Machine belongs to.
     pub fn cluster_name(&self) -> Name {
         Name::new(self.namespace().unwrap_or_default(), &self.spec.cluster_name)

@@ -1,6 +1,6 @@
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::{Resource, api::ObjectMeta, core::DynamicResourceScope};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser::Error as _};
 use serde_json::value::RawValue;
@@ -45,6 +45,7 @@ struct PlainMeta {
     resource_version: Option<String>,
     deletion_timestamp: Option<Time>,
     labels: Option<BTreeMap<String, String>>,
+    owner_references: Option<Vec<OwnerReference>>,
 }
 
 impl<'de, K: Cached> Deserialize<'de> for Decoded<K> {
@@ -58,13 +59,21 @@ impl<'de, K: Cached> Deserialize<'de> for Decoded<K> {
             }
             Err(error) => {
                 let Remains { metadata } = serde_json::from_str(raw.get()).map_err(D::Error::custom)?;
-                let PlainMeta { name, namespace, uid, resource_version, deletion_timestamp, labels } =
-                    metadata;
+                let PlainMeta {
+                    name,
+                    namespace,
+                    uid,
+                    resource_version,
+                    deletion_timestamp,
+                    labels,
+                    owner_references,
+                } = metadata;
                 let metadata = ObjectMeta {
                     deletion_timestamp,
                     labels,
                     name,
                     namespace,
+                    owner_references,
                     resource_version,
                     uid,
                     ..ObjectMeta::default()

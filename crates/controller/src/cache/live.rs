@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    core::Request,
 };
 use machinist_api::Name;
 use serde::Serialize;
@@ -67,6 +68,24 @@ impl<K: Cached> Cache<K> {
         }
     }
 
+    /// Creates an object from `content`, which is in `api_version`. False if its name is taken.
+    pub(crate) async fn create(&self, name: &Name, api_version: &str, mut content: Value) -> Result<bool> {
+        let header = [("apiVersion", api_version), ("kind", &K::kind(&self.dyntype))]
+            .map(|(key, it)| (key.into(), json!(it)));
+        if let Value::Object(content) = &mut content {
+            content.extend(header);
+        }
+        let path = format!("/apis/{api_version}/namespaces/{}/{}", name.namespace, K::plural(&self.dyntype));
+        let answer = match Request::new(path).create(&PostParams::default(), content.to_string().into()) {
+            Ok(request) => self.client.request_text(request).await,
+            Err(error) => Err(kube::Error::BuildRequest(error)),
+        };
+        match answer {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(false),
+            answer => answer.map(|_| true).map_err(|error| self.failure("create", name, &error)),
+        }
+    }
+
     /// Deletes an object. Returns it if finalizers keep it.
     pub(crate) async fn delete(&self, object: &K, pin: Pin) -> Result<Option<Arc<K>>> {
         let name = Name::of(object);
@@ -107,14 +126,10 @@ impl<K: Cached + PartialEq + Serialize> Cache<K> {
     /// Creates an object, unless one of its name exists.
     pub(crate) async fn ensure(&self, object: &K) -> Result<()> {
         let name = Name::of(object);
-        if self.get(&name).is_some() {
-            return Ok(());
+        if self.get(&name).is_none() {
+            self.create(&name, &K::api_version(&self.dyntype), json!(object)).await?;
         }
-        let created = Decoded::Valid(Arc::new(object.clone()));
-        match self.api(&name.namespace).create(&PostParams::default(), &created).await {
-            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-            answer => answer.map(drop).map_err(|error| self.failure("create", &name, &error)),
-        }
+        Ok(())
     }
 
     /// Stores what `edit` changes outside the status, if anything, and brings `object` up to date.

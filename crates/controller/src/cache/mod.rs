@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
-use crate::{error::Error, provider::GroupKind};
+use crate::{error::Error, meta::MetaExt, provider::GroupKind};
 
 /// Far longer than it takes for an object's end to reach the pass that it wakes.
 const DEPARTED_KEPT: Duration = Duration::from_mins(5);
@@ -68,6 +68,16 @@ pub(crate) enum Key {
     Address(String),
     /// It is attached to the Node of this name.
     Node(String),
+    /// The object with this UID controls it, or for a clone owns it.
+    Owner(String),
+    /// It belongs to this Cluster, and nothing controls it.
+    Unowned(Name),
+}
+
+impl Key {
+    pub(crate) fn owner_of(object: &impl Resource, cluster: Name) -> Self {
+        object.controller().map_or(Self::Unowned(cluster), |owner| Self::Owner(owner.uid.clone()))
+    }
 }
 
 pub(crate) enum Change<K> {

@@ -2,28 +2,35 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
 use kube::ResourceExt;
-use machinist_api::{Cluster, Machine, Name, cluster::FINALIZER, condition::reasons, keys};
+use machinist_api::{
+    Cluster, Machine, MachineDeployment, MachineSet, Name, cluster::FINALIZER, condition::reasons, keys,
+};
 
 use crate::{
-    Context,
-    cache::{Decoded, Key, Pin},
+    Context, batch,
+    cache::{Cache, Cached, Decoded, Key, Pin},
     error::Result,
+    group::Group,
     meta::MetaExt,
     provider::Owner,
+    queue::Queue,
     router::cluster_of,
     safeguard,
     step::{Step, proceed},
     text::some_of,
 };
 
-const DELETES_AT_ONCE: usize = 16;
-
 pub(super) async fn run(context: &Context, cluster: &mut Arc<Cluster>) -> Result<Step> {
     let (namespace, owner) = (cluster.namespace().unwrap_or_default(), Owner::from(&**cluster));
     proceed!(safeguard::check(context, &**cluster));
+    // The groups are deleted first, so that they replace nothing, and awaited last, since their Machines hold them.
+    let deployments =
+        delete_groups::<MachineDeployment>(context, cluster, &context.router.deployment_queue).await?;
+    let sets = delete_groups::<MachineSet>(context, cluster, &context.router.set_queue).await?;
     proceed!(delete_machines(context, cluster, Role::Worker).await?);
+    proceed!(sets);
+    proceed!(deployments);
 
     proceed!(confirm(context, cluster).await?);
     if let Some(control_plane) = &cluster.spec.control_plane_ref {
@@ -56,46 +63,41 @@ async fn confirm(context: &Context, cluster: &Cluster) -> Result<Step> {
     safeguard::confirm(context, &context.clusters, cluster, Some(Name::of(cluster))).await
 }
 
-async fn delete_machines(context: &Context, cluster: &Cluster, role: Role) -> Result<Step> {
-    let machines = members(context, &Name::of(cluster), role).await?;
-    let untouched: Vec<_> =
-        machines.iter().filter_map(Decoded::valid).filter(|it| !it.is_deleting()).cloned().collect();
-    if !untouched.is_empty() {
-        proceed!(confirm(context, cluster).await?);
-        let deletes = untouched.into_iter().map(|machine| async move {
-            let outcome = context.machines.delete(&machine, Pin::Identity).await;
-            // The watch's echo of our own write wakes nothing.
-            context.router.machine_queue.wake(Name::of(&*machine));
-            outcome
-        });
-        // All are tried before a failure counts, so that one Machine cannot hold back the rest.
-        let outcomes: Vec<_> =
-            stream::iter(deletes.collect::<Vec<_>>()).buffer_unordered(DELETES_AT_ONCE).collect().await;
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
-    }
+async fn delete_groups<G: Group>(context: &Context, cluster: &Cluster, queue: &Queue) -> Result<Step> {
+    delete(context, cluster, (G::cache(context), queue), |_| true, reasons::WAITING_FOR_WORKERS_DELETION)
+        .await
+}
 
-    if machines.is_empty() {
-        return Ok(Step::Done(()));
-    }
-    let names = some_of(machines.iter().map(ResourceExt::name_any), ", ");
+async fn delete_machines(context: &Context, cluster: &Cluster, role: Role) -> Result<Step> {
+    let has_role = |machine: &Decoded<Machine>| {
+        machine.labels().contains_key(keys::CONTROL_PLANE) == (role == Role::ControlPlane)
+    };
     let reason = match role {
         Role::Worker => reasons::WAITING_FOR_WORKERS_DELETION,
         Role::ControlPlane => reasons::WAITING_FOR_CONTROL_PLANE_DELETION,
     };
-    Ok(Step::wait(reason, format!("waiting for these Machines to go: {names}")))
+    delete(context, cluster, (&context.machines, &context.router.machine_queue), has_role, reason).await
 }
 
-/// The cache is believed when it shows Machines, and checked when it shows none.
-async fn members(context: &Context, cluster: &Name, role: Role) -> Result<Vec<Decoded<Machine>>> {
-    let is_member = |machine: &Decoded<Machine>| {
-        cluster_of(machine).as_ref() == Some(cluster)
-            && machine.labels().contains_key(keys::CONTROL_PLANE) == (role == Role::ControlPlane)
-    };
-    let cached = context.machines.find(&Key::Cluster(cluster.clone())).into_iter().map(Decoded::Valid);
-    let cached: Vec<_> = cached.filter(is_member).collect();
-    if cached.is_empty() {
-        context.machines.fetch_all(&cluster.namespace, is_member).await
-    } else {
-        Ok(cached)
+/// Deletes the wanted objects that name the Cluster, and waits with `reason` until they have gone.
+async fn delete<K: Cached>(
+    context: &Context,
+    cluster: &Cluster,
+    (cache, queue): (&Cache<K>, &Queue),
+    is_wanted: impl Fn(&Decoded<K>) -> bool,
+    reason: &'static str,
+) -> Result<Step> {
+    let name = Name::of(cluster);
+    let belongs = |object: &Decoded<K>| cluster_of(object).as_ref() == Some(&name) && is_wanted(object);
+    let objects = batch::remaining(cache, (&name.namespace, &Key::Cluster(name.clone())), belongs).await?;
+    let untouched = batch::untouched(&objects);
+    if !untouched.is_empty() {
+        proceed!(confirm(context, cluster).await?);
+        batch::delete(cache, queue, &untouched, Pin::Identity).await?;
     }
+    if objects.is_empty() {
+        return Ok(Step::Done(()));
+    }
+    let names = some_of(objects.iter().map(ResourceExt::name_any), ", ");
+    Ok(Step::wait(reason, format!("waiting for these {}s to go: {names}", K::kind(cache.dyntype()))))
 }

@@ -26,6 +26,7 @@ use crate::{
     cache::{Cached, Key},
     error::Result,
     findings::{Findings, Verdict},
+    group::revision::Standing,
     meta::MetaExt,
     queue::{Next, Reconciler},
     safeguard,
@@ -51,6 +52,8 @@ struct Pass<'a> {
     /// As stored, our own writes included.
     machine: Arc<Machine>,
     cluster: Option<Arc<Cluster>>,
+    /// None unless it belongs to a MachineDeployment.
+    standing: Option<Standing>,
     link: Arc<Link>,
     /// The status to store at the end, but for its conditions, which gather in `findings`.
     status: MachineStatus,
@@ -82,6 +85,7 @@ impl Reconciler for Machines {
             return pass.report(is_paused).await;
         }
 
+        pass.show_standing();
         if pass.machine.is_deleting() {
             let outcome = deletion::run(&mut pass).await;
             if pass.findings.deletion_is_done(outcome)? {
@@ -97,16 +101,11 @@ impl Reconciler for Machines {
 
 impl<'a> Pass<'a> {
     fn observe(context: &'a Arc<Context>, machine: Arc<Machine>, memory: &'a mut Memory) -> (Self, Verdict) {
-        let cluster = context.clusters.get(&machine.cluster_name());
-        let cluster = cluster.map(|cluster| context.clusters.require_valid(cluster)).transpose();
-        let pause = match &cluster {
-            Ok(cluster) => safeguard::pause_verdict(&*machine, cluster.as_deref()),
-            Err(error) => Verdict::unknown(reasons::INTERNAL_ERROR, format!("{error}; it may be paused")),
-        };
+        let (cluster, pause) = safeguard::cluster_and_pause(context, &*machine, &machine.cluster_name());
         let link = memory.link.insert(context.workloads.link(&machine.cluster_name())).clone();
         let status = machine.status.clone().unwrap_or_default();
         let findings = Findings::new(status.conditions.clone());
-        let (cluster, lookout) = (cluster.ok().flatten(), memory.deletion.lookout.take());
+        let (standing, lookout) = (Standing::of_machine(context, &machine), memory.deletion.lookout.take());
         let was_watching = std::mem::take(&mut memory.deletion.is_watching);
         (
             Self {
@@ -114,6 +113,7 @@ impl<'a> Pass<'a> {
                 memory,
                 machine,
                 cluster,
+                standing,
                 link,
                 status,
                 findings,
@@ -145,6 +145,16 @@ impl<'a> Pass<'a> {
             }
         };
         self.context.machines.update(&mut self.machine, edit).await
+    }
+
+    /// A control plane writes `UpToDate` on its own Machines.
+    fn show_standing(&mut self) {
+        let is_in_a_set = self.machine.labels().contains_key(keys::group::SET_NAME);
+        match &self.standing {
+            Some(standing) => self.findings.set(types::UP_TO_DATE, standing.up_to_date.clone()),
+            None if is_in_a_set => self.findings.remove(types::UP_TO_DATE),
+            None => {}
+        }
     }
 
     /// A step that fails shows why in its own condition, and does not stop the others.
@@ -214,10 +224,12 @@ impl<'a> Pass<'a> {
 
 impl Cached for Machine {
     fn keys(&self) -> Vec<Key> {
-        let objects = self.spec.bootstrap.config_ref.iter().chain([&self.spec.infrastructure_ref]);
-        let objects = objects.map(|object| Key::Object(self.namespace().unwrap_or_default(), object.clone()));
+        let objects = self
+            .spec
+            .references()
+            .map(|object| Key::Object(self.namespace().unwrap_or_default(), object.clone()));
         objects
-            .chain([Key::Cluster(self.cluster_name())])
+            .chain([Key::Cluster(self.cluster_name()), Key::owner_of(self, self.cluster_name())])
             .chain(self.spec.provider_id.clone().map(Key::ProviderId))
             .chain(self.status.iter().flat_map(|status| lookalike::keys(self, status)))
             .collect()

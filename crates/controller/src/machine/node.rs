@@ -62,10 +62,11 @@ pub(super) async fn sync(pass: &mut Pass<'_>, instance: Option<&Report>) -> Resu
     pass.findings.set(types::NODE_HEALTHY, health(&node));
     match instance {
         Some(instance) => {
-            connection
-                .nodes
-                .update(&mut node, |node| node_marks::apply(node, &pass.machine, instance.interruptible))
-                .await
+            let mark = |node: &mut Node| {
+                node_marks::apply(node, &pass.machine, instance.interruptible);
+                node_marks::set_outdated(node, pass.standing.as_ref().is_some_and(|it| it.is_superseded));
+            };
+            connection.nodes.update(&mut node, mark).await
         }
         None => Ok(()),
     }

@@ -47,6 +47,20 @@ pub(super) fn apply(node: &mut Node, machine: &Machine, is_interruptible: bool) 
     }
 }
 
+/// Steers Pods, those from a drain above all, towards the Nodes that a rollout will keep.
+pub(super) fn set_outdated(node: &mut Node, is_outdated: bool) {
+    let taints = &mut node.spec.taints;
+    if !is_outdated {
+        taints.retain(|taint| taint.key != node::OUTDATED);
+    } else if taints.iter().all(|taint| taint.key != node::OUTDATED) {
+        taints.push(NodeTaint {
+            key: node::OUTDATED.into(),
+            effect: "PreferNoSchedule".into(),
+            ..NodeTaint::default()
+        });
+    }
+}
+
 /// Says whose Node it is.
 pub(super) fn mark(node: &mut Node, machine: &Machine) {
     node.annotations_mut().extend([

@@ -245,7 +245,10 @@ impl Providers {
     fn watch_kind(&self, served: (ApiResource, Contract)) -> Arc<Kind> {
         let (router, kind) = (self.router.clone(), GroupKind::from(&served.0));
         Kind::watch(self.client.clone(), &self.namespace, served, move |objects, change| match change {
-            Change::Object { name, .. } => router.object_changed(&kind, name),
+            Change::Object { name, after, .. } => {
+                after.iter().filter_map(Decoded::valid).for_each(|object| router.clone_changed(object));
+                router.object_changed(&kind, name);
+            }
             Change::Everything => {
                 router.kind_changed(&kind);
                 objects.all().for_each(|object| router.wake_builtin(&kind, Name::of(&object)));

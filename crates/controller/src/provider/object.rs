@@ -6,16 +6,20 @@ use kube::{
     core::NamespaceResourceScope,
 };
 use machinist_api::{
-    ProviderId,
+    MachineSet, ProviderId,
     cluster::FailureDomain,
-    condition::{Truth, reasons},
+    condition::{Truth, reasons, types},
     machine::Address,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Contract;
-use crate::{cache::Cached, findings::Verdict, text::some_of};
+use crate::{
+    cache::{Cached, Key},
+    findings::Verdict,
+    text::some_of,
+};
 
 /// An object of a kind that is known only at run time. A provider may put anything in it, so each field is
 /// read on its own, and one that our own kinds could not store counts as not there.
@@ -119,14 +123,30 @@ impl ProviderObject {
         })
     }
 
-    /// Its `Ready` condition, or for want of one a verdict on whether it `is_done`.
+    /// Its failure, or its `Ready` condition, or for want of one a verdict on whether it `is_done`.
     pub(crate) fn readiness(&self, is_done: bool, otherwise: impl AsRef<str>) -> Verdict {
-        self.mirror(machinist_api::condition::types::READY, reasons::READY, reasons::NOT_READY)
-            .unwrap_or_else(|| match self.status.get("failureMessage").and_then(Value::as_str) {
-                Some(failure) => Verdict::no(reasons::NOT_READY, failure),
-                None if is_done => Verdict::yes(reasons::READY),
-                None => Verdict::no(reasons::NOT_READY, otherwise),
-            })
+        let failure = self.failure().map(|failure| Verdict::no(reasons::TERMINAL_FAILURE, failure));
+        failure.or_else(|| self.mirror(types::READY, reasons::READY, reasons::NOT_READY)).unwrap_or_else(
+            || {
+                if is_done {
+                    Verdict::yes(reasons::READY)
+                } else {
+                    Verdict::no(reasons::NOT_READY, otherwise)
+                }
+            },
+        )
+    }
+
+    /// By the contract, these fields mean that the provider has given up.
+    fn failure(&self) -> Option<String> {
+        let part = |name| {
+            let places = [Some(&self.status), self.status.pointer("/deprecated/v1beta1")];
+            places.into_iter().find_map(|status| text(status?.get(name), usize::MAX))
+        };
+        [part("failureReason"), part("failureMessage")]
+            .into_iter()
+            .flatten()
+            .reduce(|all, it| format!("{all}: {it}"))
     }
 
     /// What keeps it from going, once it has been deleted.
@@ -142,8 +162,7 @@ impl ProviderObject {
                 why.join(": ")
             ))
         });
-        let failure = self.status.get("failureMessage").and_then(Value::as_str).map(String::from);
-        let says = some_of(conditions.chain(failure), "; ");
+        let says = some_of(conditions.chain(self.failure()), "; ");
         let says = if says.is_empty() { says } else { format!("; it says: {says}") };
         format!("it is held by the finalizers {}{says}", self.finalizers().join(", "))
     }
@@ -158,6 +177,11 @@ fn list(field: Option<&Value>) -> impl Iterator<Item = &Value> {
 }
 
 impl Cached for ProviderObject {
+    fn keys(&self) -> Vec<Key> {
+        let sets = self.owner_references().iter().filter(|owner| owner.kind == MachineSet::kind(&()));
+        sets.map(|owner| Key::Owner(owner.uid.clone())).collect()
+    }
+
     /// A provider ID may appear just before its object goes, too briefly for any pass to see.
     fn remains(&self) -> Option<Self> {
         let owner_references = self.metadata.owner_references.clone();

@@ -3,7 +3,7 @@ use kube::{Resource, ResourceExt};
 use machinist_api::{Cluster, Machine, keys};
 
 use super::ProviderObject;
-use crate::meta::MetaExt;
+use crate::meta::{MetaExt, api_group};
 
 /// A Machine or a Cluster, as the owner of a provider's object.
 pub(crate) struct Owner {
@@ -35,7 +35,7 @@ impl Owner {
         }
         let claims = |other: &&OwnerReference| {
             let is_ours_in_kind =
-                group(other) == Machine::group(&()) && matches!(&*other.kind, "Machine" | "Cluster");
+                api_group(other) == Machine::group(&()) && matches!(&*other.kind, "Machine" | "Cluster");
             other.uid != self.reference.uid
                 && (is_ours_in_kind || self.controls() && other.controller == Some(true))
         };
@@ -52,7 +52,7 @@ impl Owner {
         if self.controls() {
             // A group owns a clone only until its Machine exists.
             owners.retain(|owner| {
-                owner.kind != "MachineSet" && group(owner) != "controlplane.cluster.x-k8s.io"
+                owner.kind != "MachineSet" && api_group(owner) != "controlplane.cluster.x-k8s.io"
             });
         }
         match owners.iter_mut().find(|owner| owner.uid == self.reference.uid) {
@@ -77,8 +77,4 @@ impl From<&Cluster> for Owner {
     fn from(cluster: &Cluster) -> Self {
         Self { reference: cluster.owner_ref(&()).unwrap_or_default(), cluster: cluster.name_any() }
     }
-}
-
-fn group(owner: &OwnerReference) -> &str {
-    owner.api_version.split_once('/').map_or("", |(group, _)| group)
 }

@@ -1,5 +1,7 @@
 //! Which change wakes which object.
 
+mod groups;
+
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
@@ -7,7 +9,8 @@ use std::{
 
 use kube::{Resource, ResourceExt};
 use machinist_api::{
-    Cluster, Machine, MachineDrainRule, Name, NodeTombstone, ProviderRef, keys, machine::FINALIZER,
+    Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, Name, NodeTombstone, ProviderRef,
+    keys, machine::FINALIZER,
 };
 use parking_lot::Mutex;
 
@@ -23,9 +26,13 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Router {
     pub machines: Arc<Cache<Machine>>,
+    pub sets: Arc<Cache<MachineSet>>,
+    pub deployments: Arc<Cache<MachineDeployment>>,
     pub clusters: Arc<Cache<Cluster>>,
     pub tombstones: Arc<Cache<NodeTombstone>>,
     pub machine_queue: Arc<Queue>,
+    pub set_queue: Arc<Queue>,
+    pub deployment_queue: Arc<Queue>,
     pub cluster_queue: Arc<Queue>,
     pub tombstone_queue: Arc<Queue>,
     pub vigils: Arc<Vigils>,
@@ -39,9 +46,11 @@ impl Router {
     pub(crate) fn machine_changed(&self, change: Change<Machine>) {
         let Change::Object { name, before, after } = change else {
             self.tombstone_queue.wake_all(self.tombstones.all().map(|tombstone| Name::of(&tombstone)));
+            self.all_groups_changed();
             return self.machine_queue.wake_all(self.machines.all().map(|machine| Name::of(&machine)));
         };
         wake_changed(&self.machine_queue, name, before.as_ref(), after.as_ref());
+        self.member_changed(before.as_ref(), after.as_ref());
         let Some(cluster) = before.as_ref().or(after.as_ref()).and_then(cluster_of) else { return };
         self.claims_changed(&cluster);
         // A Cluster looks at its Machines only to delete them, or for Nodes that they may have left behind.
@@ -109,6 +118,7 @@ impl Router {
         let Change::Object { name, before, after } = change else { return self.everything_changed() };
         self.machine_queue.wake_all(self.machines.names(&Key::Cluster(name.clone())));
         self.tombstone_queue.wake_all(self.tombstones.names(&Key::Cluster(name.clone())));
+        self.wake_groups(&Key::Cluster(name.clone()));
         wake_changed(&self.cluster_queue, name, before.as_ref(), after.as_ref());
     }
 
@@ -152,6 +162,7 @@ impl Router {
             ProviderRef { api_group: kind.group.clone(), kind: kind.kind.clone(), name: name.name.clone() };
         let key = Key::Object(name.namespace.clone(), reference);
         self.machine_queue.wake_all(self.machines.names(&key));
+        self.wake_groups(&key);
         self.cluster_queue.wake_all(self.clusters.names(&key));
         self.wake_builtin(kind, name);
     }
@@ -160,6 +171,7 @@ impl Router {
     pub(crate) fn kind_changed(&self, kind: &GroupKind) {
         self.machine_queue.wake_all(referrers(&self.machines, kind));
         self.cluster_queue.wake_all(referrers(&self.clusters, kind));
+        self.wake_cloners(kind);
     }
 
     pub(crate) fn secret_changed(&self, secret: &Name) {
@@ -178,11 +190,14 @@ impl Router {
     }
 }
 
-/// The Cluster of a Machine, even of one that cannot be decoded.
-pub(crate) fn cluster_of(machine: &Decoded<Machine>) -> Option<Name> {
-    match machine.valid() {
-        Some(machine) => Some(machine.cluster_name()),
-        None => machine.labels().get(keys::CLUSTER_NAME).map(|cluster| Name::of(machine).sibling(cluster)),
+/// The Cluster of a Machine or a group, even of one that cannot be decoded.
+pub(crate) fn cluster_of<K: Cached>(object: &Decoded<K>) -> Option<Name> {
+    match object.valid() {
+        Some(object) => object.keys().into_iter().find_map(|key| match key {
+            Key::Cluster(cluster) => Some(cluster),
+            _ => None,
+        }),
+        None => object.labels().get(keys::CLUSTER_NAME).map(|cluster| Name::of(object).sibling(cluster)),
     }
 }
 

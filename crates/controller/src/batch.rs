@@ -1,0 +1,56 @@
+//! Acting on many objects in one pass.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use machinist_api::Name;
+
+use crate::{
+    cache::{Cache, Cached, Decoded, Key, Pin},
+    error::{Error, Result},
+    meta::MetaExt,
+    queue::Queue,
+};
+
+pub(crate) const CALLS_AT_ONCE: usize = 16;
+
+/// Tries every call before a failure counts, so that one object cannot hold back the rest.
+pub(crate) async fn try_all(calls: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
+    worst(stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>().await)
+}
+
+/// A failure that is worth reporting hides one that is not.
+pub(crate) fn worst(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let failures = outcomes.into_iter().filter_map(Result::err);
+    failures.min_by_key(|error| (matches!(error, Error::Stale), error.to_string())).map_or(Ok(()), Err)
+}
+
+/// Deletes each object, and asks `queue` for a pass over it: the watch's echo of our own write wakes nothing.
+pub(crate) async fn delete<K: Cached>(
+    cache: &Cache<K>,
+    queue: &Queue,
+    objects: &[Arc<K>],
+    pin: Pin,
+) -> Result<()> {
+    let delete = |object: Arc<K>| async move {
+        let outcome = cache.delete(&object, pin).await;
+        queue.wake(Name::of(&*object));
+        outcome.map(drop)
+    };
+    try_all(objects.iter().cloned().map(delete).collect()).await
+}
+
+/// The objects that a deletion waits for. The cache is believed when it shows some, and checked when it shows none.
+pub(crate) async fn remaining<K: Cached>(
+    cache: &Cache<K>,
+    (namespace, key): (&str, &Key),
+    belongs: impl Fn(&Decoded<K>) -> bool,
+) -> Result<Vec<Decoded<K>>> {
+    let cached: Vec<_> = cache.find(key).into_iter().map(Decoded::Valid).filter(&belongs).collect();
+    if cached.is_empty() { cache.fetch_all(namespace, belongs).await } else { Ok(cached) }
+}
+
+/// Those that have yet to be deleted.
+pub(crate) fn untouched<K: Cached>(objects: &[Decoded<K>]) -> Vec<Arc<K>> {
+    objects.iter().filter_map(Decoded::valid).filter(|object| !object.is_deleting()).cloned().collect()
+}

@@ -1,0 +1,86 @@
+//! Which Machines are a MachineSet's.
+
+use std::sync::Arc;
+
+use kube::{
+    ResourceExt,
+    api::ListParams,
+    core::{Selector, SelectorExt},
+};
+use machinist_api::{Machine, MachineSet, keys::group::SURPLUS, machine_set::Order};
+
+use super::{Group, Member, Roster, spec};
+use crate::{
+    Context,
+    cache::{Decoded, Key},
+    error::{Error, Result},
+    meta::MetaExt,
+};
+
+#[derive(Clone, Default)]
+pub(crate) struct Census {
+    /// Those that it controls and selects, and those that it is to adopt.
+    pub members: Vec<Arc<Machine>>,
+    /// Those that it controls and no longer selects. They do not count, and go only with the set.
+    pub strays: Vec<Arc<Machine>>,
+}
+
+impl Census {
+    /// Enough to find that there is nothing to do, and to write a status.
+    pub(crate) fn cached(context: &Context, set: &MachineSet) -> Self {
+        let controlled = context.machines.find(&set.as_owner());
+        let Ok(selector) = spec::selector(set) else {
+            return Self { members: controlled, strays: Vec::new() };
+        };
+        let free = context.machines.find(&Key::Unowned(set.cluster_name()));
+        let (members, mut strays): (Vec<_>, Vec<_>) =
+            controlled.into_iter().chain(free).partition(|machine| is_member(set, &selector, machine));
+        strays.retain(|machine| set.controls(&**machine));
+        Self { members, strays }
+    }
+
+    /// From the API server. Nothing is created or deleted on the strength of any other count.
+    pub(crate) async fn fetch(context: &Context, set: &MachineSet) -> Result<Self> {
+        let (machines, namespace) = (&context.machines, set.namespace().unwrap_or_default());
+        let selector = spec::selector(set).map_err(Error::Failed)?;
+        let belongs = |machine: &Decoded<Machine>| {
+            machine
+                .valid()
+                .map_or_else(|| set.controls(machine), |machine| is_member(set, &selector, machine))
+        };
+        let found = machines
+            .fetch_selected(&namespace, ListParams::default().labels_from(&selector), belongs)
+            .await?;
+        let members =
+            found.into_iter().map(|machine| machines.require_valid(machine)).collect::<Result<_>>()?;
+        Ok(Self { members, ..Self::cached(context, set) })
+    }
+
+    pub(crate) fn roster(&self, set: &MachineSet) -> Roster {
+        let members = self.members.iter().map(|machine| Member::from(&**machine));
+        let order = set.spec.deletion.order.unwrap_or(Order::Random);
+        let chosen = set.annotations().get(SURPLUS).map_or("", String::as_str);
+        Roster::new(members, if set.is_deleting() { Some(0) } else { set.replicas() }, order, chosen)
+    }
+
+    pub(crate) fn machines<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Vec<Arc<Machine>> {
+        let names: std::collections::HashSet<_> = members.into_iter().map(|member| &member.name).collect();
+        let is_named =
+            |machine: &&Arc<Machine>| machine.metadata.name.as_ref().is_some_and(|it| names.contains(it));
+        self.members.iter().filter(is_named).cloned().collect()
+    }
+}
+
+fn is_member(set: &MachineSet, selector: &Selector, machine: &Machine) -> bool {
+    // A selector that does not even match the template says nothing about what to take over.
+    let may_adopt = || {
+        machine.controller().is_none()
+            && !machine.is_control_plane()
+            && !machine.is_deleting()
+            && !set.is_deleting()
+            && selector.matches(&set.spec.template.metadata.labels)
+    };
+    machine.spec.cluster_name == set.spec.cluster_name
+        && selector.matches(machine.labels())
+        && (set.controls(machine) || may_adopt())
+}

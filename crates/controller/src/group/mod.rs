@@ -1,0 +1,130 @@
+//! What MachineSets and MachineDeployments have in common.
+
+mod census;
+pub(crate) mod inherit;
+pub(crate) mod naming;
+mod pass;
+pub(crate) mod revision;
+mod roster;
+pub(crate) mod spec;
+pub(crate) mod status;
+
+use std::sync::Arc;
+
+pub(crate) use census::Census;
+use kube::{Resource, ResourceExt};
+use machinist_api::{
+    MachineDeployment, MachineSet, Name, keys, machine_deployment,
+    machine_set::{self, MachineSetSpec, MachineSetStatus},
+};
+pub(crate) use pass::Pass;
+#[cfg(test)]
+pub(crate) use roster::Health;
+pub(crate) use roster::{Member, Roster, STRAGGLERS};
+use serde::Serialize;
+
+use crate::{
+    Context,
+    cache::{Cache, Cached, Key},
+    meta::MetaExt,
+};
+
+pub(crate) trait Group: Cached + Resource<DynamicType = ()> + PartialEq + Serialize {
+    const FINALIZER: &str;
+    /// The label by which its Machines name it.
+    const NAME_LABEL: &str;
+
+    fn cache(context: &Context) -> &Arc<Cache<Self>>;
+    fn spec(&self) -> &MachineSetSpec;
+    fn spec_mut(&mut self) -> &mut MachineSetSpec;
+    fn status(&self) -> Option<&MachineSetStatus>;
+
+    fn cluster_name(&self) -> Name {
+        Name::of(self).sibling(&self.spec().cluster_name)
+    }
+
+    /// None until it has been filled in, and if it is negative.
+    fn replicas(&self) -> Option<usize> {
+        self.spec().replicas?.try_into().ok()
+    }
+
+    fn set_replicas(&mut self, replicas: usize) {
+        self.spec_mut().replicas = Some(replicas.try_into().unwrap_or(i32::MAX));
+    }
+
+    /// What its children are found by.
+    fn as_owner(&self) -> Key {
+        Key::Owner(self.uid().unwrap_or_default())
+    }
+
+    fn controls(&self, child: &impl Resource) -> bool {
+        child.controller().is_some_and(|owner| Some(&owner.uid) == self.meta().uid.as_ref())
+    }
+
+    fn adopt(&self, child: &mut impl Resource) {
+        if let Some(mut owner) = self.controller_owner_ref(&()).filter(|_| child.controller().is_none()) {
+            owner.block_owner_deletion = Some(true);
+            child.owner_references_mut().retain(|earlier| earlier.uid != owner.uid);
+            child.owner_references_mut().push(owner);
+        }
+    }
+}
+
+impl Group for MachineSet {
+    const FINALIZER: &str = machine_set::FINALIZER;
+    const NAME_LABEL: &str = keys::group::SET_NAME;
+
+    fn cache(context: &Context) -> &Arc<Cache<Self>> {
+        &context.sets
+    }
+
+    fn spec(&self) -> &MachineSetSpec {
+        &self.spec
+    }
+
+    fn spec_mut(&mut self) -> &mut MachineSetSpec {
+        &mut self.spec
+    }
+
+    fn status(&self) -> Option<&MachineSetStatus> {
+        self.status.as_ref()
+    }
+}
+
+impl Group for MachineDeployment {
+    const FINALIZER: &str = machine_deployment::FINALIZER;
+    const NAME_LABEL: &str = keys::group::DEPLOYMENT_NAME;
+
+    fn cache(context: &Context) -> &Arc<Cache<Self>> {
+        &context.deployments
+    }
+
+    fn spec(&self) -> &MachineSetSpec {
+        &self.spec.group
+    }
+
+    fn spec_mut(&mut self) -> &mut MachineSetSpec {
+        &mut self.spec.group
+    }
+
+    fn status(&self) -> Option<&MachineSetStatus> {
+        self.status.as_ref().map(|status| &status.group)
+    }
+}
+
+impl Cached for MachineSet {
+    fn keys(&self) -> Vec<Key> {
+        let templates = self.spec.template.spec.references();
+        let templates =
+            templates.map(|template| Key::Object(self.namespace().unwrap_or_default(), template.clone()));
+        templates
+            .chain([Key::Cluster(self.cluster_name()), Key::owner_of(self, self.cluster_name())])
+            .collect()
+    }
+}
+
+impl Cached for MachineDeployment {
+    fn keys(&self) -> Vec<Key> {
+        vec![Key::Cluster(self.cluster_name())]
+    }
+}

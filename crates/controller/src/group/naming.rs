@@ -1,0 +1,116 @@
+//! Names for Machines and MachineSets, and label values for those names.
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use kube::ResourceExt;
+
+use super::Group;
+
+/// A name also serves as a label value and as a host name.
+const MAX_LENGTH: usize = 63;
+const SUFFIX_LENGTH: usize = 5;
+/// Kubernetes' choice. Without vowels, no suffix spells a word.
+const ALPHABET: &str = "bcdfghjklmnpqrstvwxz2456789";
+const DEFAULT_PATTERN: &str = "{{ .machineSet.name }}-{{ .random }}";
+
+/// A fresh name for one of the group's Machines.
+pub(crate) fn machine_name(group: &impl Group) -> Result<String, String> {
+    let pattern = group.spec().machine_naming.template.as_deref().unwrap_or(DEFAULT_PATTERN);
+    expand(pattern, &group.spec().cluster_name, &group.name_any(), &suffix(fastrand::u32(..)))
+        .map_err(|why| format!("spec.machineNaming.template {why}"))
+}
+
+fn expand(pattern: &str, cluster: &str, set: &str, random: &str) -> Result<String, String> {
+    let mut pieces = pattern.split("{{");
+    let (mut name, mut is_random) = (pieces.next().unwrap_or_default().to_owned(), false);
+    for piece in pieces {
+        let (variable, text) = piece.split_once("}}").ok_or("has a {{ that is not closed")?;
+        let variable = variable.trim_matches(['-', ' ']);
+        is_random |= variable == ".random";
+        name += match variable {
+            ".cluster.name" => cluster,
+            ".machineSet.name" => set,
+            ".random" => random,
+            _ => {
+                return Err(format!(
+                    "may use only .cluster.name, .machineSet.name and .random, not {variable:?}"
+                ));
+            }
+        };
+        name += text;
+    }
+    if !is_random {
+        return Err("must contain {{ .random }}".into());
+    }
+    if name.len() > MAX_LENGTH {
+        name = name.chars().take(MAX_LENGTH - SUFFIX_LENGTH).chain(random.chars()).collect();
+    }
+    let is_part = |part: &str| is_word(part, |c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
+    if name.split('.').all(is_part) {
+        Ok(name)
+    } else {
+        Err("must give a name of lower-case letters, digits, '-' and '.'".into())
+    }
+}
+
+/// The same `seed` gives the same name, so that a create which is repeated makes no second MachineSet.
+pub(crate) fn set_name(deployment: &str, seed: &str) -> (String, String) {
+    let stem: String = deployment.chars().take(MAX_LENGTH - SUFFIX_LENGTH - 1).collect();
+    let suffix = suffix(hash(seed));
+    (format!("{}-{suffix}", stem.trim_end_matches('.')), suffix)
+}
+
+/// The name, or else the stand-in that upstream's tools would look for.
+pub(crate) fn label_value(name: &str) -> String {
+    if name.len() <= MAX_LENGTH {
+        name.into()
+    } else {
+        format!("hash_{}_z", URL_SAFE_NO_PAD.encode(hash(name).to_be_bytes()))
+    }
+}
+
+/// FNV-1a in 32 bits, as upstream. What it gives is stored, so it cannot change.
+pub(crate) fn hash(text: &str) -> u32 {
+    text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+fn suffix(number: u32) -> String {
+    let digits = std::iter::successors(Some(number as usize), |rest| Some(rest / ALPHABET.len()));
+    digits.take(SUFFIX_LENGTH).filter_map(|digit| ALPHABET.chars().nth(digit % ALPHABET.len())).collect()
+}
+
+fn is_word(text: &str, is_allowed: impl Fn(char) -> bool) -> bool {
+    !text.is_empty() && !text.starts_with('-') && !text.ends_with('-') && text.chars().all(is_allowed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_gives_a_valid_name_or_says_why_not() {
+        let long = "s".repeat(70);
+        for (pattern, set, expected) in [
+            (DEFAULT_PATTERN, "s", Ok("s-bcdfg".into())),
+            ("{{.cluster.name}}.{{- .random -}}-x", "s", Ok("c.bcdfg-x".into())),
+            ("{{ .random }}-{{ .machineSet.name }}", &long, Ok(format!("bcdfg-{}bcdfg", "s".repeat(52)))),
+            ("{{ .machineSet.name }}", "s", Err("must contain")),
+            ("{{ .random | upper }}", "s", Err("may use only")),
+            ("{{ .random", "s", Err("not closed")),
+            ("../{{ .random }}", "s", Err("lower-case")),
+            ("é{{ .random }}{{ .machineSet.name }}", &long, Err("lower-case")),
+        ] {
+            match (expand(pattern, "c", set, "bcdfg"), expected) {
+                (Err(why), Err(words)) => assert!(why.contains(words), "{pattern}: {why}"),
+                (name, expected) => assert_eq!(name.ok(), expected.ok(), "{pattern}"),
+            }
+        }
+    }
+
+    #[test]
+    fn long_names_still_make_label_values() {
+        assert_eq!(hash("foobar"), 0xbf9c_f968, "the published test vector");
+        assert_eq!(label_value("short"), "short");
+        assert_eq!(label_value(&"x".repeat(64)).len(), "hash_123456_z".len());
+        assert_eq!(set_name(&"d".repeat(63), "seed").0.len(), 63);
+    }
+}

@@ -1,0 +1,204 @@
+//! How a pass over either kind of group begins and ends.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machinist_api::{
+    Cluster, Machine, MachineDeployment, Name, Time,
+    condition::{Truth, reasons, types},
+    machine_set::MachineSetStatus,
+};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::{Group, spec, status};
+use crate::{
+    Context, batch,
+    cache::{Cache, Cached, Pin},
+    error::{Error, Result},
+    findings::{Findings, Verdict},
+    meta::MetaExt,
+    queue::{Next, Queue},
+    safeguard,
+    step::{Step, Wait, proceed},
+    text::some_of,
+};
+
+/// What `kubectl delete --cascade=orphan` leaves on an owner until its children have been disowned.
+const ORPHANING: &str = "orphan";
+
+pub(crate) struct Pass<'a, G> {
+    pub context: &'a Context,
+    /// As stored, our own writes included.
+    pub group: Arc<G>,
+    pub cluster: Option<Arc<Cluster>>,
+    pub findings: Findings,
+    /// False while it is paused, or its finalizer cannot be stored.
+    pub may_act: bool,
+    /// What keeps it from its size.
+    obstacle: Option<Wait>,
+    /// A MachineDeployment and its sets take turns, so that none counts Machines while another is making them.
+    _turn: OwnedMutexGuard<()>,
+}
+
+impl<'a, G: Group> Pass<'a, G> {
+    /// None if there is nothing left to do for the group.
+    pub(crate) async fn begin(context: &'a Context, group: &G) -> Result<Option<Self>> {
+        let family = group.controller_name::<MachineDeployment>().unwrap_or_else(|| Name::of(group));
+        let turn = context.group_turns.get_or_start(&family, Mutex::default).lock_owned().await;
+        let latest = G::cache(context).get(&Name::of(group)).and_then(|latest| latest.valid().cloned());
+        let Some(group) = latest.filter(|it| it.uid() == group.uid() && !it.is_past_finalizer(G::FINALIZER))
+        else {
+            return Ok(None);
+        };
+
+        let (cluster, pause) = safeguard::cluster_and_pause(context, &*group, &group.cluster_name());
+        let mut findings = Findings::new(group.status().map(|it| it.conditions.clone()).unwrap_or_default());
+        let may_act = pause.status == Truth::False;
+        findings.set(types::PAUSED, pause);
+        let mut pass = Self { context, group, cluster, findings, may_act, obstacle: None, _turn: turn };
+        if let Err(error) = pass.claim().await {
+            pass.may_act = false;
+            pass.note_obstacle(Err(error))?;
+        }
+        Ok(Some(pass))
+    }
+
+    async fn claim(&mut self) -> Result<()> {
+        let (may_act, cluster) =
+            (self.may_act, self.cluster.clone().filter(|cluster| !cluster.is_deleting()));
+        self.update(|group| {
+            group.add_finalizer(G::FINALIZER);
+            if may_act && !group.is_deleting() {
+                spec::fill_in_labels(group);
+                if let Some(cluster) = cluster.filter(|_| group.controller().is_none()) {
+                    group.add_owner(&*cluster);
+                }
+            }
+        })
+        .await
+    }
+
+    pub(crate) async fn update(&mut self, edit: impl FnOnce(&mut G)) -> Result<()> {
+        G::cache(self.context).update(&mut self.group, edit).await
+    }
+
+    /// Checks with the API server that the group is as we saw it, and that no safeguard holds. It comes after
+    /// the reading of the children, so that whoever changed a child and then the group is seen to have done both.
+    pub(crate) async fn confirm(&self) -> Result<Step> {
+        safeguard::confirm(self.context, G::cache(self.context), &self.group, Some(self.group.cluster_name()))
+            .await
+    }
+
+    /// Holds unless the Cluster can take new Machines.
+    pub(crate) fn cluster_is_open(&self) -> Step {
+        let state = match &self.cluster {
+            None => "does not exist",
+            Some(cluster) if cluster.is_deleting() => "is being deleted",
+            Some(_) => return Step::Done(()),
+        };
+        Step::wait(
+            reasons::WAITING_FOR_CLUSTER,
+            format!("Cluster {} {state}", self.group.spec().cluster_name),
+        )
+    }
+
+    /// Shows in the `Blocked` condition what came of the attempt to bring the group to its size.
+    pub(crate) fn note_obstacle(&mut self, outcome: Result<Step>) -> Result<()> {
+        self.obstacle = match outcome {
+            Ok(Step::Done(())) => None,
+            Ok(Step::Waiting(wait)) => Some(wait),
+            Err(error) => Some(self.findings.retry(reasons::INTERNAL_ERROR, error)?),
+        };
+        let verdict = self.obstacle.as_ref().map_or_else(
+            || Verdict::no(reasons::NOT_BLOCKED, ""),
+            |wait| Verdict::new(Truth::True, wait.reason, &wait.message),
+        );
+        self.findings.set(types::BLOCKED, verdict);
+        Ok(())
+    }
+
+    /// Deletes all that the group controls, and waits for it to go. `machines` are what it may be held by.
+    pub(crate) async fn delete_children<K: Cached>(
+        &self,
+        (cache, queue): (&Cache<K>, &Queue),
+        machines: &[Arc<Machine>],
+    ) -> Result<Step> {
+        proceed!(safeguard::check(self.context, &*self.group));
+        if self.group.has_finalizer(ORPHANING) {
+            return Ok(Step::wait(
+                reasons::DELETING,
+                "waiting for the garbage collector to disown what it leaves behind",
+            ));
+        }
+        let (namespace, key) = (self.group.namespace().unwrap_or_default(), self.group.as_owner());
+        let children =
+            batch::remaining(cache, (&namespace, &key), |child| self.group.controls(child)).await?;
+        let untouched = batch::untouched(&children);
+        if children.is_empty() || !untouched.is_empty() {
+            proceed!(self.confirm().await?);
+            // One that has changed may have been disowned.
+            batch::delete(cache, queue, &untouched, Pin::Version).await?;
+        }
+        if children.is_empty() {
+            return Ok(Step::Done(()));
+        }
+        let names = some_of(children.iter().map(ResourceExt::name_any), ", ");
+        let waiting = format!("waiting for these {}s to go: {names}", K::kind(cache.dyntype()));
+        Ok(Step::wait(reasons::DELETING, status::with_holdups(waiting, machines)))
+    }
+
+    /// Lets the group go if `outcome` says that its children have gone. True if it has.
+    pub(crate) async fn finish_deletion(&mut self, outcome: Result<Step>) -> Result<bool> {
+        self.note_obstacle(Ok(Step::Done(())))?;
+        let outcome = match outcome {
+            Ok(Step::Done(())) => {
+                self.update(|group| group.remove_finalizer(G::FINALIZER)).await.map(Step::Done)
+            }
+            other => other,
+        };
+        self.findings.deletion_is_done(outcome)
+    }
+
+    /// Stores the status, once and only if it changed. `store` puts it on the group.
+    pub(crate) async fn report(
+        mut self,
+        tally: &status::Tally<'_>,
+        store: impl FnOnce(&mut G, MachineSetStatus),
+    ) -> Result<Next> {
+        let mut status = self.group.status().cloned().unwrap_or_default();
+        tally.sum_up(&mut status, &mut self.findings, self.obstacle.as_ref());
+        status.selector = spec::selector_text(&*self.group);
+        if !self.group.is_deleting() {
+            self.findings.set(types::DELETING, Verdict::no(reasons::NOT_DELETING, ""));
+        }
+        let generation = self.group.meta().generation;
+        if self.may_act && !self.findings.has_failed() {
+            status.observed_generation = generation;
+        }
+        let conditions = self.findings.conditions(generation, Time::now());
+        let before = std::mem::replace(&mut status.conditions, conditions.clone());
+        G::cache(self.context).update_status(&mut self.group, |group| store(group, status)).await?;
+        self.context.events.new_troubles(&self.group.object_ref(&()), &before, &conditions);
+        Ok(self.findings.outcome())
+    }
+
+    pub(crate) fn is_blocked_by(&self, reason: &str) -> bool {
+        self.obstacle.as_ref().is_some_and(|wait| wait.reason == reason)
+    }
+
+    /// For a chore that failed without keeping the group from its size. It is retried, and shown if nothing else is.
+    pub(crate) fn note_chore(&mut self, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error @ Error::Failed(_)) if self.obstacle.is_none() => {
+                return self.note_obstacle(Err(error));
+            }
+            Err(error) => self.findings.fail(error),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn tell(&self, reason: &str, note: &str) {
+        self.context.events.normal(self.group.object_ref(&()), reason, note);
+    }
+}

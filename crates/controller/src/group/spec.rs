@@ -1,0 +1,171 @@
+//! The defaults and the checks that upstream leaves to its webhooks.
+
+use kube::{
+    ResourceExt,
+    core::{Expression, Selector, SelectorExt},
+};
+use machinist_api::{
+    LabelSelector, ProviderRef,
+    condition::reasons,
+    keys::{self, group},
+    machine_deployment::Amount,
+    machine_set::{MAX_REPLICAS, MachineSetStatus},
+};
+
+use super::{Group, inherit, naming};
+use crate::step::Step;
+
+/// These are stored, as a webhook's would be, because the autoscaler finds a group's Machines by its selector.
+pub(super) fn fill_in_labels<G: Group>(group: &mut G) {
+    let cluster = (keys::CLUSTER_NAME.to_owned(), group.spec().cluster_name.clone());
+    let own_name = (G::NAME_LABEL.to_owned(), naming::label_value(&group.name_any()));
+    group.labels_mut().extend([cluster.clone()]);
+    let spec = group.spec_mut();
+    let added = [(spec.selector == LabelSelector::default()).then_some(own_name), Some(cluster)];
+    spec.selector.match_labels.extend(added.iter().flatten().cloned());
+    spec.template.metadata.labels.extend(added.into_iter().flatten());
+}
+
+/// What `replicas` becomes when it is unset. `present` is the size of a group that is not new.
+pub(crate) fn default_replicas(group: &impl Group, present: Option<usize>) -> usize {
+    let bound = |key| group.annotations().get(key)?.trim().parse::<usize>().ok();
+    let replicas = match bound(group::MIN_SIZE).zip(bound(group::MAX_SIZE)) {
+        Some((min, max)) if min <= max => present.unwrap_or(min).clamp(min, max),
+        _ => present.unwrap_or(1),
+    };
+    replicas.min(MAX_REPLICAS)
+}
+
+/// Holds a group whose spec cannot be followed. It is then neither scaled up nor down.
+pub(crate) fn check(group: &impl Group) -> Step {
+    or_invalid(fault(group))
+}
+
+pub(crate) fn or_invalid<T>(checked: Result<T, String>) -> Step<T> {
+    checked.map_or_else(|why| Step::wait(reasons::INVALID_SPEC, why), Step::Done)
+}
+
+fn fault(group: &impl Group) -> Result<(), String> {
+    let (spec, template) = (group.spec(), &group.spec().template.spec);
+    if let Some(replicas) = spec.replicas.filter(|_| group.replicas().is_none_or(|it| it > MAX_REPLICAS)) {
+        return Err(format!("spec.replicas is {replicas}, and must be from 0 to {MAX_REPLICAS}"));
+    }
+    if template.cluster_name != spec.cluster_name {
+        return Err("spec.template.spec.clusterName must be the same as spec.clusterName".into());
+    }
+    let selector = parse(&spec.selector)?;
+    if !selector.matches(&inherit::legacy(group).labels) {
+        return Err(format!("spec.selector ({selector}) does not match spec.template.metadata.labels"));
+    }
+    if template.bootstrap.config_ref.is_none() && template.bootstrap.data_secret_name.is_none() {
+        return Err("spec.template.spec.bootstrap needs configRef or dataSecretName".into());
+    }
+    template.references().try_for_each(|reference| clone_of(reference, "").map(drop))?;
+    naming::machine_name(group).map(drop)
+}
+
+/// The reference to a template's clone of this name.
+pub(crate) fn clone_of(template: &ProviderRef, name: &str) -> Result<ProviderRef, String> {
+    let kind = template.kind.strip_suffix("Template").filter(|kind| !kind.is_empty());
+    let kind = kind.ok_or_else(|| format!("{template} is not a template: its kind must end in Template"))?;
+    Ok(ProviderRef { api_group: template.api_group.clone(), kind: kind.into(), name: name.into() })
+}
+
+/// The selector without the Cluster's label, which a Machine may not have yet. Its `clusterName` is compared instead.
+pub(crate) fn selector(group: &impl Group) -> Result<Selector, String> {
+    let mut selector = group.spec().selector.clone();
+    selector.match_labels.remove(keys::CLUSTER_NAME);
+    parse(&selector)
+}
+
+pub(super) fn selector_text(group: &impl Group) -> Option<String> {
+    let text = parse(&group.spec().selector).ok()?.to_string();
+    (1..=MachineSetStatus::MAX_SELECTOR_LENGTH).contains(&text.len()).then_some(text)
+}
+
+/// Its words go into a query, so they must be no more than labels.
+fn parse(selector: &LabelSelector) -> Result<Selector, String> {
+    let selector = Selector::try_from(selector).map_err(|error| format!("spec.selector: {}", error.0))?;
+    let words = selector.clone().into_iter().flat_map(|expression| match expression {
+        Expression::In(key, values) | Expression::NotIn(key, values) => {
+            values.into_iter().chain([key]).collect()
+        }
+        Expression::Equal(key, value) | Expression::NotEqual(key, value) => vec![key, value],
+        Expression::Exists(key) | Expression::DoesNotExist(key) => vec![key],
+    });
+    match words
+        .into_iter()
+        .find(|word| !word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)))
+    {
+        Some(word) => Err(format!("spec.selector: {word:?} cannot be part of a label")),
+        None => Ok(selector),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Rounding {
+    Up,
+    Down,
+}
+
+/// How many Machines the amount in `field` comes to, in a group of `replicas`.
+pub(crate) fn resolve(
+    field: &str,
+    amount: &Amount,
+    replicas: usize,
+    rounding: Rounding,
+) -> Result<usize, String> {
+    let resolved = match amount {
+        Amount::Count(count) => usize::try_from(*count).ok(),
+        Amount::Percentage(text) => {
+            text.strip_suffix('%').and_then(|digits| digits.parse::<usize>().ok()).map(|share| {
+                let hundredths = share.saturating_mul(replicas);
+                match rounding {
+                    Rounding::Up => hundredths.div_ceil(100),
+                    Rounding::Down => hundredths / 100,
+                }
+            })
+        }
+    };
+    let resolved =
+        resolved.ok_or_else(|| format!("{field} must be a count such as 2, or a percentage such as 25%"));
+    Ok(resolved?.min(MAX_REPLICAS))
+}
+
+#[cfg(test)]
+mod tests {
+    use machinist_api::{MachineSet, machine_set::MachineSetSpec};
+
+    use super::*;
+
+    #[test]
+    fn unset_replicas_keep_the_size_within_the_autoscalers_bounds() {
+        for (bounds, present, expected) in [
+            (None, None, 1),
+            (None, Some(10), 10),
+            (None, Some(0), 0),
+            (Some(("2", "5")), None, 2),
+            (Some(("2", "5")), Some(10), 5),
+            (Some(("2", "5")), Some(0), 2),
+            (Some(("5", "2")), Some(10), 10),
+            (Some(("two", "5")), Some(10), 10),
+            (Some(("1000000", "2000000")), None, MAX_REPLICAS),
+        ] {
+            let mut set = MachineSet::new("s", MachineSetSpec::default());
+            let annotations =
+                bounds.into_iter().flat_map(|(min, max)| [(group::MIN_SIZE, min), (group::MAX_SIZE, max)]);
+            set.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value.into())));
+            assert_eq!(default_replicas(&set, present), expected, "{bounds:?}, {present:?}");
+        }
+    }
+
+    #[test]
+    fn a_percentage_is_rounded_as_asked_and_nonsense_is_refused() {
+        let of_ten =
+            |text: &str, rounding| resolve("it", &Amount::Percentage(text.into()), 10, rounding).ok();
+        assert_eq!((of_ten("25%", Rounding::Up), of_ten("25%", Rounding::Down)), (Some(3), Some(2)));
+        assert_eq!(of_ten("18446744073709551615%", Rounding::Up), Some(MAX_REPLICAS));
+        assert_eq!(["25", "-5%", "%", "2.5%"].map(|text| of_ten(text, Rounding::Up)), [None; 4]);
+        assert!(resolve("it", &Amount::Count(-1), 10, Rounding::Up).is_err());
+    }
+}

@@ -1,0 +1,46 @@
+//! The changes to a template that reach its Machines without replacing them.
+
+use std::sync::Arc;
+
+use machinist_api::{Machine, MachineSet, Name, machine_set::TemplateMeta};
+
+use super::Pass;
+use crate::{
+    batch,
+    error::Result,
+    group::{Census, Group, inherit},
+    meta::MetaExt,
+    provider::Owner,
+};
+
+pub(super) fn update(machine: &mut Machine, set: &MachineSet) {
+    inherit::fields(machine, &set.spec.template.spec);
+    // A hook that has been lifted from a deleting Machine must not come back.
+    if !machine.is_deleting() {
+        inherit::metadata(machine, &inherit::legacy(set));
+    }
+}
+
+pub(super) async fn hand_down(pass: &Pass<'_>) -> Result<()> {
+    let (set, legacy) = (&*pass.group, inherit::legacy(&*pass.group));
+    let mut machines = Census::cached(pass.context, set).members;
+    machines.retain(|machine| set.controls(&**machine));
+    batch::try_all(machines.into_iter().map(|machine| hand_to(pass, &legacy, machine)).collect()).await
+}
+
+async fn hand_to(pass: &Pass<'_>, legacy: &TemplateMeta, mut machine: Arc<Machine>) -> Result<()> {
+    let (context, name, before) = (pass.context, Name::of(&*machine), machine.clone());
+    context.machines.update(&mut machine, |machine| update(machine, &pass.group)).await?;
+    if !Arc::ptr_eq(&before, &machine) {
+        context.router.machine_queue.wake(name.clone());
+    }
+    for reference in machine.spec.references().filter(|_| !machine.is_deleting()) {
+        // The Machine reports on objects that cannot be had.
+        let Ok(kind) = context.providers.kind(reference) else { continue };
+        let Ok(Some(mut object)) = kind.cached(&name.sibling(&reference.name)) else { continue };
+        if Owner::from(&*machine).rival(&object).is_none() {
+            kind.objects.update(&mut object, |object| inherit::metadata(object, legacy)).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! The templates that a set clones its Machines' objects from.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machinist_api::{Name, ProviderRef, condition::reasons};
+use serde_json::{Value, json};
+
+use super::Pass;
+use crate::{
+    error::{Error, Result},
+    group::spec,
+    meta::MetaExt,
+    provider::{Kind, ProviderObject},
+    step::{Step, proceed},
+};
+
+pub(super) struct Template {
+    pub reference: ProviderRef,
+    /// Its `spec.template`, which has the shape of a clone.
+    pub content: Value,
+    /// Which version of the API that content is in.
+    pub api_version: String,
+    pub clones: Arc<Kind>,
+}
+
+/// The bootstrap template, if there is one, and then the infrastructure template.
+pub(super) fn find(pass: &Pass<'_>) -> Result<Step<Vec<Template>>> {
+    let mut templates = Vec::new();
+    for reference in pass.group.spec.template.spec.references() {
+        let (kind, object) = proceed!(look_up(pass, reference)?);
+        let clones = proceed!(kind_of(pass, &spec::clone_of(reference, "clones").map_err(Error::Failed)?)?);
+        let Some(content) = object.spec.get("template").filter(|content| content.is_object()).cloned() else {
+            return Ok(Step::wait(reasons::TEMPLATE_UNUSABLE, format!("{reference} has no spec.template")));
+        };
+        let api_version = kind.objects.dyntype().api_version.clone();
+        templates.push(Template { reference: reference.clone(), content, api_version, clones });
+    }
+    Ok(Step::Done(templates))
+}
+
+/// Makes the Cluster an owner of each template, so that it moves and goes with the Cluster, and has a built-in
+/// one say what the autoscaler needs to know.
+pub(super) async fn tend(pass: &Pass<'_>) -> Result<()> {
+    let Some(cluster) = pass.cluster.as_ref().filter(|cluster| !cluster.is_deleting()) else { return Ok(()) };
+    for reference in pass.group.spec.template.spec.references() {
+        let Ok(clone) = spec::clone_of(reference, "") else { continue };
+        let Step::Done((kind, mut template)) = look_up(pass, reference)? else { continue };
+        kind.objects.update(&mut template, |template| template.add_owner(&**cluster)).await?;
+
+        let actuator = pass.context.builtin(&clone).and_then(|builtin| builtin.actuator.as_ref());
+        if let Some(actuator) = actuator.filter(|_| template.status.get("capacity").is_none()) {
+            let capacity =
+                actuator.capacity(template.spec.pointer("/template/spec").unwrap_or(&Value::Null)).await?;
+            kind.objects.update_status(&mut template, |it| it.status = json!({"capacity": capacity})).await?;
+        }
+    }
+    Ok(())
+}
+
+fn look_up(pass: &Pass<'_>, reference: &ProviderRef) -> Result<Step<(Arc<Kind>, Arc<ProviderObject>)>> {
+    let kind = proceed!(kind_of(pass, reference)?);
+    let why = match kind.cached(&Name::new(pass.group.namespace().unwrap_or_default(), &reference.name)) {
+        Ok(Some(template)) => return Ok(Step::Done((kind, template))),
+        Ok(None) => format!("{reference} does not exist"),
+        Err(Error::Failed(why)) => why,
+        Err(Error::Stale) => return Err(Error::Stale),
+    };
+    Ok(Step::wait(reasons::TEMPLATE_UNUSABLE, why))
+}
+
+fn kind_of(pass: &Pass<'_>, reference: &ProviderRef) -> Result<Step<Arc<Kind>>> {
+    match pass.context.providers.kind(reference) {
+        Ok(kind) => Ok(Step::Done(kind)),
+        Err(why) => why.hold(reasons::TEMPLATE_UNUSABLE, reference),
+    }
+}

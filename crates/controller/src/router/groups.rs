@@ -1,0 +1,88 @@
+//! Which change wakes which MachineSet or MachineDeployment.
+
+use kube::{Resource, ResourceExt};
+use machinist_api::{Machine, MachineDeployment, MachineSet, Name};
+
+use super::{Router, referrers, wake_changed};
+use crate::{
+    cache::{Cached, Change, Decoded, Key},
+    group::Group,
+    meta::{MetaExt, same_but_for_version},
+    provider::{GroupKind, ProviderObject},
+};
+
+impl Router {
+    pub(crate) fn set_changed(&self, change: Change<MachineSet>) {
+        let Change::Object { name, before, after } = change else { return self.all_groups_changed() };
+        wake_changed(&self.set_queue, name, before.as_ref(), after.as_ref());
+        for set in before.iter().chain(&after) {
+            self.deployment_queue.wake_all(set.controller_name::<MachineDeployment>());
+        }
+        if let Some(set) = newly_free(before.as_ref(), after.as_ref()) {
+            self.deployment_queue.wake_all(self.deployments.names(&Key::Cluster(set.cluster_name())));
+        }
+        self.wake_deleting_cluster(before.or(after).as_ref());
+    }
+
+    pub(crate) fn deployment_changed(&self, change: Change<MachineDeployment>) {
+        let Change::Object { name, before, after } = change else { return self.all_groups_changed() };
+        wake_changed(&self.deployment_queue, name, before.as_ref(), after.as_ref());
+        if !only_status_differs(before.as_ref(), after.as_ref()) {
+            before.iter().chain(&after).for_each(|deployment| self.wake_sets_of(deployment));
+        }
+        self.wake_deleting_cluster(before.or(after).as_ref());
+    }
+
+    pub(crate) fn wake_sets_of(&self, deployment: &impl Resource) {
+        self.set_queue.wake_all(self.sets.names(&Key::Owner(deployment.uid().unwrap_or_default())));
+    }
+
+    /// A clone that has no Machine yet is its MachineSet's to use or to sweep.
+    pub(crate) fn clone_changed(&self, clone: &ProviderObject) {
+        let sets = clone.owner_references().iter().filter(|owner| owner.kind == MachineSet::kind(&()));
+        self.set_queue.wake_all(sets.map(|owner| Name::of(clone).sibling(&owner.name)));
+    }
+
+    pub(super) fn member_changed(&self, before: Option<&Decoded<Machine>>, after: Option<&Decoded<Machine>>) {
+        for set in before.into_iter().chain(after).filter_map(MetaExt::controller_name::<MachineSet>) {
+            self.deployment_queue
+                .wake_all(self.sets.get(&set).and_then(|set| set.controller_name::<MachineDeployment>()));
+            self.set_queue.wake(set);
+        }
+        if let Some(machine) = newly_free(before, after) {
+            self.set_queue.wake_all(self.sets.names(&Key::Cluster(machine.cluster_name())));
+        }
+    }
+
+    /// Wakes the sets that have templates of this kind, or make clones of it.
+    pub(super) fn wake_cloners(&self, kind: &GroupKind) {
+        let templates = GroupKind { group: kind.group.clone(), kind: format!("{}Template", kind.kind) };
+        self.set_queue.wake_all([kind, &templates].into_iter().flat_map(|kind| referrers(&self.sets, kind)));
+    }
+
+    pub(super) fn wake_groups(&self, key: &Key) {
+        self.set_queue.wake_all(self.sets.names(key));
+        self.deployment_queue.wake_all(self.deployments.names(key));
+    }
+
+    pub(super) fn all_groups_changed(&self) {
+        self.set_queue.wake_all(self.sets.all().map(|set| Name::of(&set)));
+        self.deployment_queue.wake_all(self.deployments.all().map(|deployment| Name::of(&deployment)));
+    }
+
+    fn wake_deleting_cluster(&self, group: Option<&Decoded<impl Group>>) {
+        let cluster = group.and_then(Decoded::valid).map(|group| group.cluster_name());
+        self.cluster_queue
+            .wake_all(cluster.filter(|name| self.clusters.get(name).is_some_and(|it| it.is_deleting())));
+    }
+}
+
+/// The object, if it has no controller and the change may let some group adopt it.
+fn newly_free<'a, K: Cached>(before: Option<&Decoded<K>>, after: Option<&'a Decoded<K>>) -> Option<&'a K> {
+    let free = after?.valid().filter(|object| object.controller().is_none())?;
+    (!only_status_differs(before, after)).then_some(free)
+}
+
+fn only_status_differs<K: Cached>(before: Option<&Decoded<K>>, after: Option<&Decoded<K>>) -> bool {
+    before.zip(after).is_some_and(|(before, after)| same_but_for_version(before.meta(), after.meta()))
+}
