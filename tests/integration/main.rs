@@ -6,6 +6,8 @@ mod deletion;
 mod demo;
 mod drain;
 mod drain_rules;
+mod groups;
+mod interop;
 mod isolation;
 mod leaks;
 mod local;

@@ -5,6 +5,8 @@ use crate::world::*;
 /// Ours are installed under a group of their own, because upstream's may be the ones that are served.
 const OUR_MACHINE: Kind = Kind { group: "schema.example", ..MACHINE };
 const OUR_RULE: Kind = Kind { group: "schema.example", ..DRAIN_RULE };
+const OUR_DEPLOYMENT: Kind = Kind { group: "schema.example", ..DEPLOYMENT };
+const OUR_SET: Kind = Kind { group: "schema.example", ..SET };
 const OUR_CLUSTER: Kind = Kind { group: "schema.example", ..CLUSTER };
 
 #[tokio::test]
@@ -22,7 +24,10 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
     let cluster =
         json!({"infrastructureRef": NETWORK.reference("n"), "controlPlaneRef": PLANE.reference("p")});
     let long_name = "c".repeat(64);
-    let (_, _, _, too_long) = tokio::join!(
+    let group = json!({"spec": {"clusterName": "c", "replicas": 1, "template": {"spec": machine}}});
+    let (.., too_long) = tokio::join!(
+        world.create(OUR_SET, "it", group.clone()),
+        world.create(OUR_DEPLOYMENT, "it", group),
         world.create(OUR_RULE, "it", json!({"spec": {"drain": {"behavior": "Drain", "order": 1}}})),
         world.create(OUR_MACHINE, "it", json!({"spec": machine})),
         world.create(OUR_CLUSTER, "it", json!({"spec": cluster})),
@@ -30,6 +35,10 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
     );
     assert!(too_long.unwrap_err().to_string().contains("at most 63 characters"));
 
+    let scale = ["scale", "machinedeployments.schema.example/it", "--replicas=5001", "-n", &world.namespace];
+    assert!(world.kubectl.run(&scale, "").await.unwrap_err().to_string().contains("from 0 to 5000"));
+
+    let pace = |surge: Value, unavailable: Value| rolling(surge, unavailable)["spec"].take();
     let taint = |key| json!({"taints": [{"key": key, "effect": "NoExecute", "propagation": "Always"}]});
     let pods = |block| json!({"clusterNetwork": {"pods": {"cidrBlocks": [block]}}});
     for (kind, spec, refusal) in [
@@ -47,6 +56,16 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
         (OUR_MACHINE, taint("node.kubernetes.io/out-of-service"), None),
         (OUR_MACHINE, taint("node.kubernetes.io/not-ready"), Some("reserved")),
         (OUR_MACHINE, taint("node.cluster.x-k8s.io/uninitialized"), Some("reserved")),
+        (OUR_SET, json!({"replicas": 5000}), None),
+        (OUR_SET, json!({"replicas": 1_000_000}), Some("from 0 to 5000")),
+        (OUR_SET, json!({"replicas": -1}), Some("from 0 to 5000")),
+        (OUR_SET, json!({"template": {"spec": {"version": "v1.34"}}}), Some("must be a full version")),
+        (OUR_DEPLOYMENT, json!({"clusterName": "d"}), Some("cannot move to another Cluster")),
+        (OUR_DEPLOYMENT, pace(json!("25%"), json!(0)), None),
+        (OUR_DEPLOYMENT, pace(json!(0), json!("10%")), None),
+        (OUR_DEPLOYMENT, pace(json!(0), json!(0)), Some("cannot both be 0")),
+        (OUR_DEPLOYMENT, pace(json!("25"), json!(0)), Some("a percentage such as")),
+        (OUR_DEPLOYMENT, pace(json!(1), json!(-1)), Some("a count such as")),
         (OUR_RULE, json!({"drain": {"behavior": "Skip"}}), Some("order goes only with")),
         (OUR_RULE, json!({"drain": {"behavior": "Skip", "order": null}}), None),
         (OUR_CLUSTER, pods("fd00::/64"), None),
@@ -85,4 +104,14 @@ async fn a_local_machine_has_no_field_that_could_name_a_command() {
         .create(LOCAL_MACHINE, "m", json!({"spec": {"command": "id", "args": [], "bootSeconds": 1}}))
         .await;
     assert_eq!(created["spec"], json!({"bootSeconds": 1}));
+}
+
+#[tokio::test]
+async fn a_built_in_template_cannot_be_changed_and_says_what_to_do() {
+    let world = World::bare().await;
+    world.local_template("t", json!({})).await;
+    let edit = |template| world.try_patch(LOCAL_TEMPLATE, "t", json!({"spec": {"template": template}}));
+    let refusal = edit(json!({"spec": {"bootSeconds": 5}})).await.unwrap_err().to_string();
+    assert!(refusal.contains("make a new one, and point the group's infrastructureRef at it"), "{refusal}");
+    edit(labelled("team", "a")).await.unwrap();
 }

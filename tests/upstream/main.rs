@@ -86,7 +86,7 @@ fn compare(path: &str, ours: &Value, theirs: &Value, faults: &mut Vec<String>) {
 fn our_schemas_have_upstreams_fields_and_are_no_stricter() {
     let shared = machinist_api::crds().into_iter().filter(|crd| crd.spec.group == "cluster.x-k8s.io");
     let shared: Vec<_> = shared.map(|crd| json!(crd)).collect();
-    assert_eq!(shared.len(), 3);
+    assert_eq!(shared.len(), 6);
     for ours in shared {
         let name = ours["metadata"]["name"].as_str().unwrap();
         let theirs = upstream_crd(name);

@@ -26,6 +26,10 @@ pub const CLUSTER: Kind = kind("cluster.x-k8s.io", "v1beta2", "Cluster", "cluste
 pub const MACHINE: Kind = kind("cluster.x-k8s.io", "v1beta2", "Machine", "machines");
 pub const LOCAL_MACHINE: Kind =
     kind("infrastructure.cluster.x-k8s.io", "v1alpha1", "LocalMachine", "localmachines");
+pub const LOCAL_TEMPLATE: Kind =
+    Kind { kind: "LocalMachineTemplate", plural: "localmachinetemplates", ..LOCAL_MACHINE };
+pub const SET: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachineSet", "machinesets");
+pub const DEPLOYMENT: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachineDeployment", "machinedeployments");
 pub const DRAIN_RULE: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachineDrainRule", "machinedrainrules");
 pub const TOMBSTONE: Kind = kind("machinist.cluster.x-k8s.io", "v1alpha1", "NodeTombstone", "nodetombstones");
 pub const BUDGET: Kind = kind("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
@@ -49,6 +53,8 @@ pub const NODE: Kind = Kind { is_namespaced: false, ..kind("", "v1", "Node", "no
 
 pub const SERVER: Kind = provider_kind("Server", "servers");
 pub const RECIPE: Kind = provider_kind("Recipe", "recipes");
+pub const SERVER_TEMPLATE: Kind = provider_kind("ServerTemplate", "servertemplates");
+pub const RECIPE_TEMPLATE: Kind = provider_kind("RecipeTemplate", "recipetemplates");
 pub const NETWORK: Kind = provider_kind("Network", "networks");
 pub const PLANE: Kind = provider_kind("Plane", "planes");
 /// These two follow the v1beta1 contract. One has a plural that no rule would guess.
@@ -90,7 +96,8 @@ impl Kind {
 
 pub(super) async fn install_providers_once(kubectl: &Kubectl) {
     static INSTALLED: OnceCell<()> = OnceCell::const_new();
-    let current = [SERVER, RECIPE, NETWORK, PLANE].map(|kind| kind.crd(Some("v1beta2")));
+    let current = [SERVER, RECIPE, SERVER_TEMPLATE, RECIPE_TEMPLATE, NETWORK, PLANE]
+        .map(|kind| kind.crd(Some("v1beta2")));
     let previous = [OLD_SERVER, OLD_RECIPE].map(|kind| kind.crd(Some("v1beta1")));
     let crds = current.concat() + &previous.concat();
     INSTALLED.get_or_init(async || kubectl.install_crds(&crds).await.unwrap()).await;

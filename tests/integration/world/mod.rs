@@ -3,6 +3,8 @@
 mod audit;
 mod cloud;
 mod fixtures;
+mod groups;
+mod history;
 mod kinds;
 mod objects;
 mod relay;
@@ -18,6 +20,8 @@ use std::{
 
 pub use audit::now;
 pub use cloud::{Cloud, Embedded};
+pub use groups::*;
+pub use history::History;
 pub use kinds::*;
 use kube::Client;
 use machinist_sandbox::{ControlPlane, DIR_VARIABLE, Daemon, Kubectl, Tools, kill_instances};

@@ -23,6 +23,8 @@ pub trait Object {
     fn text(&self) -> &str;
 
     fn is_deleting(&self) -> bool;
+
+    fn name(&self) -> &str;
 }
 
 impl Object for Value {
@@ -33,6 +35,10 @@ impl Object for Value {
 
     fn text(&self) -> &str {
         self.as_str().unwrap_or_default()
+    }
+
+    fn name(&self) -> &str {
+        self["metadata"]["name"].text()
     }
 
     fn is_deleting(&self) -> bool {

@@ -44,6 +44,8 @@ pub enum Handling {
     Delay(oneshot::Receiver<()>),
     /// It is never passed on, and never answered.
     Swallow,
+    /// Its connection breaks, and the sender is given the request, to pass on later.
+    Divert(oneshot::Sender<Request<Body>>),
     /// It takes effect, and then its connection breaks.
     LoseReply,
     /// It takes effect, which the sender is told, and is never answered.
@@ -118,6 +120,16 @@ impl Tap {
         async { tokio::time::timeout(PATIENCE, arrival).await.expect("the call never came").unwrap() }
     }
 
+    /// Fails the next such call, and keeps it. It reaches the API server when the future is awaited.
+    pub fn overtake(&self, method: &'static str, ending: &'static str) -> impl Future<Output = ()> + use<> {
+        let ((keeper, kept), server) = (oneshot::channel(), self.state.server.clone());
+        let mut keeper = Some(keeper);
+        self.handle(move |call| {
+            keeper.take_if(|_| call.is(method, ending)).map_or(Handling::Pass, Handling::Divert)
+        });
+        async move { drop(server.send(kept.await.unwrap()).await.unwrap()) }
+    }
+
     /// Holds back the events of one resource, so that the controller's view of it goes stale. `""` thaws.
     pub fn freeze(&self, plural: &'static str) {
         self.state.frozen.send_replace(plural);
@@ -149,6 +161,10 @@ impl State {
         head.headers.remove(header::HOST);
 
         let request = Request::from_parts(head, body);
+        if let Handling::Divert(keeper) = handling {
+            drop(keeper.send(request));
+            return Err("the connection is lost".into());
+        }
         let response = match &mut handling {
             Handling::Swallow => std::future::pending().await,
             Handling::Forbid => {

@@ -1,4 +1,4 @@
-//! A Machine's whole life, with a fault at the controller's first write, then at its second, and so on to the last.
+//! A Machine's whole life.
 
 use std::{
     any::Any,
@@ -8,17 +8,10 @@ use std::{
 
 use machinist_actuator::State;
 use machinist_actuator_local::Process;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::Notify;
 
+use super::{Fault, Saboteur, suites};
 use crate::world::*;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
-    /// The write takes effect, and the controller dies without hearing so. Another starts once all else has moved on.
-    Crash,
-    /// The write takes effect, and the controller is told that it failed.
-    LostReply,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ground {
@@ -47,10 +40,6 @@ enum Story {
 /// What the controller's calls are judged by.
 #[derive(Default)]
 struct Facts {
-    /// Only the ordinary story has faults while the Machine comes up. The others would repeat them.
-    is_counting: bool,
-    writes: usize,
-    is_dead: bool,
     server_runs: bool,
     has_pod: bool,
     is_held: bool,
@@ -64,18 +53,21 @@ struct Run {
     story: Story,
     cloud: Cloud,
     facts: Arc<Mutex<Facts>>,
+    saboteur: Arc<Mutex<Saboteur>>,
     moved_on: Notify,
 }
 
 /// Returns whether the controller got as far as the faulty write.
 async fn live(ground: Ground, story: Story, fault: Fault, at: usize) -> bool {
-    eprintln!("{fault:?} at write {at}");
+    let (saboteur, mut crashes) = Saboteur::new(fault, at);
+    let saboteur = Arc::new(Mutex::new(saboteur));
     let (world, cloud) = (World::bare().await, Cloud::default());
-    let run = Run { world, ground, story, cloud, facts: Arc::default(), moved_on: Notify::new() };
-    run.facts.lock().unwrap().is_counting = story == Story::Ordinary;
-    let (tap, (crashed, mut crashes)) = (Tap::on(&run.world).await, mpsc::unbounded_channel());
-    tap.handle(run.referee(fault, at, crashed.clone()));
-    run.cloud.account().rule = Some(Box::new(run.referee(fault, at, crashed)));
+    let run = Run { world, ground, story, cloud, facts: Arc::default(), saboteur, moved_on: Notify::new() };
+    // Only the ordinary story has faults while the Machine comes up. The others would repeat them.
+    run.saboteur.lock().unwrap().is_counting = story == Story::Ordinary;
+    let tap = Tap::on(&run.world).await;
+    tap.handle(run.referee());
+    run.cloud.account().rule = Some(Box::new(run.referee()));
 
     let supervisor = async {
         loop {
@@ -88,7 +80,7 @@ async fn live(ground: Ground, story: Story, fault: Fault, at: usize) -> bool {
             for _ in 0..3 {
                 run.moved_on.notified().await;
             }
-            run.facts.lock().unwrap().is_dead = false;
+            run.saboteur.lock().unwrap().is_dead = false;
         }
     };
     tokio::select! {
@@ -96,20 +88,16 @@ async fn live(ground: Ground, story: Story, fault: Fault, at: usize) -> bool {
         () = run.play_the_others() => {}
         () = supervisor => {}
     }
-    run.facts.lock().unwrap().writes >= at
+    run.saboteur.lock().unwrap().has_struck()
 }
 
 impl Run {
-    fn referee(
-        &self,
-        fault: Fault,
-        at: usize,
-        crashed: mpsc::UnboundedSender<oneshot::Receiver<()>>,
-    ) -> impl FnMut(&Call) -> Handling + use<> {
-        let (facts, state_dir) = (self.facts.clone(), self.world.state_dir());
+    fn referee(&self) -> impl FnMut(&Call) -> Handling + use<> {
+        let (facts, saboteur, state_dir) =
+            (self.facts.clone(), self.saboteur.clone(), self.world.state_dir());
         move |call| {
-            let mut facts = facts.lock().unwrap();
-            if facts.is_dead {
+            let (mut facts, mut saboteur) = (facts.lock().unwrap(), saboteur.lock().unwrap());
+            if saboteur.is_dead {
                 return Handling::Swallow;
             }
             let deletes = |what: &str| call.method == "DELETE" && call.path.contains(what);
@@ -124,19 +112,10 @@ impl Run {
                 return Handling::Forbid;
             }
             // The local Cluster is created once, at the start, and a failure there is meant to be fatal.
-            if !facts.is_counting || !call.is_write() || call.path.contains("/clusters") {
-                return Handling::Pass;
-            }
-            facts.writes += 1;
-            match fault {
-                _ if facts.writes != at => Handling::Pass,
-                Fault::LostReply => Handling::LoseReply,
-                Fault::Crash => {
-                    let (applied, effect) = oneshot::channel();
-                    facts.is_dead = true;
-                    crashed.send(effect).unwrap();
-                    Handling::WithholdReply(applied)
-                }
+            if call.is_write() && !call.path.contains("/clusters") {
+                saboteur.handle_write()
+            } else {
+                Handling::Pass
             }
         }
     }
@@ -161,7 +140,7 @@ impl Run {
         }
         assert_eq!(world.instance_count(), usize::from(self.ground == Ground::Local));
 
-        self.facts.lock().unwrap().is_counting = true;
+        self.saboteur.lock().unwrap().is_counting = true;
         self.facts.lock().unwrap().refuses_node_delete = *story == Story::Tombstone;
         if *story == Story::Vanished {
             self.facts.lock().unwrap().server_runs = false;
@@ -252,32 +231,14 @@ impl Run {
     }
 }
 
-async fn at_every_write(ground: Ground, story: Story, fault: Fault) {
-    let mut at = 1;
-    while live(ground, story, fault, at).await {
-        at += 1;
-    }
-    assert!(at > 4, "only {at} writes were seen, so the faults missed the controller");
-    println!("{ground:?}, {story:?}, {fault:?}: {} runs with a fault", at - 1);
-}
-
-macro_rules! suites {
-    ($($name:ident: $ground:ident, $story:ident, $fault:ident;)*) => {
-        $(#[tokio::test]
-        async fn $name() {
-            at_every_write(Ground::$ground, Story::$story, Fault::$fault).await;
-        })*
-    };
-}
-
 suites! {
-    a_cloud_machine_survives_a_crash_at_every_write: Cloud, Ordinary, Crash;
-    a_cloud_machine_survives_the_loss_of_every_reply: Cloud, Ordinary, LostReply;
-    a_vanished_instance_loses_its_node_despite_a_crash_at_every_write: Cloud, Vanished, Crash;
-    a_local_machine_survives_kill_9_at_every_write: Local, Ordinary, Crash;
-    a_providers_machine_survives_kill_9_at_every_write: Provider, Ordinary, Crash;
-    a_providers_machine_survives_the_loss_of_every_reply: Provider, Ordinary, LostReply;
-    every_hold_holds_despite_kill_9_at_every_write: Provider, Held, Crash;
-    a_late_node_goes_despite_kill_9_at_every_write: Provider, LateNode, Crash;
-    a_tombstone_takes_over_despite_kill_9_at_every_write: Provider, Tombstone, Crash;
+    a_cloud_machine_survives_a_crash_at_every_write: Ground::Cloud, Story::Ordinary, Fault::Crash;
+    a_cloud_machine_survives_the_loss_of_every_reply: Ground::Cloud, Story::Ordinary, Fault::LostReply;
+    a_vanished_instance_loses_its_node_despite_a_crash_at_every_write: Ground::Cloud, Story::Vanished, Fault::Crash;
+    a_local_machine_survives_kill_9_at_every_write: Ground::Local, Story::Ordinary, Fault::Crash;
+    a_providers_machine_survives_kill_9_at_every_write: Ground::Provider, Story::Ordinary, Fault::Crash;
+    a_providers_machine_survives_the_loss_of_every_reply: Ground::Provider, Story::Ordinary, Fault::LostReply;
+    every_hold_holds_despite_kill_9_at_every_write: Ground::Provider, Story::Held, Fault::Crash;
+    a_late_node_goes_despite_kill_9_at_every_write: Ground::Provider, Story::LateNode, Fault::Crash;
+    a_tombstone_takes_over_despite_kill_9_at_every_write: Ground::Provider, Story::Tombstone, Fault::Crash;
 }

@@ -1,0 +1,122 @@
+//! A group's life under the real binary. Only its own writes count: those of its Machines have their own suite.
+
+use std::sync::{Arc, Mutex};
+
+use super::{Fault, Saboteur, suites};
+use crate::world::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Story {
+    /// It is created, and deleted.
+    Life,
+    Rollout,
+    /// In a paused rollout, a Machine of each set is marked, and replicas drop by two.
+    MarkedInBothSets,
+    /// An instance vanishes.
+    Vanished,
+}
+
+async fn live(story: Story, fault: Fault, at: usize) -> bool {
+    let (world, (saboteur, mut crashes)) = (World::bare().await, Saboteur::new(fault, at));
+    let (tap, saboteur) = (Tap::on(&world).await, Arc::new(Mutex::new(saboteur)));
+    let shared = saboteur.clone();
+    tap.handle(move |call| match &mut *shared.lock().unwrap() {
+        saboteur if saboteur.is_dead => Handling::Swallow,
+        saboteur if is_a_groups_write(call) => saboteur.handle_write(),
+        _ => Handling::Pass,
+    });
+    let supervisor = async {
+        loop {
+            let controller = world.spawn(&["--actuators=local"]);
+            crashes.recv().await.unwrap().await.unwrap();
+            drop(controller);
+            saboteur.lock().unwrap().is_dead = false;
+        }
+    };
+    tokio::select! {
+        () = tell(&world, story, || saboteur.lock().unwrap().is_counting = true) => {}
+        () = supervisor => {}
+    }
+    saboteur.lock().unwrap().has_struck()
+}
+
+/// Nothing is decided from a status, so those writes are left out.
+fn is_a_groups_write(Call { method, path }: &Call) -> bool {
+    let is_of_group =
+        ["/machinesets", "/machinedeployments", "templates/"].iter().any(|kind| path.contains(kind));
+    match &**method {
+        "POST" => path.ends_with("machines") || is_of_group,
+        "DELETE" => path.contains("/machines/") || is_of_group,
+        "PATCH" => is_of_group && !path.ends_with("/status"),
+        _ => false,
+    }
+}
+
+async fn tell(world: &World, story: Story, begin_faults: impl Fn()) {
+    if story == Story::Life {
+        begin_faults();
+    }
+    let history = History::begin(world).await;
+    let (created, left) = match story {
+        Story::Life => {
+            world.running_group(DEPLOYMENT, 2, json!({})).await;
+            world.delete(DEPLOYMENT, "g").await;
+            world.until_gone(DEPLOYMENT, "g").await;
+            assert_eq!(world.list(SET).await, [Value::Null; 0]);
+            (2, 0)
+        }
+        Story::Rollout => {
+            world.running_group(DEPLOYMENT, 2, json!({})).await;
+            let rollout = History::begin(world).await;
+            begin_faults();
+            world.patch(DEPLOYMENT, "g", at_version("v1.35.0")).await;
+            world.until_settled(DEPLOYMENT, 2).await;
+            world.until_count(SET, 1).await;
+            let record = rollout.so_far(world).await;
+            assert_eq!((record.most, record.fewest_available), (3, 2));
+            (4, 2)
+        }
+        Story::MarkedInBothSets => {
+            scale_down_in_mid_rollout(world, begin_faults).await;
+            (5, 3)
+        }
+        Story::Vanished => {
+            let machine = world.running_group(DEPLOYMENT, 1, json!({})).await.remove(0);
+            begin_faults();
+            world.kill_instance(&machine);
+            world.until_gone(MACHINE, machine.name()).await;
+            world.until_settled(DEPLOYMENT, 1).await;
+            (2, 1)
+        }
+    };
+    let (record, machines) = (history.so_far(world).await, world.list(MACHINE).await);
+    assert_eq!(
+        (record.created, record.deleted().len(), world.instance_count()),
+        (created, created - left, left)
+    );
+    assert_eq!(names(&world.list(LOCAL_MACHINE).await), names(&machines), "a clone was left");
+}
+
+async fn scale_down_in_mid_rollout(world: &World, begin_faults: impl Fn()) {
+    let (old, new) = world.stalled_rollout().await;
+    world
+        .change_group(DEPLOYMENT, merged(rolling(1, 0), json!({"spec": {"paused": true, "replicas": 4}})))
+        .await;
+    for marked in [&old[2], &new[1]] {
+        world.annotate(MACHINE, marked.name(), MARK, Some("")).await;
+    }
+    begin_faults();
+    world.patch(DEPLOYMENT, "g", replicas(2)).await;
+    let left = names(&world.until_count(MACHINE, 3).await);
+    assert!([&old[0], &old[1], &new[0]].iter().all(|it| left.contains(&it.name().to_owned())), "{left:?}");
+    world.after_another_group_pass(DEPLOYMENT).await;
+}
+
+suites! {
+    a_group_comes_and_goes_despite_kill_9_at_every_write: Story::Life, Fault::Crash;
+    a_group_comes_and_goes_despite_the_loss_of_every_reply: Story::Life, Fault::LostReply;
+    a_rollout_keeps_its_limits_despite_kill_9_at_every_write: Story::Rollout, Fault::Crash;
+    a_rollout_keeps_its_limits_despite_the_loss_of_every_reply: Story::Rollout, Fault::LostReply;
+    the_marked_pay_once_despite_kill_9_at_every_write: Story::MarkedInBothSets, Fault::Crash;
+    a_vanished_instance_is_replaced_once_despite_kill_9_at_every_write: Story::Vanished, Fault::Crash;
+}
