@@ -1335,7 +1335,7 @@ spec:
                 properties:
                   maxInFlight:
                     description: >-
-                      How many failed Machines of a MachineSet may be deleting at once. A percentage
+                      How many Machines of a MachineSet may be in replacement at once. A percentage
                       is rounded up. All by default.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:

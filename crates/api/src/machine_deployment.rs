@@ -119,7 +119,7 @@ pub struct RollingUpdate {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Remediation {
-    /// How many failed Machines of a MachineSet may be deleting at once. A percentage is rounded up. All by default.
+    /// How many Machines of a MachineSet may be in replacement at once. A percentage is rounded up. All by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_in_flight: Option<Amount>,
 }

@@ -1,6 +1,9 @@
 //! Acting on many objects in one pass.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream};
 use machinist_api::Name;
@@ -13,9 +16,14 @@ use crate::{
 };
 
 pub(crate) const CALLS_AT_ONCE: usize = 16;
+/// After this long no more calls are begun, so that a webhook that hangs leaves the pass time to report it.
+const BUDGET: Duration = Duration::from_secs(10);
 
 /// Tries every call before a failure counts, so that one object cannot hold back the rest.
 pub(crate) async fn try_all(calls: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
+    let began = Instant::now();
+    let in_time = |call| async move { if began.elapsed() < BUDGET { call.await } else { Err(Error::Stale) } };
+    let calls: Vec<_> = calls.into_iter().map(in_time).collect();
     worst(stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>().await)
 }
 

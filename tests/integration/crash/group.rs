@@ -10,7 +10,7 @@ enum Story {
     /// It is created, and deleted.
     Life,
     Rollout,
-    /// In a paused rollout, a Machine of each set is marked, and replicas drop by two.
+    /// In a paused rollout, Machines of both sets are marked, and replicas drop by two.
     MarkedInBothSets,
     /// An instance vanishes.
     Vanished,
@@ -99,16 +99,19 @@ async fn tell(world: &World, story: Story, begin_faults: impl Fn()) {
 
 async fn scale_down_in_mid_rollout(world: &World, begin_faults: impl Fn()) {
     let (old, new) = world.stalled_rollout().await;
-    world
-        .change_group(DEPLOYMENT, merged(rolling(1, 0), json!({"spec": {"paused": true, "replicas": 4}})))
-        .await;
-    for marked in [&old[2], &new[1]] {
+    world.change_group(DEPLOYMENT, json!({"spec": {"paused": true}})).await;
+    // Unpaid, the scale-down would take both new Machines. Paid twice, it would take all three of these.
+    for marked in [&old[2], &new[0], &new[1]] {
         world.annotate(MACHINE, marked.name(), MARK, Some("")).await;
     }
     begin_faults();
-    world.patch(DEPLOYMENT, "g", replicas(2)).await;
+    world.patch(DEPLOYMENT, "g", replicas(1)).await;
     let left = names(&world.until_count(MACHINE, 3).await);
-    assert!([&old[0], &old[1], &new[0]].iter().all(|it| left.contains(&it.name().to_owned())), "{left:?}");
+    assert!(
+        old[..2].iter().all(|it| left.contains(&it.name().to_owned()))
+            && !left.contains(&old[2].name().into()),
+        "{left:?}"
+    );
     world.after_another_group_pass(DEPLOYMENT).await;
 }
 

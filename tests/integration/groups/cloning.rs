@@ -82,6 +82,8 @@ async fn a_clone_that_is_refused_is_tried_alone_with_back_off_and_leaves_no_litt
         world.attempts_until_pause(start, "create recipes", |pause| pause.as_millis() > 1500).await;
     assert!(attempts < 15, "{attempts} attempts");
     assert_eq!((world.list(RECIPE).await.len(), world.list(MACHINE).await.len()), (1, 0));
+    world.patch(SET, "g", json!({"spec": {"machineNaming": {"template": "mended-{{ .random }}"}}})).await;
+    world.until_all(RECIPE, |recipes| recipes.len() == 1 && recipes[0].name().starts_with("mended-")).await;
     world.patch(SET, "g", replicas(0)).await;
     world.until_count(RECIPE, 0).await;
 }

@@ -127,3 +127,59 @@ async fn a_group_that_is_paused_or_has_moved_costs_no_machine() {
     }
     assert_eq!(history.so_far(&world).await.deleted(), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_selector_is_left_to_server_side_apply_unless_it_reaches_into_another_cluster() {
+    let world = World::new().await;
+    let machine = json!({"clusterName": "main", "bootstrap": {"dataSecretName": ""}, "infrastructureRef": SERVER_TEMPLATE.reference("none")});
+    let spec = json!({"clusterName": "main", "selector": {"matchLabels": {"pool": "g"}}, "template": merged(labelled("pool", "g"), json!({"spec": machine}))});
+    let manifest = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineDeployment", "metadata": {"name": "g"}, "spec": spec});
+    for _ in 0..2 {
+        world
+            .kubectl
+            .run(&["apply", "--server-side", "-n", &world.namespace, "-f", "-"], &manifest.to_string())
+            .await
+            .unwrap();
+        world.until_blocked(DEPLOYMENT, "TemplateUnusable", "").await;
+    }
+    let twin = merged(json!({"spec": spec}), merged(in_cluster("other"), in_template(in_cluster("other"))));
+    world.create(DEPLOYMENT, "twin", twin).await;
+    world.until_count(SET, 2).await;
+    world.annotate(DEPLOYMENT, "g", "another-pass", Some("")).await;
+    for (name, cluster) in [("twin", "other"), ("g", "main")] {
+        world
+            .until(DEPLOYMENT, name, |it| {
+                it["spec"]["selector"]["matchLabels"]["cluster.x-k8s.io/cluster-name"] == cluster
+            })
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn an_adopted_set_keeps_its_size_and_takes_no_bystander_when_its_labels_change() {
+    let world = World::new().await;
+    world.machine("bystander", SERVER, json!({})).await;
+    let stale =
+        json!({"metadata": {"annotations": {"machinedeployment.clusters.x-k8s.io/desired-replicas": "1"}}});
+    world.server_group(SET, 2, merged(stale, labelled("pool", "g"))).await;
+    world.until_count(MACHINE, 3).await;
+    let history = History::begin(&world).await;
+    world.another_group(DEPLOYMENT, "g", made_from(SERVER_TEMPLATE, "small")).await;
+    world.until(SET, "g", |set| controller(set) == "g").await;
+    let relabelled = merged(
+        json!({"spec": {"selector": {"matchLabels": {"pool": "h"}}}}),
+        in_template(labelled("pool", "h")),
+    );
+    world.change_group(DEPLOYMENT, relabelled).await;
+    world
+        .until_all(MACHINE, |all| {
+            all.iter().filter(|it| it["metadata"]["labels"]["pool"] == "h").count() >= 2
+        })
+        .await;
+    world.after_another_group_pass(DEPLOYMENT).await;
+    let record = history.so_far(&world).await;
+    assert_eq!(
+        (record.created, record.deleted(), controller(&world.get(MACHINE, "bystander").await)),
+        (0, vec![], "")
+    );
+}

@@ -75,19 +75,22 @@ async fn a_providers_terminal_failure_counts_only_once_the_node_is_down() {
 #[tokio::test]
 async fn no_more_are_replaced_at_once_than_max_in_flight() {
     let mut world = World::new().await;
-    let limit = json!({"spec": {"remediation": {"maxInFlight": 1}}});
-    let machines =
-        world.running_group(DEPLOYMENT, 2, merged(limit, in_template(annotated(PRE_TERMINATE_HOOK)))).await;
+    world.server_group(DEPLOYMENT, 2, json!({"spec": {"remediation": {"maxInFlight": 1}}})).await;
+    let machines = world.until_count(MACHINE, 2).await;
     world.kill();
-    machines.iter().for_each(|machine| world.kill_instance(machine));
+    let failed = json!({"metadata": {"finalizers": ["provider.example/busy"]}, "status": {"failureReason": "CreateError"}});
+    for machine in &machines {
+        world.patch(SERVER, machine.name(), failed.clone()).await;
+    }
     world.start();
     world.until_it_says(DEPLOYMENT, "g", "Remediating", "True/Remediating", "maxInFlight").await;
     world.until_all(MACHINE, |machines| machines.iter().any(Object::is_deleting)).await;
     world.after_another_group_pass(DEPLOYMENT).await;
-    let (going, waiting): (Vec<_>, Vec<_>) =
-        world.list(MACHINE).await.into_iter().partition(Object::is_deleting);
+    let mut failed = world.list(MACHINE).await;
+    failed.retain(|machine| machines.iter().any(|it| it.name() == machine.name()));
+    let (going, waiting): (Vec<_>, Vec<_>) = failed.into_iter().partition(Object::is_deleting);
     assert_eq!((going.len(), waiting.len()), (1, 1));
-    world.annotate(MACHINE, going[0].name(), PRE_TERMINATE_HOOK, None).await;
+    world.finish_removal(going[0].name()).await;
     world.until(MACHINE, waiting[0].name(), Object::is_deleting).await;
 }
 

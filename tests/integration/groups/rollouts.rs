@@ -71,7 +71,11 @@ async fn on_delete_replaces_only_what_someone_deletes() {
     let history = History::begin(&world).await;
     world.patch(DEPLOYMENT, "g", at_version("v1.35.0")).await;
     for (done, machine) in old.iter().enumerate() {
-        world.until_it_says(DEPLOYMENT, "g", "RollingOut", "True/RollingOut", "OnDelete").await;
+        world
+            .until(DEPLOYMENT, "g", |it| {
+                it.message("RollingOut").contains("OnDelete") && it["status"]["upToDateReplicas"] == done
+            })
+            .await;
         let group = world.after_another_group_pass(DEPLOYMENT).await;
         assert_eq!(
             (history.so_far(&world).await.created, &*group.says("Blocked")),
@@ -117,4 +121,19 @@ async fn rollout_after_replaces_the_machines_once_when_its_time_comes() {
     assert!(new["metadata"]["creationTimestamp"].text() >= &*after);
     world.after_another_group_pass(DEPLOYMENT).await;
     assert_eq!(history.so_far(&world).await.created, 1);
+}
+
+#[tokio::test]
+async fn a_paused_rollout_follows_each_change_of_the_count_by_just_so_many() {
+    let world = World::new().await;
+    let (old, new) = world.stalled_rollout().await;
+    world.change_group(DEPLOYMENT, json!({"spec": {"paused": true}})).await;
+    let history = History::begin(&world).await;
+    world.annotate(MACHINE, new[1].name(), MARK, Some("")).await;
+    world.patch(DEPLOYMENT, "g", replicas(2)).await;
+    world.until_gone(MACHINE, new[1].name()).await;
+    world.patch(DEPLOYMENT, "g", replicas(3)).await;
+    world.until(DEPLOYMENT, "g", |group| group["status"]["availableReplicas"] == old.len() + 1).await;
+    let record = history.so_far(&world).await;
+    assert_eq!((record.created, record.deleted()), (1, vec![new[1].name()]));
 }

@@ -161,6 +161,11 @@ impl Machine {
         self.status.as_ref()?.conditions.get(type_)
     }
 
+    /// Whether it has ever had a Node.
+    pub fn has_joined(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.node_ref.is_some())
+    }
+
     /// The Cluster that this Machine belongs to.
     pub fn cluster_name(&self) -> Name {
         Name::new(self.namespace().unwrap_or_default(), &self.spec.cluster_name)

@@ -1,6 +1,6 @@
 //! Which Machines are a MachineSet's.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use kube::{
     ResourceExt,
@@ -63,11 +63,10 @@ impl Census {
         Roster::new(members, if set.is_deleting() { Some(0) } else { set.replicas() }, order, chosen)
     }
 
-    pub(crate) fn machines<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Vec<Arc<Machine>> {
-        let names: std::collections::HashSet<_> = members.into_iter().map(|member| &member.name).collect();
-        let is_named =
-            |machine: &&Arc<Machine>| machine.metadata.name.as_ref().is_some_and(|it| names.contains(it));
-        self.members.iter().filter(is_named).cloned().collect()
+    /// The Machines behind `some`, and all the others.
+    pub(crate) fn split_off(&self, some: &[Member]) -> (Vec<Arc<Machine>>, Vec<Arc<Machine>>) {
+        let names: HashSet<_> = some.iter().map(|member| &member.name).collect();
+        self.members.iter().cloned().partition(|machine| names.contains(&machine.name_any()))
     }
 }
 

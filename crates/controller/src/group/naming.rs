@@ -14,8 +14,25 @@ const DEFAULT_PATTERN: &str = "{{ .machineSet.name }}-{{ .random }}";
 
 /// A fresh name for one of the group's Machines.
 pub(crate) fn machine_name(group: &impl Group) -> Result<String, String> {
+    name_with(group, &suffix(fastrand::u32(..)))
+}
+
+/// Whether [`machine_name`] could give this name now.
+pub(crate) fn fits(group: &impl Group, name: &str) -> bool {
+    // Two names differ just where the pattern is random.
+    let [Ok(one), Ok(other)] = ["0", "1"].map(|digit| name_with(group, &digit.repeat(SUFFIX_LENGTH))) else {
+        return false;
+    };
+    name.len() == one.len()
+        && name
+            .bytes()
+            .zip(one.bytes().zip(other.bytes()))
+            .all(|(it, (one, other))| it == one || one != other)
+}
+
+fn name_with(group: &impl Group, random: &str) -> Result<String, String> {
     let pattern = group.spec().machine_naming.template.as_deref().unwrap_or(DEFAULT_PATTERN);
-    expand(pattern, &group.spec().cluster_name, &group.name_any(), &suffix(fastrand::u32(..)))
+    expand(pattern, &group.spec().cluster_name, &group.name_any(), random)
         .map_err(|why| format!("spec.machineNaming.template {why}"))
 }
 

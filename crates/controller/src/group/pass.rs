@@ -64,12 +64,13 @@ impl<'a, G: Group> Pass<'a, G> {
     }
 
     async fn claim(&mut self) -> Result<()> {
+        let sets = &self.context.sets;
         let (may_act, cluster) =
             (self.may_act, self.cluster.clone().filter(|cluster| !cluster.is_deleting()));
         self.update(|group| {
             group.add_finalizer(G::FINALIZER);
             if may_act && !group.is_deleting() {
-                spec::fill_in_labels(group);
+                spec::fill_in_labels(group, sets);
                 if let Some(cluster) = cluster.filter(|_| group.controller().is_none()) {
                     group.add_owner(&*cluster);
                 }

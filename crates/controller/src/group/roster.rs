@@ -53,7 +53,7 @@ impl From<&Machine> for Member {
     fn from(machine: &Machine) -> Self {
         let says =
             |type_, status| machine.condition(type_).is_some_and(|condition| condition.status == status);
-        let has_joined = machine.status.as_ref().is_some_and(|status| status.node_ref.is_some());
+        let has_joined = machine.has_joined();
         let health = if machine.is_deleting() {
             Health::Deleting
         } else if !has_joined
@@ -98,7 +98,7 @@ impl Roster {
         let is_chosen = |member: &Member| chosen.contains(&*member.tag);
         let mut counted: Vec<_> = members.collect();
         counted.sort_by(|left, right| {
-            let rank = |it: &Member| match (is_chosen(it), it.is_marked) {
+            let rank = |it: &Member| match (is_chosen(it), it.is_marked && !it.is_deleting()) {
                 (true, _) => (0, it.health),
                 (false, true) => (1, it.health),
                 (false, false) => (2, it.health),
@@ -111,12 +111,13 @@ impl Roster {
             rank(left).cmp(&rank(right)).then(by_age).then_with(|| left.name.cmp(&right.name))
         });
         // A Machine that never had a Node holds no Pods, so its removal need not hold up its successor.
-        let mut excused = 0;
-        counted.retain(|member| {
-            let is_excused = member.is_deleting() && !member.has_joined && excused < STRAGGLERS;
-            excused += usize::from(is_excused);
-            !is_excused
-        });
+        // If not all can be excused, those that are paying for a scale-down must be the ones to count.
+        counted.reverse();
+        counted
+            .extract_if(.., |member| member.is_deleting() && !member.has_joined)
+            .take(STRAGGLERS)
+            .for_each(drop);
+        counted.reverse();
         Self {
             replicas: replicas.unwrap_or_else(|| counted.iter().filter(|it| !is_chosen(it)).count()),
             counted,
@@ -228,6 +229,7 @@ mod tests {
             ("by rank", "1 2u 3s 4n 5d 6m", 1, Order::Random, "", "6,5,3,4,2"),
             ("a mark alone costs nothing", "1m 2", 2, Order::Random, "", ""),
             ("one that is to be replaced does not pay", "1d 2m 3", 2, Order::Random, "", "2"),
+            ("even if it is marked too", "1dm 2m 3", 2, Order::Random, "", "2"),
             ("one that is paying goes on paying", "1d 2m 3", 2, Order::Random, "1", "1"),
             ("the choice outlasts a change of health", "1s 2 3", 2, Order::Random, "3", "3"),
             ("but is no sentence", "1 2 3", 3, Order::Random, "3", ""),
@@ -242,6 +244,8 @@ mod tests {
         let hung = |count: usize| (0..count).map(|name| format!("{name}dn")).collect::<Vec<_>>().join(" ");
         let vacancies = |count| roster(&hung(count), 3, Order::Random, "").vacancies();
         assert_eq!([STRAGGLERS, STRAGGLERS + 1, STRAGGLERS + 3].map(vacancies), [3, 2, 0]);
+        let at_the_cap = format!("{} 20dnm 21m", hung(STRAGGLERS));
+        assert_eq!(roster(&at_the_cap, 1, Order::Random, "20").choice(), "20");
         assert_eq!(roster("1d", 1, Order::Random, "").vacancies(), 0, "one that had a Node keeps its place");
     }
 }

@@ -1,11 +1,13 @@
 //! The defaults and the checks that upstream leaves to its webhooks.
 
+use std::sync::Arc;
+
 use kube::{
     ResourceExt,
     core::{Expression, Selector, SelectorExt},
 };
 use machinist_api::{
-    LabelSelector, ProviderRef,
+    LabelSelector, MachineSet, ProviderRef,
     condition::reasons,
     keys::{self, group},
     machine_deployment::Amount,
@@ -13,17 +15,34 @@ use machinist_api::{
 };
 
 use super::{Group, inherit, naming};
-use crate::step::Step;
+use crate::{cache::Cache, step::Step};
 
-/// These are stored, as a webhook's would be, because the autoscaler finds a group's Machines by its selector.
-pub(super) fn fill_in_labels<G: Group>(group: &mut G) {
+/// The autoscaler finds a group's Machines by its selector alone, so one that would find others' is mended. Any other
+/// is left as it is, because a write to it would conflict with its owner's next server-side apply.
+pub(super) fn fill_in_labels<G: Group>(group: &mut G, sets: &Cache<MachineSet>) {
     let cluster = (keys::CLUSTER_NAME.to_owned(), group.spec().cluster_name.clone());
-    let own_name = (G::NAME_LABEL.to_owned(), naming::label_value(&group.name_any()));
     group.labels_mut().extend([cluster.clone()]);
+    let added = if group.spec().selector == LabelSelector::default() {
+        vec![cluster, (G::NAME_LABEL.to_owned(), naming::label_value(&group.name_any()))]
+    } else if reaches_another_cluster(group, sets) {
+        vec![cluster]
+    } else {
+        return;
+    };
     let spec = group.spec_mut();
-    let added = [(spec.selector == LabelSelector::default()).then_some(own_name), Some(cluster)];
-    spec.selector.match_labels.extend(added.iter().flatten().cloned());
-    spec.template.metadata.labels.extend(added.into_iter().flatten());
+    spec.selector.match_labels.extend(added.clone());
+    spec.template.metadata.labels.extend(added);
+}
+
+fn reaches_another_cluster(group: &impl Group, sets: &Cache<MachineSet>) -> bool {
+    let reaches = |selector: &Selector, other: &Arc<MachineSet>| {
+        other.metadata.namespace == group.meta().namespace
+            && other.spec.cluster_name != group.spec().cluster_name
+            && selector.matches(&other.spec.template.metadata.labels)
+    };
+    !group.spec().selector.match_labels.contains_key(keys::CLUSTER_NAME)
+        && selector(group)
+            .is_ok_and(|selector| sets.all().any(|it| it.valid().is_some_and(|it| reaches(&selector, it))))
 }
 
 /// What `replicas` becomes when it is unset. `present` is the size of a group that is not new.
@@ -79,7 +98,9 @@ pub(crate) fn selector(group: &impl Group) -> Result<Selector, String> {
 }
 
 pub(super) fn selector_text(group: &impl Group) -> Option<String> {
-    let text = parse(&group.spec().selector).ok()?.to_string();
+    let mut selector = group.spec().selector.clone();
+    selector.match_labels.insert(keys::CLUSTER_NAME.into(), group.spec().cluster_name.clone());
+    let text = parse(&selector).ok()?.to_string();
     (1..=MachineSetStatus::MAX_SELECTOR_LENGTH).contains(&text.len()).then_some(text)
 }
 
@@ -134,7 +155,7 @@ pub(crate) fn resolve(
 
 #[cfg(test)]
 mod tests {
-    use machinist_api::{MachineSet, machine_set::MachineSetSpec};
+    use machinist_api::machine_set::MachineSetSpec;
 
     use super::*;
 

@@ -125,14 +125,20 @@ fn holdup(machine: &Machine) -> String {
     hold.map_or_else(|| reasons::DELETING.into(), |it| format!("{} {}", it.reason, it.message))
 }
 
-/// A line for each of the first few Machines. The longest deletions come first, then the oldest Machines.
+/// A line for each of the first few Machines. Deletions come first, and of those the longest that have a Node.
 pub(crate) fn lines<'a>(
     machines: impl Iterator<Item = &'a Arc<Machine>>,
     about: impl Fn(&Machine) -> String,
 ) -> String {
     let mut machines: Vec<_> = machines.collect();
     machines.sort_by_key(|it| {
-        (!it.is_deleting(), &it.metadata.deletion_timestamp, it.created(), &it.metadata.name)
+        (
+            !it.is_deleting(),
+            !it.has_joined(),
+            &it.metadata.deletion_timestamp,
+            it.created(),
+            &it.metadata.name,
+        )
     });
     let shown = machines.iter().take(MACHINES_SHOWN).map(|machine| {
         let about = about(machine);

@@ -66,9 +66,8 @@ impl Family {
         let fitting = sets.iter().map(|(_, set)| set);
         let fitting = fitting
             .filter(|set| !set.is_deleting() && revision::shortcomings(set, deployment, now).is_empty());
-        // The choice must not change as they are scaled. Sets that were adopted have no revision yet.
-        let current =
-            fitting.max_by_key(|set| (revision::number(&***set), set.replicas())).and_then(|set| set.uid());
+        // Of several that would do, the largest costs the fewest Machines.
+        let current = fitting.max_by_key(|set| set.replicas()).and_then(|set| set.uid());
         let mut children: Vec<_> = sets
             .into_iter()
             .map(|(census, set)| Child { is_current: set.uid() == current, set, census })
@@ -110,7 +109,9 @@ impl Family {
 }
 
 impl Child {
+    /// A set that is yet to be adopted speaks of some other owner.
     pub(super) fn acted_on(&self) -> Option<usize> {
+        self.set.controller()?;
         self.set.annotations().get(DESIRED_REPLICAS)?.parse().ok()
     }
 }

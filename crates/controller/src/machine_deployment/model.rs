@@ -134,7 +134,7 @@ impl Group {
             Health::Deleting => drop(machines.remove(machine)),
             _ if *template == self.bad_template => {}
             Health::Unhealthy => {
-                (machines[machine].health, machines[machine].has_joined) = (Health::Unavailable, true)
+                (machines[machine].health, machines[machine].has_joined) = (Health::Unavailable, true);
             }
             Health::Unavailable | Health::Available => machines[machine].health = Health::Available,
         }
@@ -306,17 +306,41 @@ fn marked_machines_pay_for_a_scale_down_once_in_whichever_set_and_however_passes
         let has_marked = |set: &&Stored| set.machines.iter().any(|it| it.is_marked);
         across_sets += usize::from(owed > 1 && group.sets.iter().filter(has_marked).count() > 1);
 
+        let unavailable = group.machines().filter(|it| it.is_marked && !it.is_available()).count();
+        let in_new_set = group.sets.last().unwrap().replicas;
         group.pace.replicas -= owed;
         group.victims.clear();
         (0..3).for_each(|_| group.steer(1));
         group.let_controllers_finish();
         let paid = group.victims.iter().filter(|it| it.is_marked).count();
         assert!(paid >= owed, "seed {seed}: {owed} owed, {group:#?}");
-        // A rollout may use room that the scale-down made, and no set stays larger than the whole group.
-        let is_capped = group.sets.iter().any(|set| set.replicas == group.pace.replicas);
-        if group.pace.mode == Mode::Paused && !is_capped {
-            assert_eq!(group.victims.len(), owed, "seed {seed}: {group:#?}");
-        }
+        let others = group.victims.len() - owed;
+        // One that was not available leaves a running rollout room for a step, and so may a group that needs none
+        // available. The new set cannot be larger than the group. Nothing else may go.
+        let room = if group.pace.mode == Mode::Paused { 0 } else { unavailable };
+        let allowed = room + in_new_set.saturating_sub(group.pace.replicas);
+        assert!(
+            others <= allowed || group.pace.fewest_available() == 0,
+            "seed {seed}: {owed} owed, {group:#?}"
+        );
     }
     assert!(across_sets > 50, "only {across_sets} scale-downs were paid by two sets");
+}
+
+#[test]
+fn a_paused_rollout_gains_or_loses_one_machine_for_each_replica() {
+    for seed in 0..SEEDS {
+        let mut group = Group::new(seed, Mode::Rolling);
+        (group.template, group.bad_template) = (1, 1);
+        group.settle();
+        group.pace.mode = Mode::Paused;
+        group.settle();
+        let surge = group.counted() - group.pace.replicas;
+        for _ in 0..3 {
+            group.pace.replicas = group.random.usize(1..12);
+            group.settle();
+            let is_midway = group.sets.iter().any(|set| set.template == 0 && set.replicas > 0);
+            assert!(group.counted() == group.pace.replicas + surge || !is_midway, "seed {seed}: {group:#?}");
+        }
+    }
 }

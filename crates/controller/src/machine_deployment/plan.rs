@@ -110,6 +110,7 @@ fn new_set(deployment: &MachineDeployment, previous: u64, now: Time) -> MachineS
     let (name, suffix) = naming::set_name(&deployment.name_any(), &seed);
     let mut set = MachineSet::new(&name, deployment.spec().clone());
     set.spec.selector.match_labels.insert(group::TEMPLATE_HASH.into(), format!("{hash}-{suffix}"));
+    set.spec.selector.match_labels.insert(keys::CLUSTER_NAME.into(), set.spec.cluster_name.clone());
     set.add_finalizer(FINALIZER);
     set
 }
@@ -122,11 +123,21 @@ fn follow(set: &mut MachineSet, deployment: &MachineDeployment, must_not_create:
     for (key, value) in &set.spec.selector.match_labels {
         legacy.labels.entry(key.clone()).or_insert_with(|| value.clone());
     }
+    let earlier = set.spec.selector.clone();
     set.spec.selector.widen_to(&legacy.labels);
+    if set.spec.selector != earlier {
+        let own_name = (group::SET_NAME.to_owned(), naming::label_value(&set.name_any()));
+        set.spec.selector.match_labels.extend([own_name.clone()]);
+        legacy.labels.extend([own_name]);
+    }
     set.spec.deletion.clone_from(&spec.deletion);
     set.spec.machine_naming.clone_from(&spec.machine_naming);
     inherit::all_fields(&mut set.spec.template.spec, &spec.template.spec);
 
+    // On a set that upstream's controller has had, nothing says that this was handed down.
+    if !set.is_annotated(group::INHERITED) {
+        set.annotations_mut().remove(group::DISABLE_CREATE);
+    }
     let mut annotations = deployment.annotations().clone();
     annotations.retain(|key, _| !NOT_HANDED_DOWN.iter().any(|start| key.starts_with(start)));
     annotations.extend(must_not_create.then(|| (group::DISABLE_CREATE.into(), "true".into())));

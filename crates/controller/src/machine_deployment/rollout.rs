@@ -3,6 +3,7 @@
 use machinist_api::{
     MachineDeployment,
     machine_deployment::{Amount, StrategyType},
+    machine_set::MAX_REPLICAS,
 };
 
 use crate::group::{
@@ -72,8 +73,20 @@ impl Pace {
 /// Sizes `sets`, which come oldest first with the current one last. Returns the order to store them in: those that
 /// pay for a scale-down, those that shrink or stay, and last the one that grows into the room they leave.
 pub(super) fn decide(sets: &mut [Set], pace: Pace) -> Vec<usize> {
-    let mut order = pay_with_marked(sets, pace.replicas);
-    for set in &mut *sets {
+    let paid_to = sets.iter().filter_map(|set| set.acted_on).min().unwrap_or(pace.replicas);
+    // While paused, the sets together follow each change of the count, and so keep the surge that they have.
+    let paused_size = (total(sets, |roster| roster.replicas) + pace.replicas).saturating_sub(paid_to);
+    let is_paused_midway =
+        pace.mode == Mode::Paused && sets.iter().any(|set| !set.is_current && set.roster.replicas > 0);
+    let size = match pace.mode {
+        _ if pace.replicas == 0 => 0,
+        Mode::Paused if is_paused_midway => paused_size.clamp(pace.replicas, pace.most()),
+        Mode::Paused => pace.replicas,
+        Mode::Rolling | Mode::OnDelete => pace.most(),
+    };
+
+    let mut order = pay_with_marked(sets, paid_to.saturating_sub(pace.replicas), pace.replicas);
+    for set in sets.iter_mut().filter(|_| !is_paused_midway) {
         set.roster.replicas = set.roster.replicas.min(pace.replicas);
     }
     match pace.mode {
@@ -81,9 +94,9 @@ pub(super) fn decide(sets: &mut [Set], pace: Pace) -> Vec<usize> {
         Mode::OnDelete => follow_deletions(sets),
         Mode::Paused => {}
     }
-    let excess = total(sets, |roster| roster.replicas).saturating_sub(pace.most());
+    let excess = total(sets, |roster| roster.replicas).saturating_sub(size);
     shrink(sets, excess, excess);
-    let grown = grow(sets, pace);
+    let grown = grow(sets, pace, size);
 
     let rest = sets.iter().enumerate().filter(|(index, set)| !set.is_deleting && !order.contains(index));
     let mut rest: Vec<_> = rest.map(|(index, _)| index).collect();
@@ -94,11 +107,18 @@ pub(super) fn decide(sets: &mut [Set], pace: Pace) -> Vec<usize> {
 
 /// Takes a scale-down out of the sets that have marked Machines, and returns those sets. Each is stored with what is
 /// then still owed, so that a crash between two of them neither loses a payment nor repeats one.
-fn pay_with_marked(sets: &mut [Set], replicas: usize) -> Vec<usize> {
-    let paid_to = sets.iter().filter_map(|set| set.acted_on).min().unwrap_or(replicas);
-    let (mut owed, mut payers) = (paid_to.saturating_sub(replicas), Vec::new());
-    for (index, set) in sets.iter_mut().enumerate() {
-        let paid = set.roster.condemn(owed, |member| member.is_marked);
+fn pay_with_marked(sets: &mut [Set], mut owed: usize, replicas: usize) -> Vec<usize> {
+    let (mut unpaid, mut payments) = (owed, vec![0; sets.len()]);
+    for is_deleting in [false, true] {
+        for (set, payment) in sets.iter_mut().zip(&mut payments) {
+            let paid =
+                set.roster.condemn(unpaid, |member| member.is_marked && member.is_deleting() == is_deleting);
+            unpaid -= paid;
+            *payment += paid;
+        }
+    }
+    let mut payers = Vec::new();
+    for (index, (set, paid)) in sets.iter_mut().zip(payments).enumerate() {
         owed -= paid;
         set.acted_on = Some(if paid > 0 { replicas + owed } else { replicas });
         payers.extend((paid > 0).then_some(index));
@@ -145,7 +165,7 @@ fn shrink(sets: &mut [Set], mut places: usize, available: usize) {
 }
 
 /// A paused group stays with what it mostly has. Returns the set that may have grown.
-fn grow(sets: &mut [Set], pace: Pace) -> Option<usize> {
+fn grow(sets: &mut [Set], pace: Pace, size: usize) -> Option<usize> {
     let (wanted, footprint) = (total(sets, |roster| roster.replicas), total(sets, Roster::footprint));
     let mut candidates = sets.iter_mut().enumerate().filter(|(_, set)| !set.is_deleting);
     let (index, Set { roster, .. }) = match pace.mode {
@@ -153,7 +173,7 @@ fn grow(sets: &mut [Set], pace: Pace) -> Option<usize> {
         Mode::Rolling | Mode::OnDelete => candidates.find(|(_, set)| set.is_current)?,
     };
     let goal = match pace.mode {
-        Mode::Paused => roster.replicas + pace.replicas.saturating_sub(wanted),
+        Mode::Paused => (roster.replicas + size.saturating_sub(wanted)).min(MAX_REPLICAS),
         Mode::Rolling | Mode::OnDelete => pace.replicas,
     };
     // Growing now would reprieve a marked Machine that has just paid.

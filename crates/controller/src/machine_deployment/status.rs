@@ -49,7 +49,7 @@ pub(super) async fn report(mut pass: Pass<'_>, family: &Family, now: Time) -> Re
         Phase::Running
     });
     pass.report(&tally, |deployment, group| {
-        deployment.status = Some(MachineDeploymentStatus { group, phase })
+        deployment.status = Some(MachineDeploymentStatus { group, phase });
     })
     .await
 }

@@ -92,7 +92,9 @@ pub(super) async fn create(
 ) -> Result<()> {
     let count = count.min(MACHINES_IN_A_PASS);
     let members: BTreeSet<_> = census.members.iter().map(|machine| machine.name_any()).collect();
-    let is_free = |name: &String| !members.contains(name) && !attempts.taken.contains(name);
+    let is_free = |name: &String| {
+        !members.contains(name) && !attempts.taken.contains(name) && naming::fits(&*pass.group, name)
+    };
     let begun =
         attempts.unfinished.iter().cloned().chain(leftovers.iter().map(|it| it.reference.name.clone()));
     let mut names: BTreeSet<_> =

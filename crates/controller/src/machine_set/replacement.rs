@@ -8,7 +8,7 @@ use machinist_api::{
     Machine, MachineDeployment, MachineSet, Time,
     condition::{Condition, Truth, reasons, types},
     keys::{self, group::REPLACEMENTS},
-    machine::SKIP_REMEDIATION,
+    machine::{MachineStatus, SKIP_REMEDIATION},
 };
 
 use crate::{
@@ -45,15 +45,16 @@ pub(super) struct Round {
 }
 
 impl Replacements {
+    /// `machines` are those that no scale-down is taking.
     pub(super) fn of(
         set: &MachineSet,
         deployment: Option<&MachineDeployment>,
-        keepers: &[Arc<Machine>],
+        machines: &[Arc<Machine>],
         now: Time,
     ) -> Self {
-        let failed: Vec<_> = keepers.iter().filter(|machine| failure(machine).is_some()).collect();
-        let (in_flight, mut due): (Vec<_>, Vec<_>) =
-            failed.iter().copied().cloned().partition(|it| it.is_deleting());
+        let failed: Vec<_> = machines.iter().filter(|machine| failure(machine).is_some()).collect();
+        let mut due: Vec<_> =
+            failed.iter().copied().filter(|machine| !machine.is_deleting()).cloned().collect();
         due.sort_by_key(|machine| (machine.created(), machine.name_any()));
 
         let template = revision::fingerprint(&set.spec.template.spec, None);
@@ -65,7 +66,9 @@ impl Replacements {
         let backing_off =
             last.filter(|last| now.since(last.at) < last.delay() && due.iter().any(is_replacement));
         due.retain(|machine| backing_off.is_none() || !is_replacement(machine));
-        let room = max_in_flight(set, deployment).saturating_sub(in_flight.len());
+        // Deletion overwrites the sign of a failure, so every Machine that is going to be replaced counts.
+        let in_flight = machines.iter().filter(|machine| machine.is_deleting()).count();
+        let room = max_in_flight(set, deployment).saturating_sub(in_flight);
         let is_limited = due.len() > room;
         due.truncate(room);
 
@@ -107,21 +110,23 @@ fn max_in_flight(set: &MachineSet, deployment: Option<&MachineDeployment>) -> us
 
 /// The condition which shows that the Machine will never work again, unless it is to be left alone.
 fn failure(machine: &Machine) -> Option<&Condition> {
-    let saying = |type_, causes: &[&str]| machine.condition(type_).filter(|it| causes.contains(&&*it.reason));
-    let has_joined = machine.status.as_ref().is_some_and(|status| status.node_ref.is_some());
+    if machine.is_annotated(SKIP_REMEDIATION) || machine.is_annotated(keys::PAUSED) {
+        return None;
+    }
+    let node = machine.condition(types::NODE_READY).map_or("", |condition| &condition.reason);
     // Providers have been wrong about whole fleets. Their word counts only if the Node is seen to bear it out.
-    let node_is_down = !has_joined
-        || saying(
-            types::NODE_READY,
-            &[reasons::NODE_NOT_READY, reasons::NODE_READY_UNKNOWN, reasons::NODE_DELETED],
-        )
-        .is_some();
-    saying(types::INFRASTRUCTURE_READY, &[reasons::INSTANCE_GONE])
-        .filter(|_| node_is_down || machine.condition(types::INSTANCE_REMOVED).is_some())
-        .or(saying(types::INFRASTRUCTURE_READY, &[reasons::TERMINAL_FAILURE, reasons::OBJECT_DELETED])
-            .filter(|_| node_is_down))
-        .or(saying(types::BOOTSTRAP_CONFIG_READY, &[reasons::TERMINAL_FAILURE]).filter(|_| !has_joined))
-        .filter(|_| !machine.is_annotated(SKIP_REMEDIATION) && !machine.is_annotated(keys::PAUSED))
+    let node_is_down = !machine.has_joined()
+        || [reasons::NODE_NOT_READY, reasons::NODE_READY_UNKNOWN, reasons::NODE_DELETED].contains(&node);
+    let infrastructure = machine.condition(types::INFRASTRUCTURE_READY).filter(|it| match &*it.reason {
+        reasons::INSTANCE_GONE => node_is_down || machine.condition(types::INSTANCE_REMOVED).is_some(),
+        reasons::TERMINAL_FAILURE | reasons::OBJECT_DELETED => node_is_down,
+        reasons::OBJECT_DOES_NOT_EXIST => {
+            node_is_down && machine.status.as_ref().is_some_and(MachineStatus::is_provisioned)
+        }
+        _ => false,
+    });
+    let bootstrap = machine.condition(types::BOOTSTRAP_CONFIG_READY);
+    infrastructure.or(bootstrap.filter(|it| it.reason == reasons::TERMINAL_FAILURE && !machine.has_joined()))
 }
 
 impl Round {
@@ -145,10 +150,7 @@ impl fmt::Display for Round {
 
 #[cfg(test)]
 mod tests {
-    use machinist_api::{
-        machine::{MachineSpec, MachineStatus},
-        machine_set::MachineSetSpec,
-    };
+    use machinist_api::{machine::MachineSpec, machine_set::MachineSetSpec};
 
     use super::*;
 
@@ -167,6 +169,29 @@ mod tests {
         Arc::new(machine)
     }
 
+    #[test]
+    fn a_failure_counts_only_as_far_as_the_node_bears_it_out() {
+        for (infrastructure, node, has_failed) in [
+            ("InstanceGone", "NodeDeleted", true),
+            ("InstanceNotFound", "NodeReadyUnknown", false),
+            ("ActuatorFailed", "NodeNotReady", false),
+            ("TerminalFailure", "NodeNotReady", true),
+            ("TerminalFailure", "NodeReady", false),
+            ("TerminalFailure", "ConnectionDown", false),
+            ("ObjectDeleted", "NodeReadyUnknown", true),
+            ("ObjectDoesNotExist", "NodeReadyUnknown", true),
+            ("ObjectDoesNotExist", "NodeReady", false),
+        ] {
+            let condition = |type_, reason| Verdict::no(reason, "").into_condition(type_, None, at(0));
+            let conditions =
+                [condition(types::INFRASTRUCTURE_READY, infrastructure), condition(types::NODE_READY, node)];
+            let status = serde_json::json!({"conditions": conditions, "nodeRef": {"name": "n"}, "initialization": {"infrastructureProvisioned": true}});
+            let mut machine = Machine::new("m", MachineSpec::default());
+            machine.status = serde_json::from_value(status).unwrap();
+            assert_eq!(failure(&machine).is_some(), has_failed, "{infrastructure}, {node}");
+        }
+    }
+
     /// The second at which a Machine made and failed at `created` is replaced.
     fn replace(set: &mut MachineSet, created: i64, from: i64) -> i64 {
         let mut now = from;
@@ -174,7 +199,7 @@ mod tests {
             let Replacements { due, round, delay, .. } =
                 Replacements::of(set, None, &[vanished(created)], at(now));
             if !due.is_empty() {
-                round.iter().for_each(|round| set.set_annotation(REPLACEMENTS, &round.to_string()));
+                round.inspect(|round| set.set_annotation(REPLACEMENTS, &round.to_string()));
                 return now;
             }
             now += i64::try_from(delay.unwrap().as_secs()).unwrap().max(1);

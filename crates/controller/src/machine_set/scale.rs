@@ -75,16 +75,13 @@ pub(super) async fn run(
 impl Plan {
     fn of(pass: &Pass<'_>, census: &Census, deployment: Option<&MachineDeployment>) -> Result<Self> {
         let roster = census.roster(&pass.group);
+        let (mut victims, others) = census.split_off(roster.surplus());
+        victims.retain(|machine| !machine.is_deleting());
         let chosen = pass.group.annotations().get(SURPLUS).map_or("", String::as_str);
         Ok(Self {
             choice: (!roster.agrees_with(chosen)).then(|| roster.choice()),
-            victims: census.machines(roster.surplus().iter().filter(|member| !member.is_deleting())),
-            replacements: Replacements::of(
-                &pass.group,
-                deployment,
-                &census.machines(roster.keepers()),
-                Time::now(),
-            ),
+            victims,
+            replacements: Replacements::of(&pass.group, deployment, &others, Time::now()),
             creation: openings(pass, census, &roster)?,
             leftovers: creation::leftovers(pass, census)?,
         })

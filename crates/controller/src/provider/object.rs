@@ -125,8 +125,11 @@ impl ProviderObject {
 
     /// Its failure, or its `Ready` condition, or for want of one a verdict on whether it `is_done`.
     pub(crate) fn readiness(&self, is_done: bool, otherwise: impl AsRef<str>) -> Verdict {
-        let failure = self.failure().map(|failure| Verdict::no(reasons::TERMINAL_FAILURE, failure));
-        failure.or_else(|| self.mirror(types::READY, reasons::READY, reasons::NOT_READY)).unwrap_or_else(
+        let mirrored = self.mirror(types::READY, reasons::READY, reasons::NOT_READY);
+        // Some providers recover, and leave the failure standing.
+        let failure =
+            self.failure().filter(|_| mirrored.as_ref().is_none_or(|ready| ready.status != Truth::True));
+        failure.map(|failure| Verdict::no(reasons::TERMINAL_FAILURE, failure)).or(mirrored).unwrap_or_else(
             || {
                 if is_done {
                     Verdict::yes(reasons::READY)
@@ -248,6 +251,14 @@ mod tests {
         }
         let nonsense = with_status(json!({"conditions": [{"type": "Ready", "status": 7}]}));
         assert_eq!(nonsense.readiness(true, "").reason, "InvalidConditionReported");
+    }
+
+    #[test]
+    fn a_failure_is_terminal_unless_the_provider_says_that_all_is_well() {
+        for (ready, reason) in [("False", "TerminalFailure"), ("True", "Ready")] {
+            let status = json!({"conditions": [{"type": "Ready", "status": ready}], "deprecated": {"v1beta1": {"failureMessage": "no"}}});
+            assert_eq!(with_status(status).readiness(true, "").reason, reason);
+        }
     }
 
     #[test]
