@@ -43,7 +43,7 @@ fn interrupted_half_way_it_fails_and_leaves_nothing() {
 
 #[test]
 fn kept_running_it_ends_on_ctrl_c_and_leaves_nothing() {
-    let (code, printed) = interrupt_at("kubectl get machines");
+    let (code, printed) = interrupt_at("kubectl describe");
     assert_eq!(code, Some(0));
-    assert!(printed.contains("Instance gone to Node gone: "), "{printed}");
+    assert!(printed.contains("Instance gone to Node gone: ") && printed.contains(" evicted"), "{printed}");
 }

@@ -1,6 +1,7 @@
 //! Runs the demo, or any command, beside a control plane that ends when it does.
 
 mod demo;
+mod story;
 mod timeline;
 
 use std::{
@@ -18,7 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Parser)]
 enum Command {
-    /// Bring Machines up, delete one, and show what happened when
+    /// Bring Machines up, delete one, scale a group down, and show what happened when
     Demo {
         /// Then keep everything running, until Ctrl-C
         #[arg(long)]

@@ -8,7 +8,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
-use k8s_openapi::{api::core::v1::Node, serde::de::DeserializeOwned};
+use k8s_openapi::{
+    api::core::v1::{Node, Pod},
+    serde::de::DeserializeOwned,
+};
 use kube::{
     Api, Client, Resource, ResourceExt,
     runtime::{
@@ -23,6 +26,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 enum Happening {
     Machine(Box<Event<Machine>>),
     Node(Box<Event<Node>>),
+    Pod(Box<Event<Pod>>),
     InstanceGone(String),
 }
 
@@ -31,9 +35,13 @@ pub(crate) struct Seen {
     /// The last line printed for each.
     pub machines: HashMap<String, String>,
     pub available: HashSet<String>,
+    /// The Node of each Pod that runs.
+    pub running_pods: HashMap<String, String>,
     pub nodes_gone: HashMap<String, Instant>,
-    pub instance_gone: Option<Instant>,
+    /// By the name of the Machine.
+    pub instances_gone: HashMap<String, Instant>,
     nodes: HashSet<String>,
+    pods: HashMap<String, String>,
     watches_open: usize,
 }
 
@@ -52,19 +60,23 @@ impl Timeline {
         let mut timeline =
             Self { sender, receiver, watches: JoinSet::new(), began: None, seen: Seen::default() };
         timeline.watch(Api::all(client.clone()), Happening::Machine);
-        timeline.watch(Api::all(client), Happening::Node);
-        timeline.until(|seen| seen.watches_open >= 2).await?;
+        timeline.watch(Api::all(client.clone()), Happening::Node);
+        timeline.watch(Api::all(client), Happening::Pod);
+        timeline.until(|seen| seen.watches_open >= 3).await?;
 
         Ok(timeline)
     }
 
-    /// Sets the clock to zero, and adds the end of a Machine's process to what is followed.
-    pub(crate) fn restart_with(&mut self, machine: &str, process: Process) {
+    pub(crate) fn restart(&mut self) {
+        self.began = Some(Instant::now());
+    }
+
+    /// Adds the end of a Machine's process to what is followed.
+    pub(crate) fn follow(&mut self, machine: &str, process: Process) {
         let (sender, machine) = (self.sender.clone(), machine.to_owned());
         std::thread::spawn(move || {
             process.wait().map(|()| sender.send((Instant::now(), Happening::InstanceGone(machine))))
         });
-        self.began = Some(Instant::now());
     }
 
     /// Prints what happens until `is_reached`.
@@ -73,7 +85,7 @@ impl Timeline {
             let (when, happening) = self.receiver.recv().await.context("the watches ended")?;
             if let Some((kind, name, news)) = self.seen.take_in(when, happening) {
                 println!(
-                    "{:>8.3} s  {kind:<9} {name:<15} {news}",
+                    "{:>8.3} s  {kind:<9} {name:<22} {news}",
                     when.duration_since(*self.began.get_or_insert(when)).as_secs_f64()
                 );
             }
@@ -105,8 +117,9 @@ impl Seen {
         let (kind, (name, news)) = match happening {
             Happening::Machine(event) => ("Machine", self.machine(*event)?),
             Happening::Node(event) => ("Node", self.node(when, *event)?),
+            Happening::Pod(event) => ("Pod", self.pod(*event)?),
             Happening::InstanceGone(machine) => {
-                self.instance_gone = Some(when);
+                self.instances_gone.insert(machine.clone(), when);
                 ("instance", (machine, "gone: its process has ended".into()))
             }
         };
@@ -149,6 +162,29 @@ impl Seen {
             }
             other => self.count_open(&other),
         }
+    }
+
+    fn pod(&mut self, event: Event<Pod>) -> Option<(String, String)> {
+        let pod = match event {
+            Event::Apply(pod) | Event::InitApply(pod) => pod,
+            Event::Delete(pod) => return Some((pod.name_any(), "gone".into())),
+            other => return self.count_open(&other),
+        };
+        let (name, node, status) = (pod.name_any(), pod.spec?.node_name?, pod.status?);
+        let was_evicted =
+            status.conditions.iter().flatten().any(|condition| condition.type_ == "DisruptionTarget");
+        let news = match status.phase.as_deref() {
+            _ if was_evicted => {
+                self.running_pods.remove(&name);
+                "evicted".into()
+            }
+            Some("Running") => {
+                self.running_pods.insert(name.clone(), node.clone());
+                format!("running on {node}")
+            }
+            _ => return None,
+        };
+        (self.pods.insert(name.clone(), news.clone()).as_ref() != Some(&news)).then_some((name, news))
     }
 
     fn count_open<K>(&mut self, event: &Event<K>) -> Option<(String, String)> {

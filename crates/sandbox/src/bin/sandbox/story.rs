@@ -1,0 +1,96 @@
+//! What the demo does, and checks as it goes.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, ListParams},
+};
+use machinist_actuator_local::Process;
+use machinist_api::{Machine, machine::DELETE_FIRST};
+use machinist_sandbox::Kubectl;
+
+use crate::timeline::Timeline;
+
+const MACHINES: &str = include_str!("../../../../../docs/examples/local-machines.yaml");
+const MACHINE_COUNT: usize = 3;
+const VICTIM: &str = "worker-2";
+const GROUP: &str = include_str!("../../../../../docs/examples/node-group.yaml");
+const GROUP_SIZE: usize = 2;
+
+pub(crate) struct Story<'a> {
+    pub kubectl: Kubectl,
+    pub instances: &'a Path,
+    pub timeline: Timeline,
+}
+
+impl Story<'_> {
+    pub(crate) async fn tell(mut self) -> Result<()> {
+        let machines = Api::<Machine>::namespaced(self.kubectl.client()?, "default");
+        println!("\n==> Creating {MACHINE_COUNT} Machines");
+        self.apply(MACHINES, MACHINE_COUNT).await?;
+
+        println!("\n==> Deleting Machine {VICTIM}, whose instance takes 2 s to shut down");
+        let delete = async { Ok(machines.delete(VICTIM, &DeleteParams::default()).await.map(drop)?) };
+        let gap = self.take_down(machines.get(VICTIM).await?, delete).await?;
+        println!("\nInstance gone to Node gone: {:.1} ms", gap.as_secs_f64() * 1000.0);
+
+        println!("\n==> Creating a MachineDeployment of {GROUP_SIZE}, and a Pod to run on it");
+        self.timeline.restart();
+        self.apply(GROUP, MACHINE_COUNT + GROUP_SIZE).await?;
+        self.timeline.until(|seen| !seen.running_pods.is_empty()).await?;
+        let node = self.timeline.seen().running_pods.values().next().context("no Pod runs")?.clone();
+        let host =
+            machines.list(&ListParams::default()).await?.into_iter().find(|it| node_of(it) == Some(&node));
+        let host = host.context("the Pod's Node has no Machine")?;
+
+        let (name, kubectl) = (host.name_any(), self.kubectl.clone());
+        println!("\n==> Marking Machine {name}, which has the Pod, and scaling down by one");
+        kubectl.run(&["annotate", "machine", &name, &format!("{DELETE_FIRST}=yes")], "").await?;
+        let replicas = format!("--replicas={}", GROUP_SIZE - 1);
+        self.take_down(host, async {
+            kubectl.run(&["scale", "machinedeployment/pool", &replicas], "").await.map(drop)
+        })
+        .await?;
+        self.timeline.until(|seen| seen.running_pods.values().any(|other| *other != node)).await
+    }
+
+    /// Waits until so many Machines have been available.
+    async fn apply(&mut self, yaml: &str, available: usize) -> Result<()> {
+        let applied = self.kubectl.run(&["apply", "--validate=false", "-f", "-"], yaml);
+        tokio::try_join!(applied, self.timeline.until(|seen| seen.available.len() == available)).map(drop)
+    }
+
+    /// Follows `victim` to its end, which `cause` brings about. Returns how long its Node outlived its instance.
+    async fn take_down(
+        &mut self,
+        victim: Machine,
+        cause: impl Future<Output = Result<()>>,
+    ) -> Result<Duration> {
+        let (name, node) = (victim.name_any(), node_of(&victim).context("the Machine has no Node")?);
+        let process = victim.spec.provider_id.as_ref().and_then(|id| Process::find(self.instances, id));
+        let process = process.context("the Machine has no local instance")?;
+        ensure!(process.is_running()?, "the instance is not running");
+        let (running, nodes_gone) =
+            (Process::running(self.instances)?.len(), self.timeline.seen().nodes_gone.len());
+
+        self.timeline.follow(&name, process.clone());
+        self.timeline.restart();
+        tokio::try_join!(cause, self.timeline.until(|seen| seen.nodes_gone.contains_key(node)))?;
+        ensure!(!process.is_running()?, "the Node was deleted while its instance was running");
+        self.timeline
+            .until(|seen| seen.instances_gone.contains_key(&name) && !seen.machines.contains_key(&name))
+            .await?;
+
+        let seen = self.timeline.seen();
+        ensure!(seen.nodes_gone.len() == nodes_gone + 1, "another Node was deleted too");
+        ensure!(Process::running(self.instances)?.len() + 1 == running, "another instance ended too");
+        let ends = seen.nodes_gone.get(node).zip(seen.instances_gone.get(&name));
+        ends.map(|(node, instance)| node.duration_since(*instance)).context("an event is missing")
+    }
+}
+
+fn node_of(machine: &Machine) -> Option<&String> {
+    Some(&machine.status.as_ref()?.node_ref.as_ref()?.name)
+}

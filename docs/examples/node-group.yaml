@@ -1,0 +1,60 @@
+# A group of two local Machines, and an application that runs on it. They need a controller that was started with
+#   machinist run --local-cluster default/demo --actuators local
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: LocalMachineTemplate
+metadata:
+  name: pool-v1
+  namespace: default
+spec:
+  template:
+    spec: {}
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata:
+  name: pool
+  namespace: default
+spec:
+  clusterName: demo
+  replicas: 2
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/cluster-name: demo
+      node.cluster.x-k8s.io/pool: web
+  template:
+    metadata:
+      labels:
+        cluster.x-k8s.io/cluster-name: demo
+        # Labels in this domain reach the Node.
+        node.cluster.x-k8s.io/pool: web
+    spec:
+      clusterName: demo
+      version: v1.34.3
+      bootstrap:
+        dataSecretName: ""
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: LocalMachineTemplate
+        name: pool-v1
+---
+apiVersion: apps/v1
+kind: ReplicaSet
+metadata:
+  name: web
+  namespace: default
+spec:
+  selector:
+    matchLabels:
+      app: web
+  template:
+    metadata:
+      labels:
+        app: web
+    spec:
+      nodeSelector:
+        node.cluster.x-k8s.io/pool: web
+      containers:
+        - name: web
+          # A local instance pulls and runs nothing.
+          image: none
