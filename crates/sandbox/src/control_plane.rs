@@ -121,6 +121,8 @@ impl ControlPlane {
                 "--disable-admission-plugins=TaintNodesByCondition",
                 "--audit-policy-file=audit.yaml",
                 "--audit-log-path=audit.log",
+                // In megabytes. The tests read one file, so it must not be rotated.
+                "--audit-log-maxsize=100000",
             ],
         )?;
         let client = self.kubectl().client()?;

@@ -1,6 +1,10 @@
 //! The controller's writes, as the API server recorded them.
 
-use std::{collections::HashSet, fs};
+use std::{
+    collections::HashSet,
+    fs::File,
+    io::{self, Seek, SeekFrom},
+};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -20,10 +24,15 @@ pub fn now() -> Timestamp {
 /// The IDs of the requests that have only their first entry.
 fn unanswered(log: &str) -> HashSet<String> {
     let mut ids = HashSet::new();
-    for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+    for line in log
+        .split_inclusive('\n')
+        .filter(|line| line.starts_with(r#"{"kind":"Event""#) && line.ends_with('\n'))
+    {
         let id = line.split_once(r#""auditID":""#).unwrap().1.split('"').next().unwrap();
-        if !ids.remove(id) {
+        if line.contains(r#""stage":"RequestReceived""#) {
             ids.insert(id.to_owned());
+        } else {
+            ids.remove(id);
         }
     }
     ids
@@ -33,7 +42,11 @@ impl World {
     /// Every write that this world's controller has sent since `start`, refused ones too, oldest first.
     pub async fn writes_since(&self, start: Timestamp) -> Vec<Write> {
         // A request is logged before it is handled, and again, with its user, some time after it takes effect.
-        let read = || fs::read_to_string(self.kubectl.audit_log()).unwrap();
+        let read = || {
+            let mut log = File::open(self.kubectl.audit_log()).unwrap();
+            log.seek(SeekFrom::Start(self.audit_offset)).unwrap();
+            io::read_to_string(log).unwrap()
+        };
         let in_flight = unanswered(&read());
         let log = eventually("the audit log to catch up", async || {
             let log = read();

@@ -81,13 +81,17 @@ pub async fn private_plane() -> ControlPlane {
 
 /// Repeats `check` until it gives a value. What it says otherwise is shown if it never does.
 pub async fn eventually<T>(what: &str, check: impl AsyncFn() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let began = Instant::now();
     loop {
         match check().await {
             Ok(value) => return value,
-            Err(seen) => assert!(Instant::now() < deadline, "gave up waiting for {what}; last saw {seen}"),
+            Err(seen) => assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}; last saw {seen}"),
         }
-        tokio::time::sleep(Duration::from_millis(25)).await;
+        // Asking often would slow down the very server that the test is waiting for.
+        tokio::time::sleep(
+            (began.elapsed() / 5).clamp(Duration::from_millis(25), Duration::from_millis(250)),
+        )
+        .await;
     }
 }
 
@@ -96,6 +100,8 @@ pub struct World {
     pub kubectl: Kubectl,
     pub client: Client,
     pub dir: PathBuf,
+    /// How long the audit log was before this world began.
+    audit_offset: u64,
     controller: Option<Daemon>,
 }
 
@@ -118,7 +124,15 @@ impl World {
         let namespace = format!("t{:08x}", fastrand::u32(..));
         let dir = sandbox_dir().join(&namespace);
         fs::create_dir(&dir).unwrap();
-        let world = Self { client: kubectl.client().unwrap(), namespace, kubectl, dir, controller: None };
+        let audit_offset = fs::metadata(kubectl.audit_log()).unwrap().len();
+        let world = Self {
+            client: kubectl.client().unwrap(),
+            namespace,
+            kubectl,
+            dir,
+            audit_offset,
+            controller: None,
+        };
         world.create(NAMESPACE, &world.namespace, json!({})).await;
         fs::write(world.dir.join("kubeconfig"), world.kubeconfig().to_string()).unwrap();
         world
