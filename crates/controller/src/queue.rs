@@ -93,12 +93,12 @@ impl Queue {
     }
 
     /// Reconciles until shutdown, then lets the passes in flight finish.
-    pub(crate) async fn run<R: Reconciler>(
-        self: Arc<Self>,
+    pub(crate) fn run<R: Reconciler>(
+        self: &Arc<Self>,
         reconciler: R,
-        cache: Arc<Cache<R::Object>>,
-        context: Arc<Context>,
-    ) {
+        cache: &Arc<Cache<R::Object>>,
+        context: &Context,
+    ) -> impl Future<Output = ()> + use<R> {
         let (events, shutdown) = (context.events.clone(), context.shutdown.clone());
         let (wakes, names) = (stream::iter(self.receiver.lock().take()).flatten(), cache.clone());
         let controller =
@@ -106,9 +106,9 @@ impl Queue {
                 .reconcile_on(wakes.map(move |name| names.reference(&name)))
                 .graceful_shutdown_on(shutdown.clone().cancelled_owned());
         let runner = Arc::new(Runner {
-            queue: self,
+            queue: self.clone(),
             reconciler,
-            cache,
+            cache: cache.clone(),
             events,
             slots: Mutex::default(),
             lanes: Shared::default(),
@@ -119,14 +119,12 @@ impl Queue {
             Ok::<_, Infallible>(runner.take_turn(&object).await)
         };
         let outcomes = controller.run(pass, |_, never, _| match *never {}, runner.clone());
-        outcomes
-            .for_each(|outcome| {
-                if let Err(controller::Error::ObjectNotFound(gone)) = outcome {
-                    runner.forget(&Name::new(gone.namespace.unwrap_or_default(), gone.name));
-                }
-                std::future::ready(())
-            })
-            .await;
+        outcomes.for_each(move |outcome| {
+            if let Err(controller::Error::ObjectNotFound(gone)) = outcome {
+                runner.forget(&Name::new(gone.namespace.unwrap_or_default(), gone.name));
+            }
+            std::future::ready(())
+        })
     }
 }
 

@@ -144,36 +144,20 @@ fn route<K: Cached>(
 
 fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
     let (router, mut running) = (&context.router, JoinSet::new());
-    running.spawn(router.machine_queue.clone().run(
-        Machines(context.clone()),
-        context.machines.clone(),
-        context.clone(),
-    ));
-    running.spawn(router.set_queue.clone().run(
-        MachineSets(context.clone()),
-        context.sets.clone(),
-        context.clone(),
-    ));
-    running.spawn(router.deployment_queue.clone().run(
+    running.spawn(router.machine_queue.run(Machines(context.clone()), &context.machines, context));
+    running.spawn(router.set_queue.run(MachineSets(context.clone()), &context.sets, context));
+    running.spawn(router.deployment_queue.run(
         MachineDeployments(context.clone()),
-        context.deployments.clone(),
-        context.clone(),
+        &context.deployments,
+        context,
     ));
-    running.spawn(router.cluster_queue.clone().run(
-        Clusters(context.clone()),
-        context.clusters.clone(),
-        context.clone(),
-    ));
-    running.spawn(router.tombstone_queue.clone().run(
-        Tombstones(context.clone()),
-        context.tombstones.clone(),
-        context.clone(),
-    ));
+    running.spawn(router.cluster_queue.run(Clusters(context.clone()), &context.clusters, context));
+    running.spawn(router.tombstone_queue.run(Tombstones(context.clone()), &context.tombstones, context));
     let actuators = context.builtins.iter().filter_map(|builtin| builtin.actuator.clone());
     for ((group_kind, queue), actuator) in router.builtin_queues.iter().zip(actuators) {
         if let Some(kind) = context.providers.pinned(group_kind) {
             let orphans = Orphans { context: context.clone(), kind: kind.clone(), actuator };
-            running.spawn(queue.clone().run(orphans, kind.objects.clone(), context.clone()));
+            running.spawn(queue.run(orphans, &kind.objects, context));
         }
     }
     running
