@@ -338,6 +338,7 @@ fn a_paused_rollout_gains_or_loses_one_machine_for_each_replica() {
         let surge = group.counted() - group.pace.replicas;
         for _ in 0..3 {
             group.pace.replicas = group.random.usize(1..12);
+            group.steer(1);
             group.settle();
             let is_midway = group.sets.iter().any(|set| set.template == 0 && set.replicas > 0);
             assert!(group.counted() == group.pace.replicas + surge || !is_midway, "seed {seed}: {group:#?}");

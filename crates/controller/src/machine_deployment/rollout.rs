@@ -71,7 +71,7 @@ impl Pace {
 }
 
 /// Sizes `sets`, which come oldest first with the current one last. Returns the order to store them in: those that
-/// pay for a scale-down, those that shrink or stay, and last the one that grows into the room they leave.
+/// pay for a scale-down, those that shrink, those that stay, and last the one that grows into the room they leave.
 pub(super) fn decide(sets: &mut [Set], pace: Pace) -> Vec<usize> {
     let paid_to = sets.iter().filter_map(|set| set.acted_on).min().unwrap_or(pace.replicas);
     // While paused, the sets together follow each change of the count, and so keep the surge that they have.
@@ -85,6 +85,7 @@ pub(super) fn decide(sets: &mut [Set], pace: Pace) -> Vec<usize> {
         Mode::Rolling | Mode::OnDelete => pace.most(),
     };
 
+    let before: Vec<_> = sets.iter().map(|set| set.roster.replicas).collect();
     let mut order = pay_with_marked(sets, paid_to.saturating_sub(pace.replicas), pace.replicas);
     for set in sets.iter_mut().filter(|_| !is_paused_midway) {
         set.roster.replicas = set.roster.replicas.min(pace.replicas);
@@ -96,12 +97,17 @@ pub(super) fn decide(sets: &mut [Set], pace: Pace) -> Vec<usize> {
     }
     let excess = total(sets, |roster| roster.replicas).saturating_sub(size);
     shrink(sets, excess, excess);
-    let grown = grow(sets, pace, size);
+    grow(sets, pace, size);
 
-    let rest = sets.iter().enumerate().filter(|(index, set)| !set.is_deleting && !order.contains(index));
-    let mut rest: Vec<_> = rest.map(|(index, _)| index).collect();
-    rest.sort_by_key(|index| Some(*index) == grown);
-    order.extend(rest);
+    let rest = sets
+        .iter()
+        .zip(before)
+        .enumerate()
+        .filter(|(index, (set, _))| !set.is_deleting && !order.contains(index));
+    let mut rest: Vec<_> =
+        rest.map(|(index, (set, before))| (set.roster.replicas.cmp(&before), index)).collect();
+    rest.sort_unstable();
+    order.extend(rest.into_iter().map(|(_, index)| index));
     order
 }
 
@@ -164,14 +170,15 @@ fn shrink(sets: &mut [Set], mut places: usize, available: usize) {
     take(places, |_| true);
 }
 
-/// A paused group stays with what it mostly has. Returns the set that may have grown.
-fn grow(sets: &mut [Set], pace: Pace, size: usize) -> Option<usize> {
+/// A paused group grows what it mostly has, until its sets come to `size`.
+fn grow(sets: &mut [Set], pace: Pace, size: usize) {
     let (wanted, footprint) = (total(sets, |roster| roster.replicas), total(sets, Roster::footprint));
-    let mut candidates = sets.iter_mut().enumerate().filter(|(_, set)| !set.is_deleting);
-    let (index, Set { roster, .. }) = match pace.mode {
-        Mode::Paused => candidates.max_by_key(|(_, set)| set.roster.replicas)?,
-        Mode::Rolling | Mode::OnDelete => candidates.find(|(_, set)| set.is_current)?,
+    let mut candidates = sets.iter_mut().filter(|set| !set.is_deleting);
+    let chosen = match pace.mode {
+        Mode::Paused => candidates.max_by_key(|set| set.roster.replicas),
+        Mode::Rolling | Mode::OnDelete => candidates.find(|set| set.is_current),
     };
+    let Some(Set { roster, .. }) = chosen else { return };
     let goal = match pace.mode {
         Mode::Paused => (roster.replicas + size.saturating_sub(wanted)).min(MAX_REPLICAS),
         Mode::Rolling | Mode::OnDelete => pace.replicas,
@@ -181,7 +188,6 @@ fn grow(sets: &mut [Set], pace: Pace, size: usize) -> Option<usize> {
         let room = pace.most().saturating_sub(footprint - roster.footprint());
         roster.replicas = roster.replicas.max(goal.min(room));
     }
-    Some(index)
 }
 
 fn total(sets: &[Set], of: impl Fn(&Roster) -> usize) -> usize {
