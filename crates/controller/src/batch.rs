@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
+use kube::ResourceExt;
 use machinist_api::Name;
 
 use crate::{
@@ -13,6 +14,7 @@ use crate::{
     error::{Error, Result},
     meta::MetaExt,
     queue::Queue,
+    text::some_of,
 };
 
 pub(crate) const CALLS_AT_ONCE: usize = 16;
@@ -61,4 +63,10 @@ pub(crate) async fn remaining<K: Cached>(
 /// Those that have yet to be deleted.
 pub(crate) fn untouched<K: Cached>(objects: &[Decoded<K>]) -> Vec<Arc<K>> {
     objects.iter().filter_map(Decoded::valid).filter(|object| !object.is_deleting()).cloned().collect()
+}
+
+/// Names those that a deletion still waits for, if there are any.
+pub(crate) fn awaited<K: Cached>(cache: &Cache<K>, objects: &[Decoded<K>]) -> Option<String> {
+    let names = some_of(objects.iter().map(ResourceExt::name_any), ", ");
+    (!objects.is_empty()).then(|| format!("waiting for these {}s to go: {names}", K::kind(cache.dyntype())))
 }

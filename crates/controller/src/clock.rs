@@ -11,6 +11,11 @@ pub(crate) fn remaining(start: Timestamp, span: Duration, now: Timestamp) -> Opt
     span.checked_sub(elapsed).filter(|left| !left.is_zero())
 }
 
+/// A back-off that began at `first`.
+pub(crate) fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(times)).min(longest)
+}
+
 #[derive(Debug, PartialEq)]
 pub(crate) enum Timeout {
     Never,

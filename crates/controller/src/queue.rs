@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Context,
     cache::{Cache, Cached, Decoded},
+    clock::doubled,
     error::{Error, Result},
     events::Events,
     shared::Shared,
@@ -212,7 +213,7 @@ impl<R: Reconciler> Runner<R> {
 }
 
 pub(crate) fn backoff(earlier_failures: u32) -> Duration {
-    FIRST_RETRY.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(LONGEST_RETRY)
+    doubled(FIRST_RETRY, earlier_failures, LONGEST_RETRY)
 }
 
 #[cfg(test)]

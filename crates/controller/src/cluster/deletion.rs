@@ -18,7 +18,6 @@ use crate::{
     router::cluster_of,
     safeguard,
     step::{Step, proceed},
-    text::some_of,
 };
 
 pub(super) async fn run(context: &Context, cluster: &mut Arc<Cluster>) -> Result<Step> {
@@ -95,9 +94,5 @@ async fn delete<K: Cached>(
         proceed!(confirm(context, cluster).await?);
         batch::delete(cache, queue, &untouched, Pin::Identity).await?;
     }
-    if objects.is_empty() {
-        return Ok(Step::Done(()));
-    }
-    let names = some_of(objects.iter().map(ResourceExt::name_any), ", ");
-    Ok(Step::wait(reason, format!("waiting for these {}s to go: {names}", K::kind(cache.dyntype()))))
+    Ok(batch::awaited(cache, &objects).map_or(Step::Done(()), |waiting| Step::wait(reason, waiting)))
 }

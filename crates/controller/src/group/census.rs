@@ -17,7 +17,6 @@ use crate::{
     meta::MetaExt,
 };
 
-#[derive(Clone, Default)]
 pub(crate) struct Census {
     /// Those that it controls and selects, and those that it is to adopt.
     pub members: Vec<Arc<Machine>>,

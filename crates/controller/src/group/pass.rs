@@ -20,7 +20,6 @@ use crate::{
     queue::{Next, Queue},
     safeguard,
     step::{Step, Wait, proceed},
-    text::some_of,
 };
 
 /// What `kubectl delete --cascade=orphan` leaves on an owner until its children have been disowned.
@@ -140,11 +139,7 @@ impl<'a, G: Group> Pass<'a, G> {
             // One that has changed may have been disowned.
             batch::delete(cache, queue, &untouched, Pin::Version).await?;
         }
-        if children.is_empty() {
-            return Ok(Step::Done(()));
-        }
-        let names = some_of(children.iter().map(ResourceExt::name_any), ", ");
-        let waiting = format!("waiting for these {}s to go: {names}", K::kind(cache.dyntype()));
+        let Some(waiting) = batch::awaited(cache, &children) else { return Ok(Step::Done(())) };
         Ok(Step::wait(reasons::DELETING, status::with_holdups(waiting, machines)))
     }
 

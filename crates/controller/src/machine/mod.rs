@@ -140,8 +140,8 @@ impl<'a> Pass<'a> {
                 .iter()
                 .any(|it| it.controller == Some(true) || it.kind == "Cluster")
                 || keys::GROUP_NAMES.iter().any(|label| machine.labels().contains_key(*label));
-            if let Some(owner) = cluster.and_then(|cluster| cluster.owner_ref(&())).filter(|_| !has_owner) {
-                machine.owner_references_mut().push(owner);
+            if let Some(cluster) = cluster.filter(|_| !has_owner) {
+                machine.add_owner(&**cluster);
             }
         };
         self.context.machines.update(&mut self.machine, edit).await

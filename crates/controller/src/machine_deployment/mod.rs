@@ -68,7 +68,7 @@ async fn steer(pass: &mut Pass<'_>, family: &mut Family, now: Time) -> Result<St
         proceed!(pass.cluster_is_open());
     }
     let pace = proceed!(spec::or_invalid(Pace::of(&pass.group)));
-    if pass.group.replicas().is_none() || !Plan::of(&pass.group, family, pace, now).is_idle(&pass.group) {
+    if pass.group.replicas().is_none() || !Plan::of(&pass.group, family, pace, now).is_idle() {
         *family = Family::fetch(pass.context, &pass.group, now).await?;
         proceed!(pass.confirm().await?);
         if pass.group.replicas().is_none() {
@@ -109,7 +109,7 @@ async fn carry_out(pass: &mut Pass<'_>, plan: Plan) -> Result<()> {
         }
         router.set_queue.wake(name);
     }
-    if let Some(revision) = plan.revision.filter(|revision| *revision != revision::number(&*pass.group)) {
+    if let Some(revision) = plan.revision {
         pass.update(|deployment| deployment.set_annotation(REVISION, &revision.to_string())).await?;
         router.wake_sets_of(&*pass.group);
     }

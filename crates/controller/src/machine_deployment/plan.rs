@@ -31,7 +31,7 @@ const NOT_HANDED_DOWN: [&str; 6] = [
 pub(super) struct Plan {
     /// In an order that is safe to stop at any point.
     pub writes: Vec<Write>,
-    /// The revision of the current set.
+    /// The revision of the current set, if the MachineDeployment has yet to show it.
     pub revision: Option<u64>,
     /// Old sets with nothing left in them.
     pub spent: Vec<Arc<MachineSet>>,
@@ -91,14 +91,12 @@ impl Plan {
         Self {
             spent: spent.filter(|_| may_clear_up).map(|child| child.set.clone()).collect(),
             writes,
-            revision,
+            revision: revision.filter(|revision| *revision != revision::number(deployment)),
         }
     }
 
-    pub(super) fn is_idle(&self, deployment: &MachineDeployment) -> bool {
-        self.writes.is_empty()
-            && self.spent.is_empty()
-            && self.revision.is_none_or(|revision| revision == revision::number(deployment))
+    pub(super) fn is_idle(&self) -> bool {
+        self.writes.is_empty() && self.spent.is_empty() && self.revision.is_none()
     }
 }
 

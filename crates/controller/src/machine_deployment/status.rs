@@ -30,7 +30,7 @@ pub(super) async fn report(mut pass: Pass<'_>, family: &Family, now: Time) -> Re
         desired: if deployment.is_deleting() {
             0
         } else {
-            deployment.replicas().or(family.size()).unwrap_or(0)
+            deployment.replicas().or_else(|| family.size()).unwrap_or(0)
         },
         can_be_outdated: true,
         strays: &strays,

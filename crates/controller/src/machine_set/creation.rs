@@ -146,10 +146,7 @@ async fn create_one(pass: &Pass<'_>, templates: &[Template], name: &str) -> Resu
         if !clones.create(&name, &template.api_version, clone).await? {
             let is_ours = |earlier: Arc<ProviderObject>| {
                 !earlier.is_deleting()
-                    && earlier
-                        .owner_references()
-                        .iter()
-                        .any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref())
+                    && earlier.owning_sets().any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref())
                     && earlier.annotations().get(CLONED_FROM_NAME) == Some(&template.reference.name)
             };
             if !clones.fetch(&name).await?.is_some_and(is_ours) {
@@ -192,6 +189,6 @@ fn machine(set: &MachineSet, name: &Name) -> Result<Machine, String> {
     (spec.provider_id, spec.version) = (None, spec.version.as_deref().map(revision::with_prefix));
     machine.add_finalizer(FINALIZER);
     set.adopt(&mut machine);
-    in_place::update(&mut machine, set);
+    in_place::update(&mut machine, set, &inherit::legacy(set));
     Ok(machine)
 }

@@ -13,11 +13,11 @@ use crate::{
     provider::Owner,
 };
 
-pub(super) fn update(machine: &mut Machine, set: &MachineSet) {
+pub(super) fn update(machine: &mut Machine, set: &MachineSet, legacy: &TemplateMeta) {
     inherit::fields(machine, &set.spec.template.spec);
     // A hook that has been lifted from a deleting Machine must not come back.
     if !machine.is_deleting() {
-        inherit::metadata(machine, &inherit::legacy(set));
+        inherit::metadata(machine, legacy);
     }
 }
 
@@ -30,7 +30,7 @@ pub(super) async fn hand_down(pass: &Pass<'_>) -> Result<()> {
 
 async fn hand_to(pass: &Pass<'_>, legacy: &TemplateMeta, mut machine: Arc<Machine>) -> Result<()> {
     let (context, name, before) = (pass.context, Name::of(&*machine), machine.clone());
-    context.machines.update(&mut machine, |machine| update(machine, &pass.group)).await?;
+    context.machines.update(&mut machine, |machine| update(machine, &pass.group, legacy)).await?;
     if !Arc::ptr_eq(&before, &machine) {
         context.router.machine_queue.wake(name.clone());
     }

@@ -12,6 +12,7 @@ use machinist_api::{
 };
 
 use crate::{
+    clock::doubled,
     findings::{Findings, Verdict},
     group::{
         Group, revision,
@@ -138,7 +139,7 @@ impl Round {
 
     /// How long after it the next round may come.
     fn delay(self) -> Duration {
-        FIRST_DELAY.saturating_mul(2_u32.saturating_pow(self.number.saturating_sub(1))).min(LONGEST_DELAY)
+        doubled(FIRST_DELAY, self.number.saturating_sub(1), LONGEST_DELAY)
     }
 }
 

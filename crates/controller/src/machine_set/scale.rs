@@ -20,7 +20,7 @@ use crate::{
     batch,
     cache::Pin,
     error::Result,
-    group::{Census, Group, Roster, STRAGGLERS, spec},
+    group::{Census, Group, Roster, STRAGGLERS, inherit, spec},
     meta::MetaExt,
     safeguard,
     step::{Step, proceed},
@@ -133,7 +133,7 @@ async fn adopt(pass: &Pass<'_>, census: &mut Census) -> Result<()> {
         let machine: &mut Arc<Machine> = machine;
         let edit = |machine: &mut Machine| {
             pass.group.adopt(machine);
-            in_place::update(machine, &pass.group);
+            in_place::update(machine, &pass.group, &inherit::legacy(&*pass.group));
         };
         pass.context.machines.update(machine, edit).await?;
         pass.context.router.machine_queue.wake(Name::of(&**machine));

@@ -1,5 +1,6 @@
 use std::{borrow::Cow, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Resource, ResourceExt,
     api::{ApiResource, ObjectMeta},
@@ -51,6 +52,11 @@ impl ProviderObject {
             (Contract::V1Beta1, Milestone::ControlPlaneInitialized) => "/initialized",
         };
         self.status.pointer(flag) == Some(&Value::Bool(true))
+    }
+
+    /// A clone has one until its Machine takes it over.
+    pub(crate) fn owning_sets(&self) -> impl Iterator<Item = &OwnerReference> {
+        self.owner_references().iter().filter(|owner| owner.kind == MachineSet::kind(&()))
     }
 
     pub(crate) fn provider_id(&self) -> Option<ProviderId> {
@@ -181,8 +187,7 @@ fn list(field: Option<&Value>) -> impl Iterator<Item = &Value> {
 
 impl Cached for ProviderObject {
     fn keys(&self) -> Vec<Key> {
-        let sets = self.owner_references().iter().filter(|owner| owner.kind == MachineSet::kind(&()));
-        sets.map(|owner| Key::Owner(owner.uid.clone())).collect()
+        self.owning_sets().map(|owner| Key::Owner(owner.uid.clone())).collect()
     }
 
     /// A provider ID may appear just before its object goes, too briefly for any pass to see.

@@ -39,8 +39,7 @@ impl Router {
 
     /// A clone that has no Machine yet is its MachineSet's to use or to sweep.
     pub(crate) fn clone_changed(&self, clone: &ProviderObject) {
-        let sets = clone.owner_references().iter().filter(|owner| owner.kind == MachineSet::kind(&()));
-        self.set_queue.wake_all(sets.map(|owner| Name::of(clone).sibling(&owner.name)));
+        self.set_queue.wake_all(clone.owning_sets().map(|owner| Name::of(clone).sibling(&owner.name)));
     }
 
     pub(super) fn member_changed(&self, before: Option<&Decoded<Machine>>, after: Option<&Decoded<Machine>>) {
