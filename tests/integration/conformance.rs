@@ -56,7 +56,7 @@ impl Contract {
     async fn provide(&self) {
         for object in self.world.api(SERVER).list(&Default::default()).await.unwrap() {
             let object = json!(object);
-            let name = object["metadata"]["name"].text();
+            let name = object.name();
             if object.is_deleting() {
                 self.servers.lock().unwrap().remove(name);
                 self.world.strip_finalizers(SERVER, name).await;

@@ -36,7 +36,7 @@ async fn a_machine_gets_an_instance_and_its_node_gets_its_marks() {
         assert_eq!(machine.says(type_), verdict, "{type_}");
     }
 
-    let name = machine["status"]["nodeRef"]["name"].text();
+    let name = node_of(&machine);
     let node = world.get(NODE, name).await;
     assert_eq!(node["spec"]["providerID"], machine["spec"]["providerID"]);
     assert_eq!(

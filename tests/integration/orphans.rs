@@ -77,7 +77,7 @@ async fn a_late_node_with_a_reusable_id_waits_for_the_machines_that_had_no_id() 
         assert!(world.is_intact(NODE, &node).await);
 
         world.provision("heir", &if is_inherited { id } else { world.provider_id("heir") }).await;
-        at_once(world.until_gone(TOMBSTONE, tombstone["metadata"]["name"].text())).await;
+        at_once(world.until_gone(TOMBSTONE, tombstone.name())).await;
         assert_eq!(world.is_intact(NODE, &node).await, is_inherited);
     }
 }

@@ -9,7 +9,7 @@ async fn nodes_are_made_and_deleted_in_the_cluster_that_the_secret_names() {
     world.remote_cluster("remote", &workload.kubeconfig()).await;
     world.local_machine("m", in_cluster("remote")).await;
     let machine = world.until_available("m").await;
-    let node = machine["status"]["nodeRef"]["name"].text();
+    let node = node_of(&machine);
     assert!(workload.find(NODE, node).await.is_some());
     world.create(NODE, node, json!({"spec": {"providerID": machine["spec"]["providerID"]}})).await;
 

@@ -13,8 +13,7 @@ async fn successor(world: &World, machine: &Value) -> Value {
 async fn a_vanished_instance_is_replaced_at_once_and_its_successor_after_a_wait_that_survives_a_restart() {
     let mut world = World::new().await;
     let first = world.running_group(DEPLOYMENT, 1, json!({})).await.remove(0);
-    let born: k8s_openapi::jiff::Timestamp = first["metadata"]["creationTimestamp"].text().parse().unwrap();
-    until_after(born + std::time::Duration::from_secs(1)).await;
+    until_after(created(&first) + std::time::Duration::from_secs(1)).await;
     world.kill_instance(&first);
     at_once(successor(&world, &first)).await;
     assert_eq!(world.find(NODE, node_of(&first)).await, None);
@@ -35,9 +34,7 @@ async fn a_vanished_instance_is_replaced_at_once_and_its_successor_after_a_wait_
 
     world.annotate(SET, set.name(), key, Some(&format!("1 {round}"))).await;
     let third = successor(&world, &second).await;
-    let [second, third] = [second, third].map(|it| {
-        it["metadata"]["creationTimestamp"].text().parse::<k8s_openapi::jiff::Timestamp>().unwrap()
-    });
+    let [second, third] = [&second, &third].map(created);
     let began: k8s_openapi::jiff::Timestamp = round.split(' ').next().unwrap().parse().unwrap();
     assert!(second >= began && third.duration_since(began).as_secs() >= 5);
     world.until_it_says(DEPLOYMENT, "g", "Remediating", "False/NotRemediating", "").await;

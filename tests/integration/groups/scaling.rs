@@ -38,8 +38,7 @@ async fn the_marked_go_first_then_the_unhealthy_then_by_age_and_a_mark_alone_cos
     let world = World::new().await;
     let oldest =
         world.running_group(SET, 1, json!({"spec": {"deletion": {"order": "Newest"}}})).await.remove(0);
-    let born: k8s_openapi::jiff::Timestamp = oldest["metadata"]["creationTimestamp"].text().parse().unwrap();
-    until_after(born + std::time::Duration::from_secs(1)).await;
+    until_after(created(&oldest) + std::time::Duration::from_secs(1)).await;
     world.patch(SET, "g", replicas(4)).await;
     let mut young = world.until_settled(SET, 4).await;
     young.retain(|machine| machine.name() != oldest.name());
@@ -128,11 +127,7 @@ async fn removing_replicas_keeps_the_size_within_the_autoscalers_bounds() {
         world.after_another_group_pass(kind).await;
         assert_eq!(history.so_far(&world).await.deleted(), [""; 0]);
 
-        let bounds = json!({"metadata": {"annotations": {
-            "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size": "0",
-            "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size": "8",
-        }}});
-        assert_eq!(unset(bounds).await, 8);
+        assert_eq!(unset(autoscaled(0, 8)).await, 8);
         world.until_count(MACHINE, 8).await;
         world.patch(kind, "g", replicas(0)).await;
         world.until_count(MACHINE, 0).await;

@@ -42,13 +42,6 @@ async fn start(world: &World) -> Running {
     Running::start(world, command.arg("--node-delete-delay-after-taint=0s"))
 }
 
-fn bounded(min: u32) -> Value {
-    json!({"metadata": {"annotations": {
-        "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size": min.to_string(),
-        "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size": "5",
-    }}})
-}
-
 /// A Pod that needs a Node to itself.
 async fn large_pod(world: &World, name: &str) {
     world.until(SERVICE_ACCOUNT, "default", |_| true).await;
@@ -68,7 +61,7 @@ async fn until_running(world: &World, count: usize) -> Vec<Value> {
 #[ignore = "needs cluster-autoscaler: run hack/interop"]
 async fn it_scales_up_for_pending_pods_and_down_by_the_node_that_it_chose() {
     let world = World::new().await;
-    world.running_group(DEPLOYMENT, 1, bounded(1)).await;
+    world.running_group(DEPLOYMENT, 1, autoscaled(1, 5)).await;
     let (history, _autoscaler) = (History::begin(&world).await, start(&world).await);
     for name in ["a", "b", "c"] {
         large_pod(&world, name).await;
@@ -91,7 +84,7 @@ async fn it_scales_up_for_pending_pods_and_down_by_the_node_that_it_chose() {
 #[ignore = "needs cluster-autoscaler: run hack/interop"]
 async fn it_scales_up_from_zero_on_the_capacity_in_the_template_and_back_down() {
     let world = World::new().await;
-    world.running_group(DEPLOYMENT, 0, bounded(0)).await;
+    world.running_group(DEPLOYMENT, 0, autoscaled(0, 5)).await;
     world.until(LOCAL_TEMPLATE, "good", |template| template["status"]["capacity"].is_object()).await;
     let (history, _autoscaler) = (History::begin(&world).await, start(&world).await);
     large_pod(&world, "a").await;

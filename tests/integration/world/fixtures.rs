@@ -23,7 +23,7 @@ impl World {
 
     /// Waits for a whole pass over this version of a Machine's spec.
     pub async fn until_observed(&self, machine: &Value) {
-        let (name, generation) = (machine["metadata"]["name"].text(), &machine["metadata"]["generation"]);
+        let (name, generation) = (machine.name(), &machine["metadata"]["generation"]);
         self.until(MACHINE, name, |machine| machine["status"]["observedGeneration"] == *generation).await;
     }
 
@@ -36,8 +36,12 @@ impl World {
     pub async fn running_local_machine(&self, name: &str) -> (String, Process) {
         self.local_machine(name, json!({})).await;
         let machine = self.until_available(name).await;
+        (node_of(&machine).into(), self.process_of(&machine))
+    }
+
+    pub fn process_of(&self, machine: &Value) -> Process {
         let id = ProviderId::new(machine["spec"]["providerID"].text()).unwrap();
-        (machine["status"]["nodeRef"]["name"].text().into(), Process::find(&self.state_dir(), &id).unwrap())
+        Process::find(&self.state_dir(), &id).unwrap()
     }
 
     pub fn instance_count(&self) -> usize {
@@ -164,11 +168,7 @@ impl World {
     /// Waits for there to be a NodeTombstone, and returns its name.
     pub async fn until_tombstone(&self) -> String {
         eventually("a NodeTombstone", async || {
-            self.list(TOMBSTONE)
-                .await
-                .pop()
-                .map(|it| it["metadata"]["name"].text().into())
-                .ok_or("none".into())
+            self.list(TOMBSTONE).await.pop().map(|it| it.name().into()).ok_or("none".into())
         })
         .await
     }

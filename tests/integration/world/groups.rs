@@ -25,6 +25,17 @@ pub fn rolling(surge: impl Into<Value>, unavailable: impl Into<Value>) -> Value 
     json!({"spec": {"rollout": {"strategy": {"type": "RollingUpdate", "rollingUpdate": limits}}}})
 }
 
+pub fn autoscaled(min: u32, max: u32) -> Value {
+    json!({"metadata": {"annotations": {
+        "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size": min.to_string(),
+        "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size": max.to_string(),
+    }}})
+}
+
+pub fn created(object: &Value) -> k8s_openapi::jiff::Timestamp {
+    object["metadata"]["creationTimestamp"].text().parse().unwrap()
+}
+
 pub fn names<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
     objects.into_iter().map(|object| object.name().to_owned()).collect()
 }
@@ -135,12 +146,6 @@ impl World {
 
     /// Ends a local Machine's process, unasked.
     pub fn kill_instance(&self, machine: &Value) {
-        let token = machine["spec"]["providerID"].text().rsplit('/').next().unwrap();
-        let pid = fs::read_to_string(self.state_dir().join(token).join("pid")).unwrap().parse().unwrap();
-        rustix::process::kill_process(
-            rustix::process::Pid::from_raw(pid).unwrap(),
-            rustix::process::Signal::KILL,
-        )
-        .unwrap();
+        assert!(self.process_of(machine).signal(rustix::process::Signal::KILL).unwrap());
     }
 }

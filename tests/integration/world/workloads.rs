@@ -91,7 +91,7 @@ impl World {
             let pod = pods
                 .iter()
                 .find(|pod| pod["metadata"]["labels"]["app"] == name && pod["spec"]["nodeName"].is_string());
-            pod.map(|pod| pod["metadata"]["name"].text().to_owned()).ok_or(json!(pods).to_string())
+            pod.map(|pod| pod.name().to_owned()).ok_or(json!(pods).to_string())
         })
         .await;
         self.set_phase(&pod, "Running").await;
