@@ -7,8 +7,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use machinist_api::Name;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Actuator, Error, Instance, Launch, Notifications, Notifier, Removal, Report, State, Token};
+
+/// How soon a call is repeated that asked to be.
+const RETRY: Duration = Duration::from_millis(20);
 
 /// An actuator under test, and a view of its instances that does not go through it.
 #[async_trait]
@@ -52,12 +56,12 @@ pub async fn check(subject: &dyn Subject) -> Result<(), Violation> {
 
 async fn creates_once_across_restarts(subject: &dyn Subject) -> Result<(), Violation> {
     let mut trial = Trial::new(subject, "repeated").await?;
-    trial.actuator.create(&trial.instance, &trial.launch).await?;
+    trial.create(&trial.instance).await?;
     trial.restart().await;
     let created = trial.bring_up().await?;
     trial.restart().await;
-    let repeated = trial.actuator.create(&trial.instance, &trial.launch).await?;
-    let observed = trial.actuator.observe(&trial.instance).await?;
+    let repeated = trial.create(&trial.instance).await?;
+    let observed = trial.observe(&trial.instance).await?;
     require(trial.count().await == 1, "repeating create must leave exactly one instance")?;
     require(
         [repeated, observed]
@@ -77,15 +81,15 @@ async fn is_gone_only_when_it_is(
     trial.bring_up().await?;
     trial.take_down(removal).await?;
     trial.restart().await;
-    let observed = trial.actuator.observe(&trial.instance).await?;
-    let repeated = trial.actuator.delete(&trial.instance, removal).await?;
+    let observed = trial.observe(&trial.instance).await?;
+    let repeated = trial.delete(&trial.instance, removal).await?;
     require(observed.state == State::Gone && repeated.state == State::Gone, "what is gone must stay gone")
 }
 
 async fn finishes_a_removal_after_a_restart(subject: &dyn Subject) -> Result<(), Violation> {
     let mut trial = Trial::new(subject, "interrupted").await?;
     trial.bring_up().await?;
-    trial.actuator.delete(&trial.instance, Removal::Graceful).await?;
+    trial.delete(&trial.instance, Removal::Graceful).await?;
     trial.instance.removal_begun = true;
     trial.restart().await;
     trial.take_down(Removal::Graceful).await
@@ -93,7 +97,7 @@ async fn finishes_a_removal_after_a_restart(subject: &dyn Subject) -> Result<(),
 
 async fn deletes_what_was_never_created(subject: &dyn Subject) -> Result<(), Violation> {
     let mut trial = Trial::new(subject, "unborn").await?;
-    let observed = trial.actuator.observe(&trial.instance).await?;
+    let observed = trial.observe(&trial.instance).await?;
     require(observed.state != State::Running && trial.count().await == 0, "observe must create nothing")?;
     trial.take_down(Removal::Graceful).await
 }
@@ -107,9 +111,9 @@ async fn leaves_other_instances_alone(subject: &dyn Subject) -> Result<(), Viola
         Instance { name: ours.name.sibling("copy"), ..ours.clone() },
         Instance { name: Name::new("elsewhere", &ours.name.name), ..ours.clone() },
     ] {
-        let answer = trial.actuator.delete(&impostor, Removal::Forced).await.map(|report| report.state);
+        let answer = trial.delete(&impostor, Removal::Forced).await.map(|report| report.state);
         let spared = matches!(answer, Ok(State::Gone | State::Absent) | Err(Error::Foreign(_)))
-            && trial.actuator.observe(ours).await?.state == State::Running
+            && trial.observe(ours).await?.state == State::Running
             && trial.count().await == 1;
         require(spared, "delete must spare an instance unless token, namespace and name all match")?;
     }
@@ -120,9 +124,9 @@ async fn trusts_no_other_scope(subject: &dyn Subject) -> Result<(), Violation> {
     let trial = Trial::new(subject, "distant").await?;
     let distant = Instance { scope: "another scope".into(), ..trial.instance.clone() };
     let answers = [
-        trial.actuator.create(&distant, &trial.launch).await,
-        trial.actuator.observe(&distant).await,
-        trial.actuator.delete(&distant, Removal::Graceful).await,
+        trial.create(&distant).await,
+        trial.observe(&distant).await,
+        trial.delete(&distant, Removal::Graceful).await,
     ];
     require(
         answers.iter().all(|answer| matches!(answer, Err(Error::Blocked(_)))),
@@ -134,7 +138,7 @@ fn require(holds: bool, rule: &str) -> Result<(), Violation> {
     if holds { Ok(()) } else { Err(Violation(rule.into())) }
 }
 
-/// One instance, driven as the controller drives it: it calls again only when notified.
+/// One instance, driven as the controller drives it: it calls again only when notified, or asked to.
 struct Trial<'a> {
     subject: &'a dyn Subject,
     actuator: Box<dyn Actuator>,
@@ -161,42 +165,61 @@ impl<'a> Trial<'a> {
         self.subject.count(&self.instance.name).await
     }
 
+    async fn create(&self, instance: &Instance) -> Result<Report, Error> {
+        self.persist(|| self.actuator.create(instance, &self.launch)).await
+    }
+
+    async fn observe(&self, instance: &Instance) -> Result<Report, Error> {
+        self.persist(|| self.actuator.observe(instance)).await
+    }
+
+    async fn delete(&self, instance: &Instance, removal: Removal) -> Result<Report, Error> {
+        self.persist(|| self.actuator.delete(instance, removal)).await
+    }
+
+    /// Any call may find the actuator's view behind, or its cloud busy. That breaks no rule unless it lasts.
+    async fn persist<T, F>(&self, call: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let began = Instant::now();
+        loop {
+            match call().await {
+                Err(Error::Transient(_) | Error::Stale) if began.elapsed() < self.subject.patience() => {
+                    sleep(RETRY).await;
+                }
+                answer => return answer,
+            }
+        }
+    }
+
     async fn bring_up(&mut self) -> Result<Report, Violation> {
         loop {
-            match self.actuator.create(&self.instance, &self.launch).await {
-                Ok(report) if report.state == State::Running => {
-                    require(report.provider_id.is_some(), "a running instance must have a provider ID")?;
-                    require(self.count().await > 0, "an instance that is reported running must exist")?;
-                    return Ok(report);
-                }
-                Ok(report) => {
-                    require(report.state == State::Pending, "a new instance must be pending or running")?;
-                }
-                Err(Error::Transient(_) | Error::Stale) => {}
-                Err(error) => return Err(error.into()),
+            let report = self.create(&self.instance).await?;
+            if report.state == State::Running {
+                require(report.provider_id.is_some(), "a running instance must have a provider ID")?;
+                require(self.count().await > 0, "an instance that is reported running must exist")?;
+                return Ok(report);
             }
+            require(report.state == State::Pending, "a new instance must be pending or running")?;
             self.notified().await?;
         }
     }
 
     async fn take_down(&mut self, removal: Removal) -> Result<(), Violation> {
         loop {
-            match self.actuator.delete(&self.instance, removal).await.map(|report| report.state) {
-                Ok(State::Stopping) => self.instance.removal_begun = true,
-                Ok(State::Gone) => {
-                    self.instance.removal_begun = true;
+            let state = self.delete(&self.instance, removal).await?.state;
+            self.instance.removal_begun = true;
+            match state {
+                State::Stopping => self.notified().await?,
+                State::Gone => {
                     return require(
                         self.count().await == 0,
                         "an instance that is reported gone must not exist",
                     );
                 }
-                Ok(state) => {
-                    return Err(Violation(format!("delete must report stopping or gone, not {state:?}")));
-                }
-                Err(Error::Transient(_) | Error::Stale) => {}
-                Err(error) => return Err(error.into()),
+                _ => return Err(Violation(format!("delete must report stopping or gone, not {state:?}"))),
             }
-            self.notified().await?;
         }
     }
 
@@ -209,7 +232,7 @@ impl<'a> Trial<'a> {
             }
             false
         };
-        let announced = tokio::time::timeout(self.subject.patience(), announcement).await.unwrap_or(false);
+        let announced = timeout(self.subject.patience(), announcement).await.unwrap_or(false);
         require(announced, "a change of state must be announced through the notifier")
     }
 }

@@ -1,6 +1,9 @@
 //! The suite is worth only what it catches, so it is run on a cloud with one fault at a time.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU32, Ordering},
+};
 
 use machinist_api::ProviderId;
 
@@ -9,6 +12,9 @@ use super::*;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     None,
+    /// It answers only every third call, which is allowed.
+    Hesitates,
+    NeverAnswers,
     CreatesAgain,
     CallsAnAcceptedDeleteGone,
     NeverNotifies,
@@ -28,10 +34,16 @@ struct Cloud {
     fault: Fault,
     servers: Arc<Mutex<Vec<Server>>>,
     notifier: Notifier,
+    calls: Arc<AtomicU32>,
 }
 
 impl Cloud {
     fn find(&self, servers: &[Server], instance: &Instance) -> Result<Option<usize>, Error> {
+        match (self.fault, self.calls.fetch_add(1, Ordering::Relaxed) % 3) {
+            (Fault::NeverAnswers, _) | (Fault::Hesitates, 0) => return Err(Error::Stale),
+            (Fault::Hesitates, 1) => return Err(Error::Transient("busy".into())),
+            _ => {}
+        }
         if self.fault != Fault::IgnoresScope {
             instance.require_scope("here")?;
         }
@@ -104,24 +116,23 @@ impl Subject for Cloud {
     async fn count(&self, name: &Name) -> usize {
         self.servers.lock().unwrap().iter().filter(|server| server.name == *name).count()
     }
-
-    fn patience(&self) -> Duration {
-        Duration::from_millis(10)
-    }
 }
 
 async fn verdict(fault: Fault) -> Result<(), Violation> {
-    check(&Cloud { fault, servers: Arc::default(), notifier: Notifier::channel().0 }).await
+    check(&Cloud { fault, servers: Arc::default(), notifier: Notifier::channel().0, calls: Arc::default() })
+        .await
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn passes_a_sound_actuator() {
     verdict(Fault::None).await.unwrap();
+    verdict(Fault::Hesitates).await.unwrap();
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn catches_each_fault() {
     for (fault, rule) in [
+        (Fault::NeverAnswers, "a call failed"),
         (Fault::CreatesAgain, "exactly one instance"),
         (Fault::CallsAnAcceptedDeleteGone, "reported gone must not exist"),
         (Fault::NeverNotifies, "must be announced"),
