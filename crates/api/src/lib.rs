@@ -20,6 +20,7 @@ mod schema;
 mod selector;
 mod time;
 pub mod tombstone;
+pub mod unregistered;
 
 pub use cluster::Cluster;
 pub use crds::crds;

@@ -13,8 +13,10 @@ use crate::{
     events::Events,
     provider::{GroupKind, Providers},
     queue::Queue,
-    router::Router,
+    router::{Router, UnregisteredQueues},
+    settings::Options,
     shared::Shared,
+    unregistered::Tally,
     workload::Workloads,
 };
 
@@ -40,6 +42,9 @@ pub(crate) struct Context {
     pub workloads: Workloads,
     pub events: Events,
     pub router: Router,
+    pub options: Options,
+    /// What a dry run has counted in each group.
+    pub rehearsals: Shared<Tally>,
     pub shutdown: CancellationToken,
 }
 
@@ -49,6 +54,7 @@ impl Context {
         namespace: &str,
         local: Option<(Name, Config)>,
         builtins: Vec<Builtin>,
+        options: Options,
         shutdown: CancellationToken,
     ) -> Self {
         let switched_on = builtins.iter().filter(|builtin| builtin.actuator.is_some());
@@ -66,6 +72,11 @@ impl Context {
             set_queue: Queue::new(),
             deployment_queue: Queue::new(),
             cluster_queue: Queue::new(),
+            unregistered: UnregisteredQueues {
+                deployments: Queue::new(),
+                sets: Queue::new(),
+                machines: Queue::new(),
+            },
             builtin_queues: switched_on.iter().map(|resource| (resource.into(), Queue::new())).collect(),
         };
         Self {
@@ -81,7 +92,9 @@ impl Context {
             providers: Providers::new(client.clone(), namespace, router.clone(), &switched_on),
             builtins,
             workloads: Workloads::new(client.clone(), local, router.clone()),
-            events: Events::new(client.clone()),
+            events: Events::new((!options.is_dry_run).then(|| client.clone())),
+            options,
+            rehearsals: Shared::default(),
             router,
             client,
             namespace: namespace.into(),

@@ -34,13 +34,14 @@ const TROUBLES: [&str; 15] = [
 
 #[derive(Clone)]
 pub(crate) struct Events {
-    client: Client,
+    /// None in a dry run, which only logs.
+    client: Option<Client>,
     reporter: Reporter,
     in_flight: TaskTracker,
 }
 
 impl Events {
-    pub(crate) fn new(client: Client) -> Self {
+    pub(crate) fn new(client: Option<Client>) -> Self {
         Self { client, reporter: "machinist".into(), in_flight: TaskTracker::new() }
     }
 
@@ -72,10 +73,11 @@ impl Events {
     }
 
     fn publish(&self, object: ObjectReference, type_: EventType, reason: &str, note: &str) {
+        let Some(client) = self.client.clone() else { return };
         let note = Some(fit(note, NOTE_BYTES));
         let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
         // A shared recorder would fold a repeat into a series and lose its note. We publish only on changes.
-        let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
+        let recorder = Recorder::new(client, self.reporter.clone());
         self.in_flight.spawn(async move {
             if let Err(error) = recorder.publish(&event, &object).await {
                 tracing::info!(object = %label(&object), cause = ?describe(&error), "cannot record an Event");

@@ -1,5 +1,6 @@
 //! machinist's reconcilers. [`run`] is the way in, and `machine::deletion` is the heart of it.
 
+mod access;
 mod batch;
 mod builtin;
 mod cache;
@@ -22,14 +23,18 @@ mod queue;
 mod router;
 mod safeguard;
 mod secret;
+mod settings;
 mod shared;
 mod startup;
 mod step;
 #[doc(hidden)]
 pub mod testing;
 mod text;
+mod unregistered;
+mod v1beta1;
 mod workload;
 
 pub use builtin::Builtin;
 pub(crate) use context::Context;
-pub use startup::{Settings, StartError, run};
+pub use settings::{Controller, Settings};
+pub use startup::{StartError, run};

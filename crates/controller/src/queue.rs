@@ -78,7 +78,7 @@ impl Queue {
     }
 
     pub(crate) fn wake(&self, name: Name) {
-        // A closed channel means that we are shutting down.
+        // A closed channel means that we are shutting down, or that its controller is off.
         let _ = self.sender.unbounded_send(name);
     }
 
@@ -91,6 +91,11 @@ impl Queue {
         if !self.failures.lock().contains_key(&name) {
             self.wake(name);
         }
+    }
+
+    /// For a queue that is never run, so that its names do not pile up.
+    pub(crate) fn close(&self) {
+        self.receiver.lock().take();
     }
 
     /// Reconciles until shutdown, then lets the passes in flight finish.

@@ -2,21 +2,14 @@
 
 use std::sync::Arc;
 
-use kube::{
-    Api, Config,
-    api::{ApiResource, DynamicObject, ListParams, PostParams},
-    runtime::watcher,
-};
+use kube::{Api, api::PostParams, runtime::watcher};
 use machinist_actuator::Notifications;
-use machinist_api::{
-    Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, Name, NodeTombstone,
-    cluster::ClusterSpec,
-};
+use machinist_api::{Cluster, Name, cluster::ClusterSpec};
 use tokio::task::JoinSet;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    Builtin, Context,
+    Context, Controller, Settings, access,
     builtin::Orphans,
     cache::{Cache, Cached, Change},
     client,
@@ -27,28 +20,12 @@ use crate::{
     machine_deployment::MachineDeployments,
     machine_set::MachineSets,
     provider::GroupKind,
+    queue::{Queue, Reconciler},
     router::Router,
+    settings::Options,
+    unregistered::{LoneMachines, Unregistered},
+    v1beta1,
 };
-
-/// How to run.
-#[non_exhaustive]
-pub struct Settings {
-    /// How to reach the management cluster. Its default namespace is where NodeTombstones are kept.
-    pub config: Config,
-    /// The only namespace to work in. All of them by default.
-    pub namespace: Option<String>,
-    /// The Cluster that stands for the management cluster itself. It is created if it is absent.
-    pub local_cluster: Option<Name>,
-    /// The infrastructure kinds that are built in.
-    pub builtins: Vec<Builtin>,
-}
-
-impl Settings {
-    /// Settings with everything else left at its default.
-    pub fn new(config: Config) -> Self {
-        Self { config, namespace: None, local_cluster: None, builtins: Vec::new() }
-    }
-}
 
 /// Why the controller cannot start, in one line.
 #[derive(Debug, thiserror::Error)]
@@ -67,12 +44,25 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
 }
 
 async fn serve(mut settings: Settings, stop: &CancellationToken) -> Result<(), StartError> {
-    let namespace = settings.namespace.clone().unwrap_or_default();
-    let client = client::connect(settings.config.clone())
+    let (namespace, mut options) = (settings.namespace.clone().unwrap_or_default(), Options::from(&settings));
+    if options.is_dry_run && !options.is_companion() {
+        return Err(StartError("a dry run writes nothing, so it needs --controllers=unregistered".into()));
+    }
+    if let Some(name) =
+        settings.local_cluster.as_ref().filter(|it| !namespace.is_empty() && it.namespace != namespace)
+    {
+        return Err(StartError(format!("the local cluster {name} is outside the namespace {namespace}")));
+    }
+
+    let mut client = client::connect(settings.config.clone())
         .map_err(|error| StartError(format!("cannot use the kubeconfig: {}", describe(&error))))?;
-    check_access(&client, &namespace, &settings.builtins).await?;
-    if let Some(name) = &settings.local_cluster {
-        ensure_local_cluster(&client, &namespace, name).await?;
+    options.is_v1beta1 = access::serves_only_v1beta1(&client, &namespace).await.map_err(StartError)?;
+    if options.is_v1beta1 {
+        client = v1beta1::client(client);
+    }
+    access::check(&client, &namespace, &options, &settings.builtins).await.map_err(StartError)?;
+    if let Some(name) = settings.local_cluster.as_ref().filter(|_| options.runs(Controller::Cluster)) {
+        ensure_local_cluster(&client, name).await?;
     }
 
     let notifications: Vec<_> = settings
@@ -81,7 +71,7 @@ async fn serve(mut settings: Settings, stop: &CancellationToken) -> Result<(), S
         .filter_map(|it| Some((GroupKind::from(&it.resource), it.notifications.take()?)))
         .collect();
     let local = settings.local_cluster.map(|name| (name, settings.config));
-    let context = Arc::new(Context::new(client, &namespace, local, settings.builtins, stop.clone()));
+    let context = Arc::new(Context::new(client, &namespace, local, settings.builtins, options, stop.clone()));
     let _watches = watch(&context, &namespace, notifications);
     // A pass that cannot see the Clusters or the CRDs could miss a reason not to destroy.
     let filled = async {
@@ -90,12 +80,25 @@ async fn serve(mut settings: Settings, stop: &CancellationToken) -> Result<(), S
             context.sets.store().wait_until_ready(),
             context.deployments.store().wait_until_ready(),
             context.clusters.store().wait_until_ready(),
-            context.tombstones.store().wait_until_ready(),
+            async {
+                if context.options.is_companion() {
+                    Ok(())
+                } else {
+                    context.tombstones.store().wait_until_ready().await
+                }
+            },
             context.providers.crds.store().wait_until_ready(),
         )
     };
     if stop.run_until_cancelled(filled).await.is_some() {
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
+        let Options { controllers, is_dry_run, is_v1beta1, .. } = &context.options;
+        tracing::info!(
+            version = env!("CARGO_PKG_VERSION"),
+            ?controllers,
+            dry_run = is_dry_run,
+            v1beta1 = is_v1beta1,
+            "started"
+        );
         reconcilers(&context).join_all().await;
         context.events.flush().await;
     }
@@ -113,10 +116,12 @@ fn watch(
         route(&context.sets, namespace, router, Router::set_changed),
         route(&context.deployments, namespace, router, Router::deployment_changed),
         route(&context.clusters, namespace, router, Router::cluster_changed),
-        route(&context.drain_rules, namespace, router, Router::drain_rule_changed),
-        route(&context.tombstones, own_namespace, router, Router::tombstone_changed),
         context.providers.watch_crds(),
     ];
+    if !context.options.is_companion() {
+        watches.push(route(&context.drain_rules, namespace, router, Router::drain_rule_changed));
+        watches.push(route(&context.tombstones, own_namespace, router, Router::tombstone_changed));
+    }
     let forward = async |router: Router, kind: GroupKind, mut notifications: Notifications| {
         while let Some(name) = notifications.next().await {
             router.object_changed(&kind, name);
@@ -143,74 +148,49 @@ fn route<K: Cached>(
 }
 
 fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
-    let (router, mut running) = (&context.router, JoinSet::new());
-    running.spawn(router.machine_queue.run(Machines(context.clone()), &context.machines, context));
-    running.spawn(router.set_queue.run(MachineSets(context.clone()), &context.sets, context));
-    running.spawn(router.deployment_queue.run(
-        MachineDeployments(context.clone()),
-        &context.deployments,
-        context,
-    ));
-    running.spawn(router.cluster_queue.run(Clusters(context.clone()), &context.clusters, context));
-    running.spawn(router.tombstone_queue.run(Tombstones(context.clone()), &context.tombstones, context));
+    let Context { router, machines, sets, deployments, clusters, tombstones, .. } = &**context;
+    let (mut crew, own, late) =
+        (Crew { context, running: JoinSet::new() }, || context.clone(), &router.unregistered);
+    crew.add(Controller::Machine, &router.machine_queue, Machines(own()), machines);
+    crew.add(Controller::Machine, &router.tombstone_queue, Tombstones(own()), tombstones);
+    crew.add(Controller::MachineSet, &router.set_queue, MachineSets(own()), sets);
+    crew.add(Controller::MachineDeployment, &router.deployment_queue, MachineDeployments(own()), deployments);
+    crew.add(Controller::Cluster, &router.cluster_queue, Clusters(own()), clusters);
+    crew.add(Controller::Unregistered, &late.deployments, Unregistered::new(context), deployments);
+    crew.add(Controller::Unregistered, &late.sets, Unregistered::new(context), sets);
+    crew.add(Controller::Unregistered, &late.machines, LoneMachines(own()), machines);
     let actuators = context.builtins.iter().filter_map(|builtin| builtin.actuator.clone());
     for ((group_kind, queue), actuator) in router.builtin_queues.iter().zip(actuators) {
         if let Some(kind) = context.providers.pinned(group_kind) {
             let orphans = Orphans { context: context.clone(), kind: kind.clone(), actuator };
-            running.spawn(queue.run(orphans, &kind.objects, context));
+            crew.add(Controller::Machine, queue, orphans, &kind.objects);
         }
     }
-    running
+    crew.running
 }
 
-/// A watch would retry in silence, so what can never work is found out here.
-async fn check_access(
-    client: &kube::Client,
-    namespace: &str,
-    builtins: &[Builtin],
-) -> Result<(), StartError> {
-    use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
+struct Crew<'a> {
+    context: &'a Context,
+    running: JoinSet<()>,
+}
 
-    let core = [
-        ApiResource::erase::<Cluster>(&()),
-        ApiResource::erase::<Machine>(&()),
-        ApiResource::erase::<MachineSet>(&()),
-        ApiResource::erase::<MachineDeployment>(&()),
-        ApiResource::erase::<MachineDrainRule>(&()),
-    ];
-    let switched_on =
-        builtins.iter().filter(|builtin| builtin.actuator.is_some()).map(|builtin| builtin.resource.clone());
-    let namespaced = core.into_iter().chain(switched_on).map(|resource| (resource, namespace));
-    let others = [
-        (ApiResource::erase::<NodeTombstone>(&()), client.default_namespace()),
-        (ApiResource::erase::<Crd>(&()), ""),
-    ];
-    for (resource, namespace) in namespaced.chain(others) {
-        let api = match namespace {
-            "" => Api::<DynamicObject>::all_with(client.clone(), &resource),
-            namespace => Api::namespaced_with(client.clone(), namespace, &resource),
-        };
-        let ApiResource { plural, api_version, .. } = &resource;
-        match api.list_metadata(&ListParams::default().limit(1)).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => {
-                let remedy = "machinist crds | kubectl apply --server-side -f -";
-                return Err(StartError(format!(
-                    "the cluster does not serve {plural} in {api_version}; run: {remedy}"
-                )));
-            }
-            // A new CRD is still warming up. An object that cannot be decoded is dealt with later.
-            Err(kube::Error::Api(status)) if status.code == 429 => {}
-            Ok(_) | Err(kube::Error::SerdeError(_)) => {}
-            Err(error) => return Err(StartError(format!("cannot list {plural}: {}", describe(&error)))),
+impl Crew<'_> {
+    fn add<R: Reconciler>(
+        &mut self,
+        part_of: Controller,
+        queue: &Arc<Queue>,
+        reconciler: R,
+        cache: &Arc<Cache<R::Object>>,
+    ) {
+        if self.context.options.runs(part_of) {
+            self.running.spawn(queue.run(reconciler, cache, self.context));
+        } else {
+            queue.close();
         }
     }
-    Ok(())
 }
 
-async fn ensure_local_cluster(client: &kube::Client, namespace: &str, name: &Name) -> Result<(), StartError> {
-    if !namespace.is_empty() && namespace != name.namespace {
-        return Err(StartError(format!("the local cluster {name} is outside the namespace {namespace}")));
-    }
+async fn ensure_local_cluster(client: &kube::Client, name: &Name) -> Result<(), StartError> {
     let clusters = Api::<Cluster>::namespaced(client.clone(), &name.namespace);
     // Upstream's schema refuses an empty spec.
     let cluster = Cluster::new(&name.name, ClusterSpec { paused: Some(false), ..ClusterSpec::default() });

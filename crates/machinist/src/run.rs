@@ -1,14 +1,17 @@
 //! `machinist run`.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use clap::{Args, ValueEnum};
+use clap::{Args, ValueEnum, builder::BoolishValueParser};
 use kube::{Config, config::Kubeconfig};
 use machinist_actuator::Notifier;
 use machinist_actuator_local::LocalActuator;
-use machinist_api::{LocalMachine, Name};
-use machinist_controller::{Builtin, Settings};
+use machinist_api::{
+    LocalMachine, Name,
+    unregistered::{Policy, parse_timeout},
+};
+use machinist_controller::{Builtin, Controller, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Args)]
@@ -32,12 +35,50 @@ pub(crate) struct Flags {
     /// Where the local actuator keeps its instances [default: ~/.local/state/machinist]
     #[arg(long, env = "MACHINIST_LOCAL_STATE_DIR", value_name = "DIR")]
     local_state_dir: Option<PathBuf>,
+
+    /// The controllers to run, separated by commas. Only `unregistered` may run beside upstream's manager [default: all]
+    #[arg(long, env = "MACHINIST_CONTROLLERS", value_delimiter = ',', value_name = "NAMES")]
+    controllers: Vec<ControllerName>,
+
+    /// How long a Machine has to get a Node, unless its group says otherwise [default: 20m]
+    #[arg(long, env = "MACHINIST_UNREGISTERED_TIMEOUT", value_name = "DURATION", value_parser = parse_timeout)]
+    unregistered_timeout: Option<Duration>,
+
+    /// What to do with one that does not, unless its group says otherwise: Trim, Replace, Force or Ignore
+    #[arg(long, env = "MACHINIST_UNREGISTERED_POLICY", value_name = "POLICY", default_value_t)]
+    unregistered_policy: Policy,
+
+    /// Run only `unregistered`, write nothing, and log what each policy would remove
+    #[arg(long, env = "MACHINIST_DRY_RUN", value_parser = BoolishValueParser::new())]
+    dry_run: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum ActuatorName {
     /// Processes beside the controller, for trying and testing
     Local,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+#[value(rename_all = "lower")]
+enum ControllerName {
+    Cluster,
+    Machine,
+    MachineSet,
+    MachineDeployment,
+    Unregistered,
+}
+
+impl From<ControllerName> for Controller {
+    fn from(name: ControllerName) -> Self {
+        match name {
+            ControllerName::Cluster => Self::Cluster,
+            ControllerName::Machine => Self::Machine,
+            ControllerName::MachineSet => Self::MachineSet,
+            ControllerName::MachineDeployment => Self::MachineDeployment,
+            ControllerName::Unregistered => Self::Unregistered,
+        }
+    }
 }
 
 pub(crate) async fn run(flags: Flags) -> Result<()> {
@@ -49,7 +90,15 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         }
     };
     let mut settings = Settings::new(management_cluster(&flags)?);
-    settings.builtins = vec![local_actuator(&flags)?];
+    if !flags.controllers.is_empty() {
+        settings.controllers = flags.controllers.iter().copied().map(Into::into).collect();
+    } else if flags.dry_run {
+        settings.controllers = vec![Controller::Unregistered];
+    }
+    settings.builtins = vec![local_actuator(&flags, &settings.controllers)?];
+    settings.unregistered_timeout = flags.unregistered_timeout.unwrap_or(settings.unregistered_timeout);
+    settings.unregistered_policy = flags.unregistered_policy;
+    settings.dry_run = flags.dry_run;
     settings.namespace = flags.namespace;
     settings.local_cluster = flags.local_cluster;
     Ok(machinist_controller::run(settings, shutdown).await?)
@@ -74,9 +123,9 @@ fn management_cluster(flags: &Flags) -> Result<Config> {
     }
 }
 
-fn local_actuator(flags: &Flags) -> Result<Builtin> {
+fn local_actuator(flags: &Flags, controllers: &[Controller]) -> Result<Builtin> {
     let builtin = Builtin::new::<LocalMachine>("local");
-    if !flags.actuators.contains(&ActuatorName::Local) {
+    if !flags.actuators.contains(&ActuatorName::Local) || !controllers.contains(&Controller::Machine) {
         return Ok(builtin);
     }
     let default_dir = || env::home_dir().map(|home| home.join(".local/state/machinist"));

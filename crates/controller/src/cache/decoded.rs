@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, se
 use serde_json::value::RawValue;
 
 use super::Cached;
+use crate::v1beta1;
 
 /// An object, or what is left of one that we cannot read. One such object would otherwise fail a whole list.
 ///
@@ -51,7 +52,7 @@ struct PlainMeta {
 impl<'de, K: Cached> Deserialize<'de> for Decoded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let raw = Box::<RawValue>::deserialize(deserializer)?;
-        match serde_json::from_str::<K>(raw.get()) {
+        match serde_json::from_str::<K>(v1beta1::upgrade(raw.get()).as_deref().unwrap_or(raw.get())) {
             Ok(mut object) => {
                 object.meta_mut().managed_fields = None;
                 object.trim();

@@ -72,6 +72,8 @@ pub(crate) enum Key {
     Owner(String),
     /// It belongs to this Cluster, and nothing controls it.
     Unowned(Name),
+    /// It belongs to this Cluster, and has yet to join it, or is held for not having joined.
+    Unjoined(Name),
 }
 
 impl Key {

@@ -55,6 +55,11 @@ impl Census {
         Ok(Self { members, ..Self::cached(context, set) })
     }
 
+    /// Whether a Machine that the set controls is a member, and no stray.
+    pub(crate) fn counts(set: &MachineSet, machine: &Machine) -> bool {
+        spec::selector(set).map_or(true, |selector| is_member(set, &selector, machine))
+    }
+
     pub(crate) fn roster(&self, set: &MachineSet) -> Roster {
         let members = self.members.iter().map(|machine| Member::from(&**machine));
         let order = set.spec.deletion.order.unwrap_or(Order::Random);

@@ -27,6 +27,7 @@ use crate::{
     Context,
     cache::{Cache, Cached, Key},
     meta::MetaExt,
+    queue::Queue,
 };
 
 pub(crate) trait Group: Cached + Resource<DynamicType = ()> + PartialEq + Serialize {
@@ -35,9 +36,13 @@ pub(crate) trait Group: Cached + Resource<DynamicType = ()> + PartialEq + Serial
     const NAME_LABEL: &str;
 
     fn cache(context: &Context) -> &Arc<Cache<Self>>;
+    /// That of its own reconciler.
+    fn queue(context: &Context) -> &Queue;
+    fn as_deployment(&self) -> Option<&MachineDeployment>;
     fn spec(&self) -> &MachineSetSpec;
     fn spec_mut(&mut self) -> &mut MachineSetSpec;
     fn status(&self) -> Option<&MachineSetStatus>;
+    fn status_mut(&mut self) -> &mut MachineSetStatus;
 
     fn cluster_name(&self) -> Name {
         Name::of(self).sibling(&self.spec().cluster_name)
@@ -78,6 +83,14 @@ impl Group for MachineSet {
         &context.sets
     }
 
+    fn queue(context: &Context) -> &Queue {
+        &context.router.set_queue
+    }
+
+    fn as_deployment(&self) -> Option<&MachineDeployment> {
+        None
+    }
+
     fn spec(&self) -> &MachineSetSpec {
         &self.spec
     }
@@ -89,6 +102,10 @@ impl Group for MachineSet {
     fn status(&self) -> Option<&MachineSetStatus> {
         self.status.as_ref()
     }
+
+    fn status_mut(&mut self) -> &mut MachineSetStatus {
+        self.status.get_or_insert_default()
+    }
 }
 
 impl Group for MachineDeployment {
@@ -97,6 +114,14 @@ impl Group for MachineDeployment {
 
     fn cache(context: &Context) -> &Arc<Cache<Self>> {
         &context.deployments
+    }
+
+    fn queue(context: &Context) -> &Queue {
+        &context.router.deployment_queue
+    }
+
+    fn as_deployment(&self) -> Option<&MachineDeployment> {
+        Some(self)
     }
 
     fn spec(&self) -> &MachineSetSpec {
@@ -109,6 +134,10 @@ impl Group for MachineDeployment {
 
     fn status(&self) -> Option<&MachineSetStatus> {
         self.status.as_ref().map(|status| &status.group)
+    }
+
+    fn status_mut(&mut self) -> &mut MachineSetStatus {
+        &mut self.status.get_or_insert_default().group
     }
 }
 

@@ -8,6 +8,7 @@ use machinist_api::{
     condition::{Truth, types},
     machine::DELETE_FIRST,
     machine_set::Order,
+    unregistered,
 };
 
 use crate::meta::MetaExt;
@@ -27,6 +28,8 @@ pub(crate) struct Member {
     pub health: Health,
     pub has_joined: bool,
     pub is_marked: bool,
+    /// It never joined, and its group's count may be about to be lowered for it.
+    pub is_held: bool,
 }
 
 /// From the first to go to the last.
@@ -42,6 +45,11 @@ pub(crate) enum Health {
 impl Member {
     pub(crate) fn is_deleting(&self) -> bool {
         self.health == Health::Deleting
+    }
+
+    /// It never had a Node, so it holds no Pods, and its removal need not hold up its successor.
+    pub(crate) fn is_straggler(&self) -> bool {
+        self.is_deleting() && !self.has_joined && !self.is_held
     }
 
     pub(crate) fn is_available(&self) -> bool {
@@ -73,6 +81,7 @@ impl From<&Machine> for Member {
             health,
             has_joined,
             is_marked: machine.is_annotated(DELETE_FIRST),
+            is_held: machine.has_finalizer(unregistered::FINALIZER),
         }
     }
 }
@@ -110,13 +119,9 @@ impl Roster {
             };
             rank(left).cmp(&rank(right)).then(by_age).then_with(|| left.name.cmp(&right.name))
         });
-        // A Machine that never had a Node holds no Pods, so its removal need not hold up its successor.
-        // If not all can be excused, those that are paying for a scale-down must be the ones to count.
+        // If not all stragglers can be excused, those that are paying for a scale-down must be the ones to count.
         counted.reverse();
-        counted
-            .extract_if(.., |member| member.is_deleting() && !member.has_joined)
-            .take(STRAGGLERS)
-            .for_each(drop);
+        counted.extract_if(.., |member| member.is_straggler()).take(STRAGGLERS).for_each(drop);
         counted.reverse();
         Self {
             replicas: replicas.unwrap_or_else(|| counted.iter().filter(|it| !is_chosen(it)).count()),
@@ -195,7 +200,8 @@ mod tests {
 
     use super::*;
 
-    /// Each is a word: its name, which is also its age, then `d`eleting, `m`arked, `n`ever joined, `s`ick or `u`navailable.
+    /// Each is a word: its name, which is also its age, then `d`eleting, `h`eld, `m`arked, `n`ever joined,
+    /// `s`ick or `u`navailable.
     fn roster(members: &str, replicas: usize, order: Order, chosen: &str) -> Roster {
         let member = |word: &str| {
             let name: String = word.chars().take_while(char::is_ascii_digit).collect();
@@ -215,6 +221,7 @@ mod tests {
                     .map_or(Health::Available, |it| it.1),
                 has_joined: !word.contains('n'),
                 is_marked: word.contains('m'),
+                is_held: word.contains('h'),
             }
         };
         Roster::new(members.split(' ').map(member), Some(replicas), order, chosen)
@@ -234,6 +241,7 @@ mod tests {
             ("the choice outlasts a change of health", "1s 2 3", 2, Order::Random, "3", "3"),
             ("but is no sentence", "1 2 3", 3, Order::Random, "3", ""),
             ("a straggler does not count", "1dn 2 3", 2, Order::Random, "", ""),
+            ("unless it is held", "1dnh 2 3", 2, Order::Random, "", "1"),
         ] {
             assert_eq!(roster(members, replicas, order, chosen).choice(), expected, "{case}");
         }

@@ -31,6 +31,7 @@ use crate::{
     queue::{Next, Reconciler},
     safeguard,
     step::Step,
+    unregistered,
     workload::Link,
 };
 
@@ -231,6 +232,7 @@ impl Cached for Machine {
         objects
             .chain([Key::Cluster(self.cluster_name()), Key::owner_of(self, self.cluster_name())])
             .chain(self.spec.provider_id.clone().map(Key::ProviderId))
+            .chain(unregistered::concerns(self).then(|| Key::Unjoined(self.cluster_name())))
             .chain(self.status.iter().flat_map(|status| lookalike::keys(self, status)))
             .collect()
     }

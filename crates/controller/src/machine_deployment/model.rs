@@ -87,7 +87,7 @@ impl Group {
             is_deleting: false,
         };
         let mut sets: Vec<_> = stored.iter().map(view).collect();
-        for index in decide(&mut sets, self.pace).into_iter().take(writes) {
+        for index in decide(&mut sets, self.pace, "").into_iter().take(writes) {
             let (set, Set { roster, acted_on, .. }) = (&mut stored[index], &sets[index]);
             if set.replicas != roster.replicas {
                 (set.replicas, set.chosen) = (roster.replicas, roster.choice());
@@ -123,6 +123,7 @@ impl Group {
                 health: Health::Unhealthy,
                 has_joined: false,
                 is_marked: false,
+                is_held: false,
             });
         }
     }

@@ -1,5 +1,7 @@
 //! The arithmetic: how large each set should be, and which Machines make way.
 
+use std::collections::HashSet;
+
 use machinist_api::{
     MachineDeployment,
     machine_deployment::{Amount, StrategyType},
@@ -72,7 +74,8 @@ impl Pace {
 
 /// Sizes `sets`, which come oldest first with the current one last. Returns the order to store them in: those that
 /// pay for a scale-down, those that shrink, those that stay, and last the one that grows into the room they leave.
-pub(super) fn decide(sets: &mut [Set], pace: Pace) -> Vec<usize> {
+/// `named` are the tags of Machines that the count was lowered for. They pay even before the marked.
+pub(super) fn decide(sets: &mut [Set], pace: Pace, named: &str) -> Vec<usize> {
     let paid_to = sets.iter().filter_map(|set| set.acted_on).min().unwrap_or(pace.replicas);
     // While paused, the sets together follow each change of the count, and so keep the surge that they have.
     let paused_size = (total(sets, |roster| roster.replicas) + pace.replicas).saturating_sub(paid_to);
@@ -86,7 +89,7 @@ pub(super) fn decide(sets: &mut [Set], pace: Pace) -> Vec<usize> {
     };
 
     let before: Vec<_> = sets.iter().map(|set| set.roster.replicas).collect();
-    let mut order = pay_with_marked(sets, paid_to.saturating_sub(pace.replicas), pace.replicas);
+    let mut order = pay_with_marked(sets, paid_to.saturating_sub(pace.replicas), pace.replicas, named);
     for set in sets.iter_mut().filter(|_| !is_paused_midway) {
         set.roster.replicas = set.roster.replicas.min(pace.replicas);
     }
@@ -113,12 +116,17 @@ pub(super) fn decide(sets: &mut [Set], pace: Pace) -> Vec<usize> {
 
 /// Takes a scale-down out of the sets that have marked Machines, and returns those sets. Each is stored with what is
 /// then still owed, so that a crash between two of them neither loses a payment nor repeats one.
-fn pay_with_marked(sets: &mut [Set], mut owed: usize, replicas: usize) -> Vec<usize> {
+fn pay_with_marked(sets: &mut [Set], mut owed: usize, replicas: usize, named: &str) -> Vec<usize> {
     let (mut unpaid, mut payments) = (owed, vec![0; sets.len()]);
-    for is_deleting in [false, true] {
+    let named: HashSet<_> = named.split(',').collect();
+    let classes: [&dyn Fn(&Member) -> bool; 3] = [
+        &|member| member.is_held && named.contains(&*member.tag),
+        &|member| member.is_marked && !member.is_deleting(),
+        &|member| member.is_marked,
+    ];
+    for pays in classes {
         for (set, payment) in sets.iter_mut().zip(&mut payments) {
-            let paid =
-                set.roster.condemn(unpaid, |member| member.is_marked && member.is_deleting() == is_deleting);
+            let paid = set.roster.condemn(unpaid, pays);
             unpaid -= paid;
             *payment += paid;
         }

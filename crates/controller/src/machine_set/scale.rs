@@ -98,7 +98,7 @@ impl Plan {
 
 fn openings(pass: &Pass<'_>, census: &Census, roster: &Roster) -> Result<Step<(usize, Vec<Template>)>> {
     if roster.vacancies() == 0 {
-        let hung = roster.keepers().iter().filter(|member| member.is_deleting() && !member.has_joined);
+        let hung = roster.keepers().iter().filter(|member| member.is_straggler());
         return Ok(match some_of(hung.map(|member| member.name.clone()), ", ") {
             none if none.is_empty() => Step::Done((0, Vec::new())),
             names => Step::wait(

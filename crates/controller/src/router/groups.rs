@@ -14,23 +14,28 @@ use crate::{
 impl Router {
     pub(crate) fn set_changed(&self, change: Change<MachineSet>) {
         let Change::Object { name, before, after } = change else { return self.all_groups_changed() };
+        self.unregistered.sets.wake(name.clone());
+        self.group_changed(before.as_ref(), after.as_ref());
         wake_changed(&self.set_queue, name, before.as_ref(), after.as_ref());
-        for set in before.iter().chain(&after) {
-            self.deployment_queue.wake_all(set.controller_name::<MachineDeployment>());
+        for deployment in
+            before.iter().chain(&after).filter_map(MetaExt::controller_name::<MachineDeployment>)
+        {
+            self.unregistered.deployments.wake(deployment.clone());
+            self.deployment_queue.wake(deployment);
         }
         if let Some(set) = newly_free(before.as_ref(), after.as_ref()) {
             self.deployment_queue.wake_all(self.deployments.names(&Key::Cluster(set.cluster_name())));
         }
-        self.wake_deleting_cluster(before.or(after).as_ref());
     }
 
     pub(crate) fn deployment_changed(&self, change: Change<MachineDeployment>) {
         let Change::Object { name, before, after } = change else { return self.all_groups_changed() };
+        self.unregistered.deployments.wake(name.clone());
+        self.group_changed(before.as_ref(), after.as_ref());
         wake_changed(&self.deployment_queue, name, before.as_ref(), after.as_ref());
         if !only_status_differs(before.as_ref(), after.as_ref()) {
             before.iter().chain(&after).for_each(|deployment| self.wake_sets_of(deployment));
         }
-        self.wake_deleting_cluster(before.or(after).as_ref());
     }
 
     pub(crate) fn wake_sets_of(&self, deployment: &impl Resource) {
@@ -48,6 +53,7 @@ impl Router {
                 .wake_all(self.sets.get(&set).and_then(|set| set.controller_name::<MachineDeployment>()));
             self.set_queue.wake(set);
         }
+        before.into_iter().chain(after).for_each(|machine| self.recheck_machine(machine));
         if let Some(machine) = newly_free(before, after) {
             self.set_queue.wake_all(self.sets.names(&Key::Cluster(machine.cluster_name())));
         }
@@ -60,19 +66,30 @@ impl Router {
     }
 
     pub(super) fn wake_groups(&self, key: &Key) {
-        self.set_queue.wake_all(self.sets.names(key));
+        for set in self.sets.names(key) {
+            self.recheck_set(set.clone());
+            self.set_queue.wake(set);
+        }
         self.deployment_queue.wake_all(self.deployments.names(key));
     }
 
     pub(super) fn all_groups_changed(&self) {
+        self.recheck_everything();
         self.set_queue.wake_all(self.sets.all().map(|set| Name::of(&set)));
         self.deployment_queue.wake_all(self.deployments.all().map(|deployment| Name::of(&deployment)));
     }
 
-    fn wake_deleting_cluster(&self, group: Option<&Decoded<impl Group>>) {
-        let cluster = group.and_then(Decoded::valid).map(|group| group.cluster_name());
-        self.cluster_queue
-            .wake_all(cluster.filter(|name| self.clusters.get(name).is_some_and(|it| it.is_deleting())));
+    fn group_changed<G: Group>(&self, before: Option<&Decoded<G>>, after: Option<&Decoded<G>>) {
+        let Some(cluster) = before.or(after).and_then(Decoded::valid).map(|group| group.cluster_name())
+        else {
+            return;
+        };
+        if self.clusters.get(&cluster).is_some_and(|it| it.is_deleting()) {
+            self.cluster_queue.wake(cluster.clone());
+        }
+        if !only_status_differs(before, after) {
+            self.recheck_unjoined(cluster);
+        }
     }
 }
 

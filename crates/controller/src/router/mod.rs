@@ -1,6 +1,7 @@
 //! Which change wakes which object.
 
 mod groups;
+mod unregistered;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,6 +14,7 @@ use machinist_api::{
     keys, machine::FINALIZER,
 };
 use parking_lot::Mutex;
+pub(crate) use unregistered::UnregisteredQueues;
 
 use crate::{
     cache::{Cache, Cached, Change, Decoded, Key},
@@ -35,6 +37,7 @@ pub(crate) struct Router {
     pub deployment_queue: Arc<Queue>,
     pub cluster_queue: Arc<Queue>,
     pub tombstone_queue: Arc<Queue>,
+    pub unregistered: UnregisteredQueues,
     pub vigils: Arc<Vigils>,
     /// For each Cluster, the Machines whose debts wait on what its other Machines claim.
     pub awaiting_claims: Arc<Mutex<HashMap<Name, HashSet<String>>>>,
@@ -119,6 +122,7 @@ impl Router {
         self.machine_queue.wake_all(self.machines.names(&Key::Cluster(name.clone())));
         self.tombstone_queue.wake_all(self.tombstones.names(&Key::Cluster(name.clone())));
         self.wake_groups(&Key::Cluster(name.clone()));
+        self.recheck_unjoined(name.clone());
         wake_changed(&self.cluster_queue, name, before.as_ref(), after.as_ref());
     }
 
@@ -132,6 +136,7 @@ impl Router {
         self.cluster_queue.wake(cluster.clone());
         self.tombstone_queue.wake_all(self.tombstones.names(&Key::Cluster(cluster.clone())));
         self.vigils.wake_all(cluster);
+        self.recheck_groups(cluster);
         self.machine_queue.wake_all(self.machines.names(&Key::Cluster(cluster.clone())));
     }
 
@@ -141,6 +146,9 @@ impl Router {
             (before.as_ref().and_then(Decoded::valid), after.as_ref().and_then(Decoded::valid));
         if before.zip(after).is_some_and(|(before, after)| before.differs_only_in_heartbeat(after)) {
             return;
+        }
+        if before.map(|node| node.keys()) != after.map(|node| node.keys()) {
+            self.recheck_groups(cluster);
         }
         let versions = || before.into_iter().chain(after);
         for key in versions().flat_map(|node| node.keys()).collect::<HashSet<_>>() {

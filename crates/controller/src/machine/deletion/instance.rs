@@ -8,6 +8,7 @@ use machinist_api::{
     Machine, Name,
     condition::{reasons, types},
     machine::FORCE_DELETE,
+    unregistered,
 };
 
 use super::{
@@ -19,6 +20,7 @@ use crate::{
     error::{Error, Result},
     findings::Verdict,
     machine::instance::{ASK_AGAIN, provider_instance, save_provider_id},
+    meta::MetaExt,
     provider::{Kind, Owner, ProviderActuator, ProviderObject, Unavailable},
     safeguard,
     step::{Step, proceed},
@@ -175,7 +177,11 @@ async fn ask_for_removal(pass: &Pass<'_>, target: &Target) -> Result<Report, Act
     {
         return Err(ActuatorError::Stale);
     }
-    let removal = if is_forced(&pass.machine) { Removal::Forced } else { Removal::Graceful };
+    let removal = if is_forced(&pass.machine) || pass.machine.is_annotated(unregistered::FORCED) {
+        Removal::Forced
+    } else {
+        Removal::Graceful
+    };
     target.actuator.delete(&target.instance, removal).await
 }
 

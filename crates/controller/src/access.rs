@@ -1,0 +1,69 @@
+//! A watch would retry in silence, so what can never work is found out at the start.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, ListParams},
+};
+use machinist_api::{Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone};
+
+use crate::{Builtin, error::describe, settings::Options, v1beta1};
+
+/// Whether Cluster API is installed, in a release from before v1beta2.
+pub(crate) async fn serves_only_v1beta1(client: &Client, namespace: &str) -> Result<bool, String> {
+    let machines = ApiResource::erase::<Machine>(&());
+    Ok(!serves(client, &machines, namespace).await?
+        && serves(&v1beta1::client(client.clone()), &machines, namespace).await?)
+}
+
+pub(crate) async fn check(
+    client: &Client,
+    namespace: &str,
+    options: &Options,
+    builtins: &[Builtin],
+) -> Result<(), String> {
+    let mut needed = vec![
+        (ApiResource::erase::<Cluster>(&()), namespace),
+        (ApiResource::erase::<Machine>(&()), namespace),
+        (ApiResource::erase::<MachineSet>(&()), namespace),
+        (ApiResource::erase::<MachineDeployment>(&()), namespace),
+        (ApiResource::erase::<Crd>(&()), ""),
+    ];
+    let remedy = if options.is_companion() {
+        "a companion needs Cluster API to be installed"
+    } else if options.is_v1beta1 {
+        return Err(
+            "the cluster serves Cluster API only in v1beta1, where only --controllers=unregistered works"
+                .into(),
+        );
+    } else {
+        let switched_on = builtins.iter().filter(|builtin| builtin.actuator.is_some());
+        needed.push((ApiResource::erase::<MachineDrainRule>(&()), namespace));
+        needed.extend(switched_on.map(|builtin| (builtin.resource.clone(), namespace)));
+        needed.push((ApiResource::erase::<NodeTombstone>(&()), client.default_namespace()));
+        "run: machinist crds | kubectl apply --server-side -f -"
+    };
+    for (resource, namespace) in needed {
+        if !serves(client, &resource, namespace).await? {
+            return Err(format!(
+                "the cluster does not serve {} in {}; {remedy}",
+                resource.plural, resource.api_version
+            ));
+        }
+    }
+    Ok(())
+}
+
+async fn serves(client: &Client, resource: &ApiResource, namespace: &str) -> Result<bool, String> {
+    let api = match namespace {
+        "" => Api::<DynamicObject>::all_with(client.clone(), resource),
+        namespace => Api::namespaced_with(client.clone(), namespace, resource),
+    };
+    match api.list_metadata(&ListParams::default().limit(1)).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+        // A new CRD is still warming up. An object that cannot be decoded is dealt with later.
+        Err(kube::Error::Api(status)) if status.code == 429 => Ok(true),
+        Ok(_) | Err(kube::Error::SerdeError(_)) => Ok(true),
+        Err(error) => Err(format!("cannot list {}: {}", resource.plural, describe(&error))),
+    }
+}

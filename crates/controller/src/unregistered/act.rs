@@ -1,0 +1,103 @@
+//! Carrying out the decision. Each write is pinned to what was seen, and the order is safe to stop at any point.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kube::ResourceExt;
+use machinist_api::{Machine, Name, Time, keys::group::SURPLUS, unregistered::Policy};
+use parking_lot::Mutex;
+
+use super::{Pass, hold, plan::Fate, report, round::Round, survey::Survey};
+use crate::{
+    batch,
+    cache::Pin,
+    error::{Error, Result},
+    group::{Group, Member},
+    meta::MetaExt,
+};
+
+/// When several Machines cannot be deleted, each is tried for this long before the next.
+const TURN: Duration = Duration::from_mins(1);
+
+pub(super) type Fates = [(Arc<Machine>, Fate)];
+
+pub(super) fn having(fates: &Fates, is_wanted: impl Fn(Fate) -> bool) -> Vec<Arc<Machine>> {
+    fates.iter().filter(|(_, fate)| is_wanted(*fate)).map(|(machine, _)| machine.clone()).collect()
+}
+
+/// Lets go of every Machine that is held for nothing. That is always safe: at worst its place is filled.
+pub(super) async fn release(pass: &Pass<'_, impl Group>, fates: &Fates) -> Result<()> {
+    let free = having(fates, |fate| matches!(fate, Fate::Free | Fate::Left(_)));
+    let held = free.into_iter().filter(|machine| hold::is_on(machine));
+    batch::try_all(held.map(|machine| hold::lift(pass.context, machine)).collect()).await
+}
+
+/// Stores the round, and then holds and deletes its victims.
+pub(super) async fn remove<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fates: &Fates) -> Result<()> {
+    let victims: Vec<_> =
+        fates.iter().filter(|(_, fate)| matches!(fate, Fate::Trim | Fate::Replace)).collect();
+    if victims.is_empty() {
+        return Ok(());
+    }
+    let created = victims.iter().map(|(machine, _)| machine.created());
+    let round = Round::after(survey.round, created, survey.template, Time::now());
+    pass.update(|group| round.store(group)).await?;
+
+    let (context, stamp, outcomes) = (pass.context, hold::stamp(&*pass.group), Mutex::new(Vec::new()));
+    let remove = async |mut machine: Arc<Machine>, fate| {
+        let (stamp, is_forced) =
+            ((fate == Fate::Trim).then_some(&*stamp), survey.rules.policy == Policy::Force);
+        let removal = async {
+            context.machines.update(&mut machine, |machine| hold::prepare(machine, stamp, is_forced)).await?;
+            // One that has changed may have got its Node, or another's mark.
+            context.machines.delete(&machine, Pin::Version).await.map(drop)
+        };
+        let outcome = removal.await;
+        context.router.machine_queue.wake(Name::of(&*machine));
+        outcomes.lock().push((machine, fate, outcome.clone()));
+        outcome
+    };
+    let outcome =
+        batch::try_all(victims.into_iter().map(|(machine, fate)| remove(machine.clone(), *fate)).collect())
+            .await;
+
+    let mut deleted = Vec::new();
+    for (machine, fate, outcome) in outcomes.into_inner() {
+        match outcome {
+            Ok(()) => deleted.push((machine, fate)),
+            Err(Error::Failed(_)) => {
+                let since = pass.memory.refusals.entry(machine.name_any()).or_insert_with(Instant::now);
+                if since.elapsed() > TURN {
+                    *since = Instant::now();
+                }
+            }
+            Err(Error::Stale) => {}
+        }
+    }
+    report::removed(pass, survey, &deleted);
+    outcome
+}
+
+/// Lowers the count for the victims that have had their grace. The write closes every open hold.
+pub(super) async fn pay<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fates: &Fates) -> Result<()> {
+    let payers = having(fates, |fate| fate == Fate::Pay);
+    if payers.is_empty() {
+        return Ok(());
+    }
+    let before = survey.situation.replicas;
+    let after = before.saturating_sub(payers.len());
+    let lower = |group: &mut G| {
+        group.set_replicas(after);
+        Round::stored(group).inspect(|round| Round { lowered_to: Some(after), ..*round }.store(group));
+        // Upstream's sets take a deleting Machine first. Ours would take a marked one, unless told who pays.
+
+        let earlier = group.annotations().get(SURPLUS).filter(|_| group.as_deployment().is_none()).cloned();
+        let tags = payers.iter().map(|machine| Member::from(&**machine).tag);
+        group.set_annotation(SURPLUS, &earlier.into_iter().chain(tags).collect::<Vec<_>>().join(","));
+    };
+    pass.update(lower).await?;
+    report::lowered(pass, before, after, &payers);
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! Machines that are in no group. They are only reported, and let go if a group that has gone was holding them.
+
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use machinist_api::{Machine, condition::reasons};
+
+use super::{
+    clock::{self, Clocks},
+    family, hold,
+    report::{self, Account, Herald},
+};
+use crate::{
+    Context,
+    error::Result,
+    meta::MetaExt,
+    queue::{Next, Reconciler},
+};
+
+pub(crate) struct LoneMachines(pub Arc<Context>);
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    clocks: Clocks,
+    herald: Herald,
+}
+
+impl Reconciler for LoneMachines {
+    type Object = Machine;
+    type Memory = Memory;
+
+    async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Next> {
+        let context = &*self.0;
+        if !super::concerns(&machine) || family::includes(context, &machine) {
+            return Ok(Next::default());
+        }
+        if hold::is_on(&machine) && !context.options.is_dry_run {
+            hold::lift(context, machine.clone()).await?;
+        }
+        let cluster = context.clusters.get(&machine.cluster_name()).and_then(|it| it.valid().cloned());
+        let start = memory.clocks.start(&machine, cluster.as_deref(), Some(clock::long_ago()));
+        let Some(start) = start.filter(|_| !machine.is_deleting() && !machine.has_joined()) else {
+            return Ok(Next::default());
+        };
+        let timeout = context.options.unregistered.timeout;
+        if let Some(left) = clock::remaining(start, timeout, Timestamp::now()) {
+            return Ok(Next::after(left));
+        }
+        let kept = if machine.is_control_plane() { "part of the control plane" } else { "in no group" };
+        let summary = format!(
+            "no Node within {}. It is {kept}, so it is only reported. Delete it if it is not going to join",
+            report::spelled(timeout)
+        );
+        let account = Account { reason: reasons::NEVER_JOINED, summary, details: report::cause(&machine) };
+        memory.herald.announce(context, &*machine, Some(&account));
+        Ok(Next::default())
+    }
+}

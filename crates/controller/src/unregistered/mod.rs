@@ -1,0 +1,181 @@
+//! Removing Machines that never join.
+//!
+//! A victim is held by a finalizer that records its group's generation, and deleted. A few seconds later the count is
+//! lowered, if that generation still stands, and the victim is let go. `plan` decides, and `act` writes.
+
+mod act;
+mod clock;
+mod dry_run;
+mod family;
+mod hold;
+mod lone;
+#[cfg(test)]
+mod model;
+mod nodes;
+mod plan;
+mod report;
+mod round;
+mod rules;
+mod survey;
+
+use std::{
+    collections::HashMap,
+    marker::PhantomData,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub(crate) use dry_run::Tally;
+use kube::ResourceExt;
+pub(crate) use lone::LoneMachines;
+use machinist_api::{Machine, MachineDeployment, Name, condition::reasons, unregistered::Policy};
+use plan::Fate;
+use report::Account;
+pub(crate) use rules::Rules;
+use survey::{Source, Survey};
+
+use crate::{
+    Context, batch,
+    error::{Error, Result},
+    group::Group,
+    meta::MetaExt,
+    queue::{Next, Reconciler},
+};
+
+/// How long a victim is held for sets that do not follow the count, or for a count that cannot be lowered.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Unregistered<G>(Arc<Context>, PhantomData<G>);
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    clocks: clock::Clocks,
+    lookout: Option<nodes::Lookout>,
+    /// The Machines whose removal has been refused, and their places in the line.
+    refusals: HashMap<String, Instant>,
+    lingering_since: Option<Instant>,
+    failing_since: Option<Instant>,
+    herald: report::Herald,
+    rehearsal: dry_run::Rehearsal,
+}
+
+struct Pass<'a, G> {
+    context: &'a Context,
+    /// As stored, our own writes included.
+    group: Arc<G>,
+    memory: &'a mut Memory,
+}
+
+impl<G> Unregistered<G> {
+    pub(crate) fn new(context: &Arc<Context>) -> Self {
+        Self(context.clone(), PhantomData)
+    }
+}
+
+impl<G: Group> Reconciler for Unregistered<G> {
+    type Object = G;
+    type Memory = Memory;
+
+    fn lane(group: &G) -> Option<Name> {
+        Some(group.cluster_name())
+    }
+
+    async fn reconcile(&self, group: Arc<G>, memory: &mut Memory) -> Result<Next> {
+        let mut pass = Pass { context: &self.0, group, memory };
+        let mut survey = pass.survey(Source::Cache).await?;
+        let mut outcome = Ok(());
+        if pass.context.options.is_dry_run {
+            dry_run::log(&mut pass, &survey);
+        } else {
+            outcome = pass.carry_out(&mut survey).await;
+        }
+
+        let fates = survey.fates();
+        let account = match &outcome {
+            Err(Error::Stale) => return Ok(pass.next(survey, outcome)),
+            Err(Error::Failed(why)) => Some(Account {
+                reason: reasons::INTERNAL_ERROR,
+                summary: why.clone(),
+                details: String::new(),
+            }),
+            Ok(()) => Account::of(&survey, &fates),
+        };
+        let shown = report::show(&mut pass, account.as_ref()).await;
+        Ok(pass.next(survey, batch::worst([outcome, shown])))
+    }
+}
+
+impl<G: Group> Pass<'_, G> {
+    async fn survey(&mut self, source: Source) -> Result<Survey> {
+        Survey::take(self.context, &*self.group, self.memory, source).await
+    }
+
+    /// The cache is believed when it shows nothing to remove. Otherwise all is read afresh, and decided again.
+    async fn carry_out(&mut self, survey: &mut Survey) -> Result<()> {
+        let fates = survey.fates();
+        let released = act::release(self, &fates).await;
+        let is_due = |wanted: &[Fate]| fates.iter().any(|(_, fate)| wanted.contains(fate));
+        if !is_due(&[Fate::Trim, Fate::Replace, Fate::Pay]) {
+            self.memory.failing_since = None;
+            return released;
+        }
+        let acted = async {
+            *survey = self.survey(Source::Live).await?;
+            let fates = survey.fates();
+            act::pay(self, survey, &fates).await?;
+            act::remove(self, survey, &fates).await
+        };
+        let acted = acted.await;
+
+        // A victim that was held for ever would keep a place that nothing can fill.
+        let is_failing = is_due(&[Fate::Pay]) && acted.is_err();
+        self.memory.failing_since =
+            is_failing.then(|| self.memory.failing_since.unwrap_or_else(Instant::now));
+        if matches!(acted, Err(Error::Failed(_))) && has_run_out(self.memory.failing_since) {
+            act::release(self, &survey.fates_under(Policy::Ignore)).await?;
+        }
+        batch::worst([released, acted])
+    }
+
+    async fn update(&mut self, edit: impl FnOnce(&mut G)) -> Result<()> {
+        let outcome = G::cache(self.context).update(&mut self.group, edit).await;
+        // The watch's echo of our own write does not wake the group's own reconciler.
+        G::queue(self.context).wake(Name::of(&*self.group));
+        outcome
+    }
+
+    fn next(self, mut survey: Survey, outcome: Result<()>) -> Next {
+        let (memory, fates) = (self.memory, survey.fates());
+        let is_lingering = survey.machines.iter().any(|(_, entry)| entry.hold == Some(plan::Hold::Closed));
+        memory.lingering_since = is_lingering.then(|| memory.lingering_since.unwrap_or_else(Instant::now));
+        memory.refusals.retain(|name, _| fates.iter().any(|(machine, _)| machine.name_any() == *name));
+        for (_, fate) in fates {
+            survey.recheck_in(match fate {
+                Fate::Wait(left) => Some(left),
+                Fate::Linger => memory.lingering_since.map(|since| PATIENCE.saturating_sub(since.elapsed())),
+                _ => None,
+            });
+        }
+        Next { deadline: survey.deadline, failure: outcome.err() }
+    }
+}
+
+impl Memory {
+    fn has_lingered_enough(&self) -> bool {
+        has_run_out(self.lingering_since)
+    }
+}
+
+fn has_run_out(since: Option<Instant>) -> bool {
+    since.is_some_and(|since| since.elapsed() >= PATIENCE)
+}
+
+/// A MachineSet that has a MachineDeployment is only a part of one.
+fn is_group(group: &impl Group) -> bool {
+    group.controller_name::<MachineDeployment>().is_none()
+}
+
+/// Whether there may be something to do or to say about this Machine.
+pub(crate) fn concerns(machine: &Machine) -> bool {
+    hold::is_on(machine) || !machine.has_joined() && !machine.is_deleting()
+}

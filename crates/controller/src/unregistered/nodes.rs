@@ -1,0 +1,194 @@
+//! Whether a Machine really has no Node. One that runs Pods unmatched would be destroyed without a drain.
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use kube::ResourceExt;
+use machinist_api::{
+    Machine, Name, ProviderId,
+    condition::reasons,
+    machine::{AddressType, CLUSTER_UID},
+};
+
+use crate::{
+    Context,
+    cache::{Cached, Key, Outage},
+    error::Result,
+    meta::MetaExt,
+    step::{Step, proceed},
+    workload::{Connection, Link, Node, identifying_addresses, unreachable},
+};
+
+/// How long the kubelets get to try again once their cluster is back, unless the timeout itself is shorter.
+const RECOVERY: Duration = Duration::from_mins(1);
+
+/// The way to a group's Nodes. It is kept only while the group has a Machine that is overdue.
+pub(super) struct Lookout {
+    link: Arc<Link>,
+    cluster: Name,
+    saw_outage: bool,
+}
+
+/// A current view of a cluster's Nodes.
+pub(super) struct Nodes {
+    ids: HashSet<ProviderId>,
+    /// Those that are no standing Machine's, by each of their clues.
+    unclaimed: HashMap<String, Arc<Node>>,
+    /// The newest worker that has no provider ID.
+    anonymous: Option<Arc<Node>>,
+}
+
+impl Lookout {
+    pub(super) fn new(context: &Context, cluster: Name) -> Self {
+        Self { link: context.workloads.link(&cluster), cluster, saw_outage: false }
+    }
+
+    pub(super) fn cached(&mut self, context: &Context, timeout: Duration) -> Result<Step<Nodes>> {
+        let connection = proceed!(self.connection(context, timeout)?);
+        let nodes = connection.nodes.all().map(|node| connection.nodes.require_valid(node));
+        Ok(Step::Done(Nodes::new(context, nodes.collect::<Result<_>>()?)))
+    }
+
+    pub(super) async fn fetch(&mut self, context: &Context, timeout: Duration) -> Result<Step<Nodes>> {
+        let connection = proceed!(self.connection(context, timeout)?);
+        let nodes = connection.nodes.fetch_all("", |_| true).await?;
+        let nodes = nodes.into_iter().map(|node| connection.nodes.require_valid(node));
+        Ok(Step::Done(Nodes::new(context, nodes.collect::<Result<_>>()?)))
+    }
+
+    fn connection(&mut self, context: &Context, timeout: Duration) -> Result<Step<Arc<Connection>>> {
+        let connection = match self.to_the_same_cluster(context) {
+            Ok(connection) => connection,
+            Err(outage) => {
+                self.saw_outage |= outage.cause.is_some();
+                return unreachable(reasons::CONNECTION_DOWN, &self.cluster, &outage);
+            }
+        };
+        let left = RECOVERY.min(timeout).saturating_sub(connection.contact().since.elapsed());
+        self.saw_outage &= !left.is_zero();
+        if self.saw_outage {
+            let message =
+                format!("cluster {} has only just come back, and their Nodes may too", self.cluster.name);
+            return Ok(Step::wait_at_most(left, reasons::CONNECTION_DOWN, message));
+        }
+        Ok(Step::Done(connection))
+    }
+
+    /// In a cluster where none of the other Machines has joined, every Node would seem to be missing.
+    fn to_the_same_cluster(&self, context: &Context) -> Result<Arc<Connection>, Outage> {
+        let machines = context.machines.find(&Key::Cluster(self.cluster.clone()));
+        let joined = machines.iter().filter(|machine| machine.has_joined() && !machine.is_deleting());
+        let homes: Vec<_> = joined.filter_map(|machine| machine.annotations().get(CLUSTER_UID)).collect();
+        let found = self.link.connection()?.contact().cluster_uid;
+        let home = homes.iter().find(|home| ***home == found).or(homes.iter().min());
+        self.link.connection_to(home.map(|home| home.as_str()))
+    }
+}
+
+impl Nodes {
+    fn new(context: &Context, mut nodes: Vec<Arc<Node>>) -> Self {
+        let ids = nodes.iter().filter_map(|node| node.spec.provider_id.clone()).collect();
+        let is_claimed = |id: &ProviderId| {
+            context.machines.find(&Key::ProviderId(id.clone())).iter().any(|machine| !machine.is_deleting())
+        };
+        nodes.retain(|node| !node.spec.provider_id.as_ref().is_some_and(is_claimed));
+        Self::of_unclaimed(ids, nodes)
+    }
+
+    fn of_unclaimed(ids: HashSet<ProviderId>, mut nodes: Vec<Arc<Node>>) -> Self {
+        nodes.sort_by_key(|node| (node.created(), node.name_any()));
+        let by_clue = nodes.iter().flat_map(|node| {
+            let keys = node.keys().into_iter().chain(node.mark().map(|machine| Key::Address(machine.name)));
+            keys.filter_map(|key| clue(&key)).map(move |clue| (clue, node.clone()))
+        });
+        let anonymous =
+            nodes.iter().rfind(|node| node.spec.provider_id.is_none() && !node.is_control_plane());
+        Self { ids, unclaimed: by_clue.collect(), anonymous: anonymous.cloned() }
+    }
+
+    pub(super) fn has_one_for(&self, machine: &Machine) -> bool {
+        machine.spec.provider_id.as_ref().is_some_and(|id| self.ids.contains(id))
+    }
+
+    /// Says which Node may be this Machine's after all, if any may.
+    pub(super) fn suspect(&self, machine: &Machine) -> Option<String> {
+        // Many hosts can share an external address.
+        let addresses = machine.status.iter().flat_map(|status| &status.addresses);
+        let addresses = addresses.filter(|it| it.type_ != AddressType::ExternalIP).map(|it| &*it.address);
+        let (name, object) = (machine.name_any(), &machine.spec.infrastructure_ref.name);
+        let keys = identifying_addresses(addresses.chain([&*name, object]));
+        let mut clues =
+            keys.chain(machine.spec.provider_id.clone().map(Key::ProviderId)).filter_map(|key| clue(&key));
+        if let Some((node, clue)) = clues.find_map(|clue| Some((self.unclaimed.get(&clue)?, clue))) {
+            let spelled = |id: Option<&ProviderId>| id.map_or("none".into(), ProviderId::to_string);
+            return Some(format!(
+                "Node {} and Machine {name} both go by {clue}, but their provider IDs are {} and {}",
+                node.name_any(),
+                spelled(node.spec.provider_id.as_ref()),
+                spelled(machine.spec.provider_id.as_ref()),
+            ));
+        }
+        let node = self.anonymous.as_ref().filter(|node| node.created() >= machine.created())?;
+        Some(format!(
+            "Node {} has no provider ID, and registered after Machine {name} was made",
+            node.name_any()
+        ))
+    }
+}
+
+/// A name, an address or a provider ID, without what two spellings of it might differ in.
+fn clue(key: &Key) -> Option<String> {
+    let clue = match key {
+        Key::Address(address) if address.parse::<IpAddr>().is_ok() => Some(&**address),
+        Key::Address(name) => name.split('.').next(),
+        Key::ProviderId(id) => id.as_str().rsplit('/').find(|part| !part.is_empty()),
+        _ => None,
+    };
+    clue.map(|clue| clue.trim().to_ascii_lowercase()).filter(|clue| !clue.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_node_that_may_be_the_machines_is_suspected_and_no_other() {
+        let (before, after) = ("2026-01-01T00:00:00Z", "2026-01-01T00:02:00Z");
+        let addresses =
+            [("InternalIP", "10.0.0.1"), ("InternalDNS", "ip-1.internal"), ("ExternalIP", "192.0.2.1")];
+        let machine = json!({
+            "metadata": {"name": "m", "creationTimestamp": "2026-01-01T00:01:00Z"},
+            "spec": {"clusterName": "c", "bootstrap": {}, "providerID": "cloud://zone/Vm-1",
+                "infrastructureRef": {"apiGroup": "g", "kind": "K", "name": "server"}},
+            "status": {"addresses": addresses.map(|(type_, address)| json!({"type": type_, "address": address}))},
+        });
+        let machine: Machine = serde_json::from_value(machine).unwrap();
+        for (case, name, id, address, created, is_suspected) in [
+            ("its name", "m", None, "", before, true),
+            ("its object's name", "SERVER.example", Some("k3s://other"), "", before, true),
+            ("its host name", "ip-1", Some("other://2"), "", before, true),
+            ("its address", "n", Some("other://2"), "10.0.0.1", before, true),
+            ("its ID, spelled otherwise", "n", Some("cloud:///vm-1/"), "", before, true),
+            ("named after its ID", "vm-1", None, "", before, true),
+            ("newer, and without an ID", "n", None, "", after, true),
+            ("older, and without an ID", "n", None, "", before, false),
+            ("another's", "n", Some("cloud://zone/vm-2"), "10.0.0.2", after, false),
+            ("behind the same gateway", "n", Some("other://2"), "192.0.2.1", after, false),
+        ] {
+            let node = json!({
+                "metadata": {"name": name, "creationTimestamp": created},
+                "spec": {"providerID": id},
+                "status": {"addresses": [{"type": "InternalIP", "address": address}]},
+            });
+            let nodes =
+                Nodes::of_unclaimed(HashSet::new(), vec![Arc::new(serde_json::from_value(node).unwrap())]);
+            assert_eq!(nodes.suspect(&machine).is_some(), is_suspected, "{case}");
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! What a group's annotations, and the flags behind them, ask for.
+
+use std::{fmt::Display, time::Duration};
+
+use kube::{Resource, ResourceExt};
+use machinist_api::{
+    keys::group::MIN_SIZE,
+    unregistered::{POLICY, Policy, TIMEOUT, parse_timeout},
+};
+
+use crate::text::fit;
+
+const VALUE_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Rules {
+    pub timeout: Duration,
+    pub policy: Policy,
+    /// The autoscaler's. A group that has none can spare no Machine.
+    pub minimum: Option<usize>,
+}
+
+impl Rules {
+    /// The error names the annotation at fault.
+    pub(super) fn overridden_by(self, group: &impl Resource) -> Result<Self, String> {
+        let size = |text: &str| text.trim().parse().map_err(|_| "expected a number of Machines");
+        Ok(Self {
+            timeout: read(group, TIMEOUT, parse_timeout)?.unwrap_or(self.timeout),
+            policy: read(group, POLICY, str::parse)?.unwrap_or(self.policy),
+            minimum: read(group, MIN_SIZE, size)?,
+        })
+    }
+}
+
+fn read<T, E: Display>(
+    group: &impl Resource,
+    key: &str,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, String> {
+    let parse = |text: &String| {
+        parse(text).map_err(|why| format!("the annotation {key} is {:?}: {why}", fit(text, VALUE_BYTES)))
+    };
+    group.annotations().get(key).map(parse).transpose()
+}

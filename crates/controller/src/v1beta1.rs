@@ -1,0 +1,126 @@
+//! For a companion to a Cluster API that serves only v1beta1: its objects are read as if they were v1beta2.
+//!
+//! Only what the `unregistered` controller reads is carried over. All that it writes is the same in both versions.
+
+use http::{Request, Uri};
+use kube::{Client, client::Body};
+use machinist_api::machine::Address;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tower::{BoxError, service_fn};
+
+pub(crate) const API_VERSION: &str = "cluster.x-k8s.io/v1beta1";
+
+/// A client that asks for v1beta1 wherever it is told to ask for v1beta2.
+pub(crate) fn client(client: Client) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let call = move |mut request: Request<Body>| {
+        let client = client.clone();
+        async move {
+            if let Some(rest) = request.uri().to_string().strip_prefix("/apis/cluster.x-k8s.io/v1beta2/") {
+                *request.uri_mut() = format!("/apis/{API_VERSION}/{rest}").parse::<Uri>()?;
+            }
+            Ok::<_, BoxError>(client.send(request).await?)
+        }
+    };
+    Client::new(service_fn(call), namespace)
+}
+
+/// The object in the shape of v1beta2, if it is one of v1beta1.
+pub(crate) fn upgrade(text: &str) -> Option<String> {
+    let old: Value = serde_json::from_str(Some(text).filter(|text| text.contains(API_VERSION))?).ok()?;
+    let field = |path| old.pointer(path);
+    field("/apiVersion").filter(|version| *version == API_VERSION)?;
+    let (spec, mut status) = match field("/kind")?.as_str()? {
+        "Cluster" => (
+            json!({"paused": field("/spec/paused")}),
+            json!({"initialization": {"infrastructureProvisioned": field("/status/infrastructureReady")}}),
+        ),
+        "Machine" => (machine_spec(field("/spec")), machine_status(field("/status"))),
+        "MachineSet" | "MachineDeployment" => {
+            (group_spec(field("/spec")), json!({"observedGeneration": field("/status/observedGeneration")}))
+        }
+        _ => return None,
+    };
+    status.as_object_mut()?.insert("conditions".into(), conditions(field("/status")).into());
+    let mut new = without_nulls(json!({"spec": spec, "status": status}));
+    new.as_object_mut()?.insert("metadata".into(), field("/metadata")?.clone());
+    Some(new.to_string())
+}
+
+fn group_spec(spec: Option<&Value>) -> Value {
+    let field = |path| spec?.pointer(path);
+    json!({
+        "clusterName": field("/clusterName"),
+        "replicas": field("/replicas"),
+        "selector": field("/selector"),
+        "paused": field("/paused"),
+        "rollout": {"after": field("/rolloutAfter")},
+        "template": {"metadata": field("/template/metadata"), "spec": machine_spec(field("/template/spec"))},
+    })
+}
+
+fn machine_spec(spec: Option<&Value>) -> Value {
+    let field = |path| spec?.pointer(path);
+    json!({
+        "clusterName": field("/clusterName"),
+        "bootstrap": {
+            "configRef": field("/bootstrap/configRef").map(reference),
+            "dataSecretName": field("/bootstrap/dataSecretName"),
+        },
+        "infrastructureRef": field("/infrastructureRef").map(reference),
+        "version": field("/version"),
+        "providerID": field("/providerID").filter(|id| *id != ""),
+        "failureDomain": field("/failureDomain"),
+    })
+}
+
+fn machine_status(status: Option<&Value>) -> Value {
+    let field = |path| status?.pointer(path);
+    // The type of an address used to be any text.
+    let addresses = list(field("/addresses")).map(|address| match Address::deserialize(address) {
+        Ok(_) => address.clone(),
+        Err(_) => json!({"type": "Hostname", "address": text(address, "address")}),
+    });
+    json!({
+        "nodeRef": field("/nodeRef").map(|node| json!({"name": text(node, "name")})),
+        "addresses": addresses.collect::<Vec<_>>(),
+        "initialization": {"infrastructureProvisioned": field("/infrastructureReady")},
+        "phase": field("/phase").filter(|phase| *phase == "Provisioned"),
+        "lastUpdated": field("/lastUpdated"),
+    })
+}
+
+fn reference(old: &Value) -> Value {
+    let group = text(old, "apiVersion").split_once('/').map_or("", |(group, _)| group);
+    json!({"apiGroup": group, "kind": text(old, "kind"), "name": text(old, "name")})
+}
+
+/// From v1.9 on there are conditions in the new shape too. They come first, and so are the ones that are found.
+fn conditions(status: Option<&Value>) -> Vec<Value> {
+    let both = ["/v1beta2/conditions", "/conditions"]
+        .into_iter()
+        .flat_map(|path| list(status.and_then(|it| it.pointer(path))));
+    let condition = |old: &Value| {
+        let [type_, status, reason, message] =
+            ["type", "status", "reason", "message"].map(|key| text(old, key));
+        let type_ = if type_ == "BootstrapReady" { "BootstrapConfigReady" } else { type_ };
+        let since = old.get("lastTransitionTime");
+        json!({"type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": since})
+    };
+    both.map(condition).collect()
+}
+
+fn text<'a>(object: &'a Value, key: &str) -> &'a str {
+    object.get(key).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn list(field: Option<&Value>) -> impl Iterator<Item = &Value> {
+    field.and_then(Value::as_array).into_iter().flatten()
+}
+
+fn without_nulls(value: Value) -> Value {
+    let Value::Object(fields) = value else { return value };
+    let fields = fields.into_iter().filter(|(_, field)| !field.is_null());
+    fields.map(|(key, field)| (key, without_nulls(field))).collect::<Map<_, _>>().into()
+}
