@@ -35,6 +35,13 @@ async fn bad_settings_are_refused_with_their_cause() {
     assert_refuses(world.command().env("MACHINIST_ACTUATORS", "local,cloud"), "invalid value 'cloud'");
     assert_refuses(world.command().arg("--local-cluster=main"), "expected NAMESPACE/NAME");
     assert_refuses(world.command().arg("--local-cluster=elsewhere/main"), "outside the namespace");
+    assert_refuses(world.command().arg("--controllers=unregistered,gc"), "invalid value 'gc'");
+    assert_refuses(world.command().arg("--unregistered-timeout=20"), "such as 90s");
+    assert_refuses(world.command().env("MACHINIST_UNREGISTERED_POLICY", "Purge"), "Trim, Replace");
+    assert_refuses(
+        world.command().args(["--dry-run", "--controllers=machine"]),
+        "needs --controllers=unregistered",
+    );
 }
 
 #[tokio::test]
@@ -42,4 +49,5 @@ async fn missing_crds_are_named_with_the_command_that_installs_them() {
     let plane = private_plane().await;
     let world = World::on(plane.kubectl()).await;
     assert_refuses(&mut world.command(), "machinist crds | kubectl apply");
+    assert_refuses(world.command().arg("--controllers=unregistered"), "needs Cluster API to be installed");
 }

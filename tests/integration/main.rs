@@ -20,6 +20,7 @@ mod stale;
 mod teardown;
 mod tombstones;
 mod tools;
+mod unregistered;
 mod victims;
 mod volumes;
 mod workload;

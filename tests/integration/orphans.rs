@@ -110,7 +110,8 @@ async fn a_late_node_that_a_live_machine_claims_is_spared() {
 
 #[tokio::test]
 async fn a_node_without_an_id_is_drained_and_deleted_if_the_actuator_knows_its_name() {
-    let (world, cloud, _controller) = World::on_a_cloud().await;
+    let ((_plane, world), cloud) = (World::apart().await, Cloud::default());
+    let _controller = Embedded::start(&world, &cloud);
     world.local_machine("m", json!({})).await;
     cloud.until_all_are(State::Running).await;
     let node = world.node("m", "").await;
@@ -127,7 +128,8 @@ async fn a_node_without_an_id_is_drained_and_deleted_if_the_actuator_knows_its_n
 
 #[tokio::test]
 async fn a_node_without_an_id_is_only_reported_if_nothing_proves_it_or_another_claims_it() {
-    let (world, cloud, _controller) = World::on_a_cloud().await;
+    let ((_plane, world), cloud) = (World::apart().await, Cloud::default());
+    let _controller = Embedded::start(&world, &cloud);
     world.local_machine("m", json!({})).await;
     cloud.until_all_are(State::Running).await;
     let node = world.node("m", "").await;

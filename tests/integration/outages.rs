@@ -34,10 +34,7 @@ async fn until_all(world: &World, what: &str, holds: impl Fn(&Value) -> bool) {
 #[tokio::test]
 async fn a_fleet_whose_cluster_hangs_keeps_its_timeouts_and_delays_no_other_cluster() {
     // On a control plane of its own, so that its Nodes do not burden every other test's controller.
-    let plane = private_plane().await;
-    plane.install_crds().await.unwrap();
-    plane.kubectl().install_crds(&SERVER.crd(Some("v1beta2"))).await.unwrap();
-    let mut world = World::on(plane.kubectl()).await;
+    let (_plane, mut world) = World::apart().await;
     world.start();
     let relay = Relay::to(world.kubeconfig()).await;
     world.remote_cluster("a", &relay.kubeconfig).await;

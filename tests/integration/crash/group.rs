@@ -17,26 +17,11 @@ enum Story {
 }
 
 async fn live(story: Story, fault: Fault, at: usize) -> bool {
-    let (world, (saboteur, mut crashes)) = (World::bare().await, Saboteur::new(fault, at));
+    let (world, (saboteur, crashes)) = (World::bare().await, Saboteur::new(fault, at));
     let (tap, saboteur) = (Tap::on(&world).await, Arc::new(Mutex::new(saboteur)));
-    let shared = saboteur.clone();
-    tap.handle(move |call| match &mut *shared.lock().unwrap() {
-        saboteur if saboteur.is_dead => Handling::Swallow,
-        saboteur if is_a_groups_write(call) => saboteur.handle_write(),
-        _ => Handling::Pass,
-    });
-    let supervisor = async {
-        loop {
-            let controller = world.spawn(&["--actuators=local"]);
-            crashes.recv().await.unwrap().await.unwrap();
-            drop(controller);
-            saboteur.lock().unwrap().is_dead = false;
-        }
-    };
-    tokio::select! {
-        () = tell(&world, story, || saboteur.lock().unwrap().is_counting = true) => {}
-        () = supervisor => {}
-    }
+    Saboteur::attach(&saboteur, &tap, is_a_groups_write);
+    let story = tell(&world, story, || saboteur.lock().unwrap().is_counting = true);
+    Saboteur::supervise(&saboteur, crashes, || world.spawn(&["--actuators=local"]), story).await;
     saboteur.lock().unwrap().has_struck()
 }
 

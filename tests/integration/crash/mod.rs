@@ -2,7 +2,11 @@
 
 mod group;
 mod machine;
+mod unregistered;
 
+use std::sync::{Arc, Mutex};
+
+use machinist_sandbox::Daemon;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::world::*;
@@ -35,6 +39,37 @@ impl Saboteur {
         eprintln!("{fault:?} at write {at}");
         let (crashed, crashes) = mpsc::unbounded_channel();
         (Self { fault, at, is_counting: false, writes: 0, is_dead: false, crashed }, crashes)
+    }
+
+    /// Has it decide on the calls through `tap` that `counts`.
+    fn attach(this: &Arc<Mutex<Self>>, tap: &Tap, counts: fn(&Call) -> bool) {
+        let this = this.clone();
+        tap.handle(move |call| match &mut *this.lock().unwrap() {
+            saboteur if saboteur.is_dead => Handling::Swallow,
+            saboteur if counts(call) => saboteur.handle_write(),
+            _ => Handling::Pass,
+        });
+    }
+
+    /// Tells `story`, and starts another controller after each crash.
+    async fn supervise(
+        this: &Mutex<Self>,
+        mut crashes: Crashes,
+        start: impl Fn() -> Daemon,
+        story: impl Future<Output = ()>,
+    ) {
+        let supervisor = async {
+            loop {
+                let controller = start();
+                crashes.recv().await.unwrap().await.unwrap();
+                drop(controller);
+                this.lock().unwrap().is_dead = false;
+            }
+        };
+        tokio::select! {
+            () = story => {}
+            () = supervisor => {}
+        }
     }
 
     fn handle_write(&mut self) -> Handling {

@@ -1,12 +1,14 @@
 use std::fs;
 
+use k8s_openapi::jiff::SignedDuration;
+
 use super::{Running, clear_up, program};
 use crate::world::*;
 
 const ROLE: &str = include_str!("../../../docs/examples/autoscaler-role.yaml");
 
 /// It reaches the groups with only the rights that the manual gives it.
-async fn start(world: &World) -> Running {
+async fn start(world: &World, flags: &[&str]) -> Running {
     let namespace = &world.namespace;
     world.kubectl.run(&["apply", "-n", namespace, "-f", "-"], ROLE).await.unwrap();
     let binding = [
@@ -33,13 +35,14 @@ async fn start(world: &World) -> Running {
         "--address=127.0.0.1:0",
         "--leader-elect=false",
         "--scan-interval=1s",
+        "--v=1",
     ]);
     command.args([
         "--scale-down-unneeded-time=2s",
         "--scale-down-delay-after-add=0s",
         "--unremovable-node-recheck-timeout=1s",
     ]);
-    Running::start(world, command.arg("--node-delete-delay-after-taint=0s"))
+    Running::start(world, command.arg("--node-delete-delay-after-taint=0s").args(flags))
 }
 
 /// A Pod that needs a Node to itself.
@@ -62,7 +65,7 @@ async fn until_running(world: &World, count: usize) -> Vec<Value> {
 async fn it_scales_up_for_pending_pods_and_down_by_the_node_that_it_chose() {
     let world = World::new().await;
     world.running_group(DEPLOYMENT, 1, autoscaled(1, 5)).await;
-    let (history, _autoscaler) = (History::begin(&world).await, start(&world).await);
+    let (history, _autoscaler) = (History::begin(&world).await, start(&world, &[]).await);
     for name in ["a", "b", "c"] {
         large_pod(&world, name).await;
     }
@@ -86,7 +89,7 @@ async fn it_scales_up_from_zero_on_the_capacity_in_the_template_and_back_down() 
     let world = World::new().await;
     world.running_group(DEPLOYMENT, 0, autoscaled(0, 5)).await;
     world.until(LOCAL_TEMPLATE, "good", |template| template["status"]["capacity"].is_object()).await;
-    let (history, _autoscaler) = (History::begin(&world).await, start(&world).await);
+    let (history, _autoscaler) = (History::begin(&world).await, start(&world, &[]).await);
     large_pod(&world, "a").await;
     let node = until_running(&world, 1).await[0]["spec"]["nodeName"].clone();
     assert_eq!(node, node_of(&world.until_settled(DEPLOYMENT, 1).await[0]));
@@ -95,4 +98,76 @@ async fn it_scales_up_from_zero_on_the_capacity_in_the_template_and_back_down() 
     world.until_settled(DEPLOYMENT, 0).await;
     assert_eq!((world.find(NODE, node.text()).await, history.so_far(&world).await.created), (None, 1));
     clear_up(&world).await;
+}
+
+/// Three instances that never join, over a minimum of one, and an autoscaler that gives up on them after 3 s.
+async fn three_dead(world: &World, flags: &[&str]) -> (History, Running) {
+    world.group(DEPLOYMENT, 3, merged(made_from(LOCAL_TEMPLATE, "bad"), autoscaled(1, 5))).await;
+    world.until_count(MACHINE, 3).await;
+    // It does nothing in a cluster that has no ready Node.
+    world.running_local_machine("bystander").await;
+    (History::begin(world).await, start(world, &[&["--max-node-provision-time=3s"], flags].concat()).await)
+}
+
+async fn ends_with(world: &World, history: History, left: usize) {
+    let machines = world.until_count(MACHINE, left + 1).await;
+    world.until(DEPLOYMENT, "g", |group| group["status"]["replicas"] == left).await;
+    assert_eq!(world.get(DEPLOYMENT, "g").await["spec"]["replicas"], left);
+    assert!(machines.iter().all(|machine| !machine.is_deleting()));
+    assert_eq!((history.so_far(world).await.created, world.instance_count()), (0, left + 1));
+    world.delete(MACHINE, "bystander").await;
+    world.until_gone(MACHINE, "bystander").await;
+    clear_up(world).await;
+}
+
+#[tokio::test]
+#[ignore = "needs cluster-autoscaler: run hack/interop"]
+async fn of_three_dead_it_leaves_one_and_force_takes_that() {
+    let world = World::new().await;
+    let (history, _autoscaler) = three_dead(&world, &[]).await;
+    let last = names(&world.until_count(MACHINE, 2).await[1..]);
+    world.give_up_on(DEPLOYMENT, &last, "Force").await;
+    assert!(world.until_event("g", "ReplicasLowered").await.contains("from 1 to 0"));
+    ends_with(&world, history, 0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs cluster-autoscaler: run hack/interop"]
+async fn with_its_force_flag_it_refuses_all_three_and_trim_takes_two() {
+    let world = World::new().await;
+    let (history, autoscaler) = three_dead(&world, &["--force-delete-unregistered-nodes"]).await;
+    autoscaler.until_logged("unable to delete 3 machines").await;
+    assert!(history.so_far(&world).await.deleted().is_empty());
+    world.annotate(DEPLOYMENT, "g", TIMEOUT, Some("1s")).await;
+    assert!(world.until_event("g", "ReplicasLowered").await.contains("from 3 to 1"));
+    world.until_reported(DEPLOYMENT, "AtMinimumSize", "").await;
+    ends_with(&world, history, 1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs cluster-autoscaler: run hack/interop"]
+async fn when_both_go_for_the_same_dead_machines_no_healthy_one_goes() {
+    for head_start in [2, 3, 4, 5] {
+        let world = World::new().await;
+        let (healthy, dead) = world.mixed_group(DEPLOYMENT, (2, 3), autoscaled(1, 9)).await;
+        world.until_overdue(DEPLOYMENT, &dead).await;
+        let history = History::begin(&world).await;
+        let autoscaler =
+            start(&world, &["--max-node-provision-time=3s", "--scale-down-unneeded-time=1h"]).await;
+        autoscaler.until_logged("3 unregistered nodes present").await;
+        until_after(now() + SignedDuration::from_secs(head_start)).await;
+        world.annotate(DEPLOYMENT, "g", POLICY, Some("Trim")).await;
+
+        // Whoever loses the race may leave a replacement, which is dead too.
+        world.until(DEPLOYMENT, "g", |group| group["spec"]["replicas"] == 2).await;
+        world.until_all(MACHINE, |machines| names(machines) == healthy).await;
+        assert_eq!(world.after_another_group_pass(DEPLOYMENT).await["spec"]["replicas"], 2);
+        let (record, ours) = (history.so_far(&world).await, world.log().matches("ReplicasLowered").count());
+        assert!(record.deleted().iter().all(|name| !healthy.iter().any(|it| it == name)));
+        println!(
+            "after {head_start} s: we lowered the count {ours} times, and {} Machines were made",
+            record.created
+        );
+        clear_up(&world).await;
+    }
 }

@@ -1,8 +1,8 @@
-use std::{fs, net::TcpListener};
+use std::fs;
 
 use k8s_openapi::api::core::v1::Secret;
 
-use super::{Running, clear_up, path, program};
+use super::{Running, clear_up, manager, path};
 use crate::world::*;
 
 const CONFIG: Kind =
@@ -19,12 +19,7 @@ async fn install(world: &World) -> Running {
             .await
             .unwrap();
     }
-    let mut command = program(world, "INTEROP_KUBEADM");
-    command.args(["--namespace", &world.namespace, "--health-addr=127.0.0.1:0", "--diagnostics-address=0"]);
-    // Nothing calls its webhooks, but it will not start without serving them.
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    command.arg(format!("--webhook-port={port}")).arg("--webhook-cert-dir").arg(sandbox_dir());
-    Running::start(world, command.args(["--webhook-cert-name=server.crt", "--webhook-key-name=server.key"]))
+    Running::start(world, &mut manager(world, "INTEROP_KUBEADM").0)
 }
 
 #[tokio::test]

@@ -3,17 +3,16 @@
 mod autoscaler;
 mod clusterctl;
 mod kubeadm;
+mod manager;
 
-use std::{env, path::PathBuf, process::Command};
+use std::{env, fs, net::TcpListener, path::PathBuf, process::Command};
 
 use machinist_sandbox::Daemon;
 
 use crate::world::*;
 
 fn path(variable: &str) -> PathBuf {
-    env::var_os(variable)
-        .unwrap_or_else(|| panic!("{variable} is not set: run this with hack/interop"))
-        .into()
+    env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: see CONTRIBUTING.md")).into()
 }
 
 /// The program in `variable`, as this world's administrator, and with nothing of the user's environment.
@@ -26,12 +25,28 @@ fn program(world: &World, variable: &str) -> Command {
     command
 }
 
+/// One of Cluster API's managers, and the port on which it serves its webhooks.
+fn manager(world: &World, variable: &str) -> (Command, u16) {
+    let (mut command, kubeconfig) = (program(world, variable), world.kubectl.kubeconfig());
+    command.args(["--namespace", &world.namespace, "--health-addr=127.0.0.1:0", "--diagnostics-address=0"]);
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    command.arg(format!("--webhook-port={port}")).arg("--webhook-cert-dir").arg(kubeconfig.parent().unwrap());
+    command.args(["--webhook-cert-name=server.crt", "--webhook-key-name=server.key"]);
+    (command, port)
+}
+
 /// A program in the background, whose log is shown if the test fails.
-struct Running(Daemon);
+struct Running(Daemon, PathBuf);
 
 impl Running {
     fn start(world: &World, command: &mut Command) -> Self {
-        Self(Daemon::start(command, world.dir.join("interop.log")).unwrap())
+        let log = world.dir.join("interop.log");
+        Self(Daemon::start(command, log.clone()).unwrap(), log)
+    }
+
+    async fn until_logged(&self, words: &str) {
+        let is_logged = || fs::read_to_string(&self.1).unwrap().contains(words);
+        eventually(words, async || is_logged().then_some(()).ok_or(String::new())).await;
     }
 }
 

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use super::*;
 
 pub struct History {
+    kind: Kind,
     record: Arc<Mutex<Record>>,
     _watch: JoinSet<()>,
 }
@@ -31,9 +32,14 @@ pub struct Record {
 
 impl History {
     pub async fn begin(world: &World) -> Self {
+        Self::of(MACHINE, world).await
+    }
+
+    /// For Machines in another version.
+    pub async fn of(kind: Kind, world: &World) -> Self {
         let (record, mut watch) = (Arc::<Mutex<Record>>::default(), JoinSet::new());
         let (events, shared) =
-            (watcher(world.api(MACHINE), watcher::Config::default()).default_backoff(), record.clone());
+            (watcher(world.api(kind), watcher::Config::default()).default_backoff(), record.clone());
         watch.spawn(events.for_each(move |event| {
             if let Ok(event) = event {
                 shared.lock().unwrap().take_in(event);
@@ -42,13 +48,13 @@ impl History {
         }));
         eventually("the watch", async || record.lock().unwrap().has_begun.then_some(()).ok_or(String::new()))
             .await;
-        Self { record, _watch: watch }
+        Self { kind, record, _watch: watch }
     }
 
     /// Once the watch has caught up.
     pub async fn so_far(&self, world: &World) -> Record {
         eventually("the watch to catch up", async || {
-            let machines = world.list(MACHINE).await;
+            let machines = world.list(self.kind).await;
             let record = self.record.lock().unwrap().clone();
             if record.present.values().eq(&machines) {
                 Ok(record)

@@ -61,6 +61,10 @@ pub const PLANE: Kind = provider_kind("Plane", "planes");
 pub const OLD_SERVER: Kind = provider_kind("OldServer", "oldiron");
 pub const OLD_RECIPE: Kind = provider_kind("OldRecipe", "oldrecipes");
 
+pub fn core_kinds(version: &'static str) -> [Kind; 4] {
+    [CLUSTER, DEPLOYMENT, SET, MACHINE].map(|kind| Kind { version, ..kind })
+}
+
 impl Kind {
     pub fn resource(self) -> ApiResource {
         ApiResource::from_gvk_with_plural(
@@ -94,11 +98,14 @@ impl Kind {
     }
 }
 
-pub(super) async fn install_providers_once(kubectl: &Kubectl) {
-    static INSTALLED: OnceCell<()> = OnceCell::const_new();
+pub fn provider_crds() -> String {
     let current = [SERVER, RECIPE, SERVER_TEMPLATE, RECIPE_TEMPLATE, NETWORK, PLANE]
         .map(|kind| kind.crd(Some("v1beta2")));
     let previous = [OLD_SERVER, OLD_RECIPE].map(|kind| kind.crd(Some("v1beta1")));
-    let crds = current.concat() + &previous.concat();
-    INSTALLED.get_or_init(async || kubectl.install_crds(&crds).await.unwrap()).await;
+    current.concat() + &previous.concat()
+}
+
+pub(super) async fn install_providers_once(kubectl: &Kubectl) {
+    static INSTALLED: OnceCell<()> = OnceCell::const_new();
+    INSTALLED.get_or_init(async || kubectl.install_crds(&provider_crds()).await.unwrap()).await;
 }

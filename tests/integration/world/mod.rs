@@ -9,6 +9,7 @@ mod kinds;
 mod objects;
 mod relay;
 mod tap;
+mod unregistered;
 mod workloads;
 
 use std::{
@@ -29,6 +30,7 @@ pub use objects::{Object, merged};
 pub use relay::{Line, Relay};
 pub use serde_json::{Value, json};
 pub use tap::{Call, Handling, Tap};
+pub use unregistered::*;
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -118,6 +120,15 @@ impl World {
         let kubectl = Kubectl::new(&tools(), &sandbox_dir());
         install_providers_once(&kubectl).await;
         Self::on(kubectl).await
+    }
+
+    /// With no controller yet, on an API server of its own, where nothing schedules Pods or collects garbage.
+    pub async fn apart() -> (ControlPlane, Self) {
+        let plane = private_plane().await;
+        plane.install_crds().await.unwrap();
+        plane.kubectl().install_crds(&provider_crds()).await.unwrap();
+        let world = Self::on(plane.kubectl()).await;
+        (plane, world)
     }
 
     pub async fn on(kubectl: Kubectl) -> Self {

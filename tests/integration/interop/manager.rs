@@ -1,0 +1,121 @@
+//! A companion beside upstream's own manager, with its CRDs and its admission webhooks.
+
+use std::fs;
+
+use super::{Running, manager, path};
+use crate::world::*;
+
+/// `variable` names the program, and the same with `_CONFIG` its `config` folder.
+async fn install(world: &World, variable: &str, version: &str) -> Running {
+    let config = path(&format!("{variable}_CONFIG"));
+    for file in fs::read_dir(config.join("crd/bases")).unwrap() {
+        world.kubectl.install_crds(&fs::read_to_string(file.unwrap().path()).unwrap()).await.unwrap();
+    }
+    let providers = [SERVER, SERVER_TEMPLATE, NETWORK, PLANE].map(|kind| kind.crd(Some(version)));
+    world.kubectl.install_crds(&providers.concat()).await.unwrap();
+
+    let (mut command, port) = manager(world, variable);
+    let running = Running::start(
+        world,
+        command.arg("--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields"),
+    );
+    running.until_logged("Serving webhook server").await;
+    let authority = world.kubeconfig()["clusters"][0]["cluster"]["certificate-authority-data"].take();
+    let manifests = fs::read_to_string(config.join("webhook/manifests.yaml")).unwrap();
+    for mut configuration in serde_saphyr::from_multiple::<Value>(&manifests).unwrap() {
+        for webhook in configuration["webhooks"].as_array_mut().unwrap() {
+            let url =
+                format!("https://127.0.0.1:{port}{}", webhook["clientConfig"]["service"]["path"].text());
+            webhook["clientConfig"] = json!({"url": url, "caBundle": authority});
+        }
+        world.kubectl.run(&["create", "-f", "-"], &configuration.to_string()).await.unwrap();
+    }
+    running
+}
+
+/// A Cluster that is up, and a MachineDeployment of four over a minimum of two.
+async fn populate(world: &World, version: &'static str) {
+    let [cluster, deployment, ..] = core_kinds(version);
+    let reference = |kind: Kind, name| match version {
+        "v1beta1" => json!({"apiVersion": kind.resource().api_version, "kind": kind.kind, "name": name}),
+        _ => kind.reference(name),
+    };
+    let status = json!({
+        "ready": true, "initialized": true, "externalManagedControlPlane": true,
+        "initialization": {"provisioned": true, "controlPlaneInitialized": true},
+    });
+    for kind in [NETWORK, PLANE] {
+        let spec = json!({"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}});
+        world.create(kind, "main", json!({"spec": spec, "status": status})).await;
+    }
+    world.secret("main-kubeconfig", &world.kubeconfig().to_string()).await;
+    world.patch(SECRET, "main-kubeconfig", labelled("cluster.x-k8s.io/cluster-name", "main")).await;
+    let spec =
+        json!({"infrastructureRef": reference(NETWORK, "main"), "controlPlaneRef": reference(PLANE, "main")});
+    world.create(cluster, "main", json!({"spec": spec})).await;
+
+    world.create(SERVER_TEMPLATE, "small", in_template(json!({"spec": {"size": "small"}}))).await;
+    let machine = json!({
+        "clusterName": "main", "bootstrap": {"dataSecretName": "data"}, "infrastructureRef": reference(SERVER_TEMPLATE, "small"),
+    });
+    let spec = json!({"clusterName": "main", "replicas": 4, "selector": {}, "template": {"spec": machine}});
+    let group = world.create(deployment, "g", merged(json!({"spec": spec}), autoscaled(2, 9))).await;
+    assert!(group["spec"]["selector"]["matchLabels"].is_object(), "the webhooks were not called");
+}
+
+async fn beside(variable: &str, version: &'static str) {
+    let plane = private_plane().await;
+    let (world, [_, deployment, _, machine]) = (World::on(plane.kubectl()).await, core_kinds(version));
+    let _manager = install(&world, variable, version).await;
+    populate(&world, version).await;
+    let machines = names(&world.until_count(machine, 4).await);
+    for name in &machines {
+        let status = json!({"ready": true, "initialization": {"provisioned": true}});
+        world
+            .patch(SERVER, name, json!({"spec": {"providerID": world.provider_id(name)}, "status": status}))
+            .await;
+    }
+    let (healthy, dead) = (&machines[0], &machines[1..]);
+    world.node(healthy, &world.provider_id(healthy)).await;
+    world.until(machine, healthy, |it| it["status"]["nodeRef"].is_object()).await;
+    let (history, _companion) = (History::of(machine, &world).await, world.companion().await);
+    let ends_with = async |count: usize, created: usize| {
+        let has_settled =
+            |group: &Value| [&group["spec"]["replicas"], &group["status"]["replicas"]] == [count; 2];
+        world.until(deployment, "g", has_settled).await;
+        let left = names(&world.until_count(machine, count).await);
+        assert!(left.contains(healthy), "{left:?}");
+        assert_eq!(history.so_far(&world).await.created, created);
+        left.into_iter().find(|name| name != healthy)
+    };
+
+    world.patch(deployment, "g", rules("Ignore", "1s")).await;
+    world.until_logged(&dead.join(", ")).await;
+    world.annotate(deployment, "g", POLICY, Some("Trim")).await;
+    let spared = ends_with(2, 0).await.unwrap();
+    assert!(world.until_event("g", "AtMinimumSize").await.contains(&spared));
+    if version == "v1beta2" {
+        let group = world.after_another_group_pass(deployment).await;
+        assert_eq!(group.says("ScalingDown"), "False/NotScalingDown");
+        assert_eq!(group.says(UNREGISTERED), "True/AtMinimumSize", "upstream's own writes must keep it");
+    }
+
+    world.annotate(deployment, "g", POLICY, Some("Replace")).await;
+    world.until_gone(machine, &spared).await;
+    world.annotate(deployment, "g", POLICY, Some("Force")).await;
+    assert_eq!(ends_with(1, 1).await, None);
+    assert_eq!(names(&world.list(SERVER).await), [&**healthy]);
+    assert!(!world.log().contains("pass failed"), "{}", world.log());
+}
+
+#[tokio::test]
+#[ignore = "needs Cluster API's manager: run hack/interop"]
+async fn each_policy_works_beside_it() {
+    beside("INTEROP_MANAGER", "v1beta2").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Cluster API's manager in v1.10: run hack/interop"]
+async fn each_policy_works_beside_one_that_serves_only_v1beta1() {
+    beside("INTEROP_OLD_MANAGER", "v1beta1").await;
+}
