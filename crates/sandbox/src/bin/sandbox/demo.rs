@@ -5,7 +5,7 @@ use machinist_sandbox::{ControlPlane, Daemon, Tools, kill_instances};
 
 use crate::{story::Story, timeline::Timeline};
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const PATIENCE: Duration = Duration::from_mins(2);
 
 /// Fields drop in order: the controller stops making instances before they are killed.
 pub(crate) struct Demo {
@@ -63,6 +63,7 @@ impl Demo {
              kubectl describe machine worker-1\n  \
              kubectl delete machine worker-1\n  \
              kubectl scale machinedeployment pool --replicas 3\n  \
+             kubectl annotate machinedeployment duds --overwrite machinist.cluster.x-k8s.io/unregistered-policy=Force\n  \
              tail -f {}",
             quoted(self.plane.kubectl().kubeconfig()),
             quoted(tools.path("")),

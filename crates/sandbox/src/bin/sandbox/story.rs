@@ -8,16 +8,18 @@ use kube::{
     api::{DeleteParams, ListParams},
 };
 use machinist_actuator_local::Process;
-use machinist_api::{Machine, machine::DELETE_FIRST};
+use machinist_api::{Machine, condition::reasons, machine::DELETE_FIRST};
 use machinist_sandbox::Kubectl;
 
-use crate::timeline::Timeline;
+use crate::timeline::{Seen, Timeline};
 
+const APPLY: [&str; 4] = ["apply", "--validate=false", "-f", "-"];
 const MACHINES: &str = include_str!("../../../../../docs/examples/local-machines.yaml");
 const MACHINE_COUNT: usize = 3;
 const VICTIM: &str = "worker-2";
 const GROUP: &str = include_str!("../../../../../docs/examples/node-group.yaml");
 const GROUP_SIZE: usize = 2;
+const DUDS: &str = include_str!("../../../../../docs/examples/unregistered.yaml");
 
 pub(crate) struct Story<'a> {
     pub kubectl: Kubectl,
@@ -53,12 +55,32 @@ impl Story<'_> {
             kubectl.run(&["scale", "machinedeployment/pool", &replicas], "").await.map(drop)
         })
         .await?;
-        self.timeline.until(|seen| seen.running_pods.values().any(|other| *other != node)).await
+        self.timeline.until(|seen| seen.running_pods.values().any(|other| *other != node)).await?;
+        self.trim().await
+    }
+
+    async fn trim(&mut self) -> Result<()> {
+        println!("\n==> Creating a group of 3 that never join, with a minimum of 1 and a timeout of 3 s");
+        let (machines, instances) =
+            (self.timeline.seen().machines.len(), Process::running(self.instances)?.len());
+        self.timeline.restart();
+        let is_trimmed = |seen: &Seen| {
+            let group = seen.groups.get("duds");
+            group.is_some_and(|it| {
+                it.replicas == Some(1) && it.trouble.as_deref() == Some(reasons::AT_MINIMUM_SIZE)
+            }) && seen.machines.len() == machines + 1
+        };
+        tokio::try_join!(self.kubectl.run(&APPLY, DUDS), self.timeline.until(is_trimmed))?;
+        ensure!(
+            Process::running(self.instances)?.len() == instances + 1,
+            "an instance was left, or one too many ended"
+        );
+        Ok(())
     }
 
     /// Waits until so many Machines have been available.
     async fn apply(&mut self, yaml: &str, available: usize) -> Result<()> {
-        let applied = self.kubectl.run(&["apply", "--validate=false", "-f", "-"], yaml);
+        let applied = self.kubectl.run(&APPLY, yaml);
         tokio::try_join!(applied, self.timeline.until(|seen| seen.available.len() == available)).map(drop)
     }
 

@@ -20,11 +20,12 @@ use kube::{
     },
 };
 use machinist_actuator_local::Process;
-use machinist_api::{Machine, condition::types};
+use machinist_api::{Machine, MachineDeployment, condition::types};
 use tokio::{sync::mpsc, task::JoinSet};
 
 enum Happening {
     Machine(Box<Event<Machine>>),
+    Group(Box<Event<MachineDeployment>>),
     Node(Box<Event<Node>>),
     Pod(Box<Event<Pod>>),
     InstanceGone(String),
@@ -35,6 +36,7 @@ pub(crate) struct Seen {
     /// The last line printed for each.
     pub machines: HashMap<String, String>,
     pub available: HashSet<String>,
+    pub groups: HashMap<String, Group>,
     /// The Node of each Pod that runs.
     pub running_pods: HashMap<String, String>,
     pub nodes_gone: HashMap<String, Instant>,
@@ -43,6 +45,13 @@ pub(crate) struct Seen {
     nodes: HashSet<String>,
     pods: HashMap<String, String>,
     watches_open: usize,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Group {
+    pub replicas: Option<i32>,
+    /// What it says of its Machines that never joined.
+    pub trouble: Option<String>,
 }
 
 pub(crate) struct Timeline {
@@ -60,9 +69,10 @@ impl Timeline {
         let mut timeline =
             Self { sender, receiver, watches: JoinSet::new(), began: None, seen: Seen::default() };
         timeline.watch(Api::all(client.clone()), Happening::Machine);
+        timeline.watch(Api::all(client.clone()), Happening::Group);
         timeline.watch(Api::all(client.clone()), Happening::Node);
         timeline.watch(Api::all(client), Happening::Pod);
-        timeline.until(|seen| seen.watches_open >= 3).await?;
+        timeline.until(|seen| seen.watches_open >= 4).await?;
 
         Ok(timeline)
     }
@@ -116,6 +126,7 @@ impl Seen {
     fn take_in(&mut self, when: Instant, happening: Happening) -> Option<(&'static str, String, String)> {
         let (kind, (name, news)) = match happening {
             Happening::Machine(event) => ("Machine", self.machine(*event)?),
+            Happening::Group(event) => ("group", self.group(*event)?),
             Happening::Node(event) => ("Node", self.node(when, *event)?),
             Happening::Pod(event) => ("Pod", self.pod(*event)?),
             Happening::InstanceGone(machine) => {
@@ -149,6 +160,16 @@ impl Seen {
             (Some(phase), Some(waiting)) => format!("{phase:?}: {}", waiting.reason),
         };
         (self.machines.insert(name.clone(), news.clone()).as_ref() != Some(&news)).then_some((name, news))
+    }
+
+    fn group(&mut self, event: Event<MachineDeployment>) -> Option<(String, String)> {
+        let (Event::Apply(group) | Event::InitApply(group)) = event else { return self.count_open(&event) };
+        let (name, conditions) = (group.name_any(), group.status.unwrap_or_default().group.conditions);
+        let trouble = conditions.get(types::UNREGISTERED_MACHINES).map(|it| it.reason.clone());
+        let remark = trouble.as_ref().map(|why| format!(", {}: {why}", types::UNREGISTERED_MACHINES));
+        let news = format!("replicas {}{}", group.spec.group.replicas?, remark.unwrap_or_default());
+        let group = Group { replicas: group.spec.group.replicas, trouble };
+        (self.groups.insert(name.clone(), group.clone()) != Some(group)).then_some((name, news))
     }
 
     fn node(&mut self, when: Instant, event: Event<Node>) -> Option<(String, String)> {
