@@ -11,6 +11,11 @@ pub(crate) fn remaining(start: Timestamp, span: Duration, now: Timestamp) -> Opt
     span.checked_sub(elapsed).filter(|left| !left.is_zero())
 }
 
+/// The same from a stored time. That has lost its fraction of a second, and no timeout may end early.
+pub(crate) fn remaining_since(start: Time, span: Duration, now: Timestamp) -> Option<Duration> {
+    remaining(start.into(), span.saturating_add(Duration::from_secs(1)), now)
+}
+
 /// A back-off that began at `first`.
 pub(crate) fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(times)).min(longest)
@@ -27,8 +32,7 @@ impl Timeout {
     /// One of a Machine's timeouts, of which 0 means none.
     pub(crate) fn of(seconds: i32, start: Time, now: Timestamp) -> Self {
         let Ok(seconds @ 1..) = u64::try_from(seconds) else { return Self::Never };
-        // A stored time has lost its fraction of a second, and a timeout must not end early.
-        remaining(start.into(), Duration::from_secs(seconds + 1), now).map_or(Self::Expired, Self::In)
+        remaining_since(start, Duration::from_secs(seconds), now).map_or(Self::Expired, Self::In)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::Config;
 use machinist_api::{
-    Name,
+    Name, Time,
     unregistered::{DEFAULT_TIMEOUT, Policy},
 };
 
@@ -76,6 +76,7 @@ pub(crate) struct Options {
     pub is_dry_run: bool,
     /// The cluster serves nothing newer.
     pub is_v1beta1: bool,
+    pub started: Time,
 }
 
 impl Options {
@@ -97,6 +98,7 @@ impl From<&Settings> for Options {
             unregistered: Rules { timeout, policy, minimum: None },
             is_dry_run: settings.dry_run,
             is_v1beta1: false,
+            started: Time::now(),
         }
     }
 }

@@ -149,16 +149,16 @@ fn route<K: Cached>(
 
 fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
     let Context { router, machines, sets, deployments, clusters, tombstones, .. } = &**context;
-    let (mut crew, own, late) =
+    let (mut crew, own, unregistered) =
         (Crew { context, running: JoinSet::new() }, || context.clone(), &router.unregistered);
     crew.add(Controller::Machine, &router.machine_queue, Machines(own()), machines);
     crew.add(Controller::Machine, &router.tombstone_queue, Tombstones(own()), tombstones);
     crew.add(Controller::MachineSet, &router.set_queue, MachineSets(own()), sets);
     crew.add(Controller::MachineDeployment, &router.deployment_queue, MachineDeployments(own()), deployments);
     crew.add(Controller::Cluster, &router.cluster_queue, Clusters(own()), clusters);
-    crew.add(Controller::Unregistered, &late.deployments, Unregistered::new(context), deployments);
-    crew.add(Controller::Unregistered, &late.sets, Unregistered::new(context), sets);
-    crew.add(Controller::Unregistered, &late.machines, LoneMachines(own()), machines);
+    crew.add(Controller::Unregistered, &unregistered.deployments, Unregistered::new(context), deployments);
+    crew.add(Controller::Unregistered, &unregistered.sets, Unregistered::new(context), sets);
+    crew.add(Controller::Unregistered, &unregistered.machines, LoneMachines(own()), machines);
     let actuators = context.builtins.iter().filter_map(|builtin| builtin.actuator.clone());
     for ((group_kind, queue), actuator) in router.builtin_queues.iter().zip(actuators) {
         if let Some(kind) = context.providers.pinned(group_kind) {

@@ -28,7 +28,9 @@ pub(crate) fn client(client: Client) -> Client {
 
 /// The object in the shape of v1beta2, if it is one of v1beta1.
 pub(crate) fn upgrade(text: &str) -> Option<String> {
-    let old: Value = serde_json::from_str(Some(text).filter(|text| text.contains(API_VERSION))?).ok()?;
+    let old: Value =
+        serde_json::from_str(Some(text).filter(|text| text.contains(r#""cluster.x-k8s.io/v1beta1""#))?)
+            .ok()?;
     let field = |path| old.pointer(path);
     field("/apiVersion").filter(|version| *version == API_VERSION)?;
     let (spec, mut status) = match field("/kind")?.as_str()? {
@@ -123,4 +125,51 @@ fn without_nulls(value: Value) -> Value {
     let Value::Object(fields) = value else { return value };
     let fields = fields.into_iter().filter(|(_, field)| !field.is_null());
     fields.map(|(key, field)| (key, without_nulls(field))).collect::<Map<_, _>>().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use machinist_api::{Machine, MachineDeployment, condition::Truth};
+    use serde::de::DeserializeOwned;
+
+    use super::*;
+
+    fn read<K: DeserializeOwned>(kind: &str, spec: &Value, status: &Value) -> K {
+        let old = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "it"}, "spec": spec, "status": status});
+        serde_json::from_str(&upgrade(&old.to_string()).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn what_the_decision_needs_is_carried_over() {
+        let time = "2026-01-01T00:00:00Z";
+        let server =
+            json!({"apiVersion": "provider.example/v1", "kind": "Server", "name": "s", "namespace": "n"});
+        let spec = json!({"clusterName": "c", "bootstrap": {}, "infrastructureRef": server, "providerID": "", "nodeDrainTimeout": "1m"});
+        let condition = |type_, status| json!({"type": type_, "status": status, "lastTransitionTime": time});
+        let status = json!({
+            "phase": "Novel",
+            "addresses": [{"type": "Odd", "address": "host"}],
+            "conditions": [condition("BootstrapReady", "False"), condition("InfrastructureReady", "False")],
+            "v1beta2": {"conditions": [condition("InfrastructureReady", "True")]},
+        });
+        let machine: Machine = read("Machine", &spec, &status);
+        let says = |type_| machine.condition(type_).unwrap().status;
+        assert_eq!([says("BootstrapConfigReady"), says("InfrastructureReady")], [Truth::False, Truth::True]);
+        assert_eq!(
+            (&*machine.spec.infrastructure_ref.api_group, machine.spec.provider_id),
+            ("provider.example", None)
+        );
+        assert_eq!(machine.status.unwrap().addresses[0].address, "host");
+
+        let spec =
+            json!({"clusterName": "c", "paused": true, "rolloutAfter": time, "template": {"spec": spec}});
+        let group: MachineDeployment = read("MachineDeployment", &spec, &Value::Null);
+        assert_eq!((group.spec.paused, json!(group.spec.rollout.after)), (Some(true), json!(time)));
+    }
+
+    #[test]
+    fn an_object_that_only_mentions_the_version_is_left_alone() {
+        let new = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": API_VERSION}});
+        assert_eq!(upgrade(&new.to_string()), None);
+    }
 }

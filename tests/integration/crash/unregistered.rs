@@ -67,6 +67,9 @@ async fn a_slow_removal_costs_one_decrement_though_the_controller_dies_after_eve
     Saboteur::supervise(&saboteur, crashes, start, story).await;
     assert_eq!((names(&world.list(MACHINE).await), history.so_far(&world).await.created), (healthy, 0));
     let crashes = saboteur.lock().unwrap().writes;
-    assert!(crashes > 10, "only {crashes} crashes");
+    assert!(
+        (10..50).contains(&crashes),
+        "{crashes} crashes: either they missed it, or it undoes its own work"
+    );
     println!("{crashes} crashes");
 }

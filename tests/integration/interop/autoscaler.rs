@@ -10,7 +10,10 @@ const ROLE: &str = include_str!("../../../docs/examples/autoscaler-role.yaml");
 /// It reaches the groups with only the rights that the manual gives it.
 async fn start(world: &World, flags: &[&str]) -> Running {
     let namespace = &world.namespace;
-    world.kubectl.run(&["apply", "-n", namespace, "-f", "-"], ROLE).await.unwrap();
+    let role = ROLE
+        .replace("[infrastructure.", "[provider.example, infrastructure.")
+        .replace("[localmachinet", "[servertemplates, localmachinet");
+    world.kubectl.run(&["apply", "-n", namespace, "-f", "-"], &role).await.unwrap();
     let binding = [
         "create",
         "rolebinding",
@@ -109,12 +112,18 @@ async fn three_dead(world: &World, flags: &[&str]) -> (History, Running) {
     (History::begin(world).await, start(world, &[&["--max-node-provision-time=3s"], flags].concat()).await)
 }
 
-async fn ends_with(world: &World, history: History, left: usize) {
-    let machines = world.until_count(MACHINE, left + 1).await;
-    world.until(DEPLOYMENT, "g", |group| group["status"]["replicas"] == left).await;
-    assert_eq!(world.get(DEPLOYMENT, "g").await["spec"]["replicas"], left);
-    assert!(machines.iter().all(|machine| !machine.is_deleting()));
-    assert_eq!((history.so_far(world).await.created, world.instance_count()), (0, left + 1));
+async fn ends_with(world: &World, left: usize) {
+    let has_settled = |group: &Value| [&group["spec"]["replicas"], &group["status"]["replicas"]] == [left; 2];
+    world.until(DEPLOYMENT, "g", has_settled).await;
+    world
+        .until_all(MACHINE, |machines| {
+            machines.len() == left + 1 && !machines.iter().any(Object::is_deleting)
+        })
+        .await;
+    eventually("the instances", async || {
+        (world.instance_count() == left + 1).then_some(()).ok_or(String::new())
+    })
+    .await;
     world.delete(MACHINE, "bystander").await;
     world.until_gone(MACHINE, "bystander").await;
     clear_up(world).await;
@@ -128,20 +137,26 @@ async fn of_three_dead_it_leaves_one_and_force_takes_that() {
     let last = names(&world.until_count(MACHINE, 2).await[1..]);
     world.give_up_on(DEPLOYMENT, &last, "Force").await;
     assert!(world.until_event("g", "ReplicasLowered").await.contains("from 1 to 0"));
-    ends_with(&world, history, 0).await;
+    assert_eq!(history.so_far(&world).await.created, 0);
+    ends_with(&world, 0).await;
 }
 
 #[tokio::test]
 #[ignore = "needs cluster-autoscaler: run hack/interop"]
-async fn with_its_force_flag_it_refuses_all_three_and_trim_takes_two() {
+async fn with_its_force_flag_it_refuses_all_three_and_trim_gets_the_group_to_its_minimum() {
     let world = World::new().await;
     let (history, autoscaler) = three_dead(&world, &["--force-delete-unregistered-nodes"]).await;
     autoscaler.until_logged("unable to delete 3 machines").await;
     assert!(history.so_far(&world).await.deleted().is_empty());
     world.annotate(DEPLOYMENT, "g", TIMEOUT, Some("1s")).await;
-    assert!(world.until_event("g", "ReplicasLowered").await.contains("from 3 to 1"));
-    world.until_reported(DEPLOYMENT, "AtMinimumSize", "").await;
-    ends_with(&world, history, 1).await;
+    // With two gone it can take the third. If it lowers the count before we do, our two are replaced.
+    world
+        .until(DEPLOYMENT, "g", |group| {
+            group["spec"]["replicas"] == 1 && group.says(UNREGISTERED) == "True/AtMinimumSize"
+        })
+        .await;
+    println!("{} Machines were made on the way", history.so_far(&world).await.created);
+    ends_with(&world, 1).await;
 }
 
 #[tokio::test]

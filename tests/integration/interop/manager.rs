@@ -78,6 +78,12 @@ async fn beside(variable: &str, version: &'static str) {
     let (healthy, dead) = (&machines[0], &machines[1..]);
     world.node(healthy, &world.provider_id(healthy)).await;
     world.until(machine, healthy, |it| it["status"]["nodeRef"].is_object()).await;
+    let (start, flags) = (now(), ["--dry-run", "--unregistered-timeout=1s"]);
+    let dry_run = world.spawn(&flags);
+    world.until_logged("in all groups: Trim=2 Replace=3 Force=3 Ignore=0").await;
+    drop(dry_run);
+    assert!(world.writes_since(start).await.is_empty());
+
     let (history, _companion) = (History::of(machine, &world).await, world.companion().await);
     let ends_with = async |count: usize, created: usize| {
         let has_settled =
@@ -90,7 +96,7 @@ async fn beside(variable: &str, version: &'static str) {
     };
 
     world.patch(deployment, "g", rules("Ignore", "1s")).await;
-    world.until_logged(&dead.join(", ")).await;
+    world.until_logged(&format!("{}. The policy is Ignore", dead.join(", "))).await;
     world.annotate(deployment, "g", POLICY, Some("Trim")).await;
     let spared = ends_with(2, 0).await.unwrap();
     assert!(world.until_event("g", "AtMinimumSize").await.contains(&spared));

@@ -38,14 +38,37 @@ async fn a_dry_run_counts_what_each_policy_would_remove_and_writes_nothing() {
     world.stop();
     let start = now();
 
-    world.start_with(&["--dry-run", "--unregistered-timeout=1s", "--unregistered-policy=Force"]);
+    world.start_with(&["--dry-run", "--unregistered-timeout=1s"]);
     world.until_logged("in all groups: Trim=2 Replace=4 Force=4 Ignore=0").await;
     world
         .until_logged(&format!("Force would remove 3 ({}) and leave replicas at 0 of 3", dead.join(", ")))
         .await;
     world.until_logged("NeverJoined").await;
+    world.until_logged("AtMinimumSize").await;
     world.stop();
+    assert!(!world.log().contains("being removed"), "{}", world.log());
     assert_eq!(world.writes_since(start).await.into_iter().map(|it| it.what).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[tokio::test]
+async fn it_says_why_if_the_other_manager_would_never_bind_a_node_or_start_the_clock() {
+    let mut world = World::new().await;
+    let (_, dead) = world.mixed_group(SET, (0, 1), json!({})).await;
+    world.provision(&dead[0], &format!("azure:///{}/VM", world.namespace)).await;
+    world.until_it_says(MACHINE, &dead[0], "InfrastructureReady", "True/Ready", "").await;
+    world.stop();
+    world.node("late", &format!("azure:///{}/vm", world.namespace)).await;
+    world.start_with(&[
+        "--controllers=unregistered",
+        "--unregistered-timeout=1s",
+        "--unregistered-policy=Force",
+    ]);
+    world.until_reported(SET, "UnmatchedNodes", &format!("as azure:///{}/vm", world.namespace)).await;
+
+    let closed = json!({"conditions": null, "initialization": {"controlPlaneInitialized": false}});
+    world.patch_status(CLUSTER, "main", closed).await;
+    world.until_reported(SET, "WaitingForCluster", "that its control plane is initialized").await;
+    assert!(world.is_intact(MACHINE, &dead[0]).await);
 }
 
 /// With upstream's schema for that version where we have it, and otherwise with none.

@@ -13,35 +13,32 @@ async fn waits_afresh(world: &World, victim: &str, restart: impl Future) {
     let began = now();
     restart.await;
     world.patch(DEPLOYMENT, "g", rules("Force", "3s")).await;
+    is_deleted_after(world, victim, began + SHORT).await;
+}
+
+async fn is_deleted_after(world: &World, victim: &str, due: Timestamp) {
     let machine = world.until(MACHINE, victim, Object::is_deleting).await;
     let deleted: Timestamp = machine["metadata"]["deletionTimestamp"].text().parse().unwrap();
     // A stored time has lost its fraction of a second.
-    assert!(
-        deleted.as_second() >= (began + SHORT).as_second(),
-        "deleted at {deleted}, with a clock that started at {began}"
-    );
+    assert!(deleted.as_second() >= due.as_second(), "deleted at {deleted}, and due at {due}");
 }
 
 #[tokio::test]
-async fn the_clock_starts_again_at_each_unpause() {
+async fn the_clock_starts_again_at_each_unpause_even_for_a_controller_that_never_saw_the_pause() {
     let annotation = |value: Value| json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": value}}});
     let story = async |kind: Kind, pause: Value, unpause: Value| {
-        let mut world = World::new().await;
-        let (_, dead) = world.mixed_group(DEPLOYMENT, (0, 1), json!({})).await;
+        let mut world = World::bare().await;
+        world.start_with(&[ALL_BUT_UNREGISTERED]);
+        let (_, dead) = world.mixed_group(DEPLOYMENT, (0, 1), rules("Force", "10s")).await;
         let name = world.list(kind).await[0].name().to_owned();
         world.patch(kind, &name, pause).await;
         world.until_it_says(kind, &name, "Paused", "True/Paused", "").await;
-        world.patch(DEPLOYMENT, "g", rules("Force", "3s")).await;
         until_after(created(&world.get(MACHINE, &dead[0]).await) + SHORT * 2).await;
-        // The controller that acts has never seen the pause.
-        world.start_with(&[ALL_BUT_UNREGISTERED]);
-        let unpause = async {
-            world.patch(kind, &name, unpause).await;
-            world.until_it_says(kind, &name, "Paused", "False/NotPaused", "").await;
-            world.spawn(&["--controllers=unregistered"])
-        };
-        let mut companion = None;
-        waits_afresh(&world, &dead[0], async { companion = Some(unpause.await) }).await;
+        let began = now();
+        world.patch(kind, &name, unpause).await;
+        world.until_it_says(kind, &name, "Paused", "False/NotPaused", "").await;
+        let _companion = world.spawn(&["--controllers=unregistered"]);
+        is_deleted_after(&world, &dead[0], began + SignedDuration::from_secs(10)).await;
     };
     tokio::join!(
         story(CLUSTER, json!({"spec": {"paused": true}}), json!({"spec": {"paused": false}})),
@@ -121,14 +118,14 @@ async fn nothing_is_removed_while_the_cluster_is_out_of_sight_or_is_another() {
     let (_, dead) = world.mixed_group(DEPLOYMENT, (1, 1), json!({})).await;
     world.until_overdue(DEPLOYMENT, &dead).await;
 
-    relay.set(Line::Cut);
-    world.until_reported(DEPLOYMENT, "ConnectionDown", "cluster main cannot be reached").await;
-    world.patch(DEPLOYMENT, "g", rules("Force", "3s")).await;
     world.set_kubeconfig("main", &World::on(other.kubectl()).await.kubeconfig()).await;
     world.until_reported(DEPLOYMENT, "ConnectionDown", "leads to another cluster").await;
-
-    let kubeconfig = world.kubeconfig();
-    waits_afresh(&world, &dead[0], world.set_kubeconfig("main", &kubeconfig)).await;
+    world.patch(DEPLOYMENT, "g", rules("Force", "3s")).await;
+    relay.set(Line::Cut);
+    world.set_kubeconfig("main", &relay.kubeconfig).await;
+    world.until_it_says(CLUSTER, "main", "RemoteConnectionProbe", "False/ProbeFailed", "").await;
+    world.until_reported(DEPLOYMENT, "ConnectionDown", "cluster main cannot be reached").await;
+    waits_afresh(&world, &dead[0], async { relay.set(Line::Up) }).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use kube::api::DeleteParams;
 use crate::world::*;
 
 #[tokio::test]
-async fn a_removal_that_hangs_blocks_neither_other_removals_nor_scaling() {
+async fn a_removal_that_hangs_blocks_neither_other_removals_nor_other_groups_nor_scaling() {
     let world = World::new().await;
     let (healthy, dead) = world.mixed_group(DEPLOYMENT, (2, 2), autoscaled(0, 9)).await;
     world.jam(&dead[0]).await;
@@ -13,7 +13,13 @@ async fn a_removal_that_hangs_blocks_neither_other_removals_nor_scaling() {
     spare(Some("")).await;
     world.patch(DEPLOYMENT, "g", rules("Trim", "1s")).await;
     world.until(MACHINE, &dead[0], |machine| machine.is_deleting() && !is_held(machine)).await;
+    let other =
+        [made_from(SERVER_TEMPLATE, "small"), replicas(1), rules("Force", "1s")].into_iter().reduce(merged);
+    world.another_group(SET, "other", other.unwrap()).await;
     spare(None).await;
+    world
+        .until(SET, "other", |group| group["spec"]["replicas"] == 0 && group["status"]["replicas"] == 0)
+        .await;
     assert_eq!(world.replicas_without(DEPLOYMENT, &dead[1..]).await, 2);
 
     let history = History::begin(&world).await;
@@ -64,12 +70,19 @@ async fn a_count_that_cannot_be_lowered_is_reported_and_its_victim_is_let_go_and
 #[tokio::test]
 async fn a_victim_is_let_go_whatever_becomes_of_its_group() {
     let story = async |change: &dyn Fn(&World) -> futures::future::LocalBoxFuture<'_, ()>| {
-        let mut world = World::new().await;
+        let (mut world, tap) = World::tapped().await;
         let (_, dead) = world.mixed_group(SET, (0, 1), autoscaled(0, 5)).await;
-        world.give_up_on(SET, &dead, "Trim").await;
-        world.until_held_and_deleted(&dead[0]).await;
+        world.until_overdue(SET, &dead).await;
+        let deletion = tap.delay("DELETE", &format!("machines/{}", dead[0]));
+        world.annotate(SET, "g", POLICY, Some("Trim")).await;
+        let deletion = deletion.await;
         world.kill();
+        world.delete(MACHINE, &dead[0]).await;
+        drop(deletion);
+        world.until_held_and_deleted(&dead[0]).await;
         change(&world).await;
+        world.start_with(&["--dry-run"]);
+        world.until_logged("a dry run cannot lift").await;
         world.start();
         world.until_gone(MACHINE, &dead[0]).await;
         assert!(world.find(SET, "g").await.is_none_or(|group| group["spec"]["replicas"] == 1));

@@ -87,8 +87,9 @@ async fn without_headroom_trim_reports_and_replace_swaps_and_the_count_stays() {
         assert!(world.is_intact(MACHINE, &dead[0]).await);
 
         world.annotate(DEPLOYMENT, "g", POLICY, Some("Replace")).await;
-        world.until_gone(MACHINE, &dead[0]).await;
+        world.until_event("g", "UnregisteredDeleted").await;
         world.annotate(DEPLOYMENT, "g", TIMEOUT, None).await;
+        world.until_gone(MACHINE, &dead[0]).await;
         world.until_count(MACHINE, 3).await;
         assert_eq!(
             world.get(DEPLOYMENT, "g").await["metadata"]["generation"],
@@ -116,7 +117,7 @@ async fn no_policy_lowers_the_count_or_costs_a_healthy_machine_in_a_rollout_to_a
         world.give_up_on(DEPLOYMENT, &dead, policy).await;
         assert_eq!(world.replicas_without(DEPLOYMENT, &dead).await, 5);
     }
-    world.until_reported(DEPLOYMENT, "BackingOff", "round 2").await;
+    world.until_reported(DEPLOYMENT, "BackingOff", "after round").await;
     assert_eq!(world.get(DEPLOYMENT, "g").await["metadata"]["generation"], generation);
     for name in &healthy {
         assert!(world.is_intact(MACHINE, name).await);
@@ -167,4 +168,14 @@ async fn a_bad_annotation_is_named_and_stops_removals_in_its_group_alone() {
         assert!(event.starts_with("Warning") && event.contains(&format!("{key} is {value:?}")), "{event}");
         assert!(world.is_intact(MACHINE, &machine).await);
     }
+}
+
+#[tokio::test]
+async fn a_set_that_is_orphaned_keeps_the_rules_of_its_machine_deployment() {
+    let mut world = World::bare().await;
+    world.start_with(&["--unregistered-timeout=1s", "--unregistered-policy=Force"]);
+    let (_, dead) = world.mixed_group(DEPLOYMENT, (0, 1), rules("Ignore", "2s")).await;
+    world.api(DEPLOYMENT).delete("g", &kube::api::DeleteParams::orphan()).await.unwrap();
+    let set = world.list(SET).await.remove(0);
+    world.until_it_says(SET, set.name(), UNREGISTERED, "True/Ignored", &format!("2s: {}", dead[0])).await;
 }

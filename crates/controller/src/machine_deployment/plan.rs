@@ -7,6 +7,7 @@ use machinist_api::{
     MachineDeployment, MachineSet, Time,
     keys::{self, group},
     machine_set::{FINALIZER, TemplateMeta},
+    unregistered,
 };
 
 use super::{
@@ -141,7 +142,9 @@ fn follow(set: &mut MachineSet, deployment: &MachineDeployment, must_not_create:
         set.annotations_mut().remove(group::DISABLE_CREATE);
     }
     let mut annotations = deployment.annotations().clone();
-    annotations.retain(|key, _| !NOT_HANDED_DOWN.iter().any(|start| key.starts_with(start)));
+    // A set that is orphaned must not fall back to harsher rules than its MachineDeployment had.
+    let is_rule = |key: &str| [unregistered::POLICY, unregistered::TIMEOUT].contains(&key);
+    annotations.retain(|key, _| is_rule(key) || !NOT_HANDED_DOWN.iter().any(|start| key.starts_with(start)));
     annotations.extend(must_not_create.then(|| (group::DISABLE_CREATE.into(), "true".into())));
     inherit::metadata(set, &TemplateMeta { labels: legacy.labels.clone(), annotations });
     set.spec.template.metadata = legacy;

@@ -3,24 +3,26 @@
 use kube::{Resource, ResourceExt};
 use machinist_api::{Machine, MachineDeployment, MachineSet, Name};
 
-use super::{Router, referrers, wake_changed};
+use super::{Router, referrers, unregistered::wake_for, wake_changed};
 use crate::{
     cache::{Cached, Change, Decoded, Key},
     group::Group,
     meta::{MetaExt, same_but_for_version},
     provider::{GroupKind, ProviderObject},
+    queue::Queue,
 };
 
 impl Router {
     pub(crate) fn set_changed(&self, change: Change<MachineSet>) {
         let Change::Object { name, before, after } = change else { return self.all_groups_changed() };
-        self.unregistered.sets.wake(name.clone());
+        let recheck = wake_for(before.as_ref(), after.as_ref());
+        recheck(&self.unregistered.sets, name.clone());
         self.group_changed(before.as_ref(), after.as_ref());
         wake_changed(&self.set_queue, name, before.as_ref(), after.as_ref());
         for deployment in
             before.iter().chain(&after).filter_map(MetaExt::controller_name::<MachineDeployment>)
         {
-            self.unregistered.deployments.wake(deployment.clone());
+            recheck(&self.unregistered.deployments, deployment.clone());
             self.deployment_queue.wake(deployment);
         }
         if let Some(set) = newly_free(before.as_ref(), after.as_ref()) {
@@ -30,7 +32,7 @@ impl Router {
 
     pub(crate) fn deployment_changed(&self, change: Change<MachineDeployment>) {
         let Change::Object { name, before, after } = change else { return self.all_groups_changed() };
-        self.unregistered.deployments.wake(name.clone());
+        wake_for(before.as_ref(), after.as_ref())(&self.unregistered.deployments, name.clone());
         self.group_changed(before.as_ref(), after.as_ref());
         wake_changed(&self.deployment_queue, name, before.as_ref(), after.as_ref());
         if !only_status_differs(before.as_ref(), after.as_ref()) {
@@ -53,7 +55,10 @@ impl Router {
                 .wake_all(self.sets.get(&set).and_then(|set| set.controller_name::<MachineDeployment>()));
             self.set_queue.wake(set);
         }
-        before.into_iter().chain(after).for_each(|machine| self.recheck_machine(machine));
+        before
+            .into_iter()
+            .chain(after)
+            .for_each(|machine| self.recheck_machine(machine, wake_for(before, after)));
         if let Some(machine) = newly_free(before, after) {
             self.set_queue.wake_all(self.sets.names(&Key::Cluster(machine.cluster_name())));
         }
@@ -67,7 +72,7 @@ impl Router {
 
     pub(super) fn wake_groups(&self, key: &Key) {
         for set in self.sets.names(key) {
-            self.recheck_set(set.clone());
+            self.recheck_set(set.clone(), Queue::wake);
             self.set_queue.wake(set);
         }
         self.deployment_queue.wake_all(self.deployments.names(key));
@@ -99,6 +104,9 @@ fn newly_free<'a, K: Cached>(before: Option<&Decoded<K>>, after: Option<&'a Deco
     (!only_status_differs(before, after)).then_some(free)
 }
 
-fn only_status_differs<K: Cached>(before: Option<&Decoded<K>>, after: Option<&Decoded<K>>) -> bool {
+pub(super) fn only_status_differs<K: Cached>(
+    before: Option<&Decoded<K>>,
+    after: Option<&Decoded<K>>,
+) -> bool {
     before.zip(after).is_some_and(|(before, after)| same_but_for_version(before.meta(), after.meta()))
 }

@@ -42,7 +42,15 @@ pub(super) async fn remove<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fa
         return Ok(());
     }
     let created = victims.iter().map(|(machine, _)| machine.created());
-    let round = Round::after(survey.round, created, survey.template, Time::now());
+    let (now, newest) = (Time::now(), fates.iter().map(|(machine, _)| machine.created()).max());
+    let first = Round {
+        number: 1,
+        at: now,
+        newest: newest.unwrap_or(now),
+        template: survey.template,
+        lowered_to: None,
+    };
+    let round = survey.round.map_or(first, |last| last.next(created, first));
     pass.update(|group| round.store(group)).await?;
 
     let (context, stamp, outcomes) = (pass.context, hold::stamp(&*pass.group), Mutex::new(Vec::new()));
@@ -66,7 +74,11 @@ pub(super) async fn remove<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fa
     let mut deleted = Vec::new();
     for (machine, fate, outcome) in outcomes.into_inner() {
         match outcome {
-            Ok(()) => deleted.push((machine, fate)),
+            Ok(()) => {
+                pass.memory.deletions.insert(machine.name_any(), Instant::now());
+                pass.has_advanced = true;
+                deleted.push((machine, fate));
+            }
             Err(Error::Failed(_)) => {
                 let since = pass.memory.refusals.entry(machine.name_any()).or_insert_with(Instant::now);
                 if since.elapsed() > TURN {
@@ -88,16 +100,20 @@ pub(super) async fn pay<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fates
     }
     let before = survey.situation.replicas;
     let after = before.saturating_sub(payers.len());
-    let lower = |group: &mut G| {
+    // Upstream's sets take a deleting Machine first. Ours would take a marked one, unless told who pays.
+    let earlier = pass.group.annotations().get(SURPLUS).map_or("", String::as_str);
+    let tags = fates.iter().map(|(machine, fate)| (Member::from(&**machine).tag, fate));
+    let surplus: Vec<_> =
+        tags.filter(|(tag, fate)| **fate == Fate::Pay || earlier.contains(tag)).map(|(tag, _)| tag).collect();
+    pass.update(|group| {
         group.set_replicas(after);
-        Round::stored(group).inspect(|round| Round { lowered_to: Some(after), ..*round }.store(group));
-        // Upstream's sets take a deleting Machine first. Ours would take a marked one, unless told who pays.
-
-        let earlier = group.annotations().get(SURPLUS).filter(|_| group.as_deployment().is_none()).cloned();
-        let tags = payers.iter().map(|machine| Member::from(&**machine).tag);
-        group.set_annotation(SURPLUS, &earlier.into_iter().chain(tags).collect::<Vec<_>>().join(","));
-    };
-    pass.update(lower).await?;
+        group.set_annotation(SURPLUS, &surplus.join(","));
+        if let Some(round) = Round::stored(group) {
+            Round { lowered_to: Some(after), ..round }.store(group);
+        }
+    })
+    .await?;
+    pass.has_advanced = true;
     report::lowered(pass, before, after, &payers);
     Ok(())
 }

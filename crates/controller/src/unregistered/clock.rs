@@ -1,6 +1,6 @@
 //! Since when a Machine has had the chance to join.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
@@ -11,7 +11,7 @@ use machinist_api::{
     machine::Phase,
 };
 
-use crate::{clock, meta::MetaExt};
+use crate::meta::MetaExt;
 
 /// Remembers the clocks that it saw standing, for the pauses that leave no condition behind.
 #[derive(Default)]
@@ -46,11 +46,6 @@ impl Clocks {
     }
 }
 
-/// What is left of `span`. A stored time has lost its fraction of a second, and no wait may end early.
-pub(super) fn remaining(start: Time, span: Duration, now: Timestamp) -> Option<Duration> {
-    clock::remaining(start.into(), span.saturating_add(Duration::from_secs(1)), now)
-}
-
 /// When the object was last unpaused, or long ago. None if it is paused, or has not caught up with being unpaused.
 pub(super) fn unpaused(object: &impl Resource, conditions: Option<&Conditions>) -> Option<Time> {
     match conditions.and_then(|conditions| conditions.get(types::PAUSED)) {
@@ -64,27 +59,38 @@ pub(super) fn long_ago() -> Time {
     Timestamp::UNIX_EPOCH.into()
 }
 
-fn stored_start(machine: &Machine, cluster: &Cluster, groups: Time) -> Option<Time> {
+/// When the Cluster became one that workers can join, or why it is not.
+pub(super) fn opened(cluster: Option<&Cluster>) -> Result<Time, &'static str> {
     let status =
-        cluster.status.as_ref().filter(|_| cluster.spec.paused != Some(true) && !cluster.is_deleting())?;
-    // The flags never go back, but their conditions may.
-    let reached = |type_, flag| match status.conditions.get(type_) {
-        Some(condition) if condition.status == Truth::True => Some(condition.last_transition_time),
-        _ => (flag == Some(true)).then(long_ago),
-    };
-    let control_plane =
-        reached(types::CONTROL_PLANE_INITIALIZED, status.initialization.control_plane_initialized);
-    let shared = || match status.conditions.get(types::INFRASTRUCTURE_READY) {
-        Some(_) => reached(types::INFRASTRUCTURE_READY, status.initialization.infrastructure_provisioned),
-        None => Some(long_ago()),
-    };
+        cluster.ok_or("does not exist, or cannot be decoded")?.status.as_ref().ok_or("has no status")?;
+    let (conditions, flags) = (&status.conditions, &status.initialization);
+    let infrastructure = conditions.get(types::INFRASTRUCTURE_READY);
+    if flags.infrastructure_provisioned != Some(true)
+        && infrastructure.is_some_and(|it| it.status != Truth::True)
+    {
+        return Err("has no infrastructure yet");
+    }
+    match conditions.get(types::CONTROL_PLANE_INITIALIZED).filter(|it| it.status == Truth::True) {
+        Some(initialized) => Ok(initialized.last_transition_time),
+        None if flags.control_plane_initialized == Some(true) => Ok(long_ago()),
+        None => Err("does not say that its control plane is initialized"),
+    }
+}
+
+/// When the Cluster was last unpaused. None while it is paused, or on its way out.
+pub(super) fn cluster_unpaused(cluster: &Cluster) -> Option<Time> {
+    let is_halted = cluster.spec.paused == Some(true) || cluster.is_deleting();
+    unpaused(cluster, cluster.status.as_ref().map(|status| &status.conditions)).filter(|_| !is_halted)
+}
+
+fn stored_start(machine: &Machine, cluster: &Cluster, groups: Time) -> Option<Time> {
     let times = [
         machine.created(),
         // The first of a control plane has to come up without one.
-        control_plane.or_else(|| machine.is_control_plane().then(long_ago))?,
-        provisioned(machine).or_else(shared)?,
+        opened(Some(cluster)).ok().or_else(|| machine.is_control_plane().then(long_ago))?,
+        provisioned(machine).unwrap_or_else(long_ago),
         unpaused(machine, machine.status.as_ref().map(|status| &status.conditions))?,
-        unpaused(cluster, Some(&status.conditions))?,
+        cluster_unpaused(cluster)?,
         groups,
     ];
     times.into_iter().max()
@@ -145,8 +151,14 @@ mod tests {
             ("which must have been seen", "Paused=True@170", up, 0, None),
             ("the Cluster's unpause", "", &format!("{up} Paused=False@180"), 0, Some(180)),
             ("the group's unpause", "", up, 190, Some(190)),
-            ("the Cluster's network", "", &format!("{up} InfrastructureReady=True@200"), 0, Some(200)),
-            ("without which nothing starts", "", &format!("{up} InfrastructureReady=False@50"), 0, None),
+            (
+                "the Cluster's network may flap",
+                "",
+                &format!("{up} InfrastructureReady=True@200"),
+                0,
+                Some(100),
+            ),
+            ("but must have been there", "", &format!("{up} InfrastructureReady=False@50"), 0, None),
         ] {
             let start = stored_start(&machine(status(of_machine)), &cluster(of_cluster), at(groups));
             assert_eq!(start, expected.map(at), "{case}");

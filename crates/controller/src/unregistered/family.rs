@@ -87,11 +87,15 @@ pub(super) fn unpaused(group: &impl Group) -> Option<Time> {
     clock::unpaused(group, group.status().map(|status| &status.conditions)).filter(|_| !is_halted)
 }
 
+pub(super) fn is_group(group: &impl Group) -> bool {
+    group.controller_name::<MachineDeployment>().is_none()
+}
+
 /// Whether the Machine is in some group's family.
 pub(super) fn includes(context: &Context, machine: &Machine) -> bool {
     revision::controller::<MachineSet>(context, machine).is_some_and(|set| {
-        let has_group = set.controller_name::<MachineDeployment>().is_none()
-            || revision::controller::<MachineDeployment>(context, &*set).is_some();
+        let has_group =
+            is_group(&*set) || revision::controller::<MachineDeployment>(context, &*set).is_some();
         has_group && Census::counts(&set, machine)
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
-use machinist_api::{Machine, condition::reasons};
+use machinist_api::{Machine, condition::reasons, unregistered::FINALIZER};
 
 use super::{
     clock::{self, Clocks},
@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     Context,
+    clock::remaining_since,
     error::Result,
     meta::MetaExt,
     queue::{Next, Reconciler},
@@ -31,6 +32,13 @@ impl Reconciler for LoneMachines {
 
     async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Next> {
         let context = &*self.0;
+        if context.options.is_dry_run && machine.has_finalizer(FINALIZER) {
+            let summary =
+                format!("an earlier run left the finalizer {FINALIZER}, which a dry run cannot lift");
+            let account = Account { reason: reasons::DELETION_WITHHELD, summary, details: String::new() };
+            memory.herald.announce(context, &*machine, Some(&account));
+            return Ok(Next::default());
+        }
         if !super::concerns(&machine) || family::includes(context, &machine) {
             return Ok(Next::default());
         }
@@ -43,12 +51,16 @@ impl Reconciler for LoneMachines {
             return Ok(Next::default());
         };
         let timeout = context.options.unregistered.timeout;
-        if let Some(left) = clock::remaining(start, timeout, Timestamp::now()) {
+        if let Some(left) = remaining_since(start, timeout, Timestamp::now()) {
             return Ok(Next::after(left));
         }
-        let kept = if machine.is_control_plane() { "part of the control plane" } else { "in no group" };
+        let kept = match machine.controller() {
+            _ if machine.is_control_plane() => "part of the control plane".into(),
+            Some(owner) => format!("run by {} {}, and in no group that counts it", owner.kind, owner.name),
+            None => "in no group".into(),
+        };
         let summary = format!(
-            "no Node within {}. It is {kept}, so it is only reported. Delete it if it is not going to join",
+            "no Node within {}. It is {kept}, so it is only reported. Make sure that no Node is its own before you delete it",
             report::spelled(timeout)
         );
         let account = Account { reason: reasons::NEVER_JOINED, summary, details: report::cause(&machine) };

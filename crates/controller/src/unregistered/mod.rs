@@ -6,6 +6,7 @@
 mod act;
 mod clock;
 mod dry_run;
+mod evidence;
 mod family;
 mod hold;
 mod lone;
@@ -17,9 +18,10 @@ mod report;
 mod round;
 mod rules;
 mod survey;
+mod timing;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     marker::PhantomData,
     sync::Arc,
     time::{Duration, Instant},
@@ -28,8 +30,8 @@ use std::{
 pub(crate) use dry_run::Tally;
 use kube::ResourceExt;
 pub(crate) use lone::LoneMachines;
-use machinist_api::{Machine, MachineDeployment, Name, condition::reasons, unregistered::Policy};
-use plan::Fate;
+use machinist_api::{Machine, Name, condition::reasons, unregistered::Policy};
+use plan::{Fate, Hold};
 use report::Account;
 pub(crate) use rules::Rules;
 use survey::{Source, Survey};
@@ -38,8 +40,9 @@ use crate::{
     Context, batch,
     error::{Error, Result},
     group::Group,
-    meta::MetaExt,
+    meta::{MetaExt, same_but_for_version},
     queue::{Next, Reconciler},
+    workload::Link,
 };
 
 /// How long a victim is held for sets that do not follow the count, or for a count that cannot be lowered.
@@ -50,7 +53,10 @@ pub(crate) struct Unregistered<G>(Arc<Context>, PhantomData<G>);
 #[derive(Default)]
 pub(crate) struct Memory {
     clocks: clock::Clocks,
-    lookout: Option<nodes::Lookout>,
+    /// Held only while a Machine is overdue, so that a companion watches no Nodes while all is well.
+    link: Option<Arc<Link>>,
+    /// When we deleted each victim.
+    deletions: HashMap<String, Instant>,
     /// The Machines whose removal has been refused, and their places in the line.
     refusals: HashMap<String, Instant>,
     lingering_since: Option<Instant>,
@@ -64,6 +70,8 @@ struct Pass<'a, G> {
     /// As stored, our own writes included.
     group: Arc<G>,
     memory: &'a mut Memory,
+    /// The next step then follows at once, even if some other write has failed.
+    has_advanced: bool,
 }
 
 impl<G> Unregistered<G> {
@@ -81,7 +89,7 @@ impl<G: Group> Reconciler for Unregistered<G> {
     }
 
     async fn reconcile(&self, group: Arc<G>, memory: &mut Memory) -> Result<Next> {
-        let mut pass = Pass { context: &self.0, group, memory };
+        let mut pass = Pass { context: &self.0, group, memory, has_advanced: false };
         let mut survey = pass.survey(Source::Cache).await?;
         let mut outcome = Ok(());
         if pass.context.options.is_dry_run {
@@ -92,16 +100,16 @@ impl<G: Group> Reconciler for Unregistered<G> {
 
         let fates = survey.fates();
         let account = match &outcome {
-            Err(Error::Stale) => return Ok(pass.next(survey, outcome)),
+            Err(Error::Stale) => return Ok(pass.next(&survey, outcome)),
             Err(Error::Failed(why)) => Some(Account {
                 reason: reasons::INTERNAL_ERROR,
                 summary: why.clone(),
                 details: String::new(),
             }),
-            Ok(()) => Account::of(&survey, &fates),
+            Ok(()) => Account::of(&survey, &fates, pass.context.options.is_dry_run),
         };
         let shown = report::show(&mut pass, account.as_ref()).await;
-        Ok(pass.next(survey, batch::worst([outcome, shown])))
+        Ok(pass.next(&survey, batch::worst([outcome, shown])))
     }
 }
 
@@ -121,6 +129,7 @@ impl<G: Group> Pass<'_, G> {
         }
         let acted = async {
             *survey = self.survey(Source::Live).await?;
+            self.catch_up_with_status().await?;
             let fates = survey.fates();
             act::pay(self, survey, &fates).await?;
             act::remove(self, survey, &fates).await
@@ -131,10 +140,18 @@ impl<G: Group> Pass<'_, G> {
         let is_failing = is_due(&[Fate::Pay]) && acted.is_err();
         self.memory.failing_since =
             is_failing.then(|| self.memory.failing_since.unwrap_or_else(Instant::now));
-        if matches!(acted, Err(Error::Failed(_))) && has_run_out(self.memory.failing_since) {
+        if has_run_out(self.memory.failing_since) {
             act::release(self, &survey.fates_under(Policy::Ignore)).await?;
         }
         batch::worst([released, acted])
+    }
+
+    /// A busy group's status changes while its Machines are listed, and would fail every write that is pinned to it.
+    async fn catch_up_with_status(&mut self) -> Result<()> {
+        let latest = G::cache(self.context).fetch(&Name::of(&*self.group)).await?;
+        self.group =
+            latest.filter(|it| same_but_for_version(it.meta(), self.group.meta())).ok_or(Error::Stale)?;
+        Ok(())
     }
 
     async fn update(&mut self, edit: impl FnOnce(&mut G)) -> Result<()> {
@@ -144,23 +161,30 @@ impl<G: Group> Pass<'_, G> {
         outcome
     }
 
-    fn next(self, mut survey: Survey, outcome: Result<()>) -> Next {
-        let (memory, fates) = (self.memory, survey.fates());
-        let is_lingering = survey.machines.iter().any(|(_, entry)| entry.hold == Some(plan::Hold::Closed));
-        memory.lingering_since = is_lingering.then(|| memory.lingering_since.unwrap_or_else(Instant::now));
-        memory.refusals.retain(|name, _| fates.iter().any(|(machine, _)| machine.name_any() == *name));
-        for (_, fate) in fates {
-            survey.recheck_in(match fate {
-                Fate::Wait(left) => Some(left),
-                Fate::Linger => memory.lingering_since.map(|since| PATIENCE.saturating_sub(since.elapsed())),
-                _ => None,
-            });
-        }
-        Next { deadline: survey.deadline, failure: outcome.err() }
+    fn next(self, survey: &Survey, outcome: Result<()>) -> Next {
+        let memory = self.memory;
+        memory.keep_up_with(survey);
+        let waits = survey.fates().into_iter().filter_map(|(_, fate)| match fate {
+            Fate::Wait(left) => Some(left),
+            Fate::Linger => memory.lingering_since.map(|since| PATIENCE.saturating_sub(since.elapsed())),
+            _ => None,
+        });
+        let deadline = waits.chain(survey.deadline).chain(self.has_advanced.then_some(Duration::ZERO)).min();
+        Next { deadline, failure: outcome.err() }
     }
 }
 
 impl Memory {
+    fn keep_up_with(&mut self, survey: &Survey) {
+        let is_lingering = survey.machines.iter().any(|(_, entry)| entry.hold == Some(Hold::Closed));
+        self.lingering_since = is_lingering.then(|| self.lingering_since.unwrap_or_else(Instant::now));
+        let unjoined = || survey.machines.iter().map(|(machine, _)| &**machine).filter(|it| !it.has_joined());
+        let names: HashSet<_> = unjoined().map(ResourceExt::name_any).collect();
+        self.refusals.retain(|name, _| names.contains(name));
+        self.deletions.retain(|name, _| names.contains(name));
+        self.clocks.keep_only(unjoined());
+    }
+
     fn has_lingered_enough(&self) -> bool {
         has_run_out(self.lingering_since)
     }
@@ -168,11 +192,6 @@ impl Memory {
 
 fn has_run_out(since: Option<Instant>) -> bool {
     since.is_some_and(|since| since.elapsed() >= PATIENCE)
-}
-
-/// A MachineSet that has a MachineDeployment is only a part of one.
-fn is_group(group: &impl Group) -> bool {
-    group.controller_name::<MachineDeployment>().is_none()
 }
 
 /// Whether there may be something to do or to say about this Machine.

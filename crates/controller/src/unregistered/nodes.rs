@@ -4,7 +4,6 @@ use std::{
     collections::{HashMap, HashSet},
     net::IpAddr,
     sync::Arc,
-    time::Duration,
 };
 
 use kube::ResourceExt;
@@ -14,24 +13,15 @@ use machinist_api::{
     machine::{AddressType, CLUSTER_UID},
 };
 
+use super::survey::Source;
 use crate::{
     Context,
     cache::{Cached, Key, Outage},
     error::Result,
     meta::MetaExt,
-    step::{Step, proceed},
+    step::Step,
     workload::{Connection, Link, Node, identifying_addresses, unreachable},
 };
-
-/// How long the kubelets get to try again once their cluster is back, unless the timeout itself is shorter.
-const RECOVERY: Duration = Duration::from_mins(1);
-
-/// The way to a group's Nodes. It is kept only while the group has a Machine that is overdue.
-pub(super) struct Lookout {
-    link: Arc<Link>,
-    cluster: Name,
-    saw_outage: bool,
-}
 
 /// A current view of a cluster's Nodes.
 pub(super) struct Nodes {
@@ -42,61 +32,29 @@ pub(super) struct Nodes {
     anonymous: Option<Arc<Node>>,
 }
 
-impl Lookout {
-    pub(super) fn new(context: &Context, cluster: Name) -> Self {
-        Self { link: context.workloads.link(&cluster), cluster, saw_outage: false }
-    }
-
-    pub(super) fn cached(&mut self, context: &Context, timeout: Duration) -> Result<Step<Nodes>> {
-        let connection = proceed!(self.connection(context, timeout)?);
-        let nodes = connection.nodes.all().map(|node| connection.nodes.require_valid(node));
-        Ok(Step::Done(Nodes::new(context, nodes.collect::<Result<_>>()?)))
-    }
-
-    pub(super) async fn fetch(&mut self, context: &Context, timeout: Duration) -> Result<Step<Nodes>> {
-        let connection = proceed!(self.connection(context, timeout)?);
-        let nodes = connection.nodes.fetch_all("", |_| true).await?;
-        let nodes = nodes.into_iter().map(|node| connection.nodes.require_valid(node));
-        Ok(Step::Done(Nodes::new(context, nodes.collect::<Result<_>>()?)))
-    }
-
-    fn connection(&mut self, context: &Context, timeout: Duration) -> Result<Step<Arc<Connection>>> {
-        let connection = match self.to_the_same_cluster(context) {
-            Ok(connection) => connection,
-            Err(outage) => {
-                self.saw_outage |= outage.cause.is_some();
-                return unreachable(reasons::CONNECTION_DOWN, &self.cluster, &outage);
-            }
-        };
-        let left = RECOVERY.min(timeout).saturating_sub(connection.contact().since.elapsed());
-        self.saw_outage &= !left.is_zero();
-        if self.saw_outage {
-            let message =
-                format!("cluster {} has only just come back, and their Nodes may too", self.cluster.name);
-            return Ok(Step::wait_at_most(left, reasons::CONNECTION_DOWN, message));
-        }
-        Ok(Step::Done(connection))
-    }
-
-    /// In a cluster where none of the other Machines has joined, every Node would seem to be missing.
-    fn to_the_same_cluster(&self, context: &Context) -> Result<Arc<Connection>, Outage> {
-        let machines = context.machines.find(&Key::Cluster(self.cluster.clone()));
-        let joined = machines.iter().filter(|machine| machine.has_joined() && !machine.is_deleting());
-        let homes: Vec<_> = joined.filter_map(|machine| machine.annotations().get(CLUSTER_UID)).collect();
-        let found = self.link.connection()?.contact().cluster_uid;
-        let home = homes.iter().find(|home| ***home == found).or(homes.iter().min());
-        self.link.connection_to(home.map(|home| home.as_str()))
-    }
-}
-
 impl Nodes {
-    fn new(context: &Context, mut nodes: Vec<Arc<Node>>) -> Self {
+    pub(super) async fn read(
+        context: &Context,
+        link: &Link,
+        cluster: &Name,
+        source: Source,
+    ) -> Result<Step<Self>> {
+        let connection = match connection(context, link, cluster) {
+            Ok(connection) => connection,
+            Err(outage) => return unreachable(reasons::CONNECTION_DOWN, cluster, &outage),
+        };
+        let nodes = match source {
+            Source::Cache => connection.nodes.all().collect(),
+            Source::Live => connection.nodes.fetch_all("", |_| true).await?,
+        };
+        let mut nodes: Vec<_> =
+            nodes.into_iter().map(|node| connection.nodes.require_valid(node)).collect::<Result<_>>()?;
         let ids = nodes.iter().filter_map(|node| node.spec.provider_id.clone()).collect();
         let is_claimed = |id: &ProviderId| {
             context.machines.find(&Key::ProviderId(id.clone())).iter().any(|machine| !machine.is_deleting())
         };
         nodes.retain(|node| !node.spec.provider_id.as_ref().is_some_and(is_claimed));
-        Self::of_unclaimed(ids, nodes)
+        Ok(Step::Done(Self::of_unclaimed(ids, nodes)))
     }
 
     fn of_unclaimed(ids: HashSet<ProviderId>, mut nodes: Vec<Arc<Node>>) -> Self {
@@ -110,8 +68,9 @@ impl Nodes {
         Self { ids, unclaimed: by_clue.collect(), anonymous: anonymous.cloned() }
     }
 
-    pub(super) fn has_one_for(&self, machine: &Machine) -> bool {
-        machine.spec.provider_id.as_ref().is_some_and(|id| self.ids.contains(id))
+    /// The Machine's provider ID as its Node spells it, if it has a Node.
+    pub(super) fn id_for(&self, machine: &Machine) -> Option<&ProviderId> {
+        self.ids.get(machine.spec.provider_id.as_ref()?)
     }
 
     /// Says which Node may be this Machine's after all, if any may.
@@ -138,6 +97,16 @@ impl Nodes {
             node.name_any()
         ))
     }
+}
+
+/// Only to a cluster that other Machines have joined, if any have. In any other, every Node would seem to be missing.
+fn connection(context: &Context, link: &Link, cluster: &Name) -> Result<Arc<Connection>, Outage> {
+    let machines = context.machines.find(&Key::Cluster(cluster.clone()));
+    let joined = machines.iter().filter(|machine| machine.has_joined() && !machine.is_deleting());
+    let homes: Vec<_> = joined.filter_map(|machine| machine.annotations().get(CLUSTER_UID)).collect();
+    let found = link.connection()?.contact().cluster_uid;
+    let home = homes.iter().find(|home| ***home == found).or(homes.iter().min());
+    link.connection_to(home.map(|home| home.as_str()))
 }
 
 /// A name, an address or a provider ID, without what two spellings of it might differ in.

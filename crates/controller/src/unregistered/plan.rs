@@ -1,6 +1,6 @@
 //! The decision: which dead Machines go, and for which of them the group's count is lowered.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use machinist_api::unregistered::Policy;
 
@@ -90,13 +90,12 @@ pub(super) enum Limit {
 pub(super) fn decide(group: Situation, entries: &[Entry]) -> Vec<Fate> {
     let standing = entries.iter().filter(|entry| !matches!(entry.state, State::Deleting(_))).count();
     let mut room = headroom(group, entries);
+    let owed = entries.iter().enumerate().filter_map(|(index, entry)| Some((index, owed_since(entry)?)));
     // A count below the Machines that stand would have a set choose one more victim.
-    let owed: Vec<_> =
-        entries.iter().enumerate().filter_map(|(index, entry)| Some((index, owed_since(entry)?))).collect();
-    let owed: Vec<_> = owed.into_iter().take(room.min(group.replicas.saturating_sub(standing))).collect();
+    let owed: HashMap<_, _> = owed.take(room.min(group.replicas.saturating_sub(standing))).collect();
     room -= owed.len();
 
-    let ages = || owed.iter().map(|(_, age)| *age);
+    let ages = || owed.values().copied();
     let grace = GRACE.saturating_sub(ages().min().unwrap_or_default());
     let obstacle = if ages().any(|age| age >= GRACE) {
         // Victims that kept on joining would keep the count from ever being lowered.
@@ -106,7 +105,7 @@ pub(super) fn decide(group: Situation, entries: &[Entry]) -> Vec<Fate> {
     };
 
     let fate = |(index, entry): (usize, &Entry)| match (entry.state, entry.hold) {
-        _ if owed.iter().any(|(owing, _)| *owing == index) => {
+        _ if owed.contains_key(&index) => {
             if grace.is_zero() {
                 Fate::Pay
             } else {

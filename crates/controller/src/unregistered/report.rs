@@ -47,7 +47,7 @@ pub(super) struct Herald(Option<(String, Instant)>);
 
 impl Account {
     /// None if there is nothing to say.
-    pub(super) fn of(survey: &Survey, fates: &Fates) -> Option<Self> {
+    pub(super) fn of(survey: &Survey, fates: &Fates, is_dry_run: bool) -> Option<Self> {
         let dead = having(fates, |fate| matches!(fate, Fate::Left(_) | Fate::Trim | Fate::Replace));
         let details = status::lines(dead.iter(), cause);
         let overdue = format!("no Node within {}", spelled(survey.rules.timeout));
@@ -63,10 +63,10 @@ impl Account {
         for (machine, fate) in fates {
             match fate {
                 Fate::Left(limit) => left.entry(*limit).or_default().push(machine.clone()),
-                Fate::Trim | Fate::Replace | Fate::Wait(_) | Fate::Pay => {
+                Fate::Trim | Fate::Replace | Fate::Wait(_) | Fate::Pay if !is_dry_run => {
                     left.entry(Limit::Queued).or_default().push(machine.clone());
                 }
-                Fate::Free | Fate::Linger => {}
+                _ => {}
             }
         }
         let sentences = left.iter().map(|(limit, machines)| {
@@ -123,24 +123,21 @@ fn explain(limit: Limit, survey: &Survey) -> (&'static str, String) {
 
 fn back_off(survey: &Survey) -> (&'static str, String) {
     let Some(round) = survey.round else { return (reasons::BACKING_OFF, String::new()) };
-    let delay = spelled(round.delay(round.at, survey.rules.timeout).unwrap_or_default());
+    let delay = spelled(round.extension(survey.rules.timeout));
     let wait = format!(
         "They were made after round {} of removals, at {}, so they get {delay} more",
         round.number, round.at
     );
-    match round.lowered_to.filter(|lowered_to| *lowered_to < survey.situation.replicas) {
-        Some(lowered_to) => (
-            reasons::REPLICAS_RESTORED,
-            format!(
-                "{wait}. Replicas were lowered to {lowered_to}, and something has raised them to {}. \
-                 If that is a GitOps tool, take replicas out of its manifest",
-                survey.situation.replicas
-            ),
-        ),
-        None => {
-            (reasons::BACKING_OFF, format!("{wait}. Mend the template, or remove the annotation {REMOVALS}"))
-        }
-    }
+    let (replicas, remedy) =
+        (survey.situation.replicas, format!("Mend the template, or remove the annotation {REMOVALS}"));
+    let Some(lowered_to) = round.lowered_to.filter(|lowered_to| *lowered_to < replicas) else {
+        return (reasons::BACKING_OFF, format!("{wait}. {remedy}"));
+    };
+    let restored = format!(
+        "Replicas were lowered to {lowered_to}, and something has raised them to {replicas}. An autoscaler may. \
+         If it is a GitOps tool or a Cluster's topology, take replicas out of its manifest"
+    );
+    (reasons::REPLICAS_RESTORED, format!("{wait}. {restored}. {remedy}"))
 }
 
 /// What a Machine without a Node is waiting for, by its own account.

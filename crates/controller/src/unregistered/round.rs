@@ -28,6 +28,8 @@ pub(super) struct Round {
     #[serde(rename = "round")]
     pub number: u32,
     pub at: Time,
+    /// When the group's newest Machine was made. Unlike `at`, that is by the same clock as those that follow.
+    pub newest: Time,
     /// A mended template starts afresh.
     pub template: u32,
     /// The count as we last left it.
@@ -47,34 +49,33 @@ impl Round {
     /// False once the template has been changed, or a Machine that was made since has joined.
     pub(super) fn still_counts(self, template: u32, machines: &[Arc<Machine>], now: Time) -> bool {
         let has_recovered =
-            machines.iter().any(|machine| machine.has_joined() && machine.created() >= self.at);
+            machines.iter().any(|machine| machine.has_joined() && machine.created() > self.newest);
         self.template == template && self.at <= now && !has_recovered
     }
 
     /// How much longer than `timeout` a Machine that was made at this time has.
     pub(super) fn delay(self, created: Time, timeout: Duration) -> Option<Duration> {
-        self.led_to(created)
-            .then(|| doubled(timeout.max(SHORTEST_DELAY), self.number.saturating_sub(1), LONGEST_DELAY))
+        self.led_to(created).then(|| self.extension(timeout))
     }
 
-    /// The round in which Machines that were made at these times are removed. Older ones belong to the last.
-    pub(super) fn after(
-        last: Option<Self>,
-        mut created: impl Iterator<Item = Time>,
-        template: u32,
-        now: Time,
-    ) -> Self {
-        match last {
-            Some(last) if created.any(|created| last.led_to(created)) => {
-                Self { number: last.number.saturating_add(1), at: now, ..last }
-            }
-            Some(last) if last.led_to(now) => last,
-            _ => Self { number: 1, at: now, template, lowered_to: None },
+    pub(super) fn extension(self, timeout: Duration) -> Duration {
+        doubled(timeout.max(SHORTEST_DELAY), self.number.saturating_sub(1), LONGEST_DELAY)
+    }
+
+    /// The round in which Machines that were made at these times are removed. Older ones belong to this one.
+    /// `first` is what it would be if there had been none before.
+    pub(super) fn next(self, mut created: impl Iterator<Item = Time>, first: Self) -> Self {
+        if created.any(|created| self.led_to(created)) {
+            Self { number: self.number.saturating_add(1), lowered_to: self.lowered_to, ..first }
+        } else if first.at.since(self.at) < FORGOTTEN_AFTER {
+            self
+        } else {
+            first
         }
     }
 
     fn led_to(self, created: Time) -> bool {
-        created >= self.at && created.since(self.at) < FORGOTTEN_AFTER
+        created > self.newest && created.since(self.at) < FORGOTTEN_AFTER
     }
 }
 
@@ -104,30 +105,29 @@ mod tests {
         (Timestamp::UNIX_EPOCH + Duration::from_mins(minute)).into()
     }
 
+    fn first(newest: u64, now: u64) -> Round {
+        Round { number: 1, at: at(now), newest: at(newest), template: 7, lowered_to: None }
+    }
+
     #[test]
     fn each_generation_that_fails_gives_the_next_longer_and_no_other_waits() {
-        let (timeout, mut now) = (Duration::from_mins(20), 20);
-        let mut round = Round::after(None, [at(0)].into_iter(), 7, at(now));
-        assert_eq!(
-            Round::after(Some(round), [at(1)].into_iter(), 7, at(21)),
-            round,
-            "a straggler of the first"
-        );
+        let (timeout, mut now, mut round) = (Duration::from_mins(20), 20, first(1, 20));
+        assert_eq!(round.next([at(1)].into_iter(), first(20, 21)), round, "a straggler of the first");
+        assert_eq!([0, 19, 80].map(|created| round.delay(at(created), timeout)), [None, Some(timeout), None]);
         let delays = [(); 5].map(|()| {
-            let (created, delay) = (at(now), round.delay(at(now), timeout).unwrap().as_secs() / 60);
+            let (created, delay) = (now, round.delay(at(now), timeout).unwrap().as_secs() / 60);
             now += 20 + delay;
-            round = Round::after(Some(round), [created].into_iter(), 7, at(now));
+            round = round.next([at(created)].into_iter(), first(created, now));
             delay
         });
         assert_eq!(delays, [20, 40, 80, 120, 120]);
-        assert_eq!([at(now - 1), at(now + 60)].map(|created| round.delay(created, timeout)), [None; 2]);
-        assert_eq!(Round::after(Some(round), [at(now + 60)].into_iter(), 7, at(now + 80)).number, 1);
+        assert_eq!(round.next([at(now + 60)].into_iter(), first(now + 60, now + 80)).number, 1);
     }
 
     #[test]
     fn the_stored_form_is_read() {
-        let stored = r#"{"round":2,"at":"1970-01-01T00:01:00Z","template":7,"loweredTo":3}"#;
-        let round = Round { number: 2, at: at(1), template: 7, lowered_to: Some(3) };
+        let stored = r#"{"round":2,"at":"1970-01-01T00:01:00Z","newest":"1970-01-01T00:00:00Z","template":7,"loweredTo":3}"#;
+        let round = Round { number: 2, lowered_to: Some(3), ..first(0, 1) };
         assert_eq!(serde_json::from_str::<Round>(stored).unwrap(), round);
     }
 }
