@@ -1,7 +1,5 @@
 use std::fs;
 
-use k8s_openapi::jiff::SignedDuration;
-
 use super::{Running, clear_up, program};
 use crate::world::*;
 
@@ -162,15 +160,16 @@ async fn with_its_force_flag_it_refuses_all_three_and_trim_gets_the_group_to_its
 #[tokio::test]
 #[ignore = "needs cluster-autoscaler: run hack/interop"]
 async fn when_both_go_for_the_same_dead_machines_no_healthy_one_goes() {
-    for head_start in [2, 3, 4, 5] {
+    // From well before its first write to the midst of them.
+    for cue in ["3 unregistered nodes present", "Marking unregistered node", "Removing 3 unregistered", ""] {
         let world = World::new().await;
         let (healthy, dead) = world.mixed_group(DEPLOYMENT, (2, 3), autoscaled(1, 9)).await;
         world.until_overdue(DEPLOYMENT, &dead).await;
         let history = History::begin(&world).await;
         let autoscaler =
             start(&world, &["--max-node-provision-time=3s", "--scale-down-unneeded-time=1h"]).await;
-        autoscaler.until_logged("3 unregistered nodes present").await;
-        until_after(now() + SignedDuration::from_secs(head_start)).await;
+        autoscaler.until_logged(cue).await;
+        world.until(DEPLOYMENT, "g", |group| !cue.is_empty() || group["spec"]["replicas"] != 5).await;
         world.annotate(DEPLOYMENT, "g", POLICY, Some("Trim")).await;
 
         // Whoever loses the race may leave a replacement, which is dead too.
@@ -180,7 +179,7 @@ async fn when_both_go_for_the_same_dead_machines_no_healthy_one_goes() {
         let (record, ours) = (history.so_far(&world).await, world.log().matches("ReplicasLowered").count());
         assert!(record.deleted().iter().all(|name| !healthy.iter().any(|it| it == name)));
         println!(
-            "after {head_start} s: we lowered the count {ours} times, and {} Machines were made",
+            "after {cue:?}: we lowered the count {ours} times, and {} Machines were made",
             record.created
         );
         clear_up(&world).await;
