@@ -36,7 +36,7 @@ pub(crate) struct Flags {
     #[arg(long, env = "MACHINIST_LOCAL_STATE_DIR", value_name = "DIR")]
     local_state_dir: Option<PathBuf>,
 
-    /// The controllers to run, separated by commas. Only `unregistered` may run beside upstream's manager [default: all]
+    /// The controllers to run, separated by commas. Beside upstream's manager, only `unregistered` [default: all]
     #[arg(long, env = "MACHINIST_CONTROLLERS", value_delimiter = ',', value_name = "NAMES")]
     controllers: Vec<ControllerName>,
 

@@ -109,7 +109,7 @@ impl<'a> Timekeeper<'a> {
         if leaves_no_trace { self.blind_until(machine) } else { clock::long_ago() }
     }
 
-    /// When we started. That does not reprieve a victim, or a restart between its hold and its deletion would undo the hold.
+    /// When we started. A victim is not reprieved by that, or each restart would undo its hold.
     fn blind_until(&self, machine: &Machine) -> Time {
         if hold::is_on(machine) { clock::long_ago() } else { self.context.options.started }
     }
