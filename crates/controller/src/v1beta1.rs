@@ -28,11 +28,10 @@ pub(crate) fn client(client: Client) -> Client {
 
 /// The object in the shape of v1beta2, if it is one of v1beta1.
 pub(crate) fn upgrade(text: &str) -> Option<String> {
-    let old: Value =
-        serde_json::from_str(Some(text).filter(|text| text.contains(r#""cluster.x-k8s.io/v1beta1""#))?)
-            .ok()?;
+    // The API server sorts a custom resource's keys, so no other object has to be read to tell.
+    text.strip_prefix(r#"{"apiVersion":""#)?.strip_prefix(API_VERSION)?.strip_prefix('"')?;
+    let old: Value = serde_json::from_str(text).ok()?;
     let field = |path| old.pointer(path);
-    field("/apiVersion").filter(|version| *version == API_VERSION)?;
     let (spec, mut status) = match field("/kind")?.as_str()? {
         "Cluster" => (
             json!({"paused": field("/spec/paused")}),
