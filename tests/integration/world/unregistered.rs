@@ -26,6 +26,12 @@ impl World {
         (healthy, dead): (usize, usize),
         extra: Value,
     ) -> (Vec<String>, Vec<String>) {
+        // No clock runs until then, and a test may stop the only controller that would say so.
+        self.until(CLUSTER, "main", |cluster| {
+            cluster["status"]["initialization"]["controlPlaneInitialized"] == true
+                || cluster["spec"]["controlPlaneRef"].is_object()
+        })
+        .await;
         self.server_group(kind, healthy + dead, extra).await;
         let mut machines = names(&self.until_count(MACHINE, healthy + dead).await);
         let dead = machines.split_off(healthy);
