@@ -5,6 +5,8 @@
 unset CDPATH
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")
+# shellcheck disable=SC2034 # Those that source this use it.
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$root/Cargo.toml")
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -30,6 +32,11 @@ require_rust() {
   has cc || die "a C compiler, cc, is needed to build the TLS library"
 }
 
+target_dir() {
+  cargo metadata --manifest-path "$root/Cargo.toml" --format-version 1 --no-deps |
+    sed -n 's/.*"target_directory":"\([^"]*\)".*/\1/p'
+}
+
 # Runs `cargo build` with these arguments while the Kubernetes binaries download, and sets what a sandbox needs.
 build_and_fetch() {
   "$root/hack/tools" --check
@@ -50,7 +57,13 @@ build_and_fetch() {
   wait "$fetcher"
   trap - EXIT INT TERM HUP
 
-  built=$(cargo metadata --format-version 1 --no-deps | sed -n 's/.*"target_directory":"\([^"]*\)".*/\1/p')/debug
+  built=$(target_dir)/debug
   KUBEBUILDER_ASSETS=$(hack/tools)
   export KUBEBUILDER_ASSETS SANDBOX_MACHINIST=$built/machinist
+}
+
+build_tests() {
+  build_and_fetch --workspace --all-targets
+  HELM=$(hack/tools helm)
+  export HELM
 }

@@ -1,4 +1,4 @@
-# Three Machines whose instances are local processes. They need a controller that was started with
+# Three Machines whose instances are local processes. They need the chart's values-trial.yaml, or
 #   machinist run --local-cluster default/demo --actuators local
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1

@@ -1,4 +1,4 @@
-# A group of two local Machines, and an application that runs on it. They need a controller that was started with
+# A group of two local Machines, and an application that runs on it. They need the chart's values-trial.yaml, or
 #   machinist run --local-cluster default/demo --actuators local
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1

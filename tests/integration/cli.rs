@@ -1,6 +1,6 @@
 //! What stops the controller from starting is said in one line.
 
-use std::{fs, process::Command};
+use std::{net::TcpListener, process::Command};
 
 use crate::world::*;
 
@@ -8,28 +8,23 @@ fn assert_refuses(command: &mut Command, words: &str) {
     let output = command.output().unwrap();
     let complaint = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success());
-    assert!(complaint.lines().next().unwrap().contains(words), "expected {words:?} in {complaint}");
+    assert!(complaint.lines().count() == 1 && complaint.contains(words), "expected {words:?} in {complaint}");
     assert!(!complaint.contains("hunter2"), "{complaint}");
 }
 
 #[tokio::test]
 async fn bad_settings_are_refused_with_their_cause() {
     let world = World::bare().await;
-    let file = |name: &str, content: String| {
-        fs::write(world.dir.join(name), content).unwrap();
-        world.dir.join(name)
-    };
-    let mut powerless = world.kubeconfig();
-    powerless["users"][0]["user"]["as-groups"] = json!([]);
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
 
     assert_refuses(world.command().env_remove("KUBECONFIG").env("HOME", &world.dir), "pass --kubeconfig");
     assert_refuses(world.command().arg("--kubeconfig").arg(world.dir.join("absent")), "absent");
     assert_refuses(
-        world.command().env("MACHINIST_KUBECONFIG", file("bad", "users: [{token: hunter2".into())),
+        world.command().env("MACHINIST_KUBECONFIG", world.file("bad", "users: [{token: hunter2")),
         "kubeconfig",
     );
     assert_refuses(
-        world.command().arg("--kubeconfig").arg(file("powerless", powerless.to_string())),
+        world.command().arg("--kubeconfig").arg(world.file("powerless", world.kubeconfig_of("nobody"))),
         "forbidden",
     );
     assert_refuses(world.command().env("MACHINIST_ACTUATORS", "local,cloud"), "invalid value 'cloud'");
@@ -42,6 +37,19 @@ async fn bad_settings_are_refused_with_their_cause() {
         world.command().args(["--dry-run", "--controllers=machine"]),
         "needs --controllers=unregistered",
     );
+    assert_refuses(world.command().args(["--dry-run", "--leader-elect"]), "leave out --leader-elect");
+    assert_refuses(world.command().arg("--leader-elect=true"), "create leases.coordination.k8s.io in t");
+    assert_refuses(world.command().arg("--leader-elct"), "'--leader-elect'");
+    assert_refuses(world.command().arg("--log-format=xml"), "text, json");
+    assert_refuses(world.command().arg("--metrics-addr=8080"), "such as :8080");
+    assert_refuses(
+        world.command().arg(format!("--health-addr={}", taken.local_addr().unwrap())),
+        "cannot listen on",
+    );
+    assert_refuses(
+        world.as_user(tools().machinist()).args(["run", "--ignore-upstream-lease"]),
+        "needs --namespace",
+    );
 }
 
 #[tokio::test]
@@ -50,4 +58,5 @@ async fn missing_crds_are_named_with_the_command_that_installs_them() {
     let world = World::on(plane.kubectl()).await;
     assert_refuses(&mut world.command(), "machinist crds | kubectl apply");
     assert_refuses(world.command().arg("--controllers=unregistered"), "needs Cluster API to be installed");
+    assert_refuses(&mut world.status(&[]), "serves no Machines");
 }

@@ -12,6 +12,8 @@ use std::{
 
 use tempfile::TempDir;
 
+use crate::world::{assert_fails, outcome};
+
 const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 const UTILITIES: &str = "awk bash chmod curl dirname gzip head ln mkdir mktemp mv rm sed sort tail tar";
@@ -78,6 +80,7 @@ impl Host {
         command.env_clear().env("PATH", self.path("path")).env("HOME", self.path("a home"));
         command.current_dir(self.dir.path()).env("CDPATH", ".");
         command.env("KUBERNETES_RELEASES_URL", &self.site).env("ETCD_RELEASES_URL", &self.site);
+        command.env("HELM_RELEASES_URL", &self.site);
         command
     }
 }
@@ -97,18 +100,6 @@ fn serve(listener: &TcpListener, files: &Path) {
     }
 }
 
-/// What it prints, or what it complains of.
-fn outcome(command: &mut Command) -> Result<String, String> {
-    let output = command.output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap().trim().to_owned();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
-
-fn assert_fails(command: &mut Command, words: &str) {
-    let complaint = outcome(command).unwrap_err();
-    assert!(complaint.contains(words), "expected {words:?} in {complaint}");
-}
-
 #[test]
 fn downloads_the_releases_for_its_platform_once() {
     for (processor, arch) in [("x86_64", "amd64"), ("aarch64", "arm64")] {
@@ -124,6 +115,20 @@ fn downloads_the_releases_for_its_platform_once() {
         fs::remove_dir_all(host.path("site")).unwrap();
         assert_eq!(outcome(&mut host.command("tools")), Ok(dir));
     }
+}
+
+#[test]
+fn downloads_helm_if_its_checksum_is_right() {
+    let (host, archive) = (Host::new("Linux", "x86_64"), "helm-v4.2.0-linux-amd64.tar.gz");
+    host.script("site/linux-amd64/helm", "echo a helm");
+    let run = |steps: String| {
+        outcome(Command::new("sh").args(["-c", &steps]).current_dir(host.path("site"))).unwrap()
+    };
+    run(format!("tar -czf {archive} linux-amd64; echo 0 >{archive}.sha256sum"));
+    assert_fails(host.command("tools").arg("helm"), "the checksum of helm");
+    run(format!("(sha256sum {archive} || shasum -a 256 {archive}) >{archive}.sha256sum"));
+    let helm = outcome(host.command("tools").arg("helm")).unwrap();
+    assert_eq!(outcome(&mut Command::new(helm)), Ok("a helm".into()));
 }
 
 #[test]

@@ -92,10 +92,7 @@ async fn the_documented_role_is_enough_for_a_whole_deletion() {
         .run(&["apply", "-f", "-"], include_str!("../../docs/examples/workload-role.yaml"))
         .await
         .unwrap();
-    let mut kubeconfig = world.kubeconfig();
-    let user = &mut kubeconfig["users"][0]["user"];
-    (user["as"], user["as-groups"]) = (json!("machinist"), json!([]));
-    world.remote_cluster("c", &kubeconfig).await;
+    world.remote_cluster("c", &world.kubeconfig_of("machinist")).await;
     let node = world.blocked_machine("m", in_cluster("c")).await;
     world.heartbeat(&node, 40).await;
     world.attach("data", &node).await;

@@ -1,12 +1,20 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
-use kube::CustomResourceExt;
+use kube::{CustomResourceExt, ResourceExt};
 
 use crate::{
     Cluster, LocalMachine, LocalMachineTemplate, Machine, MachineDeployment, MachineDrainRule, MachineSet,
     NodeTombstone, machine_pool::MachinePool,
 };
+
+/// Deleting a CRD deletes every object of its kind, and providers then destroy their servers.
+/// These tell Helm, Argo CD and Flux never to.
+const KEEP: [(&str, &str); 3] = [
+    ("helm.sh/resource-policy", "keep"),
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+];
 
 /// The definitions of every kind that machinist serves.
 pub fn crds() -> Vec<CustomResourceDefinition> {
@@ -21,6 +29,9 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         LocalMachineTemplate::crd(),
         NodeTombstone::crd(),
     ];
+    for crd in &mut crds {
+        crd.annotations_mut().extend(KEEP.map(|(key, value)| (key.into(), value.into())));
+    }
     let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);
     versions
         .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())

@@ -72,6 +72,22 @@ pub mod instance {
     pub const ABANDONED: &str = "machinist.cluster.x-k8s.io/abandoned";
 }
 
+/// The Leases that say who is in charge.
+pub mod leader {
+    /// The name of the Lease of upstream's manager.
+    pub const UPSTREAM_LEASE: &str = "controller-leader-election-capi";
+    /// Label on our own Lease.
+    pub const LABEL: &str = "app.kubernetes.io/name";
+    /// Its value.
+    pub const LABEL_VALUE: &str = "machinist";
+    /// Annotation: the holder's version.
+    pub const VERSION: &str = "machinist.cluster.x-k8s.io/version";
+    /// Annotation: the controllers that the holder runs, separated by commas.
+    pub const CONTROLLERS: &str = "machinist.cluster.x-k8s.io/controllers";
+    /// Annotation: the only namespace that the holder works in, or empty for all.
+    pub const NAMESPACE: &str = "machinist.cluster.x-k8s.io/namespace";
+}
+
 /// What a Machine puts on its Node.
 pub mod node {
     /// Annotation: the namespace of the Node's Cluster.

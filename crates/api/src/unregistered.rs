@@ -38,11 +38,21 @@ pub enum Policy {
 impl Policy {
     /// Every policy.
     pub const ALL: &[Self] = &[Self::Trim, Self::Replace, Self::Force, Self::Ignore];
+
+    /// As it is written in an annotation.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Trim => "Trim",
+            Self::Replace => "Replace",
+            Self::Force => "Force",
+            Self::Ignore => "Ignore",
+        }
+    }
 }
 
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        f.write_str(self.name())
     }
 }
 
@@ -51,7 +61,7 @@ impl FromStr for Policy {
     type Err = InvalidSetting;
 
     fn from_str(text: &str) -> Result<Self, InvalidSetting> {
-        let named = Self::ALL.iter().find(|policy| policy.to_string().eq_ignore_ascii_case(text.trim()));
+        let named = Self::ALL.iter().find(|policy| policy.name().eq_ignore_ascii_case(text.trim()));
         named.copied().ok_or(InvalidSetting("Trim, Replace, Force or Ignore"))
     }
 }

@@ -1,9 +1,9 @@
-//! API clients whose every call has a deadline.
+//! API clients whose every call has a deadline, and whose every write needs a mandate.
 
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use http::{HeaderValue, Request, Response, header::USER_AGENT};
+use http::{HeaderValue, Method, Request, Response, header::USER_AGENT};
 use http_body_util::{BodyStream, Either, StreamBody};
 use kube::{Client, Config, client::Body};
 use parking_lot::Mutex;
@@ -11,12 +11,14 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tower::{BoxError, service_fn};
 
+use crate::mandate::Mandate;
+
 /// Short enough that a cluster which hung is picked up within 10 s of its return.
 const DEADLINE: Duration = Duration::from_secs(8);
 /// A watch that the server should have ended this long ago is dead.
 const OVERDUE: Duration = Duration::from_secs(3);
 
-pub(crate) fn connect(mut config: Config) -> kube::Result<Client> {
+pub(crate) fn connect(mut config: Config, mandate: Mandate) -> kube::Result<Client> {
     // kube would retry for minutes inside one call. We back off per object instead.
     config.default_retry = false;
     let agent = HeaderValue::from_static(concat!("machinist/", env!("CARGO_PKG_VERSION")));
@@ -25,8 +27,11 @@ pub(crate) fn connect(mut config: Config) -> kube::Result<Client> {
     let server = Arc::new(Server { config, pool: Mutex::default() });
     server.pool()?;
     let call = move |request: Request<Body>| {
-        let server = server.clone();
+        let (server, mandate) = (server.clone(), mandate.clone());
         async move {
+            if request.method() != Method::GET {
+                mandate.check()?;
+            }
             let (pool, lifetime) = (server.pool()?, watch_lifetime(&request));
             let Ok(response) = timeout(DEADLINE, pool.send(request, lifetime.is_some())).await else {
                 pool.retired.cancel();
@@ -111,7 +116,7 @@ mod tests {
             stream.write_all(reply.as_bytes()).unwrap();
             stream
         });
-        let error = connect(config).unwrap().apiserver_version().await.unwrap_err();
+        let error = connect(config, Mandate::default()).unwrap().apiserver_version().await.unwrap_err();
         drop(server.join());
         describe(&error)
     }
@@ -123,6 +128,16 @@ mod tests {
             failure_of_call("HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n{")
         );
         assert_eq!(<[_; 2]>::from(failures), ["no answer within 8s"; 2]);
+    }
+
+    #[tokio::test]
+    async fn sends_no_write_without_a_mandate() {
+        let (listener, mandate) = (TcpListener::bind("127.0.0.1:0").unwrap(), Mandate::default());
+        let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        let client = connect(config, mandate.clone()).unwrap();
+        mandate.revoke();
+        let error = client.request_text(Request::delete("/a").body(Vec::new()).unwrap()).await.unwrap_err();
+        assert_eq!(describe(&error), "this process is no longer in charge");
     }
 
     #[tokio::test]

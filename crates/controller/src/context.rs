@@ -1,22 +1,25 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Client, Config};
+use kube::Client;
+use machinist_actuator::Actuator;
 use machinist_api::{
-    Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, Name, NodeTombstone, ProviderRef,
+    Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone, ProviderRef,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    Builtin,
+    Builtin, Settings,
     cache::Cache,
     events::Events,
-    provider::{GroupKind, Providers},
+    mandate::Mandate,
+    monitor::Metrics,
+    provider::{GroupKind, Kind, ProviderActuator, Providers},
     queue::Queue,
     router::{Router, UnregisteredQueues},
     settings::Options,
     shared::Shared,
-    unregistered::Tally,
+    supervised::Supervised,
     workload::Workloads,
 };
 
@@ -25,7 +28,7 @@ pub(crate) struct Context {
     /// Its default namespace is the controller's own.
     pub client: Client,
     /// The only namespace to work in, or empty for all.
-    namespace: String,
+    pub namespace: String,
     pub machines: Arc<Cache<Machine>>,
     pub sets: Arc<Cache<MachineSet>>,
     pub deployments: Arc<Cache<MachineDeployment>>,
@@ -43,22 +46,27 @@ pub(crate) struct Context {
     pub events: Events,
     pub router: Router,
     pub options: Options,
-    /// What a dry run has counted in each group.
-    pub rehearsals: Shared<Tally>,
+    pub metrics: Arc<Metrics>,
+    mandate: Mandate,
     pub shutdown: CancellationToken,
 }
 
 impl Context {
     pub(crate) fn new(
         client: Client,
-        namespace: &str,
-        local: Option<(Name, Config)>,
-        builtins: Vec<Builtin>,
-        options: Options,
+        settings: Settings,
+        is_v1beta1: bool,
+        metrics: Arc<Metrics>,
+        mandate: Mandate,
         shutdown: CancellationToken,
     ) -> Self {
-        let switched_on = builtins.iter().filter(|builtin| builtin.actuator.is_some());
-        let switched_on: Vec<_> = switched_on.map(|builtin| builtin.resource.clone()).collect();
+        let (namespace, options) = (settings.scope().to_owned(), Options::new(&settings, is_v1beta1));
+        let switched_on: Vec<_> = settings.switched_on().map(|builtin| builtin.resource.clone()).collect();
+        let Settings { mut builtins, local_cluster, config, .. } = settings;
+        for Builtin { name, actuator, .. } in &mut builtins {
+            *actuator = actuator.take().map(|inner| Supervised::wrap(name, inner, &metrics, &mandate));
+        }
+        let local = local_cluster.map(|name| (name, config));
         let router = Router {
             machines: Cache::new(client.clone(), ()),
             sets: Cache::new(client.clone(), ()),
@@ -89,21 +97,26 @@ impl Context {
             tombstones: router.tombstones.clone(),
             secrets: Cache::new(client.clone(), ()),
             secret_watches: Shared::default(),
-            providers: Providers::new(client.clone(), namespace, router.clone(), &switched_on),
+            providers: Providers::new(client.clone(), &namespace, router.clone(), &switched_on),
             builtins,
-            workloads: Workloads::new(client.clone(), local, router.clone()),
+            workloads: Workloads::new(client.clone(), local, router.clone(), mandate.clone()),
             events: Events::new((!options.is_dry_run).then(|| client.clone())),
             options,
-            rehearsals: Shared::default(),
+            metrics,
+            mandate,
             router,
             client,
-            namespace: namespace.into(),
+            namespace,
             shutdown,
         }
     }
 
     pub(crate) fn works_in(&self, namespace: &str) -> bool {
         self.namespace.is_empty() || self.namespace == namespace
+    }
+
+    pub(crate) fn provider_actuator(&self, kind: Arc<Kind>) -> Arc<dyn Actuator> {
+        Supervised::wrap("provider", Arc::new(ProviderActuator(kind)), &self.metrics, &self.mandate)
     }
 
     /// None for a kind that belongs to an outside provider.

@@ -1,5 +1,7 @@
 use std::fmt::Display;
 
+use crate::text::{MESSAGE_BYTES, fit};
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a pass broke off. Waiting is not an error: see [`Step`](crate::step::Step).
@@ -49,7 +51,7 @@ pub(crate) fn is_absent(error: &kube::Error) -> bool {
 
 /// The cause of a failed call. It never repeats a response body, which a kubeconfig could aim anywhere.
 pub(crate) fn describe(error: &kube::Error) -> String {
-    match error {
+    let cause = match error {
         // kube wraps any other body in a Status too, with a sentence for its reason.
         kube::Error::Api(status) if !status.reason.contains(' ') => status.message.clone(),
         kube::Error::Api(status) => format!("the server answered HTTP {}", status.code),
@@ -58,5 +60,6 @@ pub(crate) fn describe(error: &kube::Error) -> String {
             let causes = std::iter::successors(Some(other as &dyn std::error::Error), |error| error.source());
             causes.last().map(ToString::to_string).unwrap_or_default()
         }
-    }
+    };
+    fit(&cause, MESSAGE_BYTES)
 }

@@ -8,7 +8,10 @@ use kube::{
 use machinist_api::condition::{Conditions, reasons};
 use tokio_util::task::TaskTracker;
 
-use crate::{error::describe, text::fit};
+use crate::{
+    error::describe,
+    text::{MESSAGE_BYTES, fit},
+};
 
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;
@@ -46,12 +49,12 @@ impl Events {
     }
 
     pub(crate) fn normal(&self, object: ObjectReference, reason: &str, note: &str) {
-        tracing::info!(object = %label(&object), ?note, "{reason}");
+        tracing::info!(object = %label(&object), note = fit(note, MESSAGE_BYTES), "{reason}");
         self.publish(object, EventType::Normal, reason, note);
     }
 
     pub(crate) fn warning(&self, object: ObjectReference, reason: &str, note: &str) {
-        tracing::warn!(object = %label(&object), ?note, "{reason}");
+        tracing::warn!(object = %label(&object), note = fit(note, MESSAGE_BYTES), "{reason}");
         self.publish(object, EventType::Warning, reason, note);
     }
 
@@ -80,7 +83,7 @@ impl Events {
         let recorder = Recorder::new(client, self.reporter.clone());
         self.in_flight.spawn(async move {
             if let Err(error) = recorder.publish(&event, &object).await {
-                tracing::info!(object = %label(&object), cause = ?describe(&error), "cannot record an Event");
+                tracing::info!(object = %label(&object), cause = describe(&error), "cannot record an Event");
             }
         });
     }

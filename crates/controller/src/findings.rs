@@ -12,10 +12,9 @@ use crate::{
     error::{Error, Result},
     queue::Next,
     step::{Step, Wait},
-    text::fit,
+    text::{MESSAGE_BYTES, fit},
 };
 
-const MESSAGE_BYTES: usize = 2048;
 /// How long a good condition outlasts our view of its source. A short outage must not make a fleet unavailable.
 const OUTAGE_GRACE: Duration = Duration::from_mins(5);
 

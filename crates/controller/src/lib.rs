@@ -9,7 +9,10 @@ mod client;
 mod clock;
 mod cluster;
 mod context;
+mod crew;
 mod debt;
+mod deletion_step;
+mod election;
 mod error;
 mod events;
 mod findings;
@@ -17,7 +20,9 @@ mod group;
 mod machine;
 mod machine_deployment;
 mod machine_set;
+mod mandate;
 mod meta;
+mod monitor;
 mod provider;
 mod queue;
 mod router;
@@ -26,11 +31,15 @@ mod secret;
 mod settings;
 mod shared;
 mod startup;
+#[doc(hidden)]
+pub mod status;
 mod step;
+mod supervised;
 #[doc(hidden)]
 pub mod testing;
 mod text;
 mod unregistered;
+mod upstream;
 mod v1beta1;
 mod workload;
 

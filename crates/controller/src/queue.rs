@@ -1,6 +1,12 @@
 //! Runs a reconciler on kube's `Controller`, adding back-off, a memory for each object, and lanes.
 
-use std::{collections::HashMap, convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, StreamExt, channel::mpsc, stream};
 use kube::{
@@ -21,7 +27,9 @@ use crate::{
     clock::doubled,
     error::{Error, Result},
     events::Events,
+    monitor::Metrics,
     shared::Shared,
+    text::{MESSAGE_BYTES, fit},
 };
 
 const PASSES_AT_ONCE: usize = 256;
@@ -101,6 +109,7 @@ impl Queue {
     /// Reconciles until shutdown, then lets the passes in flight finish.
     pub(crate) fn run<R: Reconciler>(
         self: &Arc<Self>,
+        part_of: crate::Controller,
         reconciler: R,
         cache: &Arc<Cache<R::Object>>,
         context: &Context,
@@ -116,6 +125,8 @@ impl Queue {
             reconciler,
             cache: cache.clone(),
             events,
+            part_of,
+            metrics: context.metrics.clone(),
             slots: Mutex::default(),
             lanes: Shared::default(),
             room: Semaphore::new(PASSES_AT_ONCE),
@@ -139,6 +150,8 @@ struct Runner<R: Reconciler> {
     reconciler: R,
     cache: Arc<Cache<R::Object>>,
     events: Events,
+    part_of: crate::Controller,
+    metrics: Arc<Metrics>,
     slots: Mutex<HashMap<Name, Slot<R::Memory>>>,
     lanes: Shared<Semaphore>,
     room: Semaphore,
@@ -166,7 +179,7 @@ impl<R: Reconciler> Runner<R> {
     }
 
     async fn pass(&self, object: &Decoded<R::Object>) -> Action {
-        let name = Name::of(object);
+        let (name, began) = (Name::of(object), Instant::now());
         let slot = self.slots.lock().remove(&name).filter(|slot| slot.uid == object.uid());
         let mut slot = slot.unwrap_or_else(|| Slot { uid: object.uid(), ..Slot::default() });
         let outcome = match object {
@@ -181,7 +194,14 @@ impl<R: Reconciler> Runner<R> {
             }
         };
         self.slots.lock().insert(name.clone(), slot);
-        Action::requeue(self.next_pass_in(name, outcome))
+        let next = outcome.unwrap_or_else(|error| Next { deadline: None, failure: Some(error) });
+        let result = match next.failure {
+            None => "ok",
+            Some(Error::Stale) => "stale",
+            Some(Error::Failed(_)) => "error",
+        };
+        self.metrics.reconciled(self.part_of, result, began.elapsed());
+        Action::requeue(self.next_pass_in(name, next))
     }
 
     /// Neither a hang nor a panic may reach other objects.
@@ -194,9 +214,7 @@ impl<R: Reconciler> Runner<R> {
         }
     }
 
-    fn next_pass_in(&self, name: Name, outcome: Result<Next>) -> Duration {
-        let Next { deadline, failure } =
-            outcome.unwrap_or_else(|error| Next { deadline: None, failure: Some(error) });
+    fn next_pass_in(&self, name: Name, Next { deadline, failure }: Next) -> Duration {
         let deadline = deadline.map_or(RESYNC, |deadline| deadline.min(RESYNC));
         let mut failures = self.queue.failures.lock();
         let Some(failure) = failure else {
@@ -204,7 +222,8 @@ impl<R: Reconciler> Runner<R> {
             return deadline;
         };
         if let Error::Failed(error) = failure {
-            tracing::warn!(kind = %R::Object::kind(self.cache.dyntype()), object = %name, ?error, "pass failed");
+            let error = fit(&error, MESSAGE_BYTES);
+            tracing::warn!(kind = %R::Object::kind(self.cache.dyntype()), object = %name, error, "pass failed");
         }
         let count = failures.entry(name).and_modify(|count| *count = count.saturating_add(1)).or_default();
         // The jitter keeps objects that failed together from retrying together.

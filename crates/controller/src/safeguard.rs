@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Why `object`, which belongs to `cluster`, is paused, if it is.
-fn pause(object: &impl Resource, cluster: Option<&Cluster>) -> Option<String> {
+pub(crate) fn pause(object: &impl Resource, cluster: Option<&Cluster>) -> Option<String> {
     if let Some(cluster) = cluster.filter(|cluster| cluster.spec.paused == Some(true)) {
         Some(format!("Cluster {} has spec.paused set", cluster.name_any()))
     } else {

@@ -12,6 +12,9 @@ use crate::{
     findings::Verdict,
 };
 
+/// For a kubeconfig and for bootstrap data. No cloud that we know takes more of the latter.
+const MAX_KIB: usize = 256;
+
 impl Cached for Secret {}
 
 /// Calls `on_change` whenever the Secret, or our view of it, may have changed, until the handle is dropped.
@@ -48,7 +51,10 @@ pub(crate) fn content<'a>(
         ));
     }
     let value = secret.data.as_ref().and_then(|data| data.get(keys::SECRET_KEY));
-    value.map(|value| value.0.as_slice()).ok_or_else(|| {
-        Verdict::no(reasons::SECRET_REFUSED, format!("Secret {name} has no key called {}", keys::SECRET_KEY))
-    })
+    let why = match value.map(|value| value.0.as_slice()) {
+        Some(content) if content.len() <= MAX_KIB * 1024 => return Ok(content),
+        Some(content) => format!("holds {} bytes, which is larger than {MAX_KIB} KiB", content.len()),
+        None => format!("has no key called {}", keys::SECRET_KEY),
+    };
+    Err(Verdict::no(reasons::SECRET_REFUSED, format!("Secret {name} {why}")))
 }

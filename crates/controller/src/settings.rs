@@ -1,6 +1,6 @@
 //! How to run.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use kube::Config;
 use machinist_api::{
@@ -29,6 +29,16 @@ pub struct Settings {
     pub unregistered_policy: Policy,
     /// Write nothing, and log what each policy would remove. Only a companion can do this.
     pub dry_run: bool,
+    /// Act only while holding a Lease in the default namespace of `config`.
+    pub leader_elect: bool,
+    /// The name of that Lease. By default `machinist`, with the namespace after it if there is one.
+    pub lease_name: Option<String>,
+    /// Reconcile even if upstream's manager holds its Lease, because that is confined to other namespaces.
+    pub ignore_upstream_lease: bool,
+    /// Where to serve `/healthz` and `/readyz`.
+    pub health_addr: Option<SocketAddr>,
+    /// Where to serve `/metrics`. It may be the same address.
+    pub metrics_addr: Option<SocketAddr>,
 }
 
 impl Settings {
@@ -43,7 +53,56 @@ impl Settings {
             unregistered_timeout: DEFAULT_TIMEOUT,
             unregistered_policy: Policy::default(),
             dry_run: false,
+            leader_elect: false,
+            lease_name: None,
+            ignore_upstream_lease: false,
+            health_addr: None,
+            metrics_addr: None,
         }
+    }
+
+    /// Refuses those that contradict each other.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.dry_run && !self.is_companion() {
+            return Err("a dry run writes nothing, so it needs --controllers=unregistered".into());
+        }
+        if self.dry_run && self.leader_elect {
+            return Err("a dry run writes nothing, not even a Lease, so leave out --leader-elect".into());
+        }
+        if self.lease_name.is_some() && !self.leader_elect {
+            return Err("--lease-name needs --leader-elect".into());
+        }
+        match (&self.namespace, &self.local_cluster) {
+            (None, _) if self.ignore_upstream_lease => {
+                Err("--ignore-upstream-lease needs --namespace, naming one that upstream does not watch"
+                    .into())
+            }
+            (Some(namespace), Some(name)) if name.namespace != *namespace => {
+                Err(format!("the local cluster {name} is outside the namespace {namespace}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn runs(&self, controller: Controller) -> bool {
+        self.controllers.contains(&controller)
+    }
+
+    pub(crate) fn is_companion(&self) -> bool {
+        only_accompany(&self.controllers)
+    }
+
+    pub(crate) fn yields_to_upstream(&self) -> bool {
+        !self.is_companion() && !self.ignore_upstream_lease
+    }
+
+    /// Empty for all of them.
+    pub(crate) fn scope(&self) -> &str {
+        self.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn switched_on(&self) -> impl Iterator<Item = &Builtin> {
+        self.builtins.iter().filter(|builtin| builtin.actuator.is_some())
     }
 }
 
@@ -66,6 +125,20 @@ pub enum Controller {
 impl Controller {
     const ALL: [Self; 5] =
         [Self::Cluster, Self::Machine, Self::MachineSet, Self::MachineDeployment, Self::Unregistered];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Cluster => "cluster",
+            Self::Machine => "machine",
+            Self::MachineSet => "machineset",
+            Self::MachineDeployment => "machinedeployment",
+            Self::Unregistered => "unregistered",
+        }
+    }
+}
+
+fn only_accompany(controllers: &[Controller]) -> bool {
+    controllers.iter().all(|controller| *controller == Controller::Unregistered)
 }
 
 /// What the reconcilers need to know of the settings.
@@ -86,18 +159,16 @@ impl Options {
 
     /// Whether some other manager runs the Machines and their groups.
     pub(crate) fn is_companion(&self) -> bool {
-        self.controllers.iter().all(|controller| *controller == Controller::Unregistered)
+        only_accompany(&self.controllers)
     }
-}
 
-impl From<&Settings> for Options {
-    fn from(settings: &Settings) -> Self {
+    pub(crate) fn new(settings: &Settings, is_v1beta1: bool) -> Self {
         let (timeout, policy) = (settings.unregistered_timeout, settings.unregistered_policy);
         Self {
             controllers: settings.controllers.clone(),
             unregistered: Rules { timeout, policy, minimum: None },
             is_dry_run: settings.dry_run,
-            is_v1beta1: false,
+            is_v1beta1,
             started: Time::now(),
         }
     }

@@ -16,10 +16,6 @@ impl<T> Default for Shared<T> {
 }
 
 impl<T> Shared<T> {
-    pub(crate) fn all(&self) -> Vec<Arc<T>> {
-        self.0.lock().values().filter_map(Weak::upgrade).collect()
-    }
-
     pub(crate) fn get_or_start(&self, name: &Name, start: impl FnOnce() -> T) -> Arc<T> {
         let mut entries = self.0.lock();
         entries.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {

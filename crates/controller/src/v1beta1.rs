@@ -1,10 +1,13 @@
 //! For a companion to a Cluster API that serves only v1beta1: its objects are read as if they were v1beta2.
 //!
-//! Only what the `unregistered` controller reads is carried over. All that it writes is the same in both versions.
+//! Only what `unregistered` and `status` read is carried over. All that is written is the same in both versions.
 
 use http::{Request, Uri};
 use kube::{Client, client::Body};
-use machinist_api::machine::Address;
+use machinist_api::{
+    cluster,
+    machine::{self, Address},
+};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tower::{BoxError, service_fn};
@@ -35,12 +38,13 @@ pub(crate) fn upgrade(text: &str) -> Option<String> {
     let (spec, mut status) = match field("/kind")?.as_str()? {
         "Cluster" => (
             json!({"paused": field("/spec/paused")}),
-            json!({"initialization": {"infrastructureProvisioned": field("/status/infrastructureReady")}}),
+            json!({
+                "initialization": {"infrastructureProvisioned": field("/status/infrastructureReady")},
+                "phase": field("/status/phase").filter(|phase| cluster::Phase::deserialize(*phase).is_ok()),
+            }),
         ),
         "Machine" => (machine_spec(field("/spec")), machine_status(field("/status"))),
-        "MachineSet" | "MachineDeployment" => {
-            (group_spec(field("/spec")), json!({"observedGeneration": field("/status/observedGeneration")}))
-        }
+        "MachineSet" | "MachineDeployment" => (group_spec(field("/spec")), group_status(field("/status"))),
         _ => return None,
     };
     status.as_object_mut()?.insert("conditions".into(), conditions(field("/status")).into());
@@ -59,6 +63,11 @@ fn group_spec(spec: Option<&Value>) -> Value {
         "rollout": {"after": field("/rolloutAfter")},
         "template": {"metadata": field("/template/metadata"), "spec": machine_spec(field("/template/spec"))},
     })
+}
+
+fn group_status(status: Option<&Value>) -> Value {
+    let field = |path| status?.pointer(path);
+    json!({"observedGeneration": field("/observedGeneration"), "readyReplicas": field("/readyReplicas")})
 }
 
 fn machine_spec(spec: Option<&Value>) -> Value {
@@ -87,7 +96,7 @@ fn machine_status(status: Option<&Value>) -> Value {
         "nodeRef": field("/nodeRef").map(|node| json!({"name": text(node, "name")})),
         "addresses": addresses.collect::<Vec<_>>(),
         "initialization": {"infrastructureProvisioned": field("/infrastructureReady")},
-        "phase": field("/phase").filter(|phase| *phase == "Provisioned"),
+        "phase": field("/phase").filter(|phase| machine::Phase::deserialize(*phase).is_ok()),
         "lastUpdated": field("/lastUpdated"),
     })
 }

@@ -1,17 +1,22 @@
 //! The `machinist` command: flags and wiring.
 
+mod completion;
+mod kubeconfig;
+mod log;
 mod run;
+mod status;
 
 use std::{
+    env,
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use clap::{Parser, Subcommand, error::ErrorKind};
+use machinist_controller::status::one_line;
+use tokio::runtime::{Builder, Runtime};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -24,42 +29,70 @@ struct Cli {
 enum Command {
     /// Run the controller
     Run(run::Flags),
+    /// Show clusters, groups and Machines, or why one Machine is stuck
+    Status(status::Flags),
     /// Print the custom resource definitions, as YAML
     Crds,
+    /// Print a script that has a shell complete this command
+    Completions { shell: completion::Shell },
     #[command(name = machinist_actuator_local::SUBCOMMAND, hide = true)]
     LocalInstance { dir: PathBuf },
 }
 
+/// The exit code for a command line that cannot be understood.
+const MISUSE: u8 = 2;
+
 fn main() -> ExitCode {
-    match execute(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("machinist: {error:#}");
-            ExitCode::FAILURE
+    let name = env::args_os().next().unwrap_or_default();
+    let outcome = if Path::new(&name).ends_with(completion::KUBECTL_HOOK) {
+        completion::answer_kubectl()
+    } else {
+        completion::answer_shell_if_asked();
+        match Cli::try_parse() {
+            Ok(cli) => execute(cli.command),
+            Err(error) => return refuse(&error),
         }
+    };
+    outcome.map_or_else(|error| log::last_words(&one_line(&format!("{error:#}"))), |()| ExitCode::SUCCESS)
+}
+
+/// clap's advice runs over several lines, of which `kubectl describe` or a log's reader would show one.
+fn refuse(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
     }
+    let text = error.to_string();
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let gist: Vec<_> =
+        lines.take_while(|it| !it.starts_with("Usage:") && !it.starts_with("For more")).collect();
+    log::last_words(&one_line(gist.join("; ").trim_start_matches("error: ")));
+    ExitCode::from(MISUSE)
 }
 
 fn execute(command: Command) -> Result<()> {
-    // kube's client logs whole responses, Secrets included. We report its failures ourselves.
-    let targets = Targets::new().with_default(LevelFilter::INFO).with_target("kube", LevelFilter::OFF);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
-    tracing_subscriber::registry().with(lines).with(targets).init();
-
     match command {
-        Command::Run(flags) => tokio::runtime::Runtime::new()?.block_on(run::run(flags)),
-        Command::Crds => print_crds(),
+        Command::Run(flags) => {
+            log::start(flags.log_format);
+            Runtime::new()?.block_on(run::run(flags))
+        }
+        Command::Status(flags) => small_runtime()?.block_on(status::show(flags)),
+        Command::Crds => print(&serde_saphyr::to_string_multiple(&machinist_api::crds())?).map(drop),
+        Command::Completions { shell } => completion::print_script(shell),
         Command::LocalInstance { dir } => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            Ok(runtime.block_on(machinist_actuator_local::run_instance(&dir))?)
+            log::start(log::Format::Text);
+            Ok(small_runtime()?.block_on(machinist_actuator_local::run_instance(&dir))?)
         }
     }
 }
 
-fn print_crds() -> Result<()> {
-    let yaml = serde_saphyr::to_string_multiple(&machinist_api::crds())?;
-    match io::stdout().write_all(yaml.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+fn small_runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
+}
+
+/// False if the reader has gone, as `head` does.
+fn print(text: &str) -> Result<bool> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
     }
 }

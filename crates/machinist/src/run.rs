@@ -1,10 +1,14 @@
 //! `machinist run`.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{
+    env,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
-use kube::{Config, config::Kubeconfig};
 use machinist_actuator::Notifier;
 use machinist_actuator_local::LocalActuator;
 use machinist_api::{
@@ -14,6 +18,8 @@ use machinist_api::{
 use machinist_controller::{Builtin, Controller, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::{kubeconfig, log};
+
 #[derive(Args)]
 pub(crate) struct Flags {
     /// The management cluster's kubeconfig [default: $KUBECONFIG, else the Pod's service account]
@@ -21,7 +27,7 @@ pub(crate) struct Flags {
     kubeconfig: Option<PathBuf>,
 
     /// Work only in this namespace [default: all]
-    #[arg(long, env = "MACHINIST_NAMESPACE", value_parser = namespace)]
+    #[arg(long, env = "MACHINIST_NAMESPACE", value_parser = name)]
     namespace: Option<String>,
 
     /// The Cluster that stands for the management cluster itself, created if absent
@@ -51,6 +57,31 @@ pub(crate) struct Flags {
     /// Run only `unregistered`, write nothing, and log what each policy would remove
     #[arg(long, env = "MACHINIST_DRY_RUN", value_parser = BoolishValueParser::new())]
     dry_run: bool,
+
+    /// Act only while holding a Lease, so that several copies can run
+    #[arg(long, env = "MACHINIST_LEADER_ELECT", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
+    leader_elect: Option<bool>,
+
+    /// The name of that Lease [default: machinist, or machinist-NAMESPACE]
+    #[arg(long, env = "MACHINIST_LEASE_NAME", value_name = "NAME", value_parser = name)]
+    lease_name: Option<String>,
+
+    /// Reconcile in --namespace even though upstream's manager is running, because that does not watch it
+    #[arg(long, env = "MACHINIST_IGNORE_UPSTREAM_LEASE", value_parser = BoolishValueParser::new())]
+    ignore_upstream_lease: bool,
+
+    /// Where to serve /healthz and /readyz, such as :9440 [default: nowhere]
+    #[arg(long, env = "MACHINIST_HEALTH_ADDR", value_name = "[IP]:PORT", value_parser = address)]
+    health_addr: Option<SocketAddr>,
+
+    /// Where to serve /metrics, such as :8080 [default: nowhere]
+    #[arg(long, env = "MACHINIST_METRICS_ADDR", value_name = "[IP]:PORT", value_parser = address)]
+    metrics_addr: Option<SocketAddr>,
+
+    /// How to write the log
+    #[arg(long, env = "MACHINIST_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: log::Format,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -89,7 +120,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             _ = interrupt.recv() => {}
         }
     };
-    let mut settings = Settings::new(management_cluster(&flags)?);
+    let mut settings = Settings::new(kubeconfig::for_controller(flags.kubeconfig.as_deref())?);
     if !flags.controllers.is_empty() {
         settings.controllers = flags.controllers.iter().copied().map(Into::into).collect();
     } else if flags.dry_run {
@@ -99,32 +130,26 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     settings.unregistered_timeout = flags.unregistered_timeout.unwrap_or(settings.unregistered_timeout);
     settings.unregistered_policy = flags.unregistered_policy;
     settings.dry_run = flags.dry_run;
+    settings.leader_elect = flags.leader_elect == Some(true);
+    settings.lease_name = flags.lease_name;
+    settings.ignore_upstream_lease = flags.ignore_upstream_lease;
+    (settings.health_addr, settings.metrics_addr) = (flags.health_addr, flags.metrics_addr);
     settings.namespace = flags.namespace;
     settings.local_cluster = flags.local_cluster;
     Ok(machinist_controller::run(settings, shutdown).await?)
 }
 
-/// `~/.kube/config` is not among the sources: a program that destroys servers must be told where.
-fn management_cluster(flags: &Flags) -> Result<Config> {
-    let kubeconfig = match &flags.kubeconfig {
-        Some(path) => Kubeconfig::read_from(path).map(Some),
-        None => Kubeconfig::from_env(),
-    };
-    let config = kubeconfig.and_then(|kubeconfig| kubeconfig.map(Config::try_from).transpose());
-    // The parser's further lines quote the file, credentials and all.
-    let first_line =
-        |error: kube::config::KubeconfigError| error.to_string().lines().next().map(str::to_owned);
-    match config
-        .map_err(|error| anyhow!("cannot use the kubeconfig: {}", first_line(error).unwrap_or_default()))?
-    {
-        Some(config) => Ok(config),
-        None => Config::incluster()
-            .map_err(|_| anyhow!("not running in a Pod, so pass --kubeconfig or set KUBECONFIG")),
-    }
+/// Every built-in kind, switched off.
+pub(crate) fn builtins() -> Vec<Builtin> {
+    vec![local_kind()]
+}
+
+fn local_kind() -> Builtin {
+    Builtin::new::<LocalMachine>("local")
 }
 
 fn local_actuator(flags: &Flags, controllers: &[Controller]) -> Result<Builtin> {
-    let builtin = Builtin::new::<LocalMachine>("local");
+    let builtin = local_kind();
     if !flags.actuators.contains(&ActuatorName::Local) || !controllers.contains(&Controller::Machine) {
         return Ok(builtin);
     }
@@ -140,6 +165,19 @@ fn local_actuator(flags: &Flags, controllers: &[Controller]) -> Result<Builtin> 
     Ok(builtin.with_actuator(actuator, notifications))
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
-    format!("{text}/x").parse::<Name>().map(|name| name.namespace).map_err(|_| "not the name of a namespace")
+fn name(text: &str) -> Result<String, &'static str> {
+    format!("{text}/x")
+        .parse::<Name>()
+        .map(|name| name.namespace)
+        .map_err(|_| "expected lower-case letters, digits, '-' and '.'")
+}
+
+/// A port alone means every interface.
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = match text.split_once(':').map(|(host, port)| (host, port.parse())) {
+        Some(("", Ok(port))) => Ok(SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), port)),
+        Some(("localhost", Ok(port))) => Ok(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)),
+        _ => text.parse(),
+    };
+    address.map_err(|_| "expected an address such as :8080, 127.0.0.1:8080 or [::1]:8080")
 }

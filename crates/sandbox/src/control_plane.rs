@@ -20,7 +20,9 @@ const PORT_ATTEMPTS: u32 = 3;
 const AUDIT_POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
 kind: Policy
-rules: [{level: Metadata, verbs: [create, update, patch, delete, deletecollection]}]
+rules:
+  - {level: None, resources: [{group: authorization.k8s.io}]}
+  - {level: Metadata, verbs: [create, update, patch, delete, deletecollection]}
 ";
 
 /// Running control-plane processes and their files. Dropping it ends and removes them all.
@@ -137,6 +139,8 @@ impl ControlPlane {
     fn spawn<'a>(&mut self, program: &str, args: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let mut command = Command::new(self.tools.path(program));
         command.args(args).current_dir(self.dir()).env_clear();
+        // Cores are scarcer than memory where the tests run.
+        command.env("GOGC", "400").env("GOMEMLIMIT", "1500MiB");
         self.daemons.push(Daemon::start(&mut command, self.dir().join(format!("{program}.log")))?);
         Ok(())
     }

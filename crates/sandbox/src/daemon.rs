@@ -30,15 +30,26 @@ impl Daemon {
 
     /// Fails, with the end of its log, if it has exited.
     pub fn check(&mut self) -> Result<()> {
-        match self.child.try_wait()? {
+        match self.exit_status()? {
             Some(status) => bail!("a process ended ({status}); {}", self.log_tail()),
             None => Ok(()),
         }
     }
 
+    /// None while it runs.
+    pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
+        Ok(self.child.try_wait()?)
+    }
+
+    /// Fails if it has exited, since its ID may be another's by now.
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.check()?;
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     /// Asks it to stop, and waits.
     pub fn terminate(mut self) -> Result<ExitStatus> {
-        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        self.signal(Signal::TERM)?;
         Ok(self.child.wait()?)
     }
 

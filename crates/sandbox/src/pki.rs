@@ -4,6 +4,7 @@ use anyhow::Result;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    PKCS_ECDSA_P256_SHA256,
 };
 use serde_json::json;
 
@@ -11,10 +12,10 @@ use serde_json::json;
 pub(crate) fn write(dir: &Path, port: u16) -> Result<()> {
     let mut ca = named("sandbox", Vec::new())?;
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
+    let ca = CertifiedIssuer::self_signed(ca, new_key()?)?;
     let issue = |mut params: CertificateParams, purpose| -> Result<(String, String)> {
         params.extended_key_usages.push(purpose);
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok((params.signed_by(&key, &ca)?.pem(), key.serialize_pem()))
     };
 
@@ -45,8 +46,13 @@ pub(crate) fn write(dir: &Path, port: u16) -> Result<()> {
     ] {
         fs::write(dir.join(file), content)?;
     }
-    let accounts = KeyPair::generate()?;
+    let accounts = new_key()?;
     Ok(fs::write(dir.join("accounts.key"), accounts.serialize_pem() + &accounts.public_key_pem())?)
+}
+
+/// The API server checks a certificate for every request. On the default curve that is a fifth of its work.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn named(name: &str, addresses: Vec<String>) -> Result<CertificateParams> {

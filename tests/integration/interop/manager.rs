@@ -48,7 +48,7 @@ async fn populate(world: &World, version: &'static str) {
         let spec = json!({"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}});
         world.create(kind, "main", json!({"spec": spec, "status": status})).await;
     }
-    world.secret("main-kubeconfig", &world.kubeconfig().to_string()).await;
+    world.secret("main-kubeconfig", &world.admin_kubeconfig().to_string()).await;
     world.patch(SECRET, "main-kubeconfig", labelled("cluster.x-k8s.io/cluster-name", "main")).await;
     let spec =
         json!({"infrastructureRef": reference(NETWORK, "main"), "controlPlaneRef": reference(PLANE, "main")});
@@ -78,6 +78,10 @@ async fn beside(variable: &str, version: &'static str) {
     let (healthy, dead) = (&machines[0], &machines[1..]);
     world.node(healthy, &world.provider_id(healthy)).await;
     world.until(machine, healthy, |it| it["status"]["nodeRef"].is_object()).await;
+    assert_eq!(world.diagnosis(healthy)["controller"]["name"], "upstream");
+    let tree = outcome(&mut world.status(&[])).unwrap();
+    assert!(machines.iter().all(|name| tree.contains(&format!("Machine {name}"))), "{tree}");
+
     let (start, flags) = (now(), ["--dry-run", "--unregistered-timeout=1s"]);
     let dry_run = world.spawn(&flags);
     world.until_logged("in all groups: Trim=2 Replace=3 Force=3 Ignore=0").await;
@@ -112,6 +116,16 @@ async fn beside(variable: &str, version: &'static str) {
     assert_eq!(ends_with(1, 1).await, None);
     assert_eq!(names(&world.list(SERVER).await), [&**healthy]);
     assert!(!world.log().contains("pass failed"), "{}", world.log());
+
+    world.annotate(machine, healthy, PRE_TERMINATE_HOOK, Some("")).await;
+    world.delete(machine, healthy).await;
+    eventually("status to name the hook", async || {
+        let hold = world.diagnosis(healthy)["hold"].take();
+        if hold["reason"] == "WaitingForPreTerminateHook" { Ok(()) } else { Err(hold.to_string()) }
+    })
+    .await;
+    world.take_advice(healthy, PRE_TERMINATE_HOOK);
+    world.until_gone(machine, healthy).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::fs;
 use crate::world::*;
 
 #[tokio::test]
-async fn with_the_documented_role_it_trims_and_writes_only_a_condition_of_its_own() {
+async fn with_the_charts_role_it_trims_and_writes_only_a_condition_of_its_own() {
     let mut world = World::bare().await;
     world.start_with(&[ALL_BUT_UNREGISTERED]);
     world.secret("main-kubeconfig", &world.kubeconfig().to_string()).await;
@@ -133,6 +133,8 @@ async fn it_works_where_only_v1beta1_is_served() {
         )
         .await;
     world.node("unnoticed", &world.provider_id("unnoticed")).await;
+    let tree = outcome(&mut world.status(&[])).unwrap();
+    assert!(tree.contains("MachineDeployment g") && tree.contains("Machine dead"), "{tree}");
     let (start, mut expected) = (now(), world.get(deployment, "g").await["spec"].take());
 
     world.start_with(&["--controllers=unregistered"]);

@@ -57,7 +57,7 @@ impl World {
         let ours = log.lines().filter(|line| line.contains(&self.namespace));
         let mut writes: Vec<_> = ours
             .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-            .filter(|entry| entry["impersonatedUser"]["username"] == self.namespace)
+            .filter(|entry| entry["impersonatedUser"]["groups"][0] == self.namespace)
             .filter(|entry| entry["userAgent"].text().starts_with("machinist/"))
             .map(|entry| {
                 let [resource, part, name] =

@@ -70,8 +70,10 @@ impl World {
 
     /// Registers a healthy Node, as a kubelet would, and returns its name. An empty `id` is none.
     pub async fn node(&self, name: &str, id: &str) -> String {
-        let is_shared = self.kubectl.kubeconfig().parent() == Some(&sandbox_dir());
-        assert!(!(id.is_empty() && is_shared), "it would stop other tests' removals: use World::apart");
+        assert!(
+            !(id.is_empty() && self.is_on_shared_plane()),
+            "it would stop other tests' removals: use World::apart"
+        );
         let conditions = [
             ("Ready", "True"),
             ("MemoryPressure", "False"),

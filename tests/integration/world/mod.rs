@@ -1,6 +1,7 @@
 //! A test's own namespace and controller, on the control plane that all tests share.
 
 mod audit;
+mod chart;
 mod cloud;
 mod fixtures;
 mod groups;
@@ -8,6 +9,9 @@ mod history;
 mod kinds;
 mod objects;
 mod relay;
+mod replica;
+mod roles;
+mod status;
 mod tap;
 mod unregistered;
 mod workloads;
@@ -20,6 +24,7 @@ use std::{
 };
 
 pub use audit::now;
+pub use chart::*;
 pub use cloud::{Cloud, Embedded};
 pub use groups::*;
 pub use history::History;
@@ -28,6 +33,7 @@ use kube::Client;
 use machinist_sandbox::{ControlPlane, DIR_VARIABLE, Daemon, Kubectl, Tools, kill_instances};
 pub use objects::{Object, merged};
 pub use relay::{Line, Relay};
+pub use replica::Replica;
 pub use serde_json::{Value, json};
 pub use tap::{Call, Handling, Tap};
 pub use unregistered::*;
@@ -146,17 +152,38 @@ impl World {
         };
         world.create(NAMESPACE, &world.namespace, json!({})).await;
         fs::write(world.dir.join("kubeconfig"), world.kubeconfig().to_string()).unwrap();
+        world.grant_suite_roles().await;
         world
     }
 
-    /// It acts as a user named after the namespace, so that the audit log tells the tests apart.
+    pub fn is_on_shared_plane(&self) -> bool {
+        self.kubectl.kubeconfig().parent() == Some(&sandbox_dir())
+    }
+
+    /// It has the rights that the chart grants, and no others.
     pub fn kubeconfig(&self) -> Value {
+        self.kubeconfig_of(roles::SUITE_ACCOUNT)
+    }
+
+    /// The user is in a group named after the namespace, so that the audit log tells the tests apart.
+    pub fn kubeconfig_of(&self, user: &str) -> Value {
+        let mut kubeconfig = self.admin_kubeconfig();
+        kubeconfig["users"][0]["user"]["as"] = json!(user);
+        kubeconfig["users"][0]["user"]["as-groups"] = json!([self.namespace, "system:serviceaccounts"]);
+        kubeconfig
+    }
+
+    pub fn admin_kubeconfig(&self) -> Value {
         let mut kubeconfig: Value =
             serde_json::from_slice(&fs::read(self.kubectl.kubeconfig()).unwrap()).unwrap();
-        kubeconfig["users"][0]["user"]["as"] = json!(self.namespace);
-        kubeconfig["users"][0]["user"]["as-groups"] = json!(["system:masters"]);
         kubeconfig["contexts"][0]["context"]["namespace"] = json!(self.namespace);
         kubeconfig
+    }
+
+    /// Writes a file of this world's, and returns its path.
+    pub fn file(&self, name: &str, content: impl ToString) -> PathBuf {
+        fs::write(self.dir.join(name), content.to_string()).unwrap();
+        self.dir.join(name)
     }
 
     pub fn state_dir(&self) -> PathBuf {
@@ -231,7 +258,9 @@ impl Drop for World {
             eprintln!("the controller's log:\n{}", self.log());
         } else {
             killed.unwrap();
-            assert!(!self.log().contains("panicked"), "{}", self.log());
+            let log = self.log();
+            assert!(!log.contains("panicked"), "{log}");
+            assert!(!log.contains("system:serviceaccount:"), "the chart's role lacks something: {log}");
         }
     }
 }

@@ -1,9 +1,6 @@
 //! A loopback hop between the controller and the real API server, where a test can delay, refuse or lose a call.
 
-use std::{
-    fs,
-    sync::{Arc, Mutex, Weak},
-};
+use std::sync::{Arc, Mutex, Weak};
 
 use futures::StreamExt;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
@@ -16,7 +13,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{PATIENCE, World, json};
+use super::{PATIENCE, Value, World, json};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub type Rule = Box<dyn FnMut(&Call) -> Handling + Send>;
@@ -31,9 +28,9 @@ impl Call {
         self.method == method && self.path.ends_with(ending)
     }
 
-    /// Events do not count: they are sent on the side, and nothing depends on them.
+    /// Events do not count: they are sent on the side, and nothing depends on them. Nor do questions about rights.
     pub fn is_write(&self) -> bool {
-        self.method != "GET" && !self.path.contains("/events")
+        self.method != "GET" && !self.path.contains("/events") && !self.path.contains("/selfsubject")
     }
 }
 
@@ -68,14 +65,19 @@ struct State {
 impl Tap {
     /// Controllers that the world starts from now on go through the tap.
     pub async fn on(world: &World) -> Self {
+        let (tap, kubeconfig) = Self::to(world.kubeconfig()).await;
+        world.file("kubeconfig", kubeconfig);
+        tap
+    }
+
+    /// Also returns the given kubeconfig, but through the tap.
+    pub async fn to(mut kubeconfig: Value) -> (Self, Value) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut kubeconfig = world.kubeconfig();
         let mut config = Config::try_from(Kubeconfig::from_yaml(&kubeconfig.to_string()).unwrap()).unwrap();
         (config.proxy_url, config.default_retry) = (None, false);
         kubeconfig["clusters"][0]["cluster"] =
             json!({"server": format!("http://{}", listener.local_addr().unwrap())});
         kubeconfig["users"][0]["user"] = json!({});
-        fs::write(world.dir.join("kubeconfig"), kubeconfig.to_string()).unwrap();
 
         let state = Arc::new(State {
             server: Client::try_from(config).unwrap(),
@@ -93,7 +95,7 @@ impl Tap {
                 connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
             }
         });
-        Self { state, _task: task }
+        (Self { state, _task: task }, kubeconfig)
     }
 
     /// Decides what happens to each of the controller's calls from now on.

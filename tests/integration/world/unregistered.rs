@@ -80,26 +80,13 @@ impl World {
         self.patch(SERVER, name, json!({"metadata": {"finalizers": ["provider.example/busy"]}})).await;
     }
 
-    /// A companion that has only the rights that the manual gives it, and reaches Cluster `main` by its Secret.
+    /// A companion as the chart runs it, which reaches Cluster `main` by its Secret.
     pub async fn companion(&self) -> Daemon {
-        let (user, file) = (self.unique("companion"), self.dir.join("companion-kubeconfig"));
-        let role = include_str!("../../../docs/examples/companion-role.yaml");
-        self.kubectl.run(&["apply", "--server-side", "-f", "-"], role).await.unwrap();
-        let binding =
-            ["create", "clusterrolebinding", &user, "--clusterrole=machinist-companion", "--user", &user];
-        self.kubectl.run(&binding, "").await.unwrap();
-        let may = ["auth", "can-i", "delete", "machines.cluster.x-k8s.io", "--as", &user];
-        eventually("the binding", async || {
-            self.kubectl.run(&may, "").await.map_err(|error| error.to_string())
-        })
-        .await;
-
-        let mut kubeconfig = self.kubeconfig();
-        kubeconfig["users"][0]["user"]["as"] = json!(user);
-        kubeconfig["users"][0]["user"]["as-groups"] = json!([]);
-        fs::write(&file, kubeconfig.to_string()).unwrap();
-        let mut command = self.command();
-        command.arg("--controllers=unregistered").arg("--kubeconfig").arg(file);
-        Daemon::start(&mut command, self.dir.join("machinist.log")).unwrap()
+        let release = self.release(ready_made("companion")).await;
+        Daemon::start(
+            &mut self.pod_command(&release.args, &release.kubeconfig),
+            self.dir.join("machinist.log"),
+        )
+        .unwrap()
     }
 }

@@ -8,7 +8,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Cache, Cached, Change};
-use crate::error::describe;
+use crate::{
+    error::describe,
+    text::{MESSAGE_BYTES, fit},
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -44,7 +47,7 @@ impl<K: Cached> Cache<K> {
                 Err(cause) => cause,
             };
             if self.interrupt(cause.clone()) {
-                tracing::warn!(kind = %K::kind(&self.dyntype), ?cause, "cannot watch");
+                tracing::warn!(kind = %K::kind(&self.dyntype), cause = fit(&cause, MESSAGE_BYTES), "cannot watch");
                 on_change(Change::Everything);
             }
             if began.elapsed() > Duration::from_mins(1) {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 pub(crate) use machinist_api::tombstone::NodeTombstoneSpec as Debt;
-use machinist_api::{Machine, Name, condition::reasons};
+use machinist_api::{Machine, Name, Time, condition::reasons};
 pub(crate) use ruling::Occasion;
 use ruling::{Evidence, Ruling};
 
@@ -43,6 +43,8 @@ pub(crate) enum NodeFate {
 pub(crate) struct Ledger {
     deleted: Vec<Arc<Node>>,
     has_listed: bool,
+    /// When the instance was seen gone, more exactly than the debt has it.
+    gone_at: Option<Timestamp>,
     /// The last ruling was to delete, whether or not that then worked.
     pub is_cleared: bool,
 }
@@ -50,6 +52,14 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub(crate) fn deletions(&self) -> usize {
         self.deleted.len()
+    }
+
+    /// A debt from an earlier second is an earlier pass's, or an earlier process's.
+    fn start_clock(&mut self, debt: &Debt) {
+        let now = Timestamp::now();
+        let is_fresh = Time::from(now).since(debt.since).as_secs() <= 1;
+        let seen = if is_fresh { now } else { debt.since.into() };
+        self.gone_at = debt.confirmed.then(|| self.gone_at.unwrap_or(seen));
     }
 
     /// The cached Nodes that may be owed a deletion and have not had it.
@@ -68,6 +78,7 @@ pub(crate) async fn settle(
     occasion: Occasion,
     ledger: &mut Ledger,
 ) -> Result<Step<NodeFate>> {
+    ledger.start_clock(debt);
     let mut nodes = ledger.outstanding(connection, debt);
     if nodes.is_empty() {
         if ledger.has_listed {
@@ -91,6 +102,11 @@ pub(crate) async fn settle(
         }
         Ruling::Delete(node) => {
             delete(connection, debt, &node).await?;
+            // A Node that registered late says nothing of how prompt we were.
+            if let Some(gone_at) = ledger.gone_at.filter(|_| !ledger.has_listed) {
+                let lag = Timestamp::now().duration_since(gone_at);
+                context.metrics.node_lag_seconds.observe(lag.as_secs_f64().max(0.0));
+            }
             ledger.has_listed = true;
             ledger.deleted.push(node.clone());
             return Ok(Step::Done(NodeFate::Deleted(node.name_any())));
@@ -199,7 +215,7 @@ async fn remove_lease(connection: &Connection, debt: &Debt, deleted: Option<&Nod
         Ok::<_, Error>(())
     };
     if let Err(Error::Failed(cause)) = removal.await {
-        tracing::warn!(node = name, ?cause, "the Node's Lease may be left");
+        tracing::warn!(node = name, cause, "the Node's Lease may be left");
     }
 }
 

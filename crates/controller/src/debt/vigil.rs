@@ -84,11 +84,11 @@ async fn catch(context: &Context, link: &Link, debt: &Debt, ledger: &mut Ledger)
     }
     match tombstone::collect(context, link, debt, ledger).await {
         Ok(Step::Done(NodeFate::Deleted(node))) => tracing::info!(%machine, node, "deleted a late Node"),
-        Ok(Step::Done(NodeFate::Left(why))) => tracing::info!(%machine, ?why, "spared a late Node"),
+        Ok(Step::Done(NodeFate::Left(why))) => tracing::info!(%machine, why, "spared a late Node"),
         Ok(Step::Done(NodeFate::None | NodeFate::Deferred(_))) => {}
         Ok(Step::Waiting(_)) | Err(_) => {
             if let Err(error) = tombstone::store(context, debt).await {
-                tracing::warn!(%machine, cause = ?error.to_string(), "a late Node may be left");
+                tracing::warn!(%machine, cause = error.to_string(), "a late Node may be left");
             }
         }
     }

@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
     findings::Verdict,
     meta::MetaExt,
-    provider::{self, Kind, Owner, ProviderActuator, ProviderObject},
+    provider::{self, Kind, Owner, ProviderObject},
     step::{Step, proceed},
 };
 
@@ -68,7 +68,8 @@ async fn through_provider(
     kind: Arc<Kind>,
     object: &ProviderObject,
 ) -> Result<Report, ActuatorError> {
-    let report = ProviderActuator(kind).create(&provider_instance(pass)?, &Launch::default()).await?;
+    let report =
+        pass.context.provider_actuator(kind).create(&provider_instance(pass)?, &Launch::default()).await?;
     let own = judge(pass, &report);
     let verdict = match report.state {
         State::Pending => object.readiness(false, own.message),

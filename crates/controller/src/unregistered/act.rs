@@ -76,6 +76,7 @@ pub(super) async fn remove<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fa
         match outcome {
             Ok(()) => {
                 pass.memory.deletions.insert(machine.name_any(), Instant::now());
+                context.metrics.removals.get_or_create(&[("policy", survey.rules.policy.name())]).inc();
                 pass.has_advanced = true;
                 deleted.push((machine, fate));
             }

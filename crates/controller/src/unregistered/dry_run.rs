@@ -1,21 +1,14 @@
 //! Logging what each policy would remove.
 
-use std::sync::Arc;
-
-use kube::ResourceExt;
 use machinist_api::{Name, unregistered::Policy};
-use parking_lot::Mutex;
 
 use super::{Pass, act::having, plan::Fate, report::names, survey::Survey};
-use crate::group::Group;
-
-/// For each policy, how many of one group's Machines it would remove.
-pub(crate) type Tally = Mutex<Vec<usize>>;
+use crate::{group::Group, monitor::Share};
 
 #[derive(Default)]
 pub(super) struct Rehearsal {
-    /// It leaves the totals when its group goes.
-    tally: Option<Arc<Tally>>,
+    /// For each policy, how many of the group's Machines it would remove.
+    shares: Vec<Share>,
     logged: String,
 }
 
@@ -29,22 +22,21 @@ pub(super) fn log<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey) {
     } else {
         format!("its policy is {}; {}", survey.rules.policy, outcomes.join("; "))
     };
-    let Rehearsal { tally, logged } = &mut pass.memory.rehearsal;
+    let Rehearsal { shares, logged } = &mut pass.memory.rehearsal;
     if *logged == line {
         return;
     }
-    let (group, tallies) = (format!("{}/{}", G::kind(&()), Name::of(&*pass.group)), &pass.context.rehearsals);
-    let key = Name::new("", pass.group.uid().unwrap_or_default());
-    *tally.insert(tallies.get_or_start(&key, Tally::default)).lock() = counts;
+    let total = |policy: &Policy| {
+        pass.context.metrics.rehearsed_removals.get_or_create_owned(&[("policy", policy.name())])
+    };
+    shares.clear();
+    shares.extend(Policy::ALL.iter().zip(counts).map(|(policy, count)| Share::of(&total(policy), count)));
+    let group = format!("{}/{}", G::kind(&()), Name::of(&*pass.group));
     tracing::info!(object = %group, "dry run: {}", if is_moot { "no policy would remove anything" } else { &line });
     *logged = line;
 
-    let tallies = tallies.all();
-    let total = |(index, policy)| {
-        let count: usize = tallies.iter().filter_map(|tally| tally.lock().get(index).copied()).sum();
-        format!("{policy}={count}")
-    };
-    let totals: Vec<_> = Policy::ALL.iter().enumerate().map(total).collect();
+    let totals: Vec<_> =
+        Policy::ALL.iter().map(|policy| format!("{policy}={}", total(policy).get())).collect();
     tracing::info!("dry run: Machines that would be removed in all groups: {}", totals.join(" "));
 }
 

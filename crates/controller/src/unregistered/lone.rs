@@ -15,6 +15,7 @@ use crate::{
     clock::remaining_since,
     error::Result,
     meta::MetaExt,
+    monitor::Share,
     queue::{Next, Reconciler},
 };
 
@@ -24,6 +25,7 @@ pub(crate) struct LoneMachines(pub Arc<Context>);
 pub(crate) struct Memory {
     clocks: Clocks,
     herald: Herald,
+    overdue: Option<Share>,
 }
 
 impl Reconciler for LoneMachines {
@@ -32,6 +34,7 @@ impl Reconciler for LoneMachines {
 
     async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Next> {
         let context = &*self.0;
+        memory.overdue = None;
         if context.options.is_dry_run && machine.has_finalizer(FINALIZER) {
             let summary =
                 format!("an earlier run left the finalizer {FINALIZER}, which a dry run cannot lift");
@@ -54,6 +57,7 @@ impl Reconciler for LoneMachines {
         if let Some(left) = remaining_since(start, timeout, Timestamp::now()) {
             return Ok(Next::after(left));
         }
+        memory.overdue = Some(Share::of(&context.metrics.unregistered, 1));
         let kept = match machine.controller() {
             _ if machine.is_control_plane() => "part of the control plane".into(),
             Some(owner) => format!("run by {} {}, and in no group that counts it", owner.kind, owner.name),

@@ -27,7 +27,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(crate) use dry_run::Tally;
 use kube::ResourceExt;
 pub(crate) use lone::LoneMachines;
 use machinist_api::{Machine, Name, condition::reasons, unregistered::Policy};
@@ -41,6 +40,7 @@ use crate::{
     error::{Error, Result},
     group::Group,
     meta::{MetaExt, same_but_for_version},
+    monitor::Share,
     queue::{Next, Reconciler},
     workload::Link,
 };
@@ -63,6 +63,7 @@ pub(crate) struct Memory {
     failing_since: Option<Instant>,
     herald: report::Herald,
     rehearsal: dry_run::Rehearsal,
+    overdue: Option<Share>,
 }
 
 struct Pass<'a, G> {
@@ -164,6 +165,8 @@ impl<G: Group> Pass<'_, G> {
     fn next(self, survey: &Survey, outcome: Result<()>) -> Next {
         let memory = self.memory;
         memory.keep_up_with(survey);
+        let overdue = survey.machines.iter().filter(|(_, entry)| entry.is_dead()).count();
+        memory.overdue = Some(Share::of(&self.context.metrics.unregistered, overdue));
         let waits = survey.fates().into_iter().filter_map(|(_, fate)| match fate {
             Fate::Wait(left) => Some(left),
             Fate::Linger => memory.lingering_since.map(|since| PATIENCE.saturating_sub(since.elapsed())),

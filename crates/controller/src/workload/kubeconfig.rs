@@ -7,13 +7,8 @@ use kube::{
 };
 use secrecy::ExposeSecret;
 
-const MAX_BYTES: usize = 256 * 1024;
-
 /// Reads the current context of an untrusted kubeconfig. An error never quotes the content.
 pub(super) fn parse(content: &[u8]) -> Result<Config, String> {
-    if content.len() > MAX_BYTES {
-        return Err(format!("it is larger than {} KiB", MAX_BYTES / 1024));
-    }
     let text = std::str::from_utf8(content).map_err(|_| "it is not UTF-8 text")?;
     let kubeconfig = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}')).map_err(
         |_| "it is not a kubeconfig in YAML or JSON; check that it was base64-encoded exactly once",
@@ -170,7 +165,6 @@ mod tests {
             (kubeconfig(SERVER, TOKEN).replace("current-context: a", ""), "no current-context"),
             (kubeconfig(SERVER, TOKEN).replace("user: u}", "user: x}"), "not among its users"),
             ("users: [{token: hunter2".into(), "not a kubeconfig"),
-            (" ".repeat(MAX_BYTES + 1), "larger than"),
         ] {
             let refusal = parse(text.as_bytes()).unwrap_err();
             assert!(refusal.contains(cause) && !refusal.contains("hunter2"), "{cause}: {refusal}");

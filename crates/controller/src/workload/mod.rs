@@ -28,6 +28,7 @@ use crate::{
     client,
     error::Error,
     findings::Verdict,
+    mandate::Mandate,
     router::Router,
     secret,
     shared::Shared,
@@ -39,12 +40,18 @@ pub(crate) struct Workloads {
     /// The Cluster that stands for the one we run in, and how we reach that.
     local: Option<(Name, Config)>,
     router: Router,
+    mandate: Mandate,
     links: Shared<Link>,
 }
 
 impl Workloads {
-    pub(crate) fn new(client: Client, local: Option<(Name, Config)>, router: Router) -> Self {
-        Self { client, local, router, links: Shared::default() }
+    pub(crate) fn new(
+        client: Client,
+        local: Option<(Name, Config)>,
+        router: Router,
+        mandate: Mandate,
+    ) -> Self {
+        Self { client, local, router, mandate, links: Shared::default() }
     }
 
     pub(crate) fn link(&self, cluster: &Name) -> Arc<Link> {
@@ -58,7 +65,7 @@ impl Workloads {
                 );
                 Link { state: State::shared(Some(connection)), _secret_watch: None }
             }
-            _ => Link::by_secret(cluster.clone(), self.client.clone(), self.router.clone()),
+            _ => Link::by_secret(cluster.clone(), self),
         })
     }
 }
@@ -79,13 +86,16 @@ struct State {
 }
 
 impl Link {
-    fn by_secret(cluster: Name, client: Client, router: Router) -> Self {
+    fn by_secret(cluster: Name, workloads: &Workloads) -> Self {
+        let (router, mandate) = (workloads.router.clone(), workloads.mandate.clone());
         let (state, name) = (State::shared(None), secret_name(&cluster));
         let watched = state.clone();
-        let watch = secret::watch(client, &name, move |secrets| {
+        let watch = secret::watch(workloads.client.clone(), &name, move |secrets| {
             let mut state = watched.lock();
-            let verdict =
-                state.reconnect(&cluster, secrets, &router).err().unwrap_or(Verdict::yes(reasons::ACCEPTED));
+            let verdict = state
+                .reconnect(&cluster, secrets, &router, &mandate)
+                .err()
+                .unwrap_or(Verdict::yes(reasons::ACCEPTED));
             state.verdict = Some(verdict);
             router.connection_changed(&cluster);
         });
@@ -125,7 +135,13 @@ impl State {
     }
 
     /// A Secret that is gone or refused leaves the connection as it is, because deletions may still need it.
-    fn reconnect(&mut self, cluster: &Name, secrets: &Cache<Secret>, router: &Router) -> Result<(), Verdict> {
+    fn reconnect(
+        &mut self,
+        cluster: &Name,
+        secrets: &Cache<Secret>,
+        router: &Router,
+        mandate: &Mandate,
+    ) -> Result<(), Verdict> {
         let name = secret_name(cluster);
         if let Some(outage) = secrets.outage() {
             let message = format!("cannot read Secret {}: {}", name.name, outage.cause());
@@ -144,7 +160,7 @@ impl State {
             )
         };
         let config = kubeconfig::parse(content).map_err(|why| refused(&why))?;
-        let client = client::connect(config.clone())
+        let client = client::connect(config.clone(), mandate.clone())
             .map_err(|_| refused("its certificates, key or tls-server-name cannot be used for TLS"))?;
         self.connection = Some(Connection::start(cluster.clone(), config, client, router.clone()));
         self.accepted = Some(content.to_vec());

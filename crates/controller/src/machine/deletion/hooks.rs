@@ -6,11 +6,12 @@ use machinist_api::{
     machine::{PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK},
 };
 
-use super::Pass;
-use crate::{step::Step, text::some_of};
+use super::{Pass, stopwatch};
+use crate::{deletion_step::DeletionStep, step::Step, text::some_of};
 
 /// As upstream, it guards a Node, in a cluster that is staying.
-pub(super) fn pre_drain(pass: &Pass<'_>) -> Step {
+pub(super) fn pre_drain(pass: &mut Pass<'_>) -> Step {
+    stopwatch::begin(pass, DeletionStep::PreDrainHooks);
     let has_node = pass.status.node_ref.is_some() || pass.memory.deletion.node_uid.is_some();
     // A Node that cannot be seen may be there all the same, and the drain may give up on seeing it.
     let may_have_node = has_node || pass.connection().is_err() && pass.may_have_joined();
@@ -20,7 +21,8 @@ pub(super) fn pre_drain(pass: &Pass<'_>) -> Step {
     Step::Done(())
 }
 
-pub(super) fn pre_terminate(pass: &Pass<'_>) -> Step {
+pub(super) fn pre_terminate(pass: &mut Pass<'_>) -> Step {
+    stopwatch::begin(pass, DeletionStep::PreTerminateHooks);
     wait_for(pass, PRE_TERMINATE_HOOK, reasons::WAITING_FOR_PRE_TERMINATE_HOOK)
 }
 

@@ -14,14 +14,16 @@ use machinist_api::{
 use super::{
     Pass, node,
     record::{self, Seen},
+    stopwatch,
 };
 use crate::{
     builtin::{self, Identity},
+    deletion_step::DeletionStep,
     error::{Error, Result},
     findings::Verdict,
     machine::instance::{ASK_AGAIN, provider_instance, save_provider_id},
     meta::MetaExt,
-    provider::{Kind, Owner, ProviderActuator, ProviderObject, Unavailable},
+    provider::{Kind, Owner, ProviderObject, Unavailable},
     safeguard,
     step::{Step, proceed},
 };
@@ -105,6 +107,7 @@ pub(super) async fn observe(pass: &mut Pass<'_>) -> Result<Step<Sighting>> {
 }
 
 pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step<Fate>> {
+    stopwatch::begin(pass, DeletionStep::Instance);
     let reference = pass.machine.spec.infrastructure_ref.clone();
     let answer = match (&sighting.target, &sighting.rival) {
         (_, Some(why)) => return Ok(Step::Done(Fate::NotOurs(why.clone()))),
@@ -222,7 +225,7 @@ async fn target(pass: &Pass<'_>) -> Result<Step<Option<Target>>, ActuatorError> 
     let Some(builtin) = pass.context.builtin(reference) else {
         let instance = Instance { removal_begun, ..provider_instance(pass)? };
         return Ok(Step::Done(Some(Target {
-            actuator: Arc::new(ProviderActuator(kind)),
+            actuator: pass.context.provider_actuator(kind),
             instance,
             source: None,
         })));

@@ -6,6 +6,7 @@ mod hooks;
 mod instance;
 mod node;
 mod record;
+mod stopwatch;
 mod vanished;
 
 use std::time::Instant;
@@ -24,6 +25,7 @@ pub(super) use vanished::follow_vanished_instance;
 use super::Pass;
 use crate::{
     debt::{Ledger, NodeFate},
+    deletion_step::DeletionStep,
     error::{Error, Result},
     meta::MetaExt,
     provider::Owner,
@@ -69,12 +71,14 @@ pub(super) struct Memory {
     /// The Node that was the instance's while it ran.
     node_uid: Option<String>,
     ledger: Ledger,
+    stopwatch: stopwatch::Stopwatch,
     disowning_since: Option<Instant>,
     /// Held only while a drain waits.
     pub lookout: Option<Box<Lookout>>,
 }
 
-async fn tidy_up(pass: &Pass<'_>) -> Result<Step> {
+async fn tidy_up(pass: &mut Pass<'_>) -> Result<Step> {
+    stopwatch::begin(pass, DeletionStep::TidyUp);
     instance::release(pass).await?;
     let Some(config) = &pass.machine.spec.bootstrap.config_ref else { return Ok(Step::Done(())) };
     let (owner, reason) = (Owner::from(&*pass.machine), reasons::WAITING_FOR_BOOTSTRAP_DELETION);
@@ -90,6 +94,7 @@ async fn drop_finalizer(pass: &mut Pass<'_>) -> Result<()> {
 
 async fn finish(pass: &mut Pass<'_>, fate: &Fate, node: &NodeFate) -> Result<Step> {
     drop_finalizer(pass).await?;
+    stopwatch::stop(pass);
 
     let reference = &pass.machine.spec.infrastructure_ref;
     let of_instance = match fate {

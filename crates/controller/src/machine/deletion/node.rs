@@ -9,11 +9,13 @@ use super::{
     Pass,
     instance::Sighting,
     record::{self, Seen},
+    stopwatch,
 };
 use crate::{
     claim::{Match, reported_id},
     clock::Timeout,
     debt::{self, Debt, NodeFate, Occasion, tombstone, vigil},
+    deletion_step::DeletionStep,
     error::Result,
     machine::lookalike,
     step::{Step, Wait},
@@ -23,6 +25,7 @@ use crate::{
 const DEFAULT_TIMEOUT_SECONDS: i32 = 10;
 
 pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step<NodeFate>> {
+    stopwatch::begin(pass, DeletionStep::Node);
     let debt = debt(pass, &sighting.report);
     let wait = match settle(pass, &debt).await {
         Ok(Step::Done(NodeFate::None)) => {

@@ -19,12 +19,13 @@ use stage::{PODS, VOLUMES};
 use super::{
     Pass,
     instance::{Sighting, is_forced},
-    node, record,
+    node, record, stopwatch,
 };
 use crate::{
     cache::Outage,
     claim::Match,
     debt::{self, Debt},
+    deletion_step::DeletionStep,
     error::Result,
     step::{Step, proceed},
     workload::{Connection, Node, unreachable},
@@ -65,6 +66,7 @@ async fn stages(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step> {
     };
     let (is_visible, cluster) = (!matches!(site, Site::Unreachable(_)), debt.cluster());
     if PODS.is_due(pass, is_visible) {
+        stopwatch::begin(pass, DeletionStep::Drain);
         let outcome = match &site {
             Site::Node(connection, node) => pods::evacuate(pass, connection, node.clone()).await,
             Site::Contested(nodes, connection, why) => {
@@ -75,6 +77,7 @@ async fn stages(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step> {
         proceed!(PODS.conclude(pass, outcome)?);
     }
     if VOLUMES.is_due(pass, is_visible) {
+        stopwatch::begin(pass, DeletionStep::Volumes);
         let outcome = match &site {
             Site::Node(connection, node) => volumes::await_detach(pass, connection, node).await,
             Site::Contested(..) => return Ok(Step::Done(())),

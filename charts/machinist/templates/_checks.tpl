@@ -1,0 +1,76 @@
+{{/* Refuses values that the controller would refuse, or that would have no effect. */}}
+{{- define "machinist.checkValues" -}}
+{{- $isCompanion := include "machinist.isCompanion" . }}
+{{- $reachesNodes := include "machinist.reachesNodes" . }}
+{{- with .Values }}
+  {{- if and .dryRun (not $isCompanion) }}
+    {{- fail "dryRun needs controllers: [unregistered]; use values-dry-run.yaml" }}
+  {{- end }}
+  {{- if and .dryRun (gt (int .replicas) 1) }}
+    {{- fail "dryRun needs replicas: 1, because it may not write a Lease; use values-dry-run.yaml" }}
+  {{- end }}
+  {{- if and .ignoreUpstreamLease (or $isCompanion (not .watchNamespace)) }}
+    {{- fail "ignoreUpstreamLease needs a watchNamespace that upstream does not watch, and a companion has no use for it" }}
+  {{- end }}
+  {{- if .localCluster }}
+    {{- if not (regexMatch "^[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*$" .localCluster) }}
+      {{- fail (printf "localCluster must be NAMESPACE/NAME in lower case, not %q" .localCluster) }}
+    {{- end }}
+    {{- if and .watchNamespace (not (hasPrefix (printf "%s/" .watchNamespace) .localCluster)) }}
+      {{- fail "localCluster must be in watchNamespace" }}
+    {{- end }}
+    {{- if not $reachesNodes }}
+      {{- fail "localCluster needs cluster, machine or unregistered among the controllers" }}
+    {{- end }}
+  {{- end }}
+  {{- if and .actuators.local.enabled (not (has "machine" .controllers)) }}
+    {{- fail "actuators.local needs machine among the controllers" }}
+  {{- end }}
+  {{- if and .actuators.local.enabled (gt (int .replicas) 1) }}
+    {{- fail "actuators.local needs replicas: 1, because its instances live in the Pod" }}
+  {{- end }}
+  {{- if and (or .unregistered.timeout .unregistered.policy) (not (has "unregistered" .controllers)) }}
+    {{- fail "unregistered.timeout and unregistered.policy need unregistered among the controllers" }}
+  {{- end }}
+  {{- with .unregistered.timeout }}
+    {{- if not (and (regexMatch "^([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$" .) (regexMatch "[1-9]" .)) }}
+      {{- fail (printf "unregistered.timeout must be above zero, in whole units such as 900s, 15m or 1h30m, not %q" .) }}
+    {{- end }}
+  {{- end }}
+  {{- if and .monitoring.alerts.enabled (not .monitoring.serviceMonitor.enabled) }}
+    {{- fail "monitoring.alerts needs monitoring.serviceMonitor, whose labels its rules select by" }}
+  {{- end }}
+  {{- if and .actuators.local.claimName (not .actuators.local.enabled) }}
+    {{- fail "actuators.local.claimName needs actuators.local.enabled" }}
+  {{- end }}
+  {{- with .monitoring.serviceMonitor }}
+    {{- if and (or .interval .labels) (not .enabled) }}
+      {{- fail "the interval and labels of monitoring.serviceMonitor need it to be enabled" }}
+    {{- end }}
+  {{- end }}
+  {{- with .monitoring.alerts }}
+    {{- if and (or .labels (ne (int .stuckDeletionSeconds) 1800)) (not .enabled) }}
+      {{- fail "the stuckDeletionSeconds and labels of monitoring.alerts need it to be enabled" }}
+    {{- end }}
+  {{- end }}
+  {{- range .extraEnv }}
+    {{- if hasPrefix "MACHINIST_" .name }}
+      {{- fail (printf "extraEnv may not set %q: use the chart's own value, which also sets the role" .name) }}
+    {{- end }}
+  {{- end }}
+  {{- range keys (.podLabels | default dict) }}
+    {{- if hasKey (include "machinist.labels" $ | fromYaml) . }}
+      {{- fail (printf "podLabels may not set %q, which the chart does" .) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Refuses to touch CRDs that are upstream's. It takes what was found. */}}
+{{- define "machinist.refuseUpstream" -}}
+{{- fail (cat
+  (printf "Cluster API is installed here already: %s. This chart never overwrites or adopts its CRDs." .)
+  "To run beside its manager, use values-companion.yaml: controllers={unregistered}, crds.clusterAPI=false, crds.own=false."
+  "To replace its manager, set crds.clusterAPI=false."
+) }}
+{{- end }}

@@ -1,0 +1,43 @@
+{{- define "machinist.name" -}}
+{{ contains "machinist" .Release.Name | ternary .Release.Name (printf "machinist-%s" .Release.Name) | replace "." "-" }}
+{{- end }}
+
+{{/* For what lies outside the release's namespace, where releases of one name could collide. */}}
+{{- define "machinist.globalName" -}}
+{{ .Release.Namespace }}:{{ include "machinist.name" . }}
+{{- end }}
+
+{{- define "machinist.selector" -}}
+app.kubernetes.io/name: machinist
+app.kubernetes.io/instance: {{ quote .Release.Name }}
+{{- end }}
+
+{{- define "machinist.labels" -}}
+{{ include "machinist.selector" . }}
+app.kubernetes.io/version: {{ quote .Chart.AppVersion }}
+app.kubernetes.io/managed-by: {{ quote .Release.Service }}
+{{- end }}
+
+{{/* The metadata of the release's one object of a kind. It takes the root, and further labels. */}}
+{{- define "machinist.metadata" -}}
+{{- $root := first . -}}
+name: {{ include "machinist.name" $root | quote }}
+namespace: {{ quote $root.Release.Namespace }}
+labels:
+  {{- mergeOverwrite (include "machinist.labels" $root | fromYaml) (last . | default dict) | toYaml | nindent 2 }}
+{{- end }}
+
+{{/* Not empty if another manager runs the Machines. */}}
+{{- define "machinist.isCompanion" -}}
+{{ if not (without .Values.controllers "unregistered") }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if a controller that is on looks at workload clusters. */}}
+{{- define "machinist.reachesNodes" -}}
+{{ if without .Values.controllers "machineset" "machinedeployment" }}true{{ end }}
+{{- end }}
+
+{{/* The values under `crds` that are on. */}}
+{{- define "machinist.crdSets" -}}
+{{ range $name, $isOn := .Values.crds }}{{ if $isOn }}[{{ $name }}]{{ end }}{{ end }}
+{{- end }}

@@ -1,0 +1,105 @@
+{{/* The rules of each role. `machinist run` checks for the same at its start, in access/needs.rs. */}}
+
+{{/* On Cluster API's objects, in the namespaces that it works in. */}}
+{{- define "machinist.rules.objects" -}}
+{{- $writers := ternary list .Values.controllers .Values.dryRun }}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters, machinedeployments, machinesets, machines], verbs: [get, list, watch]}
+{{- if include "machinist.reachesNodes" . }}
+{{- /* Each kubeconfig is watched by its name, which a role cannot know. */}}
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+{{- end }}
+{{- if not (include "machinist.isCompanion" .) }}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedrainrules], verbs: [list, watch]}
+{{- end }}
+{{- if $writers }}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+{{- end }}
+{{- /* Some clusters ask for the right to an owner's `finalizers` before they let a child hold it. */}}
+{{- if has "cluster" $writers }}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters, clusters/status], verbs: [patch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters/finalizers], verbs: [update]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinesets, machines], verbs: [delete]}
+- {apiGroups: [infrastructure.cluster.x-k8s.io, controlplane.cluster.x-k8s.io], resources: ["*"], verbs: [get, list, watch, patch, delete]}
+{{- if .Values.localCluster }}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [create]}
+{{- end }}
+{{- end }}
+{{- if has "machine" $writers }}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines, machines/status], verbs: [patch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines/finalizers], verbs: [update]}
+- {apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"], verbs: [get, list, watch, patch, delete]}
+{{- if .Values.actuators.local.enabled }}
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end }}
+{{- end }}
+{{- if has "machineset" $writers }}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinesets, machinesets/status], verbs: [patch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinesets/finalizers], verbs: [update]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [create, patch, delete]}
+- {apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"], verbs: [get, list, watch, create, patch, delete]}
+{{- end }}
+{{- if has "machinedeployment" $writers }}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinedeployments/status], verbs: [patch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments/finalizers], verbs: [update]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [create, patch, delete]}
+{{- end }}
+{{- if has "unregistered" $writers }}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinedeployments/status, machinesets, machinesets/status], verbs: [patch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [patch, delete]}
+{{- if not (include "machinist.isCompanion" .) }}
+- {apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"], verbs: [list, watch]}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Across the whole cluster, whichever namespaces it works in. */}}
+{{- define "machinist.rules.cluster" -}}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
+{{- if not (or (include "machinist.isCompanion" .) .Values.ignoreUpstreamLease) }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [controller-leader-election-capi], verbs: [list, watch]}
+{{- end }}
+{{- if .Values.localCluster }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+{{- if has "machine" .Values.controllers }}
+- {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
+- {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [get]}
+- {apiGroups: [""], resources: [namespaces, pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+{{- end }}
+{{- if .Values.actuators.local.enabled }}
+{{- /* Its instances play the kubelet. */}}
+- {apiGroups: [""], resources: [nodes], verbs: [create]}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* In the release's namespace. */}}
+{{- define "machinist.rules.own" -}}
+{{- if not .Values.dryRun }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "machinist.name" . | quote }}], verbs: [get, list, watch, update]}
+{{- end }}
+{{- if not (include "machinist.isCompanion" .) }}
+- {apiGroups: [machinist.cluster.x-k8s.io], resources: [nodetombstones], verbs: [list, watch]}
+{{- end }}
+{{- if has "machine" .Values.controllers }}
+- {apiGroups: [machinist.cluster.x-k8s.io], resources: [nodetombstones], verbs: [create, delete]}
+- {apiGroups: [machinist.cluster.x-k8s.io], resources: [nodetombstones/status], verbs: [patch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+{{- end }}
+{{- end }}
+
+{{/* In kube-node-lease, where the local cluster's kubelets heartbeat. */}}
+{{- define "machinist.rules.heartbeats" -}}
+{{- if and .Values.localCluster (has "machine" .Values.controllers) }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, delete]}
+{{- if .Values.actuators.local.enabled }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,40 @@
+{{- with .Values.monitoring.alerts }}
+{{- if .enabled }}
+{{- $ours := printf "namespace=%q, service=%q" $.Release.Namespace (include "machinist.name" $) }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "machinist.metadata" (list $ .labels) | nindent 2 }}
+spec:
+  groups:
+    - name: machinist
+      rules:
+        - alert: MachinistDeletionStuck
+          expr: max by (namespace, step) (machinist_oldest_deletion_age_seconds{ {{- $ours -}} }) > {{ int .stuckDeletionSeconds }}
+          labels: {severity: warning}
+          annotations:
+            summary: A Machine's deletion is stuck in the step {{ "{{ $labels.step }}" }}.
+            description: Run `machinist status -A` to find it, and `machinist status NAME` for the cause.
+        - alert: MachinistUnregisteredMachines
+          expr: max by (namespace) (machinist_unregistered_machines{ {{- $ours -}} }) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Machines are overdue to join their cluster, and have not been removed.
+            description: Run `machinist status -A`. Their group says why they stay.
+        - alert: MachinistClusterUnreachable
+          expr: max by (namespace) (machinist_clusters{ {{- $ours -}} , state="unreachable"}) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A workload cluster cannot be reached, so its Nodes cannot be drained or deleted.
+            description: Run `machinist status -A` to see which, and why.
+        - alert: MachinistNotReconciling
+          expr: absent(machinist_leader{ {{- $ours -}} } == 1)
+          for: 5m
+          labels: {severity: critical, namespace: {{ quote $.Release.Namespace }}}
+          annotations:
+            summary: No replica of machinist is reconciling.
+            description: The last line of a Pod's log says why.
+{{- end }}
+{{- end }}

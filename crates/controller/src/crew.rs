@@ -1,0 +1,163 @@
+//! The watches and the reconcilers of a process that is in charge.
+
+use std::sync::Arc;
+
+use kube::{Api, api::PostParams, runtime::watcher};
+use machinist_actuator::Notifications;
+use machinist_api::{Cluster, Name, cluster::ClusterSpec};
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Context, Controller,
+    builtin::Orphans,
+    cache::{Cache, Cached, Change},
+    cluster::Clusters,
+    debt::tombstone::Tombstones,
+    error::{describe, is_absent},
+    machine::Machines,
+    machine_deployment::MachineDeployments,
+    machine_set::MachineSets,
+    monitor::Monitor,
+    provider::GroupKind,
+    queue::{Queue, Reconciler},
+    router::Router,
+    settings::Options,
+    unregistered::{LoneMachines, Unregistered},
+};
+
+/// Reconciles until the context's `shutdown`, and then finishes the passes in flight.
+pub(crate) async fn work(
+    context: &Arc<Context>,
+    notifications: Vec<(GroupKind, Notifications)>,
+    monitor: &Monitor,
+) {
+    let _watches = watch(context, notifications);
+    // A pass that cannot see the Clusters or the CRDs could miss a reason not to destroy.
+    let filled = async {
+        tokio::try_join!(
+            context.machines.store().wait_until_ready(),
+            context.sets.store().wait_until_ready(),
+            context.deployments.store().wait_until_ready(),
+            context.clusters.store().wait_until_ready(),
+            async {
+                if context.options.is_companion() {
+                    Ok(())
+                } else {
+                    context.tombstones.store().wait_until_ready().await
+                }
+            },
+            context.providers.crds.store().wait_until_ready(),
+        )
+    };
+    if context.shutdown.run_until_cancelled(filled).await.is_some() {
+        let Options { controllers, is_dry_run, is_v1beta1, .. } = &context.options;
+        tracing::info!(
+            version = env!("CARGO_PKG_VERSION"),
+            controllers = controllers.iter().map(|it| it.name()).collect::<Vec<_>>().join(","),
+            dry_run = is_dry_run,
+            v1beta1 = is_v1beta1,
+            "started"
+        );
+        monitor.follow(context);
+        reconcilers(context).join_all().await;
+        context.events.flush().await;
+    }
+}
+
+fn watch(context: &Context, notifications: Vec<(GroupKind, Notifications)>) -> Vec<AbortOnDropHandle<()>> {
+    let (router, namespace, own_namespace) =
+        (&context.router, &*context.namespace, context.client.default_namespace());
+    let mut watches = vec![
+        route(&context.machines, namespace, router, Router::machine_changed),
+        route(&context.sets, namespace, router, Router::set_changed),
+        route(&context.deployments, namespace, router, Router::deployment_changed),
+        route(&context.clusters, namespace, router, Router::cluster_changed),
+        context.providers.watch_crds(),
+    ];
+    if !context.options.is_companion() {
+        watches.push(route(&context.drain_rules, namespace, router, Router::drain_rule_changed));
+        watches.push(route(&context.tombstones, own_namespace, router, Router::tombstone_changed));
+    }
+    let forward = async |router: Router, kind: GroupKind, mut notifications: Notifications| {
+        while let Some(name) = notifications.next().await {
+            router.object_changed(&kind, name);
+        }
+    };
+    for (kind, notifications) in notifications {
+        watches.push(AbortOnDropHandle::new(tokio::spawn(forward(
+            context.router.clone(),
+            kind,
+            notifications,
+        ))));
+    }
+    watches
+}
+
+fn route<K: Cached>(
+    cache: &Arc<Cache<K>>,
+    namespace: &str,
+    router: &Router,
+    on_change: fn(&Router, Change<K>),
+) -> AbortOnDropHandle<()> {
+    let router = router.clone();
+    cache.spawn(namespace, watcher::Config::default(), move |change| on_change(&router, change))
+}
+
+fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
+    let Context { router, machines, sets, deployments, clusters, tombstones, .. } = &**context;
+    let (mut crew, own, unregistered) =
+        (Crew { context, running: JoinSet::new() }, || context.clone(), &router.unregistered);
+    crew.add(Controller::Machine, &router.machine_queue, Machines(own()), machines);
+    crew.add(Controller::Machine, &router.tombstone_queue, Tombstones(own()), tombstones);
+    crew.add(Controller::MachineSet, &router.set_queue, MachineSets(own()), sets);
+    crew.add(Controller::MachineDeployment, &router.deployment_queue, MachineDeployments(own()), deployments);
+    crew.add(Controller::Cluster, &router.cluster_queue, Clusters(own()), clusters);
+    crew.add(Controller::Unregistered, &unregistered.deployments, Unregistered::new(context), deployments);
+    crew.add(Controller::Unregistered, &unregistered.sets, Unregistered::new(context), sets);
+    crew.add(Controller::Unregistered, &unregistered.machines, LoneMachines(own()), machines);
+    let actuators = context.builtins.iter().filter_map(|builtin| builtin.actuator.clone());
+    for ((group_kind, queue), actuator) in router.builtin_queues.iter().zip(actuators) {
+        if let Some(kind) = context.providers.pinned(group_kind) {
+            let orphans = Orphans { context: context.clone(), kind: kind.clone(), actuator };
+            crew.add(Controller::Machine, queue, orphans, &kind.objects);
+        }
+    }
+    crew.running
+}
+
+struct Crew<'a> {
+    context: &'a Context,
+    running: JoinSet<()>,
+}
+
+impl Crew<'_> {
+    fn add<R: Reconciler>(
+        &mut self,
+        part_of: Controller,
+        queue: &Arc<Queue>,
+        reconciler: R,
+        cache: &Arc<Cache<R::Object>>,
+    ) {
+        if self.context.options.runs(part_of) {
+            self.running.spawn(queue.run(part_of, reconciler, cache, self.context));
+        } else {
+            queue.close();
+        }
+    }
+}
+
+pub(crate) async fn ensure_local_cluster(client: &kube::Client, name: &Name) -> Result<(), String> {
+    let clusters = Api::<Cluster>::namespaced(client.clone(), &name.namespace);
+    // Upstream's schema refuses an empty spec.
+    let cluster = Cluster::new(&name.name, ClusterSpec { paused: Some(false), ..ClusterSpec::default() });
+    let outcome = match clusters.get_metadata(&name.name).await {
+        Err(error) if is_absent(&error) => clusters.create(&PostParams::default(), &cluster).await.map(drop),
+        other => other.map(drop),
+    };
+    match outcome {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        Ok(()) | Err(kube::Error::SerdeError(_)) => Ok(()),
+        Err(error) => Err(format!("cannot create Cluster {name}: {}", describe(&error))),
+    }
+}

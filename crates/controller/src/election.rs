@@ -1,0 +1,204 @@
+//! Leader election on a Lease. Each process times the Lease by its own clock, so clocks need not agree.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::{
+    api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+};
+use kube::{Api, Client, ResourceExt, api::PostParams, runtime::watcher};
+use machinist_api::{Name, keys::leader};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use crate::{
+    Controller, Settings,
+    cache::Cache,
+    error::{describe, is_absent},
+    mandate::{Mandate, Moment},
+};
+
+/// How long a Lease must be seen unchanged before another may take it.
+const DURATION_SECONDS: u8 = 15;
+/// How long its holder acts after setting out to renew it. The rest is for calls on their way.
+const TERM: Duration = Duration::from_secs(10);
+const RENEWAL: Duration = Duration::from_secs(2);
+const CALL_DEADLINE: Duration = Duration::from_secs(3);
+
+pub(crate) struct Election {
+    client: Client,
+    lease: Name,
+    identity: String,
+    /// What `machinist status` learns from the Lease.
+    annotations: [(String, String); 3],
+    mandate: Mandate,
+}
+
+/// Shards have a Lease each.
+pub(crate) fn lease_name(settings: &Settings) -> String {
+    let of_shard = settings.namespace.as_ref().map(|namespace| format!("machinist-{namespace}"));
+    settings.lease_name.clone().or(of_shard).unwrap_or("machinist".into())
+}
+
+pub(crate) fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// For how much longer it counts as held, by the time that its holder wrote on it, and with so much leeway.
+pub(crate) fn held_for(lease: &Lease, leeway: Duration) -> Option<Duration> {
+    holder(lease)?;
+    let spec = lease.spec.as_ref()?;
+    let renewed = spec.renew_time.as_ref().or(spec.acquire_time.as_ref())?.0;
+    let age = Timestamp::now().duration_since(renewed).try_into().unwrap_or_default();
+    (duration(lease) + leeway).checked_sub(age).filter(|left| !left.is_zero())
+}
+
+fn duration(lease: &Lease) -> Duration {
+    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
+    Duration::from_secs(seconds.unwrap_or(DURATION_SECONDS.into()))
+}
+
+impl Election {
+    /// `client` must be its own: neither the mandate nor a queue of other calls may hold up a renewal.
+    pub(crate) fn new(client: Client, settings: &Settings, mandate: Mandate) -> Self {
+        let host = hostname::get().unwrap_or_default();
+        let controllers: Vec<_> = settings.controllers.iter().copied().map(Controller::name).collect();
+        let annotations = [
+            (leader::VERSION, env!("CARGO_PKG_VERSION").into()),
+            (leader::CONTROLLERS, controllers.join(",")),
+            (leader::NAMESPACE, settings.namespace.clone().unwrap_or_default()),
+        ];
+        Self {
+            lease: Name::new(client.default_namespace(), lease_name(settings)),
+            client,
+            identity: format!("{}_{:08x}", host.display(), fastrand::u32(..)),
+            annotations: annotations.map(|(key, value)| (key.into(), value)),
+            mandate,
+        }
+    }
+
+    /// Ends when this process leads. `on_standby` is called when another is found to.
+    pub(crate) async fn win(&self, on_standby: impl Fn()) -> Lease {
+        let (leases, changed) = (Cache::<Lease>::new(self.client.clone(), ()), Arc::new(Notify::new()));
+        let (selection, bell) = (format!("metadata.name={}", self.lease.name), changed.clone());
+        let config = watcher::Config::default().fields(&selection);
+        let _watch = leases.spawn(&self.lease.namespace, config, move |_| bell.notify_one());
+        let _ = leases.store().wait_until_ready().await;
+
+        let (mut version, mut rival, mut vacant_at) = (None, None, Instant::now());
+        loop {
+            let lease = leases.get(&self.lease).and_then(|lease| lease.valid().cloned());
+            // A Lease that is deleted under its holder has not been given up, so the wait goes on.
+            if let Some(lease) = lease.as_ref().filter(|lease| lease.resource_version() != version) {
+                let leader = self.rival(lease).map(String::from);
+                vacant_at = Instant::now() + leader.as_ref().map_or(Duration::ZERO, |_| duration(lease));
+                if leader.is_some() && leader != rival {
+                    tracing::info!(lease = %self.lease, leader, "standing by");
+                    on_standby();
+                }
+                (version, rival) = (lease.resource_version(), leader);
+            }
+            if vacant_at <= Instant::now() {
+                match self.claim(lease.map(Arc::unwrap_or_clone).unwrap_or_default()).await {
+                    Ok(lease) => {
+                        tracing::info!(lease = %self.lease, identity = self.identity, "leading");
+                        return lease;
+                    }
+                    Err(cause) => tracing::info!(lease = %self.lease, cause, "cannot take the Lease"),
+                }
+                vacant_at = Instant::now() + RENEWAL;
+            }
+            let _ = timeout_at(vacant_at, changed.notified()).await;
+        }
+    }
+
+    /// Renews the Lease for as long as that works, and then says why it has not.
+    pub(crate) async fn keep(&self, lease: Lease) -> String {
+        let (mut known, mut trouble) = (Some(lease), String::from("this process stood still"));
+        loop {
+            let renewal = async {
+                sleep(RENEWAL).await;
+                let lease = match known.take() {
+                    Some(lease) => lease,
+                    None => self.read().await?,
+                };
+                if let Some(rival) = self.rival(&lease) {
+                    return Ok(Some(rival.to_owned()));
+                }
+                self.mandate.check().map_err(|_| trouble.clone())?;
+                known = Some(self.claim(lease).await?);
+                Ok(None)
+            };
+            match timeout(self.mandate.remaining(), renewal).await {
+                Ok(Ok(None)) => trouble = "this process stood still".into(),
+                Ok(Ok(Some(rival))) => return format!("lost Lease {} to {rival:?}", self.lease),
+                Ok(Err(cause)) => trouble = cause,
+                Err(_) => return format!("could not renew Lease {} within {TERM:?}: {trouble}", self.lease),
+            }
+        }
+    }
+
+    /// Lets a standby take over at once, if the Lease is ours.
+    pub(crate) async fn resign(&self) {
+        // A renewal that was on its way can spoil the first try.
+        for _ in 0..2 {
+            let Ok(mut lease) = self.read().await else { return };
+            if holder(&lease) != Some(&self.identity) {
+                return;
+            }
+            lease.spec.get_or_insert_default().holder_identity = None;
+            match self.write(&lease).await {
+                Ok(_) => return tracing::info!(lease = %self.lease, "handed over"),
+                Err(cause) => tracing::warn!(lease = %self.lease, cause, "cannot hand over"),
+            }
+        }
+    }
+
+    fn rival<'a>(&self, lease: &'a Lease) -> Option<&'a str> {
+        holder(lease).filter(|holder| *holder != self.identity)
+    }
+
+    /// It works only on the version of the Lease that was seen.
+    async fn claim(&self, mut lease: Lease) -> Result<Lease, String> {
+        let (began, now) = (Moment::now(), Some(MicroTime(Timestamp::now())));
+        lease.metadata.name = Some(self.lease.name.clone());
+        lease.labels_mut().insert(leader::LABEL.into(), leader::LABEL_VALUE.into());
+        lease.annotations_mut().extend(self.annotations.clone());
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.replace(self.identity.clone()).as_ref() != Some(&self.identity) {
+            spec.acquire_time.clone_from(&now);
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(DURATION_SECONDS.into()));
+        self.write(&lease).await.inspect(|_| self.mandate.grant(began, TERM))
+    }
+
+    /// An empty one if there is none.
+    async fn read(&self) -> Result<Lease, String> {
+        promptly(async {
+            match self.api().get(&self.lease.name).await {
+                Err(error) if is_absent(&error) => Ok(Lease::default()),
+                answer => answer,
+            }
+        })
+        .await
+    }
+
+    async fn write(&self, lease: &Lease) -> Result<Lease, String> {
+        let (api, params) = (self.api(), PostParams::default());
+        match lease.resource_version() {
+            Some(_) => promptly(api.replace(&self.lease.name, &params, lease)).await,
+            None => promptly(api.create(&params, lease)).await,
+        }
+    }
+
+    fn api(&self) -> Api<Lease> {
+        Api::namespaced(self.client.clone(), &self.lease.namespace)
+    }
+}
+
+async fn promptly(call: impl Future<Output = kube::Result<Lease>>) -> Result<Lease, String> {
+    let answer = timeout(CALL_DEADLINE, call).await;
+    answer.map_err(|_| format!("no answer within {CALL_DEADLINE:?}"))?.map_err(|error| describe(&error))
+}

@@ -1,0 +1,74 @@
+//! What surrounds every actuator: its calls are counted, and those that change something need a mandate.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use async_trait::async_trait;
+use machinist_actuator::{Actuator, Error, Instance, Launch, Removal, Report};
+use serde_json::Value;
+
+use crate::{mandate::Mandate, monitor::Metrics};
+
+pub(crate) struct Supervised {
+    name: &'static str,
+    inner: Arc<dyn Actuator>,
+    metrics: Arc<Metrics>,
+    mandate: Mandate,
+}
+
+impl Supervised {
+    pub(crate) fn wrap(
+        name: &'static str,
+        inner: Arc<dyn Actuator>,
+        metrics: &Arc<Metrics>,
+        mandate: &Mandate,
+    ) -> Arc<dyn Actuator> {
+        Arc::new(Self { name, inner, metrics: metrics.clone(), mandate: mandate.clone() })
+    }
+
+    fn may_act(&self) -> Result<(), Error> {
+        self.mandate.check().map_err(|why| Error::Transient(why.into()))
+    }
+
+    async fn count<T>(
+        &self,
+        call: &'static str,
+        answer: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let began = Instant::now();
+        let answer = answer.await;
+        let result = match &answer {
+            Ok(_) => "ok",
+            Err(Error::Transient(_)) => "error",
+            Err(Error::Stale) => "stale",
+            Err(Error::Blocked(_)) => "blocked",
+            Err(Error::Foreign(_)) => "foreign",
+        };
+        self.metrics.actuator_called(self.name, call, result, began.elapsed());
+        answer
+    }
+}
+
+#[async_trait]
+impl Actuator for Supervised {
+    async fn scope(&self) -> Result<String, Error> {
+        self.count("scope", self.inner.scope()).await
+    }
+
+    async fn create(&self, instance: &Instance, launch: &Launch) -> Result<Report, Error> {
+        self.may_act()?;
+        self.count("create", self.inner.create(instance, launch)).await
+    }
+
+    async fn observe(&self, instance: &Instance) -> Result<Report, Error> {
+        self.count("observe", self.inner.observe(instance)).await
+    }
+
+    async fn delete(&self, instance: &Instance, removal: Removal) -> Result<Report, Error> {
+        self.may_act()?;
+        self.count("delete", self.inner.delete(instance, removal)).await
+    }
+
+    async fn capacity(&self, spec: &Value) -> Result<BTreeMap<String, String>, Error> {
+        self.count("capacity", self.inner.capacity(spec)).await
+    }
+}

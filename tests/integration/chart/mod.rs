@@ -1,0 +1,6 @@
+//! The Helm chart.
+
+mod install;
+mod objects;
+mod roles;
+mod values;

@@ -1,0 +1,86 @@
+//! The chart grants what the binary asks for at its start, and little else.
+
+use std::collections::BTreeSet;
+
+use crate::world::*;
+
+/// Each is a verb and a target, as the binary words them.
+fn granted(objects: &[Value]) -> BTreeSet<String> {
+    let mut all = BTreeSet::new();
+    let part = |joint: &str, value: &Value| {
+        if value.text().is_empty() { String::new() } else { format!("{joint}{}", value.text()) }
+    };
+    for binding in objects.iter().filter(|object| object["roleRef"].is_object()) {
+        let roles = of_kind(objects, binding["roleRef"]["kind"].text());
+        let role = roles.iter().find(|role| role.name() == binding["roleRef"]["name"]).unwrap();
+        for rule in items(&role["rules"]) {
+            let place =
+                part(" named ", &rule["resourceNames"][0]) + &part(" in ", &binding["metadata"]["namespace"]);
+            for group in items(&rule["apiGroups"]) {
+                for resource in items(&rule["resources"]) {
+                    let target = format!("{}{}{place}", resource.text(), part(".", group));
+                    all.extend(items(&rule["verbs"]).iter().map(|verb| format!("{} {target}", verb.text())));
+                }
+            }
+        }
+    }
+    all
+}
+
+fn demanded(complaint: &str) -> BTreeSet<String> {
+    let line: Value = complaint.parse().unwrap();
+    let (_, needs) = line["message"].text().split_once("a role must grant them: ").unwrap();
+    let needs = needs.split("; ").map(|need| need.split_once(' ').unwrap());
+    needs.flat_map(|(verbs, target)| verbs.split(',').map(move |verb| format!("{verb} {target}"))).collect()
+}
+
+#[tokio::test]
+async fn for_each_controller_the_roles_and_the_check_at_the_start_agree() {
+    let world = World::bare().await;
+    let local = merged(world.with_local_cluster(), json!({"watchNamespace": world.namespace}));
+    let singly =
+        ["cluster", "machine", "machineset", "machinedeployment"].map(|it| json!({"controllers": [it]}));
+    let others = [
+        ready_made("companion"),
+        merged(ready_made("dry-run"), local.clone()),
+        merged(ready_made("trial"), merged(local, json!({"ignoreUpstreamLease": true, "logFormat": "json"}))),
+    ];
+    for values in singly.into_iter().chain(others) {
+        let objects = render(&world.namespace, "machinist", &values).unwrap();
+        let complaint = outcome(&mut world.pod_command(&arguments(&objects), &world.kubeconfig_of("nobody")))
+            .unwrap_err();
+        let (mut granted, mut demanded) = (granted(&objects), demanded(&complaint));
+        // Which of a provider's kinds will be used is not known at the start, and few clusters ask for `finalizers`.
+        granted.retain(|right| !right.contains(" *.") && !right.contains("/finalizers"));
+        demanded.retain(|right| !right.contains(" localmachines"));
+        if values["actuators"].is_object() {
+            let leases = ["create", "patch"]
+                .map(|verb| format!("{verb} leases.coordination.k8s.io in kube-node-lease"));
+            demanded.extend(
+                ["create nodes", "delete pods", "patch pods/status"]
+                    .map(String::from)
+                    .into_iter()
+                    .chain(leases),
+            );
+        }
+        assert_eq!(granted, demanded, "{values}");
+    }
+}
+
+/// The tests' own provider is in another group, so no other test would miss these.
+#[test]
+fn each_controller_has_the_verbs_that_it_uses_on_the_standard_groups_of_providers() {
+    for (controllers, groups, verbs) in [
+        (json!(["cluster"]), "infrastructure controlplane", "get list watch patch delete"),
+        (json!(["machine"]), "infrastructure bootstrap", "get list watch patch delete"),
+        (json!(["machineset"]), "infrastructure bootstrap", "get list watch create patch delete"),
+        (json!(["machinedeployment", "unregistered"]), "infrastructure bootstrap", "list watch"),
+        (json!(["unregistered"]), "", ""),
+    ] {
+        let values = json!({"controllers": controllers, "crds": {"clusterAPI": false, "own": false}});
+        let mut granted = granted(&render("system", "machinist", &values).unwrap());
+        granted.retain(|right| right.contains('*'));
+        let on_group = |group| verbs.split(' ').map(move |verb| format!("{verb} *.{group}.cluster.x-k8s.io"));
+        assert_eq!(granted, groups.split_whitespace().flat_map(on_group).collect(), "{controllers}");
+    }
+}

@@ -1,0 +1,5 @@
+//! `machinist status`.
+
+mod command;
+mod machine;
+mod tree;
