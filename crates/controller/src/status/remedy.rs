@@ -29,7 +29,7 @@ const SETS: &str = "machinesets.cluster.x-k8s.io";
 const DEPLOYMENTS: &str = "machinedeployments.cluster.x-k8s.io";
 const CLUSTERS: &str = "clusters.cluster.x-k8s.io";
 
-/// How the key ends of the hook under which KubeadmControlPlane takes a server out of etcd.
+/// How the key ends of the hook under which a kubeadm control plane takes a server out of etcd.
 const ETCD_HOOK: &str = "/kcp-cleanup";
 
 #[derive(PartialEq, Serialize)]
