@@ -72,3 +72,58 @@ impl Actuator for Supervised {
         self.count("capacity", self.inner.capacity(spec)).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use machinist_actuator::Token;
+    use machinist_api::Name;
+
+    use super::*;
+
+    /// Shows that a call got through, by the error that it gives.
+    struct Reached;
+
+    #[async_trait]
+    impl Actuator for Reached {
+        async fn scope(&self) -> Result<String, Error> {
+            Err(Error::Stale)
+        }
+
+        async fn create(&self, _: &Instance, _: &Launch) -> Result<Report, Error> {
+            Err(Error::Stale)
+        }
+
+        async fn observe(&self, _: &Instance) -> Result<Report, Error> {
+            Err(Error::Stale)
+        }
+
+        async fn delete(&self, _: &Instance, _: Removal) -> Result<Report, Error> {
+            Err(Error::Stale)
+        }
+    }
+
+    #[tokio::test]
+    async fn without_a_mandate_an_actuator_can_only_look() {
+        let mandate = Mandate::default();
+        let actuator = Supervised::wrap("test", Arc::new(Reached), &Arc::default(), &mandate);
+        let instance = Instance {
+            name: Name::new("default", "m"),
+            token: Token::random(),
+            scope: "here".into(),
+            machine: "m".into(),
+            cluster: "main".into(),
+            removal_begun: false,
+        };
+        let reached = async || {
+            let answers = [
+                actuator.observe(&instance).await,
+                actuator.create(&instance, &Launch::default()).await,
+                actuator.delete(&instance, Removal::Forced).await,
+            ];
+            answers.map(|answer| matches!(answer, Err(Error::Stale)))
+        };
+        assert_eq!(reached().await, [true; 3]);
+        mandate.revoke();
+        assert_eq!(reached().await, [true, false, false]);
+    }
+}
