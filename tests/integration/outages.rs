@@ -128,8 +128,7 @@ async fn an_outage_does_not_send_a_drained_machine_back_from_its_hook() {
 
 #[tokio::test]
 async fn a_cluster_that_never_answered_holds_no_machine() {
-    let world = World::new().await;
-    let relay = Relay::to(world.kubeconfig()).await;
+    let (world, relay) = World::relayed().await;
     relay.set(Line::Cut);
     world.remote_cluster("c", &relay.kubeconfig).await;
     world.server("m", &world.provider_id("m")).await;
@@ -142,8 +141,7 @@ async fn a_cluster_that_never_answered_holds_no_machine() {
 
 #[tokio::test]
 async fn a_drain_whose_connections_all_die_in_silence_resumes_within_ten_seconds() {
-    let world = World::new().await;
-    let relay = Relay::to(world.kubeconfig()).await;
+    let (world, relay) = World::relayed().await;
     world.remote_cluster("c", &relay.kubeconfig).await;
     world.blocked_machine("m", in_cluster("c")).await;
     world.delete(MACHINE, "m").await;

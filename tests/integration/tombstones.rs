@@ -34,15 +34,9 @@ async fn buried(world: &World, relay: &Relay) -> (String, String) {
     (node, world.until_tombstone().await)
 }
 
-async fn relayed() -> (World, Relay) {
-    let world = World::new().await;
-    let relay = Relay::to(world.kubeconfig()).await;
-    (world, relay)
-}
-
 #[tokio::test]
 async fn the_machine_finishes_in_an_outage_and_the_node_goes_when_the_cluster_returns_across_restarts() {
-    let (mut world, relay) = relayed().await;
+    let (mut world, relay) = World::relayed().await;
     let node = stranded(&world, &relay, 4).await;
     let gone_at = world.get(MACHINE, "m").await.condition("InstanceRemoved")["lastTransitionTime"].clone();
     world.start();
@@ -65,7 +59,7 @@ async fn the_machine_finishes_in_an_outage_and_the_node_goes_when_the_cluster_re
 
 #[tokio::test]
 async fn a_timeout_of_zero_keeps_the_machine_until_the_node_is_deleted() {
-    let (mut world, relay) = relayed().await;
+    let (mut world, relay) = World::relayed().await;
     let node = stranded(&world, &relay, 0).await;
     world.start();
     assert!(world.after_another_pass("m").await.message("Deleting").ends_with("this has no limit"));
@@ -76,7 +70,7 @@ async fn a_timeout_of_zero_keeps_the_machine_until_the_node_is_deleted() {
 
 #[tokio::test]
 async fn a_node_that_has_heartbeated_since_is_spared() {
-    let (world, relay) = relayed().await;
+    let (world, relay) = World::relayed().await;
     let (node, tombstone) = buried(&world, &relay).await;
     world.heartbeat(&node, 3600).await;
     relay.set(Line::Up);
@@ -87,7 +81,7 @@ async fn a_node_that_has_heartbeated_since_is_spared() {
 
 #[tokio::test]
 async fn a_node_that_only_has_the_name_is_spared() {
-    let (world, relay) = relayed().await;
+    let (world, relay) = World::relayed().await;
     let (node, tombstone) = buried(&world, &relay).await;
     world.swap_node("m").await;
     relay.set(Line::Up);
@@ -97,7 +91,7 @@ async fn a_node_that_only_has_the_name_is_spared() {
 
 #[tokio::test]
 async fn nothing_is_touched_in_another_cluster_or_in_a_paused_one() {
-    let ((world, relay), plane) = (relayed().await, private_plane().await);
+    let ((world, relay), plane) = (World::relayed().await, private_plane().await);
     let other = World::on(plane.kubectl()).await;
     let (node, tombstone) = buried(&world, &relay).await;
     other.create(NODE, &node, json!({"spec": {"providerID": world.provider_id("m")}})).await;
@@ -114,7 +108,7 @@ async fn nothing_is_touched_in_another_cluster_or_in_a_paused_one() {
 
 #[tokio::test]
 async fn a_tombstone_outlives_its_cluster_and_its_secret() {
-    let (world, relay) = relayed().await;
+    let (world, relay) = World::relayed().await;
     let node = stranded(&world, &relay, 3).await;
     world.delete(SECRET, "c-kubeconfig").await;
     world.delete(CLUSTER, "c").await;
@@ -125,7 +119,7 @@ async fn a_tombstone_outlives_its_cluster_and_its_secret() {
 
 #[tokio::test]
 async fn a_tombstone_expires_with_a_report() {
-    let (world, relay) = relayed().await;
+    let (world, relay) = World::relayed().await;
     let (node, tombstone) = buried(&world, &relay).await;
     world.until_it_says(TOMBSTONE, &tombstone, "Deleting", DELETING_NODE, "").await;
     let expires = world.get(TOMBSTONE, &tombstone).await["spec"]["expires"].take();
@@ -165,7 +159,7 @@ async fn the_finalizer_stays_until_a_refused_delete_has_its_tombstone() {
 
 #[tokio::test]
 async fn an_outage_does_not_release_a_machine_whose_lost_instance_was_last_seen_running() {
-    let (world, relay) = relayed().await;
+    let (world, relay) = World::relayed().await;
     world.remote_cluster("c", &relay.kubeconfig).await;
     let node = world.running_machine("m", in_cluster("c")).await;
     world.heartbeat(&node, 3600).await;

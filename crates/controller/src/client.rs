@@ -11,12 +11,16 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tower::{BoxError, service_fn};
 
-use crate::mandate::Mandate;
+use crate::{error::describe, mandate::Mandate};
 
 /// Short enough that a cluster which hung is picked up within 10 s of its return.
 const DEADLINE: Duration = Duration::from_secs(8);
 /// A watch that the server should have ended this long ago is dead.
 const OVERDUE: Duration = Duration::from_secs(3);
+
+pub(crate) fn to_management_cluster(config: Config, mandate: Mandate) -> Result<Client, String> {
+    connect(config, mandate).map_err(|error| format!("cannot use the kubeconfig: {}", describe(&error)))
+}
 
 pub(crate) fn connect(mut config: Config, mandate: Mandate) -> kube::Result<Client> {
     // kube would retry for minutes inside one call. We back off per object instead.
@@ -104,7 +108,6 @@ mod tests {
     };
 
     use super::*;
-    use crate::error::describe;
 
     /// Calls a server that says `reply` and then hangs.
     async fn failure_of_call(reply: &'static str) -> String {

@@ -14,7 +14,7 @@ use crate::{
     events::Events,
     mandate::Mandate,
     monitor::Metrics,
-    provider::{GroupKind, Kind, ProviderActuator, Providers},
+    provider::{Kind, ProviderActuator, Providers},
     queue::Queue,
     router::{Router, UnregisteredQueues},
     settings::Options,
@@ -121,6 +121,6 @@ impl Context {
 
     /// None for a kind that belongs to an outside provider.
     pub(crate) fn builtin(&self, reference: &ProviderRef) -> Option<&Builtin> {
-        self.builtins.iter().find(|builtin| GroupKind::from(&builtin.resource) == GroupKind::of(reference))
+        self.builtins.iter().find(|builtin| builtin.is_kind_of(reference))
     }
 }

@@ -5,23 +5,18 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::{
     api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
 };
-use kube::{Api, Client, ResourceExt, api::PostParams, runtime::watcher};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use machinist_api::{Name, keys::leader};
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep, timeout, timeout_at},
-};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{
     Controller, Settings,
-    cache::Cache,
     error::{describe, is_absent},
+    leader_lease::{DURATION_SECONDS, LeaseWatch, duration, holder},
     mandate::{Mandate, Moment},
 };
 
-/// How long a Lease must be seen unchanged before another may take it.
-const DURATION_SECONDS: u8 = 15;
-/// How long its holder acts after setting out to renew it. The rest is for calls on their way.
+/// How long its holder acts after setting out to renew it. The rest of its duration is for calls on their way.
 const TERM: Duration = Duration::from_secs(10);
 const RENEWAL: Duration = Duration::from_secs(2);
 const CALL_DEADLINE: Duration = Duration::from_secs(3);
@@ -39,24 +34,6 @@ pub(crate) struct Election {
 pub(crate) fn lease_name(settings: &Settings) -> String {
     let of_shard = settings.namespace.as_ref().map(|namespace| format!("machinist-{namespace}"));
     settings.lease_name.clone().or(of_shard).unwrap_or("machinist".into())
-}
-
-pub(crate) fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
-}
-
-/// For how much longer it counts as held, by the time that its holder wrote on it, and with so much leeway.
-pub(crate) fn held_for(lease: &Lease, leeway: Duration) -> Option<Duration> {
-    holder(lease)?;
-    let spec = lease.spec.as_ref()?;
-    let renewed = spec.renew_time.as_ref().or(spec.acquire_time.as_ref())?.0;
-    let age = Timestamp::now().duration_since(renewed).try_into().unwrap_or_default();
-    (duration(lease) + leeway).checked_sub(age).filter(|left| !left.is_zero())
-}
-
-fn duration(lease: &Lease) -> Duration {
-    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
-    Duration::from_secs(seconds.unwrap_or(DURATION_SECONDS.into()))
 }
 
 impl Election {
@@ -80,10 +57,8 @@ impl Election {
 
     /// Ends when this process leads. `on_standby` is called when another is found to.
     pub(crate) async fn win(&self, on_standby: impl Fn()) -> Lease {
-        let (leases, changed) = (Cache::<Lease>::new(self.client.clone(), ()), Arc::new(Notify::new()));
-        let (selection, bell) = (format!("metadata.name={}", self.lease.name), changed.clone());
-        let config = watcher::Config::default().fields(&selection);
-        let _watch = leases.spawn(&self.lease.namespace, config, move |_| bell.notify_one());
+        let watch = LeaseWatch::start(self.client.clone(), &self.lease.namespace, &self.lease.name);
+        let LeaseWatch { leases, changed, .. } = &watch;
         let _ = leases.store().wait_until_ready().await;
 
         let (mut version, mut rival, mut vacant_at) = (None, None, Instant::now());

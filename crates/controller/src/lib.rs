@@ -17,6 +17,7 @@ mod error;
 mod events;
 mod findings;
 mod group;
+mod leader_lease;
 mod machine;
 mod machine_deployment;
 mod machine_set;

@@ -8,7 +8,7 @@ use machinist_api::{Name, condition::reasons, keys};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    cache::{Cache, Cached},
+    cache::{Cache, Cached, by_name},
     findings::Verdict,
 };
 
@@ -24,7 +24,7 @@ pub(crate) fn watch(
     on_change: impl Fn(&Cache<Secret>) + Send + Sync + 'static,
 ) -> AbortOnDropHandle<()> {
     let cache = Cache::new(client, ());
-    let config = watcher::Config::default().fields(&format!("metadata.name={}", name.name));
+    let config = watcher::Config::default().fields(&by_name(&name.name));
     let view = Arc::clone(&cache);
     cache.spawn(&name.namespace, config, move |_| on_change(&view))
 }

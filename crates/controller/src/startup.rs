@@ -6,8 +6,8 @@ use kube::Client;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Context, Controller, Settings, access, client, crew, election::Election, error::describe,
-    mandate::Mandate, monitor::Monitor, provider::GroupKind, text::one_line, upstream::Upstream, v1beta1,
+    Context, Controller, Settings, access, client, crew, election::Election, mandate::Mandate,
+    monitor::Monitor, provider::GroupKind, text::one_line, upstream::Upstream,
 };
 
 /// Why the controller cannot start, or cannot go on, in one line.
@@ -56,19 +56,15 @@ async fn serve(settings: Settings, stop: &CancellationToken) -> Result<(), Strin
 impl<'a> Process<'a> {
     async fn prepare(settings: &Settings, stop: &'a CancellationToken) -> Result<Self, String> {
         settings.check()?;
-        let connect = |mandate| {
-            client::connect(settings.config.clone(), mandate)
-                .map_err(|error| format!("cannot use the kubeconfig: {}", describe(&error)))
-        };
+        let connect = |mandate| client::to_management_cluster(settings.config.clone(), mandate);
         let mandate = Mandate::default();
-        let client = connect(mandate.clone())?;
-        let is_v1beta1 = access::check(&client, settings).await?;
+        let (client, is_v1beta1) = access::check(connect(mandate.clone())?, settings).await?;
         let election_client = settings.leader_elect.then(|| connect(Mandate::default())).transpose()?;
         Ok(Self {
             monitor: Monitor::start(settings).await?,
             upstream: settings.yields_to_upstream().then(|| Upstream::watch(client.clone())),
             election: election_client.map(|client| Election::new(client, settings, mandate.clone())),
-            client: if is_v1beta1 { v1beta1::client(client) } else { client },
+            client,
             is_v1beta1,
             mandate,
             stop,

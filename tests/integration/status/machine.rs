@@ -68,8 +68,7 @@ async fn a_built_in_instance_can_be_forced() {
 
 #[tokio::test]
 async fn a_timeout_is_advised_on_the_group_that_would_write_its_own_back() {
-    let world = World::new().await;
-    let relay = Relay::to(world.kubeconfig()).await;
+    let (world, relay) = World::relayed().await;
     world.remote_cluster("c", &relay.kubeconfig).await;
     let patient = in_template(json!({"spec": {"deletion": {"nodeDeletionTimeoutSeconds": 0}}}));
     let parts = [in_cluster("c"), in_template(in_cluster("c"))];

@@ -226,6 +226,13 @@ impl World {
         (world, tap)
     }
 
+    /// With a relay to the same API server, to serve as a workload cluster that can fail.
+    pub async fn relayed() -> (Self, Relay) {
+        let world = Self::new().await;
+        let relay = Relay::to(world.kubeconfig()).await;
+        (world, relay)
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         self.controller = None;

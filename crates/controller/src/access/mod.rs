@@ -11,24 +11,26 @@ use machinist_api::{Cluster, Machine, MachineDeployment, MachineDrainRule, Machi
 
 use crate::{Settings, error::describe, v1beta1};
 
-/// Returns whether the cluster serves Cluster API only in v1beta1.
-pub(crate) async fn check(client: &Client, settings: &Settings) -> Result<bool, String> {
-    rights::check(client, &needs::of(settings)).await?;
-    let is_v1beta1 = serves_only_v1beta1(client, settings.scope()).await?;
-    let client = if is_v1beta1 { v1beta1::client(client.clone()) } else { client.clone() };
-    check_crds(&client, settings, is_v1beta1).await.map(|()| is_v1beta1)
+/// Returns the client to go on with, and whether the cluster serves Cluster API only in v1beta1.
+pub(crate) async fn check(client: Client, settings: &Settings) -> Result<(Client, bool), String> {
+    rights::check(&client, &needs::of(settings)).await?;
+    let (client, is_v1beta1) =
+        for_served_version(&client, settings.scope()).await?.unwrap_or((client, false));
+    check_crds(&client, settings, is_v1beta1).await?;
+    Ok((client, is_v1beta1))
 }
 
-/// Whether Cluster API is installed, in a release from before v1beta2.
-pub(crate) async fn serves_only_v1beta1(client: &Client, namespace: &str) -> Result<bool, String> {
+/// A client for the newest version in which Machines are served, if any, and whether that is v1beta1.
+pub(crate) async fn for_served_version(
+    client: &Client,
+    namespace: &str,
+) -> Result<Option<(Client, bool)>, String> {
     let machines = ApiResource::erase::<Machine>(&());
-    Ok(!serves(client, &machines, namespace).await?
-        && serves(&v1beta1::client(client.clone()), &machines, namespace).await?)
-}
-
-pub(crate) async fn require_machines(client: &Client, namespace: &str) -> Result<(), String> {
-    let is_served = serves(client, &ApiResource::erase::<Machine>(&()), namespace).await?;
-    is_served.then_some(()).ok_or("the cluster serves no Machines: is this the management cluster?".into())
+    if serves(client, &machines, namespace).await? {
+        return Ok(Some((client.clone(), false)));
+    }
+    let old = v1beta1::client(client.clone());
+    Ok(serves(&old, &machines, namespace).await?.then_some((old, true)))
 }
 
 /// False only if that is certain.

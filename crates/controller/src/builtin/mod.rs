@@ -8,7 +8,9 @@ use std::sync::Arc;
 pub(crate) use identity::Identity;
 use kube::{Resource, api::ApiResource};
 use machinist_actuator::{Actuator, Notifications, Report, State};
-use machinist_api::{Time, condition::types, keys::instance::FINALIZER, local_machine::BuiltinStatus};
+use machinist_api::{
+    ProviderRef, Time, condition::types, keys::instance::FINALIZER, local_machine::BuiltinStatus,
+};
 pub(crate) use orphan::Orphans;
 use serde::Deserialize;
 use serde_json::json;
@@ -18,7 +20,7 @@ use crate::{
     error::Result,
     findings::Verdict,
     meta::MetaExt,
-    provider::{Kind, ProviderObject},
+    provider::{GroupKind, Kind, ProviderObject},
 };
 
 /// An infrastructure kind that is built in, whether it is on or off.
@@ -39,6 +41,10 @@ impl Builtin {
     #[must_use]
     pub fn with_actuator(self, actuator: impl Actuator + 'static, notifications: Notifications) -> Self {
         Self { actuator: Some(Arc::new(actuator)), notifications: Some(notifications), ..self }
+    }
+
+    pub(crate) fn is_kind_of(&self, reference: &ProviderRef) -> bool {
+        GroupKind::from(&self.resource) == GroupKind::of(reference)
     }
 
     pub(crate) fn why_off(&self) -> String {

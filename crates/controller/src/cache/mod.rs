@@ -28,6 +28,11 @@ use tokio::sync::Notify;
 
 use crate::{error::Error, meta::MetaExt, provider::GroupKind};
 
+/// The field selector for the objects of one name.
+pub(crate) fn by_name(name: &str) -> String {
+    format!("metadata.name={name}")
+}
+
 /// Far longer than it takes for an object's end to reach the pass that it wakes.
 const DEPARTED_KEPT: Duration = Duration::from_mins(5);
 

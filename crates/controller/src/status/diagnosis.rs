@@ -45,7 +45,7 @@ pub(super) struct Hold {
 
 impl Diagnosis {
     pub(super) fn of(case: &Case, query: &Query) -> Self {
-        let (machine, cluster) = (&*case.machine, case.cluster.as_ref().ok().and_then(Option::as_deref));
+        let (machine, cluster) = (&*case.machine, case.known_cluster());
         let (controller, hold) = (Runner::of(case), Hold::of(machine));
         Self {
             machine: Name::of(machine),

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use machinist_api::{
-    Cluster, MachineSet, Name, ProviderRef,
+    MachineSet, Name, ProviderRef,
     condition::{reasons, types},
     drain_rule::POD_LABEL,
     keys,
@@ -19,7 +19,6 @@ use super::{
 };
 use crate::{
     meta::{MetaExt, api_group, is_valid_name},
-    provider::GroupKind,
     text::steers,
 };
 
@@ -42,15 +41,13 @@ pub(super) struct Remedy {
 struct Advice<'a> {
     case: &'a Case,
     query: &'a Query,
-    cluster: Option<&'a Cluster>,
     is_ours: bool,
     remedies: Vec<Remedy>,
 }
 
 pub(super) fn all(case: &Case, query: &Query, runner: &Runner, hold: Option<&Hold>) -> Vec<Remedy> {
-    let cluster = case.cluster.as_ref().ok().and_then(Option::as_deref);
     let is_ours = runner.name == Maker::Machinist;
-    let mut advice = Advice { case, query, cluster, is_ours, remedies: Vec::new() };
+    let mut advice = Advice { case, query, is_ours, remedies: Vec::new() };
     if let Some(lease) = runner.lease.as_ref().filter(|_| runner.alive == Some(false)) {
         advice.add(
             "Find out why the controller has stopped",
@@ -69,7 +66,7 @@ pub(super) fn all(case: &Case, query: &Query, runner: &Runner, hold: Option<&Hol
 
 impl Advice<'_> {
     fn for_pause(&mut self) {
-        if let Some(cluster) = self.cluster.filter(|cluster| cluster.spec.paused == Some(true)) {
+        if let Some(cluster) = self.case.known_cluster().filter(|cluster| cluster.spec.paused == Some(true)) {
             let patch = ["--type", "merge", "-p", r#"{"spec":{"paused":false}}"#];
             self.on(
                 "Unpause the Cluster, unless it is being moved",
@@ -206,8 +203,7 @@ impl Advice<'_> {
         if !self.is_ours {
             return;
         }
-        let is_builtin =
-            self.query.builtins.iter().any(|it| GroupKind::from(&it.resource) == GroupKind::of(reference));
+        let is_builtin = self.query.builtins.iter().any(|it| it.is_kind_of(reference));
         if is_builtin
             && hold.reason == reasons::WAITING_FOR_INFRASTRUCTURE_DELETION
             && !machine.is_annotated(FORCE_DELETE)
@@ -255,8 +251,11 @@ impl Advice<'_> {
 
     fn in_workload_cluster(&mut self, purpose: &str, words: &[&str]) {
         // Our local cluster is the only one that is reached, and not through a kubeconfig.
-        let conditions =
-            self.cluster.and_then(|cluster| cluster.status.as_ref()).map(|status| &status.conditions);
+        let conditions = self
+            .case
+            .known_cluster()
+            .and_then(|cluster| cluster.status.as_ref())
+            .map(|status| &status.conditions);
         let is_local = conditions.is_some_and(|it| {
             it.get(types::REMOTE_CONNECTION_PROBE).is_some() && it.get(types::KUBECONFIG_ACCEPTED).is_none()
         });

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::source::Case;
 use crate::{
     Controller,
-    election::{held_for, holder},
+    leader_lease::{held_for, holder},
 };
 
 /// The Lease's time is by its holder's clock, and this is somebody's laptop.

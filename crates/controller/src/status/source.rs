@@ -10,11 +10,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     access,
-    cache::{Cache, Cached, Decoded},
+    cache::{Cache, Cached, Decoded, by_name},
     client,
-    error::{Result, describe},
+    error::Result,
     mandate::Mandate,
-    upstream, v1beta1,
 };
 
 pub(super) struct Source {
@@ -49,15 +48,19 @@ pub(super) struct Case {
     pub is_v1beta1: bool,
 }
 
+impl Case {
+    /// None if it does not exist, or could not be read.
+    pub(super) fn known_cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_ref().ok()?.as_deref()
+    }
+}
+
 impl Source {
     pub(super) async fn connect(config: Config, namespace: &str) -> Result<Self, String> {
-        let mut client = client::connect(config, Mandate::default())
-            .map_err(|error| format!("cannot use the kubeconfig: {}", describe(&error)))?;
-        let is_v1beta1 = access::serves_only_v1beta1(&client, namespace).await?;
-        if is_v1beta1 {
-            client = v1beta1::client(client);
-        }
-        access::require_machines(&client, namespace).await?;
+        let client = client::to_management_cluster(config, Mandate::default())?;
+        let (client, is_v1beta1) = access::for_served_version(&client, namespace)
+            .await?
+            .ok_or("the cluster serves no Machines: is this the management cluster?")?;
         Ok(Self {
             clusters: Cache::new(client.clone(), ()),
             deployments: Cache::new(client.clone(), ()),
@@ -74,7 +77,7 @@ impl Source {
     pub(super) fn watch(&mut self, machine: Option<&str>) {
         let all = watcher::Config::default;
         self.watches = match machine {
-            Some(name) => vec![self.follow(&self.machines, all().fields(&format!("metadata.name={name}")))],
+            Some(name) => vec![self.follow(&self.machines, all().fields(&by_name(name)))],
             None => vec![
                 self.follow(&self.clusters, all()),
                 self.follow(&self.deployments, all()),
@@ -130,7 +133,7 @@ impl Source {
 
     async fn leases(&self) -> Result<Vec<Arc<Lease>>> {
         let ours = ListParams::default().labels(&format!("{}={}", leader::LABEL, leader::LABEL_VALUE));
-        let theirs = ListParams::default().fields(&upstream::selection());
+        let theirs = ListParams::default().fields(&by_name(leader::UPSTREAM_LEASE));
         let (ours, theirs) = tokio::try_join!(self.everywhere(ours), self.everywhere(theirs))?;
         Ok([ours, theirs].concat())
     }

@@ -1,0 +1,47 @@
+//! Reading and watching the Lease of a leader, be that one of us or upstream's manager.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
+use kube::{Client, runtime::watcher};
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::cache::{Cache, by_name};
+
+/// How long a Lease must be seen unchanged before another may take it.
+pub(crate) const DURATION_SECONDS: u8 = 15;
+
+/// The Leases of one name.
+pub(crate) struct LeaseWatch {
+    pub leases: Arc<Cache<Lease>>,
+    pub changed: Arc<Notify>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl LeaseWatch {
+    /// An empty `namespace` is all of them.
+    pub(crate) fn start(client: Client, namespace: &str, name: &str) -> Self {
+        let (leases, changed) = (Cache::new(client, ()), Arc::new(Notify::new()));
+        let (config, bell) = (watcher::Config::default().fields(&by_name(name)), changed.clone());
+        Self { _task: leases.spawn(namespace, config, move |_| bell.notify_one()), leases, changed }
+    }
+}
+
+pub(crate) fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// For how much longer it counts as held, by the time that its holder wrote on it, and with so much leeway.
+pub(crate) fn held_for(lease: &Lease, leeway: Duration) -> Option<Duration> {
+    holder(lease)?;
+    let spec = lease.spec.as_ref()?;
+    let renewed = spec.renew_time.as_ref().or(spec.acquire_time.as_ref())?.0;
+    let age = Timestamp::now().duration_since(renewed).try_into().unwrap_or_default();
+    (duration(lease) + leeway).checked_sub(age).filter(|left| !left.is_zero())
+}
+
+pub(crate) fn duration(lease: &Lease) -> Duration {
+    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
+    Duration::from_secs(seconds.unwrap_or(DURATION_SECONDS.into()))
+}
