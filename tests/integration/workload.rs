@@ -51,6 +51,7 @@ async fn a_kubeconfig_that_would_run_a_command_or_read_a_file_is_refused_until_m
         ),
         (with_user(json!({"client-key-data": "aHVudGVyMg=="})).to_string(), "cannot be used for TLS"),
         ("users: [{token: hunter2".into(), "not a kubeconfig"),
+        (" ".repeat(256 * 1024 + 1), "larger than 256 KiB"),
     ] {
         store(value).await;
         let cluster =
