@@ -12,7 +12,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::world::{assert_fails, outcome};
+use crate::world::{assert_fails, outcome, project_file};
 
 const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
@@ -76,7 +76,7 @@ impl Host {
     }
 
     fn command(&self, script: &str) -> Command {
-        let mut command = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../hack").join(script));
+        let mut command = Command::new(project_file("hack").join(script));
         command.env_clear().env("PATH", self.path("path")).env("HOME", self.path("a home"));
         command.current_dir(self.dir.path()).env("CDPATH", ".");
         command.env("KUBERNETES_RELEASES_URL", &self.site).env("ETCD_RELEASES_URL", &self.site);

@@ -5,10 +5,14 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use machinist_api::Time;
 
+/// Zero if `start` is later, as it can be by another's clock.
+pub(crate) fn elapsed(start: Timestamp, now: Timestamp) -> Duration {
+    now.duration_since(start).try_into().unwrap_or_default()
+}
+
 /// What is left of `span`, begun at `start`. None once it is over.
 pub(crate) fn remaining(start: Timestamp, span: Duration, now: Timestamp) -> Option<Duration> {
-    let elapsed = now.duration_since(start).try_into().unwrap_or_default();
-    span.checked_sub(elapsed).filter(|left| !left.is_zero())
+    span.checked_sub(elapsed(start, now)).filter(|left| !left.is_zero())
 }
 
 /// The same from a stored time. That has lost its fraction of a second, and no timeout may end early.

@@ -54,7 +54,7 @@ pub(crate) async fn work(
         let Options { controllers, is_dry_run, is_v1beta1, .. } = &context.options;
         tracing::info!(
             version = env!("CARGO_PKG_VERSION"),
-            controllers = controllers.iter().map(|it| it.name()).collect::<Vec<_>>().join(","),
+            controllers = Controller::names(controllers),
             dry_run = is_dry_run,
             v1beta1 = is_v1beta1,
             "started"

@@ -40,11 +40,10 @@ impl Election {
     /// `client` must be its own: neither the mandate nor a queue of other calls may hold up a renewal.
     pub(crate) fn new(client: Client, settings: &Settings, mandate: Mandate) -> Self {
         let host = hostname::get().unwrap_or_default();
-        let controllers: Vec<_> = settings.controllers.iter().copied().map(Controller::name).collect();
         let annotations = [
             (leader::VERSION, env!("CARGO_PKG_VERSION").into()),
-            (leader::CONTROLLERS, controllers.join(",")),
-            (leader::NAMESPACE, settings.namespace.clone().unwrap_or_default()),
+            (leader::CONTROLLERS, Controller::names(&settings.controllers)),
+            (leader::NAMESPACE, settings.scope().into()),
         ];
         Self {
             lease: Name::new(client.default_namespace(), lease_name(settings)),

@@ -7,7 +7,10 @@ use kube::{Client, runtime::watcher};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::cache::{Cache, by_name};
+use crate::{
+    cache::{Cache, by_name},
+    clock::remaining,
+};
 
 /// How long a Lease must be seen unchanged before another may take it.
 pub(crate) const DURATION_SECONDS: u8 = 15;
@@ -37,8 +40,7 @@ pub(crate) fn held_for(lease: &Lease, leeway: Duration) -> Option<Duration> {
     holder(lease)?;
     let spec = lease.spec.as_ref()?;
     let renewed = spec.renew_time.as_ref().or(spec.acquire_time.as_ref())?.0;
-    let age = Timestamp::now().duration_since(renewed).try_into().unwrap_or_default();
-    (duration(lease) + leeway).checked_sub(age).filter(|left| !left.is_zero())
+    remaining(renewed, duration(lease) + leeway, Timestamp::now())
 }
 
 pub(crate) fn duration(lease: &Lease) -> Duration {

@@ -135,6 +135,11 @@ impl Controller {
             Self::Unregistered => "unregistered",
         }
     }
+
+    /// As `--controllers` takes them.
+    pub(crate) fn names(controllers: &[Self]) -> String {
+        controllers.iter().copied().map(Self::name).collect::<Vec<_>>().join(",")
+    }
 }
 
 fn only_accompany(controllers: &[Controller]) -> bool {

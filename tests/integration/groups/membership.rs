@@ -5,7 +5,7 @@ use kube::api::DeleteParams;
 use crate::world::*;
 
 fn controller(object: &Value) -> &str {
-    let owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    let owners = items(&object["metadata"]["ownerReferences"]).iter();
     owners.into_iter().find(|owner| owner["controller"] == true).map_or("", |owner| owner["name"].text())
 }
 

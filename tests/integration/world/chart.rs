@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use super::{Object, Value, sandbox_dir};
+use super::{Object, Value, items, sandbox_dir};
 
 pub fn project_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
@@ -52,10 +52,6 @@ pub fn render(namespace: &str, name: &str, values: &Value) -> Result<Vec<Value>,
 
 pub fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
     objects.iter().filter(|object| object["kind"] == kind).collect()
-}
-
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// The controller's arguments. It fails unless they are those, so that one can be shown to be absent.

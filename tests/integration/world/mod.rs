@@ -31,7 +31,7 @@ pub use history::History;
 pub use kinds::*;
 use kube::Client;
 use machinist_sandbox::{ControlPlane, DIR_VARIABLE, Daemon, Kubectl, Tools, kill_instances};
-pub use objects::{Object, merged};
+pub use objects::{Object, items, merged};
 pub use relay::{Line, Relay};
 pub use replica::Replica;
 pub use serde_json::{Value, json};
@@ -151,7 +151,7 @@ impl World {
             controller: None,
         };
         world.create(NAMESPACE, &world.namespace, json!({})).await;
-        fs::write(world.dir.join("kubeconfig"), world.kubeconfig().to_string()).unwrap();
+        world.file("kubeconfig", world.kubeconfig());
         world.grant_suite_roles().await;
         world
     }

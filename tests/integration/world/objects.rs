@@ -29,7 +29,7 @@ pub trait Object {
 
 impl Object for Value {
     fn condition(&self, type_: &str) -> &Value {
-        let mut conditions = self["status"]["conditions"].as_array().into_iter().flatten();
+        let mut conditions = items(&self["status"]["conditions"]).iter();
         conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
     }
 
@@ -57,6 +57,10 @@ pub fn merged(base: Value, extra: Value) -> Value {
         }
         (_, extra) => extra,
     }
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 impl World {

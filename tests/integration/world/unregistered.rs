@@ -10,7 +10,7 @@ pub const UNREGISTERED: &str = "UnregisteredMachines";
 pub const ALL_BUT_UNREGISTERED: &str = "--controllers=cluster,machine,machineset,machinedeployment";
 
 pub fn is_held(machine: &Value) -> bool {
-    machine["metadata"]["finalizers"].as_array().is_some_and(|finalizers| finalizers.contains(&json!(HOLD)))
+    items(&machine["metadata"]["finalizers"]).contains(&json!(HOLD))
 }
 
 pub fn rules(policy: &str, timeout: &str) -> Value {

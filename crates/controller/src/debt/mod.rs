@@ -22,6 +22,7 @@ use crate::{
     Context,
     cache::{Decoded, Key, Pin},
     claim::Match,
+    clock::elapsed,
     error::{Error, Result},
     meta::MetaExt,
     step::{Step, Wait},
@@ -104,8 +105,7 @@ pub(crate) async fn settle(
             delete(connection, debt, &node).await?;
             // A Node that registered late says nothing of how prompt we were.
             if let Some(gone_at) = ledger.gone_at.filter(|_| !ledger.has_listed) {
-                let lag = Timestamp::now().duration_since(gone_at);
-                context.metrics.node_lag_seconds.observe(lag.as_secs_f64().max(0.0));
+                context.metrics.node_lag_seconds.observe(elapsed(gone_at, Timestamp::now()).as_secs_f64());
             }
             ledger.has_listed = true;
             ledger.deleted.push(node.clone());

@@ -18,7 +18,12 @@ use super::{
     plan::{Limit, State},
     round::Round,
 };
-use crate::{Context, Controller, clock::remaining_since, meta::MetaExt, step::Wait};
+use crate::{
+    Context, Controller,
+    clock::{elapsed, remaining_since},
+    meta::MetaExt,
+    step::Wait,
+};
 
 /// How long kubelets get once their cluster is back, and actuators once we are, unless the timeout itself is shorter.
 const RECOVERY: Duration = Duration::from_mins(1);
@@ -51,7 +56,7 @@ impl<'a> Timekeeper<'a> {
     pub(super) fn state(&mut self, machine: &Machine, unpaused: Option<Time>, memory: &mut Memory) -> State {
         if let Some(deleted) = &machine.metadata.deletion_timestamp {
             // The stored time has lost its fraction of a second, and is by a clock that may be behind ours.
-            let stored = Duration::try_from(self.now.duration_since(deleted.0)).unwrap_or_default();
+            let stored = elapsed(deleted.0, self.now);
             let measured = memory.deletions.get(&machine.name_any()).map_or(Duration::MAX, Instant::elapsed);
             return State::Deleting(stored.saturating_sub(Duration::from_secs(1)).min(measured));
         }

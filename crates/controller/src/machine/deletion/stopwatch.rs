@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use machinist_api::condition::types;
 
 use super::Pass;
-use crate::deletion_step::DeletionStep;
+use crate::{clock::elapsed, deletion_step::DeletionStep};
 
 /// The furthest step that was reached, and when.
 pub(super) type Stopwatch = Option<(DeletionStep, Timestamp)>;
@@ -24,8 +24,6 @@ pub(super) fn begin(pass: &mut Pass<'_>, step: DeletionStep) {
 
 pub(super) fn stop(pass: &mut Pass<'_>) {
     if let Some((step, since)) = pass.memory.deletion.stopwatch.take() {
-        pass.context
-            .metrics
-            .step_ended(step, Timestamp::now().duration_since(since).try_into().unwrap_or_default());
+        pass.context.metrics.step_ended(step, elapsed(since, Timestamp::now()));
     }
 }
