@@ -36,6 +36,19 @@ actuators:
     enabled: false
     # A PersistentVolumeClaim for their records. Without one, delete their Machines before the Pod is replaced.
     claimName: ""
+  container:
+    # Instances as containers like kind's nodes, on a Docker Engine. See values-kind.yaml.
+    enabled: false
+    # The namespaces that may have them. Whoever can make a Machine there is root on the engine's host.
+    namespaces: []
+    # unix:///PATH, a socket on the Pods' Node that is mounted as a hostPath, or tcp://HOST:PORT, without TLS.
+    # Every replica must reach the same engine.
+    engine: unix:///var/run/docker.sock
+    # The ID of the group that may use that socket.
+    socketGroup: 0
+
+# Grant what JoinConfigs need: to create Secrets, and with localCluster to write Secrets in kube-system.
+joinConfigs: true
 
 # For Machines that never join, unless their group says otherwise.
 unregistered:
@@ -51,7 +64,7 @@ logFormat: json
 crds:
   # Cluster, Machine and the rest of cluster.x-k8s.io. Turn this off where upstream's are installed.
   clusterAPI: true
-  # NodeTombstone, and the kinds of the built-in actuators.
+  # NodeTombstone, JoinConfig, and the kinds of the built-in actuators.
   own: true
 
 serviceAccount:

@@ -1,4 +1,4 @@
-# What the user of a workload cluster's kubeconfig needs there. Change the two subjects to that user.
+# What the user of a workload cluster's kubeconfig needs there. Change each subject to that user.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -64,3 +64,43 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: machinist
+---
+# The rest is only for JoinConfigs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: machinist-tokens
+  namespace: kube-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: machinist-tokens
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: machinist-tokens}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: machinist}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: machinist-discovery
+  namespace: kube-public
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-info]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: machinist-discovery
+  namespace: kube-public
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: machinist-discovery}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: machinist}

@@ -15,7 +15,7 @@ use crate::world::*;
 
 fn instance(world: &World, name: &str, token: Token, scope: String) -> Instance {
     let (machine, cluster) = (name.into(), "main".into());
-    Instance { name: Name::new(&world.namespace, name), token, scope, machine, cluster, removal_begun: false }
+    Instance { machine, cluster, ..Instance::new(Name::new(&world.namespace, name), token, scope) }
 }
 
 struct Local(World);

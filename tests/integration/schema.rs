@@ -112,6 +112,6 @@ async fn a_built_in_template_cannot_be_changed_and_says_what_to_do() {
     world.local_template("t", json!({})).await;
     let edit = |template| world.try_patch(LOCAL_TEMPLATE, "t", json!({"spec": {"template": template}}));
     let refusal = edit(json!({"spec": {"bootSeconds": 5}})).await.unwrap_err().to_string();
-    assert!(refusal.contains("make a new one, and point the group's infrastructureRef at it"), "{refusal}");
+    assert!(refusal.contains("make a new one, and point the group at it"), "{refusal}");
     edit(labelled("team", "a")).await.unwrap();
 }

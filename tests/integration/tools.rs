@@ -80,7 +80,7 @@ impl Host {
         command.env_clear().env("PATH", self.path("path")).env("HOME", self.path("a home"));
         command.current_dir(self.dir.path()).env("CDPATH", ".");
         command.env("KUBERNETES_RELEASES_URL", &self.site).env("ETCD_RELEASES_URL", &self.site);
-        command.env("HELM_RELEASES_URL", &self.site);
+        command.env("HELM_RELEASES_URL", &self.site).env("KIND_RELEASES_URL", &self.site);
         command
     }
 }
@@ -118,17 +118,21 @@ fn downloads_the_releases_for_its_platform_once() {
 }
 
 #[test]
-fn downloads_helm_if_its_checksum_is_right() {
+fn downloads_helm_and_kind_if_their_checksums_are_right() {
     let (host, archive) = (Host::new("Linux", "x86_64"), "helm-v4.2.0-linux-amd64.tar.gz");
     host.script("site/linux-amd64/helm", "echo a helm");
+    host.script("site/v0.31.0/kind-linux-amd64", "echo a kind");
     let run = |steps: String| {
         outcome(Command::new("sh").args(["-c", &steps]).current_dir(host.path("site"))).unwrap()
     };
-    run(format!("tar -czf {archive} linux-amd64; echo 0 >{archive}.sha256sum"));
-    assert_fails(host.command("tools").arg("helm"), "the checksum of helm");
-    run(format!("(sha256sum {archive} || shasum -a 256 {archive}) >{archive}.sha256sum"));
-    let helm = outcome(host.command("tools").arg("helm")).unwrap();
-    assert_eq!(outcome(&mut Command::new(helm)), Ok("a helm".into()));
+    run(format!("tar -czf {archive} linux-amd64"));
+    for (program, file) in [("helm", archive), ("kind", "v0.31.0/kind-linux-amd64")] {
+        run(format!("echo 0 >{file}.sha256sum"));
+        assert_fails(host.command("tools").arg(program), &format!("the checksum of {program}"));
+        run(format!("(sha256sum {file} || shasum -a 256 {file}) >{file}.sha256sum"));
+        let path = outcome(host.command("tools").arg(program)).unwrap();
+        assert_eq!(outcome(&mut Command::new(path)), Ok(format!("a {program}")));
+    }
 }
 
 #[test]

@@ -88,11 +88,7 @@ async fn a_secret_that_is_not_marked_for_the_cluster_is_not_used() {
 #[tokio::test]
 async fn the_documented_role_is_enough_for_a_whole_deletion() {
     let world = World::new().await;
-    world
-        .kubectl
-        .run(&["apply", "-f", "-"], include_str!("../../docs/examples/workload-role.yaml"))
-        .await
-        .unwrap();
+    world.grant_documented_role().await;
     world.remote_cluster("c", &world.kubeconfig_of("machinist")).await;
     let node = world.blocked_machine("m", in_cluster("c")).await;
     world.heartbeat(&node, 40).await;

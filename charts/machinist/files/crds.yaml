@@ -2259,7 +2259,7 @@ spec:
                         type: integer
                     type: object
                     x-kubernetes-validations:
-                    - message: "a template cannot be changed: make a new one, and point the group's infrastructureRef at it"
+                    - message: "a template cannot be changed: make a new one, and point the group at it"
                       rule: self == oldSelf
                 required:
                 - spec
@@ -2286,6 +2286,698 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: containermachines.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: ContainerMachine
+    plural: containermachines
+    singular: containermachine
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.image
+      name: Image
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.providerID
+      name: Provider ID
+      priority: 10
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A privileged container that runs systemd and a kubelet, as kind's nodes do. It
+          is root on its Docker Engine's host.
+        properties:
+          spec:
+            description: What the container is made of. It is read once, when the container is made.
+            properties:
+              image:
+                description: |-
+                  A node image for kind, which is pulled if the engine lacks it. By default `kindest/node`, with the Machine's
+                  version as its tag.
+                maxLength: 512
+                pattern: ^[a-zA-Z0-9]([.:/@]?[-a-zA-Z0-9_])*$
+                type: string
+              kindCluster:
+                description: >-
+                  The kind cluster to count the container in, so that `kind load` and `kind
+                  delete cluster` reach it.
+                maxLength: 253
+                pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*$
+                type: string
+              network:
+                description: The Docker network on which the cluster's nodes are. `kind` by default.
+                maxLength: 253
+                pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*$
+                type: string
+                x-kubernetes-validations:
+                - message: a node would take over its host's network
+                  rule: self != 'host'
+              providerID:
+                description: The instance's ID. The controller sets it, and never picks an instance by it.
+                maxLength: 512
+                minLength: 1
+                type: string
+            type: object
+          status:
+            description: What is known of a built-in actuator's instance.
+            properties:
+              addresses:
+                description: The instance's addresses.
+                items:
+                  description: One way to reach an instance.
+                  properties:
+                    address:
+                      description: The IP address or name.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    type:
+                      description: What sort of address it is.
+                      enum:
+                      - Hostname
+                      - ExternalIP
+                      - InternalIP
+                      - ExternalDNS
+                      - InternalDNS
+                      type: string
+                  required:
+                  - address
+                  - type
+                  type: object
+                type: array
+              conditions:
+                description: "`Ready` says whether the instance runs, and if not, why."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was worked out from.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              initialization:
+                description: Milestones of provisioning. They never go back.
+                properties:
+                  provisioned:
+                    description: The instance has been seen running.
+                    type: boolean
+                type: object
+            type: object
+        required:
+        - spec
+        title: ContainerMachine
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: containermachinetemplates.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: ContainerMachineTemplate
+    plural: containermachinetemplates
+    singular: containermachinetemplate
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What a MachineSet or MachineDeployment clones its ContainerMachines from.
+        properties:
+          spec:
+            description: What a group's ContainerMachines are cloned from.
+            properties:
+              template:
+                description: The ContainerMachine to clone.
+                properties:
+                  metadata:
+                    description: Labels and annotations for each clone.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  spec:
+                    description: Each clone's spec. It cannot be changed, because that would roll nothing out.
+                    properties:
+                      image:
+                        description: |-
+                          A node image for kind, which is pulled if the engine lacks it. By default `kindest/node`, with the Machine's
+                          version as its tag.
+                        maxLength: 512
+                        pattern: ^[a-zA-Z0-9]([.:/@]?[-a-zA-Z0-9_])*$
+                        type: string
+                      kindCluster:
+                        description: >-
+                          The kind cluster to count the container in, so that `kind load` and `kind
+                          delete cluster` reach it.
+                        maxLength: 253
+                        pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*$
+                        type: string
+                      network:
+                        description: The Docker network on which the cluster's nodes are. `kind` by default.
+                        maxLength: 253
+                        pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: a node would take over its host's network
+                          rule: self != 'host'
+                      providerID:
+                        description: The instance's ID. The controller sets it, and never picks an instance by it.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "a template cannot be changed: make a new one, and point the group at it"
+                      rule: self == oldSelf
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+          status:
+            description: What is known of the instances that a built-in template makes.
+            properties:
+              capacity:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The resources of each one's Node. The autoscaler reads them to scale a group up
+                  from zero.
+                type: object
+            type: object
+        required:
+        - spec
+        title: ContainerMachineTemplate
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: joinconfigs.bootstrap.cluster.x-k8s.io
+spec:
+  group: bootstrap.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: JoinConfig
+    plural: joinconfigs
+    singular: joinconfig
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.dataSecretName
+      name: Secret
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "Bootstrap data for one worker Machine: a kubeadm join with a pinned CA, and a token that is revoked once it is used."
+        properties:
+          spec:
+            description: >-
+              What goes into a Machine's bootstrap data. It is read once, when that is
+              written.
+            properties:
+              dataTemplate:
+                description: |-
+                  Your own bootstrap data, in which `{{ join.endpoint }}`, `{{ join.caHash }}`, `{{ join.token }}` and
+                  `{{ join.machineName }}` are filled in.
+                maxLength: 65536
+                minLength: 1
+                type: string
+              format:
+                description: "`Script` by default, which cloud-init runs too. `CloudInit` wraps it in a `#cloud-config`."
+                enum:
+                - Script
+                - CloudInit
+                type: string
+              ignorePreflightErrors:
+                description: Those of kubeadm's checks, such as `Swap`, whose failure is only a warning.
+                items:
+                  maxLength: 256
+                  pattern: ^[-A-Za-z0-9_./]+$
+                  type: string
+                maxItems: 64
+                type: array
+              kubeletArgs:
+                description: Further arguments for the kubelet.
+                items:
+                  description: One `--name=value`.
+                  properties:
+                    name:
+                      description: Without the dashes before it.
+                      maxLength: 128
+                      pattern: ^[a-z][-a-z0-9]*$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: use providerIDCommand, nodeName, nodeLabels or taints for this
+                        rule: "!(self in ['provider-id', 'hostname-override', 'node-labels', 'register-with-taints'])"
+                    value:
+                      description: kubeadm hands it to systemd, which would split it at a space or a quote.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be ASCII, with no space, quote or backslash
+                        rule: self.matches(r'^[\x21\x23-\x26\x28-\x5b\x5d-\x7e]*$')
+                  required:
+                  - name
+                  - value
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              nodeLabels:
+                additionalProperties:
+                  type: string
+                description: Labels for the kubelet to register with.
+                maxProperties: 64
+                type: object
+              nodeName:
+                description: >-
+                  The Node's name, in which `{{ join.machineName }}` is filled in. The host's
+                  name by default.
+                maxLength: 253
+                minLength: 1
+                type: string
+              preCommands:
+                description: >-
+                  Commands to run first, as root, each in a shell of its own. If one fails, the
+                  instance does not join.
+                items:
+                  maxLength: 16384
+                  type: string
+                maxItems: 64
+                type: array
+              providerIDCommand:
+                description: >-
+                  A command that prints the instance's provider ID, for the kubelet. Built-in
+                  infrastructure kinds need none.
+                maxLength: 4096
+                minLength: 1
+                type: string
+              taints:
+                description: Taints for the kubelet to register with.
+                items:
+                  description: A taint that the Node has from its first moment.
+                  properties:
+                    effect:
+                      description: What it does to Pods that do not tolerate it.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      description: Its key.
+                      maxLength: 317
+                      minLength: 1
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                    value:
+                      description: Its value, if it has one.
+                      maxLength: 63
+                      pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                - effect
+                x-kubernetes-list-type: map
+              tokenTTLSeconds:
+                description: How long the token lasts if the controller stops renewing it. 900 by default.
+                format: int32
+                maximum: 3600.0
+                minimum: 5.0
+                type: integer
+            type: object
+            x-kubernetes-validations:
+            - message: beside dataTemplate, only tokenTTLSeconds has any effect
+              rule: "!has(self.dataTemplate) || !(has(self.format) || has(self.nodeName) || has(self.nodeLabels) || has(self.taints) || has(self.kubeletArgs) || has(self.preCommands) || has(self.ignorePreflightErrors) || has(self.providerIDCommand))"
+          status:
+            description: What has been written.
+            properties:
+              conditions:
+                description: "`Ready` says whether the data has been written, and if not, why."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was worked out from.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              dataSecretName:
+                description: The Secret that holds the bootstrap data.
+                type: string
+              initialization:
+                description: Milestones of the bootstrap contract.
+                properties:
+                  dataSecretCreated:
+                    description: The Secret has been written, and its token made valid.
+                    type: boolean
+                type: object
+            type: object
+        required:
+        - spec
+        title: JoinConfig
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: joinconfigtemplates.bootstrap.cluster.x-k8s.io
+spec:
+  group: bootstrap.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: JoinConfigTemplate
+    plural: joinconfigtemplates
+    singular: joinconfigtemplate
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What a MachineSet or MachineDeployment clones its JoinConfigs from.
+        properties:
+          spec:
+            description: What a group's JoinConfigs are cloned from.
+            properties:
+              template:
+                description: The JoinConfig to clone.
+                properties:
+                  metadata:
+                    description: Labels and annotations for each clone.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  spec:
+                    description: Each clone's spec. It cannot be changed, because that would roll nothing out.
+                    properties:
+                      dataTemplate:
+                        description: |-
+                          Your own bootstrap data, in which `{{ join.endpoint }}`, `{{ join.caHash }}`, `{{ join.token }}` and
+                          `{{ join.machineName }}` are filled in.
+                        maxLength: 65536
+                        minLength: 1
+                        type: string
+                      format:
+                        description: "`Script` by default, which cloud-init runs too. `CloudInit` wraps it in a `#cloud-config`."
+                        enum:
+                        - Script
+                        - CloudInit
+                        type: string
+                      ignorePreflightErrors:
+                        description: Those of kubeadm's checks, such as `Swap`, whose failure is only a warning.
+                        items:
+                          maxLength: 256
+                          pattern: ^[-A-Za-z0-9_./]+$
+                          type: string
+                        maxItems: 64
+                        type: array
+                      kubeletArgs:
+                        description: Further arguments for the kubelet.
+                        items:
+                          description: One `--name=value`.
+                          properties:
+                            name:
+                              description: Without the dashes before it.
+                              maxLength: 128
+                              pattern: ^[a-z][-a-z0-9]*$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: use providerIDCommand, nodeName, nodeLabels or taints for this
+                                rule: "!(self in ['provider-id', 'hostname-override', 'node-labels', 'register-with-taints'])"
+                            value:
+                              description: kubeadm hands it to systemd, which would split it at a space or a quote.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be ASCII, with no space, quote or backslash
+                                rule: self.matches(r'^[\x21\x23-\x26\x28-\x5b\x5d-\x7e]*$')
+                          required:
+                          - name
+                          - value
+                          type: object
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      nodeLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for the kubelet to register with.
+                        maxProperties: 64
+                        type: object
+                      nodeName:
+                        description: >-
+                          The Node's name, in which `{{ join.machineName }}` is filled in. The host's
+                          name by default.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      preCommands:
+                        description: >-
+                          Commands to run first, as root, each in a shell of its own. If one fails, the
+                          instance does not join.
+                        items:
+                          maxLength: 16384
+                          type: string
+                        maxItems: 64
+                        type: array
+                      providerIDCommand:
+                        description: >-
+                          A command that prints the instance's provider ID, for the kubelet. Built-in
+                          infrastructure kinds need none.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      taints:
+                        description: Taints for the kubelet to register with.
+                        items:
+                          description: A taint that the Node has from its first moment.
+                          properties:
+                            effect:
+                              description: What it does to Pods that do not tolerate it.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: Its key.
+                              maxLength: 317
+                              minLength: 1
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                              type: string
+                            value:
+                              description: Its value, if it has one.
+                              maxLength: 63
+                              pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - key
+                        - effect
+                        x-kubernetes-list-type: map
+                      tokenTTLSeconds:
+                        description: How long the token lasts if the controller stops renewing it. 900 by default.
+                        format: int32
+                        maximum: 3600.0
+                        minimum: 5.0
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: beside dataTemplate, only tokenTTLSeconds has any effect
+                      rule: "!has(self.dataTemplate) || !(has(self.format) || has(self.nodeName) || has(self.nodeLabels) || has(self.taints) || has(self.kubeletArgs) || has(self.preCommands) || has(self.ignorePreflightErrors) || has(self.providerIDCommand))"
+                    - message: "a template cannot be changed: make a new one, and point the group at it"
+                      rule: self == oldSelf
+                required:
+                - spec
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    nodeName needs {{ join.machineName }} in it, or every Machine would have the
+                    same Node
+                  rule: "!has(self.spec.nodeName) || self.spec.nodeName.contains('join.machineName')"
+            required:
+            - template
+            type: object
+        required:
+        - spec
+        title: JoinConfigTemplate
+        type: object
+    served: true
+    storage: true
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

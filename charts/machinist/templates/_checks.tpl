@@ -23,8 +23,21 @@
       {{- fail "localCluster needs cluster, machine or unregistered among the controllers" }}
     {{- end }}
   {{- end }}
-  {{- if and .actuators.local.enabled (not (has "machine" .controllers)) }}
-    {{- fail "actuators.local needs machine among the controllers" }}
+  {{- range $name, $actuator := .actuators }}
+    {{- if and $actuator.enabled (not (has "machine" $.Values.controllers)) }}
+      {{- fail (printf "actuators.%s needs machine among the controllers" $name) }}
+    {{- end }}
+  {{- end }}
+  {{- with .actuators.container }}
+    {{- if and .enabled (not .namespaces) }}
+      {{- fail "actuators.container needs the namespaces that may use it, because a container is root on its host" }}
+    {{- end }}
+    {{- if and (not .enabled) (or .namespaces .socketGroup (ne .engine "unix:///var/run/docker.sock")) }}
+      {{- fail "the engine, socketGroup and namespaces of actuators.container need it to be enabled" }}
+    {{- end }}
+    {{- if and .socketGroup (hasPrefix "tcp://" .engine) }}
+      {{- fail "actuators.container.socketGroup needs an engine at a unix:// address" }}
+    {{- end }}
   {{- end }}
   {{- if and .actuators.local.enabled (gt (int .replicas) 1) }}
     {{- fail "actuators.local needs replicas: 1, because its instances live in the Pod" }}

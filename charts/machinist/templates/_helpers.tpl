@@ -41,3 +41,12 @@ labels:
 {{- define "machinist.crdSets" -}}
 {{ range $name, $isOn := .Values.crds }}{{ if $isOn }}[{{ $name }}]{{ end }}{{ end }}
 {{- end }}
+
+{{/* The built-in actuators that are on, separated by commas. */}}
+{{- define "machinist.actuators" -}}
+{{- $names := list }}
+{{- range $name, $actuator := .Values.actuators }}
+  {{- if $actuator.enabled }}{{ $names = append $names $name }}{{ end }}
+{{- end }}
+{{- join "," $names }}
+{{- end }}

@@ -1,4 +1,5 @@
-{{/* The rules of each role. `machinist run` checks for the same at its start, in access/needs.rs. */}}
+{{/* The rules of each role. `machinist run` checks for the same at its start, in access/needs.rs,
+but for those that only providers and JoinConfigs need. */}}
 
 {{/* On Cluster API's objects, in the namespaces that it works in. */}}
 {{- define "machinist.rules.objects" -}}
@@ -28,8 +29,11 @@
 - {apiGroups: [cluster.x-k8s.io], resources: [machines, machines/status], verbs: [patch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines/finalizers], verbs: [update]}
 - {apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"], verbs: [get, list, watch, patch, delete]}
-{{- if .Values.actuators.local.enabled }}
+{{- if include "machinist.actuators" . }}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end }}
+{{- if .Values.joinConfigs }}
+- {apiGroups: [""], resources: [secrets], verbs: [get, create]}
 {{- end }}
 {{- end }}
 {{- if has "machineset" $writers }}
@@ -101,5 +105,19 @@
 {{- if .Values.actuators.local.enabled }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* In kube-system, for the bootstrap tokens of JoinConfigs. Their names are random. */}}
+{{- define "machinist.rules.tokens" -}}
+{{- if and .Values.localCluster .Values.joinConfigs (has "machine" .Values.controllers) }}
+- {apiGroups: [""], resources: [secrets], verbs: [get, create, patch, delete]}
+{{- end }}
+{{- end }}
+
+{{/* In kube-public. */}}
+{{- define "machinist.rules.discovery" -}}
+{{- if include "machinist.rules.tokens" . }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [list, watch]}
 {{- end }}
 {{- end }}

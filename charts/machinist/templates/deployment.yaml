@@ -1,5 +1,7 @@
 {{- include "machinist.checkValues" . }}
 {{- $local := .Values.actuators.local }}
+{{- $container := .Values.actuators.container }}
+{{- $socket := and $container.enabled (hasPrefix "unix://" $container.engine) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -38,6 +40,9 @@ spec:
         {{- if and $local.enabled $local.claimName }}
         fsGroup: 65532
         {{- end }}
+        {{- if $socket }}
+        supplementalGroups: [{{ int64 $container.socketGroup }}]
+        {{- end }}
       containers:
         - name: machinist
           {{- with .Values.image }}
@@ -65,9 +70,15 @@ spec:
             {{- with .Values.localCluster }}
             - --local-cluster={{ . }}
             {{- end }}
+            {{- with include "machinist.actuators" . }}
+            - --actuators={{ . }}
+            {{- end }}
             {{- if $local.enabled }}
-            - --actuators=local
             - --local-state-dir=/var/lib/machinist/instances
+            {{- end }}
+            {{- if $container.enabled }}
+            - --container-engine={{ ternary "unix:///run/machinist/docker.sock" $container.engine $socket }}
+            - --container-namespaces={{ join "," $container.namespaces }}
             {{- end }}
             {{- with .Values.unregistered.timeout }}
             - --unregistered-timeout={{ . }}
@@ -101,21 +112,27 @@ spec:
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}
-          {{- if or $local.enabled .Values.extraVolumeMounts }}
+          {{- if or $local.enabled $socket .Values.extraVolumeMounts }}
           volumeMounts:
             {{- if $local.enabled }}
             - {name: local-instances, mountPath: /var/lib/machinist}
+            {{- end }}
+            {{- if $socket }}
+            - {name: docker-engine, mountPath: /run/machinist/docker.sock}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           {{- end }}
-      {{- if or $local.enabled .Values.extraVolumes }}
+      {{- if or $local.enabled $socket .Values.extraVolumes }}
       volumes:
         {{- if and $local.enabled $local.claimName }}
         - {name: local-instances, persistentVolumeClaim: {claimName: {{ quote $local.claimName }}}}
         {{- else if $local.enabled }}
         - {name: local-instances, emptyDir: {}}
+        {{- end }}
+        {{- if $socket }}
+        - {name: docker-engine, hostPath: {type: Socket, path: {{ trimPrefix "unix://" $container.engine | quote }}}}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -13,6 +13,8 @@ metadata:
   (dict "name" "cluster" "kind" "ClusterRole" "namespace" "")
   (dict "name" "own" "kind" "Role" "namespace" .Release.Namespace)
   (dict "name" "heartbeats" "kind" "Role" "namespace" "kube-node-lease")
+  (dict "name" "tokens" "kind" "Role" "namespace" "kube-system")
+  (dict "name" "discovery" "kind" "Role" "namespace" "kube-public")
 }}
 {{- if not (include "machinist.isCompanion" .) }}
   {{- $roles = append $roles (dict "name" "providers" "kind" "ClusterRole" "namespace" .Values.watchNamespace) }}

@@ -95,7 +95,7 @@ impl LocalActuator {
         let record = Record {
             owner: instance.name.clone(),
             provider_id: provider_id(instance),
-            node_name: node_name(instance),
+            node_name: instance.host_name(),
             version: launch.version.clone(),
             spec,
             access: access.into(),
@@ -165,24 +165,18 @@ fn report(instance: &Instance, state: State) -> Report {
     let detail = match state {
         State::Stopping => "its process has been told to stop",
         State::Gone => "its process has ended",
-        State::Pending | State::Running | State::Absent => "",
+        State::Pending | State::Running | State::Stopped | State::Absent => "",
     };
     let addresses = vec![
         Address { type_: AddressType::InternalIP, address: "127.0.0.1".into() },
-        Address { type_: AddressType::Hostname, address: node_name(instance) },
+        Address { type_: AddressType::Hostname, address: instance.host_name() },
     ];
-    let (provider_id, node_name) = (provider_id(instance), Some(node_name(instance)));
+    let (provider_id, node_name) = (provider_id(instance), Some(instance.host_name()));
     Report { provider_id, node_name, addresses, ..Report::new(state, detail) }
 }
 
 fn provider_id(instance: &Instance) -> Option<ProviderId> {
     ProviderId::new(format!("{ID_PREFIX}{}", instance.token))
-}
-
-/// Short enough for the hostname label, and distinct for objects of one name in two namespaces.
-fn node_name(instance: &Instance) -> String {
-    let stem: String = instance.name.name.chars().take(57).collect();
-    format!("{}-{:.5}", stem.trim_end_matches('.'), instance.token.to_string())
 }
 
 fn create_private_dir(path: &Path) -> io::Result<()> {

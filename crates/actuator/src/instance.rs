@@ -19,11 +19,26 @@ pub struct Instance {
     pub machine: String,
     /// The Cluster that it joins.
     pub cluster: String,
+    /// Whether an earlier call, perhaps by an earlier process, reported it running. Its creation is then long over,
+    /// and cannot be why it is not found.
+    pub has_run: bool,
     /// Whether an earlier call, perhaps by an earlier process, found it and reported it stopping or gone.
     pub removal_begun: bool,
 }
 
 impl Instance {
+    /// One of which nothing else is known, not even its Machine.
+    pub fn new(name: Name, token: Token, scope: String) -> Self {
+        let (machine, cluster) = (String::new(), String::new());
+        Self { name, token, scope, machine, cluster, has_run: false, removal_begun: false }
+    }
+
+    /// A name that is short enough for the hostname label, and distinct for objects of one name in two namespaces.
+    pub fn host_name(&self) -> String {
+        let stem: String = self.name.name.chars().take(57).collect();
+        format!("{}-{:.5}", stem.trim_end_matches('.'), self.token.to_string())
+    }
+
     /// Refuses to judge this instance from any scope but its own.
     pub fn require_scope(&self, current: &str) -> Result<(), Error> {
         if self.scope == current {

@@ -18,8 +18,8 @@ use serde_json::Value;
 
 /// Creates, observes and deletes instances of one kind.
 ///
-/// No call waits for an instance to change state. When one that was last reported as pending, running or
-/// stopping does change, the actuator says so through the [`Notifier`] that it was built with.
+/// No call waits for an instance to change state. When one that was last reported as neither gone nor
+/// absent does change, the actuator says so through the [`Notifier`] that it was built with.
 #[async_trait]
 pub trait Actuator: Send + Sync {
     /// Where new instances go, such as an account and region. It is stored before the first

@@ -7,6 +7,8 @@ pub enum State {
     Pending,
     /// Running, and known by a provider ID.
     Running,
+    /// It exists and does not run, but could be started again.
+    Stopped,
     /// On its way out. It may still be running Pods.
     Stopping,
     /// Confirmed gone, for good. Only this lets its Node be deleted at once.

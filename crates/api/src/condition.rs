@@ -222,6 +222,7 @@ pub mod reasons {
         IGNORED = "Ignored",
         INSTANCE_GONE = "InstanceGone",
         INSTANCE_NOT_FOUND = "InstanceNotFound",
+        INSTANCE_STOPPED = "InstanceStopped",
         INVALID_ANNOTATION = "InvalidAnnotation",
         INVALID_SPEC = "InvalidSpec",
         MACHINE_VANISHED = "MachineVanished",
@@ -242,5 +243,6 @@ pub mod reasons {
         UNMATCHED_NODES = "UnmatchedNodes",
         UNSUPPORTED = "Unsupported",
         WAITING_FOR_CLUSTER = "WaitingForCluster",
+        WAITING_FOR_CLUSTER_INFO = "WaitingForClusterInfo",
     }
 }

@@ -4,8 +4,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::{CustomResourceExt, ResourceExt};
 
 use crate::{
-    Cluster, LocalMachine, LocalMachineTemplate, Machine, MachineDeployment, MachineDrainRule, MachineSet,
-    NodeTombstone, machine_pool::MachinePool,
+    Cluster, ContainerMachine, ContainerMachineTemplate, JoinConfig, JoinConfigTemplate, LocalMachine,
+    LocalMachineTemplate, Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone,
+    machine_pool::MachinePool,
 };
 
 /// Deleting a CRD deletes every object of its kind, and providers then destroy their servers.
@@ -27,6 +28,10 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         MachineDrainRule::crd(),
         LocalMachine::crd(),
         LocalMachineTemplate::crd(),
+        ContainerMachine::crd(),
+        ContainerMachineTemplate::crd(),
+        JoinConfig::crd(),
+        JoinConfigTemplate::crd(),
         NodeTombstone::crd(),
     ];
     for crd in &mut crds {

@@ -3,10 +3,13 @@
 
 #![expect(unreachable_pub, reason = "the KubeSchema derive makes private copies of public structs")]
 
+pub mod builtin;
 pub mod cluster;
 pub mod condition;
+pub mod container_machine;
 mod crds;
 pub mod drain_rule;
+pub mod join_config;
 pub mod keys;
 pub mod local_machine;
 pub mod machine;
@@ -18,13 +21,16 @@ mod provider_id;
 mod reference;
 mod schema;
 mod selector;
+mod template;
 mod time;
 pub mod tombstone;
 pub mod unregistered;
 
 pub use cluster::Cluster;
+pub use container_machine::{ContainerMachine, ContainerMachineTemplate};
 pub use crds::crds;
 pub use drain_rule::MachineDrainRule;
+pub use join_config::{JoinConfig, JoinConfigTemplate};
 pub use local_machine::{LocalMachine, LocalMachineTemplate};
 pub use machine::Machine;
 pub use machine_deployment::MachineDeployment;
@@ -33,5 +39,6 @@ pub use name::{InvalidName, Name};
 pub use provider_id::ProviderId;
 pub use reference::ProviderRef;
 pub use selector::LabelSelector;
+pub use template::Template;
 pub use time::Time;
 pub use tombstone::NodeTombstone;

@@ -1,13 +1,13 @@
 //! The LocalMachine: an instance that is a process beside the controller.
 
-use std::collections::BTreeMap;
-
-use kube::{CustomResource, KubeSchema};
+use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ProviderId, condition::Conditions, machine::Address, machine_set::TemplateMeta, schema::is_default,
+    ProviderId, Template,
+    builtin::{BuiltinStatus, TemplateStatus},
+    schema::is_default,
 };
 
 /// How the process behaves. It is read once, when the process starts, and cannot say what to run.
@@ -59,47 +59,5 @@ pub struct LocalMachineSpec {
 )]
 pub struct LocalMachineTemplateSpec {
     /// The LocalMachine to clone.
-    pub template: Template,
-}
-
-/// A LocalMachine to clone.
-#[derive(Clone, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
-pub struct Template {
-    /// Labels and annotations for each clone.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub metadata: TemplateMeta,
-    /// Each clone's spec. It cannot be changed, because that would roll nothing out.
-    #[x_kube(validation = Rule::new("self == oldSelf")
-        .message("a template cannot be changed: make a new one, and point the group's infrastructureRef at it"))]
-    pub spec: LocalMachineSpec,
-}
-
-/// What is known of the instances that a built-in template makes.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-pub struct TemplateStatus {
-    /// The resources of each one's Node. The autoscaler reads them to scale a group up from zero.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub capacity: BTreeMap<String, String>,
-}
-
-/// What is known of a built-in actuator's instance.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-pub struct BuiltinStatus {
-    /// `Ready` says whether the instance runs, and if not, why.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub conditions: Conditions,
-    /// Milestones of provisioning. They never go back.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub initialization: Initialization,
-    /// The instance's addresses.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub addresses: Vec<Address>,
-}
-
-/// Milestones of provisioning.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-pub struct Initialization {
-    /// The instance has been seen running.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub provisioned: bool,
+    pub template: Template<LocalMachineSpec>,
 }

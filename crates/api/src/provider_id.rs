@@ -28,10 +28,10 @@ impl ProviderId {
         &self.0
     }
 
-    /// Whether another instance may come to have this ID. Only EC2's and the local actuator's are known not to.
+    /// Whether another instance may come to have this ID. Only EC2's and those that we make are known not to.
     pub fn can_be_reused(&self) -> bool {
         let id = self.canonical();
-        !(id.starts_with("i-") || id.starts_with("local:///"))
+        !["i-", "local:///", "container:///"].iter().any(|prefix| id.starts_with(prefix))
     }
 
     fn canonical(&self) -> Cow<'_, str> {
@@ -96,11 +96,17 @@ mod tests {
 
     #[test]
     fn an_id_can_be_reused_unless_known_not_to() {
-        let ids =
-            ["aws:///eu-west-1a/i-1", "local:///0", "azure:///vm/0", "gce://project/a/i-1", "metal3://host"];
+        let ids = [
+            "aws:///eu-west-1a/i-1",
+            "local:///0",
+            "container:///0",
+            "azure:///vm/0",
+            "gce://project/a/i-1",
+            "metal3://host",
+        ];
         assert_eq!(
             ids.map(|id| ProviderId::new(id).unwrap().can_be_reused()),
-            [false, false, true, true, true]
+            [false, false, false, true, true, true]
         );
     }
 

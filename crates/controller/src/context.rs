@@ -37,7 +37,7 @@ pub(crate) struct Context {
     pub clusters: Arc<Cache<Cluster>>,
     pub drain_rules: Arc<Cache<MachineDrainRule>>,
     pub tombstones: Arc<Cache<NodeTombstone>>,
-    /// Never filled: it serves for single reads.
+    /// Never filled: it serves for single calls.
     pub secrets: Arc<Cache<Secret>>,
     pub secret_watches: Shared<AbortOnDropHandle<()>>,
     pub providers: Arc<Providers>,

@@ -17,12 +17,13 @@ use crate::{
 const NOTE_BYTES: usize = 1024;
 
 /// The reasons that call for a person.
-const TROUBLES: [&str; 15] = [
+const TROUBLES: [&str; 16] = [
     reasons::ACTUATOR_DISABLED,
     reasons::ACTUATOR_FAILED,
     reasons::CREATION_FAILED,
     reasons::DELETION_WITHHELD,
     reasons::INSTANCE_GONE,
+    reasons::INSTANCE_STOPPED,
     reasons::INTERNAL_ERROR,
     reasons::INVALID_SPEC,
     reasons::MACHINE_VANISHED,

@@ -106,14 +106,7 @@ mod tests {
     async fn without_a_mandate_an_actuator_can_only_look() {
         let mandate = Mandate::default();
         let actuator = Supervised::wrap("test", Arc::new(Reached), &Arc::default(), &mandate);
-        let instance = Instance {
-            name: Name::new("default", "m"),
-            token: Token::random(),
-            scope: "here".into(),
-            machine: "m".into(),
-            cluster: "main".into(),
-            removal_begun: false,
-        };
+        let instance = Instance::new(Name::new("default", "m"), Token::random(), "here".into());
         let reached = async || {
             let answers = [
                 actuator.observe(&instance).await,

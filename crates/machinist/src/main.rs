@@ -1,5 +1,6 @@
 //! The `machinist` command: flags and wiring.
 
+mod actuators;
 mod completion;
 mod kubeconfig;
 mod log;
@@ -28,7 +29,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the controller
-    Run(run::Flags),
+    Run(Box<run::Flags>),
     /// Show clusters, groups and Machines, or why one Machine is stuck
     Status(status::Flags),
     /// Print the custom resource definitions, as YAML
@@ -73,7 +74,7 @@ fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(flags) => {
             log::start(flags.log_format);
-            Runtime::new()?.block_on(run::run(flags))
+            Runtime::new()?.block_on(run::run(*flags))
         }
         Command::Status(flags) => small_runtime()?.block_on(status::show(flags)),
         Command::Crds => print(&serde_saphyr::to_string_multiple(&machinist_api::crds())?).map(drop),

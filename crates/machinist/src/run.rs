@@ -1,24 +1,21 @@
 //! `machinist run`.
 
 use std::{
-    env,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     path::PathBuf,
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
-use machinist_actuator::Notifier;
-use machinist_actuator_local::LocalActuator;
 use machinist_api::{
-    LocalMachine, Name,
+    Name,
     unregistered::{Policy, parse_timeout},
 };
-use machinist_controller::{Builtin, Controller, Settings};
+use machinist_controller::{Controller, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{kubeconfig, log};
+use crate::{actuators, kubeconfig, log};
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -34,13 +31,8 @@ pub(crate) struct Flags {
     #[arg(long, env = "MACHINIST_LOCAL_CLUSTER", value_name = "NAMESPACE/NAME")]
     local_cluster: Option<Name>,
 
-    /// The built-in actuators to switch on, separated by commas. Outside providers always work
-    #[arg(long, env = "MACHINIST_ACTUATORS", value_delimiter = ',', value_name = "NAMES")]
-    actuators: Vec<ActuatorName>,
-
-    /// Where the local actuator keeps its instances [default: ~/.local/state/machinist]
-    #[arg(long, env = "MACHINIST_LOCAL_STATE_DIR", value_name = "DIR")]
-    local_state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    actuators: actuators::Flags,
 
     /// The controllers to run, separated by commas. Beside upstream's manager, only `unregistered` [default: all]
     #[arg(long, env = "MACHINIST_CONTROLLERS", value_delimiter = ',', value_name = "NAMES")]
@@ -84,12 +76,6 @@ pub(crate) struct Flags {
     pub log_format: log::Format,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum ActuatorName {
-    /// Processes beside the controller, for trying and testing
-    Local,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "lower")]
 enum ControllerName {
@@ -126,7 +112,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     } else if flags.dry_run {
         settings.controllers = vec![Controller::Unregistered];
     }
-    settings.builtins = vec![local_actuator(&flags, &settings.controllers)?];
+    settings.builtins = actuators::switch_on(&flags.actuators, &settings.controllers)?;
     settings.unregistered_timeout = flags.unregistered_timeout.unwrap_or(settings.unregistered_timeout);
     settings.unregistered_policy = flags.unregistered_policy;
     settings.dry_run = flags.dry_run;
@@ -139,33 +125,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     Ok(machinist_controller::run(settings, shutdown).await?)
 }
 
-/// Every built-in kind, switched off.
-pub(crate) fn builtins() -> Vec<Builtin> {
-    vec![local_kind()]
-}
-
-fn local_kind() -> Builtin {
-    Builtin::new::<LocalMachine>("local")
-}
-
-fn local_actuator(flags: &Flags, controllers: &[Controller]) -> Result<Builtin> {
-    let builtin = local_kind();
-    if !flags.actuators.contains(&ActuatorName::Local) || !controllers.contains(&Controller::Machine) {
-        return Ok(builtin);
-    }
-    let default_dir = || env::home_dir().map(|home| home.join(".local/state/machinist"));
-    let dir = flags
-        .local_state_dir
-        .clone()
-        .or_else(default_dir)
-        .context("no home directory, so pass --local-state-dir")?;
-    let (notifier, notifications) = Notifier::channel();
-    let actuator = LocalActuator::new(env::current_exe()?, &dir, notifier)
-        .with_context(|| format!("cannot use {} for local instances", dir.display()))?;
-    Ok(builtin.with_actuator(actuator, notifications))
-}
-
-fn name(text: &str) -> Result<String, &'static str> {
+pub(crate) fn name(text: &str) -> Result<String, &'static str> {
     format!("{text}/x")
         .parse::<Name>()
         .map(|name| name.namespace)

@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum};
 use clap_complete::ArgValueCandidates;
 use machinist_controller::status::{Observer, Query, View, one_line};
 
-use crate::{completion, kubeconfig, print, run};
+use crate::{actuators, completion, kubeconfig, print};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -71,7 +71,7 @@ impl Flags {
             }
             _ => name.into(),
         });
-        let query = Query { config, namespace, machine, kubectl_flags, builtins: run::builtins() };
+        let query = Query { config, namespace, machine, kubectl_flags, builtins: actuators::builtins() };
         Observer::connect(query).await.map_err(Error::msg)
     }
 }

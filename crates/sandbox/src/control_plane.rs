@@ -116,6 +116,7 @@ impl ControlPlane {
                 "--tls-private-key-file=server.key",
                 "--client-ca-file=ca.crt",
                 "--authorization-mode=RBAC",
+                "--enable-bootstrap-token-auth",
                 "--service-account-issuer=sandbox",
                 "--service-account-key-file=accounts.key",
                 "--service-account-signing-key-file=accounts.key",

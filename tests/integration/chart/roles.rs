@@ -46,7 +46,10 @@ async fn for_each_controller_the_roles_and_the_check_at_the_start_agree() {
         merged(ready_made("trial"), merged(local, json!({"ignoreUpstreamLease": true, "logFormat": "json"}))),
     ];
     for values in singly.into_iter().chain(others) {
-        let objects = render(&world.namespace, "machinist", &values).unwrap();
+        // Like a provider's kinds, JoinConfigs may never be used.
+        let objects =
+            render(&world.namespace, "machinist", &merged(json!({"joinConfigs": false}), values.clone()))
+                .unwrap();
         let complaint = outcome(&mut world.pod_command(&arguments(&objects), &world.kubeconfig_of("nobody")))
             .unwrap_err();
         let (mut granted, mut demanded) = (granted(&objects), demanded(&complaint));

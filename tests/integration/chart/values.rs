@@ -38,6 +38,7 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
     let (none, odd, digest) = (|| json!({}), || json!({"odd": "one"}), format!("sha256:{}", "ab".repeat(32)));
     let scraped = || at("monitoring.serviceMonitor.enabled", json!(true));
     let alerting = || merged(scraped(), at("monitoring.alerts.enabled", json!(true)));
+    let contained = || at("actuators.container", json!({"enabled": true, "namespaces": ["a"]}));
     let shard = json!({"watchNamespace": "team"});
     vec![
         ("image.repository", json!("localhost:5000/m"), r#""image":"localhost:5000/m:"#, none()),
@@ -53,6 +54,22 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
         ("localCluster", json!("a/b.c"), "--local-cluster=a/b.c", none()),
         ("actuators.local.enabled", json!(true), "--actuators=local", json!({"replicas": 1})),
         ("actuators.local.claimName", json!("odd"), r#""claimName":"odd""#, ready_made("trial")),
+        ("actuators.container.enabled", json!(true), "--actuators=container,local", ready_made("trial")),
+        ("actuators.container.namespaces", json!(["b", "c"]), "--container-namespaces=b,c", contained()),
+        (
+            "actuators.container.engine",
+            json!("tcp://[::1]:1"),
+            "--container-engine=tcp://[::1]:1",
+            contained(),
+        ),
+        ("actuators.container.engine", json!("unix:///a b"), r#""path":"/a b""#, contained()),
+        (
+            "actuators.container.socketGroup",
+            json!(1_000_000),
+            r#""supplementalGroups":[1000000]"#,
+            contained(),
+        ),
+        ("joinConfigs", json!(true), ":tokens", json!({"joinConfigs": false, "localCluster": "a/b"})),
         ("unregistered.timeout", json!("1h30m900s"), "--unregistered-timeout=1h30m900s", none()),
         ("unregistered.policy", json!("Force"), "--unregistered-policy=Force", none()),
         ("logFormat", json!("text"), "--log-format=text", none()),
@@ -87,7 +104,13 @@ async fn every_value_has_a_comment_and_an_effect_and_the_binary_takes_every_flag
     let (mut baselines, mut lists) = (std::collections::HashMap::new(), BTreeSet::new());
     for (path, value, effect, needs) in samples() {
         let objects = |values| render("system", "machinist", &without_crds(values)).unwrap();
-        let after = objects(merged(needs.clone(), at(path, value)));
+        // Neither of these is accepted without the other.
+        let partner = if path == "actuators.container.enabled" {
+            at("actuators.container.namespaces", json!(["a"]))
+        } else {
+            json!({})
+        };
+        let after = objects(merged(merged(needs.clone(), partner), at(path, value)));
         let before = baselines.entry(needs.to_string()).or_insert_with(|| json!(objects(needs)).to_string());
         assert!(
             json!(after).to_string().contains(effect) && !before.contains(effect),
@@ -146,6 +169,9 @@ fn values_that_the_controller_would_refuse_or_ignore_are_refused_with_the_cause(
         (only("machineset", json!({"localCluster": "a/b"})), "localCluster needs"),
         (at("actuators.local.enabled", json!(true)), "needs replicas: 1"),
         (only("cluster", at("actuators.local.enabled", json!(true))), "needs machine"),
+        (at("actuators.container.enabled", json!(true)), "needs the namespaces that may use it"),
+        (at("actuators.container.namespaces", json!(["a"])), "need it to be enabled"),
+        (at("actuators.container.engine", json!("ssh://engine")), "engine"),
         (only("machine", at("unregistered.policy", json!("Trim"))), "need unregistered"),
         (at("unregistered.timeout", json!("20")), "such as 900s"),
         (at("unregistered.timeout", json!("0s")), "above zero"),

@@ -1,6 +1,7 @@
 //! A story, told with a fault at the controller's first write, then at its second, and so on to the last.
 
 mod group;
+mod join;
 mod machine;
 mod unregistered;
 

@@ -28,6 +28,13 @@ pub const LOCAL_MACHINE: Kind =
     kind("infrastructure.cluster.x-k8s.io", "v1alpha1", "LocalMachine", "localmachines");
 pub const LOCAL_TEMPLATE: Kind =
     Kind { kind: "LocalMachineTemplate", plural: "localmachinetemplates", ..LOCAL_MACHINE };
+pub const CONTAINER_MACHINE: Kind =
+    Kind { kind: "ContainerMachine", plural: "containermachines", ..LOCAL_MACHINE };
+pub const CONTAINER_TEMPLATE: Kind =
+    Kind { kind: "ContainerMachineTemplate", plural: "containermachinetemplates", ..LOCAL_MACHINE };
+pub const JOIN_CONFIG: Kind = kind("bootstrap.cluster.x-k8s.io", "v1alpha1", "JoinConfig", "joinconfigs");
+pub const JOIN_TEMPLATE: Kind =
+    Kind { kind: "JoinConfigTemplate", plural: "joinconfigtemplates", ..JOIN_CONFIG };
 pub const SET: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachineSet", "machinesets");
 pub const DEPLOYMENT: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachineDeployment", "machinedeployments");
 pub const DRAIN_RULE: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachineDrainRule", "machinedrainrules");

@@ -6,6 +6,7 @@ mod cloud;
 mod fixtures;
 mod groups;
 mod history;
+mod joining;
 mod kinds;
 mod objects;
 mod relay;
@@ -28,6 +29,7 @@ pub use chart::*;
 pub use cloud::{Cloud, Embedded};
 pub use groups::*;
 pub use history::History;
+pub use joining::*;
 pub use kinds::*;
 use kube::Client;
 use machinist_sandbox::{ControlPlane, DIR_VARIABLE, Daemon, Kubectl, Tools, kill_instances};
@@ -40,6 +42,9 @@ pub use unregistered::*;
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Set by `hack/e2e`: the name of its kind cluster.
+pub const KIND_VARIABLE: &str = "E2E_CLUSTER";
 
 /// Far more than it takes, and less than a call deadline, a Lease or a resync, which could stand in for an event.
 const AT_ONCE: Duration = Duration::from_secs(7);
@@ -89,11 +94,13 @@ pub async fn private_plane() -> ControlPlane {
 
 /// Repeats `check` until it gives a value. What it says otherwise is shown if it never does.
 pub async fn eventually<T>(what: &str, check: impl AsyncFn() -> Result<T, String>) -> T {
-    let began = Instant::now();
+    // Real servers have to boot.
+    let (began, patience) =
+        (Instant::now(), PATIENCE * if env::var_os(KIND_VARIABLE).is_some() { 3 } else { 1 });
     loop {
         match check().await {
             Ok(value) => return value,
-            Err(seen) => assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}; last saw {seen}"),
+            Err(seen) => assert!(began.elapsed() < patience, "gave up waiting for {what}; last saw {seen}"),
         }
         // Asking often would slow down the very server that the test is waiting for.
         tokio::time::sleep(
@@ -154,6 +161,13 @@ impl World {
         world.file("kubeconfig", world.kubeconfig());
         world.grant_suite_roles().await;
         world
+    }
+
+    /// The namespace `default` of the cluster that `hack/e2e` has made, where the chart runs the controller.
+    pub fn on_kind() -> Self {
+        let (kubectl, dir) = (Kubectl::new(&tools(), &sandbox_dir()), sandbox_dir());
+        let (client, namespace) = (kubectl.client().unwrap(), "default".into());
+        Self { namespace, kubectl, client, dir, audit_offset: 0, controller: None }
     }
 
     pub fn is_on_shared_plane(&self) -> bool {

@@ -52,6 +52,12 @@ impl World {
         if self.is_on_shared_plane() { *ON_SHARED_PLANE.get_or_init(grant).await } else { grant().await }
     }
 
+    /// To the user `machinist`.
+    pub async fn grant_documented_role(&self) {
+        let example = include_str!("../../../docs/examples/workload-role.yaml");
+        self.kubectl.run(&["apply", "--server-side", "-f", "-"], example).await.unwrap();
+    }
+
     /// Grants the roles of a release that lives and works in this world's namespace.
     pub async fn release(&self, values: Value) -> Release {
         let values = merged(json!({"watchNamespace": self.namespace}), values);
@@ -109,7 +115,7 @@ impl World {
         let review: SubjectAccessReview = serde_json::from_value(json!({"spec": {
             "user": format!("system:serviceaccount:{}:{}", subject["namespace"].text(), subject["name"].text()),
             "resourceAttributes": {
-                "namespace": binding["metadata"]["namespace"],
+                "namespace": binding["metadata"]["namespace"], "name": rule["resourceNames"][0],
                 "group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0],
             },
         }}))

@@ -13,6 +13,7 @@ use crate::{Actuator, Error, Instance, Launch, Notifications, Notifier, Removal,
 
 /// How soon a call is repeated that asked to be.
 const RETRY: Duration = Duration::from_millis(20);
+const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 /// An actuator under test, and a view of its instances that does not go through it.
 #[async_trait]
@@ -199,6 +200,7 @@ impl<'a> Trial<'a> {
             if report.state == State::Running {
                 require(report.provider_id.is_some(), "a running instance must have a provider ID")?;
                 require(self.count().await > 0, "an instance that is reported running must exist")?;
+                self.instance.has_run = true;
                 return Ok(report);
             }
             require(report.state == State::Pending, "a new instance must be pending or running")?;
@@ -207,10 +209,15 @@ impl<'a> Trial<'a> {
     }
 
     async fn take_down(&mut self, removal: Removal) -> Result<(), Violation> {
+        let began = Instant::now();
         loop {
             let state = self.delete(&self.instance, removal).await?.state;
-            self.instance.removal_begun = true;
+            self.instance.removal_begun |= state != State::Absent;
             match state {
+                // For a while, an earlier process's create call could still bear fruit.
+                State::Absent if !self.instance.has_run && began.elapsed() < self.subject.patience() => {
+                    sleep(ASK_AGAIN).await;
+                }
                 State::Stopping => self.notified().await?,
                 State::Gone => {
                     return require(

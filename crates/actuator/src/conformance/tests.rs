@@ -14,7 +14,10 @@ enum Fault {
     None,
     /// It answers only every third call, which is allowed.
     Hesitates,
+    /// It cannot tell at first whether what it does not find is gone, which is allowed.
+    Doubts,
     NeverAnswers,
+    NeverStopsDoubting,
     CreatesAgain,
     CallsAnAcceptedDeleteGone,
     NeverNotifies,
@@ -83,7 +86,13 @@ impl Actuator for Cloud {
 
     async fn delete(&self, instance: &Instance, _: Removal) -> Result<Report, Error> {
         let mut servers = self.servers.lock().unwrap();
-        let Some(index) = self.find(&servers, instance)? else { return Ok(report(State::Gone)) };
+        let Some(index) = self.find(&servers, instance)? else {
+            let doubts = match self.fault {
+                Fault::Doubts => !self.calls.load(Ordering::Relaxed).is_multiple_of(5),
+                fault => fault == Fault::NeverStopsDoubting,
+            };
+            return Ok(report(if doubts && !instance.has_run { State::Absent } else { State::Gone }));
+        };
         if std::mem::replace(&mut servers[index].stopping, true) {
             servers.remove(index);
             return Ok(report(State::Gone));
@@ -102,14 +111,7 @@ impl Subject for Cloud {
     }
 
     async fn prepare(&self, name: &str, scope: String) -> (Instance, Launch) {
-        let instance = Instance {
-            name: Name::new("default", name),
-            token: Token::random(),
-            scope,
-            machine: name.into(),
-            cluster: "cluster".into(),
-            removal_begun: false,
-        };
+        let instance = Instance::new(Name::new("default", name), Token::random(), scope);
         (instance, Launch::default())
     }
 
@@ -127,12 +129,14 @@ async fn verdict(fault: Fault) -> Result<(), Violation> {
 async fn passes_a_sound_actuator() {
     verdict(Fault::None).await.unwrap();
     verdict(Fault::Hesitates).await.unwrap();
+    verdict(Fault::Doubts).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
 async fn catches_each_fault() {
     for (fault, rule) in [
         (Fault::NeverAnswers, "a call failed"),
+        (Fault::NeverStopsDoubting, "not Absent"),
         (Fault::CreatesAgain, "exactly one instance"),
         (Fault::CallsAnAcceptedDeleteGone, "reported gone must not exist"),
         (Fault::NeverNotifies, "must be announced"),

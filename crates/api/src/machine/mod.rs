@@ -13,7 +13,7 @@ use crate::{
     Name, ProviderId, ProviderRef,
     condition::{Condition, Gate},
     keys,
-    schema::{QUALIFIED_NAME, is_default},
+    schema::{LABEL_VALUE, QUALIFIED_NAME, is_default},
 };
 
 /// Stays on a Machine until its instance and its Node are gone.
@@ -39,6 +39,8 @@ pub const ABANDON: &str = "machinist.cluster.x-k8s.io/abandon";
 pub const REPORTED_ID: &str = "machinist.cluster.x-k8s.io/reported-provider-id";
 /// Annotation that the controller sets: the UID of `kube-system` in the cluster where the Node is.
 pub const CLUSTER_UID: &str = "machinist.cluster.x-k8s.io/cluster-uid";
+/// Annotation that the controller sets: the public half of a bootstrap token that has yet to be revoked.
+pub const JOIN_TOKEN_ID: &str = "machinist.cluster.x-k8s.io/join-token-id";
 
 const SEMANTIC_VERSION: &str = concat!(
     r"self.matches(r'^v?(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)",
@@ -218,7 +220,7 @@ pub struct Taint {
     pub key: String,
     /// The taint's value.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 63), pattern("^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$"))]
+    #[schemars(length(min = 1, max = 63), pattern(LABEL_VALUE))]
     pub value: Option<String>,
     /// What it does to Pods that do not tolerate it.
     #[schemars(extend("enum" = ["NoSchedule", "PreferNoSchedule", "NoExecute"]))]

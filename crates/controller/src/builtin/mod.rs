@@ -8,9 +8,7 @@ use std::sync::Arc;
 pub(crate) use identity::Identity;
 use kube::{Resource, api::ApiResource};
 use machinist_actuator::{Actuator, Notifications, Report, State};
-use machinist_api::{
-    ProviderRef, Time, condition::types, keys::instance::FINALIZER, local_machine::BuiltinStatus,
-};
+use machinist_api::{ProviderRef, Time, builtin::BuiltinStatus, condition::types, keys::instance::FINALIZER};
 pub(crate) use orphan::Orphans;
 use serde::Deserialize;
 use serde_json::json;
@@ -27,6 +25,7 @@ use crate::{
 pub struct Builtin {
     pub(crate) name: &'static str,
     pub(crate) resource: ApiResource,
+    pub(crate) provider_id_command: Option<&'static str>,
     pub(crate) actuator: Option<Arc<dyn Actuator>>,
     pub(crate) notifications: Option<Notifications>,
 }
@@ -34,7 +33,19 @@ pub struct Builtin {
 impl Builtin {
     /// The kind `K`, switched off. Its Machines wait, and are told to add `name` to `--actuators`.
     pub fn new<K: Resource<DynamicType = ()>>(name: &'static str) -> Self {
-        Self { name, resource: ApiResource::erase::<K>(&()), actuator: None, notifications: None }
+        Self {
+            name,
+            resource: ApiResource::erase::<K>(&()),
+            provider_id_command: None,
+            actuator: None,
+            notifications: None,
+        }
+    }
+
+    /// Tells JoinConfigs the shell command that, on an instance of this kind, prints its provider ID.
+    #[must_use]
+    pub fn with_provider_id_command(self, command: &'static str) -> Self {
+        Self { provider_id_command: Some(command), ..self }
     }
 
     /// Switches it on.

@@ -93,7 +93,11 @@ impl Orphans {
         );
 
         let cluster = cluster.cloned().unwrap_or_default();
-        let instance = Instance { name, token, scope, machine: String::new(), cluster, removal_begun: false };
+        let instance = Instance {
+            cluster,
+            has_run: object.provider_id().is_some(),
+            ..Instance::new(name, token, scope)
+        };
         match self.actuator.delete(&instance, Removal::Graceful).await {
             Ok(report) if report.state == State::Gone => Ok(Step::Done(())),
             Ok(report) => {

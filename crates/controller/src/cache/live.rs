@@ -75,7 +75,9 @@ impl<K: Cached> Cache<K> {
         if let Value::Object(content) = &mut content {
             content.extend(header);
         }
-        let path = format!("/apis/{api_version}/namespaces/{}/{}", name.namespace, K::plural(&self.dyntype));
+        let root = if api_version.contains('/') { "apis" } else { "api" };
+        let path =
+            format!("/{root}/{api_version}/namespaces/{}/{}", name.namespace, K::plural(&self.dyntype));
         let answer = match Request::new(path).create(&PostParams::default(), content.to_string().into()) {
             Ok(request) => self.client.request_text(request).await,
             Err(error) => Err(kube::Error::BuildRequest(error)),
@@ -130,6 +132,12 @@ impl<K: Cached + PartialEq + Serialize> Cache<K> {
             self.create(&name, &K::api_version(&self.dyntype), json!(object)).await?;
         }
         Ok(())
+    }
+
+    /// Creates an object that was just seen not to exist.
+    pub(crate) async fn insert(&self, object: &K) -> Result<()> {
+        let is_new = self.create(&Name::of(object), &K::api_version(&self.dyntype), json!(object)).await?;
+        if is_new { Ok(()) } else { Err(Error::Stale) }
     }
 
     /// Stores what `edit` changes outside the status, if anything, and brings `object` up to date.

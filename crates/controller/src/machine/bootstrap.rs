@@ -1,11 +1,11 @@
-//! Bootstrap data: from a bootstrap provider, or named outright.
+//! Bootstrap data: from a bootstrap provider or a JoinConfig, or named outright.
 
 use machinist_api::{
     Name,
     condition::{reasons, types},
 };
 
-use super::Pass;
+use super::{Pass, join};
 use crate::{
     error::Result,
     findings::Verdict,
@@ -34,6 +34,9 @@ pub(super) async fn sync(pass: &mut Pass<'_>) -> Result<()> {
         return Ok(());
     };
     kind.adopt(&mut config, &owner).await?;
+    if join::is_kind_of(&reference) {
+        join::provide(pass, &kind, &mut config).await?;
+    }
 
     let is_created = config.has_reached(Milestone::DataSecretCreated, kind.contract);
     let named = pass.machine.spec.bootstrap.data_secret_name.clone();

@@ -74,7 +74,7 @@ async fn through_provider(
     let verdict = match report.state {
         State::Pending => object.readiness(false, own.message),
         State::Running => object.readiness(true, ""),
-        State::Stopping | State::Gone | State::Absent => own,
+        State::Stopped | State::Stopping | State::Gone | State::Absent => own,
     };
     pass.findings.set(types::INFRASTRUCTURE_READY, verdict);
     Ok(report)
@@ -140,7 +140,7 @@ async fn in_process(
             verdict = Verdict::unknown(reasons::INSTANCE_NOT_FOUND, message);
         }
         _ if object.is_deleting() => return deleted(),
-        State::Pending | State::Running | State::Stopping => {}
+        State::Pending | State::Running | State::Stopped | State::Stopping => {}
     }
     builtin::publish(kind, &mut object, &report, verdict.clone()).await?;
     pass.findings.set(types::INFRASTRUCTURE_READY, verdict);
@@ -172,6 +172,7 @@ fn judge(pass: &Pass<'_>, report: &Report) -> Verdict {
     match report.state {
         State::Running => Verdict::yes(reasons::READY),
         State::Pending => Verdict::no(reasons::NOT_READY, about("is not running yet")),
+        State::Stopped => Verdict::no(reasons::INSTANCE_STOPPED, about("has stopped")),
         State::Stopping => Verdict::no(reasons::DELETING, about("is going while its Machine is not")),
         State::Gone | State::Absent => {
             Verdict::no(reasons::INSTANCE_GONE, about("has no instance; delete the Machine"))

@@ -4,6 +4,7 @@ mod bootstrap;
 mod cluster;
 mod deletion;
 mod instance;
+mod join;
 mod lookalike;
 mod node;
 mod node_marks;
@@ -43,6 +44,7 @@ pub(crate) struct Memory {
     link: Option<Arc<Link>>,
     /// Held only while the bootstrap Secret is awaited.
     secret_watch: Option<Arc<AbortOnDropHandle<()>>>,
+    join: join::Memory,
     deletion: deletion::Memory,
 }
 
@@ -166,7 +168,11 @@ impl<'a> Pass<'a> {
         let provisioned = instance::provision(self).await;
         let instance = self.findings.absorb(types::INFRASTRUCTURE_READY, provisioned)?.flatten();
         let joined = node::sync(self, instance.as_ref()).await;
-        self.findings.absorb(types::NODE_HEALTHY, joined).map(drop)
+        self.findings.absorb(types::NODE_HEALTHY, joined)?;
+        if self.status.node_ref.is_some() {
+            join::revoke(self).await?;
+        }
+        Ok(())
     }
 
     /// Stores the status, once and only if it changed, and then tells of what is new in it.
@@ -218,6 +224,7 @@ impl<'a> Pass<'a> {
             scope,
             machine: self.machine.name_any(),
             cluster: self.machine.spec.cluster_name.clone(),
+            has_run: self.status.is_provisioned(),
             removal_begun: false,
         }
     }

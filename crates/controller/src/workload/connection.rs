@@ -3,13 +3,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Namespace, Secret},
+};
 use kube::{Api, Client, Config, ResourceExt, runtime::watcher};
 use machinist_api::Name;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Attachment, Budget, Node, watch::SharedWatch};
+use super::{Attachment, Budget, ClusterInfo, Node, watch::SharedWatch};
 use crate::{
     cache::{Cache, Change},
     error::describe,
@@ -26,8 +29,10 @@ pub(crate) struct Connection {
     pub config: Config,
     pub client: Client,
     pub nodes: Arc<Cache<Node>>,
-    /// Never filled: it serves for single calls.
+    /// Never filled: these two serve for single calls.
     pub leases: Arc<Cache<Lease>>,
+    pub secrets: Arc<Cache<Secret>>,
+    pub cluster_info: SharedWatch<ClusterInfo>,
     pub budgets: SharedWatch<Budget>,
     pub attachments: SharedWatch<Attachment>,
     pub namespaces: SharedWatch<Namespace>,
@@ -53,6 +58,8 @@ impl Connection {
             config,
             nodes,
             leases: Cache::new(client.clone(), ()),
+            secrets: Cache::new(client.clone(), ()),
+            cluster_info: SharedWatch::new(client.clone()),
             budgets: SharedWatch::new(client.clone()),
             attachments: SharedWatch::new(client.clone()),
             namespaces: SharedWatch::new(client.clone()),

@@ -1,5 +1,6 @@
 //! Connections to workload clusters: one for each Cluster, kept while it or any of its Machines needs it.
 
+mod cluster_info;
 mod connection;
 mod kubeconfig;
 mod lease;
@@ -10,6 +11,7 @@ mod watch;
 
 use std::{sync::Arc, time::Instant};
 
+pub(crate) use cluster_info::ClusterInfo;
 pub(crate) use connection::Connection;
 use connection::Contact;
 use k8s_openapi::api::core::v1::Secret;

@@ -1,4 +1,4 @@
-//! Watches that run only while a drain needs them, and wake only the Machines that an event concerns.
+//! Watches that run only while a Machine needs them, and wake only the Machines that an event concerns.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    cache::{Cache, Cached, Change, Decoded},
+    cache::{Cache, Cached, Change, Decoded, by_name},
     error::Result,
     queue::Queue,
 };
@@ -25,6 +25,11 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(2);
 /// A kind whose events Machines listen for by topic.
 pub(crate) trait Topical: Cached<DynamicType = ()> {
     fn topic(&self) -> Option<&str>;
+
+    /// The one object to watch, if not all of them.
+    fn only() -> Option<Name> {
+        None
+    }
 }
 
 /// One watch on a whole cluster, shared by its Machines. It ends with its last subscription.
@@ -62,7 +67,10 @@ impl<K: Topical> SharedWatch<K> {
     fn start(&self, queue: Arc<Queue>) -> Arc<Running<K>> {
         let (cache, listeners) = (Cache::<K>::new(self.client.clone(), ()), Listeners::default());
         let audience = listeners.clone();
-        let watch = cache.spawn("", watcher::Config::default().timeout(WATCH_SECONDS), move |change| {
+        let only = K::only();
+        let field_selector = only.as_ref().map(|only| by_name(&only.name));
+        let config = watcher::Config { field_selector, ..watcher::Config::default().timeout(WATCH_SECONDS) };
+        let watch = cache.spawn(only.as_ref().map_or("", |only| &only.namespace), config, move |change| {
             let concerns = |topics: &HashSet<String>| match &change {
                 Change::Everything => true,
                 Change::Object { before, after, .. } => {

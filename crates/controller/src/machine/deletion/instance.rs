@@ -62,7 +62,7 @@ impl Sighting {
     /// A cloud that does not find an instance may just be behind. A provider's object that is absent is absent.
     pub(super) fn may_run(&self) -> bool {
         match self.report.state {
-            State::Pending | State::Running | State::Stopping => true,
+            State::Pending | State::Running | State::Stopped | State::Stopping => true,
             State::Absent => self.is_builtin(),
             State::Gone => false,
         }
@@ -141,7 +141,7 @@ pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
             Ok(Step::wait_at_most(ASK_AGAIN, WAITING, message))
         }
         State::Gone | State::Absent => Ok(Step::Done(Fate::Unknown)),
-        State::Pending | State::Running | State::Stopping => {
+        State::Pending | State::Running | State::Stopped | State::Stopping => {
             if covers_id(pass, &report) {
                 record::note(pass, Seen::Removing);
             }

@@ -22,7 +22,7 @@ use machinist_api::{
 pub(super) use record::clear as forget_end;
 pub(super) use vanished::follow_vanished_instance;
 
-use super::Pass;
+use super::{Pass, join};
 use crate::{
     debt::{Ledger, NodeFate},
     deletion_step::DeletionStep,
@@ -34,6 +34,9 @@ use crate::{
 };
 
 pub(super) async fn run(pass: &mut Pass<'_>) -> Result<Step> {
+    if let Step::Done(()) = safeguard::not_moved(&*pass.machine) {
+        join::revoke(pass).await?;
+    }
     match abandon::request(&pass.machine) {
         None => steps(pass).await,
         Some(Ok(())) => abandon::release(pass).await,

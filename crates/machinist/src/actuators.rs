@@ -1,0 +1,92 @@
+//! The built-in actuators, and their flags.
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use machinist_actuator::Notifier;
+use machinist_actuator_docker::{ContainerActuator, EngineAddress, PROVIDER_ID_COMMAND};
+use machinist_actuator_local::LocalActuator;
+use machinist_api::{ContainerMachine, LocalMachine};
+use machinist_controller::{Builtin, Controller};
+
+use crate::run::name;
+
+#[derive(Args)]
+#[group(skip)]
+pub(crate) struct Flags {
+    /// The built-in actuators to switch on, separated by commas. Outside providers always work
+    #[arg(long, env = "MACHINIST_ACTUATORS", value_delimiter = ',', value_name = "NAMES")]
+    actuators: Vec<ActuatorName>,
+
+    /// Where the local actuator keeps its instances [default: ~/.local/state/machinist]
+    #[arg(long, env = "MACHINIST_LOCAL_STATE_DIR", value_name = "DIR")]
+    local_state_dir: Option<PathBuf>,
+
+    /// The Docker Engine of the container actuator: `unix:///PATH`, or `tcp://HOST:PORT` without TLS
+    #[arg(long, env = "MACHINIST_CONTAINER_ENGINE", value_name = "ADDRESS")]
+    #[arg(default_value = "unix:///var/run/docker.sock")]
+    container_engine: EngineAddress,
+
+    /// The namespaces that may have containers, and so be root on the engine's host, separated by commas
+    #[arg(long, env = "MACHINIST_CONTAINER_NAMESPACES", value_delimiter = ',', value_name = "NAMES", value_parser = name)]
+    container_namespaces: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum ActuatorName {
+    /// Processes beside the controller, for trying and testing
+    Local,
+    /// Containers like kind's nodes, on a Docker Engine
+    Container,
+}
+
+/// Every built-in kind, switched off.
+pub(crate) fn builtins() -> Vec<Builtin> {
+    ActuatorName::value_variants().iter().map(|name| name.kind()).collect()
+}
+
+/// Every built-in kind, with an actuator if the flags ask for it and a controller would use it.
+pub(crate) fn switch_on(flags: &Flags, controllers: &[Controller]) -> Result<Vec<Builtin>> {
+    let is_on = |name| flags.actuators.contains(name) && controllers.contains(&Controller::Machine);
+    let names = ActuatorName::value_variants().iter();
+    names.map(|name| if is_on(name) { name.start(flags) } else { Ok(name.kind()) }).collect()
+}
+
+impl ActuatorName {
+    fn kind(self) -> Builtin {
+        match self {
+            Self::Local => Builtin::new::<LocalMachine>("local"),
+            Self::Container => {
+                Builtin::new::<ContainerMachine>("container").with_provider_id_command(PROVIDER_ID_COMMAND)
+            }
+        }
+    }
+
+    fn start(self, flags: &Flags) -> Result<Builtin> {
+        let (notifier, notifications) = Notifier::channel();
+        Ok(match self {
+            Self::Local => self.kind().with_actuator(local(flags, notifier)?, notifications),
+            Self::Container => self.kind().with_actuator(container(flags, notifier)?, notifications),
+        })
+    }
+}
+
+fn local(flags: &Flags, notifier: Notifier) -> Result<LocalActuator> {
+    let default_dir = || env::home_dir().map(|home| home.join(".local/state/machinist"));
+    let dir = flags
+        .local_state_dir
+        .clone()
+        .or_else(default_dir)
+        .context("no home directory, so pass --local-state-dir")?;
+    LocalActuator::new(env::current_exe()?, &dir, notifier)
+        .with_context(|| format!("cannot use {} for local instances", dir.display()))
+}
+
+fn container(flags: &Flags, notifier: Notifier) -> Result<ContainerActuator> {
+    ensure!(
+        !flags.container_namespaces.is_empty(),
+        "a container is root on its host, so the container actuator needs --container-namespaces"
+    );
+    Ok(ContainerActuator::new(flags.container_engine.clone(), flags.container_namespaces.clone(), notifier))
+}

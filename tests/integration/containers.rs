@@ -1,0 +1,68 @@
+//! What can be shown of the container actuator without an engine. The rest is in `e2e`.
+
+use machinist_actuator::{Actuator, Error, Instance, Launch, Notifier, Token};
+use machinist_actuator_docker::ContainerActuator;
+use machinist_api::Name;
+
+use crate::world::*;
+
+fn absent_engine(world: &World) -> String {
+    format!("unix://{}", world.dir.join("absent.sock").display())
+}
+
+#[tokio::test]
+async fn a_namespace_that_was_not_named_gets_no_container() {
+    let world = World::bare().await;
+    let engine = absent_engine(&world);
+    let flags = ["--actuators=container", "--container-engine", &engine];
+    assert_fails(world.command().args(flags), "needs --container-namespaces");
+    assert_fails(
+        world.command().arg("--container-engine=ssh://engine"),
+        "expected unix:///PATH or tcp://HOST:PORT",
+    );
+
+    let actuator =
+        ContainerActuator::new(engine.parse().unwrap(), vec!["trusted".into()], Notifier::channel().0);
+    let instance = Instance::new(Name::new("trusted-not", "m"), Token::random(), "any".into());
+    let answer = actuator.create(&instance, &Launch::default()).await;
+    assert!(
+        matches!(&answer, Err(Error::Blocked(why)) if why.contains("trusted-not is not among")),
+        "{answer:?}"
+    );
+}
+
+#[tokio::test]
+async fn an_engine_that_is_down_is_named_and_proves_nothing_gone() {
+    let mut world = World::bare().await;
+    let (engine, namespaces) = (absent_engine(&world), format!("--container-namespaces={}", world.namespace));
+    world.start_with(&["--actuators=container,local", "--container-engine", &engine, &namespaces]);
+    let identity = json!({"metadata": {"annotations": {
+        "machinist.cluster.x-k8s.io/instance-token": Token::random().to_string(),
+        "machinist.cluster.x-k8s.io/instance-scope": "Docker Engine A",
+        "machinist.cluster.x-k8s.io/instance-owner": format!("{}/m", world.namespace),
+    }}});
+    world.create(CONTAINER_MACHINE, "m", merged(identity, json!({"spec": {"image": "node:1"}}))).await;
+    world.machine("m", CONTAINER_MACHINE, json!({})).await;
+    let words = format!("cannot reach the Docker Engine at {engine}");
+    world.until_it_says(MACHINE, "m", "InfrastructureReady", "Unknown/ActuatorFailed", &words).await;
+    world.running_local_machine("other").await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", "True/InternalError", &words).await;
+}
+
+#[tokio::test]
+async fn the_schema_refuses_the_hosts_network_and_an_image_that_is_no_name() {
+    let world = World::bare().await;
+    for (spec, words) in [
+        (json!({"network": "host"}), "take over its host's network"),
+        (json!({"network": "container:other"}), "spec.network"),
+        (json!({"image": "a/../../containers"}), "spec.image"),
+        (json!({"image": "a?all=1"}), "spec.image"),
+    ] {
+        let refusal = world.try_create(CONTAINER_MACHINE, "m", json!({"spec": spec})).await.unwrap_err();
+        assert!(refusal.to_string().contains(words), "{refusal}");
+    }
+    world
+        .create(CONTAINER_MACHINE, "m", json!({"spec": {"image": "localhost:5000/a_b/c:v1.2@sha256:ab"}}))
+        .await;
+}

@@ -1,0 +1,43 @@
+//! A token's life. Wherever it is cut, the data holds the one token that is valid, and none outlives its use.
+
+use std::sync::{Arc, Mutex};
+
+use super::{Fault, Saboteur, suites};
+use crate::world::*;
+
+async fn live(fault: Fault, at: usize) -> bool {
+    let (world, (mut saboteur, crashes)) = (World::bare().await, Saboteur::new(fault, at));
+    world.publish_cluster_info().await;
+    saboteur.is_counting = true;
+    let (tap, saboteur) = (Tap::on(&world).await, Arc::new(Mutex::new(saboteur)));
+    Saboteur::attach(&saboteur, &tap, |call| {
+        call.is_write()
+            && (call.path.contains("/secrets")
+                || call.path.contains("/joinconfigs")
+                || call.is("PATCH", "/machines/m"))
+    });
+    let story = async {
+        world.joining_machine("m", json!({}), json!({})).await;
+        let secret = world.until_bootstrap_secret("m").await;
+        let valid = world
+            .tokens()
+            .await
+            .into_iter()
+            .map(|it| format!("{}.{}", entry(&it, "token-id"), entry(&it, "token-secret")));
+        assert_eq!(valid.collect::<Vec<_>>(), [entry(&secret, "token")]);
+        assert!(entry(&secret, "value").contains(&entry(&secret, "token")));
+        assert_eq!(names(&world.list(SECRET).await), [secret.name()]);
+        world.join("m").await;
+        world
+            .until(MACHINE, "m", |it| !it["metadata"]["annotations"].to_string().contains("join-token-id"))
+            .await;
+        assert_eq!(world.tokens().await, [Value::Null; 0]);
+    };
+    Saboteur::supervise(&saboteur, crashes, || world.spawn(&[]), story).await;
+    saboteur.lock().unwrap().has_struck()
+}
+
+suites! {
+    crashes: Fault::Crash;
+    lost_replies: Fault::LostReply;
+}

@@ -1,0 +1,121 @@
+//! The container actuator on its own, against the real engine.
+
+use std::{env, time::Duration};
+
+use async_trait::async_trait;
+use machinist_actuator::{
+    Actuator, Error, Instance, Launch, Notifier, Removal, State, Token,
+    conformance::{Subject, check},
+};
+use machinist_actuator_docker::ContainerActuator;
+use machinist_api::Name;
+
+use super::docker::*;
+use crate::world::*;
+
+/// A namespace that the chart's controller does not know.
+const NAMESPACE: &str = "direct";
+
+struct Containers;
+
+#[async_trait]
+impl Subject for Containers {
+    async fn start(&self, notifier: Notifier) -> Box<dyn Actuator> {
+        let address = env::var("DOCKER_HOST").unwrap().parse().unwrap();
+        Box::new(ContainerActuator::new(address, vec![NAMESPACE.into()], notifier))
+    }
+
+    async fn prepare(&self, name: &str, scope: String) -> (Instance, Launch) {
+        let spec = json!({"image": node_image(), "kindCluster": cluster_name()});
+        (
+            Instance::new(Name::new(NAMESPACE, name), Token::random(), scope),
+            Launch { spec, ..Launch::default() },
+        )
+    }
+
+    async fn count(&self, name: &Name) -> usize {
+        labelled_containers(&format!("{OWNER_LABEL}={name}")).len()
+    }
+
+    /// It doubts for a minute that what it has never seen is gone.
+    fn patience(&self) -> Duration {
+        Duration::from_secs(120)
+    }
+}
+
+async fn begin(name: &str) -> (Box<dyn Actuator>, Instance, Launch) {
+    let actuator = Containers.start(Notifier::channel().0).await;
+    let (instance, launch) = Containers.prepare(name, actuator.scope().await.unwrap()).await;
+    (actuator, instance, launch)
+}
+
+async fn until_state<F>(state: State, call: impl Fn() -> F)
+where
+    F: Future<Output = Result<machinist_actuator::Report, Error>>,
+{
+    eventually(&format!("{state:?}"), async || match call().await {
+        Ok(report) if report.state == state => Ok(()),
+        other => Err(format!("{other:?}")),
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Docker: run hack/e2e"]
+async fn passes_the_conformance_suite() {
+    check(&Containers).await.unwrap();
+    assert_eq!(containers(), [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs Docker: run hack/e2e"]
+async fn follows_a_renamed_container_and_spares_those_with_its_name_or_its_labels() {
+    let (actuator, mut instance, launch) = begin("renamed").await;
+    until_state(State::Running, || actuator.create(&instance, &launch)).await;
+    instance.has_run = true;
+    let (name, image) = (instance.host_name(), node_image());
+    let (volume, new_name, clone) = (volume_of(&name), format!("{name}-new"), format!("{name}-clone"));
+    docker(&["rename", &name, &new_name]);
+    let in_cluster = format!("--label=io.x-k8s.kind.cluster={}", cluster_name());
+    docker(&["create", "--name", &name, "--hostname", &name, &in_cluster, &image]);
+    let token = format!("--label=machinist.cluster.x-k8s.io/instance-token={}", instance.token);
+    docker(&[
+        "create",
+        "--name",
+        &clone,
+        &token,
+        &format!("--label={OWNER_LABEL}={}", instance.name),
+        &in_cluster,
+        &image,
+    ]);
+    assert_eq!(actuator.observe(&instance).await.unwrap().state, State::Running);
+
+    until_state(State::Gone, || actuator.delete(&instance, Removal::Forced)).await;
+    until_volume_is_gone(&volume).await;
+    assert_eq!((containers(), inspect(&name, "State.Status")), (vec![clone.clone()], "created".into()));
+    docker(&["rm", "--volumes", &name, &clone]);
+}
+
+#[tokio::test]
+#[ignore = "needs Docker: run hack/e2e"]
+async fn names_what_is_wrong_with_a_spec_and_leaves_nothing_behind() {
+    for (spec, data, words) in [
+        (json!({"image": null}), "", "it has no spec.image, and its Machine has no version"),
+        (json!({}), "#cloud-config\n", "must be a script that begins with #!"),
+        (json!({"image": "127.0.0.1:1/absent"}), "", "cannot pull 127.0.0.1:1/absent:latest: "),
+        (json!({"network": "absent"}), "", "network absent not found"),
+    ] {
+        let (actuator, instance, launch) = begin("faulty").await;
+        let launch = Launch { spec: merged(launch.spec, spec), bootstrap_data: data.into(), ..launch };
+        eventually(words, async || match actuator.create(&instance, &launch).await {
+            Err(error) if error.to_string().contains(words) => Ok(()),
+            other => Err(format!("{other:?}")),
+        })
+        .await;
+        eventually("its removal", async || {
+            let state = actuator.delete(&instance, Removal::Graceful).await.unwrap().state;
+            (state != State::Stopping && containers().is_empty()).then_some(()).ok_or(format!("{state:?}"))
+        })
+        .await;
+    }
+}

@@ -1,0 +1,65 @@
+//! The engine as its own client sees it, and not through the actuator.
+
+use std::{env, process::Command};
+
+use crate::world::*;
+
+pub const OWNER_LABEL: &str = "machinist.cluster.x-k8s.io/instance-owner";
+
+pub fn cluster_name() -> String {
+    env::var(KIND_VARIABLE).expect("there is no kind cluster: run these tests with hack/e2e")
+}
+
+pub fn control_plane() -> String {
+    format!("{}-control-plane", cluster_name())
+}
+
+pub fn docker(args: &[&str]) -> String {
+    outcome(Command::new("docker").args(args)).unwrap()
+}
+
+pub fn inspect(container: &str, field: &str) -> String {
+    docker(&["inspect", "--format", &format!("{{{{.{field}}}}}"), container])
+}
+
+pub fn node_image() -> String {
+    inspect(&control_plane(), "Config.Image")
+}
+
+/// The names of this cluster's containers that have the label, in any state.
+pub fn labelled_containers(label: &str) -> Vec<String> {
+    let filters = [
+        format!("--filter=label={label}"),
+        format!("--filter=label=io.x-k8s.kind.cluster={}", cluster_name()),
+    ];
+    let mut names: Vec<_> = docker(&["ps", "--all", "--format={{.Names}}", &filters[0], &filters[1]])
+        .lines()
+        .map(String::from)
+        .collect();
+    names.sort();
+    names
+}
+
+pub fn containers() -> Vec<String> {
+    labelled_containers(OWNER_LABEL)
+}
+
+pub fn container_of(machine: &Value) -> String {
+    let found = labelled_containers(&format!(
+        "{OWNER_LABEL}=default/{}",
+        machine["spec"]["infrastructureRef"]["name"].text()
+    ));
+    <[_; 1]>::try_from(found).map(|[name]| name).unwrap()
+}
+
+pub fn volume_of(container: &str) -> String {
+    let name = docker(&["inspect", "--format={{range .Mounts}}{{.Name}}{{end}}", container]);
+    assert_eq!(name.len(), 64, "expected one anonymous volume");
+    name
+}
+
+/// The engine removes it just after its container.
+pub async fn until_volume_is_gone(volume: &str) {
+    let is_gone = || !docker(&["volume", "ls", "--quiet"]).contains(volume);
+    eventually("the volume to go", async || is_gone().then_some(()).ok_or(volume.into())).await;
+}
