@@ -249,6 +249,27 @@ async fn a_pod_that_has_ended_does_not_hold_by_its_finalizer() {
 }
 
 #[tokio::test]
+async fn a_pod_that_has_ended_is_left_to_its_kubelet_to_remove_but_only_for_its_grace_period() {
+    let world = World::new().await;
+    let node = world.running_machine("m", json!({})).await;
+    world.pod("removed", &node, json!({})).await;
+    world.pod("forgotten", &node, json!({"spec": {"terminationGracePeriodSeconds": 2}})).await;
+    world.delete(MACHINE, "m").await;
+    for pod in ["removed", "forgotten"] {
+        world.until(POD, pod, Object::is_deleting).await;
+        world.set_phase(pod, "Succeeded").await;
+    }
+    let only_one_holds = |it: &Value| {
+        it.message("Deleting").ends_with("/removed is stopping")
+            && !it.message("Deleting").contains("forgotten")
+    };
+    world.until(MACHINE, "m", only_one_holds).await;
+    assert!(world.is_intact(SERVER, "m").await);
+    world.remove_pod("removed").await;
+    at_once(world.until(SERVER, "m", Object::is_deleting)).await;
+}
+
+#[tokio::test]
 async fn a_dead_kubelet_does_not_hold_but_a_budget_still_does() {
     let world = World::new().await;
     let node = world.blocked_machine("m", json!({})).await;

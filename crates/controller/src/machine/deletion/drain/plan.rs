@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use machinist_api::drain_rule::{Behavior, Drain};
 
 use crate::workload::Pod;
@@ -82,7 +83,10 @@ fn treatment(pod: &Pod, behavior: Behavior, kubelet: Kubelet, now: Timestamp) ->
     } else if !is_terminating && behavior == Behavior::Drain {
         Treatment::Evict
     } else if pod.has_finished() {
-        Treatment::Forget
+        // The kubelet is about to remove it. Left to the garbage collector, it holds a StatefulSet up for a minute.
+        let is_going =
+            kubelet == Kubelet::Well && pod.finalizers().is_empty() && grace_left(pod, now).is_some();
+        if is_going { Treatment::AwaitStop } else { Treatment::Forget }
     } else if kubelet == Kubelet::Silent
         || kubelet == Kubelet::Ailing && is_terminating && grace_left(pod, now).is_none()
     {
