@@ -11,9 +11,10 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 75
     env:
       RUSTUP_TOOLCHAIN: "1.95"
+      PULL_IMAGES: "yes"
       UPSTREAM_CRDS: ${{ github.workspace }}/cluster-api/config/crd/bases
     steps:
       - uses: actions/checkout@v4

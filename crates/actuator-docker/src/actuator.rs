@@ -1,5 +1,6 @@
 use std::{
     collections::BTreeMap,
+    convert::identity,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -20,7 +21,7 @@ use crate::{
     labels,
 };
 
-/// The engine finishes a create call whose caller has died, and shows nothing of it until then.
+/// The engine finishes a create call whose caller has died, and shows nothing of it until it has made the volume.
 const SETTLE: Duration = Duration::from_mins(1);
 /// A removal of someone else's may fail without an event.
 const RECHECK_REMOVAL: Duration = Duration::from_secs(1);
@@ -50,28 +51,47 @@ impl ContainerActuator {
     /// None only if the instance's own engine lacks it.
     async fn find(&self, instance: &Instance) -> Result<Option<Container>, Error> {
         self.first_call.get_or_init(Instant::now);
-        self.events.listen_for(&instance.name, self.engine.client().await?);
         let container = self.engine.find(instance).await?;
+        self.events.listen_for(&instance.name, self.engine.client().await?);
         if container.is_none() {
             instance.require_scope(&self.scope().await?)?;
         }
         Ok(container)
     }
 
-    fn missing(&self, instance: &Instance) -> Report {
-        let last_try = self.jobs.failed_at(instance, Stage::Launch).max(self.first_call.get().copied());
-        if !instance.has_run && !instance.removal_begun && last_try.is_some_and(|at| at.elapsed() < SETTLE) {
-            return report(instance, State::Absent, "a call to create its container may still be under way");
-        }
-        self.jobs.forget(instance);
-        self.events.forget(&instance.name);
-        report(instance, State::Gone, "its container does not exist")
+    /// The container, or else what its absence means.
+    async fn look(&self, instance: &Instance) -> Result<Result<Container, Report>, Error> {
+        let is_being_created = self.jobs.is_running(instance, Stage::Create);
+        let last_try = || self.jobs.failed_at(instance, Stage::Create).max(self.first_call.get().copied());
+        Ok(self.find(instance).await?.ok_or_else(|| {
+            let is_settled = instance.has_run
+                || instance.removal_begun
+                || last_try().is_some_and(|at| at.elapsed() >= SETTLE);
+            if is_settled && !is_being_created {
+                report(instance, State::Gone, "its container does not exist")
+            } else {
+                report(instance, State::Absent, "a call to create its container may still be under way")
+            }
+        }))
     }
 
-    /// What to report in place of a look that this process's own create call could overtake.
-    fn launching(&self, instance: &Instance) -> Option<Report> {
-        (!instance.has_run && self.jobs.is_running(instance, Stage::Launch))
-            .then(|| report(instance, State::Absent, "its container is still being created"))
+    /// Someone may have removed the container alone. A slow create call holds its volume too, and so shows here.
+    async fn sweep(&self, instance: &Instance, gone: Report) -> Result<Report, Error> {
+        let Some(volume) = self.engine.find_volume(instance).await? else {
+            self.jobs.forget(instance);
+            self.events.forget(&instance.name);
+            return Ok(gone);
+        };
+        let (engine, detail) = (self.engine.clone(), format!("its volume {volume} is being removed"));
+        self.jobs.ensure(instance, Stage::Sweep, async move {
+            // It may be in the middle of going with its container.
+            if engine.remove_volume(&volume).await.is_err() {
+                sleep(RECHECK_REMOVAL).await;
+                engine.remove_volume(&volume).await?;
+            }
+            Ok(())
+        })?;
+        Ok(report(instance, State::Stopping, &detail))
     }
 }
 
@@ -94,28 +114,35 @@ impl Actuator for ContainerActuator {
         if let Some(container) = found.as_ref().filter(|container| container.status != Status::CREATED) {
             return Ok(describe(instance, container));
         }
+        // Each call starts one step, so that none is taken long after the caller has checked its right to act.
         let (engine, blueprint) = (self.engine.clone(), Blueprint::new(instance, launch)?);
-        if found.is_none() && !engine.has_image(&blueprint.image).await? {
+        let detail = if let Some(container) = found {
+            self.jobs.ensure(instance, Stage::Start, async move {
+                engine.start(&container, blueprint.files).await
+            })?;
+            "its container is being started".into()
+        } else if engine.has_image(&blueprint.image).await? {
+            let container = blueprint.container(instance, &engine.info().await?.driver.unwrap_or_default());
+            self.jobs.ensure(instance, Stage::Create, async move { engine.create(container).await })?;
+            "its container is being created".into()
+        } else {
             let detail = format!("the image {} is being pulled", blueprint.image);
             self.jobs.ensure(instance, Stage::Pull, async move { engine.pull(&blueprint.image).await })?;
-            return Ok(report(instance, State::Pending, &detail));
-        }
-        self.jobs.ensure(instance, Stage::Launch, bring_up(engine, instance.clone(), blueprint))?;
-        Ok(report(instance, State::Pending, "its container is being created"))
+            detail
+        };
+        Ok(report(instance, State::Pending, &detail))
     }
 
     async fn observe(&self, instance: &Instance) -> Result<Report, Error> {
-        if let Some(report) = self.launching(instance) {
-            return Ok(report);
-        }
-        Ok(self.find(instance).await?.map_or_else(|| self.missing(instance), |it| describe(instance, &it)))
+        Ok(self.look(instance).await?.map_or_else(identity, |container| describe(instance, &container)))
     }
 
     async fn delete(&self, instance: &Instance, removal: Removal) -> Result<Report, Error> {
-        if let Some(report) = self.launching(instance) {
-            return Ok(report);
-        }
-        let Some(container) = self.find(instance).await? else { return Ok(self.missing(instance)) };
+        let container = match self.look(instance).await? {
+            Ok(container) => container,
+            Err(report) if report.state == State::Gone => return self.sweep(instance, report).await,
+            Err(report) => return Ok(report),
+        };
         let (stage, detail) = match removal {
             Removal::Graceful => (Stage::Shutdown, "its container is shutting down"),
             Removal::Forced => (Stage::Kill, "its container is being killed"),
@@ -138,19 +165,6 @@ impl Actuator for ContainerActuator {
             .into_iter()
             .filter_map(|(name, amount)| Some((name.into(), amount?.to_string())))
             .collect())
-    }
-}
-
-/// Goes on from wherever an earlier try got to.
-async fn bring_up(engine: Arc<Engine>, instance: Instance, blueprint: Blueprint) -> Result<(), Error> {
-    let mut found = engine.find(&instance).await?;
-    if found.is_none() {
-        engine.create(&instance, &blueprint).await?;
-        found = engine.find(&instance).await?;
-    }
-    match found.filter(|container| container.status == Status::CREATED) {
-        Some(container) => engine.start(&container, &blueprint).await,
-        None => Ok(()),
     }
 }
 

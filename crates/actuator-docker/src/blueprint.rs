@@ -3,7 +3,8 @@
 use std::{collections::HashMap, io};
 
 use bollard::models::{
-    ContainerCreateBody, HostConfig, HostConfigCgroupnsModeEnum, RestartPolicy, RestartPolicyNameEnum,
+    ContainerCreateBody, HostConfig, HostConfigCgroupnsModeEnum, Mount, MountType, MountVolumeOptions,
+    RestartPolicy, RestartPolicyNameEnum,
 };
 use machinist_actuator::{Error, Instance, Launch};
 use machinist_api::container_machine::ContainerMachineSpec;
@@ -63,6 +64,16 @@ impl Blueprint {
         binds.extend(
             ["btrfs", "zfs", "devicemapper"].contains(&driver).then(|| "/dev/mapper:/dev/mapper".into()),
         );
+        // Pods' overlay file systems cannot lie on the container's own.
+        let var = Mount {
+            typ: Some(MountType::VOLUME),
+            target: Some("/var".into()),
+            volume_options: Some(MountVolumeOptions {
+                labels: Some(labels::of(instance)),
+                ..Default::default()
+            }),
+            ..Mount::default()
+        };
         let host = HostConfig {
             privileged: Some(true),
             security_opt: Some(vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]),
@@ -71,6 +82,7 @@ impl Blueprint {
             init: Some(false),
             tmpfs: Some(HashMap::from(["/run", "/tmp"].map(|path| (path.into(), String::new())))),
             binds: Some(binds),
+            mounts: Some(vec![var]),
             network_mode: Some(self.spec.network.clone().unwrap_or("kind".into())),
             restart_policy: Some(RestartPolicy {
                 name: Some(RestartPolicyNameEnum::ON_FAILURE),
@@ -83,8 +95,6 @@ impl Blueprint {
             hostname: Some(instance.host_name()),
             labels: Some(labels),
             tty: Some(true),
-            // Pods' overlay file systems cannot lie on the container's own.
-            volumes: Some(vec!["/var".into()]),
             host_config: Some(host),
             ..ContainerCreateBody::default()
         }

@@ -5,18 +5,17 @@ use std::{fmt, str::FromStr, time::Duration};
 use bollard::{
     API_DEFAULT_VERSION, Docker, body_full,
     errors::Error as DockerError,
-    models::{ContainerInspectResponse, ContainerStateStatusEnum as Status, SystemInfo},
+    models::{ContainerCreateBody, ContainerInspectResponse, ContainerStateStatusEnum as Status, SystemInfo},
     query_parameters::{
-        CreateContainerOptions, CreateImageOptions, ListContainersOptions, RemoveContainerOptions,
-        StopContainerOptions, UploadToContainerOptions,
+        CreateContainerOptions, CreateImageOptions, ListContainersOptions, ListVolumesOptions,
+        RemoveContainerOptions, RemoveVolumeOptions, StopContainerOptions, UploadToContainerOptions,
     },
 };
 use futures::TryStreamExt;
 use machinist_actuator::{Error, Instance, Removal};
-use machinist_api::keys::instance::TOKEN;
 use tokio::{sync::OnceCell, time::timeout};
 
-use crate::{blueprint::Blueprint, labels};
+use crate::labels;
 
 /// For a call that only looks.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -89,7 +88,7 @@ impl Engine {
         if let Some(container) = self.inspect(&instance.host_name(), instance).await? {
             return Ok(Some(container));
         }
-        let filters = Some([("label".into(), vec![format!("{TOKEN}={}", instance.token)])].into());
+        let filters = Some(labels::filter(instance));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         let listed = promptly("list containers", self.client().await?.list_containers(Some(options))).await?;
         for id in listed.into_iter().filter_map(|container| container.id) {
@@ -123,15 +122,14 @@ impl Engine {
     }
 
     /// The name is taken from the start of the call, so no second call can make a second container.
-    pub(crate) async fn create(&self, instance: &Instance, blueprint: &Blueprint) -> Result<(), Error> {
-        let container = blueprint.container(instance, &self.info().await?.driver.unwrap_or_default());
-        let options = CreateContainerOptions { name: Some(instance.host_name()), ..Default::default() };
+    pub(crate) async fn create(&self, container: ContainerCreateBody) -> Result<(), Error> {
+        let options = CreateContainerOptions { name: container.hostname.clone(), ..Default::default() };
         let created = self.client().await?.create_container(Some(options), container).await;
         created.map(drop).map_err(failed("create the container"))
     }
 
-    pub(crate) async fn start(&self, container: &Container, blueprint: &Blueprint) -> Result<(), Error> {
-        let (client, files) = (self.client().await?, body_full(blueprint.files.clone().into()));
+    pub(crate) async fn start(&self, container: &Container, files: Vec<u8>) -> Result<(), Error> {
+        let (client, files) = (self.client().await?, body_full(files.into()));
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         let uploaded = client.upload_to_container(&container.id, Some(options), files).await;
         uploaded.map_err(failed("give the container its bootstrap data"))?;
@@ -149,6 +147,17 @@ impl Engine {
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
         let removed = unless(409, unless(404, client.remove_container(&container.id, Some(options)).await));
         Ok(removed.map_err(failed("remove the container"))?.is_some())
+    }
+
+    pub(crate) async fn find_volume(&self, instance: &Instance) -> Result<Option<String>, Error> {
+        let options = ListVolumesOptions { filters: Some(labels::filter(instance)) };
+        let listed = promptly("list volumes", self.client().await?.list_volumes(Some(options))).await?;
+        Ok(listed.volumes.into_iter().flatten().map(|volume| volume.name).min())
+    }
+
+    pub(crate) async fn remove_volume(&self, name: &str) -> Result<(), Error> {
+        let removed = self.client().await?.remove_volume(name, None::<RemoveVolumeOptions>).await;
+        unless(404, removed).map(drop).map_err(failed("remove the container's volume"))
     }
 }
 

@@ -12,6 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::labels;
 
 const PAUSE_AFTER_BREAK: Duration = Duration::from_secs(1);
+/// A connection that has died is just quiet.
+const LONGEST_LIFE: Duration = Duration::from_mins(2);
 
 pub(crate) struct Events {
     /// None until the first call, and again once the stream has broken.
@@ -29,13 +31,13 @@ impl Events {
         Self { listening: Arc::default(), notifier }
     }
 
-    /// If the stream breaks, `name` is announced, and the call that follows starts another.
+    /// If the stream breaks, `name` is announced, and the next call that the engine answers starts another.
     pub(crate) fn listen_for(&self, name: &Name, client: &Docker) {
         let start = || {
             let (client, notifier) = (client.clone(), self.notifier.clone());
             let listening = Arc::downgrade(&self.listening);
             let stream = tokio::spawn(async move {
-                follow(&client, &notifier).await;
+                let _ = tokio::time::timeout(LONGEST_LIFE, follow(&client, &notifier)).await;
                 tokio::time::sleep(PAUSE_AFTER_BREAK).await;
                 let broken = listening.upgrade().and_then(|listening| listening.lock().take());
                 broken.into_iter().flat_map(|it| it.names).for_each(|name| notifier.notify(name));

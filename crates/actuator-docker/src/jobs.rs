@@ -14,9 +14,11 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 pub(crate) enum Stage {
     Pull,
-    Launch,
+    Create,
+    Start,
     Shutdown,
     Kill,
+    Sweep,
 }
 
 type Key = (Name, Token, Stage);

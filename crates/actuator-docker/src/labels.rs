@@ -1,4 +1,4 @@
-//! What ties a container to its infrastructure object.
+//! What ties a container and its volume to its infrastructure object.
 
 use std::collections::HashMap;
 
@@ -11,6 +11,11 @@ use machinist_api::{
 
 pub(crate) fn of(instance: &Instance) -> HashMap<String, String> {
     [(TOKEN.into(), instance.token.to_string()), (OWNER.into(), instance.name.to_string())].into()
+}
+
+/// For a list of the containers or volumes that have them all.
+pub(crate) fn filter(instance: &Instance) -> HashMap<String, Vec<String>> {
+    [("label".into(), of(instance).into_iter().map(|(key, value)| format!("{key}={value}")).collect())].into()
 }
 
 pub(crate) fn owner(labels: &HashMap<String, String>) -> Option<Name> {

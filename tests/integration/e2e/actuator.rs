@@ -91,9 +91,31 @@ async fn follows_a_renamed_container_and_spares_those_with_its_name_or_its_label
     assert_eq!(actuator.observe(&instance).await.unwrap().state, State::Running);
 
     until_state(State::Gone, || actuator.delete(&instance, Removal::Forced)).await;
-    until_volume_is_gone(&volume).await;
+    assert!(!has_volume(&volume));
     assert_eq!((containers(), inspect(&name, "State.Status")), (vec![clone.clone()], "created".into()));
     docker(&["rm", "--volumes", &name, &clone]);
+}
+
+#[tokio::test]
+#[ignore = "needs Docker: run hack/e2e"]
+async fn is_not_done_while_the_volume_is_held() {
+    let (actuator, mut instance, launch) = begin("held").await;
+    until_state(State::Running, || actuator.create(&instance, &launch)).await;
+    instance.has_run = true;
+    let (name, in_cluster) =
+        (instance.host_name(), format!("--label=io.x-k8s.kind.cluster={}", cluster_name()));
+    let (volume, holder) =
+        (volume_of(&name), docker(&["create", "--volumes-from", &name, &in_cluster, &node_image()]));
+    eventually("the hold to be named", async || match actuator.delete(&instance, Removal::Forced).await {
+        Err(error) if error.to_string().contains("volume is in use") => Ok(()),
+        Ok(report) if report.state == State::Gone => panic!("it has left its volume"),
+        other => Err(format!("{other:?}")),
+    })
+    .await;
+    assert_eq!(actuator.observe(&instance).await.unwrap().state, State::Gone);
+    docker(&["rm", &holder]);
+    until_state(State::Gone, || actuator.delete(&instance, Removal::Forced)).await;
+    assert!(!has_volume(&volume));
 }
 
 #[tokio::test]

@@ -54,12 +54,22 @@ pub fn container_of(machine: &Value) -> String {
 
 pub fn volume_of(container: &str) -> String {
     let name = docker(&["inspect", "--format={{range .Mounts}}{{.Name}}{{end}}", container]);
-    assert_eq!(name.len(), 64, "expected one anonymous volume");
+    assert!(has_volume(&name), "expected one volume, not {name:?}");
     name
 }
 
-/// The engine removes it just after its container.
-pub async fn until_volume_is_gone(volume: &str) {
-    let is_gone = || !docker(&["volume", "ls", "--quiet"]).contains(volume);
-    eventually("the volume to go", async || is_gone().then_some(()).ok_or(volume.into())).await;
+pub fn has_volume(name: &str) -> bool {
+    docker(&["volume", "ls", "--quiet"]).lines().any(|volume| volume == name)
+}
+
+/// An earlier `docker exec` could spoil its cgroups.
+pub async fn until_booted(container: &str, times: usize) {
+    eventually("systemd", async || {
+        let console = docker(&["logs", container]);
+        let boots = console
+            .lines()
+            .filter(|line| line.contains("Reached target") && line.contains("Multi-User System"));
+        if boots.count() == times { Ok(()) } else { Err(console) }
+    })
+    .await;
 }

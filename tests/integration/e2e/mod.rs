@@ -38,13 +38,18 @@ impl Site {
     /// The documented example, as the group `g`, with these additions to its JoinConfigs and to itself.
     async fn workers(&self, join: Value, group: Value) {
         let example = fs::read_to_string(project_file("docs/examples/container-group.yaml")).unwrap();
-        let container = json!({"image": node_image(), "kindCluster": cluster_name()});
+        let objects: Vec<Value> = serde_saphyr::from_multiple(&example).unwrap();
+        // The image is left to its default wherever that is the control plane's.
+        let version = merged(objects[2].clone(), group.clone())["spec"]["template"]["spec"]["version"].take();
+        let default =
+            docker(&["images", "--quiet", "--no-trunc", &format!("kindest/node:{}", version.text())]);
+        let image = (default != inspect(&control_plane(), "Image")).then(node_image);
+        let container = json!({"image": image, "kindCluster": cluster_name()});
         let additions = [
             (CONTAINER_TEMPLATE, "workers-v1", in_template(json!({"spec": container}))),
             (JOIN_TEMPLATE, "workers-v1", in_template(json!({"spec": join}))),
             (DEPLOYMENT, "g", group),
         ];
-        let objects: Vec<Value> = serde_saphyr::from_multiple(&example).unwrap();
         for (object, (kind, name, addition)) in objects.into_iter().zip(additions) {
             self.create(kind, name, merged(object, addition)).await;
         }

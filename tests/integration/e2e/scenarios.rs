@@ -110,7 +110,7 @@ async fn a_deletion_drains_under_a_budget_and_removes_the_container_and_then_the
     );
 
     site.until_gone(MACHINE, machine.name()).await;
-    until_volume_is_gone(&volume).await;
+    assert!(!has_volume(&volume));
     site.until_settled(DEPLOYMENT, 2).await;
     site.until_all(POD, |pods| pods.len() == 2 && pods.iter().all(is_ready)).await;
     let of_node =
@@ -136,15 +136,8 @@ async fn a_container_that_stops_keeps_its_node_and_one_that_is_removed_loses_it_
     .await;
     let machine = site.until_settled(DEPLOYMENT, 1).await.remove(0);
     let (name, node, container) = (machine.name(), node_of(&machine), container_of(&machine));
-    let boot = ["exec", &container, "systemctl", "is-system-running", "--wait"];
-    let until_booted = async || {
-        let is_up = || String::from_utf8(Command::new("docker").args(boot).output().unwrap().stdout).unwrap();
-        eventually("systemd", async || {
-            Some(is_up()).filter(|it| ["running", "degraded"].contains(&it.trim())).ok_or(is_up())
-        })
-        .await;
-    };
-    until_booted().await;
+    let volume = volume_of(&container);
+    until_booted(&container, 1).await;
 
     docker(&["stop", &container]);
     site.until_it_says(MACHINE, name, "InfrastructureReady", "False/InstanceStopped", "start it, or delete")
@@ -152,15 +145,16 @@ async fn a_container_that_stops_keeps_its_node_and_one_that_is_removed_loses_it_
     assert!(site.is_intact(NODE, node).await);
     docker(&["start", &container]);
     site.until_it_says(MACHINE, name, "InfrastructureReady", "True/Ready", "").await;
-    until_booted().await;
+    until_booted(&container, 2).await;
     assert_eq!(docker(&["exec", &container, "cat", "/root/boots"]), "once");
 
-    docker(&["rm", "--force", "--volumes", &container]);
+    docker(&["rm", "--force", &container]);
     let removed = Instant::now();
     until_node_is_gone(&site, node).await;
     println!("the Node went {:?} after `docker rm` returned", removed.elapsed());
     assert!(removed.elapsed() < PROMPT);
     site.until_gone(MACHINE, name).await;
+    assert!(!has_volume(&volume));
     let replacement = site.until_settled(DEPLOYMENT, 1).await.remove(0);
     assert_eq!(containers(), [container_of(&replacement)]);
     site.clear_up().await;
@@ -231,7 +225,7 @@ async fn neither_a_killed_controller_nor_an_upgrade_loses_anything() {
     docker(&["exec", &container, "sh", "-c", "(sleep 1; rm /root/linger) >/dev/null 2>&1 &"]);
     site.until_gone(MACHINE, first.name()).await;
     assert_eq!((site.find(NODE, node_of(&first)).await, containers()), (None, vec![bystander.clone()]));
-    until_volume_is_gone(&volume).await;
+    assert!(!has_volume(&volume));
     let old_pods = site.controller_pods().await;
     let was_killed =
         |pod: &Value| pod["status"]["containerStatuses"][0]["lastState"]["terminated"]["exitCode"] == 137;

@@ -89,6 +89,20 @@ async fn a_machine_can_neither_revoke_nor_prolong_anothers_token() {
 }
 
 #[tokio::test]
+async fn a_token_ends_with_an_instance_that_never_joined() {
+    let world = ready_world().await;
+    world.create(LOCAL_MACHINE, "m", json!({"spec": {"bootSeconds": 86400}})).await;
+    world
+        .joining_machine("m", json!({}), json!({"spec": {"infrastructureRef": LOCAL_MACHINE.reference("m")}}))
+        .await;
+    let machine = world.until_it_says(MACHINE, "m", "InfrastructureReady", "True/Ready", "").await;
+    assert_eq!(world.tokens().await.len(), 1);
+    world.kill_instance(&machine);
+    world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "").await;
+    assert_eq!(world.tokens().await, [Value::Null; 0]);
+}
+
+#[tokio::test]
 async fn a_machine_that_only_moves_keeps_its_token() {
     let world = ready_world().await;
     world.joining_machine("m", json!({}), annotated("clusterctl.cluster.x-k8s.io/delete-for-move")).await;

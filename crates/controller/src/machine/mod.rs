@@ -169,7 +169,7 @@ impl<'a> Pass<'a> {
         let instance = self.findings.absorb(types::INFRASTRUCTURE_READY, provisioned)?.flatten();
         let joined = node::sync(self, instance.as_ref()).await;
         self.findings.absorb(types::NODE_HEALTHY, joined)?;
-        if self.status.node_ref.is_some() {
+        if self.status.node_ref.is_some() || deletion::is_gone(self) {
             join::revoke(self).await?;
         }
         Ok(())

@@ -19,7 +19,7 @@ use machinist_api::{
     condition::{Condition, reasons},
     machine::FINALIZER,
 };
-pub(super) use record::clear as forget_end;
+pub(super) use record::{clear as forget_end, is_gone};
 pub(super) use vanished::follow_vanished_instance;
 
 use super::{Pass, join};

@@ -57,7 +57,7 @@ pub(super) fn removal_was_asked(pass: &Pass<'_>) -> bool {
     is_any_of(pass, &[Seen::Removing, Seen::Removed])
 }
 
-pub(super) fn is_gone(pass: &Pass<'_>) -> bool {
+pub(in crate::machine) fn is_gone(pass: &Pass<'_>) -> bool {
     is_any_of(pass, &[Seen::Removed, Seen::Gone])
 }
 
