@@ -102,18 +102,18 @@ async fn is_not_done_while_the_volume_is_held() {
     let (actuator, mut instance, launch) = begin("held").await;
     until_state(State::Running, || actuator.create(&instance, &launch)).await;
     instance.has_run = true;
-    let (name, in_cluster) =
-        (instance.host_name(), format!("--label=io.x-k8s.kind.cluster={}", cluster_name()));
-    let (volume, holder) =
-        (volume_of(&name), docker(&["create", "--volumes-from", &name, &in_cluster, &node_image()]));
+    let volume = volume_of(&instance.host_name());
+    let in_cluster = format!("--label=io.x-k8s.kind.cluster={}", cluster_name());
+    // The engine does not count `--volumes-from` as a use of this volume.
+    let holder = docker(&["create", &format!("--volume={volume}:/mnt"), &in_cluster, &node_image()]);
     eventually("the hold to be named", async || match actuator.delete(&instance, Removal::Forced).await {
-        Err(error) if error.to_string().contains("volume is in use") => Ok(()),
+        Err(error) if error.to_string().contains(&format!("volume is in use - [{holder}]")) => Ok(()),
         Ok(report) if report.state == State::Gone => panic!("it has left its volume"),
         other => Err(format!("{other:?}")),
     })
     .await;
     assert_eq!(actuator.observe(&instance).await.unwrap().state, State::Gone);
-    docker(&["rm", &holder]);
+    docker(&["rm", "--volumes", &holder]);
     until_state(State::Gone, || actuator.delete(&instance, Removal::Forced)).await;
     assert!(!has_volume(&volume));
 }
