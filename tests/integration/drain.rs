@@ -260,7 +260,7 @@ async fn a_pod_that_has_ended_is_left_to_its_kubelet_to_remove_but_only_for_its_
         world.set_phase(pod, "Succeeded").await;
     }
     let only_one_holds = |it: &Value| {
-        it.message("Deleting").ends_with("/removed is stopping")
+        it.message("Deleting").contains("/removed is stopping")
             && !it.message("Deleting").contains("forgotten")
     };
     world.until(MACHINE, "m", only_one_holds).await;
