@@ -41,10 +41,10 @@ async fn a_group_adds_workers_that_join_and_run_pods() {
     for machine in &machines {
         let node = site.get(NODE, &format!("node-{}", machine.name())).await;
         assert_eq!(node["spec"]["providerID"], machine["spec"]["providerID"]);
-        assert_eq!(
-            node["spec"]["taints"],
-            json!([{"key": "dedicated", "value": "web", "effect": "NoSchedule"}])
-        );
+        // Kubernetes' own taints come and go on a new Node.
+        let is_ours = |taint: &&Value| !taint["key"].text().starts_with("node.kubernetes.io/");
+        let taints: Vec<_> = items(&node["spec"]["taints"]).iter().filter(is_ours).collect();
+        assert_eq!(taints, [&json!({"key": "dedicated", "value": "web", "effect": "NoSchedule"})]);
         assert_eq!(
             (&node["status"]["capacity"]["pods"], &node["status"]["capacity"]["cpu"]),
             (&json!("42"), &capacity["cpu"])
@@ -226,10 +226,13 @@ async fn neither_a_killed_controller_nor_an_upgrade_loses_anything() {
     site.until_gone(MACHINE, first.name()).await;
     assert_eq!((site.find(NODE, node_of(&first)).await, containers()), (None, vec![bystander.clone()]));
     assert!(!has_volume(&volume));
-    let old_pods = site.controller_pods().await;
     let was_killed =
         |pod: &Value| pod["status"]["containerStatuses"][0]["lastState"]["terminated"]["exitCode"] == 137;
-    assert!(old_pods.iter().any(was_killed), "{old_pods:?}");
+    let old_pods = eventually("the kubelet to report the kill", async || {
+        let pods = site.controller_pods().await;
+        if pods.iter().any(was_killed) { Ok(pods) } else { Err(format!("{pods:?}")) }
+    })
+    .await;
 
     let pod = site.application(1).await.remove(0);
     site.budget("quorum", "web", 1).await;
