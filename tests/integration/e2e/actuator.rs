@@ -76,7 +76,7 @@ async fn follows_a_renamed_container_and_spares_those_with_its_name_or_its_label
     let (name, image) = (instance.host_name(), node_image());
     let (volume, new_name, clone) = (volume_of(&name), format!("{name}-new"), format!("{name}-clone"));
     docker(&["rename", &name, &new_name]);
-    let in_cluster = format!("--label=io.x-k8s.kind.cluster={}", cluster_name());
+    let in_cluster = format!("--label={}", cluster_label());
     docker(&["create", "--name", &name, "--hostname", &name, &in_cluster, &image]);
     let token = format!("--label=machinist.cluster.x-k8s.io/instance-token={}", instance.token);
     docker(&[
@@ -103,7 +103,7 @@ async fn is_not_done_while_the_volume_is_held() {
     until_state(State::Running, || actuator.create(&instance, &launch)).await;
     instance.has_run = true;
     let volume = volume_of(&instance.host_name());
-    let in_cluster = format!("--label=io.x-k8s.kind.cluster={}", cluster_name());
+    let in_cluster = format!("--label={}", cluster_label());
     // The engine does not count `--volumes-from` as a use of this volume.
     let holder = docker(&["create", &format!("--volume={volume}:/mnt"), &in_cluster, &node_image()]);
     eventually("the hold to be named", async || match actuator.delete(&instance, Removal::Forced).await {

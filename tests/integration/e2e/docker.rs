@@ -10,6 +10,11 @@ pub fn cluster_name() -> String {
     env::var(KIND_VARIABLE).expect("there is no kind cluster: run these tests with hack/e2e")
 }
 
+/// kind removes the containers that have it with the cluster.
+pub fn cluster_label() -> String {
+    format!("io.x-k8s.kind.cluster={}", cluster_name())
+}
+
 pub fn control_plane() -> String {
     format!("{}-control-plane", cluster_name())
 }
@@ -28,10 +33,7 @@ pub fn node_image() -> String {
 
 /// The names of this cluster's containers that have the label, in any state.
 pub fn labelled_containers(label: &str) -> Vec<String> {
-    let filters = [
-        format!("--filter=label={label}"),
-        format!("--filter=label=io.x-k8s.kind.cluster={}", cluster_name()),
-    ];
+    let filters = [format!("--filter=label={label}"), format!("--filter=label={}", cluster_label())];
     let mut names: Vec<_> = docker(&["ps", "--all", "--format={{.Names}}", &filters[0], &filters[1]])
         .lines()
         .map(String::from)

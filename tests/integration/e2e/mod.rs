@@ -90,6 +90,14 @@ impl Site {
         pods.into_iter().map(|pod| json!(pod)).collect()
     }
 
+    async fn until_controller_pods(&self, holds: impl Fn(&[Value]) -> bool) -> Vec<Value> {
+        eventually("the controller's Pods", async || {
+            let pods = self.controller_pods().await;
+            if holds(&pods) { Ok(pods) } else { Err(format!("{pods:?}")) }
+        })
+        .await
+    }
+
     fn helm_upgrade(&self, setting: &str) {
         let mut command: Command = helm();
         command

@@ -27,9 +27,10 @@ async fn until_node_is_gone(site: &Site, node: &str) {
 async fn a_group_adds_workers_that_join_and_run_pods() {
     let site = Site::new().await;
     let odd = r#"it's "$(false)" `false` \ {{ join.token }}"#;
+    let taints = json!([{"key": "dedicated", "value": "web", "effect": "NoSchedule"}]);
     let join = json!({
         "nodeName": "node-{{ join.machineName }}",
-        "taints": [{"key": "dedicated", "value": "web", "effect": "NoSchedule"}],
+        "taints": taints,
         "kubeletArgs": [{"name": "max-pods", "value": "42"}, {"name": "eviction-hard", "value": "memory.available<1Mi"}],
         "preCommands": [format!("cat >>/root/boots <<'END'\n{odd}\nEND")],
     });
@@ -39,12 +40,10 @@ async fn a_group_adds_workers_that_join_and_run_pods() {
     let capacity = site.get(CONTAINER_TEMPLATE, "workers-v1").await["status"]["capacity"].take();
 
     for machine in &machines {
-        let node = site.get(NODE, &format!("node-{}", machine.name())).await;
+        // Kubernetes takes its own taints off a new Node a little after it is Ready.
+        let node =
+            site.until(NODE, &format!("node-{}", machine.name()), |it| it["spec"]["taints"] == taints).await;
         assert_eq!(node["spec"]["providerID"], machine["spec"]["providerID"]);
-        // Kubernetes' own taints come and go on a new Node.
-        let is_ours = |taint: &&Value| !taint["key"].text().starts_with("node.kubernetes.io/");
-        let taints: Vec<_> = items(&node["spec"]["taints"]).iter().filter(is_ours).collect();
-        assert_eq!(taints, [&json!({"key": "dedicated", "value": "web", "effect": "NoSchedule"})]);
         assert_eq!(
             (&node["status"]["capacity"]["pods"], &node["status"]["capacity"]["cpu"]),
             (&json!("42"), &capacity["cpu"])
@@ -228,22 +227,14 @@ async fn neither_a_killed_controller_nor_an_upgrade_loses_anything() {
     assert!(!has_volume(&volume));
     let was_killed =
         |pod: &Value| pod["status"]["containerStatuses"][0]["lastState"]["terminated"]["exitCode"] == 137;
-    let old_pods = eventually("the kubelet to report the kill", async || {
-        let pods = site.controller_pods().await;
-        if pods.iter().any(was_killed) { Ok(pods) } else { Err(format!("{pods:?}")) }
-    })
-    .await;
+    let old_pods = site.until_controller_pods(|pods| pods.iter().any(was_killed)).await;
 
     let pod = site.application(1).await.remove(0);
     site.budget("quorum", "web", 1).await;
     site.delete(MACHINE, second.name()).await;
     let held = site.until_held(second.name(), DRAINING, "is held by PodDisruptionBudget").await;
     site.helm_upgrade("logFormat=text,podAnnotations.upgraded=yes");
-    eventually("the old Pods to go", async || {
-        let pods = names(&site.controller_pods().await);
-        if names(&old_pods).iter().any(|old| pods.contains(old)) { Err(format!("{pods:?}")) } else { Ok(()) }
-    })
-    .await;
+    site.until_controller_pods(|pods| !names(&old_pods).iter().any(|old| names(pods).contains(old))).await;
     let still_held = site.after_another_pass(second.name()).await;
     assert_eq!(still_held.message("Deleting"), held.message("Deleting"), "the wait has lost its start");
     assert!(site.is_intact(POD, pod.name()).await && inspect(&bystander, "State.StartedAt") == started);
