@@ -46,6 +46,35 @@ actuators:
     engine: unix:///var/run/docker.sock
     # The ID of the group that may use that socket.
     socketGroup: 0
+  ec2:
+    # Instances on Amazon EC2. See docs/actuators.md.
+    enabled: false
+    # The namespaces that may use the controller's own credentials, or ["*"]. Others must name a Secret.
+    credentialNamespaces: []
+    # Where EC2's API is. {region} stands for an instance's region. Empty for its public address.
+    endpoint: ""
+    # The same for STS.
+    stsEndpoint: ""
+  azure:
+    # Virtual machines on Azure. See docs/actuators.md.
+    enabled: false
+    # The namespaces that may use the controller's own identity, or ["*"]. Others must name a Secret.
+    credentialNamespaces: []
+    # Have that be the managed identity of its Node, and not a workload identity or a secret in extraEnv.
+    managedIdentity: false
+    # Where Azure Resource Manager is. Empty for the public cloud.
+    endpoint: ""
+
+# For ec2 and azure. Each is a duration, such as 90s or 1h30m.
+clouds:
+  # How often to look at an instance that is coming or going. Empty for 2s on EC2 and 5s on Azure.
+  pollInterval: ""
+  # For how long after a launch a cloud may deny that the instance exists. Empty for 5m.
+  settleWindow: ""
+  # How often to search for instances that have our tags and no Machine. Empty for 10m.
+  sweepInterval: ""
+  # Delete such an instance after this long, unless its Node is Ready. Empty to only report it.
+  sweepDeleteAfter: ""
 
 # Grant what JoinConfigs need: to create Secrets, and with localCluster to write Secrets in kube-system.
 joinConfigs: true

@@ -1,6 +1,10 @@
 //! Both actuators against the conformance suite.
 
-use std::{collections::HashMap, fs, sync::Mutex};
+use std::{
+    collections::HashMap,
+    fs,
+    sync::{Arc, Mutex},
+};
 
 use async_trait::async_trait;
 use kube::{Config, config::Kubeconfig};
@@ -22,8 +26,8 @@ struct Local(World);
 
 #[async_trait]
 impl Subject for Local {
-    async fn start(&self, notifier: Notifier) -> Box<dyn Actuator> {
-        Box::new(LocalActuator::new(tools().machinist().into(), &self.0.state_dir(), notifier).unwrap())
+    async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
+        Arc::new(LocalActuator::new(tools().machinist().into(), &self.0.state_dir(), notifier).unwrap())
     }
 
     async fn prepare(&self, name: &str, scope: String) -> (Instance, Launch) {
@@ -74,7 +78,7 @@ impl Contract {
 
 #[async_trait]
 impl Subject for Contract {
-    async fn start(&self, notifier: Notifier) -> Box<dyn Actuator> {
+    async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
         let World { client, namespace, .. } = &self.world;
         machinist_controller::testing::provider_actuator(
             client.clone(),

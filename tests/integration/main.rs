@@ -1,5 +1,6 @@
 mod chart;
 mod cli;
+mod clouds;
 mod cluster;
 mod conformance;
 mod containers;

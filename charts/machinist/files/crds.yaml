@@ -2277,6 +2277,16 @@ spec:
                   The resources of each one's Node. The autoscaler reads them to scale a group up
                   from zero.
                 type: object
+              nodeInfo:
+                description: What each one's Node runs on. The autoscaler reads this too.
+                properties:
+                  architecture:
+                    description: Such as `amd64` or `arm64`.
+                    type: string
+                  operatingSystem:
+                    description: Such as `linux`.
+                    type: string
+                type: object
             type: object
         required:
         - spec
@@ -2545,10 +2555,1109 @@ spec:
                   The resources of each one's Node. The autoscaler reads them to scale a group up
                   from zero.
                 type: object
+              nodeInfo:
+                description: What each one's Node runs on. The autoscaler reads this too.
+                properties:
+                  architecture:
+                    description: Such as `amd64` or `arm64`.
+                    type: string
+                  operatingSystem:
+                    description: Such as `linux`.
+                    type: string
+                type: object
             type: object
         required:
         - spec
         title: ContainerMachineTemplate
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: ec2machines.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: EC2Machine
+    plural: ec2machines
+    singular: ec2machine
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.instanceType
+      name: Type
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.providerID
+      name: Provider ID
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An instance on Amazon EC2.
+        properties:
+          spec:
+            description: What the instance is made of. Only `credentialsSecretName` can be changed.
+            properties:
+              credentialsSecretName:
+                description: |-
+                  A Secret in this namespace with `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and perhaps `AWS_SESSION_TOKEN`.
+                  Without it the controller's own credentials are used, if this namespace may use them.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              imageID:
+                description: The AMI.
+                maxLength: 64
+                pattern: ^ami-[0-9a-f]+$
+                type: string
+              instanceProfile:
+                description: The name or ARN of an IAM instance profile.
+                maxLength: 2048
+                minLength: 1
+                type: string
+              instanceType:
+                description: Such as `m7g.large`.
+                maxLength: 64
+                pattern: ^[a-z0-9][-a-z0-9]*\.[-a-z0-9]+$
+                type: string
+              keyName:
+                description: The key pair for SSH.
+                maxLength: 255
+                minLength: 1
+                type: string
+              metadataHopLimit:
+                description: |-
+                  How many hops an answer of the metadata service survives. The default of 1 keeps the instance's role and its
+                  user data from Pods that are not on the host's network. IMDSv2 is always required.
+                format: int32
+                maximum: 64.0
+                minimum: 1.0
+                type: integer
+              providerID:
+                description: The instance's ID. The controller sets it, and never picks an instance by it.
+                maxLength: 512
+                minLength: 1
+                type: string
+              publicIP:
+                description: Whether it gets a public IPv4 address. By default the subnet decides.
+                type: boolean
+              region:
+                description: Such as `eu-west-1`.
+                maxLength: 32
+                pattern: ^[a-z]+(-[a-z]+)+-[0-9]+$
+                type: string
+              rootVolume:
+                description: >-
+                  What to change of the image's root volume. Every volume of the image is deleted
+                  with the instance.
+                properties:
+                  encrypted:
+                    description: Whether it is encrypted. Naming a key implies that.
+                    type: boolean
+                  iops:
+                    description: Operations each second.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  kmsKeyID:
+                    description: The KMS key to encrypt it with.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  sizeGiB:
+                    description: No less than the image's own.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  throughput:
+                    description: MiB each second.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  type:
+                    description: Such as `gp3`.
+                    maxLength: 32
+                    minLength: 1
+                    type: string
+                type: object
+              securityGroupIDs:
+                description: By default, the default group of the subnet's VPC.
+                items:
+                  maxLength: 64
+                  pattern: ^sg-[0-9a-f]+$
+                  type: string
+                maxItems: 16
+                type: array
+              spot:
+                description: >-
+                  If present, even empty, it is a spot instance, and is terminated when EC2 takes
+                  it back.
+                properties:
+                  maxPrice:
+                    description: >-
+                      The most to pay for an hour, in US dollars, such as `"0.05"`. By default the
+                      regular price.
+                    maxLength: 16
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    type: string
+                type: object
+              subnetID:
+                description: The subnet, which also decides the zone.
+                maxLength: 64
+                pattern: ^subnet-[0-9a-f]+$
+                type: string
+              tags:
+                additionalProperties:
+                  maxLength: 256
+                  type: string
+                description: Tags for the instance, its volumes and its interface.
+                maxProperties: 40
+                type: object
+            required:
+            - imageID
+            - instanceType
+            - region
+            - subnetID
+            type: object
+            x-kubernetes-validations:
+            - message: "imageID cannot be changed: replace the Machine"
+              rule: "has(self.imageID) ? has(oldSelf.imageID) && self.imageID == oldSelf.imageID : !has(oldSelf.imageID)"
+            - message: "instanceProfile cannot be changed: replace the Machine"
+              rule: "has(self.instanceProfile) ? has(oldSelf.instanceProfile) && self.instanceProfile == oldSelf.instanceProfile : !has(oldSelf.instanceProfile)"
+            - message: "instanceType cannot be changed: replace the Machine"
+              rule: "has(self.instanceType) ? has(oldSelf.instanceType) && self.instanceType == oldSelf.instanceType : !has(oldSelf.instanceType)"
+            - message: "keyName cannot be changed: replace the Machine"
+              rule: "has(self.keyName) ? has(oldSelf.keyName) && self.keyName == oldSelf.keyName : !has(oldSelf.keyName)"
+            - message: "metadataHopLimit cannot be changed: replace the Machine"
+              rule: "has(self.metadataHopLimit) ? has(oldSelf.metadataHopLimit) && self.metadataHopLimit == oldSelf.metadataHopLimit : !has(oldSelf.metadataHopLimit)"
+            - message: "publicIP cannot be changed: replace the Machine"
+              rule: "has(self.publicIP) ? has(oldSelf.publicIP) && self.publicIP == oldSelf.publicIP : !has(oldSelf.publicIP)"
+            - message: "region cannot be changed: replace the Machine"
+              rule: "has(self.region) ? has(oldSelf.region) && self.region == oldSelf.region : !has(oldSelf.region)"
+            - message: "rootVolume cannot be changed: replace the Machine"
+              rule: "has(self.rootVolume) ? has(oldSelf.rootVolume) && self.rootVolume == oldSelf.rootVolume : !has(oldSelf.rootVolume)"
+            - message: "securityGroupIDs cannot be changed: replace the Machine"
+              rule: "has(self.securityGroupIDs) ? has(oldSelf.securityGroupIDs) && self.securityGroupIDs == oldSelf.securityGroupIDs : !has(oldSelf.securityGroupIDs)"
+            - message: "spot cannot be changed: replace the Machine"
+              rule: "has(self.spot) ? has(oldSelf.spot) && self.spot == oldSelf.spot : !has(oldSelf.spot)"
+            - message: "subnetID cannot be changed: replace the Machine"
+              rule: "has(self.subnetID) ? has(oldSelf.subnetID) && self.subnetID == oldSelf.subnetID : !has(oldSelf.subnetID)"
+            - message: "tags cannot be changed: replace the Machine"
+              rule: "has(self.tags) ? has(oldSelf.tags) && self.tags == oldSelf.tags : !has(oldSelf.tags)"
+          status:
+            description: What is known of a built-in actuator's instance.
+            properties:
+              addresses:
+                description: The instance's addresses.
+                items:
+                  description: One way to reach an instance.
+                  properties:
+                    address:
+                      description: The IP address or name.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    type:
+                      description: What sort of address it is.
+                      enum:
+                      - Hostname
+                      - ExternalIP
+                      - InternalIP
+                      - ExternalDNS
+                      - InternalDNS
+                      type: string
+                  required:
+                  - address
+                  - type
+                  type: object
+                type: array
+              conditions:
+                description: "`Ready` says whether the instance runs, and if not, why."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was worked out from.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              initialization:
+                description: Milestones of provisioning. They never go back.
+                properties:
+                  provisioned:
+                    description: The instance has been seen running.
+                    type: boolean
+                type: object
+            type: object
+        required:
+        - spec
+        title: Ec2Machine
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: ec2machinetemplates.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: EC2MachineTemplate
+    plural: ec2machinetemplates
+    singular: ec2machinetemplate
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What a MachineSet or MachineDeployment clones its EC2Machines from.
+        properties:
+          spec:
+            description: What a group's EC2Machines are cloned from.
+            properties:
+              template:
+                description: The EC2Machine to clone.
+                properties:
+                  metadata:
+                    description: Labels and annotations for each clone.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  spec:
+                    description: Each clone's spec. It cannot be changed, because that would roll nothing out.
+                    properties:
+                      credentialsSecretName:
+                        description: |-
+                          A Secret in this namespace with `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and perhaps `AWS_SESSION_TOKEN`.
+                          Without it the controller's own credentials are used, if this namespace may use them.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      imageID:
+                        description: The AMI.
+                        maxLength: 64
+                        pattern: ^ami-[0-9a-f]+$
+                        type: string
+                      instanceProfile:
+                        description: The name or ARN of an IAM instance profile.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      instanceType:
+                        description: Such as `m7g.large`.
+                        maxLength: 64
+                        pattern: ^[a-z0-9][-a-z0-9]*\.[-a-z0-9]+$
+                        type: string
+                      keyName:
+                        description: The key pair for SSH.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      metadataHopLimit:
+                        description: |-
+                          How many hops an answer of the metadata service survives. The default of 1 keeps the instance's role and its
+                          user data from Pods that are not on the host's network. IMDSv2 is always required.
+                        format: int32
+                        maximum: 64.0
+                        minimum: 1.0
+                        type: integer
+                      providerID:
+                        description: The instance's ID. The controller sets it, and never picks an instance by it.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      publicIP:
+                        description: Whether it gets a public IPv4 address. By default the subnet decides.
+                        type: boolean
+                      region:
+                        description: Such as `eu-west-1`.
+                        maxLength: 32
+                        pattern: ^[a-z]+(-[a-z]+)+-[0-9]+$
+                        type: string
+                      rootVolume:
+                        description: >-
+                          What to change of the image's root volume. Every volume of the image is deleted
+                          with the instance.
+                        properties:
+                          encrypted:
+                            description: Whether it is encrypted. Naming a key implies that.
+                            type: boolean
+                          iops:
+                            description: Operations each second.
+                            format: int32
+                            minimum: 1.0
+                            type: integer
+                          kmsKeyID:
+                            description: The KMS key to encrypt it with.
+                            maxLength: 2048
+                            minLength: 1
+                            type: string
+                          sizeGiB:
+                            description: No less than the image's own.
+                            format: int32
+                            minimum: 1.0
+                            type: integer
+                          throughput:
+                            description: MiB each second.
+                            format: int32
+                            minimum: 1.0
+                            type: integer
+                          type:
+                            description: Such as `gp3`.
+                            maxLength: 32
+                            minLength: 1
+                            type: string
+                        type: object
+                      securityGroupIDs:
+                        description: By default, the default group of the subnet's VPC.
+                        items:
+                          maxLength: 64
+                          pattern: ^sg-[0-9a-f]+$
+                          type: string
+                        maxItems: 16
+                        type: array
+                      spot:
+                        description: >-
+                          If present, even empty, it is a spot instance, and is terminated when EC2 takes
+                          it back.
+                        properties:
+                          maxPrice:
+                            description: >-
+                              The most to pay for an hour, in US dollars, such as `"0.05"`. By default the
+                              regular price.
+                            maxLength: 16
+                            pattern: ^[0-9]+(\.[0-9]+)?$
+                            type: string
+                        type: object
+                      subnetID:
+                        description: The subnet, which also decides the zone.
+                        maxLength: 64
+                        pattern: ^subnet-[0-9a-f]+$
+                        type: string
+                      tags:
+                        additionalProperties:
+                          maxLength: 256
+                          type: string
+                        description: Tags for the instance, its volumes and its interface.
+                        maxProperties: 40
+                        type: object
+                    required:
+                    - imageID
+                    - instanceType
+                    - region
+                    - subnetID
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "a template cannot be changed: make a new one, and point the group at it"
+                      rule: self == oldSelf
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+          status:
+            description: What is known of the instances that a built-in template makes.
+            properties:
+              capacity:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The resources of each one's Node. The autoscaler reads them to scale a group up
+                  from zero.
+                type: object
+              nodeInfo:
+                description: What each one's Node runs on. The autoscaler reads this too.
+                properties:
+                  architecture:
+                    description: Such as `amd64` or `arm64`.
+                    type: string
+                  operatingSystem:
+                    description: Such as `linux`.
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        title: Ec2MachineTemplate
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: azurevirtualmachines.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: AzureVirtualMachine
+    plural: azurevirtualmachines
+    singular: azurevirtualmachine
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.size
+      name: Size
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.providerID
+      name: Provider ID
+      priority: 10
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Linux virtual machine on Azure.
+        properties:
+          spec:
+            description: What the VM is made of. Only `credentialsSecretName` can be changed.
+            properties:
+              adminUsername:
+                description: The administrator's account. `azureuser` by default.
+                maxLength: 64
+                pattern: ^[a-z_][-a-z0-9_]*$
+                type: string
+              credentialsSecretName:
+                description: |-
+                  A Secret in this namespace with `AZURE_TENANT_ID`, `AZURE_CLIENT_ID` and `AZURE_CLIENT_SECRET`. Without it the
+                  controller's own identity is used, if this namespace may use it.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              identityIDs:
+                description: The resource IDs of user-assigned identities.
+                items:
+                  maxLength: 512
+                  pattern: ^/[sS]ubscriptions/[^/]+/.+$
+                  type: string
+                maxItems: 16
+                type: array
+              image:
+                description: The image. Give one of its fields.
+                maxProperties: 1
+                minProperties: 1
+                properties:
+                  id:
+                    description: |-
+                      The resource ID of an image or of a gallery's image version, or an ID that begins with `/SharedGalleries/` or
+                      `/CommunityGalleries/`.
+                    maxLength: 512
+                    pattern: ^/.+$
+                    type: string
+                  marketplace:
+                    description: An image from the marketplace.
+                    properties:
+                      offer:
+                        description: Such as `ubuntu-24_04-lts`.
+                        maxLength: 128
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        type: string
+                      publisher:
+                        description: Such as `Canonical`.
+                        maxLength: 128
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        type: string
+                      sku:
+                        description: Such as `server`.
+                        maxLength: 128
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        type: string
+                      version:
+                        description: A version, or `latest`.
+                        maxLength: 128
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        type: string
+                    required:
+                    - offer
+                    - publisher
+                    - sku
+                    - version
+                    type: object
+                type: object
+              ipForwarding:
+                description: >-
+                  Lets the interface carry other addresses than its own, as a routed Pod network
+                  needs.
+                type: boolean
+              location:
+                description: Such as `westeurope`.
+                maxLength: 64
+                pattern: ^[a-z0-9]+$
+                type: string
+              osDisk:
+                description: The OS disk. It is deleted with the VM.
+                properties:
+                  encryptionSetID:
+                    description: The resource ID of a disk encryption set.
+                    maxLength: 512
+                    pattern: ^/[sS]ubscriptions/[^/]+/.+$
+                    type: string
+                  sizeGiB:
+                    description: No less than the image's own.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  type:
+                    description: Such as `Premium_LRS`.
+                    maxLength: 32
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                    type: string
+                type: object
+              providerID:
+                description: The instance's ID. The controller sets it, and never picks an instance by it.
+                maxLength: 512
+                minLength: 1
+                type: string
+              resourceGroup:
+                description: A resource group that exists.
+                maxLength: 90
+                pattern: ^[-A-Za-z0-9_.()]*[-A-Za-z0-9_()]$
+                type: string
+              scaleSetID:
+                description: The resource ID of a scale set, in Flexible mode, for the VM to be a member of.
+                maxLength: 512
+                pattern: ^/[sS]ubscriptions/[^/]+/.+$
+                type: string
+              securityGroupID:
+                description: The resource ID of a network security group for the interface.
+                maxLength: 512
+                pattern: ^/[sS]ubscriptions/[^/]+/.+$
+                type: string
+              size:
+                description: Such as `Standard_D4s_v5`.
+                maxLength: 64
+                pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                type: string
+              spot:
+                description: >-
+                  If present, even empty, it is a spot VM, and is deleted when Azure takes it
+                  back.
+                properties:
+                  maxPrice:
+                    description: >-
+                      The most to pay for an hour, in US dollars, such as `"0.05"`. By default the
+                      regular price.
+                    maxLength: 16
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    type: string
+                type: object
+              sshPublicKey:
+                description: >-
+                  That account's key, as a line of `authorized_keys`. Azure makes no VM without a
+                  way in.
+                maxLength: 8192
+                pattern: ^ssh-
+                type: string
+              subnetID:
+                description: The subnet's resource ID.
+                maxLength: 512
+                pattern: ^/[sS]ubscriptions/[^/]+/.+$
+                type: string
+              subscriptionID:
+                description: The subscription's GUID.
+                maxLength: 36
+                pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                type: string
+              systemAssignedIdentity:
+                description: Gives the VM an identity of its own.
+                type: boolean
+              tags:
+                additionalProperties:
+                  maxLength: 256
+                  type: string
+                description: Tags for the VM.
+                maxProperties: 40
+                type: object
+              trustedLaunch:
+                description: Secure boot and a virtual TPM. Some images require them.
+                type: boolean
+              zone:
+                description: An availability zone, such as `"1"`.
+                maxLength: 2
+                pattern: ^[0-9]+$
+                type: string
+            required:
+            - image
+            - location
+            - resourceGroup
+            - size
+            - sshPublicKey
+            - subnetID
+            - subscriptionID
+            type: object
+            x-kubernetes-validations:
+            - message: "adminUsername cannot be changed: replace the Machine"
+              rule: "has(self.adminUsername) ? has(oldSelf.adminUsername) && self.adminUsername == oldSelf.adminUsername : !has(oldSelf.adminUsername)"
+            - message: "identityIDs cannot be changed: replace the Machine"
+              rule: "has(self.identityIDs) ? has(oldSelf.identityIDs) && self.identityIDs == oldSelf.identityIDs : !has(oldSelf.identityIDs)"
+            - message: "image cannot be changed: replace the Machine"
+              rule: "has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)"
+            - message: "ipForwarding cannot be changed: replace the Machine"
+              rule: "has(self.ipForwarding) ? has(oldSelf.ipForwarding) && self.ipForwarding == oldSelf.ipForwarding : !has(oldSelf.ipForwarding)"
+            - message: "location cannot be changed: replace the Machine"
+              rule: "has(self.location) ? has(oldSelf.location) && self.location == oldSelf.location : !has(oldSelf.location)"
+            - message: "osDisk cannot be changed: replace the Machine"
+              rule: "has(self.osDisk) ? has(oldSelf.osDisk) && self.osDisk == oldSelf.osDisk : !has(oldSelf.osDisk)"
+            - message: "resourceGroup cannot be changed: replace the Machine"
+              rule: "has(self.resourceGroup) ? has(oldSelf.resourceGroup) && self.resourceGroup == oldSelf.resourceGroup : !has(oldSelf.resourceGroup)"
+            - message: "scaleSetID cannot be changed: replace the Machine"
+              rule: "has(self.scaleSetID) ? has(oldSelf.scaleSetID) && self.scaleSetID == oldSelf.scaleSetID : !has(oldSelf.scaleSetID)"
+            - message: "securityGroupID cannot be changed: replace the Machine"
+              rule: "has(self.securityGroupID) ? has(oldSelf.securityGroupID) && self.securityGroupID == oldSelf.securityGroupID : !has(oldSelf.securityGroupID)"
+            - message: "size cannot be changed: replace the Machine"
+              rule: "has(self.size) ? has(oldSelf.size) && self.size == oldSelf.size : !has(oldSelf.size)"
+            - message: "spot cannot be changed: replace the Machine"
+              rule: "has(self.spot) ? has(oldSelf.spot) && self.spot == oldSelf.spot : !has(oldSelf.spot)"
+            - message: "sshPublicKey cannot be changed: replace the Machine"
+              rule: "has(self.sshPublicKey) ? has(oldSelf.sshPublicKey) && self.sshPublicKey == oldSelf.sshPublicKey : !has(oldSelf.sshPublicKey)"
+            - message: "subnetID cannot be changed: replace the Machine"
+              rule: "has(self.subnetID) ? has(oldSelf.subnetID) && self.subnetID == oldSelf.subnetID : !has(oldSelf.subnetID)"
+            - message: "subscriptionID cannot be changed: replace the Machine"
+              rule: "has(self.subscriptionID) ? has(oldSelf.subscriptionID) && self.subscriptionID == oldSelf.subscriptionID : !has(oldSelf.subscriptionID)"
+            - message: "systemAssignedIdentity cannot be changed: replace the Machine"
+              rule: "has(self.systemAssignedIdentity) ? has(oldSelf.systemAssignedIdentity) && self.systemAssignedIdentity == oldSelf.systemAssignedIdentity : !has(oldSelf.systemAssignedIdentity)"
+            - message: "tags cannot be changed: replace the Machine"
+              rule: "has(self.tags) ? has(oldSelf.tags) && self.tags == oldSelf.tags : !has(oldSelf.tags)"
+            - message: "trustedLaunch cannot be changed: replace the Machine"
+              rule: "has(self.trustedLaunch) ? has(oldSelf.trustedLaunch) && self.trustedLaunch == oldSelf.trustedLaunch : !has(oldSelf.trustedLaunch)"
+            - message: "zone cannot be changed: replace the Machine"
+              rule: "has(self.zone) ? has(oldSelf.zone) && self.zone == oldSelf.zone : !has(oldSelf.zone)"
+          status:
+            description: What is known of a built-in actuator's instance.
+            properties:
+              addresses:
+                description: The instance's addresses.
+                items:
+                  description: One way to reach an instance.
+                  properties:
+                    address:
+                      description: The IP address or name.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    type:
+                      description: What sort of address it is.
+                      enum:
+                      - Hostname
+                      - ExternalIP
+                      - InternalIP
+                      - ExternalDNS
+                      - InternalDNS
+                      type: string
+                  required:
+                  - address
+                  - type
+                  type: object
+                type: array
+              conditions:
+                description: "`Ready` says whether the instance runs, and if not, why."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was worked out from.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              initialization:
+                description: Milestones of provisioning. They never go back.
+                properties:
+                  provisioned:
+                    description: The instance has been seen running.
+                    type: boolean
+                type: object
+            type: object
+        required:
+        - spec
+        title: AzureVirtualMachine
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: azurevirtualmachinetemplates.infrastructure.cluster.x-k8s.io
+spec:
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: AzureVirtualMachineTemplate
+    plural: azurevirtualmachinetemplates
+    singular: azurevirtualmachinetemplate
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What a MachineSet or MachineDeployment clones its AzureVirtualMachines from.
+        properties:
+          spec:
+            description: What a group's AzureVirtualMachines are cloned from.
+            properties:
+              template:
+                description: The AzureVirtualMachine to clone.
+                properties:
+                  metadata:
+                    description: Labels and annotations for each clone.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                  spec:
+                    description: Each clone's spec. It cannot be changed, because that would roll nothing out.
+                    properties:
+                      adminUsername:
+                        description: The administrator's account. `azureuser` by default.
+                        maxLength: 64
+                        pattern: ^[a-z_][-a-z0-9_]*$
+                        type: string
+                      credentialsSecretName:
+                        description: |-
+                          A Secret in this namespace with `AZURE_TENANT_ID`, `AZURE_CLIENT_ID` and `AZURE_CLIENT_SECRET`. Without it the
+                          controller's own identity is used, if this namespace may use it.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      identityIDs:
+                        description: The resource IDs of user-assigned identities.
+                        items:
+                          maxLength: 512
+                          pattern: ^/[sS]ubscriptions/[^/]+/.+$
+                          type: string
+                        maxItems: 16
+                        type: array
+                      image:
+                        description: The image. Give one of its fields.
+                        maxProperties: 1
+                        minProperties: 1
+                        properties:
+                          id:
+                            description: |-
+                              The resource ID of an image or of a gallery's image version, or an ID that begins with `/SharedGalleries/` or
+                              `/CommunityGalleries/`.
+                            maxLength: 512
+                            pattern: ^/.+$
+                            type: string
+                          marketplace:
+                            description: An image from the marketplace.
+                            properties:
+                              offer:
+                                description: Such as `ubuntu-24_04-lts`.
+                                maxLength: 128
+                                pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                                type: string
+                              publisher:
+                                description: Such as `Canonical`.
+                                maxLength: 128
+                                pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                                type: string
+                              sku:
+                                description: Such as `server`.
+                                maxLength: 128
+                                pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                                type: string
+                              version:
+                                description: A version, or `latest`.
+                                maxLength: 128
+                                pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                                type: string
+                            required:
+                            - offer
+                            - publisher
+                            - sku
+                            - version
+                            type: object
+                        type: object
+                      ipForwarding:
+                        description: >-
+                          Lets the interface carry other addresses than its own, as a routed Pod network
+                          needs.
+                        type: boolean
+                      location:
+                        description: Such as `westeurope`.
+                        maxLength: 64
+                        pattern: ^[a-z0-9]+$
+                        type: string
+                      osDisk:
+                        description: The OS disk. It is deleted with the VM.
+                        properties:
+                          encryptionSetID:
+                            description: The resource ID of a disk encryption set.
+                            maxLength: 512
+                            pattern: ^/[sS]ubscriptions/[^/]+/.+$
+                            type: string
+                          sizeGiB:
+                            description: No less than the image's own.
+                            format: int32
+                            minimum: 1.0
+                            type: integer
+                          type:
+                            description: Such as `Premium_LRS`.
+                            maxLength: 32
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                            type: string
+                        type: object
+                      providerID:
+                        description: The instance's ID. The controller sets it, and never picks an instance by it.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      resourceGroup:
+                        description: A resource group that exists.
+                        maxLength: 90
+                        pattern: ^[-A-Za-z0-9_.()]*[-A-Za-z0-9_()]$
+                        type: string
+                      scaleSetID:
+                        description: The resource ID of a scale set, in Flexible mode, for the VM to be a member of.
+                        maxLength: 512
+                        pattern: ^/[sS]ubscriptions/[^/]+/.+$
+                        type: string
+                      securityGroupID:
+                        description: The resource ID of a network security group for the interface.
+                        maxLength: 512
+                        pattern: ^/[sS]ubscriptions/[^/]+/.+$
+                        type: string
+                      size:
+                        description: Such as `Standard_D4s_v5`.
+                        maxLength: 64
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        type: string
+                      spot:
+                        description: >-
+                          If present, even empty, it is a spot VM, and is deleted when Azure takes it
+                          back.
+                        properties:
+                          maxPrice:
+                            description: >-
+                              The most to pay for an hour, in US dollars, such as `"0.05"`. By default the
+                              regular price.
+                            maxLength: 16
+                            pattern: ^[0-9]+(\.[0-9]+)?$
+                            type: string
+                        type: object
+                      sshPublicKey:
+                        description: >-
+                          That account's key, as a line of `authorized_keys`. Azure makes no VM without a
+                          way in.
+                        maxLength: 8192
+                        pattern: ^ssh-
+                        type: string
+                      subnetID:
+                        description: The subnet's resource ID.
+                        maxLength: 512
+                        pattern: ^/[sS]ubscriptions/[^/]+/.+$
+                        type: string
+                      subscriptionID:
+                        description: The subscription's GUID.
+                        maxLength: 36
+                        pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                        type: string
+                      systemAssignedIdentity:
+                        description: Gives the VM an identity of its own.
+                        type: boolean
+                      tags:
+                        additionalProperties:
+                          maxLength: 256
+                          type: string
+                        description: Tags for the VM.
+                        maxProperties: 40
+                        type: object
+                      trustedLaunch:
+                        description: Secure boot and a virtual TPM. Some images require them.
+                        type: boolean
+                      zone:
+                        description: An availability zone, such as `"1"`.
+                        maxLength: 2
+                        pattern: ^[0-9]+$
+                        type: string
+                    required:
+                    - image
+                    - location
+                    - resourceGroup
+                    - size
+                    - sshPublicKey
+                    - subnetID
+                    - subscriptionID
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "a template cannot be changed: make a new one, and point the group at it"
+                      rule: self == oldSelf
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+          status:
+            description: What is known of the instances that a built-in template makes.
+            properties:
+              capacity:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The resources of each one's Node. The autoscaler reads them to scale a group up
+                  from zero.
+                type: object
+              nodeInfo:
+                description: What each one's Node runs on. The autoscaler reads this too.
+                properties:
+                  architecture:
+                    description: Such as `amd64` or `arm64`.
+                    type: string
+                  operatingSystem:
+                    description: Such as `linux`.
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        title: AzureVirtualMachineTemplate
         type: object
     served: true
     storage: true

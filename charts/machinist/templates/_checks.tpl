@@ -45,10 +45,19 @@
   {{- if and (or .unregistered.timeout .unregistered.policy) (not (has "unregistered" .controllers)) }}
     {{- fail "unregistered.timeout and unregistered.policy need unregistered among the controllers" }}
   {{- end }}
-  {{- with .unregistered.timeout }}
-    {{- if not (and (regexMatch "^([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$" .) (regexMatch "[1-9]" .)) }}
-      {{- fail (printf "unregistered.timeout must be above zero, in whole units such as 900s, 15m or 1h30m, not %q" .) }}
+  {{- include "machinist.checkDuration" (list "unregistered.timeout" .unregistered.timeout) }}
+  {{- range $name, $actuator := pick .actuators "ec2" "azure" }}
+    {{- range $key, $value := $actuator }}
+      {{- if and $value (not $actuator.enabled) }}
+        {{- fail (printf "actuators.%s.%s needs actuators.%s.enabled" $name $key $name) }}
+      {{- end }}
     {{- end }}
+  {{- end }}
+  {{- range $key, $value := .clouds }}
+    {{- if and $value (not (include "machinist.hasCloud" $)) }}
+      {{- fail (printf "clouds.%s needs actuators.ec2 or actuators.azure" $key) }}
+    {{- end }}
+    {{- include "machinist.checkDuration" (list (printf "clouds.%s" $key) $value) }}
   {{- end }}
   {{- if and .monitoring.alerts.enabled (not .monitoring.serviceMonitor.enabled) }}
     {{- fail "monitoring.alerts needs monitoring.serviceMonitor, whose labels its rules select by" }}
@@ -75,6 +84,16 @@
     {{- if hasKey (include "machinist.labels" $ | fromYaml) . }}
       {{- fail (printf "podLabels may not set %q, which the chart does" .) }}
     {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* It takes a value's name, and the value, which may be empty. */}}
+{{- define "machinist.checkDuration" -}}
+{{- $name := first . }}
+{{- with last . }}
+  {{- if not (and (regexMatch "^([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?$" .) (regexMatch "[1-9]" .)) }}
+    {{- fail (printf "%s must be above zero, in whole units such as 900s, 15m or 1h30m, not %q" $name .) }}
   {{- end }}
 {{- end }}
 {{- end }}

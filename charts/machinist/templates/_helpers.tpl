@@ -50,3 +50,23 @@ labels:
 {{- end }}
 {{- join "," $names }}
 {{- end }}
+
+{{/* Not empty if an actuator for a cloud is on. */}}
+{{- define "machinist.hasCloud" -}}
+{{ if or .Values.actuators.ec2.enabled .Values.actuators.azure.enabled }}true{{ end }}
+{{- end }}
+
+{{/* The flags for the clouds that take a value, which may be empty. */}}
+{{- define "machinist.cloudFlags" -}}
+{{- with .Values }}
+ec2-credential-namespaces: {{ join "," .actuators.ec2.credentialNamespaces | quote }}
+ec2-endpoint: {{ quote .actuators.ec2.endpoint }}
+sts-endpoint: {{ quote .actuators.ec2.stsEndpoint }}
+azure-credential-namespaces: {{ join "," .actuators.azure.credentialNamespaces | quote }}
+azure-endpoint: {{ quote .actuators.azure.endpoint }}
+cloud-poll-interval: {{ quote .clouds.pollInterval }}
+cloud-settle-window: {{ quote .clouds.settleWindow }}
+sweep-interval: {{ quote .clouds.sweepInterval }}
+sweep-delete-after: {{ quote .clouds.sweepDeleteAfter }}
+{{- end }}
+{{- end }}

@@ -32,6 +32,10 @@ but for those that only providers and JoinConfigs need. */}}
 {{- if include "machinist.actuators" . }}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
 {{- end }}
+{{- if include "machinist.hasCloud" . }}
+{{- /* A finalizer keeps a Secret with credentials until its last instance is gone. */}}
+- {apiGroups: [""], resources: [secrets], verbs: [patch]}
+{{- end }}
 {{- if .Values.joinConfigs }}
 - {apiGroups: [""], resources: [secrets], verbs: [get, create]}
 {{- end }}

@@ -80,6 +80,14 @@ spec:
             - --container-engine={{ ternary "unix:///run/machinist/docker.sock" $container.engine $socket }}
             - --container-namespaces={{ join "," $container.namespaces }}
             {{- end }}
+            {{- range $flag, $value := include "machinist.cloudFlags" . | fromYaml }}
+            {{- with $value }}
+            - {{ printf "--%s=%s" $flag . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.actuators.azure.managedIdentity }}
+            - --azure-managed-identity
+            {{- end }}
             {{- with .Values.unregistered.timeout }}
             - --unregistered-timeout={{ . }}
             {{- end }}

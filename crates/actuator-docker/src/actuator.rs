@@ -1,5 +1,4 @@
 use std::{
-    collections::BTreeMap,
     convert::identity,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -8,7 +7,10 @@ use std::{
 use async_trait::async_trait;
 use bollard::models::ContainerStateStatusEnum as Status;
 use machinist_actuator::{Actuator, Error, Instance, Launch, Notifier, Removal, Report, State};
-use machinist_api::machine::{Address, AddressType};
+use machinist_api::{
+    builtin::{Platform, TemplateStatus},
+    machine::{Address, AddressType},
+};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -158,13 +160,12 @@ impl Actuator for ContainerActuator {
     }
 
     /// A container's kubelet reports all that its host has.
-    async fn capacity(&self, _: &Value) -> Result<BTreeMap<String, String>, Error> {
+    async fn capacity(&self, _: &Value) -> Result<TemplateStatus, Error> {
         let host = self.engine.info().await?;
         let amounts = [("cpu", host.ncpu), ("memory", host.mem_total)];
-        Ok(amounts
-            .into_iter()
-            .filter_map(|(name, amount)| Some((name.into(), amount?.to_string())))
-            .collect())
+        let known = amounts.into_iter().filter_map(|(name, amount)| Some((name.into(), amount?.to_string())));
+        let node_info = host.architecture.as_deref().and_then(Platform::linux_on);
+        Ok(TemplateStatus { capacity: known.collect(), node_info })
     }
 }
 

@@ -1,5 +1,5 @@
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::HashSet,
     fs::{self, DirBuilder},
     io,
     os::unix::fs::DirBuilderExt,
@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use machinist_actuator::{Actuator, Error, Instance, Launch, Notifier, Removal, Report, State, Token};
 use machinist_api::{
     ProviderId,
+    builtin::TemplateStatus,
     machine::{Address, AddressType},
 };
 use parking_lot::Mutex;
@@ -156,8 +157,9 @@ impl Actuator for LocalActuator {
         Ok(report(instance, State::Stopping))
     }
 
-    async fn capacity(&self, _: &Value) -> Result<BTreeMap<String, String>, Error> {
-        Ok(CAPACITY.map(|(resource, amount)| (resource.into(), amount.into())).into())
+    async fn capacity(&self, _: &Value) -> Result<TemplateStatus, Error> {
+        let capacity = CAPACITY.map(|(resource, amount)| (resource.into(), amount.into())).into();
+        Ok(TemplateStatus { capacity, node_info: None })
     }
 }
 

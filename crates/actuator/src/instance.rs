@@ -1,6 +1,6 @@
 use std::fmt;
 
-use machinist_api::Name;
+use machinist_api::{Name, ProviderId};
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -24,13 +24,15 @@ pub struct Instance {
     pub has_run: bool,
     /// Whether an earlier call, perhaps by an earlier process, found it and reported it stopping or gone.
     pub removal_begun: bool,
+    /// The ID that an earlier call reported. It may help to find the instance, and never proves whose it is.
+    pub provider_id: Option<ProviderId>,
 }
 
 impl Instance {
     /// One of which nothing else is known, not even its Machine.
     pub fn new(name: Name, token: Token, scope: String) -> Self {
         let (machine, cluster) = (String::new(), String::new());
-        Self { name, token, scope, machine, cluster, has_run: false, removal_begun: false }
+        Self { name, token, scope, machine, cluster, has_run: false, removal_begun: false, provider_id: None }
     }
 
     /// A name that is short enough for the hostname label, and distinct for objects of one name in two namespaces.
@@ -84,6 +86,8 @@ pub struct Launch {
     pub bootstrap_data: Vec<u8>,
     /// How the controller reaches the cluster, if it can. Only for instances that cannot run bootstrap data.
     pub cluster_access: Option<kube::Config>,
+    /// The UID of the cluster's `kube-system`, if it can be reached. It tells two clusters of one name apart.
+    pub cluster_uid: Option<String>,
 }
 
 /// How to remove an instance.

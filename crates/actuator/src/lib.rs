@@ -3,17 +3,18 @@
 //! An [`Actuator`] keeps nothing in memory that it cannot do without: the process may be killed between any
 //! two calls, and the next one must find the same instance. [`conformance::check`] tests that, and the rest.
 
+mod cloud;
 pub mod conformance;
 mod instance;
 mod notifier;
 mod report;
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
+pub use cloud::{Cloud, Credentials};
 pub use instance::{Instance, Launch, Removal, Token};
+use machinist_api::builtin::TemplateStatus;
 pub use notifier::{Notifications, Notifier};
-pub use report::{Report, State};
+pub use report::{Listed, Report, State};
 use serde_json::Value;
 
 /// Creates, observes and deletes instances of one kind.
@@ -36,15 +37,20 @@ pub trait Actuator: Send + Sync {
     /// The caller repeats this until it reports [`State::Gone`] or [`State::Absent`].
     async fn delete(&self, instance: &Instance, removal: Removal) -> Result<Report, Error>;
 
-    /// The resources, such as `cpu` and `memory`, of a Node made from this spec. The autoscaler needs them to scale a
-    /// group up from zero. Empty if they are not known.
-    async fn capacity(&self, _spec: &Value) -> Result<BTreeMap<String, String>, Error> {
-        Ok(BTreeMap::new())
+    /// The resources and the platform of a Node made from this spec. The autoscaler needs them to scale a group up
+    /// from zero. Empty if they are not known.
+    async fn capacity(&self, _spec: &Value) -> Result<TemplateStatus, Error> {
+        Ok(TemplateStatus::default())
+    }
+
+    /// Every instance in its scope that has our tags and is not gone. Only a [`Cloud`]'s actuators are asked.
+    async fn list(&self) -> Result<Vec<Listed>, Error> {
+        Ok(Vec::new())
     }
 }
 
 /// Why a call failed, sorted by what the caller does next. Users read the text in the Machine's status.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     /// It may heal by itself: try again, with back-off.
     #[error("{0}")]

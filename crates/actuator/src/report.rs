@@ -1,5 +1,7 @@
 use machinist_api::{ProviderId, machine::Address};
 
+use crate::Instance;
+
 /// Where an instance is in its life.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum State {
@@ -34,6 +36,17 @@ pub struct Report {
     pub failure_domain: Option<String>,
     /// Whether the cloud may take it back.
     pub interruptible: bool,
+}
+
+/// An instance that a search by tags turned up.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    /// What its tags say it is.
+    pub instance: Instance,
+    /// The [`cluster_uid`](crate::Launch::cluster_uid) that it was launched with.
+    pub cluster_uid: Option<String>,
+    /// What the search showed of it.
+    pub report: Report,
 }
 
 impl Report {

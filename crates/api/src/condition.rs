@@ -140,6 +140,7 @@ pub mod types {
         KUBECONFIG_ACCEPTED = "KubeconfigAccepted",
         NODE_DRAINED = "NodeDrained",
         ORPHAN_NODES = "OrphanNodes",
+        STRAY_INSTANCES = "StrayInstances",
         UNREGISTERED_MACHINES = "UnregisteredMachines",
         VOLUMES_DETACHED = "VolumesDetached",
     }
@@ -230,6 +231,8 @@ pub mod reasons {
         NODE_CONFLICT = "NodeConflict",
         NODE_HEARTBEATS = "NodeHeartbeats",
         NONE_FOUND = "NoneFound",
+        STRAYS_FOUND = "StraysFound",
+        SWEEP_FAILED = "SweepFailed",
         NOT_BLOCKED = "NotBlocked",
         OWNED_BY_ANOTHER = "OwnedByAnother",
         REMOVAL_UNDER_WAY = "RemovalUnderWay",

@@ -4,9 +4,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::{CustomResourceExt, ResourceExt};
 
 use crate::{
-    Cluster, ContainerMachine, ContainerMachineTemplate, JoinConfig, JoinConfigTemplate, LocalMachine,
-    LocalMachineTemplate, Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone,
-    machine_pool::MachinePool,
+    AzureVirtualMachine, AzureVirtualMachineTemplate, Cluster, ContainerMachine, ContainerMachineTemplate,
+    Ec2Machine, Ec2MachineTemplate, JoinConfig, JoinConfigTemplate, LocalMachine, LocalMachineTemplate,
+    Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone, machine_pool::MachinePool,
 };
 
 /// Deleting a CRD deletes every object of its kind, and providers then destroy their servers.
@@ -30,6 +30,10 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         LocalMachineTemplate::crd(),
         ContainerMachine::crd(),
         ContainerMachineTemplate::crd(),
+        Ec2Machine::crd(),
+        Ec2MachineTemplate::crd(),
+        AzureVirtualMachine::crd(),
+        AzureVirtualMachineTemplate::crd(),
         JoinConfig::crd(),
         JoinConfigTemplate::crd(),
         NodeTombstone::crd(),

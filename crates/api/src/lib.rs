@@ -3,12 +3,14 @@
 
 #![expect(unreachable_pub, reason = "the KubeSchema derive makes private copies of public structs")]
 
+pub mod azure_virtual_machine;
 pub mod builtin;
 pub mod cluster;
 pub mod condition;
 pub mod container_machine;
 mod crds;
 pub mod drain_rule;
+pub mod ec2_machine;
 pub mod join_config;
 pub mod keys;
 pub mod local_machine;
@@ -26,10 +28,12 @@ mod time;
 pub mod tombstone;
 pub mod unregistered;
 
+pub use azure_virtual_machine::{AzureVirtualMachine, AzureVirtualMachineTemplate};
 pub use cluster::Cluster;
 pub use container_machine::{ContainerMachine, ContainerMachineTemplate};
 pub use crds::crds;
 pub use drain_rule::MachineDrainRule;
+pub use ec2_machine::{Ec2Machine, Ec2MachineTemplate};
 pub use join_config::{JoinConfig, JoinConfigTemplate};
 pub use local_machine::{LocalMachine, LocalMachineTemplate};
 pub use machine::Machine;

@@ -2,7 +2,10 @@ use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{machine_set::TemplateMeta, schema::is_default};
+use crate::{
+    machine_set::TemplateMeta,
+    schema::{RULES, is_default},
+};
 
 /// An object of a built-in kind, for a group to clone.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -17,9 +20,9 @@ pub struct Template<S> {
 
 fn unchangeable(schema: &mut Schema) {
     let message = "a template cannot be changed: make a new one, and point the group at it";
-    // The spec may have rules of its own.
-    if let Value::Array(rules) = schema.ensure_object().entry("x-kubernetes-validations").or_insert(json!([]))
-    {
+    // Of the spec's own rules, those against a change would only repeat this one.
+    if let Value::Array(rules) = schema.ensure_object().entry(RULES).or_insert(json!([])) {
+        rules.retain(|rule| !rule.to_string().contains("oldSelf"));
         rules.push(json!({"rule": "self == oldSelf", "message": message}));
     }
 }

@@ -10,16 +10,18 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     Builtin, Settings,
+    builtin::CloudKind,
     cache::Cache,
     events::Events,
     mandate::Mandate,
     monitor::Metrics,
-    provider::{Kind, ProviderActuator, Providers},
+    provider::{GroupKind, Kind, ProviderActuator, Providers},
     queue::Queue,
     router::{Router, UnregisteredQueues},
     settings::Options,
     shared::Shared,
     supervised::Supervised,
+    sweep,
     workload::Workloads,
 };
 
@@ -42,6 +44,8 @@ pub(crate) struct Context {
     pub secret_watches: Shared<AbortOnDropHandle<()>>,
     pub providers: Arc<Providers>,
     pub builtins: Vec<Builtin>,
+    pub clouds: Vec<Arc<CloudKind>>,
+    pub sweep_verdicts: sweep::Verdicts,
     pub workloads: Workloads,
     pub events: Events,
     pub router: Router,
@@ -62,10 +66,7 @@ impl Context {
     ) -> Self {
         let (namespace, options) = (settings.scope().to_owned(), Options::new(&settings, is_v1beta1));
         let switched_on: Vec<_> = settings.switched_on().map(|builtin| builtin.resource.clone()).collect();
-        let Settings { mut builtins, local_cluster, config, .. } = settings;
-        for Builtin { name, actuator, .. } in &mut builtins {
-            *actuator = actuator.take().map(|inner| Supervised::wrap(name, inner, &metrics, &mandate));
-        }
+        let Settings { builtins, local_cluster, config, .. } = settings;
         let local = local_cluster.map(|name| (name, config));
         let router = Router {
             machines: Cache::new(client.clone(), ()),
@@ -98,7 +99,9 @@ impl Context {
             secrets: Cache::new(client.clone(), ()),
             secret_watches: Shared::default(),
             providers: Providers::new(client.clone(), &namespace, router.clone(), &switched_on),
+            clouds: builtins.iter().filter_map(|builtin| CloudKind::new(builtin, &client)).collect(),
             builtins,
+            sweep_verdicts: sweep::Verdicts::default(),
             workloads: Workloads::new(client.clone(), local, router.clone(), mandate.clone()),
             events: Events::new((!options.is_dry_run).then(|| client.clone())),
             options,
@@ -116,7 +119,15 @@ impl Context {
     }
 
     pub(crate) fn provider_actuator(&self, kind: Arc<Kind>) -> Arc<dyn Actuator> {
-        Supervised::wrap("provider", Arc::new(ProviderActuator(kind)), &self.metrics, &self.mandate)
+        self.supervise("provider", Arc::new(ProviderActuator(kind)))
+    }
+
+    pub(crate) fn supervise(&self, name: &'static str, actuator: Arc<dyn Actuator>) -> Arc<dyn Actuator> {
+        Supervised::wrap(name, actuator, &self.metrics, &self.mandate)
+    }
+
+    pub(crate) fn cloud(&self, kind: &GroupKind) -> Option<&Arc<CloudKind>> {
+        self.clouds.iter().find(|cloud| cloud.kind == *kind)
     }
 
     /// None for a kind that belongs to an outside provider.

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Context, Controller,
-    builtin::Orphans,
+    builtin::{Keeper, Orphans},
     cache::{Cache, Cached, Change},
     cluster::Clusters,
     debt::tombstone::Tombstones,
@@ -23,6 +23,7 @@ use crate::{
     queue::{Queue, Reconciler},
     router::Router,
     settings::Options,
+    sweep,
     unregistered::{LoneMachines, Unregistered},
 };
 
@@ -79,6 +80,7 @@ fn watch(context: &Context, notifications: Vec<(GroupKind, Notifications)>) -> V
         watches.push(route(&context.drain_rules, namespace, router, Router::drain_rule_changed));
         watches.push(route(&context.tombstones, own_namespace, router, Router::tombstone_changed));
     }
+    watches.extend(context.clouds.iter().map(|cloud| cloud.keyring.watch(namespace)));
     let forward = async |router: Router, kind: GroupKind, mut notifications: Notifications| {
         while let Some(name) = notifications.next().await {
             router.object_changed(&kind, name);
@@ -116,12 +118,16 @@ fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
     crew.add(Controller::Unregistered, &unregistered.deployments, Unregistered::new(context), deployments);
     crew.add(Controller::Unregistered, &unregistered.sets, Unregistered::new(context), sets);
     crew.add(Controller::Unregistered, &unregistered.machines, LoneMachines(own()), machines);
-    let actuators = context.builtins.iter().filter_map(|builtin| builtin.actuator.clone());
-    for ((group_kind, queue), actuator) in router.builtin_queues.iter().zip(actuators) {
-        if let Some(kind) = context.providers.pinned(group_kind) {
-            let orphans = Orphans { context: context.clone(), kind: kind.clone(), actuator };
-            crew.add(Controller::Machine, queue, orphans, &kind.objects);
+    for (group_kind, queue) in router.builtin_queues.iter() {
+        let Some(kind) = context.providers.pinned(group_kind) else { continue };
+        crew.add(Controller::Machine, queue, Orphans { context: own(), kind: kind.clone() }, &kind.objects);
+        if let Some(cloud) = context.cloud(group_kind) {
+            let keeper = Keeper { context: own(), cloud: cloud.clone(), kind: kind.clone() };
+            crew.add(Controller::Machine, &cloud.keyring.queue, keeper, &cloud.keyring.kept);
         }
+    }
+    if context.options.runs(Controller::Machine) && !context.clouds.is_empty() {
+        crew.running.spawn(sweep::run(own()));
     }
     crew.running
 }

@@ -17,7 +17,7 @@ use crate::{
 const NOTE_BYTES: usize = 1024;
 
 /// The reasons that call for a person.
-const TROUBLES: [&str; 16] = [
+const TROUBLES: [&str; 17] = [
     reasons::ACTUATOR_DISABLED,
     reasons::ACTUATOR_FAILED,
     reasons::CREATION_FAILED,
@@ -30,6 +30,7 @@ const TROUBLES: [&str; 16] = [
     reasons::NODE_CONFLICT,
     reasons::OWNED_BY_ANOTHER,
     reasons::SECRET_REFUSED,
+    reasons::SWEEP_FAILED,
     reasons::TEMPLATE_UNUSABLE,
     reasons::TERMINAL_FAILURE,
     reasons::TOO_MANY_STRAGGLERS,

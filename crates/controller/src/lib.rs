@@ -36,6 +36,7 @@ mod startup;
 pub mod status;
 mod step;
 mod supervised;
+mod sweep;
 #[doc(hidden)]
 pub mod testing;
 mod text;

@@ -29,32 +29,37 @@ pub(crate) fn watch(
     cache.spawn(&name.namespace, config, move |_| on_change(&view))
 }
 
-/// The content of the Secret called `name`, if it is marked for Cluster API's use. Otherwise whoever can
-/// write a Machine could have any Secret of the namespace delivered to a server of theirs.
+/// Refuses a Secret that is not marked for Cluster API's use. Otherwise whoever can write a Machine could have any
+/// Secret of the namespace delivered to a server of theirs, or used in their name.
+pub(crate) fn require_marked(name: &Name, secret: &Secret, cluster: &str) -> Result<(), Verdict> {
+    if secret.type_.as_deref() == Some(keys::SECRET_TYPE)
+        || secret.labels().get(keys::CLUSTER_NAME).is_some_and(|label| label == cluster)
+    {
+        return Ok(());
+    }
+    let (Name { namespace, name }, label) = (name, format!("{}={cluster}", keys::CLUSTER_NAME));
+    let remedy = format!("kubectl label secret -n {namespace} {name} --overwrite {label}");
+    Err(Verdict::no(
+        reasons::SECRET_REFUSED,
+        format!("Secret {name} is not marked for this cluster; run: {remedy}"),
+    ))
+}
+
+/// The content of the Secret called `name`, if it is marked.
 pub(crate) fn content<'a>(
     name: &Name,
     secret: Option<&'a Secret>,
     cluster: &str,
 ) -> Result<&'a [u8], Verdict> {
-    let Name { namespace, name } = name;
-    let Some(secret) = secret else {
-        return Err(Verdict::no(reasons::OBJECT_DOES_NOT_EXIST, format!("Secret {name} does not exist")));
-    };
-    let is_marked = secret.type_.as_deref() == Some(keys::SECRET_TYPE)
-        || secret.labels().get(keys::CLUSTER_NAME).is_some_and(|label| label == cluster);
-    if !is_marked {
-        let label = format!("{}={cluster}", keys::CLUSTER_NAME);
-        let remedy = format!("kubectl label secret -n {namespace} {name} --overwrite {label}");
-        return Err(Verdict::no(
-            reasons::SECRET_REFUSED,
-            format!("Secret {name} is not marked for this cluster; run: {remedy}"),
-        ));
-    }
+    let absent =
+        || Verdict::no(reasons::OBJECT_DOES_NOT_EXIST, format!("Secret {} does not exist", name.name));
+    let secret = secret.ok_or_else(absent)?;
+    require_marked(name, secret, cluster)?;
     let value = secret.data.as_ref().and_then(|data| data.get(keys::SECRET_KEY));
     let why = match value.map(|value| value.0.as_slice()) {
         Some(content) if content.len() <= MAX_KIB * 1024 => return Ok(content),
         Some(content) => format!("holds {} bytes, which is larger than {MAX_KIB} KiB", content.len()),
         None => format!("has no key called {}", keys::SECRET_KEY),
     };
-    Err(Verdict::no(reasons::SECRET_REFUSED, format!("Secret {name} {why}")))
+    Err(Verdict::no(reasons::SECRET_REFUSED, format!("Secret {} {why}", name.name)))
 }

@@ -27,6 +27,10 @@ pub struct Settings {
     pub unregistered_timeout: Duration,
     /// What is done with one that does not, unless its group says otherwise.
     pub unregistered_policy: Policy,
+    /// The time between two searches of the clouds for instances that have our tags and no Machine.
+    pub sweep_interval: Duration,
+    /// How long such an instance is kept. By default it is only reported.
+    pub sweep_delete_after: Option<Duration>,
     /// Write nothing, and log what each policy would remove. Only a companion can do this.
     pub dry_run: bool,
     /// Act only while holding a Lease in the default namespace of `config`.
@@ -52,6 +56,8 @@ impl Settings {
             controllers: Controller::ALL.into(),
             unregistered_timeout: DEFAULT_TIMEOUT,
             unregistered_policy: Policy::default(),
+            sweep_interval: Duration::from_mins(10),
+            sweep_delete_after: None,
             dry_run: false,
             leader_elect: false,
             lease_name: None,
@@ -102,7 +108,7 @@ impl Settings {
     }
 
     pub(crate) fn switched_on(&self) -> impl Iterator<Item = &Builtin> {
-        self.builtins.iter().filter(|builtin| builtin.actuator.is_some())
+        self.builtins.iter().filter(|builtin| builtin.supply.is_some())
     }
 }
 
@@ -151,6 +157,8 @@ pub(crate) struct Options {
     pub controllers: Vec<Controller>,
     /// For a group that has no annotations.
     pub unregistered: Rules,
+    pub sweep_interval: Duration,
+    pub sweep_delete_after: Option<Duration>,
     pub is_dry_run: bool,
     /// The cluster serves nothing newer.
     pub is_v1beta1: bool,
@@ -172,6 +180,8 @@ impl Options {
         Self {
             controllers: settings.controllers.clone(),
             unregistered: Rules { timeout, policy, minimum: None },
+            sweep_interval: settings.sweep_interval,
+            sweep_delete_after: settings.sweep_delete_after,
             is_dry_run: settings.dry_run,
             is_v1beta1,
             started: Time::now(),

@@ -1,9 +1,10 @@
 //! What surrounds every actuator: its calls are counted, and those that change something need a mandate.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use async_trait::async_trait;
-use machinist_actuator::{Actuator, Error, Instance, Launch, Removal, Report};
+use machinist_actuator::{Actuator, Error, Instance, Launch, Listed, Removal, Report};
+use machinist_api::builtin::TemplateStatus;
 use serde_json::Value;
 
 use crate::{mandate::Mandate, monitor::Metrics};
@@ -68,8 +69,12 @@ impl Actuator for Supervised {
         self.count("delete", self.inner.delete(instance, removal)).await
     }
 
-    async fn capacity(&self, spec: &Value) -> Result<BTreeMap<String, String>, Error> {
+    async fn capacity(&self, spec: &Value) -> Result<TemplateStatus, Error> {
         self.count("capacity", self.inner.capacity(spec)).await
+    }
+
+    async fn list(&self) -> Result<Vec<Listed>, Error> {
+        self.count("list", self.inner.list()).await
     }
 }
 

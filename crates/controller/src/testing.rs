@@ -1,5 +1,7 @@
 //! For this project's own tests. Not part of the public interface.
 
+use std::sync::Arc;
+
 use kube::{Client, api::ApiResource};
 use machinist_actuator::{Actuator, Notifier};
 
@@ -14,12 +16,12 @@ pub async fn provider_actuator(
     namespace: &str,
     resource: ApiResource,
     notifier: Notifier,
-) -> Box<dyn Actuator> {
+) -> Arc<dyn Actuator> {
     let kind = Kind::watch(client, namespace, (resource, Contract::V1Beta2), move |_, change| {
         if let Change::Object { name, .. } = change {
             notifier.notify(name);
         }
     });
     let _ = kind.objects.store().wait_until_ready().await;
-    Box::new(ProviderActuator(kind))
+    Arc::new(ProviderActuator(kind))
 }

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use machinist_actuator::Notifier;
 use machinist_actuator_docker::{ContainerActuator, EngineAddress, PROVIDER_ID_COMMAND};
 use machinist_actuator_local::LocalActuator;
-use machinist_api::{ContainerMachine, LocalMachine};
+use machinist_api::{AzureVirtualMachine, ContainerMachine, Ec2Machine, LocalMachine};
 use machinist_controller::{Builtin, Controller};
 
 use crate::run::name;
@@ -31,6 +31,10 @@ pub(crate) struct Flags {
     /// The namespaces that may have containers, and so be root on the engine's host, separated by commas
     #[arg(long, env = "MACHINIST_CONTAINER_NAMESPACES", value_delimiter = ',', value_name = "NAMES", value_parser = name)]
     container_namespaces: Vec<String>,
+
+    #[cfg(any(feature = "azure", feature = "ec2"))]
+    #[command(flatten)]
+    clouds: crate::clouds::Flags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -39,6 +43,10 @@ enum ActuatorName {
     Local,
     /// Containers like kind's nodes, on a Docker Engine
     Container,
+    /// Instances on Amazon EC2
+    Ec2,
+    /// Virtual machines on Azure
+    Azure,
 }
 
 /// Every built-in kind, switched off.
@@ -60,6 +68,8 @@ impl ActuatorName {
             Self::Container => {
                 Builtin::new::<ContainerMachine>("container").with_provider_id_command(PROVIDER_ID_COMMAND)
             }
+            Self::Ec2 => Builtin::new::<Ec2Machine>("ec2"),
+            Self::Azure => Builtin::new::<AzureVirtualMachine>("azure"),
         }
     }
 
@@ -68,6 +78,16 @@ impl ActuatorName {
         Ok(match self {
             Self::Local => self.kind().with_actuator(local(flags, notifier)?, notifications),
             Self::Container => self.kind().with_actuator(container(flags, notifier)?, notifications),
+            #[cfg(feature = "ec2")]
+            Self::Ec2 => flags.clouds.ec2(self.kind())?,
+            #[cfg(not(feature = "ec2"))]
+            Self::Ec2 => anyhow::bail!("this build lacks the ec2 actuator; build it with the feature ec2"),
+            #[cfg(feature = "azure")]
+            Self::Azure => flags.clouds.azure(self.kind())?,
+            #[cfg(not(feature = "azure"))]
+            Self::Azure => {
+                anyhow::bail!("this build lacks the azure actuator; build it with the feature azure")
+            }
         })
     }
 }

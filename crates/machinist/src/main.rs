@@ -1,6 +1,8 @@
 //! The `machinist` command: flags and wiring.
 
 mod actuators;
+#[cfg(any(feature = "azure", feature = "ec2"))]
+mod clouds;
 mod completion;
 mod kubeconfig;
 mod log;

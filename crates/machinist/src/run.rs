@@ -46,6 +46,14 @@ pub(crate) struct Flags {
     #[arg(long, env = "MACHINIST_UNREGISTERED_POLICY", value_name = "POLICY", default_value_t)]
     unregistered_policy: Policy,
 
+    /// How often to search the clouds for instances that have our tags and no Machine [default: 10m]
+    #[arg(long, env = "MACHINIST_SWEEP_INTERVAL", value_name = "DURATION", value_parser = parse_timeout)]
+    sweep_interval: Option<Duration>,
+
+    /// Delete such an instance after this long, unless its Node is Ready [default: only report it]
+    #[arg(long, env = "MACHINIST_SWEEP_DELETE_AFTER", value_name = "DURATION", value_parser = parse_timeout)]
+    sweep_delete_after: Option<Duration>,
+
     /// Run only `unregistered`, write nothing, and log what each policy would remove
     #[arg(long, env = "MACHINIST_DRY_RUN", value_parser = BoolishValueParser::new())]
     dry_run: bool,
@@ -115,6 +123,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     settings.builtins = actuators::switch_on(&flags.actuators, &settings.controllers)?;
     settings.unregistered_timeout = flags.unregistered_timeout.unwrap_or(settings.unregistered_timeout);
     settings.unregistered_policy = flags.unregistered_policy;
+    settings.sweep_interval = flags.sweep_interval.unwrap_or(settings.sweep_interval);
+    settings.sweep_delete_after = flags.sweep_delete_after;
     settings.dry_run = flags.dry_run;
     settings.leader_elect = flags.leader_elect == Some(true);
     settings.lease_name = flags.lease_name;

@@ -42,6 +42,7 @@ async fn for_each_controller_the_roles_and_the_check_at_the_start_agree() {
         ["cluster", "machine", "machineset", "machinedeployment"].map(|it| json!({"controllers": [it]}));
     let others = [
         ready_made("companion"),
+        json!({"actuators": {"ec2": {"enabled": true}}}),
         merged(ready_made("dry-run"), local.clone()),
         merged(ready_made("trial"), merged(local, json!({"ignoreUpstreamLease": true, "logFormat": "json"}))),
     ];
@@ -55,8 +56,8 @@ async fn for_each_controller_the_roles_and_the_check_at_the_start_agree() {
         let (mut granted, mut demanded) = (granted(&objects), demanded(&complaint));
         // Which of a provider's kinds will be used is not known at the start, and few clusters ask for `finalizers`.
         granted.retain(|right| !right.contains(" *.") && !right.contains("/finalizers"));
-        demanded.retain(|right| !right.contains(" localmachines"));
-        if values["actuators"].is_object() {
+        demanded.retain(|right| !right.contains(".infrastructure."));
+        if values["actuators"]["local"].is_object() {
             let leases = ["create", "patch"]
                 .map(|verb| format!("{verb} leases.coordination.k8s.io in kube-node-lease"));
             demanded.extend(

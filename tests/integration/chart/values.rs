@@ -39,6 +39,8 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
     let scraped = || at("monitoring.serviceMonitor.enabled", json!(true));
     let alerting = || merged(scraped(), at("monitoring.alerts.enabled", json!(true)));
     let contained = || at("actuators.container", json!({"enabled": true, "namespaces": ["a"]}));
+    let (ec2, azure) =
+        (|| at("actuators.ec2.enabled", json!(true)), || at("actuators.azure.enabled", json!(true)));
     let shard = json!({"watchNamespace": "team"});
     vec![
         ("image.repository", json!("localhost:5000/m"), r#""image":"localhost:5000/m:"#, none()),
@@ -69,6 +71,18 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
             r#""supplementalGroups":[1000000]"#,
             contained(),
         ),
+        ("actuators.ec2.enabled", json!(true), "--actuators=ec2", none()),
+        ("actuators.ec2.credentialNamespaces", json!(["a", "*"]), "--ec2-credential-namespaces=a,*", ec2()),
+        ("actuators.ec2.endpoint", json!("https://{region}.a"), "--ec2-endpoint=https://{region}.a", ec2()),
+        ("actuators.ec2.stsEndpoint", json!("https://a:1/b"), "--sts-endpoint=https://a:1/b", ec2()),
+        ("actuators.azure.enabled", json!(true), "--actuators=azure", none()),
+        ("actuators.azure.credentialNamespaces", json!(["a"]), "--azure-credential-namespaces=a", azure()),
+        ("actuators.azure.managedIdentity", json!(true), "--azure-managed-identity", azure()),
+        ("actuators.azure.endpoint", json!("https://a"), "--azure-endpoint=https://a", azure()),
+        ("clouds.pollInterval", json!("7s"), "--cloud-poll-interval=7s", ec2()),
+        ("clouds.settleWindow", json!("7m"), "--cloud-settle-window=7m", ec2()),
+        ("clouds.sweepInterval", json!("1h"), "--sweep-interval=1h", azure()),
+        ("clouds.sweepDeleteAfter", json!("24h"), "--sweep-delete-after=24h", azure()),
         ("joinConfigs", json!(true), ":tokens", json!({"joinConfigs": false, "localCluster": "a/b"})),
         ("unregistered.timeout", json!("1h30m900s"), "--unregistered-timeout=1h30m900s", none()),
         ("unregistered.policy", json!("Force"), "--unregistered-policy=Force", none()),
@@ -172,6 +186,13 @@ fn values_that_the_controller_would_refuse_or_ignore_are_refused_with_the_cause(
         (at("actuators.container.enabled", json!(true)), "needs the namespaces that may use it"),
         (at("actuators.container.namespaces", json!(["a"])), "need it to be enabled"),
         (at("actuators.container.engine", json!("ssh://engine")), "engine"),
+        (at("actuators.ec2.credentialNamespaces", json!(["a"])), "needs actuators.ec2.enabled"),
+        (at("actuators.azure.endpoint", json!("http://example.com")), "endpoint"),
+        (at("clouds.sweepDeleteAfter", json!("1h")), "needs actuators.ec2 or actuators.azure"),
+        (
+            merged(at("actuators.ec2.enabled", json!(true)), at("clouds.sweepDeleteAfter", json!("0s"))),
+            "above zero",
+        ),
         (only("machine", at("unregistered.policy", json!("Trim"))), "need unregistered"),
         (at("unregistered.timeout", json!("20")), "such as 900s"),
         (at("unregistered.timeout", json!("0s")), "above zero"),

@@ -1,5 +1,6 @@
 //! A story, told with a fault at the controller's first write, then at its second, and so on to the last.
 
+mod clouds;
 mod group;
 mod join;
 mod machine;

@@ -1,6 +1,6 @@
 //! The container actuator on its own, against the real engine.
 
-use std::{env, time::Duration};
+use std::{env, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use machinist_actuator::{
@@ -20,9 +20,9 @@ struct Containers;
 
 #[async_trait]
 impl Subject for Containers {
-    async fn start(&self, notifier: Notifier) -> Box<dyn Actuator> {
+    async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
         let address = env::var("DOCKER_HOST").unwrap().parse().unwrap();
-        Box::new(ContainerActuator::new(address, vec![NAMESPACE.into()], notifier))
+        Arc::new(ContainerActuator::new(address, vec![NAMESPACE.into()], notifier))
     }
 
     async fn prepare(&self, name: &str, scope: String) -> (Instance, Launch) {
@@ -43,7 +43,7 @@ impl Subject for Containers {
     }
 }
 
-async fn begin(name: &str) -> (Box<dyn Actuator>, Instance, Launch) {
+async fn begin(name: &str) -> (Arc<dyn Actuator>, Instance, Launch) {
     let actuator = Containers.start(Notifier::channel().0).await;
     let (instance, launch) = Containers.prepare(name, actuator.scope().await.unwrap()).await;
     (actuator, instance, launch)

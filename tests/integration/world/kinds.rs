@@ -32,6 +32,13 @@ pub const CONTAINER_MACHINE: Kind =
     Kind { kind: "ContainerMachine", plural: "containermachines", ..LOCAL_MACHINE };
 pub const CONTAINER_TEMPLATE: Kind =
     Kind { kind: "ContainerMachineTemplate", plural: "containermachinetemplates", ..LOCAL_MACHINE };
+pub const EC2_MACHINE: Kind = Kind { kind: "EC2Machine", plural: "ec2machines", ..LOCAL_MACHINE };
+pub const EC2_TEMPLATE: Kind =
+    Kind { kind: "EC2MachineTemplate", plural: "ec2machinetemplates", ..LOCAL_MACHINE };
+pub const AZURE_MACHINE: Kind =
+    Kind { kind: "AzureVirtualMachine", plural: "azurevirtualmachines", ..LOCAL_MACHINE };
+pub const AZURE_TEMPLATE: Kind =
+    Kind { kind: "AzureVirtualMachineTemplate", plural: "azurevirtualmachinetemplates", ..LOCAL_MACHINE };
 pub const JOIN_CONFIG: Kind = kind("bootstrap.cluster.x-k8s.io", "v1alpha1", "JoinConfig", "joinconfigs");
 pub const JOIN_TEMPLATE: Kind =
     Kind { kind: "JoinConfigTemplate", plural: "joinconfigtemplates", ..JOIN_CONFIG };

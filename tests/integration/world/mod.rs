@@ -37,7 +37,7 @@ pub use objects::{Object, items, merged};
 pub use relay::{Line, Relay};
 pub use replica::Replica;
 pub use serde_json::{Value, json};
-pub use tap::{Call, Handling, Tap};
+pub use tap::{Call, Handling, Rule, Tap};
 pub use unregistered::*;
 
 /// Only a failing test waits this long.
@@ -227,9 +227,13 @@ impl World {
 
     /// A controller that the caller owns. Dropping it is `kill -9`.
     pub fn spawn(&self, args: &[&str]) -> Daemon {
-        let mut command = self.command();
-        command.arg(format!("--local-cluster={}/main", self.namespace)).args(args);
-        Daemon::start(&mut command, self.dir.join("machinist.log")).unwrap()
+        self.spawn_command(self.command().args(args))
+    }
+
+    /// The same, for a [`command`](Self::command) that has been added to.
+    pub fn spawn_command(&self, command: &mut Command) -> Daemon {
+        command.arg(format!("--local-cluster={}/main", self.namespace));
+        Daemon::start(command, self.dir.join("machinist.log")).unwrap()
     }
 
     /// Like [`new`](Self::new), with a tap between the controller and the API server.

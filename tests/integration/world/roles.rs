@@ -22,7 +22,8 @@ pub struct Release {
 
 /// Each test's controller takes the test's namespace for its own, so the role for that holds everywhere.
 static SUITE_ROLES: LazyLock<Vec<Value>> = LazyLock::new(|| {
-    let mut objects = render("machinist-system", "suite", &ready_made("trial")).unwrap();
+    let values = merged(ready_made("trial"), json!({"actuators": {"ec2": {"enabled": true}}}));
+    let mut objects = render("machinist-system", "suite", &values).unwrap();
     for object in objects.iter_mut().filter(|object| object.name().ends_with(":own")) {
         let mut change =
             json!({"kind": format!("Cluster{}", object["kind"].text()), "metadata": {"namespace": null}});

@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use machinist_api::Name;
@@ -19,7 +19,7 @@ const ASK_AGAIN: Duration = Duration::from_secs(1);
 #[async_trait]
 pub trait Subject: Sync {
     /// A new actuator that shares no memory with earlier ones, as after a restart.
-    async fn start(&self, notifier: Notifier) -> Box<dyn Actuator>;
+    async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator>;
 
     /// Readies what an instance called `name` needs. Its graceful shutdown should take a moment.
     async fn prepare(&self, name: &str, scope: String) -> (Instance, Launch);
@@ -30,6 +30,11 @@ pub trait Subject: Sync {
     /// The longest that a change of state may take.
     fn patience(&self) -> Duration {
         Duration::from_mins(1)
+    }
+
+    /// For how long its cloud may hide an instance that exists. For so long it may call a missing one absent.
+    fn settle_window(&self) -> Duration {
+        Duration::ZERO
     }
 }
 
@@ -60,6 +65,7 @@ async fn creates_once_across_restarts(subject: &dyn Subject) -> Result<(), Viola
     trial.create(&trial.instance).await?;
     trial.restart().await;
     let created = trial.bring_up().await?;
+    sleep(subject.settle_window()).await;
     trial.restart().await;
     let repeated = trial.create(&trial.instance).await?;
     let observed = trial.observe(&trial.instance).await?;
@@ -82,7 +88,11 @@ async fn is_gone_only_when_it_is(
     trial.bring_up().await?;
     trial.take_down(removal).await?;
     trial.restart().await;
-    let observed = trial.observe(&trial.instance).await?;
+    let (began, mut observed) = (Instant::now(), trial.observe(&trial.instance).await?);
+    while observed.state == State::Absent && trial.may_doubt(began) {
+        sleep(RETRY).await;
+        observed = trial.observe(&trial.instance).await?;
+    }
     let repeated = trial.delete(&trial.instance, removal).await?;
     require(observed.state == State::Gone && repeated.state == State::Gone, "what is gone must stay gone")
 }
@@ -142,7 +152,7 @@ fn require(holds: bool, rule: &str) -> Result<(), Violation> {
 /// One instance, driven as the controller drives it: it calls again only when notified, or asked to.
 struct Trial<'a> {
     subject: &'a dyn Subject,
-    actuator: Box<dyn Actuator>,
+    actuator: Arc<dyn Actuator>,
     notifications: Notifications,
     instance: Instance,
     launch: Launch,
@@ -164,6 +174,11 @@ impl<'a> Trial<'a> {
 
     async fn count(&self) -> usize {
         self.subject.count(&self.instance.name).await
+    }
+
+    fn may_doubt(&self, since: Instant) -> bool {
+        let window = self.subject.settle_window();
+        !window.is_zero() && since.elapsed() < window + self.subject.patience()
     }
 
     async fn create(&self, instance: &Instance) -> Result<Report, Error> {
@@ -218,6 +233,7 @@ impl<'a> Trial<'a> {
                 State::Absent if !self.instance.has_run && began.elapsed() < self.subject.patience() => {
                     sleep(ASK_AGAIN).await;
                 }
+                State::Absent if self.may_doubt(began) => sleep(RETRY).await,
                 State::Stopping => self.notified().await?,
                 State::Gone => {
                     return require(

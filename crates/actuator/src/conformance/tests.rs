@@ -106,8 +106,8 @@ impl Actuator for Cloud {
 
 #[async_trait]
 impl Subject for Cloud {
-    async fn start(&self, notifier: Notifier) -> Box<dyn Actuator> {
-        Box::new(Self { notifier, ..self.clone() })
+    async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
+        Arc::new(Self { notifier, ..self.clone() })
     }
 
     async fn prepare(&self, name: &str, scope: String) -> (Instance, Launch) {

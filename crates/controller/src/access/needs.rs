@@ -81,7 +81,7 @@ impl Needs {
                     let (group, plural) = (&builtin.resource.group, &builtin.resource.plural);
                     self.add(scope, group, plural, "get list watch patch delete");
                     self.add(scope, group, &format!("{plural}/status"), "patch");
-                    self.add(scope, "", "secrets", "get");
+                    self.add(scope, "", "secrets", if builtin.is_cloud() { "get patch" } else { "get" });
                 }
             }
             Controller::MachineSet => {

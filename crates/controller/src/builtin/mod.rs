@@ -1,24 +1,35 @@
 //! Infrastructure kinds whose actuator runs in this process. We play the provider's part on their objects.
 
+mod cloud;
 mod identity;
+mod keyring;
 mod orphan;
 
 use std::sync::Arc;
 
+pub(crate) use cloud::{CloudKind, Site};
 pub(crate) use identity::Identity;
+pub(crate) use keyring::{Keeper, Keyring};
 use kube::{Resource, api::ApiResource};
-use machinist_actuator::{Actuator, Notifications, Report, State};
-use machinist_api::{ProviderRef, Time, builtin::BuiltinStatus, condition::types, keys::instance::FINALIZER};
+use machinist_actuator::{Actuator, Cloud, Error as ActuatorError, Notifications, Report, State};
+use machinist_api::{
+    Name, ProviderRef, Time,
+    builtin::BuiltinStatus,
+    condition::{reasons, types},
+    keys::instance::FINALIZER,
+};
 pub(crate) use orphan::Orphans;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
+    Context,
     cache::Pin,
     error::Result,
     findings::Verdict,
     meta::MetaExt,
     provider::{GroupKind, Kind, ProviderObject},
+    step::Step,
 };
 
 /// An infrastructure kind that is built in, whether it is on or off.
@@ -26,8 +37,17 @@ pub struct Builtin {
     pub(crate) name: &'static str,
     pub(crate) resource: ApiResource,
     pub(crate) provider_id_command: Option<&'static str>,
-    pub(crate) actuator: Option<Arc<dyn Actuator>>,
+    /// None while it is off.
+    pub(crate) supply: Option<Supply>,
     pub(crate) notifications: Option<Notifications>,
+}
+
+/// Where a kind's actuators come from.
+#[derive(Clone)]
+pub(crate) enum Supply {
+    Single(Arc<dyn Actuator>),
+    /// With the namespaces that may use the controller's own credentials.
+    Cloud(Arc<dyn Cloud>, Vec<String>),
 }
 
 impl Builtin {
@@ -37,7 +57,7 @@ impl Builtin {
             name,
             resource: ApiResource::erase::<K>(&()),
             provider_id_command: None,
-            actuator: None,
+            supply: None,
             notifications: None,
         }
     }
@@ -51,15 +71,52 @@ impl Builtin {
     /// Switches it on.
     #[must_use]
     pub fn with_actuator(self, actuator: impl Actuator + 'static, notifications: Notifications) -> Self {
-        Self { actuator: Some(Arc::new(actuator)), notifications: Some(notifications), ..self }
+        Self { supply: Some(Supply::Single(Arc::new(actuator))), notifications: Some(notifications), ..self }
+    }
+
+    /// Switches it on, for a kind whose objects may name a Secret in `spec.credentialsSecretName`. Those that do not
+    /// use the controller's own credentials, and must be in a `trusted` namespace. There, `*` stands for all.
+    #[must_use]
+    pub fn with_cloud(
+        self,
+        cloud: impl Cloud + 'static,
+        notifications: Notifications,
+        trusted: Vec<String>,
+    ) -> Self {
+        Self {
+            supply: Some(Supply::Cloud(Arc::new(cloud), trusted)),
+            notifications: Some(notifications),
+            ..self
+        }
     }
 
     pub(crate) fn is_kind_of(&self, reference: &ProviderRef) -> bool {
         GroupKind::from(&self.resource) == GroupKind::of(reference)
     }
 
-    pub(crate) fn why_off(&self) -> String {
-        format!("the actuator for {} is off; add {} to --actuators", self.resource.kind, self.name)
+    pub(crate) fn is_cloud(&self) -> bool {
+        matches!(self.supply, Some(Supply::Cloud(..)))
+    }
+
+    /// The actuator for an object or a template that has this spec, and belongs to `cluster`.
+    pub(crate) async fn actuator(
+        &self,
+        context: &Context,
+        cluster: &Name,
+        spec: &Value,
+    ) -> Result<Step<Arc<dyn Actuator>>, ActuatorError> {
+        if let Some(Supply::Single(actuator)) = &self.supply {
+            return Ok(Step::Done(context.supervise(self.name, actuator.clone())));
+        }
+        let Some(cloud) = context.cloud(&(&self.resource).into()) else {
+            let why =
+                format!("the actuator for {} is off; add {} to --actuators", self.resource.kind, self.name);
+            return Ok(Step::wait(reasons::ACTUATOR_DISABLED, why));
+        };
+        let site = cloud.site(cluster, spec)?;
+        let actuator = cloud.connect(context, &site).await?;
+        cloud.sites.lock().insert(site);
+        Ok(Step::Done(actuator))
     }
 }
 
@@ -87,11 +144,35 @@ pub(crate) async fn publish(
     kind.objects.update_status(object, |object| object.status = json!(status)).await
 }
 
-/// Lets go of an object whose instance is gone.
-pub(crate) async fn release(kind: &Kind, mut object: Arc<ProviderObject>) -> Result<()> {
-    kind.objects.update(&mut object, |object| object.remove_finalizer(FINALIZER)).await?;
-    if !object.is_deleting() {
-        kind.objects.delete(&object, Pin::Identity).await?;
+/// Stores what `edit` changes of an object that has or will have an instance, having first made sure of its credentials.
+pub(crate) async fn retain(
+    context: &Context,
+    kind: &Kind,
+    object: &mut Arc<ProviderObject>,
+    edit: impl FnOnce(&mut ProviderObject),
+) -> Result<(), ActuatorError> {
+    let _guard = match keyring(context, kind) {
+        Some(keyring) => keyring.keep(object).await?,
+        None => None,
+    };
+    Ok(kind.objects.update(object, edit).await?)
+}
+
+fn keyring<'a>(context: &'a Context, kind: &Kind) -> Option<&'a Keyring> {
+    context.cloud(&(&**kind.objects.dyntype()).into()).map(|cloud| &cloud.keyring)
+}
+
+/// Lets go of an object whose instance is gone. The finalizer goes last, or a crash could leave an object that names an
+/// instance and has lost the credentials to ask about it.
+pub(crate) async fn release(context: &Context, kind: &Kind, object: Arc<ProviderObject>) -> Result<()> {
+    let kept = if object.is_deleting() {
+        Some(object.clone())
+    } else {
+        kind.objects.delete(&object, Pin::Identity).await?
+    };
+    if let Some(mut kept) = kept {
+        kind.objects.update(&mut kept, |object| object.remove_finalizer(FINALIZER)).await?;
     }
+    keyring(context, kind).into_iter().for_each(|keyring| keyring.reconsider(&object));
     Ok(())
 }

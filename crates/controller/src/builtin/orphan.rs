@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use kube::{Resource, ResourceExt};
-use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Removal, State};
-use machinist_api::{Machine, Name, ProviderRef, keys, machine};
+use machinist_actuator::{Error as ActuatorError, Instance, Removal, State};
+use machinist_api::{Machine, Name, keys, machine};
 
 use super::{Identity, release};
 use crate::{
     Context,
     cache::{Decoded, Key},
-    error::Result,
+    error::{Error, Result},
     meta::MetaExt,
     provider::{Kind, Owner, ProviderObject},
     queue::{Next, Reconciler},
@@ -24,7 +24,6 @@ const RECHECK: Duration = Duration::from_secs(30);
 pub(crate) struct Orphans {
     pub context: Arc<Context>,
     pub kind: Arc<Kind>,
-    pub actuator: Arc<dyn Actuator>,
 }
 
 impl Reconciler for Orphans {
@@ -42,7 +41,7 @@ impl Reconciler for Orphans {
         let subject = object.object_ref(self.kind.objects.dyntype());
         match self.remove_instance(&object).await? {
             Step::Done(()) => {
-                release(&self.kind, object).await?;
+                release(&self.context, &self.kind, object).await?;
                 let note = "its Machine had vanished, so the instance was removed and any Node was left";
                 self.context.events.warning(subject, "OrphanRemoved", note);
                 Ok(Next::default())
@@ -59,8 +58,8 @@ impl Reconciler for Orphans {
 
 impl Orphans {
     async fn has_machine(&self, object: &ProviderObject) -> Result<bool> {
-        let (resource, Name { namespace, name }) = (self.kind.objects.dyntype(), Name::of(object));
-        let reference = ProviderRef { api_group: resource.group.clone(), kind: resource.kind.clone(), name };
+        let Name { namespace, name } = Name::of(object);
+        let reference = self.kind.reference(&name);
         let answers_for_it = |machine: &Machine| {
             !machine.is_past_finalizer(machine::FINALIZER)
                 && machine.spec.infrastructure_ref == reference
@@ -93,12 +92,16 @@ impl Orphans {
         );
 
         let cluster = cluster.cloned().unwrap_or_default();
+        let builtin = self.context.builtin(&self.kind.reference(&name.name)).ok_or(Error::Stale)?;
+        let actuator =
+            proceed!(builtin.actuator(&self.context, &name.sibling(&cluster), &object.spec).await?);
         let instance = Instance {
+            provider_id: object.provider_id(),
             cluster,
             has_run: object.provider_id().is_some(),
             ..Instance::new(name, token, scope)
         };
-        match self.actuator.delete(&instance, Removal::Graceful).await {
+        match actuator.delete(&instance, Removal::Graceful).await {
             Ok(report) if report.state == State::Gone => Ok(Step::Done(())),
             Ok(report) => {
                 Ok(Step::wait("RemovingOrphan", format!("waiting for the instance to go: {}", report.detail)))

@@ -65,6 +65,7 @@ impl Reconciler for Clusters {
         }
 
         let answers = pass.observe_connection(link);
+        pass.show_sweep();
         if pass.cluster.is_deleting() {
             let outcome = deletion::run(context, &mut pass.cluster).await;
             if pass.findings.deletion_is_done(outcome)? {
@@ -94,6 +95,15 @@ impl Pass<'_> {
         let answers = probe.status == Truth::True;
         self.findings.set(types::REMOTE_CONNECTION_PROBE, probe);
         answers
+    }
+
+    /// A Cluster that has never had a stray does not get the condition.
+    fn show_sweep(&mut self) {
+        let was_shown = self.status.conditions.get(types::STRAY_INSTANCES).is_some();
+        let verdict = self.context.sweep_verdicts.lock().get(&Name::of(&*self.cluster)).cloned();
+        if let Some(verdict) = verdict.filter(|verdict| was_shown || verdict.status != Truth::False) {
+            self.findings.set(types::STRAY_INSTANCES, verdict);
+        }
     }
 
     async fn report(mut self, is_paused: bool) -> Result<Next> {

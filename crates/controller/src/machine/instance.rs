@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use kube::{Resource, ResourceExt};
-use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Launch, Report, State, Token};
+use machinist_actuator::{Error as ActuatorError, Instance, Launch, Report, State, Token};
 use machinist_api::{
     Machine,
     condition::{reasons, types},
@@ -12,7 +12,7 @@ use machinist_api::{
 
 use super::{Pass, bootstrap, deletion};
 use crate::{
-    builtin::{self, Identity},
+    builtin::{self, Builtin, Identity},
     claim::set_reported_id,
     error::{Error, Result},
     findings::Verdict,
@@ -23,6 +23,8 @@ use crate::{
 
 /// An actuator announces no change in an instance that it did not find.
 pub(super) const ASK_AGAIN: Duration = Duration::from_secs(5);
+/// Whoever mends a permission in a cloud changes nothing that we watch.
+pub(super) const RETRY_WHEN_BLOCKED: Duration = Duration::from_mins(1);
 
 /// Returns the actuator's report once the instance has been seen running. Only that may lead to a Node.
 pub(super) async fn provision(pass: &mut Pass<'_>) -> Result<Option<Report>> {
@@ -40,10 +42,7 @@ pub(super) async fn provision(pass: &mut Pass<'_>) -> Result<Option<Report>> {
 
     let outcome = match context.builtin(&reference) {
         None => through_provider(pass, kind, &object).await.map(Step::Done),
-        Some(builtin) => match &builtin.actuator {
-            Some(actuator) => in_process(pass, &**actuator, &kind, object).await,
-            None => Ok(Step::wait(reasons::ACTUATOR_DISABLED, builtin.why_off())),
-        },
+        Some(builtin) => in_process(pass, builtin, &kind, object).await,
     };
     let verdict = match outcome {
         Ok(Step::Done(report)) => return record(pass, report).await,
@@ -51,6 +50,7 @@ pub(super) async fn provision(pass: &mut Pass<'_>) -> Result<Option<Report>> {
         Err(ActuatorError::Stale) => return Err(Error::Stale),
         Err(ActuatorError::Foreign(why)) => Verdict::no(reasons::OWNED_BY_ANOTHER, why),
         Err(ActuatorError::Blocked(why)) => {
+            pass.findings.recheck_in(RETRY_WHEN_BLOCKED);
             Verdict::no(reasons::ACTUATOR_FAILED, format!("{reference}: {why}"))
         }
         Err(ActuatorError::Transient(why)) => {
@@ -90,7 +90,7 @@ pub(super) fn provider_instance(pass: &Pass<'_>) -> Result<Instance> {
 
 async fn in_process(
     pass: &mut Pass<'_>,
-    actuator: &dyn Actuator,
+    builtin: &Builtin,
     kind: &Kind,
     mut object: Arc<ProviderObject>,
 ) -> Result<Step<Report>, ActuatorError> {
@@ -100,6 +100,8 @@ async fn in_process(
             format!("{reference} has been deleted, but only deleting the Machine removes the instance");
         Ok(Step::wait(reasons::DELETING, message))
     };
+    let actuator =
+        proceed!(builtin.actuator(pass.context, &pass.machine.cluster_name(), &object.spec).await?);
     let has_run = object.provider_id().is_some() || pass.status.is_provisioned();
     let identity = match Identity::of(&object)? {
         Some(identity) if has_run || !object.is_deleting() => identity,
@@ -116,13 +118,13 @@ async fn in_process(
         owner.mark(object);
         identity.stamp(object);
     };
-    kind.objects.update(&mut object, claim).await?;
+    builtin::retain(pass.context, kind, &mut object, claim).await?;
 
-    let instance = pass.instance(identity.token, identity.scope);
+    let instance = pass.builtin_instance(identity, &object);
     let report = if object.provider_id().is_some() || pass.status.is_provisioned() {
         actuator.observe(&instance).await?
     } else {
-        actuator.create(&instance, &proceed!(launch(pass, &object).await?)).await?
+        actuator.create(&instance, &proceed!(launch(pass, builtin, &object).await?)).await?
     };
     let mut verdict = judge(pass, &report);
     match report.state {
@@ -147,7 +149,7 @@ async fn in_process(
     Ok(Step::Done(report))
 }
 
-async fn launch(pass: &mut Pass<'_>, object: &ProviderObject) -> Result<Step<Launch>> {
+async fn launch(pass: &mut Pass<'_>, builtin: &Builtin, object: &ProviderObject) -> Result<Step<Launch>> {
     let cluster = pass.cluster.as_ref().filter(|cluster| !cluster.is_deleting());
     if cluster.and_then(|cluster| cluster.status.as_ref()?.initialization.infrastructure_provisioned)
         != Some(true)
@@ -156,11 +158,18 @@ async fn launch(pass: &mut Pass<'_>, object: &ProviderObject) -> Result<Step<Lau
             format!("Cluster {} is not provisioned, or is being deleted", pass.machine.spec.cluster_name);
         return Ok(Step::wait(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE, message));
     }
+    let connection = pass.connection();
+    // A cloud's instance is tagged with the cluster's UID, which is worth the wait for a first answer.
+    if let (true, Err(outage)) = (builtin.is_cloud(), &connection) {
+        outage.reportable()?;
+    }
+    let connection = connection.ok();
     Ok(Step::Done(Launch {
         bootstrap_data: proceed!(bootstrap::read(pass).await?),
         spec: object.spec.clone(),
         version: pass.machine.spec.version.clone(),
-        cluster_access: pass.connection().ok().map(|connection| connection.config.clone()),
+        cluster_uid: connection.as_ref().map(|connection| connection.contact().cluster_uid),
+        cluster_access: connection.map(|connection| connection.config.clone()),
     }))
 }
 

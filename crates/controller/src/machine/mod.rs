@@ -24,11 +24,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Context,
+    builtin::Identity,
     cache::{Cached, Key},
+    claim::reported_id,
     error::Result,
     findings::{Findings, Verdict},
     group::revision::Standing,
     meta::MetaExt,
+    provider::ProviderObject,
     queue::{Next, Reconciler},
     safeguard,
     step::Step,
@@ -226,7 +229,14 @@ impl<'a> Pass<'a> {
             cluster: self.machine.spec.cluster_name.clone(),
             has_run: self.status.is_provisioned(),
             removal_begun: false,
+            provider_id: None,
         }
+    }
+
+    /// Either copy of the ID could have been typed, or be another object's. Where they agree, it is neither.
+    fn builtin_instance(&self, Identity { token, scope }: Identity, object: &ProviderObject) -> Instance {
+        let provider_id = object.provider_id().filter(|id| reported_id(&self.machine) == Some(id));
+        Instance { provider_id, ..self.instance(token, scope) }
     }
 }
 

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use super::Pass;
 use crate::{
+    Builtin,
     error::{Error, Result},
-    group::spec,
+    group::{Group, spec},
     meta::MetaExt,
     provider::{Kind, ProviderObject},
     step::{Step, proceed},
@@ -48,12 +49,36 @@ pub(super) async fn tend(pass: &Pass<'_>) -> Result<()> {
         let Step::Done((kind, mut template)) = look_up(pass, reference)? else { continue };
         kind.objects.update(&mut template, |template| template.add_owner(&**cluster)).await?;
 
-        let actuator = pass.context.builtin(&clone).and_then(|builtin| builtin.actuator.as_ref());
-        if let Some(actuator) = actuator.filter(|_| template.status.get("capacity").is_none()) {
-            let capacity =
-                actuator.capacity(template.spec.pointer("/template/spec").unwrap_or(&Value::Null)).await?;
-            kind.objects.update_status(&mut template, |it| it.status = json!({"capacity": capacity})).await?;
+        if let Some(builtin) = pass.context.builtin(&clone) {
+            let described = describe(pass, builtin, &kind, template).await;
+            described.map_err(|error| match error {
+                Error::Failed(why) => {
+                    Error::Failed(format!("cannot learn the capacity of {reference}: {why}"))
+                }
+                Error::Stale => Error::Stale,
+            })?;
         }
+    }
+    Ok(())
+}
+
+async fn describe(
+    pass: &Pass<'_>,
+    builtin: &Builtin,
+    kind: &Kind,
+    mut template: Arc<ProviderObject>,
+) -> Result<()> {
+    let (context, cluster) = (pass.context, pass.group.cluster_name());
+    let spec = template.spec.pointer("/template/spec").unwrap_or(&Value::Null);
+    // A group with no Machines may still have lost an instance.
+    if let Some(cloud) = context.cloud(&(&builtin.resource).into()) {
+        cloud.sites.lock().extend(cloud.site(&cluster, spec));
+    }
+    if template.status.get("capacity").is_none()
+        && let Step::Done(actuator) = builtin.actuator(context, &cluster, spec).await?
+    {
+        let status = actuator.capacity(spec).await?;
+        kind.objects.update_status(&mut template, |template| template.status = json!(status)).await?;
     }
     Ok(())
 }

@@ -31,6 +31,8 @@ pub(crate) struct Metrics {
     pub removals: Family<Labels<1>, Counter>,
     pub rehearsed_removals: Family<Labels<1>, Gauge>,
     pub tombstones: Gauge,
+    pub strays: Gauge,
+    pub strays_removed: Counter,
     actuator_calls: Family<Labels<3>, Counter>,
     actuator_seconds: Timings<2>,
     pub clusters: Family<Labels<1>, Gauge>,
@@ -100,6 +102,13 @@ impl Default for Metrics {
                 Family::default(),
             ),
             tombstones: add(r, "tombstones", "Nodes that are owed a deletion", Gauge::default()),
+            strays: add(
+                r,
+                "stray_instances",
+                "Instances with no Machine, at the last sweep",
+                Gauge::default(),
+            ),
+            strays_removed: add(r, "stray_removals", "Such instances that were deleted", Counter::default()),
             actuator_calls: add(r, "actuator_calls", "Calls to actuators", Family::default()),
             actuator_seconds: add(
                 r,

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use kube::{Client, ResourceExt, api::ApiResource, runtime::watcher};
-use machinist_api::Name;
+use machinist_api::{Name, ProviderRef};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Contract, Owner, ProviderObject};
@@ -30,6 +30,11 @@ impl Kind {
         let watch =
             objects.spawn(namespace, watcher::Config::default(), move |change| on_change(&view, change));
         Arc::new(Self { objects, contract, _watch: watch })
+    }
+
+    pub(crate) fn reference(&self, name: &str) -> ProviderRef {
+        let resource = self.objects.dyntype();
+        ProviderRef { api_group: resource.group.clone(), kind: resource.kind.clone(), name: name.into() }
     }
 
     pub(crate) fn cached(&self, name: &Name) -> Result<Option<Arc<ProviderObject>>> {

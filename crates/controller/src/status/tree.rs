@@ -168,6 +168,7 @@ fn cluster(cluster: &Cluster) -> Verdict {
         (types::KUBECONFIG_ACCEPTED, Truth::False),
         (types::REMOTE_CONNECTION_PROBE, Truth::False),
         (types::ORPHAN_NODES, Truth::True),
+        (types::STRAY_INSTANCES, Truth::True),
         (types::AVAILABLE, Truth::False),
     ];
     (

@@ -1,12 +1,13 @@
 //! Having the actuator remove the instance, and deciding whether it is really gone.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use kube::ResourceExt;
 use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Removal, Report, State};
 use machinist_api::{
     Machine, Name,
     condition::{reasons, types},
+    keys::instance,
     machine::FORCE_DELETE,
     unregistered,
 };
@@ -21,7 +22,7 @@ use crate::{
     deletion_step::DeletionStep,
     error::{Error, Result},
     findings::Verdict,
-    machine::instance::{ASK_AGAIN, provider_instance, save_provider_id},
+    machine::instance::{ASK_AGAIN, RETRY_WHEN_BLOCKED, provider_instance, save_provider_id},
     meta::MetaExt,
     provider::{Kind, Owner, ProviderObject, Unavailable},
     safeguard,
@@ -29,8 +30,6 @@ use crate::{
 };
 
 const WAITING: &str = reasons::WAITING_FOR_INFRASTRUCTURE_DELETION;
-/// Whoever mends a permission in a cloud changes nothing that we watch.
-const RETRY_WHEN_BLOCKED: Duration = Duration::from_mins(1);
 
 /// What this pass found of the instance, before doing anything to it.
 pub(super) struct Sighting {
@@ -164,7 +163,7 @@ pub(super) async fn release(pass: &Pass<'_>) -> Result<()> {
         && let Some(object) = kind.cached(&pass.object_name())?
         && Owner::from(&*pass.machine).rival(&object).is_none()
     {
-        builtin::release(&kind, object).await?;
+        builtin::release(pass.context, &kind, object).await?;
     }
     Ok(())
 }
@@ -230,16 +229,23 @@ async fn target(pass: &Pass<'_>) -> Result<Step<Option<Target>>, ActuatorError> 
             source: None,
         })));
     };
-    let Some(object) = object else { return Ok(Step::Done(None)) };
+    let Some(mut object) = object else { return Ok(Step::Done(None)) };
     if let Some(rival) = Owner::from(&*pass.machine).rival(&object) {
         return Err(ActuatorError::Foreign(rival));
     }
-    Ok(match (Identity::of(&object)?, builtin.actuator.clone()) {
-        (None, _) => Step::Done(None),
-        (Some(_), None) => Step::wait(reasons::ACTUATOR_DISABLED, builtin.why_off()),
-        (Some(Identity { token, scope }), Some(actuator)) => {
-            let instance = Instance { removal_begun, ..pass.instance(token, scope) };
-            Step::Done(Some(Target { actuator, instance, source: Some((kind, object)) }))
-        }
-    })
+    let Some(identity) = Identity::of(&object)? else { return Ok(Step::Done(None)) };
+    if builtin.is_cloud()
+        && !object.has_finalizer(instance::FINALIZER)
+        && record::is_any_of(pass, &[Seen::Removed])
+    {
+        // Its credentials may have been let go already.
+        return Ok(Step::Done(None));
+    }
+    let actuator =
+        proceed!(builtin.actuator(pass.context, &pass.machine.cluster_name(), &object.spec).await?);
+    let instance = Instance { removal_begun, ..pass.builtin_instance(identity, &object) };
+    if object.has_finalizer(instance::FINALIZER) {
+        builtin::retain(pass.context, &kind, &mut object, |_| {}).await?;
+    }
+    Ok(Step::Done(Some(Target { actuator, instance, source: Some((kind, object)) })))
 }

@@ -1,0 +1,81 @@
+//! What a Node of an instance type has.
+
+use machinist_actuator_cloud::{Failure, Fault};
+use machinist_api::builtin::{Platform, TemplateStatus};
+use serde::Deserialize;
+
+use crate::{
+    client::{Client, Query},
+    wire::List,
+};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Types {
+    instance_type_set: List<Type>,
+}
+
+#[derive(Deserialize)]
+struct Type {
+    #[serde(rename = "vCpuInfo")]
+    cpus: Cpus,
+    #[serde(rename = "memoryInfo")]
+    memory: Memory,
+    #[serde(rename = "processorInfo")]
+    processor: Processor,
+    #[serde(rename = "gpuInfo", default)]
+    gpus: Gpus,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Cpus {
+    default_v_cpus: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Memory {
+    size_in_mi_b: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Processor {
+    supported_architectures: List<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Gpus {
+    gpus: List<Gpu>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Gpu {
+    manufacturer: String,
+    count: u16,
+}
+
+pub(crate) async fn of(client: &Client, name: &str) -> Result<TemplateStatus, Failure> {
+    let types: Types =
+        client.describe(Query::new("DescribeInstanceTypes").set("InstanceType.1", name)).await?;
+    let Some(Type { cpus, memory, processor, gpus }) = types.instance_type_set.item.into_iter().next() else {
+        return Err(Failure::new(
+            Fault::Invalid,
+            format!("DescribeInstanceTypes: this region has no {name}"),
+        ));
+    };
+    let mut capacity =
+        vec![("cpu", cpus.default_v_cpus.to_string()), ("memory", format!("{}Mi", memory.size_in_mi_b))];
+    for (maker, resource) in [("NVIDIA", "nvidia.com/gpu"), ("AMD", "amd.com/gpu")] {
+        let made = gpus.gpus.item.iter().filter(|gpu| gpu.manufacturer.eq_ignore_ascii_case(maker));
+        let count: u64 = made.map(|gpu| u64::from(gpu.count)).sum();
+        capacity.extend((count > 0).then(|| (resource, count.to_string())));
+    }
+    Ok(TemplateStatus {
+        capacity: capacity.into_iter().map(|(resource, amount)| (resource.into(), amount)).collect(),
+        node_info: processor.supported_architectures.item.iter().find_map(|it| Platform::linux_on(it)),
+    })
+}

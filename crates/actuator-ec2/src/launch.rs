@@ -1,0 +1,122 @@
+//! The call that launches an instance. The same object and data always give the same call, or a repeat would be refused.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use machinist_actuator::{Instance, Launch};
+use machinist_actuator_cloud::{Failure, Fault, tags::fingerprint};
+use machinist_api::ec2_machine::{Ec2MachineSpec, RootVolume};
+
+use crate::{
+    TAGS,
+    client::{Client, Query},
+    wire::Images,
+};
+
+const MAX_USER_DATA: usize = 16 * 1024;
+
+/// The EBS volumes of an image, by their devices.
+#[derive(Clone)]
+pub(crate) struct Volumes {
+    root: Option<String>,
+    all: Vec<String>,
+}
+
+pub(crate) async fn volumes(client: &Client, image_id: &str) -> Result<Volumes, Failure> {
+    let images: Images = client.describe(Query::new("DescribeImages").set("ImageId.1", image_id)).await?;
+    let Some(image) = images.images_set.item.into_iter().next() else {
+        return Err(Failure::new(
+            Fault::Invalid,
+            format!("DescribeImages: this account cannot see {image_id}"),
+        ));
+    };
+    let on_ebs = image.block_device_mapping.item.into_iter().filter(|mapping| mapping.ebs.is_some());
+    let all: Vec<_> = on_ebs.map(|mapping| mapping.device_name).collect();
+    Ok(Volumes { root: Some(image.root_device_name).filter(|root| all.contains(root)), all })
+}
+
+pub(crate) fn query(
+    instance: &Instance,
+    launch: &Launch,
+    spec: &Ec2MachineSpec,
+    volumes: &Volumes,
+) -> Result<Query, Failure> {
+    let data = &launch.bootstrap_data;
+    if data.len() > MAX_USER_DATA {
+        let message = format!("the bootstrap data has {} bytes, and EC2 takes {MAX_USER_DATA}", data.len());
+        return Err(Failure::new(Fault::Invalid, message));
+    }
+    let is_arn = spec.instance_profile.as_ref().is_some_and(|profile| profile.starts_with("arn:"));
+    let mut query = Query::new("RunInstances");
+    query
+        .set("ClientToken", &fingerprint(instance))
+        .set("MinCount", "1")
+        .set("MaxCount", "1")
+        .set("ImageId", &spec.image_id)
+        .set("InstanceType", &spec.instance_type)
+        .set_some("KeyName", spec.key_name.as_ref())
+        .set_some(
+            format!("IamInstanceProfile.{}", if is_arn { "Arn" } else { "Name" }),
+            spec.instance_profile.as_ref(),
+        )
+        .set_some("UserData", (!data.is_empty()).then(|| BASE64_STANDARD.encode(data)))
+        .set("NetworkInterface.1.DeviceIndex", "0")
+        .set("NetworkInterface.1.DeleteOnTermination", "true")
+        .set("NetworkInterface.1.SubnetId", &spec.subnet_id)
+        .set_list("NetworkInterface.1.SecurityGroupId", &spec.security_group_ids)
+        .set_some("NetworkInterface.1.AssociatePublicIpAddress", spec.public_ip)
+        .set("MetadataOptions.HttpEndpoint", "enabled")
+        .set("MetadataOptions.HttpTokens", "required")
+        .set("MetadataOptions.HttpPutResponseHopLimit", &spec.metadata_hop_limit.unwrap_or(1))
+        // An account may turn this on by default, and it forbids the slash in our keys.
+        .set("MetadataOptions.InstanceMetadataTags", "disabled");
+    if let Some(spot) = &spec.spot {
+        query
+            .set("InstanceMarketOptions.MarketType", "spot")
+            .set("InstanceMarketOptions.SpotOptions.SpotInstanceType", "one-time")
+            .set("InstanceMarketOptions.SpotOptions.InstanceInterruptionBehavior", "terminate")
+            .set_some("InstanceMarketOptions.SpotOptions.MaxPrice", spot.max_price.as_ref());
+    }
+    add_volumes(&mut query, spec, volumes)?;
+    add_tags(&mut query, instance, launch, spec)?;
+    Ok(query)
+}
+
+/// An image may say that its volumes are to outlive the instance.
+fn add_volumes(query: &mut Query, spec: &Ec2MachineSpec, volumes: &Volumes) -> Result<(), Failure> {
+    if spec.root_volume.is_some() && volumes.root.is_none() {
+        let message = format!("rootVolume is set, but the root of {} is not on EBS", spec.image_id);
+        return Err(Failure::new(Fault::Invalid, message));
+    }
+    for (index, device) in (1..).zip(&volumes.all) {
+        let key = |field: &str| format!("BlockDeviceMapping.{index}.{field}");
+        query.set(key("DeviceName"), device).set(key("Ebs.DeleteOnTermination"), "true");
+        if let Some(root) = spec.root_volume.as_ref().filter(|_| volumes.root.as_ref() == Some(device)) {
+            let RootVolume { size_gib, type_, iops, throughput, encrypted, kms_key_id } = root;
+            query
+                .set_some(key("Ebs.VolumeSize"), *size_gib)
+                .set_some(key("Ebs.VolumeType"), type_.as_ref())
+                .set_some(key("Ebs.Iops"), *iops)
+                .set_some(key("Ebs.Throughput"), *throughput)
+                .set_some(key("Ebs.Encrypted"), encrypted.or(kms_key_id.as_ref().map(|_| true)))
+                .set_some(key("Ebs.KmsKeyId"), kms_key_id.as_ref());
+        }
+    }
+    Ok(())
+}
+
+fn add_tags(
+    query: &mut Query,
+    instance: &Instance,
+    launch: &Launch,
+    spec: &Ec2MachineSpec,
+) -> Result<(), Failure> {
+    let mut tags = TAGS.for_launch(instance, launch, &spec.tags)?;
+    tags.entry("Name".into()).or_insert_with(|| instance.name.name.clone());
+    for (outer, resource) in (1..).zip(["instance", "volume", "network-interface"]) {
+        query.set(format!("TagSpecification.{outer}.ResourceType"), resource);
+        for (inner, (key, value)) in (1..).zip(&tags) {
+            let tag = format!("TagSpecification.{outer}.Tag.{inner}");
+            query.set(format!("{tag}.Key"), key).set(format!("{tag}.Value"), value);
+        }
+    }
+    Ok(())
+}

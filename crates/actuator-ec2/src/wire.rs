@@ -1,0 +1,178 @@
+//! The parts of EC2's answers that we read. A list that must be there has no default, so that some other page of XML
+//! cannot pass for an empty answer.
+
+use machinist_actuator::{Report, State};
+use machinist_actuator_cloud::tags::Tags;
+use machinist_api::{
+    ProviderId,
+    machine::{Address, AddressType},
+};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+pub(crate) struct List<T> {
+    #[serde(default = "Vec::new")]
+    pub item: Vec<T>,
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { item: Vec::new() }
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct CallerIdentity {
+    #[serde(rename = "GetCallerIdentityResult")]
+    pub result: Caller,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Caller {
+    pub account: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Page {
+    pub reservation_set: List<Reservation>,
+    #[serde(default)]
+    pub next_token: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Reservation {
+    pub instances_set: List<Server>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Termination {
+    pub instances_set: List<Server>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Server {
+    pub instance_id: String,
+    pub client_token: String,
+    instance_state: Named,
+    state_reason: Reason,
+    placement: Placement,
+    instance_lifecycle: String,
+    private_ip_address: String,
+    private_dns_name: String,
+    ipv6_address: String,
+    ip_address: String,
+    dns_name: String,
+    tag_set: List<Tag>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reason {
+    message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Placement {
+    availability_zone: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tag {
+    key: String,
+    value: String,
+}
+
+/// An instance as calls name it.
+#[derive(Clone, PartialEq)]
+pub struct Handle {
+    pub(crate) zone: String,
+    pub(crate) id: String,
+}
+
+impl Handle {
+    pub(crate) fn of(provider_id: &ProviderId) -> Option<Self> {
+        let (zone, id) = provider_id.as_str().strip_prefix("aws:///")?.split_once('/')?;
+        let is_valid = id.strip_prefix("i-")?.chars().all(|c| c.is_ascii_hexdigit());
+        is_valid.then(|| Self { zone: zone.into(), id: id.into() })
+    }
+}
+
+impl Server {
+    pub(crate) fn handle(&self) -> Handle {
+        Handle { zone: self.placement.availability_zone.clone(), id: self.instance_id.clone() }
+    }
+
+    pub(crate) fn tags(&self) -> Tags {
+        self.tag_set.item.iter().map(|tag| (tag.key.clone(), tag.value.clone())).collect()
+    }
+
+    pub(crate) fn state(&self) -> State {
+        match self.instance_state.name.as_str() {
+            "running" => State::Running,
+            // One that is `stopping` is not on its way out: it can be started again.
+            "stopping" | "stopped" => State::Stopped,
+            "shutting-down" => State::Stopping,
+            "terminated" => State::Gone,
+            _ => State::Pending,
+        }
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        let (Handle { zone, id }, state) = (self.handle(), self.state());
+        let detail = match (state, self.state_reason.message.as_str()) {
+            (State::Running, _) => String::new(),
+            (State::Pending, _) | (_, "") => format!("{id} is {}", self.instance_state.name),
+            (_, reason) => format!("{id} is {} ({reason})", self.instance_state.name),
+        };
+        let addresses = [
+            (AddressType::InternalIP, &self.private_ip_address),
+            (AddressType::InternalIP, &self.ipv6_address),
+            (AddressType::InternalDNS, &self.private_dns_name),
+            (AddressType::ExternalIP, &self.ip_address),
+            (AddressType::ExternalDNS, &self.dns_name),
+        ];
+        let addresses = addresses.into_iter().filter(|(_, it)| (1..=Address::MAX_LENGTH).contains(&it.len()));
+        Report {
+            provider_id: ProviderId::new(format!("aws:///{zone}/{id}")),
+            addresses: addresses
+                .map(|(type_, address)| Address { type_, address: address.clone() })
+                .collect(),
+            failure_domain: Some(zone).filter(|zone| !zone.is_empty()),
+            interruptible: self.instance_lifecycle == "spot",
+            ..Report::new(state, detail)
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Images {
+    pub images_set: List<Image>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Image {
+    pub root_device_name: String,
+    pub block_device_mapping: List<Mapping>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Mapping {
+    pub device_name: String,
+    pub ebs: Option<serde::de::IgnoredAny>,
+}

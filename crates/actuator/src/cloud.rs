@@ -1,0 +1,46 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use machinist_api::Name;
+use serde_json::Value;
+
+use crate::{Actuator, Error};
+
+/// The actuators of a kind whose objects each say where their instance goes, and with whose credentials.
+pub trait Cloud: Send + Sync {
+    /// The part of a spec that says where, such as a region.
+    fn place(&self, spec: &Value) -> Result<String, Error>;
+
+    /// The actuator for a place. Without credentials it uses the controller's own. This is called for every pass
+    /// over a Machine, so it does no I/O, and gives the same actuator for as long as the credentials stay the same.
+    fn connect(&self, place: &str, credentials: Option<&Credentials>) -> Result<Arc<dyn Actuator>, Error>;
+}
+
+/// What a Secret holds. It is not `Debug`, so that it cannot reach a log.
+#[derive(Clone, PartialEq)]
+pub struct Credentials {
+    secret: Name,
+    data: BTreeMap<String, Vec<u8>>,
+}
+
+impl Credentials {
+    /// The `data` of the Secret called `secret`.
+    pub fn new(secret: Name, data: BTreeMap<String, Vec<u8>>) -> Self {
+        Self { secret, data }
+    }
+
+    /// Where they came from.
+    pub fn secret(&self) -> &Name {
+        &self.secret
+    }
+
+    /// The text under a key, without the line end that a file leaves.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        str::from_utf8(self.data.get(key)?).ok().map(str::trim).filter(|text| !text.is_empty())
+    }
+
+    /// The same, for a key that must be there.
+    pub fn require(&self, key: &str) -> Result<&str, Error> {
+        self.get(key)
+            .ok_or_else(|| Error::Blocked(format!("Secret {} has no text under {key}", self.secret.name)))
+    }
+}

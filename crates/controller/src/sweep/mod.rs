@@ -1,0 +1,174 @@
+//! The search for instances that have our tags and no Machine. No cloud bounds its lag, and a finalizer can be taken
+//! off by hand, so one may be lost however careful a deletion is.
+
+mod removal;
+mod stray;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::future::join_all;
+use kube::Resource;
+use machinist_actuator::{Error as ActuatorError, Listed, Token};
+use machinist_api::{
+    Cluster, Name,
+    condition::{Truth, reasons},
+};
+use parking_lot::Mutex;
+use stray::Stray;
+use tokio::{task::JoinSet, time::sleep};
+
+use crate::{
+    Context,
+    builtin::{CloudKind, Site},
+    findings::Verdict,
+    provider::Kind,
+    safeguard,
+    text::some_of,
+};
+
+/// By then every Machine and group has had a pass, which is how sites are learnt.
+const FIRST_SWEEP: Duration = Duration::from_mins(1);
+
+/// What the last sweep has to say of each Cluster.
+pub(crate) type Verdicts = Mutex<HashMap<Name, Verdict>>;
+
+/// Sweeps until shutdown.
+pub(crate) async fn run(context: Arc<Context>) {
+    let interval = context.options.sweep_interval;
+    let mut sweeper =
+        Sweeper { context: context.clone(), first_seen: HashMap::new(), removals: JoinSet::new() };
+    let sweeps = async {
+        sleep(interval.min(FIRST_SWEEP)).await;
+        loop {
+            context.metrics.strays.set(sweeper.sweep().await.try_into().unwrap_or(i64::MAX));
+            sleep(interval).await;
+        }
+    };
+    context.shutdown.run_until_cancelled(sweeps).await;
+}
+
+struct Sweeper {
+    context: Arc<Context>,
+    /// It is not stored, so a restart begins every grace period again.
+    first_seen: HashMap<(Name, Token), Instant>,
+    removals: JoinSet<()>,
+}
+
+type Listing = Result<Arc<[Listed]>, ActuatorError>;
+
+/// What one sweep has gathered.
+#[derive(Default)]
+struct Round {
+    /// Many Clusters may share a place and credentials.
+    listings: HashMap<(&'static str, String, Option<Name>), Listing>,
+    seen: HashMap<(Name, Token), Instant>,
+    findings: BTreeMap<Name, Findings>,
+}
+
+/// What there is to say of one Cluster.
+#[derive(Default)]
+struct Findings {
+    strays: Vec<String>,
+    failures: Vec<String>,
+}
+
+impl Sweeper {
+    /// Gives the number of strays.
+    async fn sweep(&mut self) -> usize {
+        let (context, mut round) = (self.context.clone(), Round::default());
+        while self.removals.try_join_next().is_some() {}
+        for cloud in &context.clouds {
+            let Some(kind) = context.providers.pinned(&cloud.kind) else { continue };
+            let in_use: BTreeSet<_> =
+                kind.objects.all().filter_map(|it| cloud.site_of(it.valid()?)).collect();
+            cloud.sites.lock().retain(|site| context.clusters.get(&site.cluster).is_some());
+            let remembered: BTreeSet<_> = cloud.sites.lock().iter().cloned().collect();
+            for site in in_use.union(&remembered) {
+                let cluster = context.clusters.get(&site.cluster).and_then(|it| it.valid().cloned());
+                let Some(cluster) = cluster.filter(|it| safeguard::pause(&**it, Some(it)).is_none()) else {
+                    continue;
+                };
+                round.of(site);
+                match self.search(&mut round, (cloud, kind), site, &cluster).await {
+                    Ok(()) | Err(ActuatorError::Stale) => {}
+                    // Its credentials may well have gone with its last Machine. A template brings it back.
+                    Err(ActuatorError::Blocked(_)) if !in_use.contains(site) => {
+                        cloud.sites.lock().retain(|it| it != site)
+                    }
+                    Err(error) => {
+                        round.of(site).failures.push(format!("cannot search {}: {error}", site.place))
+                    }
+                }
+            }
+        }
+        self.first_seen = round.seen;
+        publish(&context, round.findings);
+        self.first_seen.len()
+    }
+
+    async fn search(
+        &mut self,
+        round: &mut Round,
+        (cloud, kind): (&CloudKind, &Arc<Kind>),
+        site: &Site,
+        cluster: &Arc<Cluster>,
+    ) -> Result<(), ActuatorError> {
+        let context = &self.context;
+        let actuator =
+            cloud.connect(context, site).await.map_err(|it| ActuatorError::Blocked(it.to_string()))?;
+        let key = (cloud.name, site.place.clone(), site.secret.clone());
+        let listing = match round.listings.get(&key) {
+            Some(listing) => listing.clone(),
+            None => round.listings.entry(key).or_insert(actuator.list().await.map(Into::into)).clone(),
+        }?;
+        let is_new = |it: &&Listed| !round.seen.contains_key(&(it.instance.name.clone(), it.instance.token));
+        let examine = |listed| Stray::examine(context, kind, cluster, &actuator, listed);
+        for stray in join_all(listing.iter().filter(is_new).map(examine)).await {
+            let Some(stray) = stray? else { continue };
+            let key = (stray.instance.name.clone(), stray.instance.token);
+            let since = self.first_seen.get(&key).copied().unwrap_or_else(|| {
+                context.events.warning(
+                    cluster.object_ref(&()),
+                    "StrayInstance",
+                    &format!("{stray} has no Machine"),
+                );
+                Instant::now()
+            });
+            round.seen.insert(key, since);
+            let description = stray.to_string();
+            let fate = removal::begin_if_due(stray, since.elapsed(), &mut self.removals).await;
+            round.of(site).strays.push(format!("{description}, {fate}"));
+        }
+        Ok(())
+    }
+}
+
+impl Round {
+    fn of(&mut self, site: &Site) -> &mut Findings {
+        self.findings.entry(site.cluster.clone()).or_default()
+    }
+}
+
+fn publish(context: &Context, findings: BTreeMap<Name, Findings>) {
+    let mut verdicts = context.sweep_verdicts.lock();
+    let earlier = std::mem::take(&mut *verdicts);
+    for (cluster, Findings { mut strays, failures }) in findings {
+        strays.sort();
+        let verdict = if !strays.is_empty() {
+            let message = format!("these instances have no Machine: {}", some_of(strays, "; "));
+            Verdict::new(Truth::True, reasons::STRAYS_FOUND, message)
+        } else if !failures.is_empty() {
+            Verdict::unknown(reasons::SWEEP_FAILED, some_of(failures, "; "))
+        } else {
+            Verdict::no(reasons::NONE_FOUND, "")
+        };
+        if earlier.get(&cluster) != Some(&verdict) {
+            context.router.cluster_queue.wake(cluster.clone());
+        }
+        verdicts.insert(cluster, verdict);
+    }
+}

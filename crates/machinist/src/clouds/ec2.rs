@@ -1,0 +1,37 @@
+use anyhow::{Error, Result};
+use clap::Args;
+use machinist_actuator_cloud::Web;
+use machinist_actuator_ec2::{Ec2, Endpoint, PROVIDER_ID_COMMAND};
+use machinist_controller::Builtin;
+
+use super::{namespace_or_all, switch_on};
+
+#[derive(Args)]
+#[group(skip)]
+pub(super) struct Flags {
+    /// The namespaces that may use the controller's own credentials for AWS, separated by commas, or `*` [default: none]
+    #[arg(long, env = "MACHINIST_EC2_CREDENTIAL_NAMESPACES", value_name = "NAMES")]
+    #[arg(value_delimiter = ',', value_parser = namespace_or_all)]
+    ec2_credential_namespaces: Vec<String>,
+
+    /// Where EC2's API is. `{region}` stands for an instance's region [default: its public address]
+    #[arg(long, env = "MACHINIST_EC2_ENDPOINT", value_name = "URL")]
+    ec2_endpoint: Option<Endpoint>,
+
+    /// The same for STS, which says whose credentials are in use
+    #[arg(long, env = "MACHINIST_STS_ENDPOINT", value_name = "URL")]
+    sts_endpoint: Option<Endpoint>,
+}
+
+impl super::Flags {
+    pub(crate) fn ec2(&self, kind: Builtin) -> Result<Builtin> {
+        let mut ec2 = Ec2::new(Web::new().map_err(Error::msg)?);
+        (ec2.endpoint, ec2.sts_endpoint) = (self.ec2.ec2_endpoint.clone(), self.ec2.sts_endpoint.clone());
+        ec2.pace = self.pace(ec2.pace);
+        Ok(switch_on(
+            kind.with_provider_id_command(PROVIDER_ID_COMMAND),
+            ec2,
+            &self.ec2.ec2_credential_namespaces,
+        ))
+    }
+}

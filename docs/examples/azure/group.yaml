@@ -1,0 +1,67 @@
+# Workers on Azure, for the chart values beside this file. Put in your own IDs and key.
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: AzureVirtualMachineTemplate
+metadata:
+  name: workers-v1
+  namespace: default
+spec:
+  template:
+    spec:
+      subscriptionID: 00000000-0000-0000-0000-000000000000
+      resourceGroup: Workers
+      location: westeurope
+      zone: "1"
+      size: Standard_D2s_v5
+      image:
+        id: /subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/images/providers/Microsoft.Compute/galleries/nodes/images/ubuntu/versions/1.34.3
+      subnetID: /subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/network/providers/Microsoft.Network/virtualNetworks/main/subnets/nodes
+      osDisk: {sizeGiB: 50, type: Premium_LRS}
+      sshPublicKey: ssh-ed25519 AAAA...
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1alpha1
+kind: JoinConfigTemplate
+metadata:
+  name: workers-v1
+  namespace: default
+spec:
+  template:
+    spec:
+      nodeLabels:
+        example.com/pool: workers
+      # Only if the cluster has a cloud controller manager:
+      # kubeletArgs: [{name: cloud-provider, value: external}]
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata:
+  name: workers
+  namespace: default
+  annotations:
+    cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size: "1"
+    cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size: "10"
+    # What the autoscaler cannot learn from the templates, for when the group is empty.
+    capacity.cluster-autoscaler.kubernetes.io/labels: example.com/pool=workers
+# It has no replicas, so that applying it again does not undo the autoscaler's work. It starts at its minimum.
+spec:
+  clusterName: main
+  selector:
+    matchLabels:
+      pool: workers
+  template:
+    metadata:
+      labels:
+        pool: workers
+    spec:
+      clusterName: main
+      # That of the kubeadm in the image.
+      version: v1.34.3
+      bootstrap:
+        configRef:
+          apiGroup: bootstrap.cluster.x-k8s.io
+          kind: JoinConfigTemplate
+          name: workers-v1
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: AzureVirtualMachineTemplate
+        name: workers-v1

@@ -1,0 +1,10 @@
+# Chart values for a kubeadm cluster on Azure that manages its own workers.
+localCluster: default/main
+actuators:
+  azure:
+    enabled: true
+    credentialNamespaces: [default]
+    managedIdentity: true
+# The controller uses its Node's managed identity, so it must run where that has the role.
+nodeSelector:
+  node-role.kubernetes.io/control-plane: ""

@@ -1,0 +1,67 @@
+# Workers on EC2, for the chart values beside this file. Put in your own IDs.
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
+kind: EC2MachineTemplate
+metadata:
+  name: workers-v1
+  namespace: default
+spec:
+  template:
+    spec:
+      region: eu-west-1
+      imageID: ami-0123456789abcdef0
+      instanceType: m6i.large
+      subnetID: subnet-0123456789abcdef0
+      securityGroupIDs: [sg-0123456789abcdef0]
+      instanceProfile: workers
+      rootVolume: {sizeGiB: 50, type: gp3, encrypted: true}
+      tags:
+        # A cloud controller manager looks for this, with its own name for the cluster.
+        kubernetes.io/cluster/main: owned
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1alpha1
+kind: JoinConfigTemplate
+metadata:
+  name: workers-v1
+  namespace: default
+spec:
+  template:
+    spec:
+      nodeLabels:
+        example.com/pool: workers
+      # Only if the cluster has a cloud controller manager:
+      # kubeletArgs: [{name: cloud-provider, value: external}]
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata:
+  name: workers
+  namespace: default
+  annotations:
+    cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size: "1"
+    cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size: "10"
+    # What the autoscaler cannot learn from the templates, for when the group is empty.
+    capacity.cluster-autoscaler.kubernetes.io/labels: example.com/pool=workers
+# It has no replicas, so that applying it again does not undo the autoscaler's work. It starts at its minimum.
+spec:
+  clusterName: main
+  selector:
+    matchLabels:
+      pool: workers
+  template:
+    metadata:
+      labels:
+        pool: workers
+    spec:
+      clusterName: main
+      # That of the kubeadm in the image.
+      version: v1.34.3
+      bootstrap:
+        configRef:
+          apiGroup: bootstrap.cluster.x-k8s.io
+          kind: JoinConfigTemplate
+          name: workers-v1
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: EC2MachineTemplate
+        name: workers-v1

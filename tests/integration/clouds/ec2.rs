@@ -1,0 +1,204 @@
+//! What is EC2's alone.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use machinist_actuator::{Actuator, Credentials, Error, Instance, Notifier, Removal, State};
+use machinist_actuator_cloud::{Pace, tags::fingerprint};
+use machinist_api::Name;
+
+use super::stand::*;
+use crate::world::*;
+
+const POLL: Duration = Duration::from_millis(100);
+
+/// Makes so many instances in moto, as an earlier controller would have.
+async fn fleet(cloud: &Stand<Ec2>, actuator: &dyn Actuator, namespace: &str, count: usize) -> Vec<Instance> {
+    let (scope, spec, mut all) = (actuator.scope().await.unwrap(), cloud.backend.spec(), Vec::new());
+    for number in 0..count {
+        let (instance, _) = cloud.prepare(Name::new(namespace, format!("m{number}")), scope.clone());
+        let mut parameters = vec![("ClientToken".to_owned(), fingerprint(&instance))];
+        let fixed = [
+            ("ImageId", spec["imageID"].text()),
+            ("MinCount", "1"),
+            ("MaxCount", "1"),
+            ("TagSpecification.1.ResourceType", "instance"),
+        ];
+        parameters.extend(fixed.map(|(name, value)| (name.into(), value.into())));
+        let tags = [
+            ("instance-token", instance.token.to_string()),
+            ("namespace", namespace.into()),
+            ("name", instance.name.name.clone()),
+        ];
+        for (index, (key, value)) in (1..).zip(tags) {
+            parameters.push((
+                format!("TagSpecification.1.Tag.{index}.Key"),
+                format!("machinist.cluster.x-k8s.io/{key}"),
+            ));
+            parameters.push((format!("TagSpecification.1.Tag.{index}.Value"), value));
+        }
+        cloud
+            .backend
+            .moto
+            .ask("ec2", "RunInstances", &Vec::from_iter(parameters.iter().map(|(k, v)| (&**k, &**v))))
+            .await;
+        all.push(instance);
+    }
+    all
+}
+
+/// `calls` have a time and a cost each. EC2 would have throttled the first that finds its bucket empty.
+fn assert_within(burst: f64, per_second: f64, calls: impl IntoIterator<Item = (Instant, usize)>) {
+    let (mut tokens, mut last) = (burst, None);
+    for (at, cost) in calls {
+        let refilled = last.replace(at).map_or(0.0, |last| (at - last).as_secs_f64() * per_second);
+        tokens = burst.min(tokens + refilled) - cost as f64;
+        assert!(tokens >= 0.0, "the limit of {burst} at once and {per_second} a second was passed");
+    }
+}
+
+#[tokio::test]
+async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits() {
+    let cloud = Stand::of(Ec2::on(Moto::private().await, "fleet").await).await;
+    let (notifier, mut notifications) = Notifier::channel();
+    let actuator = cloud.actuator(Duration::from_millis(500), Pace::SETTLE, notifier);
+    let all = fleet(&cloud, &*actuator, "fleet", 1000).await;
+
+    let seen = join_all(all.iter().map(|instance| actuator.observe(instance))).await;
+    assert!(seen.iter().all(|report| report.as_ref().unwrap().state == State::Running));
+    let doomed = seen[777].as_ref().unwrap().provider_id.as_ref().unwrap();
+    cloud.backend.destroy(doomed.as_str()).await;
+    assert_eq!(notifications.next().await.unwrap(), all[777].name);
+    let sizes =
+        |looks: &[Asked]| looks.iter().map(|look| look.list("Filter.1.Value").len()).collect::<Vec<_>>();
+    assert_eq!(sizes(&cloud.asked(Verb::Look)[..10]), [200; 10], "the first look, and one round of polling");
+
+    let removed = join_all(all.iter().map(|instance| actuator.delete(instance, Removal::Graceful))).await;
+    assert!(
+        removed.iter().all(|report| matches!(report.as_ref().unwrap().state, State::Stopping | State::Gone))
+    );
+    let calls = cloud.asked(Verb::Remove(Removal::Graceful));
+    assert_eq!(calls.iter().map(|call| call.list("InstanceId").len()).sum::<usize>(), 999);
+    assert!(calls.len() <= 20, "{} calls", calls.len());
+    assert_within(1000.0, 20.0, calls.iter().map(|call| (call.at, call.list("InstanceId").len())));
+    assert_within(100.0, 20.0, cloud.asked(Verb::Look).iter().map(|call| (call.at, 1)));
+}
+
+#[tokio::test]
+async fn a_group_is_launched_within_the_limit() {
+    let scene = Scene::<Ec2>::new(&[]).await;
+    scene.template("small", json!({})).await;
+    scene.group(SET, 12, made_from(EC2_TEMPLATE, "small")).await;
+    let is_up = |machine: &Value| machine.says(READY) == "True/Ready";
+    scene.until_all(MACHINE, |machines| machines.len() == 12 && machines.iter().all(is_up)).await;
+    let launches = scene.cloud.asked(Verb::Launch);
+    assert_eq!(launches.len(), 12);
+    assert_within(5.0, 2.0, launches.iter().map(|call| (call.at, 1)));
+}
+
+#[tokio::test]
+async fn a_protected_instance_spoils_nothing_for_the_others_in_its_batch() {
+    let scene = Scene::<Ec2>::bare().await;
+    let (cloud, actuator) = (&scene.cloud, scene.cloud.actuator(POLL, Pace::SETTLE, Notifier::channel().0));
+    let all = fleet(cloud, &*actuator, &scene.namespace, 8).await;
+    cloud.backend.protect(&cloud.instances().await[2].provider_id, true).await;
+    let answers = join_all(all.iter().map(|instance| actuator.delete(instance, Removal::Graceful))).await;
+
+    assert_eq!(cloud.asked(Verb::Remove(Removal::Graceful))[0].list("InstanceId").len(), 8);
+    assert!(
+        matches!(&answers[2], Err(Error::Blocked(why)) if why.contains("OperationNotPermitted")),
+        "{answers:?}"
+    );
+    assert_eq!(answers.iter().flatten().count(), 7);
+    let mut expected = [State::Gone; 8];
+    expected[2] = State::Running;
+    assert_eq!(cloud.states().await, expected);
+}
+
+#[tokio::test]
+async fn a_deletion_finishes_while_searches_fail_for_another_zones_sake() {
+    let mut scene = Scene::<Ec2>::new(&[]).await;
+    scene.running("m").await;
+    *scene.cloud.backend.fails_searches.lock().unwrap() = true;
+    scene.restart(&[]);
+    scene.delete(MACHINE, "m").await;
+    scene.until_all_is_gone("m").await;
+}
+
+#[tokio::test]
+async fn other_bootstrap_data_after_a_lost_launch_makes_no_second_instance() {
+    let mut scene = Scene::<Ec2>::new(&[]).await;
+    scene.cloud.controls().mood.lags = true;
+    scene.secret("data", "first").await;
+    scene.create(EC2_MACHINE, "m", json!({"spec": scene.cloud.backend.spec()})).await;
+    scene.machine("m", EC2_MACHINE, json!({"spec": {"bootstrap": {"dataSecretName": "data"}}})).await;
+    scene.cloud.until_states(&[State::Running]).await;
+    scene.crash();
+    scene.patch(SECRET, "data", json!({"stringData": {"value": "second"}})).await;
+    scene.restart(&[]);
+    scene.until_it_says(MACHINE, "m", READY, "False/ActuatorFailed", "IdempotentParameterMismatch").await;
+    scene.cloud.controls().mood.lags = false;
+    let id = at_once(scene.until_provisioned("m")).await;
+    assert_eq!(scene.cloud.until_states(&[State::Running]).await[0].provider_id, id);
+}
+
+#[tokio::test]
+async fn a_copy_with_the_same_tags_is_left_alone() {
+    let scene = Scene::<Ec2>::new(&["--sweep-interval=200ms", "--sweep-delete-after=1ms"]).await;
+    scene.running("m").await;
+    let launch = scene.cloud.asked(Verb::Launch).remove(0);
+    let copy = launch
+        .parameters
+        .iter()
+        .map(|(name, value)| (&**name, if name == "ClientToken" { "copy" } else { value }));
+    assert!(scene.cloud.backend.moto.call("ec2", None, &Vec::from_iter(copy)).await.status().is_success());
+    scene.delete(MACHINE, "m").await;
+    scene.until_gone(MACHINE, "m").await;
+    scene.cloud.until_asked(Verb::Look, 4).await;
+    assert_eq!(scene.cloud.states().await, [State::Gone, State::Running]);
+}
+
+/// Here moto checks each signature, with Amazon's own library, and each action against the policy.
+#[tokio::test]
+async fn the_signatures_hold_and_the_documented_policy_has_every_action() {
+    let cloud = Stand::of(Ec2::on(Moto::private().await, "signed").await).await;
+    let (moto, user) = (&cloud.backend.moto, ("UserName", "machinist"));
+    let policy = include_str!("../../../docs/examples/ec2/policy.json");
+    // moto cannot judge conditions or resources.
+    let mut policy: Value = policy.parse().unwrap();
+    for statement in policy["Statement"].as_array_mut().unwrap() {
+        *statement = merged(statement.take(), json!({"Condition": null}));
+    }
+    moto.ask("iam", "CreateUser", &[user]).await;
+    moto.ask("iam", "PutUserPolicy", &[user, ("PolicyName", "p"), ("PolicyDocument", &policy.to_string())])
+        .await;
+    let key = moto.ask("iam", "CreateAccessKey", &[user]).await;
+    assert!(
+        moto.post("/moto-api/reset-auth", &[("content-type", "text/plain")], "0".into())
+            .await
+            .status()
+            .is_success()
+    );
+
+    let (notifier, mut notifications) = Notifier::channel();
+    let direct = Ec2::in_process(&moto.url, Pace { poll: POLL, settle: Pace::SETTLE }, notifier);
+    let connect = |secret: &str| {
+        let data =
+            [("AWS_ACCESS_KEY_ID", elements(&key, "AccessKeyId")[0]), ("AWS_SECRET_ACCESS_KEY", secret)];
+        let credentials =
+            Credentials::new(Name::new("a", "b"), data.map(|(k, v)| (k.into(), v.into())).into());
+        direct.connect("eu-west-1", Some(&credentials)).unwrap()
+    };
+    let refusal = connect("wrong").scope().await.unwrap_err();
+    assert!(matches!(&refusal, Error::Blocked(why) if why.contains("SignatureDoesNotMatch")), "{refusal:?}");
+
+    let actuator = connect(elements(&key, "SecretAccessKey")[0]);
+    let (instance, mut launch) = cloud.prepare(Name::new("signed", "m"), actuator.scope().await.unwrap());
+    launch.spec["tags"] = json!({"odd key": "a&b=c+d%20é*"});
+    actuator.capacity(&launch.spec).await.unwrap();
+    actuator.create(&instance, &launch).await.unwrap();
+    assert_eq!(actuator.list().await.unwrap().len(), 1);
+    while actuator.delete(&instance, Removal::Forced).await.unwrap().state != State::Gone {
+        notifications.next().await;
+    }
+}

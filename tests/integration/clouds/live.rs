@@ -1,0 +1,74 @@
+//! The conformance suite on a real account, which costs money. docs/actuators.md says how to run it.
+
+use std::{env, fs, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use machinist_actuator::{
+    Actuator, Cloud, Instance, Launch, Notifier, Token,
+    conformance::{Subject, check},
+};
+use machinist_actuator_azure::{Azure, Identity, PUBLIC_ENDPOINT};
+use machinist_actuator_cloud::{Pace, Pool, Web};
+use machinist_actuator_ec2::Ec2;
+use machinist_api::Name;
+
+use crate::world::{Object, Value};
+
+struct Account {
+    /// An EC2Machine or an AzureVirtualMachine.
+    object: Value,
+    namespace: String,
+}
+
+#[async_trait]
+impl Subject for Account {
+    async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
+        let web = Web::new().unwrap();
+        let cloud: Box<dyn Cloud> = match self.object["kind"].text() {
+            "EC2Machine" => Box::new(Pool::new(Ec2::new(web), notifier)),
+            "AzureVirtualMachine" => {
+                let mut azure = Azure::new(web, PUBLIC_ENDPOINT.parse().unwrap());
+                azure.identity = Identity::from_env().unwrap();
+                Box::new(Pool::new(azure, notifier))
+            }
+            other => panic!("expected an EC2Machine or an AzureVirtualMachine, not {other:?}"),
+        };
+        cloud.connect(&cloud.place(&self.object["spec"]).unwrap(), None).unwrap()
+    }
+
+    async fn prepare(&self, name: &str, scope: String) -> (Instance, Launch) {
+        let instance = Instance::new(Name::new(&self.namespace, name), Token::random(), scope);
+        let launch = Launch { spec: self.object["spec"].clone(), ..Launch::default() };
+        (Instance { cluster: "live-test".into(), ..instance }, launch)
+    }
+
+    /// By another actuator's list, once that has had time to catch up.
+    async fn count(&self, name: &Name) -> usize {
+        tokio::time::sleep(Duration::from_secs(20)).await;
+        let all = self.start(Notifier::channel().0).await.list().await.unwrap();
+        all.iter().filter(|listed| listed.instance.name == *name).count()
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::from_mins(15)
+    }
+
+    fn settle_window(&self) -> Duration {
+        Pace::SETTLE
+    }
+}
+
+#[tokio::test]
+#[ignore = "it needs a real account, and LIVE_MACHINE"]
+async fn a_real_account_conforms() {
+    let file =
+        env::var("LIVE_MACHINE").expect("LIVE_MACHINE must name a file with the object to make instances of");
+    let namespace = format!("live-test-{}", fastrand::u32(..));
+    println!("its instances are tagged with the namespace {namespace}");
+    check(&Account {
+        object: serde_saphyr::from_str(&fs::read_to_string(file).unwrap()).unwrap(),
+        namespace,
+    })
+    .await
+    .unwrap();
+}

@@ -1,0 +1,82 @@
+//! Our requests, and the stand-in for Azure, held against the clouds' own clients for Python.
+
+use std::time::Duration;
+
+use machinist_actuator::{Instance, Launch, Notifier, Removal, State, Token};
+use machinist_actuator_cloud::Pace;
+use machinist_api::Name;
+
+use super::stand::*;
+use crate::world::*;
+
+/// The scripts have this instance's tags and names written out, which also pins those stored formats.
+async fn launch_and_delete<B: Backend>(cloud: &Stand<B>, extra: Value) {
+    let (notifier, mut notifications) = Notifier::channel();
+    let actuator = cloud.actuator(Duration::from_millis(50), Pace::SETTLE, notifier);
+    let (instance, launch) = cloud.prepare(Name::new("team", "m"), actuator.scope().await.unwrap());
+    let instance =
+        Instance { token: Token::parse("11111111-2222-4333-8444-555555555555").unwrap(), ..instance };
+    let (spec, cluster_uid) = (merged(launch.spec, extra), Some("uid".into()));
+    let launch = Launch { spec, bootstrap_data: "#!/bin/sh é\n".into(), cluster_uid, ..Launch::default() };
+    while actuator.create(&instance, &launch).await.unwrap().state != State::Running {
+        notifications.next().await;
+    }
+    while actuator.delete(&instance, Removal::Forced).await.unwrap().state != State::Gone {
+        notifications.next().await;
+    }
+}
+
+async fn run_python(script: &str, arguments: &[&str]) {
+    let mut python = Moto::python();
+    python.arg(project_file("tests/python").join(script)).args(arguments);
+    tokio::task::spawn_blocking(move || outcome(&mut python))
+        .await
+        .unwrap()
+        .unwrap_or_else(|why| panic!("{why}"));
+}
+
+/// The first request of each sort, without what only says who sent it.
+fn firsts<B: Backend>(cloud: &Stand<B>) -> [Value; 3] {
+    let requests = [Verb::Launch, Verb::Look, Verb::Remove(Removal::Forced)].map(|verb| {
+        let asked = cloud.asked(verb).remove(0);
+        let (path, body) = (asked.path.to_lowercase(), asked.body.parse::<Value>().ok());
+        let mut request = json!([asked.method, path, asked.header("if-none-match"), asked.parameters, body]);
+        request[3].get_mut("InstanceId.1").map(Value::take);
+        request
+    });
+    cloud.controls().log.clear();
+    requests
+}
+
+#[tokio::test]
+async fn amazons_client_sends_what_we_send() {
+    let cloud = Stand::of(Ec2::start("team").await).await;
+    let ids = cloud.backend.furnish().await;
+    let (subnet, group) = (&ids[1].1, &ids[2].1);
+    let spec = json!({
+        "securityGroupIDs": [group], "publicIP": false, "instanceProfile": "workers", "keyName": "admin",
+        "rootVolume": {"sizeGiB": 40, "type": "gp3", "iops": 4000, "throughput": 200, "kmsKeyID": "alias/aws/ebs"},
+        "tags": {"odd key": "a&b=c"}, "spot": {"maxPrice": "0.05"}, "metadataHopLimit": 2,
+    });
+    launch_and_delete(&cloud, spec).await;
+    let ours = firsts(&cloud);
+    run_python("ec2_client.py", &[&cloud.url, subnet, group]).await;
+    assert_eq!(ours, firsts(&cloud));
+}
+
+#[tokio::test]
+async fn microsofts_client_sends_what_we_send_and_accepts_the_stand_in() {
+    let cloud = Stand::of(Azure::default()).await;
+    let id = |name: &str| format!("/subscriptions/s/{name}");
+    let spec = json!({
+        "image": {"marketplace": null, "id": "/CommunityGalleries/g/Images/i"}, "subnetID": id("subnet"),
+        "securityGroupID": id("group"), "ipForwarding": true, "zone": "2", "scaleSetID": id("set"),
+        "osDisk": {"sizeGiB": 40, "type": "Premium_LRS", "encryptionSetID": id("keys")},
+        "systemAssignedIdentity": true, "identityIDs": [id("identity")], "tags": {"odd key": "a&b"},
+        "spot": {"maxPrice": "0.05"}, "adminUsername": "admin2", "trustedLaunch": true,
+    });
+    launch_and_delete(&cloud, spec).await;
+    let ours = firsts(&cloud);
+    run_python("azure_client.py", &[&cloud.url, sandbox_dir().join("ca.crt").to_str().unwrap()]).await;
+    assert_eq!(ours, firsts(&cloud));
+}
