@@ -146,7 +146,9 @@ async fn found(arm: &Arm, subject: &Subject, vm: &Vm) -> Result<Sighting, Failur
         notes.address = notes.address.or(address.as_ref().and_then(Part::address));
         notes.interface = interface.map(String::from).or(notes.interface.take());
         notes.is_going |= state == State::Stopping;
-        (notes.creation, notes.setback) = (None, None);
+        // A creation that fails may take its VM with it, and then only the operation can say why.
+        notes.creation.take_if(|_| state != State::Pending);
+        notes.setback = None;
         notes.glance = Some((Some(vm.version()), Instant::now()));
     }
     let report = Report {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     capacity,
     client::Client,
-    launch::{self, Volumes},
+    launch::{self, Volume},
     lookup, terminate,
     wire::Handle,
 };
@@ -19,7 +19,7 @@ pub(crate) type Subject = machinist_actuator_cloud::Subject<Option<Handle>>;
 /// One region of one account.
 pub struct Region {
     client: Arc<Client>,
-    images: Memo<Volumes>,
+    images: Memo<Vec<Volume>>,
     types: Memo<TemplateStatus>,
     terminations: Batcher<(Handle, Removal), ()>,
 }

@@ -8,19 +8,20 @@ use machinist_api::ec2_machine::{Ec2MachineSpec, RootVolume};
 use crate::{
     TAGS,
     client::{Client, Query},
-    wire::Images,
+    wire::{Images, Mapping},
 };
 
 const MAX_USER_DATA: usize = 16 * 1024;
 
-/// The EBS volumes of an image, by their devices.
+/// One of an image's EBS volumes.
 #[derive(Clone)]
-pub(crate) struct Volumes {
-    root: Option<String>,
-    all: Vec<String>,
+pub(crate) struct Volume {
+    device: String,
+    size_gib: Option<i32>,
+    is_root: bool,
 }
 
-pub(crate) async fn volumes(client: &Client, image_id: &str) -> Result<Volumes, Failure> {
+pub(crate) async fn volumes(client: &Client, image_id: &str) -> Result<Vec<Volume>, Failure> {
     let images: Images = client.describe(Query::new("DescribeImages").set("ImageId.1", image_id)).await?;
     let Some(image) = images.images_set.item.into_iter().next() else {
         return Err(Failure::new(
@@ -28,16 +29,17 @@ pub(crate) async fn volumes(client: &Client, image_id: &str) -> Result<Volumes, 
             format!("DescribeImages: this account cannot see {image_id}"),
         ));
     };
-    let on_ebs = image.block_device_mapping.item.into_iter().filter(|mapping| mapping.ebs.is_some());
-    let all: Vec<_> = on_ebs.map(|mapping| mapping.device_name).collect();
-    Ok(Volumes { root: Some(image.root_device_name).filter(|root| all.contains(root)), all })
+    let volume = |Mapping { device_name: device, ebs }| {
+        Some(Volume { size_gib: ebs?.volume_size, is_root: device == image.root_device_name, device })
+    };
+    Ok(image.block_device_mapping.item.into_iter().filter_map(volume).collect())
 }
 
 pub(crate) fn query(
     instance: &Instance,
     launch: &Launch,
     spec: &Ec2MachineSpec,
-    volumes: &Volumes,
+    volumes: &[Volume],
 ) -> Result<Query, Failure> {
     let data = &launch.bootstrap_data;
     if data.len() > MAX_USER_DATA {
@@ -81,24 +83,24 @@ pub(crate) fn query(
 }
 
 /// An image may say that its volumes are to outlive the instance.
-fn add_volumes(query: &mut Query, spec: &Ec2MachineSpec, volumes: &Volumes) -> Result<(), Failure> {
-    if spec.root_volume.is_some() && volumes.root.is_none() {
+fn add_volumes(query: &mut Query, spec: &Ec2MachineSpec, volumes: &[Volume]) -> Result<(), Failure> {
+    if spec.root_volume.is_some() && !volumes.iter().any(|volume| volume.is_root) {
         let message = format!("rootVolume is set, but the root of {} is not on EBS", spec.image_id);
         return Err(Failure::new(Fault::Invalid, message));
     }
-    for (index, device) in (1..).zip(&volumes.all) {
+    for (index, volume) in (1..).zip(volumes) {
         let key = |field: &str| format!("BlockDeviceMapping.{index}.{field}");
-        query.set(key("DeviceName"), device).set(key("Ebs.DeleteOnTermination"), "true");
-        if let Some(root) = spec.root_volume.as_ref().filter(|_| volumes.root.as_ref() == Some(device)) {
-            let RootVolume { size_gib, type_, iops, throughput, encrypted, kms_key_id } = root;
-            query
-                .set_some(key("Ebs.VolumeSize"), *size_gib)
-                .set_some(key("Ebs.VolumeType"), type_.as_ref())
-                .set_some(key("Ebs.Iops"), *iops)
-                .set_some(key("Ebs.Throughput"), *throughput)
-                .set_some(key("Ebs.Encrypted"), encrypted.or(kms_key_id.as_ref().map(|_| true)))
-                .set_some(key("Ebs.KmsKeyId"), kms_key_id.as_ref());
-        }
+        let RootVolume { size_gib, type_, iops, throughput, encrypted, kms_key_id } =
+            spec.root_volume.clone().filter(|_| volume.is_root).unwrap_or_default();
+        query
+            .set(key("DeviceName"), &volume.device)
+            .set(key("Ebs.DeleteOnTermination"), "true")
+            .set_some(key("Ebs.VolumeSize"), size_gib.or(volume.size_gib))
+            .set_some(key("Ebs.VolumeType"), type_)
+            .set_some(key("Ebs.Iops"), iops)
+            .set_some(key("Ebs.Throughput"), throughput)
+            .set_some(key("Ebs.Encrypted"), encrypted.or(kms_key_id.is_some().then_some(true)))
+            .set_some(key("Ebs.KmsKeyId"), kms_key_id);
     }
     Ok(())
 }

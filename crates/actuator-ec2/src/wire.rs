@@ -174,5 +174,11 @@ pub(crate) struct Image {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Mapping {
     pub device_name: String,
-    pub ebs: Option<serde::de::IgnoredAny>,
+    pub ebs: Option<Ebs>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Ebs {
+    pub volume_size: Option<i32>,
 }

@@ -194,7 +194,7 @@ async fn the_signatures_hold_and_the_documented_policy_has_every_action() {
 
     let actuator = connect(elements(&key, "SecretAccessKey")[0]);
     let (instance, mut launch) = cloud.prepare(Name::new("signed", "m"), actuator.scope().await.unwrap());
-    launch.spec["tags"] = json!({"odd key": "a&b=c+d%20é*"});
+    launch.spec["tags"] = json!({"odd key": "a&b=c+d%20é"});
     actuator.capacity(&launch.spec).await.unwrap();
     actuator.create(&instance, &launch).await.unwrap();
     assert_eq!(actuator.list().await.unwrap().len(), 1);

@@ -13,6 +13,8 @@ use super::{moto::*, *};
 use crate::world::{EC2_MACHINE, EC2_TEMPLATE, json};
 
 const IMAGE: &str = "ami-03cf127a";
+/// What moto says to a second termination. EC2 takes that as it took the first.
+const REPEATED: &str = "InvalidNetworkInterfaceID.NotFound";
 const NO_INSTANCES: &str = "<DescribeInstancesResponse><reservationSet/></DescribeInstancesResponse>";
 
 pub struct Ec2 {
@@ -67,6 +69,19 @@ impl Ec2 {
                 answer
             }
         }
+    }
+
+    async fn terminate(&self, asked: &Asked) -> Reply {
+        let answer = self.forward(asked, "TerminateInstances").await;
+        if !answer.body().contains(REPEATED) {
+            return answer;
+        }
+        let mut items = String::new();
+        for id in asked.list("InstanceId") {
+            self.destroy(&id).await;
+            items += &format!("<item><instanceId>{id}</instanceId></item>");
+        }
+        reply(200, format!("<Response><instancesSet>{items}</instancesSet></Response>"))
     }
 
     async fn let_shutdowns_end(&self, mood: Mood) {
@@ -131,6 +146,7 @@ impl Backend for Ec2 {
                 lingering.extend(asked.list("InstanceId"));
                 self.forward(asked, "StopInstances").await
             }
+            Verb::Remove(_) => self.terminate(asked).await,
             _ => self.forward(asked, asked.get("Action")).await,
         }
     }
@@ -159,7 +175,9 @@ impl Backend for Ec2 {
     }
 
     async fn destroy(&self, provider_id: &str) {
-        self.moto.ask("ec2", "TerminateInstances", &[("InstanceId.1", id_of(provider_id))]).await;
+        let call = [("Action", "TerminateInstances"), ("InstanceId.1", id_of(provider_id))];
+        let answer = self.moto.call("ec2", None, &call).await;
+        assert!(answer.status().is_success() || answer.body().contains(REPEATED), "{answer:?}");
     }
 
     async fn untag(&self, provider_id: &str) {
