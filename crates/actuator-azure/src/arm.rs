@@ -29,6 +29,8 @@ pub(crate) type Answer = Response<Vec<u8>>;
 /// The limits of one principal in a subscription.
 pub(crate) struct Limits {
     reads: Bucket,
+    /// Azure throttles these apart, and for long. That must not hold up the reads that confirm a deletion.
+    lists: Bucket,
     writes: Bucket,
     deletes: Bucket,
 }
@@ -36,7 +38,8 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         let [writes, deletes] = [(); 2].map(|()| Bucket::new(200, WRITES_PER_SECOND));
-        Self { reads: Bucket::new(250, 25.0), writes, deletes }
+        // Together the two have the 250 reads, and 25 a second, that Resource Manager allows.
+        Self { reads: Bucket::new(200, 20.0), lists: Bucket::new(50, 5.0), writes, deletes }
     }
 }
 
@@ -121,8 +124,9 @@ impl Arm {
         body: Option<&Value>,
     ) -> Result<Answer, Refusal> {
         let token = self.tokens.current().await?;
-        let Limits { reads, writes, deletes } = &*self.limits;
+        let Limits { reads, lists, writes, deletes } = &*self.limits;
         let (bucket, turn) = match method {
+            Method::GET if is_list(url) => (lists, lists.take(1).await),
             Method::GET => (reads, reads.take(1).await),
             Method::DELETE => (deletes, deletes.take(1).await),
             _ => (writes, writes.take_or_queue().await),
@@ -151,4 +155,10 @@ impl Arm {
         refusal.pause().into_iter().for_each(|pause| bucket.pause(pause));
         Err(refusal)
     }
+}
+
+/// A resource's path is pairs of a kind and a name. A list's ends in a kind.
+fn is_list(url: &Url) -> bool {
+    let segments = url.path_segments().into_iter().flatten();
+    segments.skip_while(|segment| !segment.eq_ignore_ascii_case("subscriptions")).count() % 2 == 1
 }

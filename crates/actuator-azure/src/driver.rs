@@ -92,8 +92,8 @@ impl Driver for ResourceGroup {
         let name = names::vm(&subject.instance);
         let answer = match self.delete(&name, removal).await {
             // Dedicated hosts and isolated sizes refuse force, and the latter cannot be told in advance.
-            Err(refusal) if removal == Removal::Forced && refusal.code == "OperationNotAllowed" => {
-                if subject.notes.lock().is_going {
+            Err(refusal) if removal == Removal::Forced && refusal.is_prohibition() => {
+                if subject.notes.lock().is_going == Some(true) {
                     return Ok(());
                 }
                 self.delete(&name, Removal::Graceful).await?
@@ -107,7 +107,7 @@ impl Driver for ResourceGroup {
             ));
         }
         let mut notes = subject.notes.lock();
-        (notes.deletion, notes.is_going) = (Operation::begun_by(&answer, &self.arm), true);
+        (notes.deletion, notes.is_going) = (Operation::begun_by(&answer, &self.arm), Some(true));
         Ok(())
     }
 

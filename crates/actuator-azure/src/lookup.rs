@@ -26,8 +26,8 @@ const LIST_SUFFICES_FOR: Duration = Duration::from_mins(10);
 pub struct Notes {
     pub(crate) creation: Option<Operation>,
     pub(crate) deletion: Option<Operation>,
-    /// Azure has agreed to delete it, or shows that it is doing so.
-    pub(crate) is_going: bool,
+    /// Whether Azure has agreed to delete it, or showed that it is doing so. None until this process has found it.
+    pub(crate) is_going: Option<bool>,
     pub(crate) interface: Option<String>,
     /// Why its creation ended without a VM.
     pub(crate) setback: Option<Failure>,
@@ -48,7 +48,7 @@ pub(crate) async fn look(arm: &Arm, subject: &Subject) -> Result<Sighting, Failu
     if let Progress::Failed(failure) = &progress {
         let mut notes = subject.notes.lock();
         (notes.deletion, notes.is_going, notes.failed_deletion) =
-            (None, false, Some(failure.message.clone()));
+            (None, Some(false), Some(failure.message.clone()));
     }
 
     let mut url = arm.url_of(VMS, &[&name]);
@@ -62,7 +62,7 @@ pub(crate) async fn look(arm: &Arm, subject: &Subject) -> Result<Sighting, Failu
     if let Progress::Succeeded = progress {
         return Ok(Ok(report(arm, subject, State::Gone, format!("Azure has deleted VM {name}"))).into());
     }
-    let was_going = subject.notes.lock().is_going || instance.has_run && instance.removal_begun;
+    let was_going = subject.notes.lock().is_going.unwrap_or(instance.has_run && instance.removal_begun);
     missing(
         arm,
         subject,
@@ -106,7 +106,8 @@ pub(crate) async fn list(arm: &Arm) -> Result<Vec<Listed>, Failure> {
 pub(crate) fn report(arm: &Arm, subject: &Subject, state: State, mut detail: String) -> Report {
     let (name, notes) = (names::vm(&subject.instance), subject.notes.lock());
     if let Some(why) = notes.failed_deletion.as_ref().filter(|_| state != State::Gone) {
-        detail = format!("{detail}; an earlier try to delete it failed: {why}");
+        let joint = if detail.is_empty() { "" } else { "; " };
+        detail = format!("{detail}{joint}an earlier try to delete it failed: {why}");
     }
     let addresses = notes.address.map(|ip| (AddressType::InternalIP, ip.to_string())).into_iter();
     let addresses = addresses.chain([(AddressType::Hostname, name.clone())]);
@@ -145,7 +146,7 @@ async fn found(arm: &Arm, subject: &Subject, vm: &Vm) -> Result<Sighting, Failur
         let mut notes = subject.notes.lock();
         notes.address = notes.address.or(address.as_ref().and_then(Part::address));
         notes.interface = interface.map(String::from).or(notes.interface.take());
-        notes.is_going |= state == State::Stopping;
+        notes.is_going = Some(state == State::Stopping);
         // A creation that fails may take its VM with it, and then only the operation can say why.
         notes.creation.take_if(|_| state != State::Pending);
         notes.setback = None;

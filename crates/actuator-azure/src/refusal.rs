@@ -34,7 +34,7 @@ const DENIALS: [&str; 6] = [
 /// A failure, with the status and the code that came with it.
 pub(crate) struct Refusal {
     pub status: u16,
-    pub code: String,
+    code: String,
     failure: Failure,
 }
 
@@ -78,6 +78,11 @@ impl Refusal {
         }
     }
 
+    /// The provider of VMs uses the same code when it throttles.
+    pub(crate) fn is_prohibition(&self) -> bool {
+        self.code == "OperationNotAllowed" && self.status != 429
+    }
+
     /// How long Resource Manager wants no more calls. The network's provider also says 429 of one busy resource.
     pub(crate) fn pause(&self) -> Option<Duration> {
         (self.status == 429 && !self.code.starts_with("Retryable"))
@@ -88,7 +93,7 @@ impl Refusal {
 impl Complaint {
     /// For work that Azure had accepted.
     pub(crate) fn setback(&self) -> Failure {
-        let otherwise = if self.code.starts_with("Internal") { Fault::Busy } else { Fault::Invalid };
+        let otherwise = if self.code.contains("Internal") { Fault::Busy } else { Fault::Invalid };
         Failure::new(self.fault().unwrap_or(otherwise), self.words())
     }
 

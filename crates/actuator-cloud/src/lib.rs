@@ -7,6 +7,7 @@ mod bucket;
 mod dossier;
 mod driver;
 mod failure;
+mod launches;
 mod memo;
 mod pace;
 mod polled;

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::{Vendor, polled::Polled};
+use crate::{Vendor, launches::Launches, polled::Polled, register::Register};
 
 /// The controller asks about each instance more often than this.
 const UNUSED: Duration = Duration::from_mins(30);
@@ -15,6 +15,7 @@ const UNUSED: Duration = Duration::from_mins(30);
 pub struct Pool<V> {
     vendor: V,
     notifier: Notifier,
+    launches: Arc<Launches>,
     members: Mutex<HashMap<(String, Option<Name>), Member>>,
 }
 
@@ -24,10 +25,15 @@ struct Member {
     used: Instant,
 }
 
-impl<V> Pool<V> {
+impl<V: Vendor> Pool<V> {
     /// It makes no call until an actuator is asked something.
     pub fn new(vendor: V, notifier: Notifier) -> Self {
-        Self { vendor, notifier, members: Mutex::default() }
+        Self {
+            launches: Arc::new(Launches::new(vendor.pace().settle)),
+            vendor,
+            notifier,
+            members: Mutex::default(),
+        }
     }
 }
 
@@ -44,7 +50,9 @@ impl<V: Vendor> Cloud for Pool<V> {
             return Ok(member.actuator.clone());
         }
         let driver = self.vendor.driver(place, credentials)?;
-        let actuator = Arc::new(Polled::start(driver, self.vendor.pace(), self.notifier.clone()));
+        let register =
+            Register::new(driver, self.vendor.pace(), self.notifier.clone(), self.launches.clone());
+        let actuator = Arc::new(Polled::start(register));
         members.retain(|_, member| now - member.used < UNUSED);
         members
             .insert(key, Member { credentials: credentials.cloned(), actuator: actuator.clone(), used: now });

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     Driver, Failure, Fault, Pace, Sighting, Subject,
     dossier::{Dossier, Tempo},
+    launches::Launches,
 };
 
 /// More than twice the time in which the controller passes over every Machine.
@@ -22,7 +23,9 @@ type Key = (Name, Token, String);
 pub(crate) struct Register<D: Driver> {
     pub driver: D,
     pub notifier: Notifier,
+    pub launches: Arc<Launches>,
     pace: Pace,
+    /// An earlier process may have launched anything until then.
     started: Instant,
     entries: Mutex<HashMap<Key, Arc<Entry<D::Notes>>>>,
 }
@@ -39,13 +42,15 @@ impl<N> Entry<N> {
 }
 
 impl<D: Driver> Register<D> {
-    pub(crate) fn new(driver: D, pace: Pace, notifier: Notifier) -> Self {
-        Self { driver, notifier, pace, started: Instant::now(), entries: Mutex::default() }
+    pub(crate) fn new(driver: D, pace: Pace, notifier: Notifier, launches: Arc<Launches>) -> Self {
+        Self { driver, notifier, launches, pace, started: Instant::now(), entries: Mutex::default() }
     }
 
     pub(crate) fn entry(&self, instance: &Instance) -> Arc<Entry<D::Notes>> {
         let new = || {
-            let dossier = Dossier::new(instance.clone(), self.pace, self.started);
+            let last_launch =
+                self.launches.last(instance.token).map_or(self.started, |it| it.max(self.started));
+            let dossier = Dossier::new(instance.clone(), self.pace, last_launch);
             Arc::new(Entry { dossier: Mutex::new(dossier), notes: Arc::default() })
         };
         self.entries.lock().entry(key(instance)).or_insert_with(new).clone()

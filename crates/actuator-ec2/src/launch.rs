@@ -25,7 +25,7 @@ pub(crate) async fn volumes(client: &Client, image_id: &str) -> Result<Vec<Volum
     let images: Images = client.describe(Query::new("DescribeImages").set("ImageId.1", image_id)).await?;
     let Some(image) = images.images_set.item.into_iter().next() else {
         return Err(Failure::new(
-            Fault::Invalid,
+            Fault::Denied,
             format!("DescribeImages: this account cannot see {image_id}"),
         ));
     };

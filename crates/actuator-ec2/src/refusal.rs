@@ -14,12 +14,13 @@ const SHORTAGES: [&str; 5] = [
     "UnfulfillableCapacity",
 ];
 /// What a person can mend in the account, with no change to the request.
-const DENIALS: [&str; 14] = [
+const DENIALS: [&str; 15] = [
     "AccessDenied",
     "AuthFailure",
     "Blocked",
     "ExpiredToken",
     "IncorrectState",
+    "InvalidAMIID.NotFound",
     "InvalidAMIID.Unavailable",
     "InvalidClientTokenId",
     "InvalidKeyPair.NotFound",
@@ -91,7 +92,10 @@ fn fault(code: &str, message: &str, status: StatusCode) -> Fault {
     } else if code.starts_with("Insufficient") || code.ends_with("LimitExceeded") || SHORTAGES.contains(&code)
     {
         Fault::Shortage
-    } else if DENIALS.contains(&code) || message.contains("Invalid IAM Instance Profile") {
+    } else if DENIALS.contains(&code)
+        || code.starts_with("AuthFailure.")
+        || message.contains("Invalid IAM Instance Profile")
+    {
         // A profile that was made a moment ago gets the same answer as one that never was.
         Fault::Denied
     } else if status.is_client_error() {
@@ -125,6 +129,7 @@ mod tests {
             (400, "VcpuLimitExceeded", "Over 32.", Fault::Shortage),
             (403, "UnauthorizedOperation", "No.", Fault::Denied),
             (400, "InvalidParameterValue", "Invalid IAM Instance Profile name", Fault::Denied),
+            (400, "AuthFailure.ServiceLinkedRoleCreationNotPermitted", "No.", Fault::Denied),
             (400, "InvalidParameterValue", "No such type.", Fault::Invalid),
             (500, "InternalError", "Oh.", Fault::Unsure),
         ] {

@@ -231,6 +231,7 @@ pub mod reasons {
         NODE_CONFLICT = "NodeConflict",
         NODE_HEARTBEATS = "NodeHeartbeats",
         NONE_FOUND = "NoneFound",
+        PARTS_REMAIN = "PartsRemain",
         STRAYS_FOUND = "StraysFound",
         SWEEP_FAILED = "SweepFailed",
         NOT_BLOCKED = "NotBlocked",

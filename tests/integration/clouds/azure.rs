@@ -54,6 +54,45 @@ async fn a_disk_and_an_interface_that_outlive_their_vm_are_deleted_even_after_a_
 }
 
 #[tokio::test]
+async fn a_locked_disk_holds_the_machine_and_not_the_node() {
+    let scene = Scene::<Azure>::new(&[]).await;
+    quirks(&scene, Quirks { keeps_parts: true, locks_parts: true, ..Quirks::default() });
+    let (_, node) = scene.running("m").await;
+    scene.delete(MACHINE, "m").await;
+    let machine = scene.until_held("m", "True/ActuatorFailed", "ScopeLocked").await;
+    assert_eq!(
+        (machine.says("InstanceRemoved"), scene.find(NODE, &node).await),
+        ("True/PartsRemain".into(), None)
+    );
+    quirks(&scene, Quirks::default());
+    at_once(scene.until_all_is_gone("m")).await;
+}
+
+#[tokio::test]
+async fn force_that_is_throttled_is_sent_again_and_a_refused_one_outlasts_a_failed_deletion() {
+    let mut scene = Scene::<Azure>::new(&[]).await;
+    scene.cloud.controls().mood.lingers = true;
+    let forced = Verb::Remove(Removal::Forced);
+    scene.cloud.controls().refusal = Some((forced, Refusal(429, "OperationNotAllowed", "Too many.")));
+    scene.running("m").await;
+    scene.annotate(MACHINE, "m", "machinist.cluster.x-k8s.io/force-delete", Some("")).await;
+    scene.delete(MACHINE, "m").await;
+    scene.cloud.until_asked(forced, 2).await;
+    assert!(!scene.cloud.removals().contains(&Removal::Graceful));
+
+    let failure = Some(Refusal(0, "InternalExecutionError", "Try again."));
+    quirks(&scene, Quirks { refuses_force: true, failed_deletion: failure, ..Quirks::default() });
+    scene.cloud.controls().refusal = None;
+    scene.cloud.until_states(&[State::Stopping]).await;
+    scene.crash();
+    scene.cloud.controls().log.clear();
+    scene.restart(&[]);
+    eventually("force", async || scene.cloud.removals().pop().ok_or(String::new())).await;
+    scene.cloud.controls().mood.lingers = false;
+    scene.until_all_is_gone("m").await;
+}
+
+#[tokio::test]
 async fn a_disk_that_has_been_given_to_another_vm_stays() {
     let scene = Scene::<Azure>::new(&[SHORT_SETTLE]).await;
     quirks(&scene, Quirks { keeps_parts: true, ..Quirks::default() });

@@ -1,10 +1,10 @@
 //! What is EC2's alone.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::join_all;
-use machinist_actuator::{Actuator, Credentials, Error, Instance, Notifier, Removal, State};
-use machinist_actuator_cloud::{Pace, tags::fingerprint};
+use machinist_actuator::{Credentials, Error, Notifier, Removal, State};
+use machinist_actuator_cloud::Pace;
 use machinist_api::Name;
 
 use super::stand::*;
@@ -12,105 +12,29 @@ use crate::world::*;
 
 const POLL: Duration = Duration::from_millis(100);
 
-/// Makes so many instances in moto, as an earlier controller would have.
-async fn fleet(cloud: &Stand<Ec2>, actuator: &dyn Actuator, namespace: &str, count: usize) -> Vec<Instance> {
-    let (scope, spec, mut all) = (actuator.scope().await.unwrap(), cloud.backend.spec(), Vec::new());
-    for number in 0..count {
-        let (instance, _) = cloud.prepare(Name::new(namespace, format!("m{number}")), scope.clone());
-        let mut parameters = vec![("ClientToken".to_owned(), fingerprint(&instance))];
-        let fixed = [
-            ("ImageId", spec["imageID"].text()),
-            ("MinCount", "1"),
-            ("MaxCount", "1"),
-            ("TagSpecification.1.ResourceType", "instance"),
-        ];
-        parameters.extend(fixed.map(|(name, value)| (name.into(), value.into())));
-        let tags = [
-            ("instance-token", instance.token.to_string()),
-            ("namespace", namespace.into()),
-            ("name", instance.name.name.clone()),
-        ];
-        for (index, (key, value)) in (1..).zip(tags) {
-            parameters.push((
-                format!("TagSpecification.1.Tag.{index}.Key"),
-                format!("machinist.cluster.x-k8s.io/{key}"),
-            ));
-            parameters.push((format!("TagSpecification.1.Tag.{index}.Value"), value));
-        }
-        cloud
-            .backend
-            .moto
-            .ask("ec2", "RunInstances", &Vec::from_iter(parameters.iter().map(|(k, v)| (&**k, &**v))))
-            .await;
-        all.push(instance);
-    }
-    all
-}
-
-/// `calls` have a time and a cost each. EC2 would have throttled the first that finds its bucket empty.
-fn assert_within(burst: f64, per_second: f64, calls: impl IntoIterator<Item = (Instant, usize)>) {
-    let (mut tokens, mut last) = (burst, None);
-    for (at, cost) in calls {
-        let refilled = last.replace(at).map_or(0.0, |last| (at - last).as_secs_f64() * per_second);
-        tokens = burst.min(tokens + refilled) - cost as f64;
-        assert!(tokens >= 0.0, "the limit of {burst} at once and {per_second} a second was passed");
-    }
-}
-
-#[tokio::test]
-async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits() {
-    let cloud = Stand::of(Ec2::on(Moto::private().await, "fleet").await).await;
-    let (notifier, mut notifications) = Notifier::channel();
-    let actuator = cloud.actuator(Duration::from_millis(500), Pace::SETTLE, notifier);
-    let all = fleet(&cloud, &*actuator, "fleet", 1000).await;
-
-    let seen = join_all(all.iter().map(|instance| actuator.observe(instance))).await;
-    assert!(seen.iter().all(|report| report.as_ref().unwrap().state == State::Running));
-    let doomed = seen[777].as_ref().unwrap().provider_id.as_ref().unwrap();
-    cloud.backend.destroy(doomed.as_str()).await;
-    assert_eq!(notifications.next().await.unwrap(), all[777].name);
-    let sizes =
-        |looks: &[Asked]| looks.iter().map(|look| look.list("Filter.1.Value").len()).collect::<Vec<_>>();
-    assert_eq!(sizes(&cloud.asked(Verb::Look)[..10]), [200; 10], "the first look, and one round of polling");
-
-    let removed = join_all(all.iter().map(|instance| actuator.delete(instance, Removal::Graceful))).await;
-    assert!(
-        removed.iter().all(|report| matches!(report.as_ref().unwrap().state, State::Stopping | State::Gone))
-    );
-    let calls = cloud.asked(Verb::Remove(Removal::Graceful));
-    assert_eq!(calls.iter().map(|call| call.list("InstanceId").len()).sum::<usize>(), 999);
-    assert!(calls.len() <= 20, "{} calls", calls.len());
-    assert_within(1000.0, 20.0, calls.iter().map(|call| (call.at, call.list("InstanceId").len())));
-    assert_within(100.0, 20.0, cloud.asked(Verb::Look).iter().map(|call| (call.at, 1)));
-}
-
-#[tokio::test]
-async fn a_group_is_launched_within_the_limit() {
-    let scene = Scene::<Ec2>::new(&[]).await;
-    scene.template("small", json!({})).await;
-    scene.group(SET, 12, made_from(EC2_TEMPLATE, "small")).await;
-    let is_up = |machine: &Value| machine.says(READY) == "True/Ready";
-    scene.until_all(MACHINE, |machines| machines.len() == 12 && machines.iter().all(is_up)).await;
-    let launches = scene.cloud.asked(Verb::Launch);
-    assert_eq!(launches.len(), 12);
-    assert_within(5.0, 2.0, launches.iter().map(|call| (call.at, 1)));
-}
-
 #[tokio::test]
 async fn a_protected_instance_spoils_nothing_for_the_others_in_its_batch() {
     let scene = Scene::<Ec2>::bare().await;
     let (cloud, actuator) = (&scene.cloud, scene.cloud.actuator(POLL, Pace::SETTLE, Notifier::channel().0));
-    let all = fleet(cloud, &*actuator, &scene.namespace, 8).await;
+    let mut all = Vec::new();
+    for number in 0..6 {
+        let name = Name::new(&scene.namespace, format!("m{number}"));
+        let (instance, launch) = cloud.prepare(name, actuator.scope().await.unwrap());
+        actuator.create(&instance, &launch).await.unwrap();
+        all.push(instance);
+    }
+    // Another actuator looks at them all at once, and so sends them off together.
+    let actuator = cloud.actuator(POLL, Pace::SETTLE, Notifier::channel().0);
     cloud.backend.protect(&cloud.instances().await[2].provider_id, true).await;
     let answers = join_all(all.iter().map(|instance| actuator.delete(instance, Removal::Graceful))).await;
 
-    assert_eq!(cloud.asked(Verb::Remove(Removal::Graceful))[0].list("InstanceId").len(), 8);
+    assert_eq!(cloud.asked(Verb::Remove(Removal::Graceful))[0].list("InstanceId").len(), 6);
     assert!(
         matches!(&answers[2], Err(Error::Blocked(why)) if why.contains("OperationNotPermitted")),
         "{answers:?}"
     );
-    assert_eq!(answers.iter().flatten().count(), 7);
-    let mut expected = [State::Gone; 8];
+    assert_eq!(answers.iter().flatten().count(), 5);
+    let mut expected = [State::Gone; 6];
     expected[2] = State::Running;
     assert_eq!(cloud.states().await, expected);
 }

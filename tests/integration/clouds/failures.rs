@@ -55,8 +55,7 @@ async fn what_no_cloud_would_take_is_refused_without_a_call<B: Backend>() {
 async fn a_launch_whose_reply_is_lost_in_a_lagging_cloud_is_neither_doubled_nor_leaked<B: Backend>() {
     let mut scene = Scene::<B>::new(&[]).await;
     scene.cloud.controls().mood.lags = true;
-    scene.cloud.controls().rule =
-        Some(Box::new(|call| if call.is_write() { Handling::LoseReply } else { Handling::Pass }));
+    scene.cloud.controls().rule = Some(Box::new(lose_writes));
     scene.order("m", json!({})).await;
     scene.cloud.until_asked(Verb::Launch, 2).await;
     scene.crash();

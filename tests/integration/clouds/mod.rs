@@ -7,6 +7,7 @@ mod ec2;
 mod examples;
 mod failures;
 mod life;
+mod limits;
 mod live;
 mod sdks;
 pub mod stand;

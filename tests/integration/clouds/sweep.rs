@@ -96,6 +96,15 @@ async fn what_may_be_anothers_is_never_deleted<B: Backend>() {
     assert!(scene.cloud.removals().is_empty());
 }
 
+async fn a_strays_node_goes_although_the_answer_to_its_deletion_is_lost<B: Backend>() {
+    let (mut scene, node) = with_a_stray::<B>().await;
+    scene.set_readiness(&node, "False").await;
+    scene.cloud.controls().rule = Some(Box::new(lose_writes));
+    scene.restart(&[OFTEN, DELETING]);
+    scene.until_gone(NODE, &node).await;
+    assert_eq!(scene.cloud.states().await, [State::Running, State::Gone]);
+}
+
 async fn a_search_that_fails_says_so<B: Backend>() {
     let scene = Scene::<B>::new(&[OFTEN]).await;
     scene.running("m").await;
@@ -107,5 +116,6 @@ async fn a_search_that_fails_says_so<B: Backend>() {
 on_both!(
     a_stray_is_reported_and_deleted_only_when_nothing_speaks_against_it,
     what_may_be_anothers_is_never_deleted,
+    a_strays_node_goes_although_the_answer_to_its_deletion_is_lost,
     a_search_that_fails_says_so,
 );

@@ -1,6 +1,8 @@
 //! What is known of one instance, and what follows from it. Nothing here does I/O.
 
 mod hold;
+#[cfg(test)]
+mod tests;
 
 use std::{mem::discriminant, ops::ControlFlow, time::Duration};
 
@@ -50,6 +52,8 @@ pub(crate) struct Dossier {
     /// From the last time that it was found.
     found: Option<Report>,
     missing: Option<Missing>,
+    /// The last look that worked did not find it.
+    was_missed: bool,
     setback: Option<Failure>,
     /// Since when looks have failed, and why.
     trouble: Option<(Instant, Failure)>,
@@ -66,21 +70,21 @@ struct Missing {
 }
 
 impl Dossier {
-    /// `took_over` is when this process became the only one that launches.
-    pub(crate) fn new(instance: Instance, pace: Pace, took_over: Instant) -> Self {
+    pub(crate) fn new(instance: Instance, pace: Pace, last_launch: Instant) -> Self {
         Self {
             instance,
             asked: Instant::now(),
             pace,
             purpose: Purpose::Observe,
-            last_launch: took_over,
+            last_launch,
             may_have_launched: false,
             removal: None,
             is_tidied: false,
             hold: Hold::default(),
-            current_from: took_over,
+            current_from: last_launch,
             found: None,
             missing: None,
+            was_missed: false,
             setback: None,
             trouble: None,
             told: None,
@@ -111,11 +115,13 @@ impl Dossier {
         let Sighting { found, setback } = match outcome {
             Ok(sighting) => sighting,
             Err(failure) => {
+                // Time in which nobody could look is no evidence.
+                self.missing = self.missing.filter(|missing| self.is_conclusive(*missing));
                 self.trouble = Some((self.trouble.as_ref().map_or(began, |(since, _)| *since), failure));
                 return;
             }
         };
-        (self.trouble, self.setback) = (None, setback);
+        (self.trouble, self.setback, self.was_missed) = (None, setback, found.is_err());
         match found {
             Ok(report) => (self.found, self.missing) = (Some(report), None),
             Err(absence) => {
@@ -147,6 +153,8 @@ impl Dossier {
     pub(crate) fn tempo(&self) -> Option<Tempo> {
         let is_in_motion = match self.outlook().map(|report| report.state) {
             _ if self.has_ended() => return None,
+            // The controller waits for news, and a removal can lapse with no change that a resting look would notice.
+            _ if matches!(self.told, Some(Ok(Report { state: State::Stopping, .. }))) => true,
             Err(Error::Transient(_) | Error::Stale) | Ok(State::Stopping | State::Absent) => true,
             Ok(State::Pending) => self.setback.is_none() && (self.found.is_some() || self.may_have_launched),
             Err(Error::Blocked(_) | Error::Foreign(_))
@@ -252,18 +260,18 @@ impl Dossier {
         if let Some((since, failure)) = &self.trouble {
             // A short outage of the cloud's API should not make every Machine unready.
             let was_running =
-                self.missing.is_none() && self.found.as_ref().is_some_and(|it| it.state == State::Running);
+                !self.was_missed && self.found.as_ref().is_some_and(|it| it.state == State::Running);
             if !(was_running && failure.is_passing() && since.elapsed() < self.pace.settle) {
                 return Err(failure.clone().into());
             }
         }
         match (self.found.clone(), self.missing) {
             (found, Some(missing)) => Ok(self.explain(missing, found)),
-            (Some(report), None) if self.has_yet_to_show_removal(&report) => Ok(Report {
-                state: State::Stopping,
-                detail: "the cloud has agreed to remove it".into(),
-                ..report
-            }),
+            (Some(report), None) if self.has_yet_to_show_removal(&report) => {
+                let joint = if report.detail.is_empty() { "" } else { ": " };
+                let detail = format!("the cloud has agreed to remove it{joint}{}", report.detail);
+                Ok(Report { state: State::Stopping, detail, ..report })
+            }
             (Some(report), None) => Ok(report),
             (None, None) => Err(Error::Stale),
         }

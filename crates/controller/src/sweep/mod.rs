@@ -18,8 +18,9 @@ use machinist_api::{
     condition::{Truth, reasons},
 };
 use parking_lot::Mutex;
+use removal::Removals;
 use stray::Stray;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::time::sleep;
 
 use crate::{
     Context,
@@ -40,7 +41,7 @@ pub(crate) type Verdicts = Mutex<HashMap<Name, Verdict>>;
 pub(crate) async fn run(context: Arc<Context>) {
     let interval = context.options.sweep_interval;
     let mut sweeper =
-        Sweeper { context: context.clone(), first_seen: HashMap::new(), removals: JoinSet::new() };
+        Sweeper { context: context.clone(), first_seen: HashMap::new(), removals: Removals::default() };
     let sweeps = async {
         sleep(interval.min(FIRST_SWEEP)).await;
         loop {
@@ -54,10 +55,12 @@ pub(crate) async fn run(context: Arc<Context>) {
 struct Sweeper {
     context: Arc<Context>,
     /// It is not stored, so a restart begins every grace period again.
-    first_seen: HashMap<(Name, Token), Instant>,
-    removals: JoinSet<()>,
+    first_seen: Ages,
+    removals: Removals,
 }
 
+/// When each stray was first seen, by its Cluster and its token.
+type Ages = HashMap<(Name, Token), Instant>;
 type Listing = Result<Arc<[Listed]>, ActuatorError>;
 
 /// What one sweep has gathered.
@@ -65,7 +68,9 @@ type Listing = Result<Arc<[Listed]>, ActuatorError>;
 struct Round {
     /// Many Clusters may share a place and credentials.
     listings: HashMap<(&'static str, String, Option<Name>), Listing>,
-    seen: HashMap<(Name, Token), Instant>,
+    seen: Ages,
+    /// The Clusters whose strays may still be there, though they were not seen.
+    unsearched: BTreeSet<Name>,
     findings: BTreeMap<Name, Findings>,
 }
 
@@ -80,7 +85,6 @@ impl Sweeper {
     /// Gives the number of strays.
     async fn sweep(&mut self) -> usize {
         let (context, mut round) = (self.context.clone(), Round::default());
-        while self.removals.try_join_next().is_some() {}
         for cloud in &context.clouds {
             let Some(kind) = context.providers.pinned(&cloud.kind) else { continue };
             let in_use: BTreeSet<_> =
@@ -93,7 +97,11 @@ impl Sweeper {
                     continue;
                 };
                 round.of(site);
-                match self.search(&mut round, (cloud, kind), site, &cluster).await {
+                let outcome = self.search(&mut round, (cloud, kind), site, &cluster).await;
+                if outcome.is_err() {
+                    round.unsearched.insert(site.cluster.clone());
+                }
+                match outcome {
                     Ok(()) | Err(ActuatorError::Stale) => {}
                     // Its credentials may well have gone with its last Machine. A template brings it back.
                     Err(ActuatorError::Blocked(_)) if !in_use.contains(site) => {
@@ -105,7 +113,8 @@ impl Sweeper {
                 }
             }
         }
-        self.first_seen = round.seen;
+        self.first_seen.retain(|(cluster, _), _| round.unsearched.contains(cluster));
+        self.first_seen.extend(round.seen);
         publish(&context, round.findings);
         self.first_seen.len()
     }
@@ -125,11 +134,11 @@ impl Sweeper {
             Some(listing) => listing.clone(),
             None => round.listings.entry(key).or_insert(actuator.list().await.map(Into::into)).clone(),
         }?;
-        let is_new = |it: &&Listed| !round.seen.contains_key(&(it.instance.name.clone(), it.instance.token));
+        let is_new = |it: &&Listed| !round.seen.contains_key(&(site.cluster.clone(), it.instance.token));
         let examine = |listed| Stray::examine(context, kind, cluster, &actuator, listed);
         for stray in join_all(listing.iter().filter(is_new).map(examine)).await {
             let Some(stray) = stray? else { continue };
-            let key = (stray.instance.name.clone(), stray.instance.token);
+            let key = (site.cluster.clone(), stray.instance.token);
             let since = self.first_seen.get(&key).copied().unwrap_or_else(|| {
                 context.events.warning(
                     cluster.object_ref(&()),
@@ -140,7 +149,7 @@ impl Sweeper {
             });
             round.seen.insert(key, since);
             let description = stray.to_string();
-            let fate = removal::begin_if_due(stray, since.elapsed(), &mut self.removals).await;
+            let fate = self.removals.begin_if_due(stray, since.elapsed()).await;
             round.of(site).strays.push(format!("{description}, {fate}"));
         }
         Ok(())

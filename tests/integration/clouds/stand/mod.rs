@@ -225,6 +225,10 @@ async fn handle<B: Backend>(
     }
 }
 
+pub fn lose_writes(call: &Call) -> Handling {
+    if call.is_write() { Handling::LoseReply } else { Handling::Pass }
+}
+
 pub fn reply(status: u16, body: impl ToString) -> Reply {
     Response::builder().status(status).body(body.to_string()).unwrap()
 }

@@ -122,14 +122,15 @@ impl<B: Backend> Scene<B> {
     }
 }
 
+pub fn dummy<B: Backend>() -> Credentials {
+    let data = B::credentials("tester").into_iter().map(|(key, value)| (key.into(), value.into()));
+    Credentials::new(Name::new("a", "b"), data.collect())
+}
+
 impl<B: Backend> Stand<B> {
     pub fn actuator(&self, poll: Duration, settle: Duration, notifier: Notifier) -> Arc<dyn Actuator> {
-        let data = B::credentials("tester").into_iter().map(|(key, value)| (key.into(), value.into()));
-        let (cloud, credentials) = (
-            B::in_process(&self.url, Pace { poll, settle }, notifier),
-            Credentials::new(Name::new("a", "b"), data.collect()),
-        );
-        cloud.connect(&cloud.place(&self.backend.spec()).unwrap(), Some(&credentials)).unwrap()
+        let cloud = B::in_process(&self.url, Pace { poll, settle }, notifier);
+        cloud.connect(&cloud.place(&self.backend.spec()).unwrap(), Some(&dummy::<B>())).unwrap()
     }
 
     pub fn prepare(&self, name: Name, scope: String) -> (Instance, Launch) {

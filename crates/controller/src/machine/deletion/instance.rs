@@ -15,7 +15,7 @@ use machinist_api::{
 use super::{
     Pass, node,
     record::{self, Seen},
-    stopwatch,
+    stopwatch, vanished,
 };
 use crate::{
     builtin::{self, Identity},
@@ -113,6 +113,20 @@ pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
         (Some(target), _) => ask_for_removal(pass, target).await,
         (None, None) => Ok(sighting.report.clone()),
     };
+    let is_held_up = matches!(
+        answer,
+        Ok(Report { state: State::Stopping, .. })
+            | Err(ActuatorError::Blocked(_) | ActuatorError::Transient(_))
+    );
+    // What an instance leaves behind holds its Machine, but not its Node.
+    let is_tidying = is_held_up
+        && sighting.is_builtin()
+        && sighting.report.state == State::Gone
+        && covers_id(pass, &sighting.report);
+    if is_tidying {
+        record::note(pass, Seen::Tidying);
+        vanished::delete_node_if_gone(pass, sighting).await?;
+    }
     let report = match answer {
         Ok(report) => {
             Report { provider_id: report.provider_id.or(sighting.report.provider_id.clone()), ..report }
@@ -141,7 +155,7 @@ pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
         }
         State::Gone | State::Absent => Ok(Step::Done(Fate::Unknown)),
         State::Pending | State::Running | State::Stopped | State::Stopping => {
-            if covers_id(pass, &report) {
+            if !is_tidying && covers_id(pass, &report) {
                 record::note(pass, Seen::Removing);
             }
             pass.findings.set(types::INFRASTRUCTURE_READY, Verdict::no(reasons::DELETING, ""));

@@ -12,6 +12,8 @@ use crate::findings::Verdict;
 pub(super) enum Seen {
     /// We asked for its removal, and that is under way.
     Removing,
+    /// It is gone, and its disk or its interface is not.
+    Tidying,
     Removed,
     /// It is going without our asking, as when the garbage collector deletes a provider's object.
     Going,
@@ -23,12 +25,20 @@ pub(super) enum Seen {
 }
 
 impl Seen {
-    const ALL: [Self; 6] =
-        [Self::Removing, Self::Removed, Self::Going, Self::Gone, Self::Missing, Self::Heartbeating];
+    const ALL: [Self; 7] = [
+        Self::Removing,
+        Self::Tidying,
+        Self::Removed,
+        Self::Going,
+        Self::Gone,
+        Self::Missing,
+        Self::Heartbeating,
+    ];
 
     fn says(self) -> (Truth, &'static str) {
         match self {
             Self::Removing => (Truth::False, reasons::REMOVAL_UNDER_WAY),
+            Self::Tidying => (Truth::True, reasons::PARTS_REMAIN),
             Self::Removed => (Truth::True, reasons::CONFIRMED),
             Self::Going => (Truth::False, reasons::GOING_UNASKED),
             Self::Gone => (Truth::True, reasons::GONE_UNASKED),
@@ -54,11 +64,11 @@ pub(super) fn is_any_of(pass: &Pass<'_>, states: &[Seen]) -> bool {
 
 /// From then on there is no going back to the hooks or the drain.
 pub(super) fn removal_was_asked(pass: &Pass<'_>) -> bool {
-    is_any_of(pass, &[Seen::Removing, Seen::Removed])
+    is_any_of(pass, &[Seen::Removing, Seen::Tidying, Seen::Removed])
 }
 
 pub(in crate::machine) fn is_gone(pass: &Pass<'_>) -> bool {
-    is_any_of(pass, &[Seen::Removed, Seen::Gone])
+    is_any_of(pass, &[Seen::Tidying, Seen::Removed, Seen::Gone])
 }
 
 /// Whether its end was seen to begin, so that an object which is then absent has finished deleting.

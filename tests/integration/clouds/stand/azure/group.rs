@@ -16,6 +16,7 @@ pub struct Quirks {
     pub refuses_force: bool,
     /// It deletes a VM and not what was to go with it.
     pub keeps_parts: bool,
+    pub locks_parts: bool,
     /// What each creation that it accepts ends in.
     pub failed_creation: Option<Refusal>,
     /// Such a creation leaves no VM.

@@ -41,6 +41,7 @@ pub(super) fn answer(group: &mut Group, asked: &Asked, mood: Mood) -> Result<Rep
         ("GET", ["providers", _, "disks" | "networkinterfaces", _]) => {
             Ok(ok(200, group.parts.get(&part).ok_or(MISSING)?))
         }
+        ("DELETE", _) if group.quirks.locks_parts => Err(Refusal(409, "ScopeLocked", "Remove the lock.")),
         ("DELETE", ["providers", _, "disks" | "networkinterfaces", _]) => {
             Ok(reply(if group.parts.remove(&part).is_some() { 202 } else { 204 }, ""))
         }

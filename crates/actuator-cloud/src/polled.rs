@@ -1,8 +1,5 @@
 //! The actuator that a driver becomes. It answers from its dossiers, which polling keeps current.
 
-#[cfg(test)]
-mod tests;
-
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     ops::ControlFlow::{Break, Continue},
@@ -10,13 +7,13 @@ use std::{
 };
 
 use async_trait::async_trait;
-use machinist_actuator::{Actuator, Error, Instance, Launch, Listed, Notifier, Removal, Report};
+use machinist_actuator::{Actuator, Error, Instance, Launch, Listed, Removal, Report};
 use machinist_api::builtin::TemplateStatus;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Batcher, Driver, Failure, Pace, Subject,
+    Batcher, Driver, Failure, Subject,
     dossier::{Chore, Purpose, Tempo},
     register::{Entry, Register, require_scope},
 };
@@ -28,8 +25,8 @@ pub(crate) struct Polled<D: Driver> {
 }
 
 impl<D: Driver> Polled<D> {
-    pub(crate) fn start(driver: D, pace: Pace, notifier: Notifier) -> Self {
-        let register = Arc::new(Register::new(driver, pace, notifier));
+    pub(crate) fn start(register: Register<D>) -> Self {
+        let register = Arc::new(register);
         let spawn = |tempo| AbortOnDropHandle::new(tokio::spawn(register.clone().poll(tempo)));
         Self { _loops: [Tempo::Quick, Tempo::Resting].map(spawn), first_looks: Batcher::default(), register }
     }
@@ -92,6 +89,7 @@ impl<D: Driver> Actuator for Polled<D> {
                 let outcome =
                     async { self.driver_for(instance).await?.launch(&entry.subject(), launch).await };
                 let outcome = outcome.await;
+                self.register.launches.note(instance.token);
                 entry.dossier.lock().end_launch(outcome, before)
             }
         };

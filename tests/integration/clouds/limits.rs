@@ -1,0 +1,130 @@
+//! EC2's rate limits, and the cost of a large fleet.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use futures::future::join_all;
+use machinist_actuator::{Instance, Notifier, Removal, State, Token};
+use machinist_actuator_cloud::{Pace, tags::fingerprint};
+use machinist_api::Name;
+
+use super::stand::*;
+use crate::world::*;
+
+/// An account that only shows and terminates what it is given. moto takes minutes to search a thousand instances.
+#[derive(Default)]
+struct Fleet {
+    /// As XML, by their tokens, which are their IDs too.
+    instances: HashMap<String, String>,
+    log: Vec<Asked>,
+}
+
+impl Fleet {
+    fn add(&mut self, instance: &Instance) {
+        let Instance { token, name: Name { namespace, name }, .. } = instance;
+        let tags = [("instance-token", &token.to_string()), ("namespace", namespace), ("name", name)].map(
+            |(key, value)| {
+                format!("<item><key>machinist.cluster.x-k8s.io/{key}</key><value>{value}</value></item>")
+            },
+        );
+        let xml = format!(
+            "<item><instanceId>{token}</instanceId><clientToken>{}</clientToken><tagSet>{}</tagSet>\
+             <instanceState><name>running</name></instanceState></item>",
+            fingerprint(instance),
+            tags.concat()
+        );
+        self.instances.insert(token.to_string(), xml);
+    }
+
+    fn terminate(&mut self, id: &str) {
+        self.instances.entry(id.into()).and_modify(|xml| *xml = xml.replace("running", "terminated"));
+    }
+
+    fn answer(&mut self, asked: Asked) -> Reply {
+        asked.list("InstanceId").iter().for_each(|id| self.terminate(id));
+        let named = [asked.list("InstanceId"), asked.list("Filter.1.Value")].concat();
+        let set = format!(
+            "<instancesSet>{}</instancesSet>",
+            String::from_iter(named.iter().map(|id| &*self.instances[id]))
+        );
+        let content = match asked.get("Action") {
+            "GetCallerIdentity" => {
+                "<GetCallerIdentityResult><Account>1</Account></GetCallerIdentityResult>".into()
+            }
+            "DescribeInstances" => format!("<reservationSet><item>{set}</item></reservationSet>"),
+            _ => set,
+        };
+        self.log.push(asked);
+        reply(200, format!("<Response>{content}</Response>"))
+    }
+
+    /// When each such call came, and how many instances it named.
+    fn calls(&self, action: &str, list: &str) -> Vec<(Instant, usize)> {
+        self.log
+            .iter()
+            .filter(|it| it.get("Action") == action)
+            .map(|it| (it.at, it.list(list).len()))
+            .collect()
+    }
+}
+
+/// `calls` have a time and a cost each. EC2 would have throttled the first that finds its bucket empty.
+fn assert_within(burst: f64, per_second: f64, calls: impl IntoIterator<Item = (Instant, usize)>) {
+    let (mut tokens, mut last) = (burst, None);
+    for (at, cost) in calls {
+        let refilled = last.replace(at).map_or(0.0, |last| (at - last).as_secs_f64() * per_second);
+        tokens = burst.min(tokens + refilled) - cost as f64;
+        assert!(tokens >= 0.0, "the limit of {burst} at once and {per_second} a second was passed");
+    }
+}
+
+#[tokio::test]
+async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits() {
+    let fleet = Arc::<Mutex<Fleet>>::default();
+    let shared = fleet.clone();
+    let (url, _server) =
+        listen(false, move |asked| std::future::ready(Some(shared.lock().unwrap().answer(asked)))).await;
+    let (notifier, mut notifications) = Notifier::channel();
+    let pace = Pace { poll: Duration::from_millis(300), settle: Pace::SETTLE };
+    let actuator = Ec2::in_process(&url, pace, notifier).connect("eu-west-1", Some(&dummy::<Ec2>())).unwrap();
+    let scope = actuator.scope().await.unwrap();
+    let instance =
+        |number| Instance::new(Name::new("a", format!("m{number}")), Token::random(), scope.clone());
+    let all: Vec<_> = (0..1010).map(instance).collect();
+    all.iter().for_each(|instance| fleet.lock().unwrap().add(instance));
+
+    let seen = join_all(all[..1000].iter().map(|instance| actuator.observe(instance))).await;
+    assert!(seen.iter().all(|report| report.as_ref().unwrap().state == State::Running));
+    fleet.lock().unwrap().log.clear();
+    fleet.lock().unwrap().terminate(&all[777].token.to_string());
+    assert_eq!(notifications.next().await.unwrap(), all[777].name);
+    let looks = || fleet.lock().unwrap().calls("DescribeInstances", "Filter.1.Value");
+    eventually("a whole round", async || (looks().len() >= 5).then_some(()).ok_or(String::new())).await;
+    assert!(looks()[..5].iter().all(|(_, count)| *count == 200), "{:?}", looks());
+
+    // They are more than one burst may have.
+    let removed = join_all(all.iter().map(|instance| actuator.delete(instance, Removal::Graceful))).await;
+    assert!(
+        removed.iter().all(|report| matches!(report.as_ref().unwrap().state, State::Stopping | State::Gone))
+    );
+    let calls = fleet.lock().unwrap().calls("TerminateInstances", "InstanceId");
+    assert_eq!(calls.iter().map(|(_, count)| count).sum::<usize>(), 1009);
+    assert!(calls.len() <= 20, "{} calls", calls.len());
+    assert_within(1000.0, 20.0, calls);
+    assert_within(100.0, 20.0, looks().into_iter().map(|(at, _)| (at, 1)));
+}
+
+#[tokio::test]
+async fn a_group_is_launched_within_the_limit() {
+    let scene = Scene::<Ec2>::new(&[]).await;
+    scene.template("small", json!({})).await;
+    scene.group(SET, 12, made_from(EC2_TEMPLATE, "small")).await;
+    let is_up = |machine: &Value| machine.says(READY) == "True/Ready";
+    scene.until_all(MACHINE, |machines| machines.len() == 12 && machines.iter().all(is_up)).await;
+    let launches = scene.cloud.asked(Verb::Launch);
+    assert_eq!(launches.len(), 12);
+    assert_within(5.0, 2.0, launches.iter().map(|call| (call.at, 1)));
+}
