@@ -15,7 +15,7 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [update]
-  # To scale up from zero. Name your provider's templates here.
+  # To scale up from zero. Add an outside provider's templates here.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [localmachinetemplates]
+    resources: [azurevirtualmachinetemplates, containermachinetemplates, ec2machinetemplates, localmachinetemplates]
     verbs: [get, list, watch]

@@ -100,7 +100,7 @@ fn judge_all(servers: &[Server], subjects: &[Subject]) -> Vec<Outcome> {
     let judge_one = |subject: &Subject| {
         let Instance { name, token, .. } = &subject.instance;
         let tagged = tagged.get(&(name.clone(), *token)).map_or(&[][..], Vec::as_slice);
-        let Some(server) = pick(&subject.instance, known(subject), tagged, servers)? else {
+        let Some(server) = pick(&subject.instance, known(subject).as_ref(), tagged, servers)? else {
             return Ok(Err(Absence::Unexplained).into());
         };
         *subject.notes.lock() = Some(server.handle());
@@ -112,12 +112,12 @@ fn judge_all(servers: &[Server], subjects: &[Subject]) -> Vec<Outcome> {
 /// The console passes an instance's tags on to a copy of it, but not its client token.
 fn pick<'a>(
     instance: &Instance,
-    known: Option<Handle>,
+    known: Option<&Handle>,
     tagged: &[&'a Server],
     all: &'a [Server],
 ) -> Result<Option<&'a Server>, Failure> {
     let client_token = fingerprint(instance);
-    let is_known = |server: &Server| known.as_ref().is_some_and(|known| known.id == server.instance_id);
+    let is_known = |server: &Server| known.is_some_and(|known| known.id == server.instance_id);
     let genuine = tagged.iter().filter(|server| server.client_token == client_token || is_known(server));
     if let Some(server) = genuine.min_by_key(|server| server.state() == State::Gone) {
         return Ok(Some(server));

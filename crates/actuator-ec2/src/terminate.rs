@@ -46,7 +46,7 @@ async fn batch(client: &Client, ids: &[&str], is_forced: bool) -> Outcomes {
         }
         match client.terminate(&query, ids.len()).await {
             Ok(answer) => {
-                outcomes.extend(answer.instances_set.item.into_iter().map(|it| (it.instance_id, Ok(()))))
+                outcomes.extend(answer.instances_set.item.into_iter().map(|it| (it.instance_id, Ok(()))));
             }
             Err(refusal) if ids.len() > 1 && refusal.may_be_one_instances() => {
                 parts.extend(ids.chunks(ids.len().div_ceil(2)));

@@ -100,7 +100,7 @@ async fn a_strays_node_goes_although_the_answer_to_its_deletion_is_lost<B: Backe
     let (mut scene, node) = with_a_stray::<B>().await;
     scene.set_readiness(&node, "False").await;
     scene.cloud.controls().rule = Some(Box::new(lose_writes));
-    scene.restart(&[OFTEN, DELETING]);
+    scene.restart(&[OFTEN, DELETING, SHORT_SETTLE]);
     scene.until_gone(NODE, &node).await;
     assert_eq!(scene.cloud.states().await, [State::Running, State::Gone]);
 }

@@ -173,6 +173,8 @@ pub(crate) async fn release(context: &Context, kind: &Kind, object: Arc<Provider
     if let Some(mut kept) = kept {
         kind.objects.update(&mut kept, |object| object.remove_finalizer(FINALIZER)).await?;
     }
-    keyring(context, kind).into_iter().for_each(|keyring| keyring.reconsider(&object));
+    if let Some(keyring) = keyring(context, kind) {
+        keyring.reconsider(&object);
+    }
     Ok(())
 }

@@ -105,10 +105,10 @@ impl Sweeper {
                     Ok(()) | Err(ActuatorError::Stale) => {}
                     // Its credentials may well have gone with its last Machine. A template brings it back.
                     Err(ActuatorError::Blocked(_)) if !in_use.contains(site) => {
-                        cloud.sites.lock().retain(|it| it != site)
+                        cloud.sites.lock().retain(|it| it != site);
                     }
                     Err(error) => {
-                        round.of(site).failures.push(format!("cannot search {}: {error}", site.place))
+                        round.of(site).failures.push(format!("cannot search {}: {error}", site.place));
                     }
                 }
             }

@@ -25,7 +25,8 @@ pub struct Ec2 {
     pub fails_searches: Mutex<bool>,
     subnet: String,
     namespace: String,
-    launches: tokio::sync::Mutex<HashMap<String, (BTreeMap<String, String>, String)>>,
+    /// Each call and its answer, by the client token.
+    launches: tokio::sync::Mutex<HashMap<String, (Asked, String)>>,
     /// moto holds these as stopped.
     lingering: tokio::sync::Mutex<Vec<String>>,
 }
@@ -59,12 +60,12 @@ impl Ec2 {
         let (mut launches, token) = (self.launches.lock().await, asked.get("ClientToken"));
         assert!((1..=64).contains(&token.len()));
         match launches.get(token) {
-            Some((parameters, answer)) if *parameters == asked.parameters => reply(200, answer),
+            Some((first, answer)) if first.parameters == asked.parameters => reply(200, answer),
             Some(_) => Self::refuse(Refusal(400, "IdempotentParameterMismatch", "The arguments differ.")),
             None => {
                 let answer = self.forward(asked, "RunInstances").await;
                 if answer.status().is_success() {
-                    launches.insert(token.into(), (asked.parameters.clone(), answer.body().clone()));
+                    launches.insert(token.into(), (asked.clone(), answer.body().clone()));
                 }
                 answer
             }
@@ -78,10 +79,19 @@ impl Ec2 {
         }
         let mut items = String::new();
         for id in asked.list("InstanceId") {
-            self.destroy(&id).await;
+            if let Some(refusal) = self.terminate_one(&id).await {
+                return refusal;
+            }
             items += &format!("<item><instanceId>{id}</instanceId></item>");
         }
         reply(200, format!("<Response><instancesSet>{items}</instancesSet></Response>"))
+    }
+
+    /// Gives the refusal, if there is one.
+    async fn terminate_one(&self, id: &str) -> Option<Reply> {
+        let answer =
+            self.moto.call("ec2", None, &[("Action", "TerminateInstances"), ("InstanceId.1", id)]).await;
+        Some(answer).filter(|answer| !answer.status().is_success() && !answer.body().contains(REPEATED))
     }
 
     async fn let_shutdowns_end(&self, mood: Mood) {
@@ -175,9 +185,7 @@ impl Backend for Ec2 {
     }
 
     async fn destroy(&self, provider_id: &str) {
-        let call = [("Action", "TerminateInstances"), ("InstanceId.1", id_of(provider_id))];
-        let answer = self.moto.call("ec2", None, &call).await;
-        assert!(answer.status().is_success() || answer.body().contains(REPEATED), "{answer:?}");
+        assert_eq!(self.terminate_one(id_of(provider_id)).await.map(Reply::into_body), None);
     }
 
     async fn untag(&self, provider_id: &str) {
