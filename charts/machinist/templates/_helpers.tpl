@@ -59,14 +59,14 @@ labels:
 {{/* The flags for the clouds that take a value, which may be empty. */}}
 {{- define "machinist.cloudFlags" -}}
 {{- with .Values }}
-ec2-credential-namespaces: {{ join "," .actuators.ec2.credentialNamespaces | quote }}
-ec2-endpoint: {{ quote .actuators.ec2.endpoint }}
-sts-endpoint: {{ quote .actuators.ec2.stsEndpoint }}
-azure-credential-namespaces: {{ join "," .actuators.azure.credentialNamespaces | quote }}
-azure-endpoint: {{ quote .actuators.azure.endpoint }}
-cloud-poll-interval: {{ quote .clouds.pollInterval }}
-cloud-settle-window: {{ quote .clouds.settleWindow }}
-sweep-interval: {{ quote .clouds.sweepInterval }}
-sweep-delete-after: {{ quote .clouds.sweepDeleteAfter }}
+--ec2-credential-namespaces: {{ join "," .actuators.ec2.credentialNamespaces | quote }}
+--ec2-endpoint: {{ quote .actuators.ec2.endpoint }}
+--sts-endpoint: {{ quote .actuators.ec2.stsEndpoint }}
+--azure-credential-namespaces: {{ join "," .actuators.azure.credentialNamespaces | quote }}
+--azure-endpoint: {{ quote .actuators.azure.endpoint }}
+--cloud-poll-interval: {{ quote .clouds.pollInterval }}
+--cloud-settle-window: {{ quote .clouds.settleWindow }}
+--sweep-interval: {{ quote .clouds.sweepInterval }}
+--sweep-delete-after: {{ quote .clouds.sweepDeleteAfter }}
 {{- end }}
 {{- end }}

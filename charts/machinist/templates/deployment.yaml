@@ -82,7 +82,7 @@ spec:
             {{- end }}
             {{- range $flag, $value := include "machinist.cloudFlags" . | fromYaml }}
             {{- with $value }}
-            - {{ printf "--%s=%s" $flag . | quote }}
+            - {{ printf "%s=%s" $flag . | quote }}
             {{- end }}
             {{- end }}
             {{- if .Values.actuators.azure.managedIdentity }}

@@ -33,14 +33,34 @@ impl Credentials {
         &self.secret
     }
 
-    /// The text under a key, without the line end that a file leaves.
+    /// The text under a key, without the line end or the byte-order mark that a file leaves.
     pub fn get(&self, key: &str) -> Option<&str> {
-        str::from_utf8(self.data.get(key)?).ok().map(str::trim).filter(|text| !text.is_empty())
+        let text = str::from_utf8(self.data.get(key)?).ok()?;
+        Some(text.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty())
     }
 
     /// The same, for a key that must be there.
     pub fn require(&self, key: &str) -> Result<&str, Error> {
         self.get(key)
             .ok_or_else(|| Error::Blocked(format!("Secret {} has no text under {key}", self.secret.name)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_read_as_an_editor_saved_it() {
+        let read = |bytes: &[u8]| {
+            let credentials = Credentials::new(Name::new("a", "b"), [("KEY".into(), bytes.into())].into());
+            credentials.require("KEY").map(String::from).map_err(|error| error.to_string())
+        };
+        for text in ["a/b+c", "a/b+c\n", " a/b+c\r\n", "\u{feff}a/b+c\r\n"] {
+            assert_eq!(read(text.as_bytes()).as_deref(), Ok("a/b+c"));
+        }
+        for bytes in [&b"\n"[..], b"\xff\xfea\0"] {
+            assert_eq!(read(bytes), Err("Secret b has no text under KEY".into()));
+        }
     }
 }
