@@ -27,8 +27,8 @@ async fn the_node_outlives_a_slow_instance_and_goes_right_after_it() {
     world.until_gone(MACHINE, "m").await;
     let expected = [
         &*format!("delete nodes {node}"),
-        "patch localmachines m",
         "delete localmachines m",
+        "patch localmachines m",
         "patch machines m",
     ];
     assert_eq!(world.changes_since(start).await, expected);
