@@ -17,27 +17,42 @@ const KEEP: [(&str, &str); 3] = [
     ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
 ];
 
+/// A CRD's name, and what builds the rest of it.
+type Kind = (&'static str, fn() -> CustomResourceDefinition);
+
+fn kinds() -> Vec<Kind> {
+    fn kind<K: CustomResourceExt>() -> Kind {
+        (K::crd_name(), K::crd)
+    }
+    vec![
+        kind::<Cluster>(),
+        kind::<Machine>(),
+        kind::<MachineSet>(),
+        kind::<MachineDeployment>(),
+        kind::<MachinePool>(),
+        kind::<MachineDrainRule>(),
+        kind::<LocalMachine>(),
+        kind::<LocalMachineTemplate>(),
+        kind::<ContainerMachine>(),
+        kind::<ContainerMachineTemplate>(),
+        kind::<Ec2Machine>(),
+        kind::<Ec2MachineTemplate>(),
+        kind::<AzureVirtualMachine>(),
+        kind::<AzureVirtualMachineTemplate>(),
+        kind::<JoinConfig>(),
+        kind::<JoinConfigTemplate>(),
+        kind::<NodeTombstone>(),
+    ]
+}
+
+/// The names of [`crds`], without the cost of building their schemas.
+pub fn crd_names() -> impl Iterator<Item = &'static str> {
+    kinds().into_iter().map(|(name, _)| name)
+}
+
 /// The definitions of every kind that machinist serves.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let mut crds = vec![
-        Cluster::crd(),
-        Machine::crd(),
-        MachineSet::crd(),
-        MachineDeployment::crd(),
-        MachinePool::crd(),
-        MachineDrainRule::crd(),
-        LocalMachine::crd(),
-        LocalMachineTemplate::crd(),
-        ContainerMachine::crd(),
-        ContainerMachineTemplate::crd(),
-        Ec2Machine::crd(),
-        Ec2MachineTemplate::crd(),
-        AzureVirtualMachine::crd(),
-        AzureVirtualMachineTemplate::crd(),
-        JoinConfig::crd(),
-        JoinConfigTemplate::crd(),
-        NodeTombstone::crd(),
-    ];
+    let mut crds: Vec<_> = kinds().into_iter().map(|(_, build)| build()).collect();
     for crd in &mut crds {
         crd.annotations_mut().extend(KEEP.map(|(key, value)| (key.into(), value.into())));
     }

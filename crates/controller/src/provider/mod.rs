@@ -109,7 +109,7 @@ impl Providers {
             client,
             namespace: namespace.into(),
             router,
-            own_crds: machinist_api::crds().iter().map(Name::of).collect(),
+            own_crds: machinist_api::crd_names().map(|name| Name::new("", name)).collect(),
             pinned: HashMap::new(),
             discovered: Mutex::default(),
         };
