@@ -67,3 +67,16 @@ build_tests() {
   HELM=$(hack/tools helm)
   export HELM
 }
+
+# Sets `picked` to a command that runs the ignored tests of module $1: all, or those with a further argument in their
+# name. It names each one, because an ignored test elsewhere spends money on a real cloud. They run one at a time,
+# because they share a cluster's Nodes and Pods.
+pick_tests() {
+  local module=$1 names name
+  shift
+  picked=(cargo test --locked --workspace --test integration -- --ignored)
+  names=$("${picked[@]}" --list "$@" | sed -n "s/^\($module::.*\): test$/\1/p")
+  [ -n "$names" ] || die "no $module test has that in its name: $*"
+  picked+=(--test-threads=1 --nocapture --exact)
+  for name in $names; do picked+=("$name"); done
+}
