@@ -1,4 +1,4 @@
-//! Both actuators against the conformance suite.
+//! The local and provider-contract actuators against the conformance suite.
 
 use std::{
     collections::HashMap,

@@ -10,7 +10,7 @@ async fn launched_unseen() -> (World, Cloud) {
     cloud.account().is_lagging = true;
     cloud.account().rule = Some(Box::new(|_| Handling::WithholdReply(tokio::sync::oneshot::channel().0)));
     world.local_machine("m", json!({})).await;
-    cloud.until_all_are(State::Running).await;
+    cloud.until_only_instance_is(State::Running).await;
     drop(controller);
     cloud.account().rule = None;
     assert_eq!(world.get(MACHINE, "m").await["spec"]["providerID"], Value::Null);
@@ -37,7 +37,7 @@ async fn an_instance_that_lookups_hide_is_still_removed() {
 
     cloud.account().is_lagging = false;
 
-    cloud.until_all_are(State::Stopping).await;
+    cloud.until_only_instance_is(State::Stopping).await;
     cloud.terminate();
     world.until_gone(MACHINE, "m").await;
     assert_eq!((cloud.states(), cloud.account().parts.len()), (vec![State::Gone], 0));

@@ -247,7 +247,7 @@ async fn an_instance_is_removed_even_if_its_machine_was_forced_away() {
 async fn an_instance_is_removed_even_if_only_others_finalizers_keep_its_machine() {
     let world = World::new().await;
     world.running_local_machine("m").await;
-    world.annotate(MACHINE, "m", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/hold", Some("")).await;
+    world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
     world.delete(LOCAL_MACHINE, "m").await;
     world
         .patch(

@@ -113,13 +113,13 @@ async fn a_node_without_an_id_is_drained_and_deleted_if_the_actuator_knows_its_n
     let ((_plane, world), cloud) = (World::apart().await, Cloud::default());
     let _controller = Embedded::start(&world, &cloud);
     world.local_machine("m", json!({})).await;
-    cloud.until_all_are(State::Running).await;
+    cloud.until_only_instance_is(State::Running).await;
     let node = world.node("m", "").await;
     world.pod("app", &node, json!({})).await;
     world.running_machine("sentinel", json!({})).await;
     world.delete(MACHINE, "m").await;
     world.finish_evicting("app").await;
-    cloud.until_all_are(State::Stopping).await;
+    cloud.until_only_instance_is(State::Stopping).await;
     assert!(world.is_intact(NODE, &node).await);
     cloud.terminate();
     world.until_gone(MACHINE, "m").await;
@@ -131,7 +131,7 @@ async fn a_node_without_an_id_is_only_reported_if_nothing_proves_it_or_another_c
     let ((_plane, world), cloud) = (World::apart().await, Cloud::default());
     let _controller = Embedded::start(&world, &cloud);
     world.local_machine("m", json!({})).await;
-    cloud.until_all_are(State::Running).await;
+    cloud.until_only_instance_is(State::Running).await;
     let node = world.node("m", "").await;
     world.pending_machine("outside").await;
     world
@@ -141,7 +141,7 @@ async fn a_node_without_an_id_is_only_reported_if_nothing_proves_it_or_another_c
     world.until_it_says(MACHINE, "outside", "NodeReady", "Unknown/InspectionFailed", &node).await;
 
     world.delete(MACHINE, "m").await;
-    cloud.until_all_are(State::Stopping).await;
+    cloud.until_only_instance_is(State::Stopping).await;
     cloud.terminate();
     assert!(world.until_event("m", "Deleted").await.contains("Machine outside also claims"));
     world.remove_machine("outside").await;

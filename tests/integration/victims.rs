@@ -222,7 +222,7 @@ async fn a_deletion_that_a_crd_withheld_goes_on_once_the_crd_has_gone() {
     world.kubectl.run(&["delete", "--wait=false", crd], "").await.unwrap();
     world.until(LOCAL_MACHINE, "held", Object::is_deleting).await;
     // The hook holds the Machine until the controller has heard of the CRD.
-    let hook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/hold";
+    let hook = PRE_TERMINATE_HOOK;
     world.annotate(MACHINE, "m", hook, Some("")).await;
     world.delete(MACHINE, "m").await;
     world.until_it_says(MACHINE, "m", "Deleting", "True/DeletionWithheld", "localmachines").await;

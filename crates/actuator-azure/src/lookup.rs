@@ -161,8 +161,9 @@ async fn found(arm: &Arm, subject: &Subject, vm: &Vm) -> Result<Sighting, Failur
 }
 
 fn require_ours(instance: &Instance, vm: &Vm) -> Result<(), Failure> {
-    match TAGS.owner(&vm.tags()) {
-        Some((name, token)) if name == instance.name && token == instance.token => Ok(()),
+    let tags = vm.tags();
+    match TAGS.owner(&tags) {
+        _ if TAGS.identify(&tags, instance) => Ok(()),
         Some((name, _)) => {
             Err(Failure::new(Fault::Foreign, format!("VM {} was made for another {name}", vm.name)))
         }

@@ -47,7 +47,7 @@ impl Jobs {
         stage: Stage,
         work: impl Future<Output = Result<(), Error>> + Send + 'static,
     ) -> Result<(), Error> {
-        let (mut all, key) = (self.all.lock(), (instance.name.clone(), instance.token, stage));
+        let (mut all, key) = (self.all.lock(), key(instance, stage));
         let job = all.entry(key.clone()).or_default();
         if job.task.is_none()
             && job.failure.as_ref().is_none_or(|(_, at)| at.elapsed() >= PAUSE_AFTER_FAILURE)
@@ -67,25 +67,21 @@ impl Jobs {
     }
 
     pub(crate) fn is_running(&self, instance: &Instance, stage: Stage) -> bool {
-        self.all
-            .lock()
-            .get(&(instance.name.clone(), instance.token, stage))
-            .is_some_and(|job| job.task.is_some())
+        self.all.lock().get(&key(instance, stage)).is_some_and(|job| job.task.is_some())
     }
 
     /// When this stage last failed, unless it has succeeded since.
     pub(crate) fn failed_at(&self, instance: &Instance, stage: Stage) -> Option<Instant> {
-        self.all
-            .lock()
-            .get(&(instance.name.clone(), instance.token, stage))?
-            .failure
-            .as_ref()
-            .map(|(_, at)| *at)
+        self.all.lock().get(&key(instance, stage))?.failure.as_ref().map(|(_, at)| *at)
     }
 
     pub(crate) fn forget(&self, instance: &Instance) {
         self.all.lock().retain(|(name, token, _), _| (name, *token) != (&instance.name, instance.token));
     }
+}
+
+fn key(instance: &Instance, stage: Stage) -> Key {
+    (instance.name.clone(), instance.token, stage)
 }
 
 #[cfg(test)]

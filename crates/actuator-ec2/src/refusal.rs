@@ -81,7 +81,7 @@ impl Refusal {
     }
 
     /// Whether one of the instances that the call named could have caused it.
-    pub(crate) fn may_be_one_instances(&self) -> bool {
+    pub(crate) fn may_be_due_to_one_instance(&self) -> bool {
         !self.code.is_empty() && !self.is_throttling() && self.failure.fault != Fault::Unsure
     }
 }

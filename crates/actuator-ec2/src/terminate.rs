@@ -48,7 +48,7 @@ async fn batch(client: &Client, ids: &[&str], is_forced: bool) -> Outcomes {
             Ok(answer) => {
                 outcomes.extend(answer.instances_set.item.into_iter().map(|it| (it.instance_id, Ok(()))));
             }
-            Err(refusal) if ids.len() > 1 && refusal.may_be_one_instances() => {
+            Err(refusal) if ids.len() > 1 && refusal.may_be_due_to_one_instance() => {
                 parts.extend(ids.chunks(ids.len().div_ceil(2)));
             }
             Err(refusal) => {

@@ -50,7 +50,7 @@ pub mod group {
     pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/desired-replicas";
     /// Annotation on a MachineSet: the `replicas` of its MachineDeployment, and the surge.
     pub const MAX_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/max-replicas";
-    /// Annotation: the UIDs of the Machines that pay for the group's scale-down.
+    /// Annotation: the start of the UID of each Machine that pays for the group's scale-down.
     pub const SURPLUS: &str = "machinist.cluster.x-k8s.io/surplus";
     /// Annotation on a MachineSet: how many rounds of replacements there were, when the last was, and of what template.
     pub const REPLACEMENTS: &str = "machinist.cluster.x-k8s.io/replacements";

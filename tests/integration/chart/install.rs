@@ -73,7 +73,7 @@ async fn running_machines_outlive_an_upgrade_a_rollback_a_value_turned_off_and_a
     world.namespace = SYSTEM.into();
     world.until_count(POD, 2).await;
 
-    // From here on it is the README's quick start.
+    // From here on it is the trial in docs/operations.md.
     outcome(&mut site.deploy("upgrade", "trial")).unwrap();
     world.namespace = "default".into();
     let pod = site.start_pod(&world).await;

@@ -123,6 +123,6 @@ async fn the_signatures_hold_and_the_documented_policy_has_every_action() {
     actuator.create(&instance, &launch).await.unwrap();
     assert_eq!(actuator.list().await.unwrap().len(), 1);
     while actuator.delete(&instance, Removal::Forced).await.unwrap().state != State::Gone {
-        notifications.next().await;
+        in_time(notifications.next()).await;
     }
 }

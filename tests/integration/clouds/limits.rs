@@ -100,7 +100,7 @@ async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits()
     assert!(seen.iter().all(|report| report.as_ref().unwrap().state == State::Running));
     fleet.lock().unwrap().log.clear();
     fleet.lock().unwrap().terminate(&all[777].token.to_string());
-    assert_eq!(notifications.next().await.unwrap(), all[777].name);
+    assert_eq!(in_time(notifications.next()).await.unwrap(), all[777].name);
     let looks = || fleet.lock().unwrap().calls("DescribeInstances", "Filter.1.Value");
     eventually("a whole round", async || (looks().len() >= 5).then_some(()).ok_or(String::new())).await;
     assert!(looks()[..5].iter().all(|(_, count)| *count == 200), "{:?}", looks());

@@ -19,10 +19,10 @@ async fn launch_and_delete<B: Backend>(cloud: &Stand<B>, extra: Value) {
     let (spec, cluster_uid) = (merged(launch.spec, extra), Some("uid".into()));
     let launch = Launch { spec, bootstrap_data: "#!/bin/sh é\n".into(), cluster_uid, ..Launch::default() };
     while actuator.create(&instance, &launch).await.unwrap().state != State::Running {
-        notifications.next().await;
+        in_time(notifications.next()).await;
     }
     while actuator.delete(&instance, Removal::Forced).await.unwrap().state != State::Gone {
-        notifications.next().await;
+        in_time(notifications.next()).await;
     }
 }
 

@@ -38,6 +38,6 @@ async fn live(fault: Fault, at: usize) -> bool {
 }
 
 suites! {
-    crashes: Fault::Crash;
-    lost_replies: Fault::LostReply;
+    a_machine_has_one_token_despite_kill_9_at_every_write: Fault::Crash;
+    a_machine_has_one_token_despite_the_loss_of_every_reply: Fault::LostReply;
 }

@@ -10,7 +10,8 @@ async fn start(world: &World, flags: &[&str]) -> Running {
     let namespace = &world.namespace;
     let role = ROLE
         .replace("[infrastructure.", "[provider.example, infrastructure.")
-        .replace("[localmachinet", "[servertemplates, localmachinet");
+        .replace("localmachinetemplates", "localmachinetemplates, servertemplates");
+    assert!(role.contains("provider.example") && role.contains("servertemplates"), "{role}");
     world.kubectl.run(&["apply", "-n", namespace, "-f", "-"], &role).await.unwrap();
     let binding = [
         "create",

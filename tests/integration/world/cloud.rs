@@ -53,7 +53,7 @@ impl Cloud {
         }
     }
 
-    pub async fn until_all_are(&self, state: State) {
+    pub async fn until_only_instance_is(&self, state: State) {
         eventually(&format!("one instance that is {state:?}"), async || {
             if self.states() == [state] { Ok(()) } else { Err(format!("{:?}", self.states())) }
         })

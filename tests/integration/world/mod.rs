@@ -92,6 +92,10 @@ pub async fn private_plane() -> ControlPlane {
     ControlPlane::start(&tools(), &sandbox_dir()).await.unwrap()
 }
 
+pub async fn in_time<T>(wait: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, wait).await.expect("it never came")
+}
+
 /// Repeats `check` until it gives a value. What it says otherwise is shown if it never does.
 pub async fn eventually<T>(what: &str, check: impl AsyncFn() -> Result<T, String>) -> T {
     // Real servers have to boot.

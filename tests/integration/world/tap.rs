@@ -13,7 +13,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{PATIENCE, Value, World, json};
+use super::{Value, World, in_time, json};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub type Rule = Box<dyn FnMut(&Call) -> Handling + Send>;
@@ -119,7 +119,7 @@ impl Tap {
             }
             None => Handling::Pass,
         });
-        async { tokio::time::timeout(PATIENCE, arrival).await.expect("the call never came").unwrap() }
+        async { in_time(arrival).await.unwrap() }
     }
 
     /// Fails the next such call, and keeps it. It reaches the API server when the future is awaited.
@@ -129,7 +129,7 @@ impl Tap {
         self.handle(move |call| {
             keeper.take_if(|_| call.is(method, ending)).map_or(Handling::Pass, Handling::Divert)
         });
-        async move { drop(server.send(kept.await.unwrap()).await.unwrap()) }
+        async move { drop(server.send(in_time(kept).await.unwrap()).await.unwrap()) }
     }
 
     /// Holds back the events of one resource, so that the controller's view of it goes stale. `""` thaws.
