@@ -16,8 +16,8 @@ use crate::{
     mandate::Mandate,
     monitor::Metrics,
     provider::{GroupKind, Kind, ProviderActuator, Providers},
-    queue::Queue,
-    router::{Router, UnregisteredQueues},
+    router::Router,
+    safeguard,
     settings::Options,
     shared::Shared,
     supervised::Supervised,
@@ -45,6 +45,7 @@ pub(crate) struct Context {
     pub providers: Arc<Providers>,
     pub builtins: Vec<Builtin>,
     pub clouds: Vec<Arc<CloudKind>>,
+    pub safeguard_reads: safeguard::Reads,
     pub sweep_verdicts: sweep::Verdicts,
     pub workloads: Workloads,
     pub events: Events,
@@ -68,26 +69,7 @@ impl Context {
         let switched_on: Vec<_> = settings.switched_on().map(|builtin| builtin.resource.clone()).collect();
         let Settings { builtins, local_cluster, config, .. } = settings;
         let local = local_cluster.map(|name| (name, config));
-        let router = Router {
-            machines: Cache::new(client.clone(), ()),
-            sets: Cache::new(client.clone(), ()),
-            deployments: Cache::new(client.clone(), ()),
-            clusters: Cache::new(client.clone(), ()),
-            tombstones: Cache::new(client.clone(), ()),
-            tombstone_queue: Queue::new(),
-            vigils: Arc::default(),
-            awaiting_claims: Arc::default(),
-            machine_queue: Queue::new(),
-            set_queue: Queue::new(),
-            deployment_queue: Queue::new(),
-            cluster_queue: Queue::new(),
-            unregistered: UnregisteredQueues {
-                deployments: Queue::new(),
-                sets: Queue::new(),
-                machines: Queue::new(),
-            },
-            builtin_queues: switched_on.iter().map(|resource| (resource.into(), Queue::new())).collect(),
-        };
+        let router = Router::new(&client, &switched_on);
         Self {
             machines: router.machines.clone(),
             sets: router.sets.clone(),
@@ -101,6 +83,7 @@ impl Context {
             providers: Providers::new(client.clone(), &namespace, router.clone(), &switched_on),
             clouds: builtins.iter().filter_map(|builtin| CloudKind::new(builtin, &client)).collect(),
             builtins,
+            safeguard_reads: safeguard::Reads::default(),
             sweep_verdicts: sweep::Verdicts::default(),
             workloads: Workloads::new(client.clone(), local, router.clone(), mandate.clone()),
             events: Events::new((!options.is_dry_run).then(|| client.clone())),

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use kube::{Api, api::PostParams, runtime::watcher};
+use kube::runtime::watcher;
 use machinist_actuator::Notifications;
-use machinist_api::{Cluster, Name, cluster::ClusterSpec};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -14,7 +13,6 @@ use crate::{
     cache::{Cache, Cached, Change},
     cluster::Clusters,
     debt::tombstone::Tombstones,
-    error::{describe, is_absent},
     machine::Machines,
     machine_deployment::MachineDeployments,
     machine_set::MachineSets,
@@ -36,20 +34,14 @@ pub(crate) async fn work(
     let _watches = watch(context, notifications);
     // A pass that cannot see the Clusters or the CRDs could miss a reason not to destroy.
     let filled = async {
-        tokio::try_join!(
-            context.machines.store().wait_until_ready(),
-            context.sets.store().wait_until_ready(),
-            context.deployments.store().wait_until_ready(),
-            context.clusters.store().wait_until_ready(),
-            async {
-                if context.options.is_companion() {
-                    Ok(())
-                } else {
-                    context.tombstones.store().wait_until_ready().await
-                }
-            },
-            context.providers.crds.store().wait_until_ready(),
-        )
+        context.machines.first_fill().await;
+        context.sets.first_fill().await;
+        context.deployments.first_fill().await;
+        context.clusters.first_fill().await;
+        context.providers.crds.first_fill().await;
+        if !context.options.is_companion() {
+            context.tombstones.first_fill().await;
+        }
     };
     if context.shutdown.run_until_cancelled(filled).await.is_some() {
         let Options { controllers, is_dry_run, is_v1beta1, .. } = &context.options;
@@ -150,20 +142,5 @@ impl Crew<'_> {
         } else {
             queue.close();
         }
-    }
-}
-
-pub(crate) async fn ensure_local_cluster(client: &kube::Client, name: &Name) -> Result<(), String> {
-    let clusters = Api::<Cluster>::namespaced(client.clone(), &name.namespace);
-    // Upstream's schema refuses an empty spec.
-    let cluster = Cluster::new(&name.name, ClusterSpec { paused: Some(false), ..ClusterSpec::default() });
-    let outcome = match clusters.get_metadata(&name.name).await {
-        Err(error) if is_absent(&error) => clusters.create(&PostParams::default(), &cluster).await.map(drop),
-        other => other.map(drop),
-    };
-    match outcome {
-        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-        Ok(()) | Err(kube::Error::SerdeError(_)) => Ok(()),
-        Err(error) => Err(format!("cannot create Cluster {name}: {}", describe(&error))),
     }
 }

@@ -58,7 +58,7 @@ impl Election {
     pub(crate) async fn win(&self, on_standby: impl Fn()) -> Lease {
         let watch = LeaseWatch::start(self.client.clone(), &self.lease.namespace, &self.lease.name);
         let LeaseWatch { leases, changed, .. } = &watch;
-        let _ = leases.store().wait_until_ready().await;
+        leases.first_fill().await;
 
         let (mut version, mut rival, mut vacant_at) = (None, None, Instant::now());
         loop {

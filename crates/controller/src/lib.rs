@@ -31,6 +31,7 @@ mod safeguard;
 mod secret;
 mod settings;
 mod shared;
+mod shared_read;
 mod startup;
 #[doc(hidden)]
 pub mod status;

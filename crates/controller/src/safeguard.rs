@@ -15,8 +15,16 @@ use crate::{
     error::{Error, Result},
     findings::Verdict,
     meta::{MetaExt, same_but_for_version},
+    shared_read::SharedReads,
     step::{Step, proceed},
 };
+
+/// A burst of deletions asks about one CRD and one Cluster over and over, and a CRD is dear to read.
+#[derive(Default)]
+pub(crate) struct Reads {
+    crds: SharedReads<Result<bool>>,
+    clusters: SharedReads<Result<Option<Arc<Cluster>>>>,
+}
 
 /// Why `object`, which belongs to `cluster`, is paused, if it is.
 pub(crate) fn pause(object: &impl Resource, cluster: Option<&Cluster>) -> Option<String> {
@@ -88,15 +96,17 @@ pub(crate) async fn confirm<K: Cached>(
     cluster: Option<Name>,
 ) -> Result<Step> {
     let crd = format!("{}.{}", K::plural(cache.dyntype()), K::group(cache.dyntype()));
+    let Reads { crds, clusters } = &context.safeguard_reads;
     let cluster = async {
         match cluster {
-            Some(name) => context.clusters.fetch(&name).await,
+            Some(name) => clusters.get(&name, context.clusters.fetch(&name)).await,
             None => Ok(None),
         }
     };
-    let name = Name::of(object);
+    let (name, crd_name) = (Name::of(object), Name::new("", &crd));
+    let is_going = crds.get(&crd_name, context.providers.fetch_is_being_deleted(&crd));
     let (is_going, cluster, live) =
-        tokio::try_join!(context.providers.fetch_is_being_deleted(&crd), cluster, cache.fetch(&name))?;
+        tokio::try_join!(Box::pin(is_going), Box::pin(cluster), cache.fetch(&name))?;
     if is_going {
         return Ok(crd_is_going(&crd));
     }

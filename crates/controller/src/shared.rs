@@ -16,6 +16,10 @@ impl<T> Default for Shared<T> {
 }
 
 impl<T> Shared<T> {
+    pub(crate) fn get(&self, name: &Name) -> Option<Arc<T>> {
+        self.0.lock().get(name)?.upgrade()
+    }
+
     pub(crate) fn get_or_start(&self, name: &Name, start: impl FnOnce() -> T) -> Arc<T> {
         let mut entries = self.0.lock();
         entries.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {

@@ -22,6 +22,6 @@ pub async fn provider_actuator(
             notifier.notify(name);
         }
     });
-    let _ = kind.objects.store().wait_until_ready().await;
+    kind.objects.first_fill().await;
     Arc::new(ProviderActuator(kind))
 }

@@ -6,6 +6,7 @@ use http::{Request, Uri};
 use kube::{Client, client::Body};
 use machinist_api::{
     cluster,
+    condition::types,
     machine::{self, Address},
 };
 use serde::Deserialize;
@@ -114,7 +115,7 @@ fn conditions(status: Option<&Value>) -> Vec<Value> {
     let condition = |old: &Value| {
         let [type_, status, reason, message] =
             ["type", "status", "reason", "message"].map(|key| text(old, key));
-        let type_ = if type_ == "BootstrapReady" { "BootstrapConfigReady" } else { type_ };
+        let type_ = if type_ == "BootstrapReady" { types::BOOTSTRAP_CONFIG_READY } else { type_ };
         let since = old.get("lastTransitionTime");
         json!({"type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": since})
     };

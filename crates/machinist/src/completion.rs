@@ -10,7 +10,7 @@ use clap_complete::{
 };
 use machinist_controller::status::one_line;
 
-use crate::{Cli, kubeconfig, print, small_runtime, status};
+use crate::{Cli, kubeconfig, print, runtime, status};
 
 /// kubectl runs a program of this name to complete `kubectl machinist`.
 pub(crate) const KUBECTL_HOOK: &str = "kubectl_complete-machinist";
@@ -55,7 +55,7 @@ pub(crate) fn answer_kubectl() -> Result<()> {
 pub(crate) fn machines() -> Vec<CompletionCandidate> {
     let list = async { Some(typed_flags()?.observer().await.ok()?.machine_names().await) };
     let patiently = async { tokio::time::timeout(PATIENCE, list).await.ok()? };
-    let names = small_runtime().ok().and_then(|runtime| runtime.block_on(patiently));
+    let names = runtime().ok().and_then(|runtime| runtime.block_on(patiently));
     names.into_iter().flatten().map(CompletionCandidate::new).collect()
 }
 

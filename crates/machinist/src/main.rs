@@ -76,19 +76,20 @@ fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(flags) => {
             log::start(flags.log_format);
-            Runtime::new()?.block_on(run::run(*flags))
+            runtime()?.block_on(run::run(*flags))
         }
-        Command::Status(flags) => small_runtime()?.block_on(status::show(flags)),
+        Command::Status(flags) => runtime()?.block_on(status::show(flags)),
         Command::Crds => print(&serde_saphyr::to_string_multiple(&machinist_api::crds())?).map(drop),
         Command::Completions { shell } => completion::print_script(shell),
         Command::LocalInstance { dir } => {
             log::start(log::Format::Text);
-            Ok(small_runtime()?.block_on(machinist_actuator_local::run_instance(&dir))?)
+            Ok(runtime()?.block_on(machinist_actuator_local::run_instance(&dir))?)
         }
     }
 }
 
-fn small_runtime() -> io::Result<Runtime> {
+/// One thread is more than an API server can keep busy. More would only cost memory, and time in waking each other.
+fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread().enable_all().build()
 }
 

@@ -62,6 +62,7 @@ async fn a_built_in_instance_can_be_forced() {
     world.delete(MACHINE, "m").await;
     world.until_held("m", REMOVING, "").await;
     assert_eq!(step(&world.diagnosis("m"), "drain")["state"], "done");
+    world.annotate(MACHINE, "m", "machinist.cluster.x-k8s.io/force-delete", Some("false")).await;
     world.take_advice("m", "force-delete");
     world.until_gone(MACHINE, "m").await;
 }

@@ -45,32 +45,37 @@ struct PlainMeta {
     uid: Option<String>,
     resource_version: Option<String>,
     deletion_timestamp: Option<Time>,
+    finalizers: Option<Vec<String>>,
     labels: Option<BTreeMap<String, String>>,
     owner_references: Option<Vec<OwnerReference>>,
 }
 
 impl<'de, K: Cached> Deserialize<'de> for Decoded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let raw = Box::<RawValue>::deserialize(deserializer)?;
-        match serde_json::from_str::<K>(v1beta1::upgrade(raw.get()).as_deref().unwrap_or(raw.get())) {
+        let mut raw = String::from(Box::<str>::from(Box::<RawValue>::deserialize(deserializer)?));
+        hide_managed_fields(&mut raw);
+        match serde_json::from_str::<K>(v1beta1::upgrade(&raw).as_deref().unwrap_or(&raw)) {
             Ok(mut object) => {
                 object.meta_mut().managed_fields = None;
                 object.trim();
-                Ok(Self::Valid(Arc::new(object)))
+                // A copy has no spare capacity.
+                Ok(Self::Valid(Arc::new(object.clone())))
             }
             Err(error) => {
-                let Remains { metadata } = serde_json::from_str(raw.get()).map_err(D::Error::custom)?;
+                let Remains { metadata } = serde_json::from_str(&raw).map_err(D::Error::custom)?;
                 let PlainMeta {
                     name,
                     namespace,
                     uid,
                     resource_version,
                     deletion_timestamp,
+                    finalizers,
                     labels,
                     owner_references,
                 } = metadata;
                 let metadata = ObjectMeta {
                     deletion_timestamp,
+                    finalizers,
                     labels,
                     name,
                     namespace,
@@ -87,6 +92,16 @@ impl<'de, K: Cached> Deserialize<'de> for Decoded<K> {
                 })))
             }
         }
+    }
+}
+
+/// They take longer to decode than all the rest, and under another name they are skipped. A key of that name in a spec
+/// or a status is somebody's data.
+fn hide_managed_fields(object: &mut String) {
+    let Some((before, _)) = object.split_once(r#""managedFields":["#) else { return };
+    if !before.contains(r#""spec":"#) && !before.contains(r#""status":"#) {
+        let initial = before.len() + 1;
+        object.replace_range(initial..=initial, "_");
     }
 }
 
@@ -128,5 +143,48 @@ impl<K: Cached> Resource for Decoded<K> {
             Self::Valid(object) => Arc::make_mut(object).meta_mut(),
             Self::Invalid(remains) => &mut Arc::make_mut(remains).metadata,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::ResourceExt;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{provider::ProviderObject, workload::Node};
+
+    fn decode<K: Cached>(object: &Value) -> Decoded<K> {
+        serde_json::from_str(&object.to_string()).unwrap()
+    }
+
+    #[test]
+    fn managed_fields_are_dropped_from_the_metadata_and_from_nowhere_else() {
+        let (part, annotations) = (json!({"managedFields": [{}]}), json!({"a": r#"{"managedFields":[]}"#}));
+        for metadata in
+            [json!({"annotations": annotations, "managedFields": [{}]}), json!({"annotations": annotations})]
+        {
+            let decoded =
+                decode::<ProviderObject>(&json!({"metadata": metadata, "spec": part, "status": part}));
+            let expected = json!({"metadata": {"annotations": annotations}, "spec": part, "status": part});
+            assert_eq!(json!(decoded), expected);
+        }
+    }
+
+    #[test]
+    fn an_object_that_cannot_be_decoded_keeps_its_finalizers() {
+        let object = json!({"metadata": {"finalizers": ["held"]}, "spec": {"taints": 1}});
+        let node = decode::<Node>(&object);
+        assert!(node.valid().is_none() && node.finalizers() == ["held"]);
+    }
+
+    #[test]
+    fn a_node_keeps_only_the_labels_that_may_be_ours() {
+        let kept = ["by.flag/copied", "node-role.kubernetes.io/a", "x.node.cluster.x-k8s.io/b"];
+        let labels: BTreeMap<_, _> = kept.iter().chain(&["kubernetes.io/os"]).map(|key| (key, "")).collect();
+        let annotations = json!({"cluster.x-k8s.io/labels-from-machine": "by.flag/copied"});
+        let object = json!({"metadata": {"labels": labels, "annotations": annotations}});
+        let node = decode::<Node>(&object);
+        assert_eq!(node.labels().keys().collect::<Vec<_>>(), kept);
     }
 }

@@ -9,9 +9,9 @@ use kube::{
 };
 use machinist_api::Name;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{Cache, Cached, Decoded};
+use super::{Cache, Cached, Decoded, merge_patch};
 use crate::error::{Error, Result, is_absent};
 
 /// What a delete insists on.
@@ -57,6 +57,7 @@ impl<K: Cached> Cache<K> {
         selection: ListParams,
         wanted: impl Fn(&Decoded<K>) -> bool,
     ) -> Result<Vec<Decoded<K>>> {
+        let _turn = self.lists.acquire().await;
         let (api, mut params, mut found) = (self.api(namespace), selection.limit(500), Vec::new());
         loop {
             let page = api.list(&params).await.map_err(|error| self.list_failure(&error))?;
@@ -161,7 +162,9 @@ impl<K: Cached + PartialEq + Serialize> Cache<K> {
         if wanted == **object {
             return Ok(());
         }
-        let Some(Value::Object(mut patch)) = difference(&json!(**object), json!(wanted)) else {
+        let difference =
+            merge_patch::between(&**object, &wanted).map_err(|error| Error::Failed(error.to_string()))?;
+        let Some(Value::Object(mut patch)) = difference else {
             return Ok(());
         };
         if let Value::Object(metadata) = patch.entry("metadata").or_insert(json!({})) {
@@ -180,50 +183,5 @@ impl<K: Cached + PartialEq + Serialize> Cache<K> {
         self.remember(&written);
         *object = self.require_valid(written)?;
         Ok(())
-    }
-}
-
-/// The merge patch from `before` to `after`, if one is needed. It leaves alone the fields that our types do not
-/// model. An empty map or list is no change from an absent one, since the API server would not store it.
-fn difference(before: &Value, after: Value) -> Option<Value> {
-    match after {
-        Value::Object(after) => {
-            let earlier = before.as_object().into_iter().flat_map(Map::keys);
-            let mut patch: Map<_, _> = earlier
-                .filter(|key| !after.contains_key(*key))
-                .map(|key| (key.clone(), Value::Null))
-                .collect();
-            for (key, value) in after {
-                patch.extend(
-                    difference(before.get(&key).unwrap_or(&Value::Null), value).map(|change| (key, change)),
-                );
-            }
-            (!patch.is_empty()).then_some(Value::Object(patch))
-        }
-        Value::Array(items) if items.is_empty() && before.is_null() => None,
-        after => (*before != after).then_some(after),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_patch_holds_only_what_changed() {
-        let before = json!({"same": 1, "map": {"kept": 1, "dropped": 2}, "list": [1, 2]});
-        let after = json!({"same": 1, "map": {"kept": 1, "added": {"a": 1}}, "list": []});
-        assert_eq!(
-            difference(&before, after),
-            Some(json!({"map": {"dropped": null, "added": {"a": 1}}, "list": []}))
-        );
-    }
-
-    #[test]
-    fn empty_is_no_change_from_absent() {
-        assert_eq!(
-            difference(&json!({"metadata": {}}), json!({"metadata": {"labels": {}, "finalizers": []}})),
-            None
-        );
     }
 }

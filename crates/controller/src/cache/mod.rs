@@ -1,11 +1,14 @@
-//! kube's reflector store, plus what it lacks: an index, our own writes, and knowing when it is out of date.
+//! What a watch has shown of one kind, with what kube's store lacks: an index, our own writes, and knowing when it
+//! is out of date.
 
 mod decoded;
+mod index;
 mod live;
+mod merge_patch;
 mod watch;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     fmt::Debug,
     hash::Hash,
     sync::Arc,
@@ -13,20 +16,16 @@ use std::{
 };
 
 pub(crate) use decoded::Decoded;
-use kube::{
-    Client, Resource, ResourceExt,
-    runtime::{
-        reflector::{ObjectRef, Store, store::Writer},
-        watcher::Event,
-    },
-};
+use index::Index;
+pub(crate) use index::Key;
+use kube::{Client, Resource, ResourceExt, runtime::watcher::Event};
 pub(crate) use live::Pin;
-use machinist_api::{Name, ProviderId, ProviderRef};
+use machinist_api::Name;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
-use crate::{error::Error, meta::MetaExt, provider::GroupKind};
+use crate::error::Error;
 
 /// The field selector for the objects of one name.
 pub(crate) fn by_name(name: &str) -> String {
@@ -35,6 +34,9 @@ pub(crate) fn by_name(name: &str) -> String {
 
 /// Far longer than it takes for an object's end to reach the pass that it wakes.
 const DEPARTED_KEPT: Duration = Duration::from_mins(5);
+
+/// An API server may decode a whole kind to answer one list. With many at once, none would meet its deadline.
+const LISTS_AT_ONCE: usize = 2;
 
 /// A kind that can be cached.
 pub(crate) trait Cached:
@@ -57,33 +59,6 @@ pub(crate) trait Cached:
     /// What to remember of the object once it has gone, if anything.
     fn remains(&self) -> Option<Self> {
         None
-    }
-}
-
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub(crate) enum Key {
-    /// It belongs to this Cluster.
-    Cluster(Name),
-    /// It refers to this provider's object in this namespace.
-    Object(String, ProviderRef),
-    ProviderId(ProviderId),
-    /// It defines this group and kind.
-    Kind(GroupKind),
-    /// It goes by this host name or IP address.
-    Address(String),
-    /// It is attached to the Node of this name.
-    Node(String),
-    /// The object with this UID controls it, or for a clone owns it.
-    Owner(String),
-    /// It belongs to this Cluster, and nothing controls it.
-    Unowned(Name),
-    /// It belongs to this Cluster, and has yet to join it, or is held for not having joined.
-    Unjoined(Name),
-}
-
-impl Key {
-    pub(crate) fn owner_of(object: &impl Resource, cluster: Name) -> Self {
-        object.controller().map_or(Self::Unowned(cluster), |owner| Self::Owner(owner.uid.clone()))
     }
 }
 
@@ -120,34 +95,39 @@ impl Outage {
 pub(crate) struct Cache<K: Cached> {
     client: Client,
     dyntype: K::DynamicType,
-    store: Store<Decoded<K>>,
     inner: Mutex<Inner<K>>,
     /// Rings when filling ends, well or badly.
     settled: Notify,
+    lists: Semaphore,
 }
 
 struct Inner<K: Cached> {
-    writer: Writer<Decoded<K>>,
-    index: HashMap<Key, HashSet<Name>>,
+    objects: HashMap<Arc<Name>, Decoded<K>>,
+    /// What a list has brought so far. It replaces `objects` once it is whole.
+    listed: HashMap<Name, Decoded<K>>,
+    index: Index,
+    was_filled: bool,
     outage: Option<Outage>,
     departed: HashMap<Name, (Instant, K)>,
 }
 
 impl<K: Cached> Cache<K> {
     pub(crate) fn new(client: Client, dyntype: K::DynamicType) -> Arc<Self> {
-        let writer = Writer::new(dyntype.clone());
-        let store = writer.as_reader();
         let inner = Inner {
-            writer,
-            index: HashMap::new(),
+            objects: HashMap::new(),
+            listed: HashMap::new(),
+            index: Index::default(),
+            was_filled: false,
             outage: Some(Outage::filling()),
             departed: HashMap::new(),
         };
-        Arc::new(Self { client, dyntype, store, inner: Mutex::new(inner), settled: Notify::new() })
-    }
-
-    pub(crate) fn store(&self) -> &Store<Decoded<K>> {
-        &self.store
+        Arc::new(Self {
+            client,
+            dyntype,
+            inner: Mutex::new(inner),
+            settled: Notify::new(),
+            lists: Semaphore::new(LISTS_AT_ONCE),
+        })
     }
 
     pub(crate) fn dyntype(&self) -> &K::DynamicType {
@@ -172,27 +152,32 @@ impl<K: Cached> Cache<K> {
         }
     }
 
-    pub(crate) fn reference(&self, name: &Name) -> ObjectRef<Decoded<K>> {
-        let reference = ObjectRef::new_with(&name.name, self.dyntype.clone());
-        if name.namespace.is_empty() { reference } else { reference.within(&name.namespace) }
+    /// Waits until it has been filled once, however long that takes.
+    pub(crate) async fn first_fill(&self) {
+        loop {
+            let settled = self.settled.notified();
+            if self.inner.lock().was_filled {
+                return;
+            }
+            settled.await;
+        }
     }
 
     pub(crate) fn get(&self, name: &Name) -> Option<Decoded<K>> {
-        self.store.get(&self.reference(name)).map(Arc::unwrap_or_clone)
+        self.inner.lock().objects.get(name).cloned()
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = Decoded<K>> + use<K> {
-        self.store.state().into_iter().map(Arc::unwrap_or_clone)
+        self.inner.lock().objects.values().cloned().collect::<Vec<_>>().into_iter()
     }
 
     pub(crate) fn names(&self, key: &Key) -> Vec<Name> {
-        self.inner.lock().index.get(key).into_iter().flatten().cloned().collect()
+        self.inner.lock().index.names(key).cloned().collect()
     }
 
     pub(crate) fn find(&self, key: &Key) -> Vec<Arc<K>> {
         let inner = self.inner.lock();
-        let names = inner.index.get(key).into_iter().flatten();
-        names.filter_map(|name| self.get(name)?.valid().cloned()).collect()
+        inner.index.names(key).filter_map(|name| inner.objects.get(name)?.valid().cloned()).collect()
     }
 
     /// What [remains](Cached::remains) of an object that went a short while ago.
@@ -206,51 +191,48 @@ impl<K: Cached> Cache<K> {
         match event {
             Event::Apply(object) | Event::Delete(object) => {
                 let (name, is_deleted) = (Name::of(object), matches!(event, Event::Delete(_)));
-                let before = self.get(&name);
-                if !is_deleted && before.as_ref().is_some_and(|cached| is_later_version(cached, object)) {
+                if !is_deleted
+                    && inner.objects.get(&name).is_some_and(|cached| is_later_version(cached, object))
+                {
                     return Vec::new();
                 }
                 let after = (!is_deleted).then(|| object.clone());
-                inner.writer.apply_watcher_event(event);
-                inner.reindex(&name, before.as_ref(), after.as_ref());
+                let before = inner.put(&name, after.clone());
                 if is_deleted && let Some(remains) = object.valid().and_then(|object| object.remains()) {
                     inner.keep(name.clone(), remains);
                 }
                 vec![Change::Object { name, before, after }]
             }
-            Event::Init | Event::InitApply(_) => {
+            Event::Init => {
                 inner.outage.get_or_insert_with(Outage::filling);
-                inner.writer.apply_watcher_event(event);
+                inner.listed.clear();
+                Vec::new()
+            }
+            Event::InitApply(object) => {
+                // Keeping the copy that we have saves holding everything twice.
+                let name = Name::of(object);
+                let same = inner.objects.get(&name).filter(|cached| cached.meta() == object.meta());
+                let object = same.unwrap_or(object).clone();
+                inner.listed.insert(name, object);
                 Vec::new()
             }
             Event::InitDone => {
-                let earlier = self.all();
-                inner.writer.apply_watcher_event(event);
-                inner.outage = None;
+                (inner.outage, inner.was_filled) = (None, true);
                 self.settled.notify_waiters();
-                inner.index.clear();
-                self.all().for_each(|object| inner.reindex(&Name::of(&object), None, Some(&object)));
-                let vanished = earlier
-                    .map(|object| (Name::of(&object), object))
-                    .filter(|(name, _)| self.get(name).is_none());
-                let removals =
-                    vanished.map(|(name, object)| Change::Object { name, before: Some(object), after: None });
-                removals.chain([Change::Everything]).collect()
+                inner.adopt_list()
             }
         }
     }
 
     /// Takes in the answer to one of our writes, so that the next pass does not repeat the write.
     fn remember(&self, written: &Decoded<K>) {
-        let mut inner = self.inner.lock();
-        let name = Name::of(written);
+        let (mut inner, name) = (self.inner.lock(), Name::of(written));
         // If the watch has been quicker, even to the object's end, it stands.
-        if let Some(cached) = self.get(&name)
+        if let Some(cached) = inner.objects.get(&name)
             && cached.uid() == written.uid()
-            && !is_later_version(&cached, written)
+            && !is_later_version(cached, written)
         {
-            inner.writer.apply_watcher_event(&Event::Apply(written.clone()));
-            inner.reindex(&name, Some(&cached), Some(written));
+            inner.put(&name, Some(written.clone()));
         }
     }
 
@@ -270,19 +252,33 @@ impl<K: Cached> Inner<K> {
         }
         self.departed.insert(name, (Instant::now(), remains));
     }
-    fn reindex(&mut self, name: &Name, before: Option<&Decoded<K>>, after: Option<&Decoded<K>>) {
-        let keys = |object: Option<&Decoded<K>>| {
-            object.and_then(Decoded::valid).map(|object| object.keys()).unwrap_or_default()
+
+    /// Stores or removes an object, and returns the one that it replaces.
+    fn put(&mut self, name: &Name, object: Option<Decoded<K>>) -> Option<Decoded<K>> {
+        let keys =
+            |object: Option<&Decoded<K>>| object.and_then(Decoded::valid).map_or(Vec::new(), |it| it.keys());
+        let (name, before) = match self.objects.remove_entry(name) {
+            Some((name, before)) => (name, Some(before)),
+            None => (Arc::new(name.clone()), None),
         };
-        let (before, after) = (keys(before), keys(after));
-        for key in before.iter().filter(|key| !after.contains(key)) {
-            if self.index.get_mut(key).is_some_and(|names| names.remove(name) && names.is_empty()) {
-                self.index.remove(key);
-            }
+        self.index.update(&name, &keys(before.as_ref()), &keys(object.as_ref()));
+        self.objects.extend(object.map(|object| (name, object)));
+        before
+    }
+
+    fn adopt_list(&mut self) -> Vec<Change<K>> {
+        let listed = std::mem::take(&mut self.listed);
+        let vanished: Vec<_> =
+            self.objects.keys().filter(|name| !listed.contains_key(name)).cloned().collect();
+        for (name, object) in listed {
+            self.put(&name, Some(object));
         }
-        for key in after.into_iter().filter(|key| !before.contains(key)) {
-            self.index.entry(key).or_default().insert(name.clone());
-        }
+        let remove = |name: Arc<Name>| Change::Object {
+            before: self.put(&name, None),
+            name: Name::clone(&name),
+            after: None,
+        };
+        vanished.into_iter().map(remove).chain([Change::Everything]).collect()
     }
 }
 
@@ -297,6 +293,7 @@ fn is_later_version(left: &impl Resource, right: &impl Resource) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use machinist_api::ProviderId;
     use serde_json::json;
 
     use super::*;

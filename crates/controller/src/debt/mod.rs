@@ -42,7 +42,8 @@ pub(crate) enum NodeFate {
 /// What has been done about one debt, so that it is not done again while the cache catches up.
 #[derive(Clone, Default)]
 pub(crate) struct Ledger {
-    deleted: Vec<Arc<Node>>,
+    /// The name and UID of each Node.
+    deleted: Vec<(String, Option<String>)>,
     has_listed: bool,
     /// When the instance was seen gone, more exactly than the debt has it.
     gone_at: Option<Timestamp>,
@@ -66,7 +67,7 @@ impl Ledger {
     /// The cached Nodes that may be owed a deletion and have not had it.
     fn outstanding(&self, connection: &Connection, debt: &Debt) -> Vec<Arc<Node>> {
         let mut nodes = cached_nodes(connection, debt);
-        nodes.retain(|node| self.deleted.iter().all(|deleted| deleted.uid() != node.uid()));
+        nodes.retain(|node| self.deleted.iter().all(|(_, uid)| *uid != node.metadata.uid));
         nodes
     }
 }
@@ -84,7 +85,7 @@ pub(crate) async fn settle(
     if nodes.is_empty() {
         if ledger.has_listed {
             return Ok(Step::Done(
-                ledger.deleted.last().map_or(NodeFate::None, |it| NodeFate::Deleted(it.name_any())),
+                ledger.deleted.last().map_or(NodeFate::None, |(name, _)| NodeFate::Deleted(name.clone())),
             ));
         }
         // A Node that registered a moment ago may not be cached yet, so "none" takes a real list.
@@ -108,7 +109,7 @@ pub(crate) async fn settle(
                 context.metrics.node_lag_seconds.observe(elapsed(gone_at, Timestamp::now()).as_secs_f64());
             }
             ledger.has_listed = true;
-            ledger.deleted.push(node.clone());
+            ledger.deleted.push((node.name_any(), node.uid()));
             return Ok(Step::Done(NodeFate::Deleted(node.name_any())));
         }
         Ruling::Spare(why) => return Ok(Step::Done(NodeFate::Left(why))),

@@ -79,10 +79,12 @@ impl Reconciler for Tombstones {
         let link = link.insert(context.workloads.link(&debt.cluster()));
         let outcome = match collect(context, link, debt, ledger).await {
             Ok(Step::Done(NodeFate::Deleted(node))) => {
-                return self.close(&tombstone, NODE_DELETED, &format!("Node {node} was deleted")).await;
+                return self
+                    .close(&tombstone, reasons::NODE_DELETED, &format!("Node {node} was deleted"))
+                    .await;
             }
             Ok(Step::Done(NodeFate::None)) => {
-                return self.close(&tombstone, NODE_DELETED, "there was no Node to delete").await;
+                return self.close(&tombstone, reasons::NODE_DELETED, "there was no Node to delete").await;
             }
             Ok(Step::Done(NodeFate::Left(why) | NodeFate::Deferred(why))) => {
                 return self.close(&tombstone, "NodeSpared", &why).await;
@@ -100,8 +102,6 @@ impl Reconciler for Tombstones {
     }
 }
 
-const NODE_DELETED: &str = "NodeDeleted";
-
 impl Tombstones {
     async fn close(&self, tombstone: &NodeTombstone, reason: &str, outcome: &str) -> Result<Next> {
         let (context, debt) = (&*self.0, &tombstone.spec);
@@ -109,7 +109,7 @@ impl Tombstones {
         let summary =
             format!("for Machine {}{node} of Cluster {}: {outcome}", debt.machine_name, debt.cluster());
         context.tombstones.delete(tombstone, Pin::Identity).await?;
-        if reason == NODE_DELETED {
+        if reason == reasons::NODE_DELETED {
             context.events.normal(tombstone.object_ref(&()), reason, &summary);
         } else {
             context.events.warning(tombstone.object_ref(&()), reason, &summary);

@@ -7,7 +7,7 @@ use kube::{
     api::ListParams,
     core::{Selector, SelectorExt},
 };
-use machinist_api::{Machine, MachineSet, keys::group::SURPLUS, machine_set::Order};
+use machinist_api::{Machine, MachineSet, machine_set::Order};
 
 use super::{Group, Member, Roster, spec};
 use crate::{
@@ -63,7 +63,7 @@ impl Census {
     pub(crate) fn roster(&self, set: &MachineSet) -> Roster {
         let members = self.members.iter().map(|machine| Member::from(&**machine));
         let order = set.spec.deletion.order.unwrap_or(Order::Random);
-        let chosen = set.annotations().get(SURPLUS).map_or("", String::as_str);
+        let chosen = set.stored_surplus();
         Roster::new(members, if set.is_deleting() { Some(0) } else { set.replicas() }, order, chosen)
     }
 

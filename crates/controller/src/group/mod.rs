@@ -57,6 +57,11 @@ pub(crate) trait Group: Cached + Resource<DynamicType = ()> + PartialEq + Serial
         self.spec_mut().replicas = Some(replicas.try_into().unwrap_or(i32::MAX));
     }
 
+    /// Which Machines were last chosen to pay for a scale-down.
+    fn stored_surplus(&self) -> &str {
+        self.annotations().get(keys::group::SURPLUS).map_or("", String::as_str)
+    }
+
     /// What its children are found by.
     fn as_owner(&self) -> Key {
         Key::Owner(self.uid().unwrap_or_default())

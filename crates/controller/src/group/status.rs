@@ -120,8 +120,8 @@ pub(super) fn with_holdups(message: String, machines: &[Arc<Machine>]) -> String
 
 /// The step, since when, and what holds it.
 fn holdup(machine: &Machine) -> String {
-    let holds = [types::PAUSED, types::DELETING].into_iter().filter_map(|type_| machine.condition(type_));
-    let hold = holds.into_iter().find(|condition| condition.status == Truth::True);
+    let mut holds = [types::PAUSED, types::DELETING].into_iter().filter_map(|type_| machine.condition(type_));
+    let hold = holds.find(|condition| condition.status == Truth::True);
     hold.map_or_else(|| reasons::DELETING.into(), |it| format!("{} {}", it.reason, it.message))
 }
 

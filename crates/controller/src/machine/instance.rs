@@ -121,6 +121,7 @@ async fn in_process(
     builtin::retain(pass.context, kind, &mut object, claim).await?;
 
     let instance = pass.builtin_instance(identity, &object);
+    // Not `has_run`: a copy has just lost its original's provider ID.
     let report = if object.provider_id().is_some() || pass.status.is_provisioned() {
         actuator.observe(&instance).await?
     } else {
@@ -190,11 +191,11 @@ fn judge(pass: &Pass<'_>, report: &Report) -> Verdict {
 }
 
 async fn record(pass: &mut Pass<'_>, report: Report) -> Result<Option<Report>> {
-    // Once provisioned, always provisioned, even if a provider takes its flag back.
     if report.state == State::Running {
         pass.memory.deletion.is_watching = true;
         deletion::forget_end(pass);
     }
+    // Once provisioned, always provisioned, even if a provider takes its flag back.
     let is_there = !matches!(report.state, State::Gone | State::Absent);
     if report.provider_id.is_none()
         || !(report.state == State::Running || is_there && pass.status.is_provisioned())

@@ -3,26 +3,19 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use machinist_api::{
-    Machine,
-    machine::{AddressType, MachineStatus},
-};
+use machinist_api::{Machine, machine::MachineStatus};
 
 use super::Pass;
 use crate::{
     cache::Key,
-    workload::{Node, identifying_addresses},
+    workload::{Node, addresses_of},
 };
 
 pub(super) fn keys(machine: &Machine, status: &MachineStatus) -> Vec<Key> {
     if status.node_ref.is_some() || machine.spec.provider_id.is_none() {
         return Vec::new();
     }
-    // Many hosts can share an external address.
-    let addresses =
-        status.addresses.iter().filter(|it| it.type_ != AddressType::ExternalIP).map(|it| &*it.address);
-    let names = machine.metadata.name.as_deref().into_iter().chain([&*machine.spec.infrastructure_ref.name]);
-    identifying_addresses(addresses.chain(names)).collect()
+    addresses_of(machine, &status.addresses)
 }
 
 pub(super) fn find(pass: &Pass<'_>, is_wanted: impl Fn(&Node) -> bool) -> Option<Arc<Node>> {

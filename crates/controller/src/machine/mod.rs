@@ -6,13 +6,15 @@ mod deletion;
 mod instance;
 mod join;
 mod lookalike;
+mod lull;
 mod node;
 mod node_marks;
 mod status;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use kube::{Resource, ResourceExt};
+use lull::Lull;
 use machinist_actuator::{Instance, Token};
 use machinist_api::{
     Cluster, Machine, Name, Time,
@@ -47,6 +49,7 @@ pub(crate) struct Memory {
     link: Option<Arc<Link>>,
     /// Held only while the bootstrap Secret is awaited.
     secret_watch: Option<Arc<AbortOnDropHandle<()>>>,
+    lull: Option<Box<Lull>>,
     join: join::Memory,
     deletion: deletion::Memory,
 }
@@ -69,6 +72,8 @@ struct Pass<'a> {
     /// Taken from memory too, so that a pass which does not see the instance counts as looking away.
     was_watching: bool,
     is_confirmed: bool,
+    /// It is to end without a status, and be followed by another.
+    gives_way: bool,
 }
 
 impl Reconciler for Machines {
@@ -77,6 +82,10 @@ impl Reconciler for Machines {
 
     fn lane(machine: &Machine) -> Option<Name> {
         Some(machine.cluster_name())
+    }
+
+    fn is_urgent(machine: &Machine, memory: &Memory) -> bool {
+        deletion::awaits_node_deletion(machine, &memory.deletion)
     }
 
     async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Next> {
@@ -94,6 +103,9 @@ impl Reconciler for Machines {
         pass.show_standing();
         if pass.machine.is_deleting() {
             let outcome = deletion::run(&mut pass).await;
+            if pass.gives_way {
+                return Ok(Next::after(Duration::ZERO));
+            }
             if pass.findings.deletion_is_done(outcome)? {
                 return Ok(Next::default());
             }
@@ -109,7 +121,7 @@ impl<'a> Pass<'a> {
     fn observe(context: &'a Arc<Context>, machine: Arc<Machine>, memory: &'a mut Memory) -> (Self, Verdict) {
         let (cluster, pause) = safeguard::cluster_and_pause(context, &*machine, &machine.cluster_name());
         let link = memory.link.insert(context.workloads.link(&machine.cluster_name())).clone();
-        let status = machine.status.clone().unwrap_or_default();
+        let status = Lull::status(memory.lull.as_deref(), &machine);
         let findings = Findings::new(status.conditions.clone());
         let (standing, lookout) = (Standing::of_machine(context, &machine), memory.deletion.lookout.take());
         let was_watching = std::mem::take(&mut memory.deletion.is_watching);
@@ -126,6 +138,7 @@ impl<'a> Pass<'a> {
                 lookout,
                 was_watching,
                 is_confirmed: false,
+                gives_way: false,
             },
             pause,
         )
@@ -180,7 +193,7 @@ impl<'a> Pass<'a> {
 
     /// Stores the status, once and only if it changed, and then tells of what is new in it.
     async fn report(mut self, is_paused: bool) -> Result<Next> {
-        let (now, before) = (Time::now(), self.machine.status.clone().unwrap_or_default());
+        let now = Time::now();
         self.status.conditions = self.findings.conditions(self.machine.metadata.generation, now);
         if !is_paused {
             if let Some(until_available) = status::derive(&self.machine, &mut self.status, now) {
@@ -190,8 +203,19 @@ impl<'a> Pass<'a> {
                 self.status.observed_generation = self.machine.metadata.generation;
             }
         }
-        let status = Some(self.status.clone());
+        if !self.findings.has_failed()
+            && let Some(lull) = Lull::put_off(&mut self.memory.lull, &self.machine, &self.status)
+        {
+            self.findings.recheck_in(lull);
+            return Ok(self.findings.outcome());
+        }
+        if self.machine.status.as_ref() == Some(&self.status) {
+            self.memory.lull = None;
+            return Ok(self.findings.outcome());
+        }
+        let (before, status) = (self.machine.status.clone().unwrap_or_default(), Some(self.status.clone()));
         self.context.machines.update_status(&mut self.machine, |machine| machine.status = status).await?;
+        self.memory.lull = None;
 
         let (events, subject) = (&self.context.events, self.machine.object_ref(&()));
         events.new_troubles(&subject, &before.conditions, &self.status.conditions);

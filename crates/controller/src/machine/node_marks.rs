@@ -75,7 +75,7 @@ fn select(map: &Map, is_copied: impl Fn(&str) -> bool) -> Map {
     entries.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
-fn is_within(domain: &str, parent: &str) -> bool {
+pub(super) fn is_within(domain: &str, parent: &str) -> bool {
     domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 

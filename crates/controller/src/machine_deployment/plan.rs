@@ -71,11 +71,7 @@ impl Plan {
         let revision = current.map_or(0, |it| revision::number(&*it.set)).max(least.saturating_add(1));
         let revision = (pace.mode != Mode::Paused).then_some(revision);
 
-        let order = rollout::decide(
-            &mut sets,
-            pace,
-            deployment.annotations().get(group::SURPLUS).map_or("", String::as_str),
-        );
+        let order = rollout::decide(&mut sets, pace, deployment.stored_surplus());
         let writes = order.into_iter().filter_map(|index| {
             let (size, stored) = (sets.get(index)?, children.get(index).map(|child| child.set.clone()));
             let mut wanted = stored.as_deref().cloned().unwrap_or_else(|| new_set(deployment, least, now));

@@ -77,7 +77,7 @@ impl Plan {
         let roster = census.roster(&pass.group);
         let (mut victims, others) = census.split_off(roster.surplus());
         victims.retain(|machine| !machine.is_deleting());
-        let chosen = pass.group.annotations().get(SURPLUS).map_or("", String::as_str);
+        let chosen = pass.group.stored_surplus();
         Ok(Self {
             choice: (!roster.agrees_with(chosen)).then(|| roster.choice()),
             victims,

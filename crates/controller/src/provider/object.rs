@@ -203,7 +203,6 @@ impl Cached for ProviderObject {
 }
 
 impl Resource for ProviderObject {
-    // The store keeps a copy in every key.
     type DynamicType = Arc<ApiResource>;
     type Scope = NamespaceResourceScope;
 

@@ -8,13 +8,13 @@ use std::{
     sync::Arc,
 };
 
-use kube::{Resource, ResourceExt};
+use kube::{Client, Resource, ResourceExt, api::ApiResource};
 use machinist_api::{
     Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, Name, NodeTombstone, ProviderRef,
     keys, machine::FINALIZER,
 };
 use parking_lot::Mutex;
-pub(crate) use unregistered::UnregisteredQueues;
+use unregistered::UnregisteredQueues;
 
 use crate::{
     cache::{Cache, Cached, Change, Decoded, Key},
@@ -46,6 +46,29 @@ pub(crate) struct Router {
 }
 
 impl Router {
+    pub(crate) fn new(client: &Client, switched_on: &[ApiResource]) -> Self {
+        Self {
+            machines: Cache::new(client.clone(), ()),
+            sets: Cache::new(client.clone(), ()),
+            deployments: Cache::new(client.clone(), ()),
+            clusters: Cache::new(client.clone(), ()),
+            tombstones: Cache::new(client.clone(), ()),
+            tombstone_queue: Queue::new(),
+            vigils: Arc::default(),
+            awaiting_claims: Arc::default(),
+            machine_queue: Queue::new(),
+            set_queue: Queue::new(),
+            deployment_queue: Queue::new(),
+            cluster_queue: Queue::new(),
+            unregistered: UnregisteredQueues {
+                deployments: Queue::new(),
+                sets: Queue::new(),
+                machines: Queue::new(),
+            },
+            builtin_queues: switched_on.iter().map(|resource| (resource.into(), Queue::new())).collect(),
+        }
+    }
+
     pub(crate) fn machine_changed(&self, change: Change<Machine>) {
         let Change::Object { name, before, after } = change else {
             self.tombstone_queue.wake_all(self.tombstones.all().map(|tombstone| Name::of(&tombstone)));
@@ -166,10 +189,13 @@ impl Router {
     }
 
     pub(crate) fn object_changed(&self, kind: &GroupKind, name: Name) {
-        let reference =
-            ProviderRef { api_group: kind.group.clone(), kind: kind.kind.clone(), name: name.name.clone() };
-        let key = Key::Object(name.namespace.clone(), reference);
-        self.machine_queue.wake_all(self.machines.names(&key));
+        self.machine_queue.wake_all(self.machines.names(&object_key(kind, &name)));
+        self.object_written(kind, name);
+    }
+
+    /// For the echo of our own write, which is no news to the object's Machine.
+    pub(crate) fn object_written(&self, kind: &GroupKind, name: Name) {
+        let key = object_key(kind, &name);
         self.wake_groups(&key);
         self.cluster_queue.wake_all(self.clusters.names(&key));
         self.wake_builtin(kind, name);
@@ -207,6 +233,12 @@ pub(crate) fn cluster_of<K: Cached>(object: &Decoded<K>) -> Option<Name> {
         }),
         None => object.labels().get(keys::CLUSTER_NAME).map(|cluster| Name::of(object).sibling(cluster)),
     }
+}
+
+fn object_key(kind: &GroupKind, name: &Name) -> Key {
+    let reference =
+        ProviderRef { api_group: kind.group.clone(), kind: kind.kind.clone(), name: name.name.clone() };
+    Key::Object(name.namespace.clone(), reference)
 }
 
 fn wake_changed<K: Cached>(

@@ -13,7 +13,7 @@ use super::{
     remedy::{self, Remedy},
     runner::Runner,
     source::Case,
-    steps::{self, Step},
+    steps::{self, StepRow},
 };
 use crate::{meta::MetaExt, safeguard};
 
@@ -28,7 +28,7 @@ pub(super) struct Diagnosis {
     pub controller: Runner,
     /// Why, if it is.
     pub paused: Option<String>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<StepRow>,
     pub hold: Option<Hold>,
     /// The mildest first.
     pub remedies: Vec<Remedy>,

@@ -18,6 +18,7 @@ use super::{
     source::Case,
 };
 use crate::{
+    deletion_step::is_forced,
     meta::{MetaExt, api_group, is_valid_name},
     text::steers,
 };
@@ -204,10 +205,7 @@ impl Advice<'_> {
             return;
         }
         let is_builtin = self.query.builtins.iter().any(|it| it.is_kind_of(reference));
-        if is_builtin
-            && hold.reason == reasons::WAITING_FOR_INFRASTRUCTURE_DELETION
-            && !machine.is_annotated(FORCE_DELETE)
-        {
+        if is_builtin && hold.reason == reasons::WAITING_FOR_INFRASTRUCTURE_DELETION && !is_forced(machine) {
             self.annotate("Cut the instance's power", &[&format!("{FORCE_DELETE}=true")]);
         }
         let proof = machine.spec.provider_id.as_ref().map_or(machine.name_any(), |id| id.as_str().into());

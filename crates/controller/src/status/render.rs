@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{
     diagnosis::Diagnosis,
     runner::Maker,
-    steps::Step,
+    steps::StepRow,
     tree::{Entry, Tree},
 };
 use crate::text::{MESSAGE_BYTES, fit, one_line, steers};
@@ -91,7 +91,7 @@ pub(super) fn diagnosis(diagnosis: &Diagnosis, now: Time) -> String {
     page(lines, &diagnosis.notes)
 }
 
-fn step(step: &Step, now: Time) -> [String; 3] {
+fn step(step: &StepRow, now: Time) -> [String; 3] {
     let times = match (step.began, step.ended) {
         (Some(began), Some(ended)) => format!("{ended}, after {}", age(began, ended)),
         (None, Some(ended)) => format!("{ended}, {} ago", age(ended, now)),

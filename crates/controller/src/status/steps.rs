@@ -12,7 +12,7 @@ use super::diagnosis::{Hold, OTHER_FINALIZERS};
 use crate::{deletion_step::DeletionStep, meta::MetaExt};
 
 #[derive(PartialEq, Serialize)]
-pub(super) struct Step {
+pub(super) struct StepRow {
     pub name: &'static str,
     /// `done`, `skipped`, `timed_out`, `ended` in one of those ways, `waiting`, `pending` or `unknown`.
     pub state: &'static str,
@@ -20,8 +20,8 @@ pub(super) struct Step {
     pub ended: Option<Time>,
 }
 
-pub(super) fn of(machine: &Machine, hold: Option<&Hold>) -> Vec<Step> {
-    let done = |name, ended| Step { name, state: "done", began: None, ended };
+pub(super) fn of(machine: &Machine, hold: Option<&Hold>) -> Vec<StepRow> {
+    let done = |name, ended| StepRow { name, state: "done", began: None, ended };
     let mut steps = vec![done("created", Some(machine.created()))];
     let status = machine.status.clone().unwrap_or_default();
     let is_healthy =
@@ -36,7 +36,7 @@ pub(super) fn of(machine: &Machine, hold: Option<&Hold>) -> Vec<Step> {
         if is_reached {
             steps.push(done(name, when(machine, type_, Truth::True)));
         } else {
-            steps.push(Step { name, state: unreached, began: None, ended: None });
+            steps.push(StepRow { name, state: unreached, began: None, ended: None });
             unreached = if machine.is_deleting() { "skipped" } else { "pending" };
         }
     }
@@ -47,7 +47,7 @@ pub(super) fn of(machine: &Machine, hold: Option<&Hold>) -> Vec<Step> {
     steps
 }
 
-fn of_deletion(machine: &Machine, hold: &Hold, step: DeletionStep) -> Step {
+fn of_deletion(machine: &Machine, hold: &Hold, step: DeletionStep) -> StepRow {
     let clocks = machine.status.as_ref().and_then(|status| status.deletion.clone()).unwrap_or_default();
     let (began, record, skip) = match step {
         DeletionStep::Drain => (clocks.node_drain_start_time, types::NODE_DRAINED, SKIP_DRAIN),
@@ -62,7 +62,12 @@ fn of_deletion(machine: &Machine, hold: &Hold, step: DeletionStep) -> Step {
     let (ended, current) = (when(machine, record, Truth::True), DeletionStep::of_reason(&hold.reason));
     let state = match current {
         Some(current) if step == current => {
-            return Step { name: step.label(), state: "waiting", began: began.or(hold.since), ended: None };
+            return StepRow {
+                name: step.label(),
+                state: "waiting",
+                began: began.or(hold.since),
+                ended: None,
+            };
         }
         _ if ended.is_some() => "done",
         _ if machine.condition(record).is_some_and(|it| it.reason == reasons::TIMED_OUT) => "timed_out",
@@ -75,7 +80,7 @@ fn of_deletion(machine: &Machine, hold: &Hold, step: DeletionStep) -> Step {
         }
         _ => "done",
     };
-    Step { name: step.label(), state, began, ended }
+    StepRow { name: step.label(), state, began, ended }
 }
 
 fn when(machine: &Machine, type_: &str, status: Truth) -> Option<Time> {

@@ -40,7 +40,7 @@ pub(super) struct Entry {
 }
 
 /// Its state, and its trouble if it has one.
-type Verdict = (String, Option<String>);
+type StateAndTrouble = (String, Option<String>);
 
 /// Who an entry goes under: the owner with this UID if that is there, or else this Cluster.
 struct Home {
@@ -111,7 +111,10 @@ fn home<K: Cached>(object: &Decoded<K>) -> Home {
     Home { owner: object.controller().map(|owner| owner.uid.clone()), cluster }
 }
 
-fn entry<K: Cached<DynamicType = ()>>(object: &Decoded<K>, judge: impl FnOnce(&K) -> Verdict) -> Entry {
+fn entry<K: Cached<DynamicType = ()>>(
+    object: &Decoded<K>,
+    judge: impl FnOnce(&K) -> StateAndTrouble,
+) -> Entry {
     let (state, trouble) = match object {
         Decoded::Valid(object) => judge(object),
         Decoded::Invalid(remains) => ("Undecodable".into(), Some(remains.cause.clone())),
@@ -146,7 +149,7 @@ fn machine(machine: &Decoded<Machine>) -> Entry {
 const PAUSE: (&str, Truth) = (types::PAUSED, Truth::True);
 const DELETION: (&str, Truth) = (types::DELETING, Truth::True);
 
-fn group<G: Group>(group: &G) -> Verdict {
+fn group<G: Group>(group: &G) -> StateAndTrouble {
     let MachineSetStatus { conditions, ready_replicas, .. } = group.status().cloned().unwrap_or_default();
     let signs = [
         types::BLOCKED,
@@ -160,7 +163,7 @@ fn group<G: Group>(group: &G) -> Verdict {
     (format!("{}/{} ready", ready_replicas.unwrap_or(0), group.replicas().unwrap_or(0)), trouble)
 }
 
-fn cluster(cluster: &Cluster) -> Verdict {
+fn cluster(cluster: &Cluster) -> StateAndTrouble {
     let status = cluster.status.clone().unwrap_or_default();
     let signs = [
         PAUSE,

@@ -71,12 +71,12 @@ struct Round {
     seen: Ages,
     /// The Clusters whose strays may still be there, though they were not seen.
     unsearched: BTreeSet<Name>,
-    findings: BTreeMap<Name, Findings>,
+    findings: BTreeMap<Name, Haul>,
 }
 
 /// What there is to say of one Cluster.
 #[derive(Default)]
-struct Findings {
+struct Haul {
     strays: Vec<String>,
     failures: Vec<String>,
 }
@@ -102,7 +102,7 @@ impl Sweeper {
                     round.unsearched.insert(site.cluster.clone());
                 }
                 match outcome {
-                    Ok(()) | Err(ActuatorError::Stale) => {}
+                    Ok(()) => {}
                     // Its credentials may well have gone with its last Machine. A template brings it back.
                     Err(ActuatorError::Blocked(_)) if !in_use.contains(site) => {
                         cloud.sites.lock().retain(|it| it != site);
@@ -157,15 +157,15 @@ impl Sweeper {
 }
 
 impl Round {
-    fn of(&mut self, site: &Site) -> &mut Findings {
+    fn of(&mut self, site: &Site) -> &mut Haul {
         self.findings.entry(site.cluster.clone()).or_default()
     }
 }
 
-fn publish(context: &Context, findings: BTreeMap<Name, Findings>) {
+fn publish(context: &Context, findings: BTreeMap<Name, Haul>) {
     let mut verdicts = context.sweep_verdicts.lock();
     let earlier = std::mem::take(&mut *verdicts);
-    for (cluster, Findings { mut strays, failures }) in findings {
+    for (cluster, Haul { mut strays, failures }) in findings {
         strays.sort();
         let verdict = if !strays.is_empty() {
             let message = format!("these instances have no Machine: {}", some_of(strays, "; "));

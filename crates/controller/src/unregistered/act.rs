@@ -41,16 +41,7 @@ pub(super) async fn remove<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fa
     if victims.is_empty() {
         return Ok(());
     }
-    let created = victims.iter().map(|(machine, _)| machine.created());
-    let (now, newest) = (Time::now(), fates.iter().map(|(machine, _)| machine.created()).max());
-    let first = Round {
-        number: 1,
-        at: now,
-        newest: newest.unwrap_or(now),
-        template: survey.template,
-        lowered_to: None,
-    };
-    let round = survey.round.map_or(first, |last| last.next(created, first));
+    let round = next_round(survey, fates, victims.iter().map(|(machine, _)| machine.created()));
     pass.update(|group| round.store(group)).await?;
 
     let (context, stamp, outcomes) = (pass.context, hold::stamp(&*pass.group), Mutex::new(Vec::new()));
@@ -93,6 +84,19 @@ pub(super) async fn remove<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fa
     outcome
 }
 
+/// `created` is when each of its victims was.
+fn next_round(survey: &Survey, fates: &Fates, created: impl Iterator<Item = Time>) -> Round {
+    let (now, newest) = (Time::now(), fates.iter().map(|(machine, _)| machine.created()).max());
+    let first = Round {
+        number: 1,
+        at: now,
+        newest: newest.unwrap_or(now),
+        template: survey.template,
+        lowered_to: None,
+    };
+    survey.round.map_or(first, |last| last.next(created, first))
+}
+
 /// Lowers the count for the victims that have had their grace. The write closes every open hold.
 pub(super) async fn pay<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fates: &Fates) -> Result<()> {
     let payers = having(fates, |fate| fate == Fate::Pay);
@@ -102,7 +106,7 @@ pub(super) async fn pay<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fates
     let before = survey.situation.replicas;
     let after = before.saturating_sub(payers.len());
     // Upstream's sets take a deleting Machine first. Ours would take a marked one, unless told who pays.
-    let earlier = pass.group.annotations().get(SURPLUS).map_or("", String::as_str);
+    let earlier = pass.group.stored_surplus();
     let tags = fates.iter().map(|(machine, fate)| (Member::from(&**machine).tag, fate));
     let surplus: Vec<_> =
         tags.filter(|(tag, fate)| **fate == Fate::Pay || earlier.contains(tag)).map(|(tag, _)| tag).collect();

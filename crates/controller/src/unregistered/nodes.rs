@@ -7,11 +7,7 @@ use std::{
 };
 
 use kube::ResourceExt;
-use machinist_api::{
-    Machine, Name, ProviderId,
-    condition::reasons,
-    machine::{AddressType, CLUSTER_UID},
-};
+use machinist_api::{Machine, Name, ProviderId, condition::reasons, machine::CLUSTER_UID};
 
 use super::survey::Source;
 use crate::{
@@ -20,7 +16,7 @@ use crate::{
     error::Result,
     meta::MetaExt,
     step::Step,
-    workload::{Connection, Link, Node, identifying_addresses, unreachable},
+    workload::{Connection, Link, Node, addresses_of, unreachable},
 };
 
 /// A current view of a cluster's Nodes.
@@ -75,11 +71,8 @@ impl Nodes {
 
     /// Says which Node may be this Machine's after all, if any may.
     pub(super) fn suspect(&self, machine: &Machine) -> Option<String> {
-        // Many hosts can share an external address.
-        let addresses = machine.status.iter().flat_map(|status| &status.addresses);
-        let addresses = addresses.filter(|it| it.type_ != AddressType::ExternalIP).map(|it| &*it.address);
-        let (name, object) = (machine.name_any(), &machine.spec.infrastructure_ref.name);
-        let keys = identifying_addresses(addresses.chain([&*name, object]));
+        let addresses = machine.status.as_ref().map(|status| &*status.addresses).unwrap_or_default();
+        let (name, keys) = (machine.name_any(), addresses_of(machine, addresses).into_iter());
         let mut clues =
             keys.chain(machine.spec.provider_id.clone().map(Key::ProviderId)).filter_map(|key| clue(&key));
         if let Some((node, clue)) = clues.find_map(|clue| Some((self.unclaimed.get(&clue)?, clue))) {

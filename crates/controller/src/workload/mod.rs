@@ -18,7 +18,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, Config};
 pub(crate) use lease::{Heartbeat, LEASE_DURATION};
 use machinist_api::{Name, condition::reasons};
-pub(crate) use node::{Condition, Node, identifying_addresses};
+pub(crate) use node::{Condition, Node, addresses_of, identifying_addresses};
 use parking_lot::Mutex;
 pub(crate) use pod::{Budget, Pod};
 use tokio_util::task::AbortOnDropHandle;

@@ -2,7 +2,10 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{self as core, AttachedVolume, NodeAddress, Taint};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use machinist_api::{Machine, Name, ProviderId, keys, machine::NodeInfo};
+use machinist_api::{
+    Machine, Name, ProviderId, keys,
+    machine::{Address, AddressType, NodeInfo},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -55,6 +58,34 @@ impl Cached for Node {
             .chain(self.spec.provider_id.clone().map(Key::ProviderId))
             .collect()
     }
+
+    /// Others' labels and annotations are left out. A merge patch does not need them to leave them alone.
+    fn trim(&mut self) {
+        let [labels, annotations] = [keys::node::LABELS_FROM_MACHINE, keys::node::ANNOTATIONS_FROM_MACHINE]
+            .map(|list| self.listed(list).map(String::from).collect::<Vec<_>>());
+        for (map, copied) in
+            [(&mut self.metadata.labels, labels), (&mut self.metadata.annotations, annotations)]
+        {
+            if let Some(map) = map {
+                map.retain(|key, _| may_be_ours(key) || copied.contains(key));
+            }
+        }
+    }
+}
+
+fn may_be_ours(key: &str) -> bool {
+    let domain = key.split('/').next().unwrap_or_default();
+    [keys::node::ROLE_PREFIX, keys::node::RESTRICTION_DOMAIN, &Machine::group(&())]
+        .into_iter()
+        .any(|it| domain.ends_with(it))
+}
+
+/// What the Node of a Machine with these addresses may go by.
+pub(crate) fn addresses_of(machine: &Machine, addresses: &[Address]) -> Vec<Key> {
+    // Many hosts can share an external address.
+    let addresses = addresses.iter().filter(|it| it.type_ != AddressType::ExternalIP).map(|it| &*it.address);
+    let names = machine.metadata.name.as_deref().into_iter().chain([&*machine.spec.infrastructure_ref.name]);
+    identifying_addresses(addresses.chain(names)).collect()
 }
 
 /// Keys for those of a host's names and addresses that are not every host's.

@@ -77,6 +77,9 @@ impl Cached for PersistentVolumeClaim {}
 impl Connection {
     /// The names of a claim's volume: its own, and that in a Node's `status.volumesAttached`.
     pub(crate) async fn volume_names(&self, claim: &Name) -> Result<Vec<String>> {
+        if !is_valid_name(claim) {
+            return Ok(Vec::new());
+        }
         let claim = Cache::<PersistentVolumeClaim>::new(self.client.clone(), ()).fetch(claim).await?;
         let name = claim.and_then(|claim| claim.spec.as_ref()?.volume_name.clone());
         // Whoever wrote the claim chose this text, and it goes into a path.

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use machinist_actuator::{Actuator, Error as ActuatorError, Instance, Removal, Report, State};
 use machinist_api::{
-    Machine, Name,
+    Name,
     condition::{reasons, types},
     keys::instance,
-    machine::FORCE_DELETE,
     unregistered,
 };
 
@@ -19,7 +18,7 @@ use super::{
 };
 use crate::{
     builtin::{self, Identity},
-    deletion_step::DeletionStep,
+    deletion_step::{DeletionStep, is_forced},
     error::{Error, Result},
     findings::Verdict,
     machine::instance::{ASK_AGAIN, RETRY_WHEN_BLOCKED, provider_instance, save_provider_id},
@@ -72,10 +71,6 @@ impl Sighting {
     }
 }
 
-pub(super) fn is_forced(machine: &Machine) -> bool {
-    machine.annotations().get(FORCE_DELETE).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
-}
-
 pub(super) async fn observe(pass: &mut Pass<'_>) -> Result<Step<Sighting>> {
     let mut sighting = Sighting { target: None, rival: None, report: Report::new(State::Absent, "") };
     let looked = async {
@@ -107,7 +102,6 @@ pub(super) async fn observe(pass: &mut Pass<'_>) -> Result<Step<Sighting>> {
 
 pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step<Fate>> {
     stopwatch::begin(pass, DeletionStep::Instance);
-    let reference = pass.machine.spec.infrastructure_ref.clone();
     let answer = match (&sighting.target, &sighting.rival) {
         (_, Some(why)) => return Ok(Step::Done(Fate::NotOurs(why.clone()))),
         (Some(target), _) => ask_for_removal(pass, target).await,
@@ -135,27 +129,30 @@ pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
         Err(error) => return failed(pass, error),
     };
     save_provider_id(pass, &report).await?;
+    Ok(conclude(pass, &report, sighting.is_builtin(), is_tidying))
+}
 
-    let is_builtin = sighting.is_builtin();
+/// What the actuator's answer to a removal comes to.
+fn conclude(pass: &mut Pass<'_>, report: &Report, is_builtin: bool, is_tidying: bool) -> Step<Fate> {
     // Only a delete that finds the instance gone has also removed its disks and interfaces.
     let was_gone = if is_builtin { record::is_any_of(pass, &[Seen::Removed]) } else { record::is_gone(pass) };
     let is_gone = report.state == State::Gone || report.state == State::Absent && was_gone;
     match report.state {
-        _ if is_gone && covers_id(pass, &report) => {
+        _ if is_gone && covers_id(pass, report) => {
             record::note(pass, Seen::Removed);
             pass.findings.set(
                 types::INFRASTRUCTURE_READY,
                 Verdict::no(reasons::OBJECT_DELETED, "the instance is gone"),
             );
-            Ok(Step::Done(Fate::Gone))
+            Step::Done(Fate::Gone)
         }
         State::Absent if is_builtin => {
             let message = format!("waiting for the actuator to confirm the instance gone: {}", report.detail);
-            Ok(Step::wait_at_most(ASK_AGAIN, WAITING, message))
+            Step::wait_at_most(ASK_AGAIN, WAITING, message)
         }
-        State::Gone | State::Absent => Ok(Step::Done(Fate::Unknown)),
+        State::Gone | State::Absent => Step::Done(Fate::Unknown),
         State::Pending | State::Running | State::Stopped | State::Stopping => {
-            if !is_tidying && covers_id(pass, &report) {
+            if !is_tidying && covers_id(pass, report) {
                 record::note(pass, Seen::Removing);
             }
             pass.findings.set(types::INFRASTRUCTURE_READY, Verdict::no(reasons::DELETING, ""));
@@ -164,7 +161,8 @@ pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
             } else {
                 ""
             };
-            Ok(Step::wait(WAITING, format!("waiting for {reference} to go: {futile}{}", report.detail)))
+            let reference = &pass.machine.spec.infrastructure_ref;
+            Step::wait(WAITING, format!("waiting for {reference} to go: {futile}{}", report.detail))
         }
     }
 }

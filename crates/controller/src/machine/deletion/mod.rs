@@ -16,7 +16,7 @@ use instance::Fate;
 use kube::Resource;
 use machinist_api::{
     Machine,
-    condition::{Condition, reasons},
+    condition::{Condition, reasons, types},
     machine::FINALIZER,
 };
 pub(super) use record::{clear as forget_end, is_gone};
@@ -78,6 +78,12 @@ pub(super) struct Memory {
     disowning_since: Option<Instant>,
     /// Held only while a drain waits.
     pub lookout: Option<Box<Lookout>>,
+}
+
+/// Whether the instance is going or gone, so that the next pass may be the one that deletes the Node.
+pub(super) fn awaits_node_deletion(machine: &Machine, memory: &Memory) -> bool {
+    let is_stored = || machine.status.iter().any(|it| it.conditions.get(types::INSTANCE_REMOVED).is_some());
+    machine.is_deleting() && (memory.record.is_some() || is_stored()) && memory.ledger.deletions() == 0
 }
 
 async fn tidy_up(pass: &mut Pass<'_>) -> Result<Step> {

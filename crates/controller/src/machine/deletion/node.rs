@@ -26,10 +26,13 @@ const DEFAULT_TIMEOUT_SECONDS: i32 = 10;
 
 pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step<NodeFate>> {
     stopwatch::begin(pass, DeletionStep::Node);
-    let debt = debt(pass, &sighting.report);
+    let (debt, earlier) = (debt(pass, &sighting.report), pass.memory.deletion.ledger.deletions());
     let wait = match settle(pass, &debt).await {
         Ok(Step::Done(NodeFate::None)) => {
             return Ok(Step::Done(lookalike::unproven(pass).map_or(NodeFate::None, NodeFate::Left)));
+        }
+        Ok(Step::Done(fate)) if pass.memory.deletion.ledger.deletions() > earlier => {
+            return Ok(give_way(pass, fate));
         }
         Ok(done @ Step::Done(_)) => return Ok(done),
         Ok(Step::Waiting(wait)) if wait.reason == reasons::WAITING_FOR_INFRASTRUCTURE_DELETION => {
@@ -45,6 +48,12 @@ pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
         Err(error) => pass.findings.retry(reasons::DELETING_NODE, error)?,
     };
     defer(pass, debt, wait).await
+}
+
+/// While other Machines queue to delete their Nodes, what is left of this one's deletion takes an ordinary turn.
+fn give_way(pass: &mut Pass<'_>, fate: NodeFate) -> Step<NodeFate> {
+    pass.gives_way = pass.context.router.machine_queue.urgent_lanes.is_full(&pass.machine.cluster_name());
+    if pass.gives_way { Step::wait(reasons::DELETING_NODE, "other Nodes go first") } else { Step::Done(fate) }
 }
 
 /// Waits until the timeout, and then hands the debt to a tombstone.

@@ -40,7 +40,7 @@ pub(in crate::machine) async fn follow_vanished_instance(
     let why_left = delete_node(pass, report).await?;
     if pass.memory.deletion.ledger.deletions() > earlier {
         let note = "the instance has vanished, so its Node was deleted";
-        pass.context.events.normal(pass.machine.object_ref(&()), "NodeDeleted", note);
+        pass.context.events.normal(pass.machine.object_ref(&()), reasons::NODE_DELETED, note);
     }
     Ok(why_left)
 }

@@ -16,16 +16,12 @@ use std::sync::Arc;
 pub(in crate::machine) use lookout::Lookout;
 use stage::{PODS, VOLUMES};
 
-use super::{
-    Pass,
-    instance::{Sighting, is_forced},
-    node, record, stopwatch,
-};
+use super::{Pass, instance::Sighting, node, record, stopwatch};
 use crate::{
     cache::Outage,
     claim::Match,
     debt::{self, Debt},
-    deletion_step::DeletionStep,
+    deletion_step::{DeletionStep, is_forced},
     error::Result,
     step::{Step, proceed},
     workload::{Connection, Node, unreachable},
@@ -50,10 +46,12 @@ pub(super) async fn run(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step
 }
 
 async fn stages(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step> {
-    let site = match pass.connection() {
+    let whereabouts = match pass.connection() {
         Ok(connection) => match debt::locate(pass.context, &connection, debt) {
-            Match::Ours(node) => Site::Node(connection, node),
-            Match::Ambiguous(why) => Site::Contested(debt::cached_nodes(&connection, debt), connection, why),
+            Match::Ours(node) => Whereabouts::Node(connection, node),
+            Match::Ambiguous(why) => {
+                Whereabouts::Contested(debt::cached_nodes(&connection, debt), connection, why)
+            }
             Match::None | Match::NotOurs(_) => return Ok(Step::Done(())),
         },
         Err(outage) if pass.cluster_is_going() || !pass.may_have_joined() => {
@@ -61,34 +59,34 @@ async fn stages(pass: &mut Pass<'_>, debt: &Debt) -> Result<Step> {
         }
         Err(outage) => {
             pass.lookout = None;
-            Site::Unreachable(outage)
+            Whereabouts::Unreachable(outage)
         }
     };
-    let (is_visible, cluster) = (!matches!(site, Site::Unreachable(_)), debt.cluster());
+    let (is_visible, cluster) = (!matches!(whereabouts, Whereabouts::Unreachable(_)), debt.cluster());
     if PODS.is_due(pass, is_visible) {
         stopwatch::begin(pass, DeletionStep::Drain);
-        let outcome = match &site {
-            Site::Node(connection, node) => pods::evacuate(pass, connection, node.clone()).await,
-            Site::Contested(nodes, connection, why) => {
+        let outcome = match &whereabouts {
+            Whereabouts::Node(connection, node) => pods::evacuate(pass, connection, node.clone()).await,
+            Whereabouts::Contested(nodes, connection, why) => {
                 pods::await_vacancy(pass, connection, nodes, why).await
             }
-            Site::Unreachable(outage) => unreachable(PODS.reason, &cluster, outage),
+            Whereabouts::Unreachable(outage) => unreachable(PODS.reason, &cluster, outage),
         };
         proceed!(PODS.conclude(pass, outcome)?);
     }
     if VOLUMES.is_due(pass, is_visible) {
         stopwatch::begin(pass, DeletionStep::Volumes);
-        let outcome = match &site {
-            Site::Node(connection, node) => volumes::await_detach(pass, connection, node).await,
-            Site::Contested(..) => return Ok(Step::Done(())),
-            Site::Unreachable(outage) => unreachable(VOLUMES.reason, &cluster, outage),
+        let outcome = match &whereabouts {
+            Whereabouts::Node(connection, node) => volumes::await_detach(pass, connection, node).await,
+            Whereabouts::Contested(..) => return Ok(Step::Done(())),
+            Whereabouts::Unreachable(outage) => unreachable(VOLUMES.reason, &cluster, outage),
         };
         proceed!(VOLUMES.conclude(pass, outcome)?);
     }
     Ok(Step::Done(()))
 }
 
-enum Site {
+enum Whereabouts {
     Node(Arc<Connection>, Arc<Node>),
     /// Nodes that may be the instance's and may be another's, as the text explains.
     Contested(Vec<Arc<Node>>, Arc<Connection>, String),
