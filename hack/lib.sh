@@ -57,7 +57,10 @@ build_and_fetch() {
   wait "$fetcher"
   trap - EXIT INT TERM HUP
 
-  built=$(target_dir)/debug
+  case " $* " in
+    *" --release "*) built=$(target_dir)/release ;;
+    *) built=$(target_dir)/debug ;;
+  esac
   KUBEBUILDER_ASSETS=$(hack/tools)
   export KUBEBUILDER_ASSETS SANDBOX_MACHINIST=$built/machinist
 }
@@ -66,6 +69,17 @@ build_tests() {
   build_and_fetch --workspace --all-targets
   HELM=$(hack/tools helm)
   export HELM
+}
+
+# Becomes the release build of `bench` or `soak`, in the caller's folder. Both are built, so that they share one build.
+run_under_load() {
+  local program=$1 here=$PWD
+  shift
+  export CALLED_AS=hack/$program SANDBOX_GOMEMLIMIT=${SANDBOX_GOMEMLIMIT:-8GiB}
+  [ "$(uname -s)" = Linux ] || die_with_container_command "it reads what processes use from Linux's /proc"
+  build_and_fetch --release --package machinist --package machinist-bench --package machinist-soak
+  cd "$here" || exit
+  exec "$built/$program" "$@"
 }
 
 # Sets `picked` to a command that runs the ignored tests of module $1: all, or those with a further argument in their

@@ -1,3 +1,4 @@
+mod burst;
 mod chart;
 mod cli;
 mod clouds;
@@ -23,6 +24,7 @@ mod outages;
 mod overrides;
 mod providers;
 mod schema;
+mod soak;
 mod stale;
 mod status;
 mod teardown;

@@ -1,5 +1,5 @@
 use std::{
-    fs,
+    env, fs,
     net::TcpListener,
     os::unix::fs::PermissionsExt,
     path::Path,
@@ -12,18 +12,10 @@ use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::Api;
 use tempfile::TempDir;
 
-use crate::{Daemon, Kubectl, Tools, pki};
+use crate::{Daemon, Kubectl, Tools, pki, user::AUDIT_POLICY};
 
 pub(crate) const PATIENCE: Duration = Duration::from_mins(2);
 const PORT_ATTEMPTS: u32 = 3;
-
-const AUDIT_POLICY: &str = "\
-apiVersion: audit.k8s.io/v1
-kind: Policy
-rules:
-  - {level: None, resources: [{group: authorization.k8s.io}]}
-  - {level: Metadata, verbs: [create, update, patch, delete, deletecollection]}
-";
 
 /// Running control-plane processes and their files. Dropping it ends and removes them all.
 pub struct ControlPlane {
@@ -31,6 +23,7 @@ pub struct ControlPlane {
     daemons: Vec<Daemon>,
     dir: TempDir,
     tools: Tools,
+    etcd: String,
 }
 
 impl ControlPlane {
@@ -43,7 +36,7 @@ impl ControlPlane {
                 .prefix("machinist-sandbox-")
                 .permissions(private)
                 .tempdir_in(parent)?;
-            let mut plane = Self { daemons: Vec::new(), dir, tools: tools.clone() };
+            let mut plane = Self { daemons: Vec::new(), dir, tools: tools.clone(), etcd: String::new() };
             match plane.start_api_server().await {
                 // Someone took a port between our finding it free and its use.
                 Err(error)
@@ -86,6 +79,16 @@ impl ControlPlane {
         Kubectl::new(&self.tools, self.dir())
     }
 
+    /// The IDs of its processes.
+    pub fn process_ids(&self) -> Vec<u32> {
+        self.daemons.iter().map(Daemon::id).collect()
+    }
+
+    /// Starts another API server on the same etcd, for the caller to wait for and to end. It keeps no audit log.
+    pub fn another_api_server(&self, port: u16) -> Result<Daemon> {
+        Daemon::start(&mut self.api_server(port), self.dir().join(format!("kube-apiserver-{port}.log")))
+    }
+
     async fn start_api_server(&mut self) -> Result<()> {
         let [port, etcd_port, peer_port] = free_ports()?;
         pki::write(self.dir(), port)?;
@@ -100,34 +103,16 @@ impl ControlPlane {
                 &format!("--listen-peer-urls={peer}"),
                 &format!("--initial-advertise-peer-urls={peer}"),
                 &format!("--initial-cluster=default={peer}"),
+                // 10,000 Machines can write more than the default between two compactions.
+                "--quota-backend-bytes=8000000000",
             ],
         )?;
-        self.spawn(
-            "kube-apiserver",
-            [
-                &format!("--etcd-servers={etcd}"),
-                &format!("--secure-port={port}"),
-                "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
-                // The kubernetes Service may not point at loopback.
-                "--endpoint-reconciler-type=none",
-                "--service-cluster-ip-range=10.96.0.0/24",
-                "--tls-cert-file=server.crt",
-                "--tls-private-key-file=server.key",
-                "--client-ca-file=ca.crt",
-                "--authorization-mode=RBAC",
-                "--enable-bootstrap-token-auth",
-                "--service-account-issuer=sandbox",
-                "--service-account-key-file=accounts.key",
-                "--service-account-signing-key-file=accounts.key",
-                // It taints new Nodes as not ready, for the node-lifecycle controller to undo.
-                "--disable-admission-plugins=TaintNodesByCondition",
-                "--audit-policy-file=audit.yaml",
-                "--audit-log-path=audit.log",
-                // In megabytes. The tests read one file, so it must not be rotated.
-                "--audit-log-maxsize=100000",
-            ],
-        )?;
+        self.etcd = etcd;
+        let mut command = self.api_server(port);
+        // In megabytes. The tests read one file, so it must not be rotated.
+        command.arg("--audit-log-maxsize=100000");
+        command.args(["--audit-policy-file=audit.yaml", "--audit-log-path=audit.log"]);
+        self.daemons.push(Daemon::start(&mut command, self.dir().join("kube-apiserver.log"))?);
         let client = self.kubectl().client()?;
         let namespaces = Api::<Namespace>::all(client.clone());
         self.wait_for("the API server", async || {
@@ -137,13 +122,43 @@ impl ControlPlane {
         .await
     }
 
+    fn api_server(&self, port: u16) -> Command {
+        let mut command = self.command("kube-apiserver");
+        command.args([
+            &format!("--etcd-servers={}", self.etcd),
+            &format!("--secure-port={port}"),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            // The kubernetes Service may not point at loopback.
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--client-ca-file=ca.crt",
+            "--authorization-mode=RBAC",
+            "--enable-bootstrap-token-auth",
+            "--service-account-issuer=sandbox",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            // It taints new Nodes as not ready, for the node-lifecycle controller to undo.
+            "--disable-admission-plugins=TaintNodesByCondition",
+        ]);
+        command
+    }
+
     fn spawn<'a>(&mut self, program: &str, args: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        let mut command = Command::new(self.tools.path(program));
-        command.args(args).current_dir(self.dir()).env_clear();
-        // Cores are scarcer than memory where the tests run.
-        command.env("GOGC", "400").env("GOMEMLIMIT", "1500MiB");
-        self.daemons.push(Daemon::start(&mut command, self.dir().join(format!("{program}.log")))?);
+        let log = self.dir().join(format!("{program}.log"));
+        self.daemons.push(Daemon::start(self.command(program).args(args), log)?);
         Ok(())
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(self.tools.path(program));
+        command.current_dir(self.dir()).env_clear();
+        // Cores are scarcer than memory where the tests run.
+        let limit = env::var_os("SANDBOX_GOMEMLIMIT").unwrap_or("1500MiB".into());
+        command.env("GOGC", "400").env("GOMEMLIMIT", limit);
+        command
     }
 
     async fn wait_for(&mut self, what: &str, is_up: impl AsyncFn() -> bool) -> Result<()> {
@@ -164,4 +179,9 @@ fn free_ports() -> Result<[u16; 3]> {
     let bind = || TcpListener::bind("127.0.0.1:0");
     let [first, second, third] = [bind()?, bind()?, bind()?];
     Ok([first.local_addr()?.port(), second.local_addr()?.port(), third.local_addr()?.port()])
+}
+
+/// A port on loopback that was free a moment ago.
+pub fn free_port() -> Result<u16> {
+    free_ports().map(|[port, ..]| port)
 }

@@ -28,6 +28,11 @@ impl Daemon {
         })
     }
 
+    /// Its process ID.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Fails, with the end of its log, if it has exited.
     pub fn check(&mut self) -> Result<()> {
         match self.exit_status()? {

@@ -7,27 +7,43 @@ use anyhow::{Context, Result, ensure};
 use kube::{Client, Config, config::Kubeconfig};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::Tools;
+use crate::{Tools, User};
 
 /// An administrator's access to a sandbox, which another process may be running.
 #[derive(Clone)]
 pub struct Kubectl {
     program: PathBuf,
     dir: PathBuf,
+    user: User,
 }
 
 impl Kubectl {
     /// For the control plane whose files are in `dir`.
     pub fn new(tools: &Tools, dir: &Path) -> Self {
-        Self { program: tools.path("kubectl"), dir: dir.into() }
+        Self { program: tools.path("kubectl"), dir: dir.into(), user: User::Admin }
+    }
+
+    /// The same access, as another user.
+    #[must_use]
+    pub fn acting_as(self, user: User) -> Self {
+        Self { user, ..self }
     }
 
     /// The administrator's kubeconfig, which is JSON with its credentials inline.
     pub fn kubeconfig(&self) -> PathBuf {
-        self.dir.join("kubeconfig")
+        self.dir.join(self.user.kubeconfig())
     }
 
-    /// The API server's record of every write, one JSON object a line.
+    /// The content of that kubeconfig, but leading to another port on loopback.
+    pub fn kubeconfig_through(&self, port: u16) -> Result<String> {
+        let mut kubeconfig = Kubeconfig::read_from(self.kubeconfig())?;
+        for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+            cluster.server = Some(format!("https://127.0.0.1:{port}"));
+        }
+        Ok(serde_json::to_string(&kubeconfig)?)
+    }
+
+    /// The API server's record of requests, one JSON object a line.
     pub fn audit_log(&self) -> PathBuf {
         self.dir.join("audit.log")
     }

@@ -1,10 +1,11 @@
-//! A real Kubernetes control plane on loopback, for the demo and the tests. It needs no Docker and no root.
+//! A real Kubernetes control plane on loopback, for the demo, the tests and the benchmark. It needs no Docker and no root.
 
 mod control_plane;
 mod daemon;
 mod kubectl;
 mod pki;
 mod tools;
+mod user;
 
 use std::{
     io,
@@ -12,15 +13,29 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use control_plane::ControlPlane;
+pub use control_plane::{ControlPlane, free_port};
 pub use daemon::Daemon;
 pub use kubectl::Kubectl;
 use machinist_actuator_local::Process;
 use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
 pub use tools::Tools;
+pub use user::User;
 
 /// Set for the command that `sandbox exec` runs: the directory of its control plane.
 pub const DIR_VARIABLE: &str = "SANDBOX_DIR";
+
+/// What a shell reports for a program that Ctrl-C ended.
+pub const INTERRUPTED: u8 = 130;
+
+/// Ends at a signal to stop. Everything that is started is ended by a `Drop`, so the caller need only drop its work.
+pub fn interruption() -> io::Result<impl Future<Output = ()>> {
+    let mut signals =
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+    Ok(async move {
+        futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    })
+}
 
 /// Kills the local instances under `state_dir`, which would otherwise outlive their controller.
 pub fn kill_instances(state_dir: &Path) -> io::Result<()> {

@@ -8,7 +8,9 @@ use rcgen::{
 };
 use serde_json::json;
 
-/// Writes `ca.crt`, `server.crt`, `server.key`, `accounts.key` and an administrator's `kubeconfig` into `dir`.
+use crate::User;
+
+/// Writes `ca.crt`, `server.crt`, `server.key`, `accounts.key` and each user's kubeconfig into `dir`.
 pub(crate) fn write(dir: &Path, port: u16) -> Result<()> {
     let mut ca = named("sandbox", Vec::new())?;
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -19,35 +21,38 @@ pub(crate) fn write(dir: &Path, port: u16) -> Result<()> {
         Ok((params.signed_by(&key, &ca)?.pem(), key.serialize_pem()))
     };
 
+    for user in User::ALL {
+        let mut params = named(user.name(), Vec::new())?;
+        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        let (certificate, key) = issue(params, ExtendedKeyUsagePurpose::ClientAuth)?;
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "sandbox",
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": user.name()}}],
+            "clusters": [{"name": "sandbox", "cluster": {
+                "server": format!("https://127.0.0.1:{port}"),
+                "certificate-authority-data": STANDARD.encode(ca.pem()),
+            }}],
+            "users": [{"name": user.name(), "user": {
+                "client-certificate-data": STANDARD.encode(certificate),
+                "client-key-data": STANDARD.encode(key),
+            }}],
+        });
+        fs::write(dir.join(user.kubeconfig()), serde_json::to_string_pretty(&kubeconfig)?)?;
+    }
     let (server, server_key) =
         issue(named("kube-apiserver", vec!["127.0.0.1".into()])?, ExtendedKeyUsagePurpose::ServerAuth)?;
-    let mut admin = named("admin", Vec::new())?;
-    admin.distinguished_name.push(DnType::OrganizationName, "system:masters");
-    let (admin, admin_key) = issue(admin, ExtendedKeyUsagePurpose::ClientAuth)?;
-    let kubeconfig = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "sandbox",
-        "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "admin"}}],
-        "clusters": [{"name": "sandbox", "cluster": {
-            "server": format!("https://127.0.0.1:{port}"),
-            "certificate-authority-data": STANDARD.encode(ca.pem()),
-        }}],
-        "users": [{"name": "admin", "user": {
-            "client-certificate-data": STANDARD.encode(admin),
-            "client-key-data": STANDARD.encode(admin_key),
-        }}],
-    });
+    let accounts = new_key()?;
     for (file, content) in [
         ("ca.crt", ca.pem()),
         ("server.crt", server),
         ("server.key", server_key),
-        ("kubeconfig", serde_json::to_string_pretty(&kubeconfig)?),
+        ("accounts.key", accounts.serialize_pem() + &accounts.public_key_pem()),
     ] {
         fs::write(dir.join(file), content)?;
     }
-    let accounts = new_key()?;
-    Ok(fs::write(dir.join("accounts.key"), accounts.serialize_pem() + &accounts.public_key_pem())?)
+    Ok(())
 }
 
 /// The API server checks a certificate for every request. On the default curve that is a fifth of its work.

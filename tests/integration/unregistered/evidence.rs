@@ -132,7 +132,7 @@ async fn nothing_is_removed_while_the_cluster_is_out_of_sight_or_is_another() {
 async fn a_node_that_joins_at_the_last_moment_is_drained_and_removed_even_under_force() {
     let (world, cloud, _controller) = World::on_a_cloud().await;
     world.group(DEPLOYMENT, 1, in_template(annotated(PRE_TERMINATE_HOOK))).await;
-    cloud.until_all_are(State::Running).await;
+    cloud.until_only_instance_is(State::Running).await;
     let dead = names(&world.list(MACHINE).await);
     world.give_up_on(DEPLOYMENT, &dead, "Force").await;
     world.until_held(&dead[0], "True/WaitingForPreTerminateHook", "").await;

@@ -1,13 +1,12 @@
 //! An HTTP server on loopback, with the control plane's certificate if it is to have TLS.
 
-use std::{sync::Arc, time::Instant};
+use std::time::Instant;
 
 use http_body_util::BodyExt;
 use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use machinist_stage::acceptor;
 use tokio::{net::TcpListener, task::JoinSet};
-use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 use url::form_urlencoded;
 
 use super::{Asked, Reply};
@@ -22,7 +21,8 @@ pub async fn listen<F: Future<Output = Option<Reply>> + Send + 'static>(
 ) -> (String, JoinSet<()>) {
     let (listener, mut task) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), JoinSet::new());
     let url = format!("{}://{}", if has_tls { "https" } else { "http" }, listener.local_addr().unwrap());
-    let (tls, service) = (acceptor(), service_fn(move |request| serve(request, answer.clone())));
+    let (tls, service) =
+        (acceptor(&sandbox_dir()).unwrap(), service_fn(move |request| serve(request, answer.clone())));
     task.spawn(async move {
         let mut connections = JoinSet::new();
         while let Ok((stream, _)) = listener.accept().await {
@@ -38,14 +38,6 @@ pub async fn listen<F: Future<Output = Option<Reply>> + Send + 'static>(
         }
     });
     (url, task)
-}
-
-#[allow(deprecated, reason = "it picks the provider that the product uses")]
-fn acceptor() -> TlsAcceptor {
-    let certificate = CertificateDer::from_pem_file(sandbox_dir().join("server.crt")).unwrap();
-    let key = PrivateKeyDer::from_pem_file(sandbox_dir().join("server.key")).unwrap();
-    Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap())
-        .into()
 }
 
 async fn serve<F: Future<Output = Option<Reply>>>(

@@ -7,15 +7,15 @@ mod timeline;
 use std::{
     env,
     ffi::{OsStr, OsString},
+    pin::pin,
     process::ExitCode,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use machinist_sandbox::{ControlPlane, DIR_VARIABLE, Tools};
+use machinist_sandbox::{ControlPlane, DIR_VARIABLE, INTERRUPTED, Tools, interruption};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
-use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Parser)]
 enum Command {
@@ -32,9 +32,6 @@ enum Command {
         args: Vec<OsString>,
     },
 }
-
-/// What a shell reports for a program that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
 
 fn main() -> ExitCode {
     // Local instances outlive their parent. This makes them our children then, so that we can wait for them.
@@ -60,13 +57,9 @@ fn wait_for_children() -> Result<()> {
     Ok(())
 }
 
-/// Everything that is started is ended by a `Drop`, so a signal need only drop the work.
 #[tokio::main]
 async fn run(command: Command) -> Result<ExitCode> {
-    let mut signals =
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
-    let mut interruption =
-        futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
+    let mut interruption = pin!(interruption()?);
     let tools = Tools::from_env()?;
     let work = async {
         match command {
@@ -78,7 +71,7 @@ async fn run(command: Command) -> Result<ExitCode> {
     };
     let (kept, code) = tokio::select! {
         biased;
-        _ = &mut interruption => return Ok(ExitCode::from(INTERRUPTED)),
+        () = &mut interruption => return Ok(ExitCode::from(INTERRUPTED)),
         outcome = work => outcome?,
     };
     if let Some(demo) = kept {

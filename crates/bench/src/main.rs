@@ -1,0 +1,55 @@
+//! The `bench` command, which `hack/bench` builds and runs.
+
+use std::{fs, path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use machinist_bench::{Contender, Load, Manager, Shape, chart, measure, table};
+use machinist_sandbox::Tools;
+
+/// Measures machinist, a bare client and any other managers, in turn, each on a new control plane
+#[derive(Parser)]
+#[command(bin_name = "hack/bench")]
+struct Flags {
+    #[command(flatten)]
+    load: Load,
+    /// Also measure this program, which finds its cluster through KUBECONFIG. May be repeated
+    #[arg(long = "manager", value_name = "NAME=COMMAND")]
+    managers: Vec<Manager>,
+    /// The `config` folder of the Cluster API release that they are from [default: they get machinist's CRDs]
+    #[arg(long, value_name = "DIR", requires = "managers")]
+    manager_config: Option<PathBuf>,
+    /// Leave out the bare client, as groups do
+    #[arg(long)]
+    no_floor: bool,
+    /// Also draw the main figures into this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    machinist_stage::main("bench", Box::pin(compare(Flags::parse()))).await
+}
+
+/// One contender's failure does not cost the others' figures.
+async fn compare(flags: Flags) -> Result<bool> {
+    let (tools, mut all, mut is_well) = (Tools::from_env()?, Vec::new(), true);
+    let floor = (!flags.no_floor && flags.load.shape == Shape::Standalone).then_some(Contender::Floor);
+    let others = flags.managers.into_iter().map(|it| Contender::Other(it, flags.manager_config.clone()));
+    for contender in [Contender::Machinist].into_iter().chain(floor).chain(others) {
+        eprintln!("==> Measuring {}", contender.name());
+        match measure(&tools, &contender, flags.load).await {
+            Ok(figures) => all.push(figures),
+            Err(error) => {
+                eprintln!("bench: {}: {error:#}", contender.name());
+                is_well = false;
+            }
+        }
+    }
+    print!("{}\n{}", table::summary(&all), table::requests(&all));
+    if let Some(file) = flags.chart {
+        fs::write(&file, chart::svg(&all)).with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    Ok(is_well)
+}

@@ -1,0 +1,70 @@
+//! Two copies of the controller, which are started again whenever they end, as a Deployment's would be.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, ensure};
+use machinist_sandbox::Daemon;
+
+const COUNT: usize = 2;
+
+pub(crate) struct Replicas {
+    kubeconfig: PathBuf,
+    socket: PathBuf,
+    logs: PathBuf,
+    started: usize,
+    running: Vec<Replica>,
+}
+
+struct Replica {
+    daemon: Daemon,
+    log: PathBuf,
+    has_led: bool,
+}
+
+impl Replicas {
+    pub(crate) fn new(kubeconfig: PathBuf, socket: PathBuf, logs: &Path) -> Self {
+        Self { kubeconfig, socket, logs: logs.into(), started: 0, running: Vec::new() }
+    }
+
+    /// Replaces those that have ended, and returns the one that took the Lease, if any has.
+    pub(crate) fn tend(&mut self) -> Result<Option<&mut Daemon>> {
+        for mut replica in std::mem::take(&mut self.running) {
+            if replica.daemon.exit_status()?.is_some() {
+                replica.read_log()?;
+            } else {
+                replica.has_led = replica.has_led || replica.read_log()?.contains(" leading ");
+                self.running.push(replica);
+            }
+        }
+        while self.running.len() < COUNT {
+            self.started += 1;
+            let log = self.logs.join(format!("controller-{:04}.log", self.started));
+            let mut command = Command::new(env::current_exe()?);
+            command.arg("--controller").arg(&self.socket).env_clear().env("KUBECONFIG", &self.kubeconfig);
+            self.running.push(Replica {
+                daemon: Daemon::start(&mut command, log.clone())?,
+                log,
+                has_led: false,
+            });
+        }
+        Ok(self.running.iter_mut().find(|replica| replica.has_led).map(|replica| &mut replica.daemon))
+    }
+
+    /// Fails if one has panicked, even if it went on.
+    pub(crate) fn finish(&self) -> Result<()> {
+        self.running.iter().try_for_each(|replica| replica.read_log().map(drop))
+    }
+}
+
+impl Replica {
+    fn read_log(&self) -> Result<String> {
+        let log = String::from_utf8_lossy(&fs::read(&self.log)?).into_owned();
+        let panic = log.lines().find(|line| line.contains("panicked"));
+        ensure!(panic.is_none(), "the controller panicked: {}", panic.unwrap_or_default());
+        Ok(log)
+    }
+}

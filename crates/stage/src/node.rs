@@ -1,0 +1,100 @@
+//! What a kubelet writes.
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use serde_json::{Value, json};
+
+use crate::{kinds::NODE, manifests::CLUSTER_LABEL};
+
+/// A label on a Node or a Pod, which names the instance that it runs on.
+pub const INSTANCE_LABEL: &str = "provider.example/instance";
+/// As many as a kubelet lists, by default. They are most of a real Node.
+pub const MOST_IMAGES: usize = 50;
+
+/// The Node of one instance.
+pub struct Node<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// The Cluster that it joins.
+    pub cluster: &'a str,
+    /// Its provider ID.
+    pub provider_id: &'a str,
+    /// The value of [`INSTANCE_LABEL`].
+    pub instance: &'a str,
+    /// How many container images it lists.
+    pub images: usize,
+}
+
+impl Node<'_> {
+    /// As its kubelet registers it.
+    pub fn manifest(&self) -> Value {
+        let resources = json!({"cpu": "4", "memory": "16Gi", "ephemeral-storage": "100Gi", "pods": "110"});
+        let image = |number: usize| {
+            let name = format!("registry.example/team/service-{number}");
+            let names = [format!("{name}@sha256:{number:064}"), format!("{name}:v1.{number}.0")];
+            json!({"names": names, "sizeBytes": 100_000_000 + number})
+        };
+        let labels = json!({
+            CLUSTER_LABEL: self.cluster,
+            INSTANCE_LABEL: self.instance,
+            "kubernetes.io/arch": "amd64",
+            "kubernetes.io/hostname": self.name,
+            "kubernetes.io/os": "linux",
+            "node.kubernetes.io/instance-type": "medium",
+            "topology.kubernetes.io/region": "north",
+            "topology.kubernetes.io/zone": "north-a",
+        });
+        let annotations = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
+        json!({
+            "metadata": {"labels": labels, "annotations": annotations},
+            "spec": {"providerID": self.provider_id},
+            "status": {
+                "addresses": addresses(self.name),
+                "allocatable": resources,
+                "capacity": resources,
+                "conditions": conditions(),
+                "images": (0..self.images).map(image).collect::<Value>(),
+                "nodeInfo": info(),
+            },
+        })
+    }
+}
+
+/// Those of the Node or the instance of this name.
+pub fn addresses(name: &str) -> Value {
+    json!([{"type": "Hostname", "address": name}, {"type": "InternalDNS", "address": format!("{name}.internal")}])
+}
+
+/// Every Node's `status.nodeInfo`.
+pub fn info() -> Value {
+    let id = "ec2b7c5e-41d0-4f7a-9d35-0c6f1e8a2b94";
+    json!({
+        "architecture": "amd64", "bootID": id, "containerRuntimeVersion": "containerd://2.1.4",
+        "kernelVersion": "6.12.0", "kubeProxyVersion": "", "kubeletVersion": "v1.34.3", "machineID": id,
+        "operatingSystem": "linux", "osImage": "Linux", "systemUUID": id,
+    })
+}
+
+/// A patch of a Node's status that changes only the times of its heartbeat.
+pub fn heartbeat() -> Value {
+    json!({"status": {"conditions": conditions()}})
+}
+
+/// A Node's Lease, just renewed.
+pub fn lease(name: &str, node_uid: &str) -> Value {
+    json!({
+        "metadata": {"ownerReferences": [NODE.owner(name, node_uid)]},
+        "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": MicroTime(Timestamp::now())},
+    })
+}
+
+fn conditions() -> Value {
+    let condition = |(type_, status)| {
+        json!({
+            "type": type_, "status": status, "reason": "KubeletIsWell", "message": "the kubelet has no complaint",
+            "lastHeartbeatTime": Timestamp::now().to_string(), "lastTransitionTime": "2020-01-01T00:00:00Z",
+        })
+    };
+    let all =
+        [("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False"), ("Ready", "True")];
+    all.into_iter().map(condition).collect()
+}

@@ -1,0 +1,35 @@
+//! What a process has used, as Linux tells it.
+
+use std::{fs, time::Duration};
+
+use anyhow::{Context, Result};
+
+/// In user and kernel mode together.
+pub fn cpu(process: u32) -> Result<Duration> {
+    let stat = read(process, "stat")?;
+    // The program's name comes before these, and may hold spaces.
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+    let ticks: u32 = fields.map(str::parse::<u32>).sum::<Result<_, _>>()?;
+    Ok(Duration::from_secs(ticks.into()) / u32::try_from(rustix::param::clock_ticks_per_second())?)
+}
+
+/// Its resident memory, in MiB.
+pub fn memory(process: u32) -> Result<f64> {
+    mebibytes(process, "VmRSS:")
+}
+
+/// The most that this has been.
+pub fn peak_memory(process: u32) -> Result<f64> {
+    mebibytes(process, "VmHWM:")
+}
+
+fn mebibytes(process: u32, field: &str) -> Result<f64> {
+    let status = read(process, "status")?;
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+    Ok(value.with_context(|| format!("process {process} has ended"))?.trim().parse::<f64>()? / 1024.0)
+}
+
+fn read(process: u32, file: &str) -> Result<String> {
+    let path = format!("/proc/{process}/{file}");
+    fs::read_to_string(&path).with_context(|| format!("cannot read {path}; this needs Linux"))
+}
