@@ -36,6 +36,31 @@ async fn the_benchmark_counts_exactly_what_its_floor_sends() {
     assert_eq!(requests(Contender::Floor).await, [5.0, 0.0, 5.0, 0.0]);
 }
 
+#[tokio::test]
+async fn a_machine_whose_provider_and_kubelet_take_their_time_comes_up_in_eight_writes() {
+    let world = World::new().await;
+    world.running_machine("scout", json!({})).await;
+    let start = now();
+    world.pending_machine("slow").await;
+    world.provision("slow", &world.provider_id("slow")).await;
+    world.until(MACHINE, "slow", |machine| machine["status"]["phase"] == "Provisioned").await;
+    world.node("slow", &world.provider_id("slow")).await;
+    world.until_event("slow", "SuccessfulSetNodeRef").await;
+    let mut writes = world.changes_since(start).await;
+    writes.retain(|write| write.contains("slow"));
+    assert_eq!(writes.len(), 7, "with its Event, these should be eight: {writes:?}");
+}
+
+#[tokio::test]
+async fn a_controller_that_is_stopped_leaves_a_removal_that_it_asked_for_in_the_status() {
+    let mut world = World::new().await;
+    world.running_machine("m", json!({})).await;
+    world.delete(MACHINE, "m").await;
+    world.until(SERVER, "m", Object::is_deleting).await;
+    world.stop();
+    assert_eq!(world.get(MACHINE, "m").await.says("InstanceRemoved"), "False/RemovalUnderWay");
+}
+
 /// Brings Machines to where they wait for their provider, and kills the controller. Returns their Nodes.
 async fn leave_removing(world: &mut World, machines: &[String]) -> Vec<String> {
     let nodes = join_all(machines.iter().map(async |name| {

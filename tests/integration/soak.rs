@@ -6,14 +6,21 @@ use crate::world::tools;
 
 #[test]
 fn every_promise_holds_in_a_short_soak() {
-    let plan = ["--seed=1", "--lifetimes=90", "--at-once=20", "--fault-every=13", "--calm=0", "--minutes=15"];
+    let plan = ["--seed=1", "--lifetimes=90", "--at-once=20", "--fault-every=11", "--calm=0", "--minutes=15"];
     let output = Command::new(tools().machinist().with_file_name("soak")).args(plan).output().unwrap();
     let [report, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     println!("{report}{errors}");
     assert!(output.status.success());
 
     assert!(report.starts_with("Seed 1: 90 Machines"));
-    let faults =
-        ["kill -9", "handed over", "API server restarts", "outages", "actuator errors", "Node names reused"];
+    let faults = [
+        "kill -9",
+        "handed over",
+        "froze",
+        "API server restarts",
+        "outages",
+        "actuator errors",
+        "Node names reused",
+    ];
     assert_eq!(faults.into_iter().find(|fault| !report.contains(fault)), None);
 }

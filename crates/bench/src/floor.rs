@@ -1,5 +1,5 @@
-//! The floor: a client that makes only the five writes each way that no controller can avoid. It reads nothing,
-//! checks nothing, and would not survive a crash.
+//! The floor: a client that makes only the writes that cannot be avoided, and one status, which is five each way. It
+//! reads nothing, checks nothing, and would not survive a crash.
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};

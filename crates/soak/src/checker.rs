@@ -64,6 +64,9 @@ pub(crate) fn check(traces: &[Trace], records: &[Record]) -> Vec<(Breach, String
             machine.was_chosen || follows(machine.at(Mark::Deleting), doom(groups.get(group).copied()));
         found.unless(is_due, Breach::WrongVictim, "was deleted in another's stead", &machine.name);
     }
+    for group in groups.values().filter(|group| group.at(Mark::Gone).is_none()) {
+        found.0.push((Breach::StuckMachine, format!("MachineDeployment {} is still there", group.name)));
+    }
     for object in of_kind(SERVER).chain(of_kind(LOCAL_MACHINE)) {
         let (is_gone, name) = (object.at(Mark::Gone).is_some(), &object.name);
         found.unless(is_gone, Breach::LeakedInstance, "has left its infrastructure object", name);
@@ -153,7 +156,7 @@ mod tests {
         let record =
             Record { token: "t".into(), machine: "m".into(), asked_by: Some(50), ran_until: Some(60) };
         let mut story = Story {
-            group: trace(DEPLOYMENT, &[(Deleting, 20)]),
+            group: trace(DEPLOYMENT, &[(Deleting, 20), (Gone, 90)]),
             machine: trace(MACHINE, &[(Running, 10), (Deleting, 21), (Gone, 80)]),
             server: trace(SERVER, &[(Gone, 61)]),
             node: trace(NODE, &[(Cordoned, 30), (Gone, 70)]),
@@ -182,7 +185,7 @@ mod tests {
             let sibling = |number| Trace { name: format!("m{number}"), ..story.machine.clone() };
             story.others = (0..GROUP_SIZE).map(sibling).collect();
         };
-        let cases: [(Breach, Spoiler); 13] = [
+        let cases: [(Breach, Spoiler); 14] = [
             (Breach::OrphanNode, |it| set(&mut it.node, Gone, None)),
             (Breach::LeakedInstance, |it| set(&mut it.machine, Gone, Some(60))),
             (Breach::LeakedInstance, |it| set(&mut it.server, Gone, None)),
@@ -198,6 +201,7 @@ mod tests {
             (Breach::WrongVictim, |it| (it.pod.instance, it.records[0].asked_by) = (None, Some(20))),
             (Breach::Undrained, |it| set(&mut it.pod, Gone, Some(61))),
             (Breach::StuckMachine, |it| set(&mut it.machine, Gone, None)),
+            (Breach::StuckMachine, |it| set(&mut it.group, Gone, None)),
         ];
         for (number, (breach, spoil)) in cases.into_iter().enumerate() {
             assert_eq!(breaches(spoil), [breach], "case {number}");

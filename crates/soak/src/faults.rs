@@ -59,9 +59,10 @@ impl Fault {
         Self::KillAndSucceed,
     ];
 
-    /// The others may end the leader's process, and with it whatever that has leaked.
-    pub(crate) fn spares_the_leader(self) -> bool {
-        matches!(self, Self::Outage(_))
+    /// The last `calm` lifetimes keep one leader, to show a leak. Their second half has no outage either, because the
+    /// end of one wakes every Machine, and would hide one that had been forgotten.
+    pub(crate) fn may_strike(self, lifetimes_left: usize, calm: usize) -> bool {
+        lifetimes_left > if matches!(self, Self::Outage(_)) { calm / 2 } else { calm }
     }
 }
 
@@ -100,7 +101,7 @@ impl Targets<'_> {
 
     pub(crate) async fn strike(&mut self, fault: Fault, dice: &mut Rng) -> Result<()> {
         match fault {
-            Fault::Kill => self.signal(Signal::KILL, "kill -9").await,
+            Fault::Kill => self.signal(Signal::KILL, "kill -9").await.map(drop),
             Fault::KillAndSucceed => {
                 self.signal(Signal::KILL, "kill -9").await?;
                 match self.api.patch(LEASE, "machinist", json!({"spec": {"holderIdentity": null}})).await {
@@ -108,12 +109,11 @@ impl Targets<'_> {
                     _ => Ok(()),
                 }
             }
-            Fault::Handover => self.signal(Signal::TERM, "leaders that handed over").await,
+            Fault::Handover => self.signal(Signal::TERM, "leaders that handed over").await.map(drop),
             Fault::Freeze => {
-                self.signal(Signal::STOP, "leaders that froze").await?;
+                let frozen = self.signal(Signal::STOP, "leaders that froze").await?;
                 sleep(FREEZE).await;
-                // The older of two that have led comes first.
-                self.replicas.tend()?.map_or(Ok(()), |frozen| frozen.signal(Signal::CONT))
+                self.replicas.find(frozen).context("the frozen leader has gone")?.signal(Signal::CONT)
             }
             Fault::ApiServerRestart => {
                 self.tally.count("API server restarts");
@@ -132,13 +132,13 @@ impl Targets<'_> {
         }
     }
 
-    async fn signal(&mut self, signal: Signal, name: &'static str) -> Result<()> {
+    async fn signal(&mut self, signal: Signal, name: &'static str) -> Result<u32> {
         loop {
-            self.leader().await?;
+            let leader = self.leader().await?;
             // It may have lost its Lease, and ended, just now.
-            if self.replicas.tend()?.is_some_and(|leader| leader.signal(signal).is_ok()) {
+            if self.replicas.find(leader).is_some_and(|leader| leader.signal(signal).is_ok()) {
                 self.tally.count(name);
-                return Ok(());
+                return Ok(leader);
             }
         }
     }

@@ -54,6 +54,10 @@ impl Replicas {
         Ok(self.running.iter_mut().find(|replica| replica.has_led).map(|replica| &mut replica.daemon))
     }
 
+    pub(crate) fn find(&mut self, process: u32) -> Option<&mut Daemon> {
+        self.running.iter_mut().map(|replica| &mut replica.daemon).find(|daemon| daemon.id() == process)
+    }
+
     /// Fails if one has panicked, even if it went on.
     pub(crate) fn finish(&self) -> Result<()> {
         self.running.iter().try_for_each(|replica| replica.read_log().map(drop))

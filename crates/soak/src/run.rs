@@ -138,6 +138,16 @@ fn follow(kind: Kind, Users { api, journal, cloud }: &Users, history: &History, 
     tasks.spawn(journal.clone().keep(api.clone(), kind, on_mark));
 }
 
+#[derive(Default)]
+struct Progress {
+    /// Lifetimes.
+    done: Cell<usize>,
+    /// Faults.
+    dealt: Cell<usize>,
+    /// Its process ID.
+    leader: Cell<u32>,
+}
+
 async fn play(
     plan: &Plan,
     users: &Users,
@@ -146,8 +156,13 @@ async fn play(
     memory: &mut Memory,
 ) -> Result<()> {
     targets.leader().await?;
-    let (stories, done, leader) = (Story::all(plan.seed, plan.lifetimes.get()), Cell::new(0), Cell::new(0));
+    let (stories, progress) = (Story::all(plan.seed, plan.lifetimes.get()), Progress::default());
+    let Progress { done, dealt, leader } = &progress;
     let lives = stream::iter(&stories).map(Ok).try_for_each_concurrent(plan.at_once.get(), async |story| {
+        // Or the stories could end with faults still to come.
+        while done.get() / plan.fault_every > dealt.get() + 1 {
+            sleep(SECOND).await;
+        }
         story.play(users).await?;
         let before = done.replace(done.get() + story.lifetimes());
         if before / 500 < done.get() / 500 {
@@ -163,7 +178,7 @@ async fn play(
         }
         Ok(())
     };
-    tokio::try_join!(lives, measure, disturb(plan, targets, &done, &leader))?;
+    tokio::try_join!(lives, measure, disturb(plan, targets, &progress))?;
 
     let ended = Instant::now();
     while history.has_survivors() && ended.elapsed() < PATIENCE {
@@ -176,22 +191,21 @@ async fn play(
 async fn disturb(
     plan: &Plan,
     targets: &mut Targets<'_>,
-    done: &Cell<usize>,
-    leader: &Cell<u32>,
+    Progress { done, dealt, leader }: &Progress,
 ) -> Result<()> {
     let (mut dice, total) = (dice(plan.seed, "faults"), plan.lifetimes.get());
-    let (mut deck, mut dealt) = (Fault::DECK, 0);
+    let mut deck = Fault::DECK;
     let mut due = (0..total).step_by(plan.fault_every.get()).skip(1).peekable();
     while done.get() < total || due.peek().is_some() {
         leader.set(targets.leader().await?);
         targets.idle(SECOND / 4).await?;
         let Some(at) = due.next_if(|at| *at <= done.get()) else { continue };
-        if dealt > 0 && dealt % deck.len() == 0 {
+        let earlier = dealt.replace(dealt.get() + 1);
+        if earlier > 0 && earlier % deck.len() == 0 {
             dice.shuffle(&mut deck);
         }
-        let fault = deck.get(dealt % deck.len()).copied();
-        dealt += 1;
-        if let Some(fault) = fault.filter(|it| it.spares_the_leader() || at + plan.calm < total) {
+        let fault = deck.get(earlier % deck.len()).copied();
+        if let Some(fault) = fault.filter(|it| it.may_strike(total - at, plan.calm)) {
             targets.strike(fault, &mut dice).await?;
         }
     }

@@ -85,7 +85,12 @@ impl Reconciler for Machines {
     }
 
     fn is_urgent(machine: &Machine, memory: &Memory) -> bool {
-        deletion::awaits_node_deletion(machine, &memory.deletion)
+        deletion::awaits_node_deletion(machine, memory)
+    }
+
+    /// A successor that did not find a removal in the status would have to wait for the Node's Lease to lapse.
+    fn has_last_words(machine: &Machine, memory: &Memory) -> bool {
+        machine.is_deleting() && memory.lull.is_some()
     }
 
     async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Next> {
@@ -204,6 +209,7 @@ impl<'a> Pass<'a> {
             }
         }
         if !self.findings.has_failed()
+            && !self.context.shutdown.is_cancelled()
             && let Some(lull) = Lull::put_off(&mut self.memory.lull, &self.machine, &self.status)
         {
             self.findings.recheck_in(lull);

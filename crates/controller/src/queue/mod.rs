@@ -45,6 +45,11 @@ pub(crate) trait Reconciler: Send + Sync + 'static {
         false
     }
 
+    /// Whether the object is to have one more pass at shutdown.
+    fn has_last_words(_: &Self::Object, _: &Self::Memory) -> bool {
+        false
+    }
+
     /// One pass.
     fn reconcile(
         &self,

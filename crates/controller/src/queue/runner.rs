@@ -50,6 +50,11 @@ impl<R: Reconciler> Runner<R> {
         while let Some(delay) = Box::pin(self.take_turn(&name, &bell, &mut slot)).await {
             self.shutdown.run_until_cancelled(timeout(delay, bell.notified())).await;
         }
+        if let Some(object) = self.cache.get(&name).filter(|_| self.shutdown.is_cancelled())
+            && object.valid().is_some_and(|object| R::has_last_words(object, &slot.memory))
+        {
+            Box::pin(self.pass(&name, &object, &mut slot)).await;
+        }
         self.queue.failures.lock().remove(&name);
         name
     }

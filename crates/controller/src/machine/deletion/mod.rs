@@ -16,7 +16,7 @@ use instance::Fate;
 use kube::Resource;
 use machinist_api::{
     Machine,
-    condition::{Condition, reasons, types},
+    condition::{Condition, reasons},
     machine::FINALIZER,
 };
 pub(super) use record::{clear as forget_end, is_gone};
@@ -24,6 +24,7 @@ pub(super) use vanished::follow_vanished_instance;
 
 use super::{Pass, join};
 use crate::{
+    cache::Key,
     debt::{Ledger, NodeFate},
     deletion_step::DeletionStep,
     error::{Error, Result},
@@ -80,10 +81,14 @@ pub(super) struct Memory {
     pub lookout: Option<Box<Lookout>>,
 }
 
-/// Whether the instance is going or gone, so that the next pass may be the one that deletes the Node.
-pub(super) fn awaits_node_deletion(machine: &Machine, memory: &Memory) -> bool {
-    let is_stored = || machine.status.iter().any(|it| it.conditions.get(types::INSTANCE_REMOVED).is_some());
-    machine.is_deleting() && (memory.record.is_some() || is_stored()) && memory.ledger.deletions() == 0
+/// Whether the instance is going or gone and has a Node, so that the next pass may be the one that deletes it.
+pub(super) fn awaits_node_deletion(machine: &Machine, memory: &super::Memory) -> bool {
+    let Some(id) = machine.spec.provider_id.as_ref().filter(|_| machine.is_deleting()) else { return false };
+    let Memory { record, ledger, .. } = &memory.deletion;
+    let connection = memory.link.as_ref().and_then(|link| link.connection().ok());
+    (record.is_some() || record::is_stored(machine))
+        && ledger.deletions() == 0
+        && connection.is_none_or(|it| !it.nodes.find(&Key::ProviderId(id.clone())).is_empty())
 }
 
 async fn tidy_up(pass: &mut Pass<'_>) -> Result<Step> {

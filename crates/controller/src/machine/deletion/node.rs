@@ -51,8 +51,10 @@ pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
 }
 
 /// While other Machines queue to delete their Nodes, what is left of this one's deletion takes an ordinary turn.
+/// That may be long in coming, so its status must already show the removal.
 fn give_way(pass: &mut Pass<'_>, fate: NodeFate) -> Step<NodeFate> {
-    pass.gives_way = pass.context.router.machine_queue.urgent_lanes.is_full(&pass.machine.cluster_name());
+    let lanes = &pass.context.router.machine_queue.urgent_lanes;
+    pass.gives_way = record::is_stored(&pass.machine) && lanes.is_full(&pass.machine.cluster_name());
     if pass.gives_way { Step::wait(reasons::DELETING_NODE, "other Nodes go first") } else { Step::Done(fate) }
 }
 

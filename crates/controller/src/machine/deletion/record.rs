@@ -1,7 +1,7 @@
 //! The `InstanceRemoved` condition: what earlier passes, perhaps of an earlier process, saw of the instance's end.
 
 use machinist_api::{
-    Time,
+    Machine, Time,
     condition::{Truth, reasons, types},
 };
 
@@ -56,6 +56,10 @@ pub(super) fn read(pass: &Pass<'_>) -> Option<(Seen, Time)> {
     let still_applies = record.observed_generation == pass.machine.metadata.generation
         || record.message == verdict(pass, seen).message;
     still_applies.then_some((seen, record.last_transition_time))
+}
+
+pub(super) fn is_stored(machine: &Machine) -> bool {
+    machine.status.iter().any(|status| status.conditions.get(types::INSTANCE_REMOVED).is_some())
 }
 
 pub(super) fn is_any_of(pass: &Pass<'_>, states: &[Seen]) -> bool {
