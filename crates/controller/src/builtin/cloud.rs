@@ -56,7 +56,8 @@ impl CloudKind {
 
     /// None for an object that no Machine has adopted.
     pub(crate) fn site_of(&self, object: &ProviderObject) -> Option<Site> {
-        self.site(&Name::of(object).sibling(object.labels().get(keys::CLUSTER_NAME)?), &object.spec).ok()
+        self.site(&Name::of(object).sibling(object.labels().get(keys::CLUSTER_NAME)?), &object.spec.unpack())
+            .ok()
     }
 
     pub(crate) async fn connect(&self, context: &Context, site: &Site) -> Result<Arc<dyn Actuator>, Error> {

@@ -31,8 +31,8 @@ impl Identity {
     pub(crate) fn stamp(&self, object: &mut ProviderObject) {
         let owner = Name::of(object).to_string();
         let is_new = object.annotations().get(OWNER) != Some(&owner);
-        if is_new && let Some(spec) = object.spec.as_object_mut() {
-            spec.remove("providerID");
+        if is_new {
+            object.spec.edit(|spec| spec.remove("providerID"));
         }
         let annotations = [(OWNER, owner), (TOKEN, self.token.to_string()), (SCOPE, self.scope.clone())];
         object.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value)));

@@ -64,7 +64,7 @@ impl Keyring {
         &self,
         object: &ProviderObject,
     ) -> Result<Option<OwnedRwLockReadGuard<()>>, ActuatorError> {
-        let Some(name) = secret_of(&Name::of(object), &object.spec) else { return Ok(None) };
+        let Some(name) = secret_of(&Name::of(object), &object.spec.unpack()) else { return Ok(None) };
         let guard = self.lock(&name).read_owned().await;
         let mut secret = self.find(&name).await?;
         if secret.is_deleting() && !object.has_finalizer(keys::instance::FINALIZER) {
@@ -81,7 +81,7 @@ impl Keyring {
 
     /// For when an object's instance has gone.
     pub(super) fn reconsider(&self, object: &ProviderObject) {
-        self.queue.wake_all(secret_of(&Name::of(object), &object.spec));
+        self.queue.wake_all(secret_of(&Name::of(object), &object.spec.unpack()));
     }
 
     async fn find(&self, name: &Name) -> Result<Arc<Secret>> {
@@ -116,7 +116,8 @@ impl Reconciler for Keeper {
         let (keyring, name) = (&self.cloud.keyring, Name::of(&*secret));
         let objects = self.kind.objects.current().await?;
         let needs_it = |object: &Decoded<ProviderObject>| {
-            let names_it = |it: &Arc<ProviderObject>| secret_of(&name, &it.spec).as_ref() == Some(&name);
+            let names_it =
+                |it: &Arc<ProviderObject>| secret_of(&name, &it.spec.unpack()).as_ref() == Some(&name);
             object.namespace().as_ref() == Some(&name.namespace)
                 && object.has_finalizer(keys::instance::FINALIZER)
                 && object.valid().is_none_or(names_it)

@@ -129,19 +129,15 @@ pub(crate) async fn publish(
 ) -> Result<()> {
     if let Some(id) = report.provider_id.as_ref().filter(|_| report.state != State::Pending) {
         let set_id = |object: &mut ProviderObject| {
-            object
-                .spec
-                .as_object_mut()
-                .into_iter()
-                .for_each(|spec| drop(spec.insert("providerID".into(), json!(id))));
+            object.spec.edit(|spec| spec.insert("providerID".into(), json!(id)));
         };
         kind.objects.update(object, set_id).await?;
     }
-    let mut status = BuiltinStatus::deserialize(&object.status).unwrap_or_default();
+    let mut status = BuiltinStatus::deserialize(&object.status.unpack()).unwrap_or_default();
     status.initialization.provisioned |= report.state == State::Running;
     status.addresses.clone_from(&report.addresses);
     status.conditions.set(ready.into_condition(types::READY, object.metadata.generation, Time::now()));
-    kind.objects.update_status(object, |object| object.status = json!(status)).await
+    kind.objects.update_status(object, |object| object.status = json!(status).into()).await
 }
 
 /// Stores what `edit` changes of an object that has or will have an instance, having first made sure of its credentials.

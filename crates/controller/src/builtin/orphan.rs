@@ -94,7 +94,7 @@ impl Orphans {
         let cluster = cluster.cloned().unwrap_or_default();
         let builtin = self.context.builtin(&self.kind.reference(&name.name)).ok_or(Error::Stale)?;
         let actuator =
-            proceed!(builtin.actuator(&self.context, &name.sibling(&cluster), &object.spec).await?);
+            proceed!(builtin.actuator(&self.context, &name.sibling(&cluster), &object.spec.unpack()).await?);
         let instance = Instance {
             provider_id: object.provider_id(),
             cluster,

@@ -97,8 +97,11 @@ async fn own(
     kind.adopt(&mut object, &owner).await?;
 
     let is_done = object.has_reached(milestone, kind.contract);
-    let offered =
-        object.spec.get("controlPlaneEndpoint").and_then(|endpoint| Endpoint::deserialize(endpoint).ok());
+    let offered = object
+        .spec
+        .unpack()
+        .get("controlPlaneEndpoint")
+        .and_then(|endpoint| Endpoint::deserialize(endpoint).ok());
     let has_endpoint = pass.cluster.spec.control_plane_endpoint.as_ref().is_some_and(Endpoint::is_complete);
     if is_done && !has_endpoint && offered.as_ref().is_some_and(Endpoint::is_complete) {
         pass.context

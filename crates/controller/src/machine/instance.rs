@@ -101,7 +101,7 @@ async fn in_process(
         Ok(Step::wait(reasons::DELETING, message))
     };
     let actuator =
-        proceed!(builtin.actuator(pass.context, &pass.machine.cluster_name(), &object.spec).await?);
+        proceed!(builtin.actuator(pass.context, &pass.machine.cluster_name(), &object.spec.unpack()).await?);
     let has_run = object.provider_id().is_some() || pass.status.is_provisioned();
     let identity = match Identity::of(&object)? {
         Some(identity) if has_run || !object.is_deleting() => identity,
@@ -167,7 +167,7 @@ async fn launch(pass: &mut Pass<'_>, builtin: &Builtin, object: &ProviderObject)
     let connection = connection.ok();
     Ok(Step::Done(Launch {
         bootstrap_data: proceed!(bootstrap::read(pass).await?),
-        spec: object.spec.clone(),
+        spec: object.spec.unpack(),
         version: pass.machine.spec.version.clone(),
         cluster_uid: connection.as_ref().map(|connection| connection.contact().cluster_uid),
         cluster_access: connection.map(|connection| connection.config.clone()),

@@ -31,7 +31,9 @@ pub(super) fn find(pass: &Pass<'_>) -> Result<Step<Vec<Template>>> {
     for reference in pass.group.spec.template.spec.references() {
         let (kind, object) = proceed!(look_up(pass, reference)?);
         let clones = proceed!(kind_of(pass, &spec::clone_of(reference, "clones").map_err(Error::Failed)?)?);
-        let Some(content) = object.spec.get("template").filter(|content| content.is_object()).cloned() else {
+        let Some(content) =
+            object.spec.unpack().get("template").filter(|content| content.is_object()).cloned()
+        else {
             return Ok(Step::wait(reasons::TEMPLATE_UNUSABLE, format!("{reference} has no spec.template")));
         };
         let api_version = kind.objects.dyntype().api_version.clone();
@@ -69,16 +71,17 @@ async fn describe(
     mut template: Arc<ProviderObject>,
 ) -> Result<()> {
     let (context, cluster) = (pass.context, pass.group.cluster_name());
-    let spec = template.spec.pointer("/template/spec").unwrap_or(&Value::Null);
+    let unpacked = template.spec.unpack();
+    let spec = unpacked.pointer("/template/spec").unwrap_or(&Value::Null);
     // A group with no Machines may still have lost an instance.
     if let Some(cloud) = context.cloud(&(&builtin.resource).into()) {
         cloud.sites.lock().extend(cloud.site(&cluster, spec));
     }
-    if template.status.get("capacity").is_none()
+    if template.status.unpack().get("capacity").is_none()
         && let Step::Done(actuator) = builtin.actuator(context, &cluster, spec).await?
     {
         let status = actuator.capacity(spec).await?;
-        kind.objects.update_status(&mut template, |template| template.status = json!(status)).await?;
+        kind.objects.update_status(&mut template, |template| template.status = json!(status).into()).await?;
     }
     Ok(())
 }

@@ -49,7 +49,7 @@ impl ProviderActuator {
             node_name: None,
             addresses: object.addresses(),
             failure_domain: object.failure_domain(),
-            interruptible: object.status.get("interruptible") == Some(&Value::Bool(true)),
+            interruptible: object.status.unpack().get("interruptible") == Some(&Value::Bool(true)),
         }
     }
 

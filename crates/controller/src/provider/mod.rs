@@ -5,6 +5,7 @@ mod crd;
 mod kind;
 mod object;
 mod owner;
+mod packed;
 
 use std::{collections::HashMap, sync::Arc};
 

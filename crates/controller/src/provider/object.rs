@@ -15,7 +15,7 @@ use machinist_api::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Contract;
+use super::{Contract, packed::Packed};
 use crate::{
     cache::{Cached, Key},
     findings::Verdict,
@@ -28,8 +28,8 @@ use crate::{
 #[serde(default)]
 pub(crate) struct ProviderObject {
     pub metadata: ObjectMeta,
-    pub spec: Value,
-    pub status: Value,
+    pub spec: Packed,
+    pub status: Packed,
 }
 
 /// The flags by which an object says that its work is done.
@@ -51,7 +51,7 @@ impl ProviderObject {
             (Contract::V1Beta1, Milestone::Provisioned | Milestone::DataSecretCreated) => "/ready",
             (Contract::V1Beta1, Milestone::ControlPlaneInitialized) => "/initialized",
         };
-        self.status.pointer(flag) == Some(&Value::Bool(true))
+        self.status.unpack().pointer(flag) == Some(&Value::Bool(true))
     }
 
     /// A clone has one until its Machine takes it over.
@@ -60,12 +60,13 @@ impl ProviderObject {
     }
 
     pub(crate) fn provider_id(&self) -> Option<ProviderId> {
-        text(self.spec.get("providerID"), ProviderId::MAX_LENGTH).and_then(ProviderId::new)
+        text(self.spec.unpack().get("providerID"), ProviderId::MAX_LENGTH).and_then(ProviderId::new)
     }
 
     pub(crate) fn addresses(&self) -> Vec<Address> {
+        let status = self.status.unpack();
         let addresses =
-            list(self.status.get("addresses")).filter_map(|address| Address::deserialize(address).ok());
+            list(status.get("addresses")).filter_map(|address| Address::deserialize(address).ok());
         addresses
             .filter(|it| (1..=Address::MAX_LENGTH).contains(&it.address.len()))
             .take(Address::MAX_COUNT)
@@ -76,12 +77,13 @@ impl ProviderObject {
     pub(crate) fn failure_domain(&self) -> Option<String> {
         [&self.status, &self.spec]
             .into_iter()
-            .find_map(|part| text(part.get("failureDomain"), FailureDomain::MAX_NAME_LENGTH))
+            .find_map(|part| text(part.unpack().get("failureDomain"), FailureDomain::MAX_NAME_LENGTH))
     }
 
     /// A list in the current contract, a map by name in the previous one.
     pub(crate) fn failure_domains(&self) -> Vec<FailureDomain> {
-        let field = self.status.get("failureDomains");
+        let status = self.status.unpack();
+        let field = status.get("failureDomains");
         let listed = list(field).filter_map(|domain| Some((domain.get("name")?.as_str()?, domain)));
         let mapped = field
             .and_then(Value::as_object)
@@ -104,13 +106,14 @@ impl ProviderObject {
     }
 
     pub(crate) fn data_secret_name(&self) -> Option<String> {
-        text(self.status.get("dataSecretName"), 253)
+        text(self.status.unpack().get("dataSecretName"), 253)
     }
 
     /// The object's own condition of this type, to be shown on its owner. `good` stands in for a missing reason.
     pub(crate) fn mirror(&self, type_: &str, good: &str, bad: &str) -> Option<Verdict> {
+        let reported = self.status.unpack();
         let condition =
-            list(self.status.get("conditions")).find(|it| it.get("type").is_some_and(|it| it == type_))?;
+            list(reported.get("conditions")).find(|it| it.get("type").is_some_and(|it| it == type_))?;
         let field = |name| condition.get(name).and_then(Value::as_str).unwrap_or_default();
         let Some(status) = condition.get("status").and_then(|status| Truth::deserialize(status).ok()) else {
             let message =
@@ -148,8 +151,9 @@ impl ProviderObject {
 
     /// By the contract, these fields mean that the provider has given up.
     fn failure(&self) -> Option<String> {
+        let status = self.status.unpack();
         let part = |name| {
-            let places = [Some(&self.status), self.status.pointer("/deprecated/v1beta1")];
+            let places = [Some(&status), status.pointer("/deprecated/v1beta1")];
             places.into_iter().find_map(|status| text(status?.get(name), usize::MAX))
         };
         [part("failureReason"), part("failureMessage")]
@@ -160,7 +164,8 @@ impl ProviderObject {
 
     /// What keeps it from going, once it has been deleted.
     pub(crate) fn holdup(&self) -> String {
-        let conditions = list(self.status.get("conditions")).filter_map(|condition| {
+        let status = self.status.unpack();
+        let conditions = list(status.get("conditions")).filter_map(|condition| {
             let field = |name| condition.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
             let why: Vec<_> = ["reason", "message"].into_iter().filter_map(field).collect();
             // Those that are well have nothing to say.
@@ -193,11 +198,11 @@ impl Cached for ProviderObject {
     /// A provider ID may appear just before its object goes, too briefly for any pass to see.
     fn remains(&self) -> Option<Self> {
         let owner_references = self.metadata.owner_references.clone();
-        let spec = json!({"providerID": self.provider_id()?});
+        let spec = json!({"providerID": self.provider_id()?}).into();
         Some(Self {
             metadata: ObjectMeta { owner_references, ..ObjectMeta::default() },
             spec,
-            status: Value::Null,
+            status: Packed::default(),
         })
     }
 }
@@ -236,7 +241,7 @@ mod tests {
     use super::*;
 
     fn with_status(status: Value) -> ProviderObject {
-        ProviderObject { status, ..ProviderObject::default() }
+        ProviderObject { status: status.into(), ..ProviderObject::default() }
     }
 
     #[test]

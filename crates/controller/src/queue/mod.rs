@@ -40,6 +40,11 @@ pub(crate) trait Reconciler: Send + Sync + 'static {
         None
     }
 
+    /// An object of no concern has no task, and so no memory and no resync.
+    fn concerns(_: &Self::Object) -> bool {
+        true
+    }
+
     /// Such a pass has lanes of its own, and so does not queue behind the others.
     fn is_urgent(_: &Self::Object, _: &Self::Memory) -> bool {
         false
@@ -148,7 +153,7 @@ impl Queue {
                 };
                 match bells.entry(name) {
                     Entry::Occupied(bell) => bell.get().notify_one(),
-                    Entry::Vacant(entry) if runner.cache.get(entry.key()).is_some() => {
+                    Entry::Vacant(entry) if runner.subject(entry.key()).is_some() => {
                         let name = entry.key().clone();
                         tasks.spawn(runner.clone().attend(name, entry.insert(Arc::default()).clone()));
                     }

@@ -43,7 +43,11 @@ struct Slot<M> {
 }
 
 impl<R: Reconciler> Runner<R> {
-    /// Ends when nothing has the name any more, or at shutdown.
+    pub(super) fn subject(&self, name: &Name) -> Option<Decoded<R::Object>> {
+        self.cache.get(name).filter(|object| object.valid().is_none_or(|object| R::concerns(object)))
+    }
+
+    /// Ends when the name has no subject any more, or at shutdown.
     pub(super) async fn attend(self: Arc<Self>, name: Name, bell: Arc<Notify>) -> Name {
         let mut slot = Slot::default();
         // Boxed, so that an object at rest does not hold the room that a pass needs.
@@ -61,7 +65,7 @@ impl<R: Reconciler> Runner<R> {
 
     /// Says when the next is due at the latest.
     async fn take_turn(&self, name: &Name, bell: &Notify, slot: &mut Slot<R::Memory>) -> Option<Duration> {
-        let (lane, is_urgent) = match self.cache.get(name)?.valid() {
+        let (lane, is_urgent) = match self.subject(name)?.valid() {
             Some(object) => (R::lane(object), R::is_urgent(object, &slot.memory)),
             None => (None, false),
         };
@@ -70,7 +74,7 @@ impl<R: Reconciler> Runner<R> {
             self.shutdown.run_until_cancelled(lanes.enter(&lane.unwrap_or(Name::new("", "")))).await??;
         // It may have changed, or gone, while it queued. This pass answers for all that has rung so far.
         bell.notified().now_or_never();
-        let object = self.cache.get(name)?;
+        let object = self.subject(name)?;
         Some(Box::pin(self.pass(name, &object, slot)).await)
     }
 

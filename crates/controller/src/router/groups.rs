@@ -59,9 +59,6 @@ impl Router {
             .into_iter()
             .chain(after)
             .for_each(|machine| self.recheck_machine(machine, wake_for(before, after)));
-        if let (Some(gone), None) = (before, after) {
-            self.unregistered.machines.wake(Name::of(gone));
-        }
         if let Some(machine) = newly_free(before, after) {
             self.set_queue.wake_all(self.sets.names(&Key::Cluster(machine.cluster_name())));
         }

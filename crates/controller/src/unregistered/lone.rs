@@ -32,6 +32,10 @@ impl Reconciler for LoneMachines {
     type Object = Machine;
     type Memory = Memory;
 
+    fn concerns(machine: &Machine) -> bool {
+        super::concerns(machine)
+    }
+
     async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Next> {
         let context = &*self.0;
         memory.overdue = None;
@@ -42,7 +46,7 @@ impl Reconciler for LoneMachines {
             memory.herald.announce(context, &*machine, Some(&account));
             return Ok(Next::default());
         }
-        if !super::concerns(&machine) || family::includes(context, &machine) {
+        if family::includes(context, &machine) {
             return Ok(Next::default());
         }
         if hold::is_on(&machine) && !context.options.is_dry_run {

@@ -89,8 +89,9 @@ pub(super) fn template(context: &Context, group: &impl Group) -> Result<u32> {
             Err(Unavailable::Unreadable(outage)) if outage.cause.is_none() => return Err(Error::Stale),
             Err(_) => None,
         };
-        versions
-            .extend(template.as_ref().and_then(|it| it.valid()).map(|template| template.spec.to_string()));
+        versions.extend(
+            template.as_ref().and_then(|it| it.valid()).map(|template| template.spec.unpack().to_string()),
+        );
     }
     Ok(naming::hash(&versions))
 }

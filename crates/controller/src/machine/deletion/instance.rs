@@ -254,7 +254,7 @@ async fn target(pass: &Pass<'_>) -> Result<Step<Option<Target>>, ActuatorError> 
         return Ok(Step::Done(None));
     }
     let actuator =
-        proceed!(builtin.actuator(pass.context, &pass.machine.cluster_name(), &object.spec).await?);
+        proceed!(builtin.actuator(pass.context, &pass.machine.cluster_name(), &object.spec.unpack()).await?);
     let instance = Instance { removal_begun, ..pass.builtin_instance(identity, &object) };
     if object.has_finalizer(instance::FINALIZER) {
         builtin::retain(pass.context, &kind, &mut object, |_| {}).await?;

@@ -58,7 +58,7 @@ pub(super) async fn provide(
     kind: &Kind,
     config: &mut Arc<ProviderObject>,
 ) -> Result<()> {
-    let spec = JoinConfigSpec::deserialize(&config.spec).map_err(|error| {
+    let spec = JoinConfigSpec::deserialize(&config.spec.unpack()).map_err(|error| {
         Error::Failed(format!("JoinConfig {} cannot be decoded: {error}", config.name_any()))
     })?;
     let delivered = match pass.machine.spec.bootstrap.data_secret_name.clone() {
@@ -69,11 +69,11 @@ pub(super) async fn provide(
         Step::Done(secret) => (Some(secret), Verdict::yes(reasons::READY)),
         Step::Waiting(wait) => (None, Verdict::no(wait.reason, wait.message)),
     };
-    let mut status = JoinConfigStatus::deserialize(&config.status).unwrap_or_default();
+    let mut status = JoinConfigStatus::deserialize(&config.status.unpack()).unwrap_or_default();
     status.initialization.data_secret_created = secret.is_some();
     status.data_secret_name.clone_from(&secret);
     status.conditions.set(ready.into_condition(types::READY, config.metadata.generation, Time::now()));
-    kind.objects.update_status(config, |config| config.status = json!(status)).await?;
+    kind.objects.update_status(config, |config| config.status = json!(status).into()).await?;
     match secret {
         Some(secret) => keep_alive(pass, &secret, &spec).await,
         None => Ok(()),

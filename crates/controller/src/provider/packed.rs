@@ -1,0 +1,45 @@
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value, value::RawValue};
+
+/// Any JSON, kept as text. As a tree it would take ten times the memory.
+///
+/// The text is always our own spelling, so equal values have equal text.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Packed(Box<RawValue>);
+
+impl Packed {
+    pub(crate) fn unpack(&self) -> Value {
+        serde_json::from_str(self.0.get()).unwrap_or_default()
+    }
+
+    /// Changes its fields, if it has any.
+    pub(crate) fn edit<T>(&mut self, change: impl FnOnce(&mut Map<String, Value>) -> T) {
+        let mut value = self.unpack();
+        value.as_object_mut().map(change);
+        *self = value.into();
+    }
+}
+
+impl From<Value> for Packed {
+    fn from(value: Value) -> Self {
+        Self(serde_json::value::to_raw_value(&value).unwrap_or_default())
+    }
+}
+
+impl PartialEq for Packed {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+impl<'de> Deserialize<'de> for Packed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Value::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl Serialize for Packed {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
