@@ -44,7 +44,10 @@ async fn a_machine_whose_provider_and_kubelet_take_their_time_comes_up_in_eight_
     world.pending_machine("slow").await;
     world.provision("slow", &world.provider_id("slow")).await;
     world.until(MACHINE, "slow", |machine| machine["status"]["phase"] == "Provisioned").await;
-    world.node("slow", &world.provider_id("slow")).await;
+    // Without this, the TTL controller writes to the new Node too, and may have our write refused.
+    let settled = json!({"metadata": {"annotations": {"node.alpha.kubernetes.io/ttl": "0"}}});
+    let node = merged(settled, json!({"spec": {"providerID": world.provider_id("slow")}}));
+    world.create(NODE, &world.unique("slow"), node).await;
     world.until_event("slow", "SuccessfulSetNodeRef").await;
     let mut writes = world.changes_since(start).await;
     writes.retain(|write| write.contains("slow"));
