@@ -44,6 +44,17 @@ async fn the_volume_of_a_daemon_set_pod_is_not_awaited() {
 }
 
 #[tokio::test]
+async fn a_claim_name_that_is_a_path_exempts_no_volume() {
+    let world = World::new().await;
+    let node = world.running_machine("m", json!({})).await;
+    let volume = world.attach("data", &node).await;
+    let staying = labelled("cluster.x-k8s.io/drain", "skip");
+    world.pod("app", &node, merged(staying, json!({"spec": mounting("data/status")}))).await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", DETACHING, &volume).await;
+}
+
+#[tokio::test]
 async fn nothing_is_awaited_on_an_unreachable_node_or_with_the_annotation() {
     let skip = annotated("machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach");
     for (extra, readiness) in [(json!({}), "Unknown"), (skip, "False")] {

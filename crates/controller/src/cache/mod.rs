@@ -63,10 +63,17 @@ pub(crate) trait Cached:
 }
 
 pub(crate) enum Change<K> {
-    /// One object came, changed or went. The watch's echo of our own write has the same version on both sides.
+    /// One object came, changed or went, or the watch [echoed](is_echo) a write of ours.
     Object { name: Name, before: Option<Decoded<K>>, after: Option<Decoded<K>> },
     /// The cache was filled, or fell out of date.
     Everything,
+}
+
+/// Our own write is cached at once, so the watch's report of it changes nothing.
+pub(crate) fn is_echo<K: Cached>(before: Option<&Decoded<K>>, after: Option<&Decoded<K>>) -> bool {
+    before
+        .zip(after)
+        .is_some_and(|(before, after)| before.meta().resource_version == after.meta().resource_version)
 }
 
 /// A time in which a cache cannot be believed.

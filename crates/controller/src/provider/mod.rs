@@ -12,7 +12,7 @@ use std::{collections::HashMap, sync::Arc};
 pub(crate) use actuator::{ProviderActuator, SCOPE};
 use crd::Crd;
 pub(crate) use kind::Kind;
-use kube::{Client, Resource, ResourceExt, api::ApiResource, runtime::watcher};
+use kube::{Client, ResourceExt, api::ApiResource, runtime::watcher};
 use machinist_api::{Name, ProviderRef, condition::reasons};
 pub(crate) use object::{Milestone, ProviderObject};
 pub(crate) use owner::Owner;
@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    cache::{Cache, Change, Decoded, Key, Outage},
+    cache::{Cache, Change, Decoded, Key, Outage, is_echo},
     error::{Error, Result, is_absent},
     findings::{Findings, Verdict},
     meta::MetaExt,
@@ -247,9 +247,12 @@ impl Providers {
         let (router, kind) = (self.router.clone(), GroupKind::from(&served.0));
         Kind::watch(self.client.clone(), &self.namespace, served, move |objects, change| match change {
             Change::Object { name, before, after } => {
-                let is_echo = before.zip(after.as_ref()).is_some_and(|(it, after)| it.meta() == after.meta());
                 after.iter().filter_map(Decoded::valid).for_each(|object| router.clone_changed(object));
-                if is_echo { router.object_written(&kind, name) } else { router.object_changed(&kind, name) }
+                if is_echo(before.as_ref(), after.as_ref()) {
+                    router.object_written(&kind, name)
+                } else {
+                    router.object_changed(&kind, name)
+                }
             }
             Change::Everything => {
                 router.kind_changed(&kind);

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use unregistered::UnregisteredQueues;
 
 use crate::{
-    cache::{Cache, Cached, Change, Decoded, Key},
+    cache::{Cache, Cached, Change, Decoded, Key, is_echo},
     debt::{self, vigil::Vigils},
     meta::{MetaExt, same_but_for_version},
     provider::GroupKind,
@@ -248,7 +248,7 @@ fn wake_changed<K: Cached>(
     after: Option<&Decoded<K>>,
 ) {
     match before.map(Resource::meta).zip(after.map(Resource::meta)) {
-        Some((before, after)) if before.resource_version == after.resource_version => {}
+        _ if is_echo(before, after) => {}
         Some((before, after)) if same_but_for_version(before, after) => queue.wake_unless_backing_off(name),
         _ => queue.wake(name),
     }
