@@ -65,6 +65,9 @@ pub enum Shape {
     Groups,
 }
 
+/// How long each Node outlasted its instance.
+type Lags = Vec<Duration>;
+
 struct Run<'a> {
     load: Load,
     plane: &'a ControlPlane,
@@ -180,11 +183,10 @@ impl Run<'_> {
         self.figures.set(Measure::RestWrites, self.audit.until_quiet().await?.writes as f64);
 
         let began = Instant::now();
-        match self.load.shape {
+        let lags = match self.load.shape {
             Shape::Standalone => self.delete(&names).await?,
-            Shape::Groups => self.empty_groups().await?,
-        }
-        let lags = self.node_lags(&names).await?;
+            Shape::Groups => self.empty_groups(&names).await?,
+        };
         self.figures.set(Measure::DownTime, began.elapsed().as_secs_f64());
         self.figures.set_percentile(Measure::BurstLag, 99, lags);
         let tally = self.audit.until_quiet().await?;
@@ -204,8 +206,7 @@ impl Run<'_> {
         self.audit.until_quiet().await?;
         let (names, mut lags) = (names(&singles), Vec::new());
         for alone in names.chunks(1) {
-            self.delete(alone).await?;
-            lags.extend(self.node_lags(alone).await?);
+            lags.extend(self.delete(alone).await?);
         }
         self.figures.set_percentile(Measure::SingleLag, 50, lags);
         Ok(())
@@ -229,10 +230,10 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn delete(&self, names: &[String]) -> Result<()> {
+    async fn delete(&self, names: &[String]) -> Result<Lags> {
         let floor = async { if let Some(it) = &self.floor { it.delete(names).await } else { Ok(()) } };
         tokio::try_join!(each(names, |name| self.cast.api.delete(MACHINE, name)), floor)?;
-        self.node_lags(names).await.map(drop)
+        self.until_gone(names).await
     }
 
     /// Each group's name, Cluster and size.
@@ -257,11 +258,12 @@ impl Run<'_> {
         journal.until_some(MACHINE, Mark::Running, BURST, self.load.machines.get()).await.map(drop)
     }
 
-    async fn empty_groups(&self) -> Result<()> {
+    async fn empty_groups(&self, machines: &[String]) -> Result<Lags> {
         each(self.groups(), async |(name, ..)| {
             self.cast.api.patch(DEPLOYMENT, &name, json!({"spec": {"replicas": 0}})).await.map(drop)
         })
-        .await
+        .await?;
+        self.until_gone(machines).await
     }
 
     async fn heartbeat(&self, nodes: &[String]) -> Result<()> {
@@ -272,8 +274,8 @@ impl Run<'_> {
         .await
     }
 
-    /// Waits for the Machines and their Nodes to go. Returns how long each Node outlasted its instance.
-    async fn node_lags(&self, names: &[String]) -> Result<Vec<Duration>> {
+    /// Waits for the Machines and their Nodes to go.
+    async fn until_gone(&self, names: &[String]) -> Result<Lags> {
         let mut lags = Vec::new();
         for name in names {
             let gone = async |kind| self.cast.journal.until(kind, name, Mark::Gone).await.map(|it| it.at);

@@ -39,16 +39,20 @@ pub fn requests(all: &[Figures]) -> String {
     markdown("Requests per Machine", all.iter().map(|it| &*it.name), rows)
 }
 
+/// A column with no figures is left out.
 fn markdown<'a>(
     corner: &str,
     columns: impl Iterator<Item = &'a str>,
     rows: impl Iterator<Item = (String, Vec<Option<String>>)>,
 ) -> String {
-    let columns: Vec<_> = columns.collect();
+    let rows: Vec<_> = rows.collect();
+    let is_used = |column| rows.iter().any(|(_, cells)| cells.get(column).is_some_and(Option::is_some));
+    let (used, columns): (Vec<_>, Vec<_>) = columns.enumerate().filter(|(at, _)| is_used(*at)).unzip();
     let head = format!("| {corner} | {} |\n|---|{}\n", columns.join(" | "), "--:|".repeat(columns.len()));
-    let line = |(title, cells): (String, Vec<Option<String>>)| {
-        let cells: Vec<_> = cells.into_iter().map(Option::unwrap_or_default).collect();
+    let line = |(title, cells): &(String, Vec<Option<String>>)| {
+        let cells: Vec<_> =
+            used.iter().map(|at| cells.get(*at).and_then(Option::as_deref).unwrap_or("")).collect();
         format!("| {title} | {} |\n", cells.join(" | "))
     };
-    rows.map(line).fold(head, |table, line| table + &line)
+    rows.iter().map(line).fold(head, |table, line| table + &line)
 }
