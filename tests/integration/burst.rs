@@ -8,8 +8,9 @@ use tokio::sync::oneshot;
 
 use crate::world::*;
 
-/// How many passes one Cluster's lane takes.
-const LANE: usize = 16;
+/// How many passes each of one Cluster's lanes takes.
+const LANE: usize = 8;
+const URGENT_LANE: usize = 32;
 
 /// The benchmark's writes to bring one Machine up, at rest and to delete one, and its reads to delete one.
 async fn requests(contender: Contender) -> [f64; 4] {
@@ -34,6 +35,20 @@ async fn a_burst_stays_within_its_budget_of_requests() {
 #[tokio::test]
 async fn the_benchmark_counts_exactly_what_its_floor_sends() {
     assert_eq!(requests(Contender::Floor).await, [5.0, 0.0, 5.0, 0.0]);
+}
+
+#[tokio::test]
+async fn a_large_group_does_not_write_its_status_for_each_machine_that_comes_up() {
+    let [machines, clusters] = [100, 1].map(|count| count.try_into().unwrap());
+    let load = Load { machines, clusters, shape: Shape::Groups, clutter: 0, samples: 0 };
+    let figures = measure(&tools(), &Contender::Machinist, load).await.unwrap();
+    // At this size it rests for half a second. The others are for its creation, and for the last of its Machines.
+    let allowed = 2.0 * figures.values[&Measure::UpTime] + 10.0;
+    for kind in ["machinesets", "machinedeployments"] {
+        let writes = 100.0 * figures.requests[&("bring up", format!("patch {kind}/status"))];
+        assert!(writes <= allowed, "{writes} on {kind}, where {allowed} are allowed");
+    }
+    assert_eq!(figures.values[&Measure::RestWrites], 0.0);
 }
 
 #[tokio::test]
@@ -139,7 +154,7 @@ async fn a_node_is_deleted_ahead_of_the_passes_that_fill_its_clusters_lane() {
 #[tokio::test]
 async fn when_many_instances_go_at_once_no_node_waits_for_anothers_finalizer() {
     let (mut world, tap) = World::tapped().await;
-    let machines: Vec<_> = (0..LANE + 2).map(|number| format!("m-{number}")).collect();
+    let machines: Vec<_> = (0..URGENT_LANE + 2).map(|number| format!("m-{number}")).collect();
     let nodes = leave_removing(&mut world, &machines).await;
     join_all(machines.iter().map(|name| world.strip_finalizers(SERVER, name))).await;
     let held = Held::on(&tap, writes_finalizer);

@@ -9,7 +9,7 @@ mod roster;
 pub(crate) mod spec;
 pub(crate) mod status;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use census::Census;
 use kube::{Resource, ResourceExt};
@@ -29,6 +29,9 @@ use crate::{
     meta::MetaExt,
     queue::Queue,
 };
+
+const REST_FOR_EACH_MACHINE: Duration = Duration::from_millis(5);
+const LONGEST_REST: Duration = Duration::from_secs(2);
 
 pub(crate) trait Group: Cached + Resource<DynamicType = ()> + PartialEq + Serialize {
     const FINALIZER: &str;
@@ -55,6 +58,12 @@ pub(crate) trait Group: Cached + Resource<DynamicType = ()> + PartialEq + Serial
 
     fn set_replicas(&mut self, replicas: usize) {
         self.spec_mut().replicas = Some(replicas.try_into().unwrap_or(i32::MAX));
+    }
+
+    /// A pass looks at every Machine, so one for each change to any of them would cost the square of their number.
+    fn rest(&self) -> Duration {
+        let machines = self.status().and_then(|status| status.replicas?.try_into().ok());
+        REST_FOR_EACH_MACHINE.saturating_mul(machines.unwrap_or(0)).min(LONGEST_REST)
     }
 
     /// Which Machines were last chosen to pay for a scale-down.

@@ -7,7 +7,7 @@ mod plan;
 mod rollout;
 mod status;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use family::Family;
 use kube::{Resource, ResourceExt};
@@ -37,6 +37,10 @@ impl Reconciler for MachineDeployments {
 
     fn lane(deployment: &MachineDeployment) -> Option<Name> {
         Some(deployment.cluster_name())
+    }
+
+    fn rest(deployment: &MachineDeployment) -> Duration {
+        deployment.rest()
     }
 
     async fn reconcile(&self, deployment: Arc<MachineDeployment>, (): &mut ()) -> Result<Next> {

@@ -6,7 +6,7 @@ mod replacement;
 mod scale;
 mod templates;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use machinist_api::{MachineDeployment, MachineSet, Name, Time, condition::reasons};
 
@@ -40,6 +40,10 @@ impl Reconciler for MachineSets {
 
     fn lane(set: &MachineSet) -> Option<Name> {
         Some(set.cluster_name())
+    }
+
+    fn rest(set: &MachineSet) -> Duration {
+        set.rest()
     }
 
     async fn reconcile(&self, set: Arc<MachineSet>, memory: &mut Memory) -> Result<Next> {

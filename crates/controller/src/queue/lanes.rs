@@ -7,11 +7,14 @@ use crate::shared::Shared;
 
 const PASSES_AT_ONCE: usize = 256;
 /// Enough to keep an API server busy. More would only queue there, where a Node's deletion has no precedence.
-const PASSES_IN_A_LANE: usize = 16;
+pub(super) const ORDINARY: usize = 8;
+/// Providers tend to answer in batches, and the last of a batch should not wait for the first.
+pub(super) const URGENT: usize = 32;
 
 /// A lane for each Cluster, so that one which hangs cannot take up all the room.
 pub(crate) struct Lanes {
     lanes: Shared<Semaphore>,
+    width: usize,
     room: Semaphore,
 }
 
@@ -20,16 +23,15 @@ pub(crate) struct Turn<'a> {
     _in_room: SemaphorePermit<'a>,
 }
 
-impl Default for Lanes {
-    fn default() -> Self {
-        Self { lanes: Shared::default(), room: Semaphore::new(PASSES_AT_ONCE) }
-    }
-}
-
 impl Lanes {
+    /// Each takes `width` passes at once.
+    pub(super) fn new(width: usize) -> Self {
+        Self { lanes: Shared::default(), width, room: Semaphore::new(PASSES_AT_ONCE) }
+    }
+
     /// First come, first served.
     pub(crate) async fn enter(&self, lane: &Name) -> Option<Turn<'_>> {
-        let lane = self.lanes.get_or_start(lane, || Semaphore::new(PASSES_IN_A_LANE));
+        let lane = self.lanes.get_or_start(lane, || Semaphore::new(self.width));
         Some(Turn { _in_lane: lane.acquire_owned().await.ok()?, _in_room: self.room.acquire().await.ok()? })
     }
 

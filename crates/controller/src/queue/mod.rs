@@ -50,6 +50,11 @@ pub(crate) trait Reconciler: Send + Sync + 'static {
         false
     }
 
+    /// For how long after a pass changes are gathered for the next. A deadline or a retry cuts it short.
+    fn rest(_: &Self::Object) -> Duration {
+        Duration::ZERO
+    }
+
     /// Whether the object is to have one more pass at shutdown.
     fn has_last_words(_: &Self::Object, _: &Self::Memory) -> bool {
         false
@@ -93,8 +98,8 @@ impl Queue {
             sender,
             receiver: Mutex::new(Some(receiver)),
             failures: Mutex::default(),
-            lanes: Lanes::default(),
-            urgent_lanes: Lanes::default(),
+            lanes: Lanes::new(lanes::ORDINARY),
+            urgent_lanes: Lanes::new(lanes::URGENT),
         })
     }
 

@@ -9,7 +9,10 @@ use std::{
 use futures::FutureExt;
 use kube::{Resource, ResourceExt};
 use machinist_api::Name;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{Next, Queue, Reconciler, backoff};
@@ -52,7 +55,8 @@ impl<R: Reconciler> Runner<R> {
         let mut slot = Slot::default();
         // Boxed, so that an object at rest does not hold the room that a pass needs.
         while let Some(delay) = Box::pin(self.take_turn(&name, &bell, &mut slot)).await {
-            self.shutdown.run_until_cancelled(timeout(delay, bell.notified())).await;
+            let rest = self.cache.get(&name).and_then(|object| Some(R::rest(object.valid()?)));
+            self.shutdown.run_until_cancelled(until_due(&bell, rest.unwrap_or_default(), delay)).await;
         }
         if let Some(object) = self.cache.get(&name).filter(|_| self.shutdown.is_cancelled())
             && object.valid().is_some_and(|object| R::has_last_words(object, &slot.memory))
@@ -129,5 +133,37 @@ impl<R: Reconciler> Runner<R> {
             failures.entry(name.clone()).and_modify(|count| *count = count.saturating_add(1)).or_default();
         // The jitter keeps objects that failed together from retrying together.
         backoff(*count).mul_f64(1.0 + fastrand::f64() / 4.0).min(deadline)
+    }
+}
+
+async fn until_due(bell: &Notify, rest: Duration, deadline: Duration) {
+    let woken = async {
+        // Even a sleep of no length lasts until the timer's next tick.
+        if !rest.is_zero() {
+            sleep(rest).await;
+        }
+        bell.notified().await;
+    };
+    let _ = timeout(deadline, woken).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_rest_puts_off_a_wake_but_neither_loses_it_nor_outlasts_a_deadline() {
+        for (has_rung, rest, deadline, due) in
+            [(true, 0, 9, 0), (true, 2, 9, 2), (true, 2, 1, 1), (false, 2, 9, 9)]
+        {
+            let (bell, began) = (Notify::new(), Instant::now());
+            if has_rung {
+                bell.notify_one();
+            }
+            until_due(&bell, Duration::from_secs(rest), Duration::from_secs(deadline)).await;
+            assert_eq!(began.elapsed().as_secs(), due, "{has_rung}, {rest}, {deadline}");
+        }
     }
 }

@@ -89,6 +89,10 @@ impl<G: Group> Reconciler for Unregistered<G> {
         Some(group.cluster_name())
     }
 
+    fn rest(group: &G) -> Duration {
+        group.rest()
+    }
+
     async fn reconcile(&self, group: Arc<G>, memory: &mut Memory) -> Result<Next> {
         let mut pass = Pass { context: &self.0, group, memory, has_advanced: false };
         let mut survey = pass.survey(Source::Cache).await?;
