@@ -8,7 +8,7 @@ mod merge_patch;
 mod watch;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     fmt::Debug,
     hash::Hash,
     sync::Arc,
@@ -115,7 +115,8 @@ struct Inner<K: Cached> {
     index: Index,
     was_filled: bool,
     outage: Option<Outage>,
-    departed: HashMap<Name, (Instant, K)>,
+    /// Oldest first.
+    departed: VecDeque<(Instant, Name, Box<K>)>,
 }
 
 impl<K: Cached> Cache<K> {
@@ -126,7 +127,7 @@ impl<K: Cached> Cache<K> {
             index: Index::default(),
             was_filled: false,
             outage: Some(Outage::filling()),
-            departed: HashMap::new(),
+            departed: VecDeque::new(),
         };
         Arc::new(Self {
             client,
@@ -189,7 +190,7 @@ impl<K: Cached> Cache<K> {
 
     /// What [remains](Cached::remains) of an object that went a short while ago.
     pub(crate) fn departed(&self, name: &Name) -> Option<K> {
-        self.inner.lock().departed.get(name).map(|(_, remains)| remains.clone())
+        self.inner.lock().departed.iter().rfind(|it| it.1 == *name).map(|(.., remains)| K::clone(remains))
     }
 
     /// Takes in a watch event, and says what changed.
@@ -254,10 +255,8 @@ impl<K: Cached> Cache<K> {
 
 impl<K: Cached> Inner<K> {
     fn keep(&mut self, name: Name, remains: K) {
-        if self.departed.len() == self.departed.capacity() {
-            self.departed.retain(|_, (since, _)| since.elapsed() < DEPARTED_KEPT);
-        }
-        self.departed.insert(name, (Instant::now(), remains));
+        while self.departed.pop_front_if(|(since, ..)| since.elapsed() > DEPARTED_KEPT).is_some() {}
+        self.departed.push_back((Instant::now(), name, Box::new(remains)));
     }
 
     /// Stores or removes an object, and returns the one that it replaces.
