@@ -1,6 +1,7 @@
 //! What the users do: each story brings one Machine, or one small group, up and then deletes it.
 
 use std::{
+    cell::Cell,
     hash::{DefaultHasher, Hash, Hasher},
     time::Duration,
 };
@@ -13,13 +14,13 @@ use machinist_stage::{
     manifests,
 };
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{cloud::Cloud, history::DELETE_MACHINE};
 
 pub(crate) const CLUSTERS: [&str; 3] = ["red", "green", "blue"];
 pub(crate) const GROUP_SIZE: usize = 3;
-/// A Machine that takes longer over a step is left where it is, for the checker to find.
+/// A Machine that takes longer over a step, with no fault in that time, is left for the checker to find.
 pub(crate) const PATIENCE: Duration = Duration::from_mins(5);
 /// After this long, the next story does not wait for a deletion to end.
 const FAREWELL: Duration = Duration::from_secs(15);
@@ -58,6 +59,21 @@ pub(crate) struct Users {
     pub api: Api,
     pub journal: Journal,
     pub cloud: Cloud,
+    pub last_fault: Cell<Instant>,
+}
+
+impl Users {
+    /// A lapsed Lease proves nothing until a controller has had 40 s of peace, and the faults can come faster than that.
+    async fn lose_patience(&self) {
+        let mut since = Instant::now();
+        loop {
+            sleep_until(since + PATIENCE).await;
+            if self.last_fault.get() <= since {
+                return;
+            }
+            since = self.last_fault.get();
+        }
+    }
 }
 
 impl Story {
@@ -86,18 +102,22 @@ impl Story {
     }
 
     pub(crate) async fn play(&self, users: &Users) -> Result<()> {
-        let (kind, living) = match self.plot {
-            Plot::Group => (DEPLOYMENT, timeout(PATIENCE, self.scale_group(users)).await),
-            _ => (MACHINE, timeout(PATIENCE, self.use_machine(users)).await),
+        let life = async {
+            match self.plot {
+                Plot::Group => self.scale_group(users).await.map(|()| DEPLOYMENT),
+                _ => self.use_machine(users).await.map(|()| MACHINE),
+            }
         };
-        let Ok(outcome) = living else { return Ok(()) };
-        outcome?;
+        let kind = tokio::select! {
+            kind = life => kind?,
+            () = users.lose_patience() => return Ok(()),
+        };
         users.api.delete(kind, &self.name).await?;
         let _ = timeout(FAREWELL, users.journal.until(kind, &self.name, Mark::Gone)).await;
         Ok(())
     }
 
-    async fn use_machine(&self, Users { api, journal, cloud }: &Users) -> Result<()> {
+    async fn use_machine(&self, Users { api, journal, cloud, .. }: &Users) -> Result<()> {
         let Self { name, cluster, infrastructure, .. } = self;
         api.create(*infrastructure, name, json!({"spec": {}})).await?;
         api.create(MACHINE, name, manifests::machine(cluster, &infrastructure.reference(name), None)).await?;

@@ -1,13 +1,6 @@
 //! Setting the stage, and one run on it.
 
-use std::{
-    cell::Cell,
-    env, fs,
-    num::NonZeroUsize,
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{cell::Cell, env, fs, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
@@ -21,7 +14,7 @@ use machinist_stage::{
 use serde_json::json;
 use tokio::{
     net::UnixListener,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
@@ -83,7 +76,8 @@ pub async fn soak(tools: &Tools, plan: &Plan) -> Result<Report> {
     let (cloud, socket) =
         (Cloud::new(api.clone(), plan.seed, tasks.clone(), tally.clone()), plane.dir().join("cloud"));
     tasks.spawn(cloud.clone().serve(UnixListener::bind(&socket)?));
-    let users = Users { api: api.clone(), journal: Journal::default(), cloud };
+    let last_fault = Cell::new(Instant::now());
+    let users = Users { api: api.clone(), journal: Journal::default(), cloud, last_fault };
     for kind in [DEPLOYMENT, LOCAL_MACHINE, MACHINE, NODE, POD, SERVER] {
         follow(kind, &users, &history, &tasks);
     }
@@ -119,7 +113,7 @@ pub async fn soak(tools: &Tools, plan: &Plan) -> Result<Report> {
 }
 
 /// Records what happens to one kind, and answers for the provider and the kubelets.
-fn follow(kind: Kind, Users { api, journal, cloud }: &Users, history: &History, tasks: &Tasks) {
+fn follow(kind: Kind, Users { api, journal, cloud, .. }: &Users, history: &History, tasks: &Tasks) {
     let (history, answers) = (history.clone(), tasks.clone());
     let (kubelet, journal_read, cloud) = (api.clone(), journal.clone(), cloud.clone());
     let on_mark = move |mark, object: &Object| {
@@ -178,7 +172,7 @@ async fn play(
         }
         Ok(())
     };
-    tokio::try_join!(lives, measure, disturb(plan, targets, &progress))?;
+    tokio::try_join!(lives, measure, disturb(plan, users, targets, &progress))?;
 
     let ended = Instant::now();
     while history.has_survivors() && ended.elapsed() < PATIENCE {
@@ -190,6 +184,7 @@ async fn play(
 /// Deals faults as lifetimes pass, so that a seed has the same ones on a fast computer and on a slow one.
 async fn disturb(
     plan: &Plan,
+    users: &Users,
     targets: &mut Targets<'_>,
     Progress { done, dealt, leader }: &Progress,
 ) -> Result<()> {
@@ -207,6 +202,7 @@ async fn disturb(
         let fault = deck.get(earlier % deck.len()).copied();
         if let Some(fault) = fault.filter(|it| it.may_strike(total - at, plan.calm)) {
             targets.strike(fault, &mut dice).await?;
+            users.last_fault.set(Instant::now());
         }
     }
     Ok(())
