@@ -109,6 +109,35 @@ async fn a_late_node_that_a_live_machine_claims_is_spared() {
 }
 
 #[tokio::test]
+async fn two_machines_that_go_together_do_not_leave_their_node_to_each_other() {
+    let (world, both) = (World::new().await, ["first", "second"]);
+    let node = world.running_machine("first", json!({})).await;
+    world.server("second", &world.provider_id("first")).await;
+    world.machine("second", SERVER, json!({})).await;
+    world.until_it_says(MACHINE, "second", "NodeReady", "Unknown/NodeConflict", "Machine first").await;
+    for name in both {
+        // The extra finalizer keeps each one's claim standing while the other is judged.
+        let finalizers = json!({"finalizers": ["machine.cluster.x-k8s.io", "example.com/hold"]});
+        let no_limit = json!({"deletion": {"nodeDeletionTimeoutSeconds": 0}});
+        world.patch(MACHINE, name, json!({"metadata": finalizers, "spec": no_limit})).await;
+        world.delete(MACHINE, name).await;
+        world.until_held(name, REMOVING, "").await;
+    }
+    for name in both {
+        world.finish_deleting(SERVER, name).await;
+        let event = world.until_event(name, "Deleted").await;
+        assert!(event.contains("and is being deleted; NodeTombstone"), "{event}");
+    }
+    assert!(world.is_intact(NODE, &node).await);
+
+    for name in both {
+        world.strip_finalizers(MACHINE, name).await;
+    }
+    at_once(world.until_gone(NODE, &node)).await;
+    world.until_count(TOMBSTONE, 0).await;
+}
+
+#[tokio::test]
 async fn a_node_without_an_id_is_drained_and_deleted_if_the_actuator_knows_its_name() {
     let ((_plane, world), cloud) = (World::apart().await, Cloud::default());
     let _controller = Embedded::start(&world, &cloud);

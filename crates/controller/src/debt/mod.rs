@@ -49,6 +49,8 @@ pub(crate) struct Ledger {
     gone_at: Option<Timestamp>,
     /// The last ruling was to delete, whether or not that then worked.
     pub is_cleared: bool,
+    /// The last ruling was to wait for a rival to go, which may be waiting for us.
+    pub is_contested: bool,
 }
 
 impl Ledger {
@@ -81,6 +83,7 @@ pub(crate) async fn settle(
     ledger: &mut Ledger,
 ) -> Result<Step<NodeFate>> {
     ledger.start_clock(debt);
+    ledger.is_contested = false;
     let mut nodes = ledger.outstanding(connection, debt);
     if nodes.is_empty() {
         if ledger.has_listed {
@@ -96,6 +99,7 @@ pub(crate) async fn settle(
     let evidence = gather(context, connection, debt, occasion, nodes).await?;
     let ruling = ruling::rule(debt, occasion, &evidence);
     ledger.is_cleared = matches!(ruling, Ruling::Delete(_));
+    ledger.is_contested = matches!(ruling, Ruling::Contested(_));
     let (reason, message, deadline) = match ruling {
         Ruling::Nothing => {
             ledger.has_listed = true;
@@ -113,6 +117,7 @@ pub(crate) async fn settle(
             return Ok(Step::Done(NodeFate::Deleted(node.name_any())));
         }
         Ruling::Spare(why) => return Ok(Step::Done(NodeFate::Left(why))),
+        Ruling::Contested(why) => (reasons::DELETING_NODE, why, None),
         Ruling::Wait(why, deadline) => (reasons::DELETING_NODE, why, deadline),
         Ruling::Heartbeats(why, lapse) => (reasons::WAITING_FOR_INFRASTRUCTURE_DELETION, why, Some(lapse)),
     };

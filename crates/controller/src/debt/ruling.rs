@@ -10,6 +10,7 @@ use super::Debt;
 use crate::{
     claim::{Match, claimed_id, identify, may_have_instance},
     clock,
+    meta::MetaExt,
     text::some_of,
     workload::{Heartbeat, LEASE_DURATION, Node},
 };
@@ -45,6 +46,8 @@ pub(super) enum Ruling {
     Nothing,
     Delete(Arc<Node>),
     Spare(String),
+    /// It is claimed, but only by Machines that are being deleted, and each of those may leave it to the other.
+    Contested(String),
     Wait(String, Option<Duration>),
     /// Nothing confirmed the instance gone, and its heartbeat is good for this long.
     Heartbeats(String, Duration),
@@ -53,7 +56,8 @@ pub(super) enum Ruling {
 pub(super) fn rule(debt: &Debt, occasion: Occasion, evidence: &Evidence) -> Ruling {
     let node = match whose(debt, &evidence.nodes, &evidence.machines) {
         Match::None => return Ruling::Nothing,
-        Match::NotOurs(why) => return Ruling::Spare(why),
+        Match::NotOurs(why) if is_kept_by_another(debt, evidence) => return Ruling::Spare(why),
+        Match::NotOurs(why) => return Ruling::Contested(format!("{why}, and is being deleted")),
         Match::Ambiguous(why) => return Ruling::Wait(why, None),
         Match::Ours(node) if is_plain(debt, occasion, &node) => return Ruling::Delete(node),
         Match::Ours(node) => node,
@@ -128,6 +132,11 @@ pub(super) fn whose(debt: &Debt, nodes: &[Arc<Node>], machines: &[Arc<Machine>])
         claims_it && !is_debtor(debt, other)
     };
     identify(nodes, debt.control_plane, machines, is_rival)
+}
+
+fn is_kept_by_another(debt: &Debt, Evidence { nodes, machines, .. }: &Evidence) -> bool {
+    let staying: Vec<_> = machines.iter().filter(|machine| !machine.is_deleting()).cloned().collect();
+    matches!(whose(debt, nodes, &staying), Match::NotOurs(_))
 }
 
 /// Whether we saw or marked this very Node while the instance ran.

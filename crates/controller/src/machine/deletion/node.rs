@@ -35,6 +35,9 @@ pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
             return Ok(give_way(pass, fate));
         }
         Ok(done @ Step::Done(_)) => return Ok(done),
+        Ok(Step::Waiting(wait)) if pass.memory.deletion.ledger.is_contested => {
+            return hand_over(pass, &debt, &wait).await;
+        }
         Ok(Step::Waiting(wait)) if wait.reason == reasons::WAITING_FOR_INFRASTRUCTURE_DELETION => {
             record::note(pass, Seen::Heartbeating);
             let reference = &pass.machine.spec.infrastructure_ref;
@@ -75,14 +78,13 @@ async fn defer(pass: &mut Pass<'_>, debt: Debt, wait: Wait) -> Result<Step<NodeF
             .remarking("spec.deletion.nodeDeletionTimeoutSeconds is 0, so this has no limit")),
         Timeout::In(left) => Ok(Step::Waiting(wait.at_most(left))
             .remarking(&format!("a NodeTombstone takes over after {seconds} s"))),
-        Timeout::Expired => {
-            let tombstone = tombstone::store(pass.context, &debt).await?;
-            Ok(Step::Done(NodeFate::Deferred(format!(
-                "{}; NodeTombstone {tombstone} takes over",
-                wait.message
-            ))))
-        }
+        Timeout::Expired => hand_over(pass, &debt, &wait).await,
     }
+}
+
+async fn hand_over(pass: &Pass<'_>, debt: &Debt, wait: &Wait) -> Result<Step<NodeFate>> {
+    let tombstone = tombstone::store(pass.context, debt).await?;
+    Ok(Step::Done(NodeFate::Deferred(format!("{}; NodeTombstone {tombstone} takes over", wait.message))))
 }
 
 pub(super) fn keep_vigil(pass: &Pass<'_>, sighting: &Sighting, node: &NodeFate) {
