@@ -102,6 +102,22 @@ async fn a_node_that_another_machine_claims_stays_with_it() {
 }
 
 #[tokio::test]
+async fn a_node_stays_with_its_own_machine_while_that_is_being_deleted() {
+    let world = World::new().await;
+    let hook = annotated("pre-drain.delete.hook.machine.cluster.x-k8s.io/wait");
+    let node = world.running_machine("first", hook).await;
+    world.server("second", &world.provider_id("first")).await;
+    world.machine("second", SERVER, json!({})).await;
+    world.until_it_says(MACHINE, "second", "NodeReady", "Unknown/NodeConflict", "Machine first").await;
+    world.delete(MACHINE, "first").await;
+    world.until_held("first", "True/WaitingForPreDrainHook", "").await;
+
+    // A tombstone would take the Node if the first were abandoned, with its instance running.
+    world.remove_machine("second").await;
+    assert!(world.is_intact(NODE, &node).await && world.list(TOMBSTONE).await.is_empty());
+}
+
+#[tokio::test]
 async fn two_nodes_with_one_id_bind_to_nothing_and_hold_the_deletion() {
     let world = World::new().await;
     let id = world.provider_id("m");

@@ -83,7 +83,6 @@ pub(crate) async fn settle(
     ledger: &mut Ledger,
 ) -> Result<Step<NodeFate>> {
     ledger.start_clock(debt);
-    ledger.is_contested = false;
     let mut nodes = ledger.outstanding(connection, debt);
     if nodes.is_empty() {
         if ledger.has_listed {

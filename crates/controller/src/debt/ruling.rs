@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use machinist_api::{Machine, ProviderId};
+use machinist_api::{Machine, ProviderId, machine::FINALIZER};
 
 use super::Debt;
 use crate::{
@@ -134,9 +134,14 @@ pub(super) fn whose(debt: &Debt, nodes: &[Arc<Node>], machines: &[Arc<Machine>])
     identify(nodes, debt.control_plane, machines, is_rival)
 }
 
+/// A rival that is being deleted can be relied on only if the Node has its mark, which one Machine at most can say.
 fn is_kept_by_another(debt: &Debt, Evidence { nodes, machines, .. }: &Evidence) -> bool {
-    let staying: Vec<_> = machines.iter().filter(|machine| !machine.is_deleting()).cloned().collect();
-    matches!(whose(debt, nodes, &staying), Match::NotOurs(_))
+    let is_reliable = |machine: &&Arc<Machine>| {
+        !machine.is_deleting()
+            || !machine.is_past_finalizer(FINALIZER) && nodes.iter().any(|node| node.is_marked_for(machine))
+    };
+    let reliable: Vec<_> = machines.iter().filter(is_reliable).cloned().collect();
+    matches!(whose(debt, nodes, &reliable), Match::NotOurs(_))
 }
 
 /// Whether we saw or marked this very Node while the instance ran.

@@ -86,8 +86,6 @@ async fn catch(context: &Context, link: &Link, debt: &Debt, ledger: &mut Ledger)
         Ok(Step::Done(NodeFate::Deleted(node))) => tracing::info!(%machine, node, "deleted a late Node"),
         Ok(Step::Done(NodeFate::Left(why))) => tracing::info!(%machine, why, "spared a late Node"),
         Ok(Step::Done(NodeFate::None | NodeFate::Deferred(_))) => {}
-        // Our Machine has gone, so the rival will not leave the Node to it.
-        Ok(Step::Waiting(_)) if ledger.is_contested => {}
         Ok(Step::Waiting(_)) | Err(_) => {
             if let Err(error) = tombstone::store(context, debt).await {
                 tracing::warn!(%machine, cause = error.to_string(), "a late Node may be left");

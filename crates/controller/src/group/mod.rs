@@ -62,7 +62,8 @@ pub(crate) trait Group: Cached + Resource<DynamicType = ()> + PartialEq + Serial
 
     /// A pass looks at every Machine, so one for each change to any of them would cost the square of their number.
     fn rest(&self) -> Duration {
-        let machines = self.status().and_then(|status| status.replicas?.try_into().ok());
+        let machines = self.spec().replicas.max(self.status().and_then(|status| status.replicas));
+        let machines = machines.and_then(|count| count.try_into().ok());
         REST_FOR_EACH_MACHINE.saturating_mul(machines.unwrap_or(0)).min(LONGEST_REST)
     }
 

@@ -96,9 +96,10 @@ impl Router {
             && after.is_none_or(|after| after.is_past_finalizer(FINALIZER))
         {
             // It may have stood between another Machine and its Node, or between an instance and its clean-up.
-            self.machine_queue.wake_all(
-                gone.spec.provider_id.iter().flat_map(|id| self.machines.names(&Key::ProviderId(id.clone()))),
-            );
+            if let Some(id) = gone.spec.provider_id.clone().map(Key::ProviderId) {
+                self.machine_queue.wake_all(self.machines.names(&id));
+                self.tombstone_queue.wake_all(self.tombstones.names(&id));
+            }
             let object = &gone.spec.infrastructure_ref;
             self.wake_builtin(&GroupKind::of(object), Name::of(&*gone).sibling(&object.name));
         }

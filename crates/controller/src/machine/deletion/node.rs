@@ -27,6 +27,7 @@ const DEFAULT_TIMEOUT_SECONDS: i32 = 10;
 pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step<NodeFate>> {
     stopwatch::begin(pass, DeletionStep::Node);
     let (debt, earlier) = (debt(pass, &sighting.report), pass.memory.deletion.ledger.deletions());
+    pass.memory.deletion.ledger.is_contested = false;
     let wait = match settle(pass, &debt).await {
         Ok(Step::Done(NodeFate::None)) => {
             return Ok(Step::Done(lookalike::unproven(pass).map_or(NodeFate::None, NodeFate::Left)));
