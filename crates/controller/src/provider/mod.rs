@@ -249,9 +249,9 @@ impl Providers {
             Change::Object { name, before, after } => {
                 after.iter().filter_map(Decoded::valid).for_each(|object| router.clone_changed(object));
                 if is_echo(before.as_ref(), after.as_ref()) {
-                    router.object_written(&kind, name)
+                    router.object_written(&kind, name);
                 } else {
-                    router.object_changed(&kind, name)
+                    router.object_changed(&kind, name);
                 }
             }
             Change::Everything => {

@@ -13,7 +13,7 @@ pub(super) const URGENT: usize = 32;
 
 /// A lane for each Cluster, so that one which hangs cannot take up all the room.
 pub(crate) struct Lanes {
-    lanes: Shared<Semaphore>,
+    by_cluster: Shared<Semaphore>,
     width: usize,
     room: Semaphore,
 }
@@ -26,18 +26,18 @@ pub(crate) struct Turn<'a> {
 impl Lanes {
     /// Each takes `width` passes at once.
     pub(super) fn new(width: usize) -> Self {
-        Self { lanes: Shared::default(), width, room: Semaphore::new(PASSES_AT_ONCE) }
+        Self { by_cluster: Shared::default(), width, room: Semaphore::new(PASSES_AT_ONCE) }
     }
 
     /// First come, first served.
     pub(crate) async fn enter(&self, lane: &Name) -> Option<Turn<'_>> {
-        let lane = self.lanes.get_or_start(lane, || Semaphore::new(self.width));
+        let lane = self.by_cluster.get_or_start(lane, || Semaphore::new(self.width));
         Some(Turn { _in_lane: lane.acquire_owned().await.ok()?, _in_room: self.room.acquire().await.ok()? })
     }
 
     /// Whether a pass that entered `lane` now would have to wait.
     pub(crate) fn is_full(&self, lane: &Name) -> bool {
         self.room.available_permits() == 0
-            || self.lanes.get(lane).is_some_and(|it| it.available_permits() == 0)
+            || self.by_cluster.get(lane).is_some_and(|it| it.available_permits() == 0)
     }
 }
