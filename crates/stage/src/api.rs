@@ -73,8 +73,10 @@ impl Api {
 
     /// Reports each version of each object, and whether it has gone. It fails rather than miss one.
     pub(crate) async fn watch(&self, kind: Kind, mut on_event: impl FnMut(&Object, bool)) -> Result<()> {
+        // From the watch cache. A list from etcd can be older than the start of a new kind's cache.
+        let cached = format!("{}?resourceVersion=0", kind.path());
         let List { items, list } =
-            serde_json::from_str(&self.send(Method::GET, kind.path(), JSON, &Value::Null).await?)?;
+            serde_json::from_str(&self.send(Method::GET, cached, JSON, &Value::Null).await?)?;
         for object in &items {
             on_event(object, false);
         }
