@@ -29,6 +29,8 @@ pub struct Notes {
     /// Whether Azure has agreed to delete it, or showed that it is doing so. None until this process has found it.
     pub(crate) is_going: Option<bool>,
     pub(crate) interface: Option<String>,
+    /// Whether it has been seen running without any data disk from its image.
+    pub(crate) lacks_data_disks: bool,
     /// Why its creation ended without a VM.
     pub(crate) setback: Option<Failure>,
     /// Its [version](Vm::version) at the last look, or none if it was missing, and when that was.
@@ -146,6 +148,7 @@ async fn found(arm: &Arm, subject: &Subject, vm: &Vm) -> Result<Sighting, Failur
         let mut notes = subject.notes.lock();
         notes.address = notes.address.or(address.as_ref().and_then(Part::address));
         notes.interface = interface.map(String::from).or(notes.interface.take());
+        notes.lacks_data_disks |= state == State::Running && !vm.has_data_disks_from_image();
         notes.is_going = Some(state == State::Stopping);
         // A creation that fails may take its VM with it, and then only the operation can say why.
         notes.creation.take_if(|_| state != State::Pending);

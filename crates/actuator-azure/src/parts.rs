@@ -1,4 +1,5 @@
-//! A VM's disk and interface. Azure is told to delete them with it, and does not always.
+//! A VM's disks and interface. Azure is told to delete the OS disk and the interface with it, and does not always.
+//! It always leaves the data disks that came with the image.
 
 use http::Method;
 use machinist_actuator_cloud::{Failure, Memo, Pace};
@@ -13,19 +14,23 @@ use crate::{
 pub(crate) struct Parts {
     /// The names of the group's interfaces, for when we never learnt what Azure called a VM's.
     interfaces: Memo<Vec<String>>,
+    /// The names of the group's disks that were made from an image.
+    image_disks: Memo<Vec<String>>,
     pace: Pace,
 }
 
 impl Parts {
     pub(crate) fn new(pace: Pace) -> Self {
-        Self { interfaces: Memo::new(pace.poll), pace }
+        Self { interfaces: Memo::new(pace.poll), image_disks: Memo::new(pace.poll), pace }
     }
 
     /// Says what is still there.
     pub(crate) async fn remove(&self, arm: &Arm, subject: &Subject) -> Result<Option<String>, Failure> {
         let interfaces = self.interfaces_of(arm, subject).await?.into_iter().map(|name| (INTERFACES, name));
         let (vm_id, mut left) = (arm.place.vm_id(&names::vm(&subject.instance)), Vec::new());
-        for (kind, name) in interfaces.chain([(DISKS, names::disk(&subject.instance))]) {
+        let disks =
+            self.data_disks_of(arm, subject).await?.into_iter().chain([names::disk(&subject.instance)]);
+        for (kind, name) in interfaces.chain(disks.map(|name| (DISKS, name))) {
             if remove_one(arm, kind, &name, &vm_id).await? {
                 left.push(name);
             }
@@ -38,19 +43,33 @@ impl Parts {
         if let Some(name) = subject.notes.lock().interface.clone() {
             return Ok(vec![name]);
         }
-        let list = async {
-            match arm.list::<Part>("list network interfaces", arm.url_of(INTERFACES, &[])).await {
-                Ok(interfaces) => Ok(interfaces.into_iter().map(|interface| interface.name).collect()),
-                Err(refusal) if refusal.absence().is_some() => Ok(Vec::new()),
-                Err(refusal) => Err(refusal.into()),
-            }
-        };
+        let list = list(arm, "list network interfaces", INTERFACES, |_| true);
         let (all, asked_for) = (
             self.interfaces.get_expiring("", list, |_| self.pace.poll).await?,
             names::interface(&subject.instance),
         );
         let ours: Vec<_> = all.into_iter().filter(|name| name.starts_with(&asked_for)).collect();
         Ok(if ours.is_empty() { vec![asked_for] } else { ours })
+    }
+
+    /// Azure names them after the VM. So does its portal with an empty disk that a person adds, which stays.
+    async fn data_disks_of(&self, arm: &Arm, subject: &Subject) -> Result<Vec<String>, Failure> {
+        if subject.notes.lock().lacks_data_disks {
+            return Ok(Vec::new());
+        }
+        let list = list(arm, "list disks", DISKS, Part::is_from_image);
+        let mut disks = self.image_disks.get_expiring("", list, |_| self.pace.poll).await?;
+        let prefix = format!("{}_", names::vm(&subject.instance));
+        disks.retain(|name| name.starts_with(&prefix));
+        Ok(disks)
+    }
+}
+
+async fn list(arm: &Arm, what: &str, kind: Kind, wanted: fn(&Part) -> bool) -> Result<Vec<String>, Failure> {
+    match arm.list::<Part>(what, arm.url_of(kind, &[])).await {
+        Ok(parts) => Ok(parts.into_iter().filter(wanted).map(|part| part.name).collect()),
+        Err(refusal) if refusal.absence().is_some() => Ok(Vec::new()),
+        Err(refusal) => Err(refusal.into()),
     }
 }
 

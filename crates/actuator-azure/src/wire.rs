@@ -22,6 +22,26 @@ struct VmProperties {
     priority: Option<String>,
     instance_view: Option<InstanceView>,
     network_profile: Option<NetworkProfile>,
+    storage_profile: Option<StorageProfile>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StorageProfile {
+    data_disks: Option<Vec<Creation>>,
+}
+
+/// How a disk was made.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Creation {
+    create_option: Option<String>,
+}
+
+impl Creation {
+    fn is_from_image(&self) -> bool {
+        self.create_option.as_deref().is_some_and(|it| it.eq_ignore_ascii_case("FromImage"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -68,6 +88,11 @@ impl Vm {
         let interfaces =
             self.properties.network_profile.iter().flat_map(|it| it.network_interfaces.iter().flatten());
         interfaces.filter_map(|interface| interface.id.as_deref()?.rsplit('/').next())
+    }
+
+    pub(crate) fn has_data_disks_from_image(&self) -> bool {
+        let profile = self.properties.storage_profile.iter();
+        profile.flat_map(|it| it.data_disks.iter().flatten()).any(Creation::is_from_image)
     }
 
     /// The power decides: a VM whose provisioning lasts, or has timed out, may well have joined its cluster.
@@ -125,6 +150,7 @@ struct PartProperties {
     provisioning_state: Option<String>,
     virtual_machine: Option<Reference>,
     ip_configurations: Option<Vec<IpConfiguration>>,
+    creation_data: Option<Creation>,
 }
 
 #[derive(Deserialize)]
@@ -144,6 +170,10 @@ impl Part {
         let holder =
             self.managed_by.as_deref().or_else(|| self.properties.virtual_machine.as_ref()?.id.as_deref());
         holder.filter(|id| !id.is_empty())
+    }
+
+    pub(crate) fn is_from_image(&self) -> bool {
+        self.properties.creation_data.as_ref().is_some_and(Creation::is_from_image)
     }
 
     pub(crate) fn is_being_deleted(&self) -> bool {

@@ -54,6 +54,26 @@ async fn a_disk_and_an_interface_that_outlive_their_vm_are_deleted_even_after_a_
 }
 
 #[tokio::test]
+async fn the_images_data_disks_go_with_the_vm_and_one_that_a_person_added_stays() {
+    for crashes in [false, true] {
+        let mut scene = Scene::<Azure>::new(&[SHORT_SETTLE]).await;
+        quirks(&scene, Quirks { data_disks: 2, ..Quirks::default() });
+        let (id, _) = scene.running("m").await;
+        let vm = id.rsplit('/').next().unwrap();
+        let added = scene.cloud.backend.group().add_disk(&format!("{vm}_DataDisk_0"), "Empty");
+        assert_eq!(scene.cloud.backend.leftovers().len(), 5);
+        if crashes {
+            scene.crash();
+            scene.cloud.backend.destroy(&id).await;
+            scene.restart(&[SHORT_SETTLE]);
+        }
+        scene.delete(MACHINE, "m").await;
+        scene.until_gone(MACHINE, "m").await;
+        assert_eq!(scene.cloud.backend.leftovers(), [added]);
+    }
+}
+
+#[tokio::test]
 async fn a_locked_disk_holds_the_machine_and_not_the_node() {
     let scene = Scene::<Azure>::new(&[]).await;
     quirks(&scene, Quirks { keeps_parts: true, locks_parts: true, ..Quirks::default() });

@@ -17,6 +17,8 @@ pub struct Quirks {
     /// It deletes a VM and not what was to go with it.
     pub keeps_parts: bool,
     pub locks_parts: bool,
+    /// The data disks in the image, which Azure makes unasked and never deletes.
+    pub data_disks: usize,
     /// What each creation that it accepts ends in.
     pub failed_creation: Option<Refusal>,
     /// Such a creation leaves no VM.
@@ -120,9 +122,23 @@ impl Group {
                 json!({"id": id, "name": name_of(id), "goesWith": (option == "Delete").then_some(name)});
             self.parts.insert(id.to_lowercase(), merged(content, header));
         }
-        let network = json!({"networkProfile": {"networkInterfaces": [{"id": interface_id}]}});
-        let body = merged(body, json!({"id": vm_id, "name": name, "properties": network}));
+        for lun in 0..self.quirks.data_disks {
+            self.add_disk(&format!("{name}_lun_{lun}_2_{:032x}", fastrand::u128(..)), "FromImage");
+        }
+        let added = json!({
+            "networkProfile": {"networkInterfaces": [{"id": interface_id}]},
+            "storageProfile": {"dataDisks": vec![json!({"createOption": "FromImage"}); self.quirks.data_disks]},
+        });
+        let body = merged(body, json!({"id": vm_id, "name": name, "properties": added}));
         self.vms.push(Vm { body, state: State::Pending, failure: None, version: 0 });
+    }
+
+    /// Gives its ID.
+    pub fn add_disk(&mut self, name: &str, create_option: &str) -> String {
+        let id = id("Microsoft.Compute/disks", name).to_lowercase();
+        let properties = json!({"creationData": {"createOption": create_option}});
+        self.parts.insert(id.clone(), json!({"id": id, "name": name, "properties": properties}));
+        id
     }
 
     /// Gives the operation's number.

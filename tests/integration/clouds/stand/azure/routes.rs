@@ -34,7 +34,7 @@ pub(super) fn answer(group: &mut Group, asked: &Asked, mood: Mood) -> Result<Rep
         (_, ["providers", "microsoft.compute", "virtualmachines", rest @ ..]) => {
             vms(group, asked, rest, mood)
         }
-        ("GET", ["providers", "microsoft.network", "networkinterfaces"]) => {
+        ("GET", ["providers", _, "disks" | "networkinterfaces"]) => {
             let all = group.parts.iter().filter(|(id, _)| id.starts_with(&part)).map(|(_, it)| it.clone());
             Ok(page(group, asked, all.collect()))
         }
