@@ -1,6 +1,6 @@
 //! Instances that have our tags and no Machine.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use machinist_actuator::{Instance, Launch, Notifier, State};
 use machinist_api::Name;
@@ -63,6 +63,18 @@ async fn a_stray_is_reported_and_deleted_only_when_nothing_speaks_against_it<B: 
     scene.until_it_says(CLUSTER, "main", STRAYS, "False/NoneFound", "").await;
 }
 
+async fn the_grace_period_begins_when_the_node_stops_being_ready<B: Backend>() {
+    let (mut scene, node) = with_a_stray::<B>().await;
+    let grace = Duration::from_secs(2);
+    scene.restart(&[OFTEN, "--sweep-delete-after=2s"]);
+    until_found(&scene, &format!("Node {node} is Ready")).await;
+    until_after(now() + grace).await;
+    let began = Instant::now();
+    scene.set_readiness(&node, "Unknown").await;
+    eventually("a removal", async || scene.cloud.removals().pop().ok_or(String::new())).await;
+    assert!(began.elapsed() >= grace);
+}
+
 async fn what_may_be_anothers_is_never_deleted<B: Backend>() {
     let mut scene = Scene::<B>::new(&[]).await;
     scene.order("abandoned", json!({})).await;
@@ -115,6 +127,7 @@ async fn a_search_that_fails_says_so<B: Backend>() {
 
 on_both!(
     a_stray_is_reported_and_deleted_only_when_nothing_speaks_against_it,
+    the_grace_period_begins_when_the_node_stops_being_ready,
     what_may_be_anothers_is_never_deleted,
     a_strays_node_goes_although_the_answer_to_its_deletion_is_lost,
     a_search_that_fails_says_so,

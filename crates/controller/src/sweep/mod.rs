@@ -41,7 +41,7 @@ pub(crate) type Verdicts = Mutex<HashMap<Name, Verdict>>;
 pub(crate) async fn run(context: Arc<Context>) {
     let interval = context.options.sweep_interval;
     let mut sweeper =
-        Sweeper { context: context.clone(), first_seen: HashMap::new(), removals: Removals::default() };
+        Sweeper { context: context.clone(), strays: HashMap::new(), removals: Removals::default() };
     let sweeps = async {
         sleep(interval.min(FIRST_SWEEP)).await;
         loop {
@@ -55,12 +55,12 @@ pub(crate) async fn run(context: Arc<Context>) {
 struct Sweeper {
     context: Arc<Context>,
     /// It is not stored, so a restart begins every grace period again.
-    first_seen: Ages,
+    strays: Ages,
     removals: Removals,
 }
 
-/// When each stray was first seen, by its Cluster and its token.
-type Ages = HashMap<(Name, Token), Instant>;
+/// By each stray's Cluster and token: since when no sweep has found a reason to keep it.
+type Ages = HashMap<(Name, Token), Option<Instant>>;
 type Listing = Result<Arc<[Listed]>, ActuatorError>;
 
 /// What one sweep has gathered.
@@ -113,10 +113,10 @@ impl Sweeper {
                 }
             }
         }
-        self.first_seen.retain(|(cluster, _), _| round.unsearched.contains(cluster));
-        self.first_seen.extend(round.seen);
+        self.strays.retain(|(cluster, _), _| round.unsearched.contains(cluster));
+        self.strays.extend(round.seen);
         publish(&context, round.findings);
-        self.first_seen.len()
+        self.strays.len()
     }
 
     async fn search(
@@ -139,17 +139,16 @@ impl Sweeper {
         for stray in join_all(listing.iter().filter(is_new).map(examine)).await {
             let Some(stray) = stray? else { continue };
             let key = (site.cluster.clone(), stray.instance.token);
-            let since = self.first_seen.get(&key).copied().unwrap_or_else(|| {
-                context.events.warning(
-                    cluster.object_ref(&()),
-                    "StrayInstance",
-                    &format!("{stray} has no Machine"),
-                );
-                Instant::now()
-            });
+            if !self.strays.contains_key(&key) {
+                let note = format!("{stray} has no Machine");
+                context.events.warning(cluster.object_ref(&()), "StrayInstance", &note);
+            }
+            let earlier = self.strays.get(&key).copied().flatten();
+            let since = stray.clearance().ok().map(|_| earlier.unwrap_or_else(Instant::now));
             round.seen.insert(key, since);
             let description = stray.to_string();
-            let fate = self.removals.begin_if_due(stray, since.elapsed()).await;
+            let fate =
+                self.removals.begin_if_due(stray, since.map_or(Duration::ZERO, |it| it.elapsed())).await;
             round.of(site).strays.push(format!("{description}, {fate}"));
         }
         Ok(())
