@@ -93,7 +93,7 @@ logFormat: json
 crds:
   # Cluster, Machine and the rest of cluster.x-k8s.io. Turn this off where upstream's are installed.
   clusterAPI: true
-  # NodeTombstone, JoinConfig, and the kinds of the built-in actuators.
+  # NodeTombstone, JoinConfig, the kinds of the built-in actuators, and the admission policies that guard deletions.
   own: true
 
 serviceAccount:

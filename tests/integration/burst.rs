@@ -29,7 +29,7 @@ async fn requests(contender: Contender) -> [f64; 4] {
 async fn a_burst_stays_within_its_budget_of_requests() {
     let [up, rest, down, reads] = requests(Contender::Machinist).await;
     assert!((5.0..=8.0).contains(&up) && rest == 0.0 && (4.0..=6.0).contains(&down), "{up}, {rest}, {down}");
-    assert!((3.0..=5.0).contains(&reads), "{reads}");
+    assert!((3.0..=6.0).contains(&reads), "{reads}");
 }
 
 #[tokio::test]

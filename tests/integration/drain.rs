@@ -332,20 +332,14 @@ async fn nothing_is_cordoned_before_the_first_hook_and_the_second_comes_after_th
 }
 
 #[tokio::test]
-async fn nothing_is_drained_for_the_annotation_the_last_control_plane_machine_or_a_deleted_cluster() {
-    for (extra, kind, name) in [
-        (annotated("machine.cluster.x-k8s.io/exclude-node-draining"), MACHINE, "m"),
-        (labelled("cluster.x-k8s.io/control-plane", ""), MACHINE, "m"),
-        (json!({}), CLUSTER, "main"),
-    ] {
-        let world = World::new().await;
-        let node = world.running_machine("m", extra).await;
-        world.pod("app", &node, json!({})).await;
-        world.delete(kind, name).await;
-        world.until_held("m", REMOVING, "").await;
-        assert!(world.is_intact(POD, "app").await);
-        assert_eq!(world.get(NODE, &node).await["spec"]["unschedulable"], Value::Null);
-    }
+async fn nothing_is_drained_for_the_annotation() {
+    let world = World::new().await;
+    let node = world.running_machine("m", annotated("machine.cluster.x-k8s.io/exclude-node-draining")).await;
+    world.pod("app", &node, json!({})).await;
+    world.delete(MACHINE, "m").await;
+    world.until_held("m", REMOVING, "").await;
+    assert!(world.is_intact(POD, "app").await);
+    assert_eq!(world.get(NODE, &node).await["spec"]["unschedulable"], Value::Null);
 }
 
 #[tokio::test]

@@ -229,7 +229,7 @@ async fn a_copy_of_the_yaml_gets_an_instance_of_its_own() {
 }
 
 #[tokio::test]
-async fn an_instance_is_removed_even_if_its_machine_was_forced_away() {
+async fn the_instance_of_a_machine_that_was_forced_away_is_removed_once_its_node_has_gone() {
     let mut world = World::new().await;
     let (node, _) = world.running_local_machine("m").await;
     world.kill();
@@ -237,16 +237,19 @@ async fn an_instance_is_removed_even_if_its_machine_was_forced_away() {
     world.delete(MACHINE, "m").await;
 
     world.start();
+    assert!(world.until_event("m", "DeletionWithheld").await.contains(&node));
+    assert_eq!(world.instance_count(), 1);
+    world.delete(NODE, &node).await;
     world.until_gone(LOCAL_MACHINE, "m").await;
     assert_eq!(world.instance_count(), 0);
     assert!(world.until_event("m", "OrphanRemoved").await.starts_with("Warning"));
-    assert!(world.find(NODE, &node).await.is_some());
 }
 
 #[tokio::test]
 async fn an_instance_is_removed_even_if_only_others_finalizers_keep_its_machine() {
     let world = World::new().await;
-    world.running_local_machine("m").await;
+    let (node, _) = world.running_local_machine("m").await;
+    world.delete(NODE, &node).await;
     world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
     world.delete(LOCAL_MACHINE, "m").await;
     world

@@ -163,3 +163,31 @@ async fn readiness_follows_the_node_and_others_conditions() {
     assert_eq!([machine.says("Ready"), machine.says("Available")], ["False/NotReady"; 2]);
     assert_eq!(machine["status"]["phase"], "Running");
 }
+
+#[tokio::test]
+async fn a_control_plane_machine_says_when_its_certificates_expire() {
+    const EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
+    let world = World::new().await;
+    for (name, role) in [("worker", json!({})), ("m", labelled("cluster.x-k8s.io/control-plane", ""))] {
+        world
+            .create(RECIPE, name, json!({"metadata": {"annotations": {EXPIRY: "2030-01-01T01:00:00+01:00"}}}))
+            .await;
+        let bootstrap = json!({"spec": {"bootstrap": {"configRef": RECIPE.reference(name)}}});
+        world.running_machine(name, merged(bootstrap, role)).await;
+    }
+    let expires = async |date: Value| {
+        world.until(MACHINE, "m", |it| it["status"]["certificatesExpiryDate"] == date).await
+    };
+    expires(json!("2030-01-01T00:00:00Z")).await;
+    assert_eq!(world.get(MACHINE, "worker").await["status"]["certificatesExpiryDate"], Value::Null);
+
+    world.annotate(MACHINE, "m", EXPIRY, Some("2029-01-01T00:00:00Z")).await;
+    expires(json!("2029-01-01T00:00:00Z")).await;
+    world.annotate(MACHINE, "m", EXPIRY, Some("next year")).await;
+    assert!(world.until_event("m", "InvalidCertificatesExpiry").await.contains("next year"));
+    expires(json!("2029-01-01T00:00:00Z")).await;
+
+    world.annotate(RECIPE, "m", EXPIRY, None).await;
+    world.annotate(MACHINE, "m", EXPIRY, None).await;
+    assert_eq!(*expires(Value::Null).await.condition("CertificatesExpiryRead"), Value::Null);
+}

@@ -5,26 +5,6 @@ use kube::api::DeleteParams;
 use crate::world::*;
 
 #[tokio::test]
-async fn deleting_the_namespace_removes_instances_and_nodes() {
-    let (world, workload) = (World::new().await, World::bare().await);
-    world.remote_cluster("c", &world.kubeconfig()).await;
-    world.local_machine("local", in_cluster("c")).await;
-    let local_node = world.until_available("local").await["status"]["nodeRef"]["name"].take();
-    let node = world.running_machine("outside", in_cluster("c")).await;
-    workload.pod("db", &node, json!({})).await;
-    workload.budget("quorum", "db", 1).await;
-
-    world.delete(NAMESPACE, &world.namespace).await;
-    world.until_gone(SECRET, "c-kubeconfig").await;
-    world.until_held("outside", REMOVING, "").await;
-    assert!(world.is_intact(NODE, &node).await);
-    world.finish_removal("outside").await;
-    world.until_gone(NAMESPACE, &world.namespace).await;
-    assert_eq!((world.find(NODE, &node).await, world.find(NODE, local_node.text()).await), (None, None));
-    assert_eq!(world.instance_count(), 0);
-}
-
-#[tokio::test]
 async fn a_machine_whose_cluster_owner_and_secrets_have_vanished_is_still_drained_and_removed() {
     let world = World::new().await;
     world.remote_cluster("c", &world.kubeconfig()).await;
@@ -51,7 +31,8 @@ async fn a_machine_whose_cluster_owner_and_secrets_have_vanished_is_still_draine
 }
 
 #[tokio::test]
-async fn without_its_kubeconfig_after_a_restart_a_drain_says_what_is_missing_until_the_cluster_goes() {
+async fn without_its_kubeconfig_after_a_restart_a_drain_says_what_is_missing_even_once_the_cluster_is_deleted()
+ {
     let mut world = World::new().await;
     world.remote_cluster("c", &world.kubeconfig()).await;
     let node = world.running_machine("m", in_cluster("c")).await;
@@ -63,6 +44,9 @@ async fn without_its_kubeconfig_after_a_restart_a_drain_says_what_is_missing_unt
     world.until_held("m", DRAINING, "Secret c-kubeconfig does not exist").await;
 
     world.delete(CLUSTER, "c").await;
+    world.until_it_says(CLUSTER, "c", "Deleting", "True/WaitingForWorkersDeletion", "m").await;
+    assert_eq!(world.after_another_pass("m").await.says("Deleting"), DRAINING);
+    world.annotate(MACHINE, "m", FORCE, Some("")).await;
     world.finish_removal("m").await;
     world.until_gone(CLUSTER, "c").await;
     world.secret("c-kubeconfig", &world.kubeconfig().to_string()).await;
@@ -88,12 +72,13 @@ async fn foreground_deletion_does_not_cost_a_built_in_instance_its_drain() {
 }
 
 #[tokio::test]
-async fn foreground_deletion_behind_a_provider_drains_for_as_long_as_the_instance_lasts() {
+async fn a_providers_object_that_someone_deletes_is_drained_for_as_long_as_its_instance_lasts() {
     let world = World::new().await;
     let node = world.blocked_machine("m", json!({})).await;
     world.pod("app", &node, json!({})).await;
     world.heartbeat(&node, 3600).await;
-    world.api(MACHINE).delete("m", &DeleteParams::foreground()).await.unwrap();
+    world.delete(SERVER, "m").await;
+    world.delete(MACHINE, "m").await;
     world.finish_evicting("app").await;
     let going = world.until_it_says(MACHINE, "m", "InstanceRemoved", "False/GoingUnasked", "").await;
     assert!(going.says("Deleting") == DRAINING && world.is_intact(NODE, &node).await);

@@ -29,7 +29,9 @@ async fn while_it_is_held_only_a_companion_or_a_confined_shard_runs() {
     assert_eq!((&runner["name"], &runner["alive"]), (&json!("upstream"), &json!(true)));
 
     for flag in ["--controllers=unregistered", "--ignore-upstream-lease"] {
-        let args = ["run", "--log-format=json", "--namespace", &world.namespace, flag].map(String::from);
+        let args =
+            ["run", "--log-format=json", "--leader-elect=false", "--namespace", &world.namespace, flag]
+                .map(String::from);
         world.replica(&args, &world.kubeconfig()).until_logged("started").await;
     }
 

@@ -155,18 +155,6 @@ async fn a_worker_never_touches_a_control_plane_node() {
 }
 
 #[tokio::test]
-async fn the_last_control_plane_machine_keeps_its_node() {
-    let world = World::new().await;
-    let role = json!({"metadata": {"labels": {"cluster.x-k8s.io/control-plane": ""}}});
-    let (first, last) =
-        (world.running_machine("first", role.clone()).await, world.running_machine("last", role).await);
-    world.remove_machine("first").await;
-    world.remove_machine("last").await;
-    assert_eq!(world.find(NODE, &first).await, None);
-    assert!(world.find(NODE, &last).await.is_some());
-}
-
-#[tokio::test]
 async fn pausing_the_cluster_stops_a_deletion() {
     let world = World::new().await;
     let (node, process) = world.running_local_machine("m").await;

@@ -6,6 +6,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
   name: clusters.cluster.x-k8s.io
 spec:
   group: cluster.x-k8s.io
@@ -338,6 +340,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
   name: machines.cluster.x-k8s.io
 spec:
   group: cluster.x-k8s.io
@@ -635,7 +639,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               certificatesExpiryDate:
-                description: When a control-plane Machine's certificates expire. Kept, but not set.
+                description: When a control-plane Machine's certificates expire.
                 format: date-time
                 type: string
               conditions:
@@ -801,6 +805,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
   name: machinesets.cluster.x-k8s.io
 spec:
   group: cluster.x-k8s.io
@@ -1253,6 +1259,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
   name: machinedeployments.cluster.x-k8s.io
 spec:
   group: cluster.x-k8s.io
@@ -1785,6 +1793,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
   name: machinepools.cluster.x-k8s.io
 spec:
   group: cluster.x-k8s.io
@@ -1830,6 +1840,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
   name: machinedrainrules.cluster.x-k8s.io
 spec:
   group: cluster.x-k8s.io
@@ -2050,6 +2062,7 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: localmachines.infrastructure.cluster.x-k8s.io
 spec:
   group: infrastructure.cluster.x-k8s.io
@@ -2203,6 +2216,7 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: localmachinetemplates.infrastructure.cluster.x-k8s.io
 spec:
   group: infrastructure.cluster.x-k8s.io
@@ -2306,6 +2320,7 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: containermachines.infrastructure.cluster.x-k8s.io
 spec:
   group: infrastructure.cluster.x-k8s.io
@@ -2471,6 +2486,7 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: containermachinetemplates.infrastructure.cluster.x-k8s.io
 spec:
   group: infrastructure.cluster.x-k8s.io
@@ -2584,6 +2600,7 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: ec2machines.infrastructure.cluster.x-k8s.io
 spec:
   group: infrastructure.cluster.x-k8s.io
@@ -2864,6 +2881,7 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: ec2machinetemplates.infrastructure.cluster.x-k8s.io
 spec:
   group: infrastructure.cluster.x-k8s.io
@@ -3070,6 +3088,7 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: azurevirtualmachines.infrastructure.cluster.x-k8s.io
 spec:
   group: infrastructure.cluster.x-k8s.io
@@ -3415,6 +3434,7 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: azurevirtualmachinetemplates.infrastructure.cluster.x-k8s.io
 spec:
   group: infrastructure.cluster.x-k8s.io
@@ -3673,6 +3693,7 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: joinconfigs.bootstrap.cluster.x-k8s.io
 spec:
   group: bootstrap.cluster.x-k8s.io
@@ -3908,6 +3929,7 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: joinconfigtemplates.bootstrap.cluster.x-k8s.io
 spec:
   group: bootstrap.cluster.x-k8s.io
@@ -4095,6 +4117,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
   name: nodetombstones.machinist.cluster.x-k8s.io
 spec:
   group: machinist.cluster.x-k8s.io
@@ -4250,3 +4274,97 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+# The garbage collector and the namespace controller would delete a provider's object before its Node is drained.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: deletion-order.machinist.cluster.x-k8s.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+        - {key: machinist.cluster.x-k8s.io/kept-for, operator: Exists}
+    resourceRules:
+      - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [DELETE], scope: Namespaced}
+  variables:
+    - name: keptFor
+      expression: oldObject.metadata.labels['machinist.cluster.x-k8s.io/kept-for']
+    # The label means nothing on an object that has been orphaned, copied or moved.
+    - name: isKept
+      expression: >-
+        variables.keptFor == 'drain' ||
+        has(oldObject.metadata.ownerReferences) &&
+        oldObject.metadata.ownerReferences.exists(owner, owner.uid == variables.keptFor)
+    # Deleting it again changes nothing, and a built-in object keeps its instance by our finalizer.
+    - name: isHarmless
+      expression: >-
+        has(oldObject.metadata.deletionTimestamp) ||
+        has(oldObject.metadata.finalizers) && 'machinist.cluster.x-k8s.io/instance' in oldObject.metadata.finalizers
+    # Their user names differ from cluster to cluster, so they are known by their requests. Both send a propagation
+    # policy, which machinist and clusterctl do not. The garbage collector also sends a UID, which kubectl does not.
+    - name: isAutomatic
+      expression: >-
+        has(request.options.propagationPolicy) &&
+        (has(request.options.preconditions) || has(namespaceObject.metadata.deletionTimestamp))
+  validations:
+    - expression: "!variables.isKept || variables.isHarmless || !variables.isAutomatic"
+      message: >-
+        machinist keeps this object until the Machine or Cluster that needs it is ready for it to go.
+        If that no longer exists, remove the label machinist.cluster.x-k8s.io/kept-for
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: deletion-order.machinist.cluster.x-k8s.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  policyName: deletion-order.machinist.cluster.x-k8s.io
+  validationActions: [Deny]
+---
+# A deletion cannot be taken back, so that of a protected object is refused.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: protect.machinist.cluster.x-k8s.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [cluster.x-k8s.io]
+        apiVersions: ["*"]
+        resources: [clusters, machinedeployments]
+        operations: [DELETE]
+  validations:
+    - expression: >-
+        !has(oldObject.metadata.annotations) ||
+        !('machinist.cluster.x-k8s.io/protect' in oldObject.metadata.annotations) ||
+        oldObject.metadata.annotations['machinist.cluster.x-k8s.io/protect'].trim().lowerAscii() == 'false' ||
+        'clusterctl.cluster.x-k8s.io/delete-for-move' in oldObject.metadata.annotations
+      message: it is protected. To delete it, first remove the annotation machinist.cluster.x-k8s.io/protect
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: protect.machinist.cluster.x-k8s.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  policyName: protect.machinist.cluster.x-k8s.io
+  validationActions: [Deny]

@@ -20,6 +20,8 @@ but for those that only providers and JoinConfigs need. */}}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters, clusters/status], verbs: [patch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters/finalizers], verbs: [update]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinesets, machines], verbs: [delete]}
+{{- /* A label keeps a kubeconfig while its namespace is being deleted, until the Nodes are drained. */}}
+- {apiGroups: [""], resources: [secrets], verbs: [patch]}
 - {apiGroups: [infrastructure.cluster.x-k8s.io, controlplane.cluster.x-k8s.io], resources: ["*"], verbs: [get, list, watch, patch, delete]}
 {{- if .Values.localCluster }}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [create]}
@@ -28,6 +30,8 @@ but for those that only providers and JoinConfigs need. */}}
 {{- if has "machine" $writers }}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines, machines/status], verbs: [patch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines/finalizers], verbs: [update]}
+{{- /* To tell whether a Machine is being deleted with its namespace. */}}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
 - {apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"], verbs: [get, list, watch, patch, delete]}
 {{- if include "machinist.actuators" . }}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
@@ -65,6 +69,9 @@ but for those that only providers and JoinConfigs need. */}}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
 {{- if not (or (include "machinist.isCompanion" .) .Values.ignoreUpstreamLease) }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [controller-leader-election-capi], verbs: [list, watch]}
+{{- end }}
+{{- if has "machine" .Values.controllers }}
+- {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicybindings], verbs: [get]}
 {{- end }}
 {{- if .Values.localCluster }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}

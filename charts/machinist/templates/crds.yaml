@@ -1,4 +1,5 @@
 {{- /*
+The CRDs and the admission policies.
 These are templates because Helm never upgrades what is in crds/. Each has an annotation that tells Helm to keep it.
 An upgrade or a rollback looks for that on the live object, and deletes a CRD that has left the release without it.
 */}}
@@ -8,7 +9,7 @@ An upgrade or a rollback looks for that on the live object, and deletes a CRD th
 {{- range .Files.Get "files/crds.yaml" | replace "\r\n" "\n" | splitList "\n---\n" }}
   {{- $crd := fromYaml . }}
   {{- $name := $crd.metadata.name }}
-  {{- $set := eq $crd.spec.group "cluster.x-k8s.io" | ternary "clusterAPI" "own" }}
+  {{- $set := eq ($crd.spec.group | default "") "cluster.x-k8s.io" | ternary "clusterAPI" "own" }}
   {{- $isOn := get $.Values.crds $set }}
   {{- $wasOn := contains (printf "[%s]" $set) $earlierSets }}
 

@@ -24,6 +24,9 @@ pub struct Instance {
     pub has_run: bool,
     /// Whether an earlier call, perhaps by an earlier process, found it and reported it stopping or gone.
     pub removal_begun: bool,
+    /// Whether its Node may still heartbeat. What it leaves behind is then not removed on an
+    /// [inferred](crate::Report::is_inferred) absence.
+    pub may_heartbeat: bool,
     /// The ID that an earlier call reported. It may help to find the instance, and never proves whose it is.
     pub provider_id: Option<ProviderId>,
 }
@@ -32,7 +35,17 @@ impl Instance {
     /// One of which nothing else is known, not even its Machine.
     pub fn new(name: Name, token: Token, scope: String) -> Self {
         let (machine, cluster) = (String::new(), String::new());
-        Self { name, token, scope, machine, cluster, has_run: false, removal_begun: false, provider_id: None }
+        Self {
+            name,
+            token,
+            scope,
+            machine,
+            cluster,
+            has_run: false,
+            removal_begun: false,
+            may_heartbeat: false,
+            provider_id: None,
+        }
     }
 
     /// A name that is short enough for the hostname label, and distinct for objects of one name in two namespaces.

@@ -13,7 +13,7 @@ pub enum State {
     Stopped,
     /// On its way out. It may still be running Pods.
     Stopping,
-    /// Confirmed gone, for good. Only this lets its Node be deleted at once.
+    /// Gone for good. Unless that [is inferred](Report::is_inferred), its Node is deleted at once.
     Gone,
     /// Nothing was found, and the actuator cannot tell whether anything runs. The caller asks again later.
     Absent,
@@ -24,6 +24,9 @@ pub enum State {
 pub struct Report {
     /// Where it is in its life.
     pub state: State,
+    /// Whether it counts as [gone](State::Gone) only because lookups have not found it. The controller believes that
+    /// only once its Node has stopped heartbeating.
+    pub is_inferred: bool,
     /// What it is waiting for, in words for the Machine's status.
     pub detail: String,
     /// The ID that its Node has or will have, as soon as that is known.
@@ -54,6 +57,7 @@ impl Report {
     pub fn new(state: State, detail: impl Into<String>) -> Self {
         Self {
             state,
+            is_inferred: false,
             detail: detail.into(),
             provider_id: None,
             node_name: None,

@@ -17,6 +17,15 @@ const KEEP: [(&str, &str); 3] = [
     ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
 ];
 
+/// `clusterctl move` sees only the kinds whose CRDs have this label, and leaves all others behind in silence.
+const CLUSTERCTL_LABEL: &str = "clusterctl.cluster.x-k8s.io";
+
+/// The admission policies that are installed with the CRDs, and their bindings, as YAML.
+pub const ADMISSION_POLICIES: &str = include_str!("admission.yaml");
+/// The name of each policy, which is its binding's too.
+pub const ADMISSION_POLICY_NAMES: [&str; 2] =
+    ["deletion-order.machinist.cluster.x-k8s.io", "protect.machinist.cluster.x-k8s.io"];
+
 /// A CRD's name, and what builds the rest of it.
 type Kind = (&'static str, fn() -> CustomResourceDefinition);
 
@@ -55,6 +64,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds: Vec<_> = kinds().into_iter().map(|(_, build)| build()).collect();
     for crd in &mut crds {
         crd.annotations_mut().extend(KEEP.map(|(key, value)| (key.into(), value.into())));
+        crd.labels_mut().insert(CLUSTERCTL_LABEL.into(), String::new());
     }
     let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);
     versions

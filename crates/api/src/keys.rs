@@ -13,6 +13,16 @@ pub const GROUP_NAMES: [&str; 3] =
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// Annotation: the object is being deleted only because it has moved to another management cluster.
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+/// Annotation on a Cluster or a MachineDeployment, any value but `false`: deleting it destroys nothing.
+pub const PROTECT: &str = "machinist.cluster.x-k8s.io/protect";
+/// Label that the controller sets: the UID of the Machine or Cluster that has adopted a provider's object. An admission
+/// policy then refuses to let the garbage collector or the namespace controller delete the object.
+pub const KEPT_FOR: &str = "machinist.cluster.x-k8s.io/kept-for";
+/// The value of that label on a kubeconfig Secret, which has no such owner.
+pub const KEPT_FOR_DRAIN: &str = "drain";
+/// Annotation that the controller sets on a Cluster that is being deleted: its UID, once it is known that the deletion
+/// is to take the Cluster's Machines and providers' objects along.
+pub const CASCADE: &str = "machinist.cluster.x-k8s.io/cascade";
 /// The type of Secrets that belong to Cluster API.
 pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
 /// The key under which such a Secret holds its content.
@@ -44,6 +54,8 @@ pub mod group {
     pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
     /// Annotation: the most replicas that the autoscaler may ask for.
     pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+    /// Annotation: how long the autoscaler waits for a new Node of the group.
+    pub const MAX_PROVISION_TIME: &str = "cluster.x-k8s.io/autoscaling-options-maxnodeprovisiontime";
     /// Annotation: a number that rises with each rollout.
     pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
     /// Annotation on a MachineSet: the `replicas` of its MachineDeployment that have been acted on.
@@ -94,6 +106,8 @@ pub mod node {
     pub const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
     /// Annotation: the name of the Node's Machine.
     pub const MACHINE: &str = "cluster.x-k8s.io/machine";
+    /// Annotation: the UID of the Node's Machine.
+    pub const MACHINE_UID: &str = "machinist.cluster.x-k8s.io/machine-uid";
     /// Annotation: the kind of the Machine's controller.
     pub const OWNER_KIND: &str = "cluster.x-k8s.io/owner-kind";
     /// Annotation: the name of the Machine's controller.

@@ -31,7 +31,7 @@ pub mod unregistered;
 pub use azure_virtual_machine::{AzureVirtualMachine, AzureVirtualMachineTemplate};
 pub use cluster::Cluster;
 pub use container_machine::{ContainerMachine, ContainerMachineTemplate};
-pub use crds::{crd_names, crds};
+pub use crds::{ADMISSION_POLICIES, ADMISSION_POLICY_NAMES, crd_names, crds};
 pub use drain_rule::MachineDrainRule;
 pub use ec2_machine::{Ec2Machine, Ec2MachineTemplate};
 pub use join_config::{JoinConfig, JoinConfigTemplate};

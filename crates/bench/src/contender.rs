@@ -64,7 +64,7 @@ impl Contender {
             Self::Floor => return plane.install_crds().await.map(|()| None),
             Self::Machinist => {
                 let mut command = command(tools.machinist());
-                command.arg("run");
+                command.args(["run", "--leader-elect=false"]);
                 command
             }
             Self::Other(Manager { program, args, .. }, _) => {

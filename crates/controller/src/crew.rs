@@ -11,7 +11,7 @@ use crate::{
     Context, Controller,
     builtin::{Keeper, Orphans},
     cache::{Cache, Cached, Change},
-    cluster::Clusters,
+    cluster::{Clusters, local},
     debt::tombstone::Tombstones,
     machine::Machines,
     machine_deployment::MachineDeployments,
@@ -120,6 +120,11 @@ fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
     }
     if context.options.runs(Controller::Machine) && !context.clouds.is_empty() {
         crew.running.spawn(sweep::run(own()));
+    }
+    if let Some(name) = &context.options.local_cluster
+        && context.options.runs(Controller::Cluster)
+    {
+        crew.running.spawn(local::keep(own(), name.clone()));
     }
     crew.running
 }

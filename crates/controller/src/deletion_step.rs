@@ -1,6 +1,5 @@
 //! The steps of a Machine's deletion, as metrics and `machinist status` name them.
 
-use kube::ResourceExt;
 use machinist_api::{
     Machine,
     condition::{Truth, reasons, types},
@@ -11,7 +10,7 @@ use crate::meta::MetaExt;
 
 /// Whether it is to skip the drain and the volumes, and have its power cut.
 pub(crate) fn is_forced(machine: &Machine) -> bool {
-    machine.annotations().get(FORCE_DELETE).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+    machine.is_switched_on(FORCE_DELETE)
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]

@@ -14,6 +14,7 @@ use crate::{
     error::{describe, is_absent},
     leader_lease::{DURATION_SECONDS, LeaseWatch, duration, holder},
     mandate::{Mandate, Moment},
+    other_leaders::OtherLeaders,
 };
 
 /// How long its holder acts after setting out to renew it. The rest of its duration is for calls on their way.
@@ -28,6 +29,7 @@ pub(crate) struct Election {
     /// What `machinist status` learns from the Lease.
     annotations: [(String, String); 3],
     mandate: Mandate,
+    others: OtherLeaders,
 }
 
 /// Shards have a Lease each.
@@ -47,6 +49,7 @@ impl Election {
         ];
         Self {
             lease: Name::new(client.default_namespace(), lease_name(settings)),
+            others: OtherLeaders::new(client.clone(), settings),
             client,
             identity: format!("{}_{:08x}", host.display(), fastrand::u32(..)),
             annotations: annotations.map(|(key, value)| (key.into(), value)),
@@ -56,6 +59,20 @@ impl Election {
 
     /// Ends when this process leads. `on_standby` is called when another is found to.
     pub(crate) async fn win(&self, on_standby: impl Fn()) -> Lease {
+        loop {
+            self.others.absence(&on_standby).await;
+            let lease = self.win_own(&on_standby).await;
+            // Of two that take their Leases together, at least one sees the other's now.
+            if timeout(CALL_DEADLINE, self.others.find()).await.is_ok_and(|other| other.is_none()) {
+                tracing::info!(lease = %self.lease, identity = self.identity, "leading");
+                return lease;
+            }
+            self.resign().await;
+            sleep(RENEWAL.mul_f64(fastrand::f64())).await;
+        }
+    }
+
+    async fn win_own(&self, on_standby: impl Fn()) -> Lease {
         let watch = LeaseWatch::start(self.client.clone(), &self.lease.namespace, &self.lease.name);
         let LeaseWatch { leases, changed, .. } = &watch;
         leases.first_fill().await;
@@ -75,10 +92,7 @@ impl Election {
             }
             if vacant_at <= Instant::now() {
                 match self.claim(lease.map(Arc::unwrap_or_clone).unwrap_or_default()).await {
-                    Ok(lease) => {
-                        tracing::info!(lease = %self.lease, identity = self.identity, "leading");
-                        return lease;
-                    }
+                    Ok(lease) => return lease,
                     Err(cause) => tracing::info!(lease = %self.lease, cause, "cannot take the Lease"),
                 }
                 vacant_at = Instant::now() + RENEWAL;
@@ -87,8 +101,15 @@ impl Election {
         }
     }
 
-    /// Renews the Lease for as long as that works, and then says why it has not.
+    /// Leads for as long as it may, and then says why it may not.
     pub(crate) async fn keep(&self, lease: Lease) -> String {
+        tokio::select! {
+            why = self.renew(lease) => why,
+            why = self.others.arrival() => why,
+        }
+    }
+
+    async fn renew(&self, lease: Lease) -> String {
         let (mut known, mut trouble) = (Some(lease), String::from("this process stood still"));
         loop {
             let renewal = async {

@@ -17,7 +17,7 @@ use crate::{
 const NOTE_BYTES: usize = 1024;
 
 /// The reasons that call for a person.
-const TROUBLES: [&str; 17] = [
+const TROUBLES: [&str; 20] = [
     reasons::ACTUATOR_DISABLED,
     reasons::ACTUATOR_FAILED,
     reasons::CREATION_FAILED,
@@ -25,11 +25,14 @@ const TROUBLES: [&str; 17] = [
     reasons::INSTANCE_GONE,
     reasons::INSTANCE_STOPPED,
     reasons::INTERNAL_ERROR,
+    reasons::INVALID_CERTIFICATES_EXPIRY,
     reasons::INVALID_SPEC,
     reasons::MACHINE_VANISHED,
     reasons::NODE_CONFLICT,
     reasons::OWNED_BY_ANOTHER,
+    reasons::OWNER_VANISHED,
     reasons::SECRET_REFUSED,
+    reasons::SET_EDITED,
     reasons::SWEEP_FAILED,
     reasons::TEMPLATE_UNUSABLE,
     reasons::TERMINAL_FAILURE,

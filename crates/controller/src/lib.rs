@@ -24,6 +24,7 @@ mod machine_set;
 mod mandate;
 mod meta;
 mod monitor;
+mod other_leaders;
 mod provider;
 mod queue;
 mod router;
@@ -41,6 +42,7 @@ mod sweep;
 #[doc(hidden)]
 pub mod testing;
 mod text;
+mod unclaimed;
 mod unregistered;
 mod upstream;
 mod v1beta1;

@@ -13,6 +13,21 @@ pub(crate) trait MetaExt: Resource + Sized {
         self.annotations().contains_key(key)
     }
 
+    /// Whether it has this annotation, with any value but `false`.
+    fn is_switched_on(&self, key: &str) -> bool {
+        self.annotations().get(key).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+    }
+
+    /// Whether it was deleted with `--cascade=orphan`, and the garbage collector has yet to disown its dependents.
+    /// That takes milliseconds. Afterwards only the dependents show it.
+    fn is_orphaning(&self) -> bool {
+        self.has_finalizer("orphan")
+    }
+
+    fn is_owned_by(&self, owner: &impl Resource) -> bool {
+        self.owner_references().iter().any(|known| Some(&known.uid) == owner.meta().uid.as_ref())
+    }
+
     /// The owner that controls it. The API server allows at most one.
     fn controller(&self) -> Option<&OwnerReference> {
         self.owner_references().iter().find(|owner| owner.controller == Some(true))

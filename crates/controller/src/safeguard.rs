@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{Resource, ResourceExt};
 use machinist_api::{
     Cluster, Name,
@@ -24,6 +25,7 @@ use crate::{
 pub(crate) struct Reads {
     crds: SharedReads<Result<bool>>,
     clusters: SharedReads<Result<Option<Arc<Cluster>>>>,
+    namespaces: SharedReads<Result<bool>>,
 }
 
 /// Why `object`, which belongs to `cluster`, is paused, if it is.
@@ -65,6 +67,46 @@ pub(crate) fn not_moved(object: &impl Resource) -> Step {
     Step::Done(())
 }
 
+/// Holds if `object` is protected. It is for whatever would be destroyed as a part of deleting `object`.
+pub(crate) fn not_protected(kind: &str, object: &impl Resource) -> Step {
+    if object.is_switched_on(keys::PROTECT) {
+        let (name, annotation) = (object.name_any(), keys::PROTECT);
+        return withheld(format!(
+            "{kind} {name} is protected; to let this go on, remove its annotation {annotation}"
+        ));
+    }
+    Step::Done(())
+}
+
+/// Holds until the garbage collector has finished with `--cascade=orphan`.
+pub(crate) fn not_orphaning(object: &impl Resource) -> Step {
+    if object.is_orphaning() {
+        return Step::wait(
+            reasons::DELETING,
+            "waiting for the garbage collector to disown what it leaves behind",
+        );
+    }
+    Step::Done(())
+}
+
+/// Fails unless the API server has the Cluster, and it is not being deleted. It comes before making the Cluster an
+/// owner: a dependent that `--cascade=orphan` has disowned may reach us before the Cluster's deletion does.
+pub(crate) async fn require_standing(context: &Context, cluster: &Cluster) -> Result<()> {
+    let name = Name::of(cluster);
+    let live = context.safeguard_reads.clusters.get(&name, context.clusters.fetch(&name)).await?;
+    live.filter(|live| live.uid() == cluster.uid() && !live.is_deleting()).map(drop).ok_or(Error::Stale)
+}
+
+/// Asks the API server.
+pub(crate) async fn is_namespace_deleting(context: &Context, namespace: &str) -> Result<bool> {
+    let name = Name::new("", namespace);
+    let read = async {
+        let namespace = Cache::<Namespace>::new(context.client.clone(), ()).fetch(&name).await?;
+        Ok(namespace.is_none_or(|it| it.is_deleting()))
+    };
+    context.safeguard_reads.namespaces.get(&name, read).await
+}
+
 /// Holds while the cached view gives a reason not to destroy anything for `object`.
 pub(crate) fn check(context: &Context, object: &impl Resource) -> Step {
     match context.providers.own_crd_being_deleted() {
@@ -96,7 +138,7 @@ pub(crate) async fn confirm<K: Cached>(
     cluster: Option<Name>,
 ) -> Result<Step> {
     let crd = format!("{}.{}", K::plural(cache.dyntype()), K::group(cache.dyntype()));
-    let Reads { crds, clusters } = &context.safeguard_reads;
+    let Reads { crds, clusters, .. } = &context.safeguard_reads;
     let cluster = async {
         match cluster {
             Some(name) => clusters.get(&name, context.clusters.fetch(&name)).await,
@@ -115,6 +157,9 @@ pub(crate) async fn confirm<K: Cached>(
     }
     if let Some(cluster) = &cluster {
         proceed!(not_moved(&**cluster));
+        if cluster.is_deleting() {
+            proceed!(not_protected("Cluster", &**cluster));
+        }
     }
     Ok(pause(object, cluster.as_deref()).map_or(Step::Done(()), withheld))
 }

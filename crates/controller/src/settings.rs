@@ -17,7 +17,7 @@ pub struct Settings {
     pub config: Config,
     /// The only namespace to work in. All of them by default.
     pub namespace: Option<String>,
-    /// The Cluster that stands for the management cluster itself. The Cluster controller creates it if it is absent.
+    /// The Cluster that stands for the management cluster itself. The Cluster controller creates it whenever it is absent.
     pub local_cluster: Option<Name>,
     /// The infrastructure kinds that are built in.
     pub builtins: Vec<Builtin>,
@@ -27,6 +27,8 @@ pub struct Settings {
     pub unregistered_timeout: Duration,
     /// What is done with one that does not, unless its group says otherwise.
     pub unregistered_policy: Policy,
+    /// How long a Node must be down on end before its provider's report of a failure counts.
+    pub node_down_after: Duration,
     /// The time between two searches of the clouds for instances that have our tags and no Machine.
     pub sweep_interval: Duration,
     /// How long such an instance is kept. By default it is only reported.
@@ -56,6 +58,7 @@ impl Settings {
             controllers: Controller::ALL.into(),
             unregistered_timeout: DEFAULT_TIMEOUT,
             unregistered_policy: Policy::default(),
+            node_down_after: Duration::from_mins(5),
             sweep_interval: Duration::from_mins(10),
             sweep_delete_after: None,
             dry_run: false,
@@ -76,7 +79,7 @@ impl Settings {
             return Err("a dry run writes nothing, not even a Lease, so leave out --leader-elect".into());
         }
         if self.lease_name.is_some() && !self.leader_elect {
-            return Err("--lease-name needs --leader-elect".into());
+            return Err("--lease-name needs leader election, which is off".into());
         }
         match (&self.namespace, &self.local_cluster) {
             (None, _) if self.ignore_upstream_lease => {
@@ -155,6 +158,8 @@ fn only_accompany(controllers: &[Controller]) -> bool {
 /// What the reconcilers need to know of the settings.
 pub(crate) struct Options {
     pub controllers: Vec<Controller>,
+    pub local_cluster: Option<Name>,
+    pub node_down_after: Duration,
     /// For a group that has no annotations.
     pub unregistered: Rules,
     pub sweep_interval: Duration,
@@ -179,6 +184,8 @@ impl Options {
         let (timeout, policy) = (settings.unregistered_timeout, settings.unregistered_policy);
         Self {
             controllers: settings.controllers.clone(),
+            local_cluster: settings.local_cluster.clone(),
+            node_down_after: settings.node_down_after,
             unregistered: Rules { timeout, policy, minimum: None },
             sweep_interval: settings.sweep_interval,
             sweep_delete_after: settings.sweep_delete_after,

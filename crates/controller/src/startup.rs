@@ -2,19 +2,12 @@
 
 use std::{future::pending, sync::Arc};
 
-use kube::{Api, Client, api::PostParams};
-use machinist_api::{Cluster, Name, cluster::ClusterSpec};
+use kube::Client;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Context, Controller, Settings, access, client, crew,
-    election::Election,
-    error::{describe, is_absent},
-    mandate::Mandate,
-    monitor::Monitor,
-    provider::GroupKind,
-    text::one_line,
-    upstream::Upstream,
+    Context, Controller, Settings, access, client, cluster, crew, election::Election, mandate::Mandate,
+    monitor::Monitor, provider::GroupKind, text::one_line, upstream::Upstream,
 };
 
 /// Why the controller cannot start, or cannot go on, in one line.
@@ -50,7 +43,7 @@ async fn serve(settings: Settings, stop: &CancellationToken) -> Result<(), Strin
     let Some(process) = stop.run_until_cancelled(Process::prepare(&settings, stop)).await.transpose()? else {
         return Ok(());
     };
-    let outcome = process.take_charge(settings).await;
+    let outcome = Box::pin(process.take_charge(settings)).await;
     let may_hold_lease = process.mandate.check().is_ok();
     process.mandate.revoke();
     stop.cancel();
@@ -119,7 +112,7 @@ impl<'a> Process<'a> {
 
     async fn reconcile(&self, mut settings: Settings) -> Result<(), String> {
         if let Some(name) = settings.local_cluster.as_ref().filter(|_| settings.runs(Controller::Cluster)) {
-            ensure_local_cluster(&self.client, name).await?;
+            cluster::local::ensure(&self.client, name).await?;
         }
         let builtins = settings.builtins.iter_mut();
         let notifications = builtins
@@ -135,20 +128,5 @@ impl<'a> Process<'a> {
         );
         crew::work(&Arc::new(context), notifications, &self.monitor).await;
         Ok(())
-    }
-}
-
-async fn ensure_local_cluster(client: &Client, name: &Name) -> Result<(), String> {
-    let clusters = Api::<Cluster>::namespaced(client.clone(), &name.namespace);
-    // Upstream's schema refuses an empty spec.
-    let cluster = Cluster::new(&name.name, ClusterSpec { paused: Some(false), ..ClusterSpec::default() });
-    let outcome = match clusters.get_metadata(&name.name).await {
-        Err(error) if is_absent(&error) => clusters.create(&PostParams::default(), &cluster).await.map(drop),
-        other => other.map(drop),
-    };
-    match outcome {
-        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-        Ok(()) | Err(kube::Error::SerdeError(_)) => Ok(()),
-        Err(error) => Err(format!("cannot create Cluster {name}: {}", describe(&error))),
     }
 }

@@ -34,7 +34,7 @@ enum Command {
     Run(Box<run::Flags>),
     /// Show clusters, groups and Machines, or why one Machine is stuck
     Status(status::Flags),
-    /// Print the custom resource definitions, as YAML
+    /// Print the custom resource definitions and the admission policies, as YAML
     Crds,
     /// Print a script that has a shell complete this command
     Completions { shell: completion::Shell },
@@ -79,7 +79,10 @@ fn execute(command: Command) -> Result<()> {
             runtime()?.block_on(run::run(*flags))
         }
         Command::Status(flags) => runtime()?.block_on(status::show(flags)),
-        Command::Crds => print(&serde_saphyr::to_string_multiple(&machinist_api::crds())?).map(drop),
+        Command::Crds => {
+            let crds = serde_saphyr::to_string_multiple(&machinist_api::crds())?;
+            print(&format!("{crds}---\n{}", machinist_api::ADMISSION_POLICIES)).map(drop)
+        }
         Command::Completions { shell } => completion::print_script(shell),
         Command::LocalInstance { dir } => {
             log::start(log::Format::Text);

@@ -58,9 +58,9 @@ pub(crate) struct Flags {
     #[arg(long, env = "MACHINIST_DRY_RUN", value_parser = BoolishValueParser::new())]
     dry_run: bool,
 
-    /// Act only while holding a Lease, so that several copies can run
+    /// Act only while holding a Lease, so that two copies never act at once [default: true, but for a dry run]
     #[arg(long, env = "MACHINIST_LEADER_ELECT", value_parser = BoolishValueParser::new())]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     leader_elect: Option<bool>,
 
     /// The name of that Lease [default: machinist, or machinist-NAMESPACE]
@@ -126,7 +126,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     settings.sweep_interval = flags.sweep_interval.unwrap_or(settings.sweep_interval);
     settings.sweep_delete_after = flags.sweep_delete_after;
     settings.dry_run = flags.dry_run;
-    settings.leader_elect = flags.leader_elect == Some(true);
+    settings.leader_elect = flags.leader_elect.unwrap_or(!flags.dry_run);
     settings.lease_name = flags.lease_name;
     settings.ignore_upstream_lease = flags.ignore_upstream_lease;
     (settings.health_addr, settings.metrics_addr) = (flags.health_addr, flags.metrics_addr);

@@ -9,6 +9,8 @@ use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::{Tools, User};
 
+const CRD_PREFIX: &str = "customresourcedefinition.apiextensions.k8s.io/";
+
 /// An administrator's access to a sandbox, which another process may be running.
 #[derive(Clone)]
 pub struct Kubectl {
@@ -80,11 +82,11 @@ impl Kubectl {
         Ok(String::from_utf8(output.stdout)?)
     }
 
-    /// Installs CRDs, and waits until they are served.
+    /// Applies CRDs and whatever comes with them, and waits until the CRDs are served.
     pub async fn install_crds(&self, yaml: &str) -> Result<()> {
         let names = self.run(&["apply", "--server-side", "--output=name", "-f", "-"], yaml).await?;
         let crds = kube::Api::all(self.client()?);
-        for name in names.lines().filter_map(|line| line.rsplit('/').next()) {
+        for name in names.lines().filter_map(|line| line.strip_prefix(CRD_PREFIX)) {
             let established = kube::runtime::conditions::is_crd_established();
             let served = kube::runtime::wait::await_condition(crds.clone(), name, established);
             tokio::time::timeout(crate::control_plane::PATIENCE, served)

@@ -80,7 +80,7 @@ fn it_holds_nothing_whose_deletion_could_take_a_server_along() {
     assert_eq!(
         kinds.join(" "),
         "ClusterRole ClusterRoleBinding CustomResourceDefinition Deployment PrometheusRule Role RoleBinding Service \
-         ServiceAccount ServiceMonitor"
+         ServiceAccount ServiceMonitor ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding"
     );
 }
 

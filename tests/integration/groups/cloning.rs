@@ -41,6 +41,7 @@ async fn a_machine_gets_a_clone_of_each_template_under_its_own_name() {
             .collect::<Vec<_>>()
     };
     assert_eq!(owners(&machine), ["MachineSet"]);
+    let labels = merged(labels, json!({"machinist.cluster.x-k8s.io/kept-for": machine["metadata"]["uid"]}));
     let server = world.until(SERVER, name, |server| owners(server) == ["Machine"]).await;
     assert_eq!((&server["spec"], &server["metadata"]["labels"]), (&json!({"size": "small"}), &labels));
     let recipe = world.until(RECIPE, name, |recipe| owners(recipe) == ["Machine"]).await;

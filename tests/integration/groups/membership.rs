@@ -95,8 +95,9 @@ async fn a_cluster_takes_its_groups_along_and_they_replace_nothing_meanwhile() {
     world.another_group(SET, "h", json!({})).await;
     world.until(SET, "h", |set| set["status"]["availableReplicas"] == 1).await;
     let history = History::begin(&world).await;
+    let cluster = world.get(CLUSTER, "main").await;
     world.delete(CLUSTER, "main").await;
-    world.until_gone(CLUSTER, "main").await;
+    world.until_ended(CLUSTER, &cluster).await;
     for kind in [DEPLOYMENT, SET, MACHINE, LOCAL_MACHINE] {
         assert_eq!(world.list(kind).await, [Value::Null; 0]);
     }

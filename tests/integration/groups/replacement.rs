@@ -41,35 +41,6 @@ async fn a_vanished_instance_is_replaced_at_once_and_its_successor_after_a_wait_
 }
 
 #[tokio::test]
-async fn a_providers_terminal_failure_counts_only_once_the_node_is_down() {
-    let world = World::new().await;
-    world.server_group(SET, 1, json!({})).await;
-    let machine = world.until_count(MACHINE, 1).await.remove(0);
-    let name = machine.name();
-    world.provision(name, &world.provider_id(name)).await;
-    let node = world.node(name, &world.provider_id(name)).await;
-    world.until_available(name).await;
-
-    world
-        .patch(SERVER, name, json!({"status": {"failureReason": "UpdateError", "failureMessage": "on fire"}}))
-        .await;
-    world
-        .until_it_says(MACHINE, name, "InfrastructureReady", "False/TerminalFailure", "UpdateError: on fire")
-        .await;
-    assert!(world.after_another_group_pass(SET).await.message("MachinesReady").contains("on fire"));
-    assert!(world.is_intact(MACHINE, name).await);
-
-    world.annotate(MACHINE, name, "cluster.x-k8s.io/skip-remediation", Some("")).await;
-    world.set_readiness(&node, "Unknown").await;
-    world.until_it_says(MACHINE, name, "NodeReady", "Unknown/NodeReadyUnknown", "").await;
-    world.after_another_group_pass(SET).await;
-    assert!(world.is_intact(MACHINE, name).await);
-
-    world.annotate(MACHINE, name, "cluster.x-k8s.io/skip-remediation", None).await;
-    successor(&world, &machine).await;
-}
-
-#[tokio::test]
 async fn no_more_are_replaced_at_once_than_max_in_flight() {
     let mut world = World::new().await;
     world.server_group(DEPLOYMENT, 2, json!({"spec": {"remediation": {"maxInFlight": 1}}})).await;

@@ -1,3 +1,5 @@
+use machinist_sandbox::Daemon;
+
 use super::{clear_up, program};
 use crate::world::*;
 
@@ -46,4 +48,57 @@ async fn describe_prints_the_tree() {
     }
     assert!(tree.lines().any(|line| line.contains("MachineDeployment/g") && line.contains("2/2")));
     clear_up(&world).await;
+}
+
+#[tokio::test]
+#[ignore = "needs clusterctl: run hack/interop"]
+async fn move_takes_every_object_along_and_costs_no_instance() {
+    let workload = World::bare().await;
+    let ((_from, source), (_to, mut target)) =
+        tokio::join!(World::apart_with_controllers(), World::apart_with_controllers());
+    target.namespace.clone_from(&source.namespace);
+    let start = async |world: &World| {
+        let provider = format!("crd/{}.{}", SERVER.plural, SERVER.group);
+        world.kubectl.run(&["label", &provider, "clusterctl.cluster.x-k8s.io="], "").await.unwrap();
+        // Both see the same local instances, as both would see a cloud.
+        let mut command = source.command();
+        command.env("KUBECONFIG", world.file("admin", world.admin_kubeconfig())).arg("--actuators=local");
+        Daemon::start(&mut command, world.dir.join("machinist.log")).unwrap()
+    };
+    let _controllers = [start(&source).await, start(&target).await];
+
+    source.remote_cluster("c", &workload.admin_kubeconfig()).await;
+    source.annotate(CLUSTER, "c", "machinist.cluster.x-k8s.io/protect", Some("true")).await;
+    source.running_group(DEPLOYMENT, 2, merged(in_cluster("c"), in_template(in_cluster("c")))).await;
+    source.server("m", &source.provider_id("m")).await;
+    let node = workload.node("m", &source.provider_id("m")).await;
+    source.machine("m", SERVER, in_cluster("c")).await;
+    source.until_available("m").await;
+    let ids = |all: Vec<Value>| Vec::from_iter(all.iter().map(|it| it["spec"]["providerID"].clone()));
+    let before = ids(source.list(MACHINE).await);
+
+    let mut command = program(&source, "INTEROP_CLUSTERCTL");
+    command.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true");
+    command.args(["move", "-n", &source.namespace, "--to-kubeconfig"]).arg(target.kubectl.kubeconfig());
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    for kind in [CLUSTER, DEPLOYMENT, SET, MACHINE, LOCAL_MACHINE, LOCAL_TEMPLATE, SERVER] {
+        source.until_count(kind, 0).await;
+    }
+    target.provision("m", &source.provider_id("m")).await;
+    let is_up = |all: &[Value]| all.iter().all(|it| it.says("Available") == "True/Available");
+    assert_eq!((ids(target.until_all(MACHINE, is_up).await), source.instance_count()), (before, 2));
+    let (server, machine) = (target.get(SERVER, "m").await, target.get(MACHINE, "m").await);
+    assert_eq!(
+        server["metadata"]["labels"]["machinist.cluster.x-k8s.io/kept-for"],
+        machine["metadata"]["uid"]
+    );
+
+    target.annotate(CLUSTER, "c", "machinist.cluster.x-k8s.io/protect", None).await;
+    target.delete(CLUSTER, "c").await;
+    target.until(SERVER, "m", Object::is_deleting).await;
+    target.strip_finalizers(SERVER, "m").await;
+    target.until_gone(CLUSTER, "c").await;
+    assert_eq!((source.instance_count(), workload.find(NODE, &node).await), (0, None));
 }

@@ -39,17 +39,19 @@ fn unanswered(log: &str) -> HashSet<String> {
 }
 
 impl World {
+    /// Since this world began.
+    pub(super) fn audit_log(&self) -> String {
+        let mut log = File::open(self.kubectl.audit_log()).unwrap();
+        log.seek(SeekFrom::Start(self.audit_offset)).unwrap();
+        io::read_to_string(log).unwrap()
+    }
+
     /// Every write that this world's controller has sent since `start`, refused ones too, oldest first.
     pub async fn writes_since(&self, start: Timestamp) -> Vec<Write> {
         // A request is logged before it is handled, and again, with its user, some time after it takes effect.
-        let read = || {
-            let mut log = File::open(self.kubectl.audit_log()).unwrap();
-            log.seek(SeekFrom::Start(self.audit_offset)).unwrap();
-            io::read_to_string(log).unwrap()
-        };
-        let in_flight = unanswered(&read());
+        let in_flight = unanswered(&self.audit_log());
         let log = eventually("the audit log to catch up", async || {
-            let log = read();
+            let log = self.audit_log();
             if unanswered(&log).is_disjoint(&in_flight) { Ok(log) } else { Err(format!("{in_flight:?}")) }
         })
         .await;

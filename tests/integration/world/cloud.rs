@@ -145,6 +145,10 @@ pub struct Embedded(Option<Runtime>);
 
 impl Embedded {
     pub fn start(world: &World, cloud: &Cloud) -> Self {
+        Self::start_with(world, cloud, |_| {})
+    }
+
+    pub fn start_with(world: &World, cloud: &Cloud, adjust: impl FnOnce(&mut Settings)) -> Self {
         let (notifier, notifications) = Notifier::channel();
         cloud.account().notifier = Some(notifier);
         let mut config =
@@ -155,6 +159,7 @@ impl Embedded {
         settings.local_cluster = Some(Name::new(&world.namespace, "main"));
         settings.builtins =
             vec![Builtin::new::<LocalMachine>("cloud").with_actuator(cloud.clone(), notifications)];
+        adjust(&mut settings);
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         runtime.spawn(async { machinist_controller::run(settings, std::future::pending()).await.unwrap() });

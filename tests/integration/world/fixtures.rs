@@ -82,7 +82,13 @@ impl World {
         ]
         .map(|(type_, status)| json!({"type": type_, "status": status}));
         let node = json!({"spec": {"providerID": id}, "status": {"conditions": conditions, "capacity": {"pods": "110"}}});
-        self.create(NODE, &self.unique(name), node).await;
+        // Unmarked, it could be the Node of any test's Machine that has no provider ID yet, and would hold that.
+        let mark = self.is_on_shared_plane().then_some(&self.namespace);
+        let mark = mark.map_or(
+            json!({}),
+            |it| json!({"metadata": {"annotations": {"cluster.x-k8s.io/cluster-namespace": it}}}),
+        );
+        self.create(NODE, &self.unique(name), merged(node, mark)).await;
         self.unique(name)
     }
 
@@ -97,6 +103,29 @@ impl World {
         let lease = json!({"spec": {"leaseDurationSeconds": seconds, "renewTime": format!("{:.6}", now())}});
         if self.try_create(LEASE, node, lease.clone()).await.is_err() {
             self.patch(LEASE, node, lease).await;
+        }
+    }
+
+    /// Runs `steps` while a kubelet renews the Node's Lease twice a second, by a clock that is `skew` seconds ahead.
+    pub async fn while_heartbeating<T>(&self, node: &str, skew: i64, steps: impl Future<Output = T>) -> T {
+        let renew = async || {
+            let time = now() + k8s_openapi::jiff::SignedDuration::from_secs(skew);
+            let lease =
+                json!({"spec": {"leaseDurationSeconds": LEASE_SECONDS, "renewTime": format!("{time:.6}")}});
+            if self.try_create(LEASE, node, lease.clone()).await.is_err() {
+                self.patch(LEASE, node, lease).await;
+            }
+        };
+        renew().await;
+        let kubelet = async {
+            loop {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                renew().await;
+            }
+        };
+        tokio::select! {
+            value = steps => value,
+            () = kubelet => unreachable!(),
         }
     }
 

@@ -4,6 +4,7 @@ mod audit;
 mod chart;
 mod cloud;
 mod fixtures;
+mod garbage;
 mod groups;
 mod history;
 mod joining;
@@ -49,10 +50,16 @@ pub const KIND_VARIABLE: &str = "E2E_CLUSTER";
 /// Far more than it takes, and less than a call deadline, a Lease or a resync, which could stand in for an event.
 const AT_ONCE: Duration = Duration::from_secs(7);
 
+/// How long the Lease of [`World::while_heartbeating`] lasts.
+pub const LEASE_SECONDS: u64 = 8;
+
 pub const DRAINING: &str = "True/DrainingNode";
 pub const DETACHING: &str = "True/WaitingForVolumeDetach";
 pub const REMOVING: &str = "True/WaitingForInfrastructureDeletion";
 pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/hold";
+pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/hold";
+pub const WITHHELD: &str = "True/DeletionWithheld";
+pub const FORCE: &str = "machinist.cluster.x-k8s.io/force-delete";
 
 /// For what must follow from an event, and not from a timer.
 pub async fn at_once<T>(steps: impl Future<Output = T>) -> T {
@@ -148,6 +155,13 @@ impl World {
         (plane, world)
     }
 
+    /// The same, with the controllers that collect garbage and count budgets.
+    pub async fn apart_with_controllers() -> (ControlPlane, Self) {
+        let (mut plane, world) = Self::apart().await;
+        plane.start_controllers().await.unwrap();
+        (plane, world)
+    }
+
     pub async fn on(kubectl: Kubectl) -> Self {
         let namespace = format!("t{:08x}", fastrand::u32(..));
         let dir = sandbox_dir().join(&namespace);
@@ -208,10 +222,11 @@ impl World {
         self.dir.join("instances")
     }
 
-    /// `machinist run`, aimed at this world and nothing else.
+    /// `machinist run`, aimed at this world and nothing else. With no Lease, a restart after `kill -9` need not wait.
     pub fn command(&self) -> Command {
         let mut command = Command::new(tools().machinist());
         command.env_clear().env("KUBECONFIG", self.dir.join("kubeconfig"));
+        command.env("MACHINIST_LEADER_ELECT", "false");
         command.env("MACHINIST_LOCAL_STATE_DIR", self.state_dir()).args([
             "run",
             "--namespace",

@@ -45,9 +45,20 @@ impl World {
     /// A running Machine with a Pod `db` that the budget `quorum` never lets go. Returns the name of its Node.
     pub async fn blocked_machine(&self, name: &str, extra: Value) -> String {
         let node = self.running_machine(name, extra).await;
-        self.pod("db", &node, json!({})).await;
-        self.budget("quorum", "db", 1).await;
+        self.guard(&node).await;
         node
+    }
+
+    /// Gives the Node that Pod and that budget.
+    pub async fn guard(&self, node: &str) {
+        self.pod("db", node, json!({})).await;
+        self.budget("quorum", "db", 1).await;
+    }
+
+    /// Opens that budget, and lets the Pod stop once it has been evicted.
+    pub async fn let_drain_finish(&self) {
+        self.delete(BUDGET, "quorum").await;
+        self.finish_evicting("db").await;
     }
 
     /// A claim whose volume is attached to the Node, by both accounts. Returns the name of volume and attachment.

@@ -207,7 +207,9 @@ impl Dossier {
     pub(crate) fn begin_deletion(&mut self, removal: Removal) -> ControlFlow<Answer, Chore> {
         let answer = self.answer();
         let escalates = removal == Removal::Forced && self.removal.is_none_or(|(sent, _)| sent != removal);
+        let is_in_doubt = self.instance.may_heartbeat && answer.as_ref().is_ok_and(|it| it.is_inferred);
         let chore = match answer.as_ref().map(|report| report.state) {
+            _ if is_in_doubt => return ControlFlow::Break(answer),
             Ok(State::Gone) if !self.is_tidied => Chore::Tidy,
             Ok(State::Stopping) if escalates && self.missing.is_none() => Chore::Remove,
             Ok(State::Pending | State::Running | State::Stopped) => Chore::Remove,
@@ -247,7 +249,8 @@ impl Dossier {
     fn waiting_to_delete(&self, failure: Failure) -> Answer {
         let report = self.outlook()?;
         if report.state == State::Stopping || report.state == State::Gone && failure.fault == Fault::Queued {
-            return Ok(Report { state: State::Stopping, detail: failure.message, ..report });
+            let (state, detail) = (State::Stopping, failure.message);
+            return Ok(Report { state, is_inferred: false, detail, ..report });
         }
         Err(failure.into())
     }
@@ -301,7 +304,7 @@ impl Dossier {
             provider_id: self.instance.provider_id.clone(),
             ..Report::new(state, "")
         });
-        Report { state, detail, ..known }
+        Report { state, is_inferred: state == State::Gone, detail, ..known }
     }
 
     fn is_conclusive(&self, Missing { absence, first, last }: Missing) -> bool {

@@ -132,3 +132,19 @@ async fn an_old_or_lagging_look_undoes_nothing() {
     dossier.after(1, Ok(found(State::Gone))).await;
     assert_eq!(dossier.after(1, Ok(found(State::Running))).await, Some(State::Gone));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_absence_is_marked_as_inferred_and_removes_nothing_while_the_node_may_heartbeat() {
+    for absence in [Absence::Expected, Absence::Unexplained, Absence::Unplaced] {
+        let mut dossier = dossier(true, Purpose::Delete);
+        dossier.time_to_gone(absence).await;
+        assert!(dossier.answer().unwrap().is_inferred);
+        assert!(matches!(dossier.begin_deletion(Removal::Graceful), ControlFlow::Continue(Chore::Tidy)));
+
+        dossier.ask(&Instance { may_heartbeat: true, ..dossier.instance.clone() }, Purpose::Delete);
+        assert!(dossier.begin_deletion(Removal::Graceful).is_break());
+        assert_eq!(dossier.after(1, Ok(found(State::Running))).await, Some(State::Running));
+        dossier.after(1, Ok(found(State::Gone))).await;
+        assert!(!dossier.answer().unwrap().is_inferred);
+    }
+}

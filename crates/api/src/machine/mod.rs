@@ -31,6 +31,8 @@ pub const SKIP_VOLUME_WAIT: &str = "machine.cluster.x-k8s.io/exclude-wait-for-no
 pub const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
 /// Annotation, any value: do not replace the Machine when it fails.
 pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+/// Annotation on a control-plane Machine or its bootstrap object: when its certificates expire, in RFC 3339.
+pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
 /// Annotation, any value but `false`: skip the drain and the volumes, and ask for forced removal.
 pub const FORCE_DELETE: &str = "machinist.cluster.x-k8s.io/force-delete";
 /// Annotation whose value repeats the provider ID, or else the name: let the Machine go, and leave the rest.

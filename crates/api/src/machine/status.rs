@@ -38,7 +38,7 @@ pub struct MachineStatus {
     /// When the phase last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_updated: Option<Time>,
-    /// When a control-plane Machine's certificates expire. Kept, but not set.
+    /// When a control-plane Machine's certificates expire.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certificates_expiry_date: Option<Time>,
     /// The last generation that was reconciled without an error.

@@ -1,6 +1,7 @@
 //! A watch would retry in silence, so what can never work is found out at the start.
 
 mod needs;
+mod policies;
 mod rights;
 
 use kube::{
@@ -9,7 +10,7 @@ use kube::{
 };
 use machinist_api::{Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone};
 
-use crate::{Settings, error::describe, v1beta1};
+use crate::{Controller, Settings, error::describe, v1beta1};
 
 /// Returns the client to go on with, and whether the cluster serves Cluster API only in v1beta1.
 pub(crate) async fn check(client: Client, settings: &Settings) -> Result<(Client, bool), String> {
@@ -17,6 +18,9 @@ pub(crate) async fn check(client: Client, settings: &Settings) -> Result<(Client
     let (client, is_v1beta1) =
         for_served_version(&client, settings.scope()).await?.unwrap_or((client, false));
     check_crds(&client, settings, is_v1beta1).await?;
+    if settings.runs(Controller::Machine) {
+        policies::warn_if_missing(&client).await;
+    }
     Ok((client, is_v1beta1))
 }
 

@@ -68,12 +68,20 @@ impl Needs {
             Controller::Cluster => {
                 self.add(scope, CLUSTER_API, "clusters clusters/status", "patch");
                 self.add(scope, CLUSTER_API, "machinedeployments machinesets machines", "delete");
+                self.add(scope, "", "secrets", "patch");
                 if settings.local_cluster.is_some() {
                     self.add(scope, CLUSTER_API, "clusters", "create");
                 }
             }
             Controller::Machine => {
                 self.add(scope, CLUSTER_API, "machines machines/status", "patch");
+                self.add(scope, "", "namespaces", "get");
+                self.add(
+                    EVERYWHERE,
+                    "admissionregistration.k8s.io",
+                    "validatingadmissionpolicybindings",
+                    "get",
+                );
                 self.add(own, OWN, "nodetombstones", "create delete");
                 self.add(own, OWN, "nodetombstones/status", "patch");
                 self.add(own, "events.k8s.io", "events", "create");

@@ -1,10 +1,12 @@
-//! A built-in object that is deleted after its Machine has vanished still has its instance removed.
+//! A built-in object that is deleted after its Machine has vanished still has its instance removed, once it has no Node.
+//!
+//! The Machine may live on elsewhere, as after a move that left the object behind, and nothing here could drain it.
 
 use std::{sync::Arc, time::Duration};
 
 use kube::{Resource, ResourceExt};
-use machinist_actuator::{Error as ActuatorError, Instance, Removal, State};
-use machinist_api::{Machine, Name, keys, machine};
+use machinist_actuator::{Error as ActuatorError, Instance, Removal, Report, State};
+use machinist_api::{Machine, Name, condition::reasons, keys, machine};
 
 use super::{Identity, release};
 use crate::{
@@ -16,22 +18,30 @@ use crate::{
     queue::{Next, Reconciler},
     safeguard,
     step::{Step, proceed},
+    workload::Link,
 };
 
-/// Nothing wakes an orphan when a pause or another safeguard lifts.
-const RECHECK: Duration = Duration::from_secs(30);
+/// Nothing wakes an orphan when its Node goes, or when a pause or another safeguard lifts.
+const RECHECK: Duration = Duration::from_secs(10);
 
 pub(crate) struct Orphans {
     pub context: Arc<Context>,
     pub kind: Arc<Kind>,
 }
 
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// The last wait that was reported.
+    reported: Option<String>,
+    /// Holding it keeps the connection open.
+    link: Option<Arc<Link>>,
+}
+
 impl Reconciler for Orphans {
     type Object = ProviderObject;
-    /// The last wait that was reported.
-    type Memory = Option<String>;
+    type Memory = Memory;
 
-    async fn reconcile(&self, object: Arc<ProviderObject>, reported: &mut Option<String>) -> Result<Next> {
+    async fn reconcile(&self, object: Arc<ProviderObject>, memory: &mut Memory) -> Result<Next> {
         if !object.is_deleting()
             || !object.has_finalizer(keys::instance::FINALIZER)
             || self.has_machine(&object).await?
@@ -39,16 +49,16 @@ impl Reconciler for Orphans {
             return Ok(Next::default());
         }
         let subject = object.object_ref(self.kind.objects.dyntype());
-        match self.remove_instance(&object).await? {
+        match self.remove_instance(&object, memory).await? {
             Step::Done(()) => {
                 release(&self.context, &self.kind, object).await?;
-                let note = "its Machine had vanished, so the instance was removed and any Node was left";
+                let note = "its Machine had vanished, so the instance was removed. Any Node was left";
                 self.context.events.warning(subject, "OrphanRemoved", note);
                 Ok(Next::default())
             }
             Step::Waiting(wait) => {
-                if reported.replace(wait.message.clone()) != *reported {
-                    self.context.events.normal(subject, wait.reason, &wait.message);
+                if memory.reported.replace(wait.message.clone()) != memory.reported {
+                    self.context.events.warning(subject, wait.reason, &wait.message);
                 }
                 Ok(Next::after(RECHECK))
             }
@@ -82,7 +92,7 @@ impl Orphans {
         Ok(!machines.fetch_all(&namespace, may_answer_for_it).await?.is_empty())
     }
 
-    async fn remove_instance(&self, object: &ProviderObject) -> Result<Step> {
+    async fn remove_instance(&self, object: &ProviderObject, memory: &mut Memory) -> Result<Step> {
         let Some(Identity { token, scope }) = Identity::of(object)? else { return Ok(Step::Done(())) };
         let (name, cluster) = (Name::of(object), object.labels().get(keys::CLUSTER_NAME));
         proceed!(safeguard::check(&self.context, object));
@@ -101,6 +111,15 @@ impl Orphans {
             has_run: object.provider_id().is_some(),
             ..Instance::new(name, token, scope)
         };
+        let report = match actuator.observe(&instance).await {
+            Err(ActuatorError::Foreign(_)) => return Ok(Step::Done(())),
+            report => report?,
+        };
+        if !object.is_switched_on(machine::FORCE_DELETE) {
+            let link =
+                memory.link.insert(self.context.workloads.link(&instance.name.sibling(&instance.cluster)));
+            proceed!(has_no_node(link, &instance, &report).await?);
+        }
         match actuator.delete(&instance, Removal::Graceful).await {
             Ok(report) if report.state == State::Gone => Ok(Step::Done(())),
             Ok(report) => {
@@ -110,4 +129,29 @@ impl Orphans {
             Err(error) => Err(error.into()),
         }
     }
+}
+
+/// Holds while a Node may be working on the instance.
+async fn has_no_node(link: &Link, instance: &Instance, report: &Report) -> Result<Step> {
+    let id = report.provider_id.as_ref().or(instance.provider_id.as_ref());
+    let has_ended = report.state == State::Gone && (!report.is_inferred || id.is_none());
+    if has_ended || report.state == State::Stopping {
+        return Ok(Step::Done(()));
+    }
+    let why = match link.connection() {
+        Ok(connection) => {
+            let names = report.addresses.iter().map(|it| &*it.address).chain(report.node_name.as_deref());
+            let Some(node) = connection.node_of(id, names).await? else { return Ok(Step::Done(())) };
+            format!("Node {} may still work on the instance; drain and delete the Node", node.name_any())
+        }
+        Err(outage) => {
+            format!("its cluster cannot be asked for a Node: {}; restore that", outage.reportable()?)
+        }
+    };
+    let message = format!(
+        "its Machine has vanished, and {why}, or annotate this object {}=true. To keep the instance, remove the finalizer {}",
+        machine::FORCE_DELETE,
+        keys::instance::FINALIZER
+    );
+    Ok(Step::wait(reasons::DELETION_WITHHELD, message))
 }

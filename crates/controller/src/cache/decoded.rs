@@ -44,9 +44,11 @@ struct PlainMeta {
     namespace: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
+    creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
     finalizers: Option<Vec<String>>,
     labels: Option<BTreeMap<String, String>>,
+    annotations: Option<BTreeMap<String, String>>,
     owner_references: Option<Vec<OwnerReference>>,
 }
 
@@ -63,25 +65,17 @@ impl<'de, K: Cached> Deserialize<'de> for Decoded<K> {
             }
             Err(error) => {
                 let Remains { metadata } = serde_json::from_str(&raw).map_err(D::Error::custom)?;
-                let PlainMeta {
-                    name,
-                    namespace,
-                    uid,
-                    resource_version,
-                    deletion_timestamp,
-                    finalizers,
-                    labels,
-                    owner_references,
-                } = metadata;
                 let metadata = ObjectMeta {
-                    deletion_timestamp,
-                    finalizers,
-                    labels,
-                    name,
-                    namespace,
-                    owner_references,
-                    resource_version,
-                    uid,
+                    name: metadata.name,
+                    namespace: metadata.namespace,
+                    uid: metadata.uid,
+                    resource_version: metadata.resource_version,
+                    creation_timestamp: metadata.creation_timestamp,
+                    deletion_timestamp: metadata.deletion_timestamp,
+                    finalizers: metadata.finalizers,
+                    labels: metadata.labels,
+                    annotations: metadata.annotations,
+                    owner_references: metadata.owner_references,
                     ..ObjectMeta::default()
                 };
                 // The position is within one line of JSON that the user never sees, and moves with every write.

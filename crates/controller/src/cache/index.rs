@@ -30,6 +30,12 @@ pub(crate) enum Key {
     Unowned(Name),
     /// It belongs to this Cluster, and has yet to join it, or is held for not having joined.
     Unjoined(Name),
+    /// Its annotations name this Machine.
+    Machine(Name),
+    /// It is a control-plane Node.
+    ControlPlane,
+    /// Nothing else can be said of it.
+    Undecodable,
 }
 
 impl Key {

@@ -11,7 +11,7 @@ use machinist_api::Name;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Cache, Cached, Decoded, merge_patch};
+use super::{Cache, Cached, Decoded, by_name, merge_patch};
 use crate::error::{Error, Result, is_absent};
 
 /// What a delete insists on.
@@ -41,6 +41,13 @@ impl<K: Cached> Cache<K> {
         }
     }
 
+    /// The same, for a role that may list and may not get.
+    pub(crate) async fn fetch_by_list(&self, name: &Name) -> Result<Option<Arc<K>>> {
+        let selection = ListParams::default().fields(&by_name(&name.name));
+        let found = self.fetch_selected(&name.namespace, selection, |_| true).await?.pop();
+        found.map(|object| self.require_valid(object)).transpose()
+    }
+
     /// Reads the wanted objects of a namespace from the API server.
     pub(crate) async fn fetch_all(
         &self,
@@ -50,7 +57,16 @@ impl<K: Cached> Cache<K> {
         self.fetch_selected(namespace, ListParams::default(), wanted).await
     }
 
-    /// The same, of those that the API server selects.
+    /// The same. It fails if one of them cannot be decoded.
+    pub(crate) async fn fetch_valid(
+        &self,
+        namespace: &str,
+        wanted: impl Fn(&Decoded<K>) -> bool,
+    ) -> Result<Vec<Arc<K>>> {
+        self.fetch_all(namespace, wanted).await?.into_iter().map(|it| self.require_valid(it)).collect()
+    }
+
+    /// Reads the wanted objects of those that the API server selects.
     pub(crate) async fn fetch_selected(
         &self,
         namespace: &str,

@@ -188,6 +188,17 @@ impl<K: Cached> Cache<K> {
         inner.index.names(key).filter_map(|name| inner.objects.get(name)?.valid().cloned()).collect()
     }
 
+    /// The objects that [`find`](Self::find) cannot find, in the order of their names.
+    pub(crate) fn undecodable(&self) -> Vec<Decoded<K>> {
+        let inner = self.inner.lock();
+        inner.index.names(&Key::Undecodable).filter_map(|name| inner.objects.get(name).cloned()).collect()
+    }
+
+    /// Fails, naming it, if an object that `may_matter` cannot be decoded. It must not pass for one that is absent.
+    pub(crate) fn require_decoded(&self, may_matter: impl Fn(&Decoded<K>) -> bool) -> Result<(), Error> {
+        self.undecodable().into_iter().filter(may_matter).try_for_each(|it| self.require_valid(it).map(drop))
+    }
+
     /// What [remains](Cached::remains) of an object that went a short while ago.
     pub(crate) fn departed(&self, name: &Name) -> Option<K> {
         self.inner.lock().departed.iter().rfind(|it| it.1 == *name).map(|(.., remains)| K::clone(remains))
@@ -261,8 +272,11 @@ impl<K: Cached> Inner<K> {
 
     /// Stores or removes an object, and returns the one that it replaces.
     fn put(&mut self, name: &Name, object: Option<Decoded<K>>) -> Option<Decoded<K>> {
-        let keys =
-            |object: Option<&Decoded<K>>| object.and_then(Decoded::valid).map_or(Vec::new(), |it| it.keys());
+        let keys = |object: Option<&Decoded<K>>| match object {
+            Some(Decoded::Valid(object)) => object.keys(),
+            Some(Decoded::Invalid(_)) => vec![Key::Undecodable],
+            None => Vec::new(),
+        };
         let (name, before) = match self.objects.remove_entry(name) {
             Some((name, before)) => (name, Some(before)),
             None => (Arc::new(name.clone()), None),

@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use machinist_api::{
     Cluster, Machine, MachineDeployment, MachineSet, Name, cluster::FINALIZER, condition::reasons, keys,
 };
 
+use super::{
+    cascade::{self, Cascade},
+    kubeconfig, orphan_objects,
+};
 use crate::{
     Context, batch,
     cache::{Cache, Cached, Decoded, Key, Pin},
@@ -18,11 +22,42 @@ use crate::{
     router::cluster_of,
     safeguard,
     step::{Step, proceed},
+    workload::Link,
 };
 
-pub(super) async fn run(context: &Context, cluster: &mut Arc<Cluster>) -> Result<Step> {
-    let (namespace, owner) = (cluster.namespace().unwrap_or_default(), Owner::from(&**cluster));
+pub(super) async fn run(context: &Context, cluster: &mut Arc<Cluster>, link: &Link) -> Result<Step> {
     proceed!(safeguard::check(context, &**cluster));
+    proceed!(safeguard::not_protected("Cluster", &**cluster));
+    let left = match proceed!(cascade::decide(context, cluster).await?) {
+        Cascade::Delete => {
+            proceed!(delete_dependents(context, cluster, link).await?);
+            String::new()
+        }
+        Cascade::Leave(names) => {
+            proceed!(await_deleting_machines(context, cluster));
+            proceed!(confirm(context, cluster).await?);
+            names
+        }
+    };
+    kubeconfig::release(context, cluster).await?;
+    context.clusters.update(cluster, |cluster| cluster.remove_finalizer(FINALIZER)).await?;
+    if !left.is_empty() {
+        let note = format!("it owned none of these, as after --cascade=orphan, so they were left: {left}");
+        context.events.warning(cluster.object_ref(&()), "Orphaned", &note);
+    }
+    Ok(Step::Done(()))
+}
+
+/// They may need the kubeconfig that the Cluster keeps.
+fn await_deleting_machines(context: &Context, cluster: &Cluster) -> Step {
+    let machines = context.machines.find(&Key::Cluster(Name::of(cluster))).into_iter();
+    let deleting: Vec<_> = machines.filter(|it| it.is_deleting()).map(Decoded::Valid).collect();
+    let awaited = batch::awaited(&context.machines, &deleting);
+    awaited.map_or(Step::Done(()), |names| Step::wait(reasons::WAITING_FOR_WORKERS_DELETION, names))
+}
+
+async fn delete_dependents(context: &Context, cluster: &Cluster, link: &Link) -> Result<Step> {
+    let (namespace, owner) = (cluster.namespace().unwrap_or_default(), Owner::from(cluster));
     // The groups are deleted first, so that they replace nothing, and awaited last, since their Machines hold them.
     let deployments =
         delete_groups::<MachineDeployment>(context, cluster, &context.router.deployment_queue).await?;
@@ -30,6 +65,7 @@ pub(super) async fn run(context: &Context, cluster: &mut Arc<Cluster>) -> Result
     proceed!(delete_machines(context, cluster, Role::Worker).await?);
     proceed!(sets);
     proceed!(deployments);
+    proceed!(orphan_objects::remove(context, cluster, link).await?);
 
     proceed!(confirm(context, cluster).await?);
     if let Some(control_plane) = &cluster.spec.control_plane_ref {
@@ -49,7 +85,7 @@ pub(super) async fn run(context: &Context, cluster: &mut Arc<Cluster>) -> Result
                 .await?
         );
     }
-    context.clusters.update(cluster, |cluster| cluster.remove_finalizer(FINALIZER)).await.map(Step::Done)
+    Ok(Step::Done(()))
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,7 +1,11 @@
 //! The Cluster reconciler: as much as Machines and providers need, and no more.
 
+pub(crate) mod cascade;
 mod deletion;
+mod kubeconfig;
+pub(crate) mod local;
 mod orphan_nodes;
+mod orphan_objects;
 mod providers;
 
 use std::sync::Arc;
@@ -67,7 +71,7 @@ impl Reconciler for Clusters {
         let answers = pass.observe_connection(link);
         pass.show_sweep();
         if pass.cluster.is_deleting() {
-            let outcome = deletion::run(context, &mut pass.cluster).await;
+            let outcome = deletion::run(context, &mut pass.cluster, link).await;
             if pass.findings.deletion_is_done(outcome)? {
                 return Ok(Next::default());
             }
@@ -76,6 +80,10 @@ impl Reconciler for Clusters {
             providers::sync(&mut pass, answers).await?;
             let reported = orphan_nodes::report(&mut pass, link).await;
             pass.findings.absorb(types::ORPHAN_NODES, reported)?;
+            let reported = orphan_objects::report(&mut pass, link).await;
+            pass.findings.absorb(types::ORPHAN_OBJECTS, reported)?;
+            let kept = kubeconfig::keep(context, &pass.cluster, link).await;
+            pass.findings.absorb(types::KUBECONFIG_ACCEPTED, kept)?;
         }
         pass.report(false).await
     }

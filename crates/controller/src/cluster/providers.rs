@@ -15,6 +15,7 @@ use crate::{
     error::Result,
     findings::Verdict,
     provider::{Milestone, Owner, ProviderObject},
+    safeguard,
 };
 
 /// `answers` is whether the cluster's API server does.
@@ -94,6 +95,9 @@ async fn own(
     let found =
         pass.context.providers.find(&namespace, reference, &owner, (&mut pass.findings, condition))?;
     let Some((kind, mut object)) = found else { return Ok(None) };
+    if !owner.owns(&object) {
+        safeguard::require_standing(pass.context, &pass.cluster).await?;
+    }
     kind.adopt(&mut object, &owner).await?;
 
     let is_done = object.has_reached(milestone, kind.contract);

@@ -25,8 +25,9 @@ use crate::{
     clock::elapsed,
     error::{Error, Result},
     meta::MetaExt,
+    router::cluster_of,
     step::{Step, Wait},
-    workload::{Connection, Heartbeat, Node},
+    workload::{Connection, LEASE_READ_INTERVAL, Node},
 };
 
 /// How a debt ended.
@@ -92,8 +93,8 @@ pub(crate) async fn settle(
         }
         // A Node that registered a moment ago may not be cached yet, so "none" takes a real list.
         let is_candidate =
-            |node: &Decoded<Node>| node.valid().is_some_and(|node| ruling::may_be_owed(debt, node));
-        nodes = valid(&connection.nodes.fetch_all("", is_candidate).await?);
+            |node: &Decoded<Node>| node.valid().is_none_or(|node| ruling::may_be_owed(debt, node));
+        nodes = connection.nodes.fetch_valid("", is_candidate).await?;
     }
     let evidence = gather(context, connection, debt, occasion, nodes).await?;
     let ruling = ruling::rule(debt, occasion, &evidence);
@@ -120,7 +121,7 @@ pub(crate) async fn settle(
         Ruling::Wait(why, deadline) => (reasons::DELETING_NODE, why, deadline),
         Ruling::Heartbeats(why, lapse) => (reasons::WAITING_FOR_INFRASTRUCTURE_DELETION, why, Some(lapse)),
     };
-    Ok(Step::Waiting(Wait { reason, message, deadline }))
+    Ok(Step::Waiting(Wait { reason, message, deadline: deadline.map(|it| it.min(LEASE_READ_INTERVAL)) }))
 }
 
 /// The Node of an instance that still runs, by the same rules of identity.
@@ -162,13 +163,14 @@ async fn gather(
     if let Some(node) = nodes.first().filter(|node| !ruling::is_plain(debt, occasion, node)) {
         context.router.await_claims(&debt.cluster(), &debt.machine_name);
         heartbeat = connection.heartbeat(&node.name_any()).await?;
+        // One that cannot be decoded may claim the Node.
+        let is_member = |it: &Decoded<Machine>| cluster_of(it) == Some(debt.cluster());
         if ruling::is_known(debt, node) {
+            context.machines.require_decoded(is_member)?;
             machines.extend(context.machines.find(&Key::Cluster(debt.cluster())));
         } else {
             // Only the absence of a claim speaks for this Node, and that is not taken from a cache.
-            let is_member =
-                |it: &Decoded<Machine>| it.valid().is_some_and(|it| it.cluster_name() == debt.cluster());
-            machines.extend(valid(&context.machines.fetch_all(&debt.cluster_namespace, is_member).await?));
+            machines.extend(context.machines.fetch_valid(&debt.cluster_namespace, is_member).await?);
         }
     }
     let connected_for = connection.contact().since.elapsed();
@@ -213,7 +215,7 @@ async fn remove_lease(connection: &Connection, debt: &Debt, deleted: Option<&Nod
     }
     let removal = async {
         let Some(lease) = connection.lease(&name).await? else { return Ok(()) };
-        let is_in_use = Heartbeat::of(&lease).is_some_and(|beat| ruling::has_heartbeated_since(debt, beat));
+        let is_in_use = ruling::is_after_end(debt, lease.written_at());
         if lease.owner_references().is_empty() && !is_in_use {
             connection.leases.delete(&lease, Pin::Version).await?;
         }
@@ -222,8 +224,4 @@ async fn remove_lease(connection: &Connection, debt: &Debt, deleted: Option<&Nod
     if let Err(Error::Failed(cause)) = removal.await {
         tracing::warn!(node = name, cause, "the Node's Lease may be left");
     }
-}
-
-fn valid<K>(objects: &[Decoded<K>]) -> Vec<Arc<K>> {
-    objects.iter().filter_map(Decoded::valid).cloned().collect()
 }

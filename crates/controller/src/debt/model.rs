@@ -1,6 +1,11 @@
-//! The ruling against seeded random histories: reused IDs and names, late Nodes, outages and stale views.
+//! The ruling against seeded random histories: reused IDs and names, late Nodes, outages, restarts, wrong
+//! clocks and stale views.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use fastrand::Rng;
 use k8s_openapi::jiff::Timestamp;
@@ -14,7 +19,7 @@ use super::{
 };
 use crate::{
     claim::set_reported_id,
-    workload::{Heartbeat, LEASE_DURATION, Node},
+    workload::{Heartbeat, Node, Readings},
 };
 
 const SEEDS: u64 = 1500;
@@ -49,6 +54,11 @@ struct History {
     views: Vec<View>,
     now: View,
     leases: HashMap<String, i64>,
+    /// How far the kubelets' clocks are ahead.
+    kubelet_skew: i64,
+    restarts: [i64; 2],
+    readings: Readings,
+    began: Instant,
 }
 
 fn at(second: i64) -> Timestamp {
@@ -88,6 +98,10 @@ impl History {
         let outage = start..start + random.choice([0, 5, 100]).unwrap();
         Self {
             is_heir_slow: random.bool(),
+            kubelet_skew: random.choice([0, -60, -3600, 5, 3600]).unwrap(),
+            restarts: [random.i64(20..200), random.i64(20..200)],
+            readings: Readings::default(),
+            began: Instant::now(),
             random,
             instances,
             outage,
@@ -137,17 +151,32 @@ impl History {
         self.views.push(self.now.clone());
     }
 
+    /// The controller knows a Lease only from its own reads, and forgets those when it restarts.
+    fn read_lease(&mut self, name: &str, time: i64) -> Option<Heartbeat> {
+        let written = *self.leases.get(name)?;
+        if self.restarts.contains(&time) {
+            self.readings = Readings::default();
+        }
+        let stated = at(written + self.kubelet_skew).to_string();
+        let lease = json!({
+            "metadata": {"name": name, "resourceVersion": written.to_string(), "managedFields": [{"time": at(written).to_string()}]},
+            "spec": {"renewTime": stated},
+        });
+        let now = self.began + Duration::from_secs(time.unsigned_abs());
+        Some(self.readings.note(&serde_json::from_value(lease).unwrap(), (now, at(time)), now))
+    }
+
     fn evidence(&mut self, debt: &Debt, time: i64) -> Evidence {
         let mut stale = |seconds: usize| {
             &self.views[self.views.len() - 1 - self.random.usize(..=seconds).min(self.views.len() - 1)]
         };
         let (mut nodes, machines) = (stale(10).nodes.clone(), stale(3).machines.clone());
         nodes.retain(|node| may_be_owed(debt, node));
-        let beat = nodes.first().and_then(|node| self.leases.get(&node.name_any()));
+        let heartbeat = nodes.first().and_then(|node| self.read_lease(&node.name_any(), time));
         let connected_at =
             if time >= self.outage.end && !self.outage.is_empty() { self.outage.end } else { -100 };
         Evidence {
-            heartbeat: beat.map(|beat| Heartbeat { at: at(*beat), lasts: LEASE_DURATION }),
+            heartbeat,
             connected_for: Duration::from_secs((time - connected_at).unsigned_abs()),
             now: at(time),
             nodes,

@@ -17,7 +17,7 @@ use crate::{
 
 /// How long after its instance's end a Node can still be that instance's.
 pub(super) const LATE_WINDOW: Duration = Duration::from_mins(2);
-/// A second that a stored time has lost, and one for a kubelet's clock to be ahead.
+/// A second that a stored time has lost, and one for an API server's clock to be ahead.
 const LEEWAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,7 +68,7 @@ pub(super) fn rule(debt: &Debt, occasion: Occasion, evidence: &Evidence) -> Ruli
     }
     // A Machine that is unsure of its instance does not let go. It waits below for the heartbeat to end.
     let may_let_go = debt.confirmed || occasion == Occasion::Posthumous;
-    if may_let_go && evidence.heartbeat.is_some_and(|beat| has_heartbeated_since(debt, beat)) {
+    if may_let_go && evidence.heartbeat.is_some_and(|beat| is_after_end(debt, beat.changed_at)) {
         return Ruling::Spare(format!(
             "Node {name} has heartbeated since {}, so something runs there",
             debt.since
@@ -76,7 +76,7 @@ pub(super) fn rule(debt: &Debt, occasion: Occasion, evidence: &Evidence) -> Ruli
     }
 
     let doubt = doubt(debt, &node, evidence);
-    let heartbeats = evidence.heartbeat.is_some_and(|beat| beat.valid_for(evidence.now).is_some());
+    let heartbeats = evidence.heartbeat.is_some_and(|beat| beat.valid_for().is_some());
     if let Some(doubt) = doubt.filter(|_| heartbeats && !debt.confirmed) {
         return Ruling::Heartbeats(format!("Node {name} still heartbeats"), doubt);
     }
@@ -155,8 +155,9 @@ pub(super) fn is_plain(debt: &Debt, occasion: Occasion, node: &Node) -> bool {
     debt.confirmed && occasion == Occasion::Watched && is_known(debt, node)
 }
 
-pub(super) fn has_heartbeated_since(debt: &Debt, beat: Heartbeat) -> bool {
-    clock::remaining(debt.since.into(), LEEWAY, beat.at).is_none()
+/// Whether a Lease that changed at this time did so after the instance's end.
+pub(super) fn is_after_end(debt: &Debt, changed_at: Option<Timestamp>) -> bool {
+    changed_at.is_some_and(|at| clock::remaining(debt.since.into(), LEEWAY, at).is_none())
 }
 
 /// The Machines whose instances may have taken over the ID, or the name, without our having heard.
@@ -179,7 +180,7 @@ fn doubt(
 ) -> Option<Duration> {
     let patience = heartbeat.map_or(LEASE_DURATION, |beat| beat.lasts.min(LEASE_DURATION));
     let newborn = clock::remaining(created(node), patience, *now).filter(|_| !is_known(debt, node));
-    newborn.max(heartbeat.and_then(|beat| beat.may_resume_for(*connected_for, *now)))
+    newborn.max(heartbeat.and_then(|beat| beat.may_resume_for(*connected_for)))
 }
 
 fn is_debtor(debt: &Debt, machine: &Machine) -> bool {
@@ -223,7 +224,11 @@ mod tests {
             let node = json!({"metadata": {"name": "a", "creationTimestamp": at(created).to_string()}});
             let mut nodes = vec![Arc::new(serde_json::from_value(node).unwrap())];
             nodes.retain(|node| may_be_owed(&debt, node));
-            let heartbeat = heartbeat.map(|second| Heartbeat { at: at(second), lasts: LEASE_DURATION });
+            let heartbeat = heartbeat.map(|second| Heartbeat {
+                changed_at: Some(at(second)),
+                unchanged_for: clock::elapsed(at(second), at(now)),
+                lasts: LEASE_DURATION,
+            });
             let evidence =
                 Evidence { nodes, machines: vec![], heartbeat, connected_for: Duration::MAX, now: at(now) };
             let ruling = format!("{:?}", rule(&debt, Occasion::Posthumous, &evidence));

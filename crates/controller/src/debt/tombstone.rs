@@ -28,8 +28,13 @@ const LIFETIME: Duration = Duration::from_hours(72);
 
 /// Stores the debt, if it is not stored yet, and returns the tombstone's name.
 pub(crate) async fn store(context: &Context, debt: &Debt) -> Result<Name> {
+    store_as(context, debt, &debt.machine_uid).await
+}
+
+/// The same for a Machine's further Node. `uid` tells the tombstones apart.
+pub(crate) async fn store_as(context: &Context, debt: &Debt, uid: &str) -> Result<Name> {
     let stem: String = debt.machine_name.chars().take(200).collect();
-    let name = format!("{}-{:.8}", stem.trim_end_matches('.'), debt.machine_uid);
+    let name = format!("{}-{uid:.8}", stem.trim_end_matches('.'));
     let mut tombstone = NodeTombstone::new(&name, debt.clone());
     tombstone.spec.expires = Timestamp::now().checked_add(LIFETIME).ok().map(Time::from);
     tombstone.metadata.namespace = Some(context.client.default_namespace().into());

@@ -78,7 +78,7 @@ async fn catch(context: &Context, link: &Link, debt: &Debt, ledger: &mut Ledger)
         .tombstones
         .find(&Key::Cluster(debt.cluster()))
         .iter()
-        .any(|it| it.spec.machine_uid == debt.machine_uid)
+        .any(|it| it.spec.machine_uid == debt.machine_uid && it.spec.provider_id == debt.provider_id)
     {
         return;
     }

@@ -7,9 +7,9 @@ use kube::{
     api::ListParams,
     core::{Selector, SelectorExt},
 };
-use machinist_api::{Machine, MachineSet, machine_set::Order};
+use machinist_api::{Machine, MachineSet, keys::group::SET_NAME, machine_set::Order};
 
-use super::{Group, Member, Roster, spec};
+use super::{Group, Member, Roster, naming, spec};
 use crate::{
     Context,
     cache::{Decoded, Key},
@@ -32,8 +32,10 @@ impl Census {
             return Self { members: controlled, strays: Vec::new() };
         };
         let free = context.machines.find(&Key::Unowned(set.cluster_name()));
-        let (members, mut strays): (Vec<_>, Vec<_>) =
-            controlled.into_iter().chain(free).partition(|machine| is_member(set, &selector, machine));
+        let (members, mut strays): (Vec<_>, Vec<_>) = controlled
+            .into_iter()
+            .chain(free)
+            .partition(|machine| is_member(context, set, &selector, machine));
         strays.retain(|machine| set.controls(&**machine));
         Self { members, strays }
     }
@@ -45,7 +47,7 @@ impl Census {
         let belongs = |machine: &Decoded<Machine>| {
             machine
                 .valid()
-                .map_or_else(|| set.controls(machine), |machine| is_member(set, &selector, machine))
+                .map_or_else(|| set.controls(machine), |machine| is_member(context, set, &selector, machine))
         };
         let found = machines
             .fetch_selected(&namespace, ListParams::default().labels_from(&selector), belongs)
@@ -56,8 +58,8 @@ impl Census {
     }
 
     /// Whether a Machine that the set controls is a member, and no stray.
-    pub(crate) fn counts(set: &MachineSet, machine: &Machine) -> bool {
-        spec::selector(set).map_or(true, |selector| is_member(set, &selector, machine))
+    pub(crate) fn counts(context: &Context, set: &MachineSet, machine: &Machine) -> bool {
+        spec::selector(set).map_or(true, |selector| is_member(context, set, &selector, machine))
     }
 
     pub(crate) fn roster(&self, set: &MachineSet) -> Roster {
@@ -74,7 +76,7 @@ impl Census {
     }
 }
 
-fn is_member(set: &MachineSet, selector: &Selector, machine: &Machine) -> bool {
+fn is_member(context: &Context, set: &MachineSet, selector: &Selector, machine: &Machine) -> bool {
     // A selector that does not even match the template says nothing about what to take over.
     let may_adopt = || {
         machine.controller().is_none()
@@ -82,8 +84,21 @@ fn is_member(set: &MachineSet, selector: &Selector, machine: &Machine) -> bool {
             && !machine.is_deleting()
             && !set.is_deleting()
             && selector.matches(&set.spec.template.metadata.labels)
+            && !is_anothers(context, set, machine)
     };
     machine.spec.cluster_name == set.spec.cluster_name
         && selector.matches(machine.labels())
         && (set.controls(machine) || may_adopt())
+}
+
+/// Whether the Machine came from another set that may yet take it back, as after a restore from a backup.
+fn is_anothers(context: &Context, set: &MachineSet, machine: &Machine) -> bool {
+    let origin = machine.labels().get(SET_NAME).filter(|it| **it != naming::label_value(&set.name_any()));
+    origin.is_some_and(|origin| {
+        let sets = context.sets.find(&Key::Cluster(set.cluster_name()));
+        spec::selects_whole_cluster(set)
+            || sets
+                .iter()
+                .any(|other| !other.is_deleting() && naming::label_value(&other.name_any()) == *origin)
+    })
 }

@@ -22,9 +22,6 @@ use crate::{
     step::{Step, Wait, proceed},
 };
 
-/// What `kubectl delete --cascade=orphan` leaves on an owner until its children have been disowned.
-const ORPHANING: &str = "orphan";
-
 pub(crate) struct Pass<'a, G> {
     pub context: &'a Context,
     /// As stored, our own writes included.
@@ -64,15 +61,20 @@ impl<'a, G: Group> Pass<'a, G> {
 
     async fn claim(&mut self) -> Result<()> {
         let sets = &self.context.sets;
-        let (may_act, cluster) =
-            (self.may_act, self.cluster.clone().filter(|cluster| !cluster.is_deleting()));
+        let may_act = self.may_act && !self.group.is_deleting();
+        let is_free =
+            |cluster: &Cluster| self.group.controller().is_none() && !self.group.is_owned_by(cluster);
+        let new_owner = self.cluster.clone().filter(|it| may_act && !it.is_deleting() && is_free(it));
+        if let Some(cluster) = &new_owner {
+            safeguard::require_standing(self.context, cluster).await?;
+        }
         self.update(|group| {
             group.add_finalizer(G::FINALIZER);
-            if may_act && !group.is_deleting() {
+            if may_act {
                 spec::fill_in_labels(group, sets);
-                if let Some(cluster) = cluster.filter(|_| group.controller().is_none()) {
-                    group.add_owner(&*cluster);
-                }
+            }
+            if let Some(cluster) = new_owner {
+                group.add_owner(&*cluster);
             }
         })
         .await
@@ -124,12 +126,8 @@ impl<'a, G: Group> Pass<'a, G> {
         machines: &[Arc<Machine>],
     ) -> Result<Step> {
         proceed!(safeguard::check(self.context, &*self.group));
-        if self.group.has_finalizer(ORPHANING) {
-            return Ok(Step::wait(
-                reasons::DELETING,
-                "waiting for the garbage collector to disown what it leaves behind",
-            ));
-        }
+        proceed!(safeguard::not_orphaning(&*self.group));
+        proceed!(safeguard::not_protected(&G::kind(&()), &*self.group));
         let (namespace, key) = (self.group.namespace().unwrap_or_default(), self.group.as_owner());
         let children =
             batch::remaining(cache, (&namespace, &key), |child| self.group.controls(child)).await?;

@@ -11,10 +11,15 @@ use machinist_api::{
 use super::{Group, naming};
 use crate::{Context, findings::Verdict, meta::MetaExt};
 
-/// The fields that a Machine cannot change in place, in words for a status.
-fn traits(spec: &MachineSpec) -> [(&'static str, String); 5] {
+const UNSET: &str = "none";
+
+/// A field's name and its value, in words for a status.
+type Trait = (&'static str, String);
+
+/// The fields that a Machine cannot change in place.
+fn traits(spec: &MachineSpec) -> [Trait; 5] {
     let qualified = |it: &ProviderRef| format!("{}.{} {}", it.kind, it.api_group, it.name);
-    let or_none = |value: Option<String>| value.unwrap_or_else(|| "none".into());
+    let or_none = |value: Option<String>| value.unwrap_or_else(|| UNSET.into());
     [
         ("Version", or_none(spec.version.as_deref().map(with_prefix))),
         ("Infrastructure", qualified(&spec.infrastructure_ref)),
@@ -44,19 +49,30 @@ pub(crate) fn until_rollout(deployment: &MachineDeployment, now: Time) -> Option
     deployment.spec.rollout.after.map(|after| after.since(now)).filter(|left| !left.is_zero())
 }
 
-/// Each reason to replace the set's Machines, as a line for a status.
+/// Whether the set is to make the MachineDeployment's Machines. One that was made for this very template does, even if
+/// admission has changed it since. Otherwise each pass would make one more.
+pub(crate) fn serves(set: &MachineSet, deployment: &MachineDeployment, now: Time) -> bool {
+    was_made_for(set, &deployment.spec().template.spec, passed_after(deployment, now))
+        || shortcomings(set, deployment, now).is_empty()
+}
+
+fn was_made_for(set: &MachineSet, template: &MachineSpec, after: Option<Time>) -> bool {
+    let hash = set.labels().get(group::TEMPLATE_HASH).and_then(|hash| hash.split('-').next());
+    hash == Some(&fingerprint(template, after).to_string())
+}
+
+/// Each way in which the set's Machines are not what is wanted, as a line for a status.
 pub(crate) fn shortcomings(set: &MachineSet, deployment: &MachineDeployment, now: Time) -> Vec<String> {
     let (has, wanted) = (&set.spec.template.spec, &deployment.spec().template.spec);
-    let differences = traits(has).into_iter().zip(traits(wanted)).filter(|(has, wanted)| has != wanted);
+    let after = passed_after(deployment, now);
+    // In a set that was made for this template, a field that the template leaves unset may have been given a default.
+    let is_own = was_made_for(set, wanted, after);
+    let differs = |((_, has), (_, wanted)): &(Trait, Trait)| has != wanted && !(is_own && wanted == UNSET);
+    let differences = traits(has).into_iter().zip(traits(wanted)).filter(differs);
     let differences =
         differences.map(|((what, has), (_, wanted))| format!("* {what} {has}, {wanted} required"));
     // By the API server's clock, the set that was made for that time may seem older than it.
-    let was_made_for = |after| {
-        let hash = set.labels().get(group::TEMPLATE_HASH).and_then(|hash| hash.split('-').next());
-        hash == Some(&fingerprint(has, Some(after)).to_string())
-    };
-    let expired =
-        passed_after(deployment, now).filter(|after| set.created() < *after && !was_made_for(*after));
+    let expired = after.filter(|it| set.created() < *it && !is_own && !was_made_for(set, has, after));
     differences.chain(expired.map(|after| format!("* Made before spec.rollout.after, {after}"))).collect()
 }
 

@@ -91,6 +91,8 @@ pub(crate) struct Roster {
     pub replicas: usize,
     /// The Machines that count, in the order in which they would go.
     counted: Vec<Member>,
+    /// How many stragglers it has that do not count.
+    excused: usize,
 }
 
 impl Roster {
@@ -121,16 +123,21 @@ impl Roster {
         });
         // If not all stragglers can be excused, those that are paying for a scale-down must be the ones to count.
         counted.reverse();
-        counted.extract_if(.., |member| member.is_straggler()).take(STRAGGLERS).for_each(drop);
+        let excused = counted.extract_if(.., |member| member.is_straggler()).take(STRAGGLERS).count();
         counted.reverse();
         Self {
             replicas: replicas.unwrap_or_else(|| counted.iter().filter(|it| !is_chosen(it)).count()),
             counted,
+            excused,
         }
     }
 
     pub(crate) fn counted(&self) -> &[Member] {
         &self.counted
+    }
+
+    pub(crate) fn excused(&self) -> usize {
+        self.excused
     }
 
     /// Those beyond `replicas`, which are deleting or about to be.
@@ -145,11 +152,6 @@ impl Roster {
 
     pub(crate) fn vacancies(&self) -> usize {
         self.replicas.saturating_sub(self.counted.len())
-    }
-
-    /// How many Machines it has, or may soon have.
-    pub(crate) fn footprint(&self) -> usize {
-        self.replicas.max(self.counted.len())
     }
 
     /// The surplus, as it is stored.

@@ -97,6 +97,11 @@ pub(crate) fn selector(group: &impl Group) -> Result<Selector, String> {
     parse(&selector)
 }
 
+/// Whether its selector names no more than the Cluster, and so says nothing about what is the group's.
+pub(crate) fn selects_whole_cluster(group: &impl Group) -> bool {
+    selector(group).is_ok_and(|selector| selector.selects_all())
+}
+
 pub(super) fn selector_text(group: &impl Group) -> Option<String> {
     let mut selector = group.spec().selector.clone();
     selector.match_labels.insert(keys::CLUSTER_NAME.into(), group.spec().cluster_name.clone());

@@ -5,7 +5,7 @@ use machinist_api::{
     condition::{reasons, types},
 };
 
-use super::{Pass, join};
+use super::{Pass, deletion, join};
 use crate::{
     error::Result,
     findings::Verdict,
@@ -33,6 +33,7 @@ pub(super) async fn sync(pass: &mut Pass<'_>) -> Result<()> {
     else {
         return Ok(());
     };
+    deletion::orphan::require_standing_machine(pass, &config).await?;
     kind.adopt(&mut config, &owner).await?;
     if join::is_kind_of(&reference) {
         join::provide(pass, &kind, &mut config).await?;

@@ -10,7 +10,7 @@ use machinist_api::{
     machine::CLUSTER_UID,
 };
 
-use super::{Pass, bootstrap, deletion};
+use super::{Pass, absence, bootstrap, deletion};
 use crate::{
     builtin::{self, Builtin, Identity},
     claim::set_reported_id,
@@ -40,6 +40,7 @@ pub(super) async fn provision(pass: &mut Pass<'_>) -> Result<Option<Report>> {
         return Ok(None);
     };
 
+    deletion::orphan::require_standing_machine(pass, &object).await?;
     let outcome = match context.builtin(&reference) {
         None => through_provider(pass, kind, &object).await.map(Step::Done),
         Some(builtin) => in_process(pass, builtin, &kind, object).await,
@@ -127,6 +128,7 @@ async fn in_process(
     } else {
         actuator.create(&instance, &proceed!(launch(pass, builtin, &object).await?)).await?
     };
+    let report = absence::check(pass, report).await?;
     let mut verdict = judge(pass, &report);
     match report.state {
         State::Gone => {
@@ -220,8 +222,9 @@ pub(super) async fn save_provider_id(pass: &mut Pass<'_>, report: &Report) -> Re
     };
     pass.context.machines.update(&mut pass.machine, edit).await?;
     if let Some(earlier) = replaced.filter(|_| pass.status.is_provisioned()) {
-        let note =
-            format!("the actuator reports {id}, not {earlier}; no Node with the latter will be deleted");
+        let note = format!(
+            "the actuator reports {id}, not {earlier}; a Node with the latter counts only if it was bound"
+        );
         pass.context.events.warning(pass.machine.object_ref(&()), "ProviderIDReplaced", &note);
     }
     Ok(())

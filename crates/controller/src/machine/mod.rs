@@ -1,6 +1,8 @@
 //! The Machine reconciler.
 
+mod absence;
 mod bootstrap;
+mod certificates;
 mod cluster;
 mod deletion;
 mod instance;
@@ -8,10 +10,14 @@ mod join;
 mod lookalike;
 mod lull;
 mod node;
+mod node_down;
 mod node_marks;
 mod status;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use kube::{Resource, ResourceExt};
 use lull::Lull;
@@ -50,6 +56,8 @@ pub(crate) struct Memory {
     /// Held only while the bootstrap Secret is awaited.
     secret_watch: Option<Arc<AbortOnDropHandle<()>>>,
     lull: Option<Box<Lull>>,
+    /// Since when every pass has seen its Node down.
+    node_down_since: Option<Instant>,
     join: join::Memory,
     deletion: deletion::Memory,
 }
@@ -102,6 +110,7 @@ impl Reconciler for Machines {
         pass.findings.set(types::PAUSED, pause);
         let claimed = pass.claim(is_paused).await;
         if pass.findings.absorb(types::INFRASTRUCTURE_READY, claimed)?.is_none() || is_paused {
+            node_down::reset(&mut pass);
             return pass.report(is_paused).await;
         }
 
@@ -151,20 +160,22 @@ impl<'a> Pass<'a> {
 
     /// The finalizer is stored before anything that it protects can exist.
     async fn claim(&mut self, is_paused: bool) -> Result<()> {
-        let cluster = self.cluster.as_ref().filter(|cluster| !cluster.is_deleting());
+        let (machine, may_act) = (&self.machine, !is_paused && !self.machine.is_deleting());
+        let has_owner =
+            machine.owner_references().iter().any(|it| it.controller == Some(true) || it.kind == "Cluster")
+                || keys::GROUP_NAMES.iter().any(|label| machine.labels().contains_key(*label));
+        let new_owner =
+            self.cluster.as_ref().filter(|cluster| may_act && !has_owner && !cluster.is_deleting());
+        if let Some(cluster) = new_owner {
+            safeguard::require_standing(self.context, cluster).await?;
+        }
         let edit = |machine: &mut Machine| {
             machine.add_finalizer(FINALIZER);
-            if is_paused || machine.is_deleting() {
-                return;
+            if may_act {
+                let cluster_name = machine.spec.cluster_name.clone();
+                machine.labels_mut().insert(keys::CLUSTER_NAME.into(), cluster_name);
             }
-            let cluster_name = machine.spec.cluster_name.clone();
-            machine.labels_mut().insert(keys::CLUSTER_NAME.into(), cluster_name);
-            let has_owner = machine
-                .owner_references()
-                .iter()
-                .any(|it| it.controller == Some(true) || it.kind == "Cluster")
-                || keys::GROUP_NAMES.iter().any(|label| machine.labels().contains_key(*label));
-            if let Some(cluster) = cluster.filter(|_| !has_owner) {
+            if let Some(cluster) = new_owner {
                 machine.add_owner(&**cluster);
             }
         };
@@ -190,6 +201,8 @@ impl<'a> Pass<'a> {
         let instance = self.findings.absorb(types::INFRASTRUCTURE_READY, provisioned)?.flatten();
         let joined = node::sync(self, instance.as_ref()).await;
         self.findings.absorb(types::NODE_HEALTHY, joined)?;
+        node_down::track(self);
+        certificates::sync(self);
         if self.status.node_ref.is_some() || deletion::is_gone(self) {
             join::revoke(self).await?;
         }
@@ -237,7 +250,10 @@ impl<'a> Pass<'a> {
             return Ok(Step::Done(()));
         }
         let cluster = Some(self.machine.cluster_name());
-        let step = safeguard::confirm(self.context, &self.context.machines, &self.machine, cluster).await?;
+        let (step, ()) = tokio::try_join!(
+            Box::pin(safeguard::confirm(self.context, &self.context.machines, &self.machine, cluster)),
+            Box::pin(deletion::orphan::require_current_owner(self)),
+        )?;
         self.is_confirmed = matches!(step, Step::Done(()));
         Ok(step)
     }
@@ -259,6 +275,7 @@ impl<'a> Pass<'a> {
             cluster: self.machine.spec.cluster_name.clone(),
             has_run: self.status.is_provisioned(),
             removal_begun: false,
+            may_heartbeat: true,
             provider_id: None,
         }
     }

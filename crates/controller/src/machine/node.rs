@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use machinist_actuator::Report;
 use machinist_api::{
-    Machine, ProviderId,
+    Machine, Name, ProviderId,
     condition::{Truth, reasons, types},
     machine::NodeRef,
 };
@@ -17,7 +17,7 @@ use crate::{
     error::Result,
     findings::Verdict,
     meta::MetaExt,
-    workload::Node,
+    workload::{Connection, Node},
 };
 
 /// Reports on the Node. Only with the actuator's word in `instance` does it bind one, or write to it.
@@ -46,9 +46,7 @@ pub(super) async fn sync(pass: &mut Pass<'_>, instance: Option<&Report>) -> Resu
         }
         Match::Ours(_) | Match::None => {
             let verdict = match &pass.status.node_ref {
-                Some(gone) => {
-                    Verdict::no(reasons::NODE_DELETED, format!("Node {} has been deleted", gone.name))
-                }
+                Some(bound) => unmatched(pass, &connection, bound, &id),
                 None => awaited(pass, &id),
             };
             set_both(pass, &verdict);
@@ -80,6 +78,19 @@ fn bind(machine: &Machine, nodes: &[Arc<Node>], with_same_id: &[Arc<Machine>]) -
             && claimed_id(other).is_some()
             && (node.is_marked_for(other) || machine.is_deleting() && shares_cluster)
     })
+}
+
+/// What has become of the Node that was bound, now that no Node has the Machine's ID.
+fn unmatched(pass: &Pass<'_>, connection: &Connection, bound: &NodeRef, id: &ProviderId) -> Verdict {
+    let name = &bound.name;
+    match connection.nodes.get(&Name::new("", name)).map(|node| connection.nodes.require_valid(node)) {
+        Some(Err(error)) => Verdict::unknown(reasons::INSPECTION_FAILED, error.to_string()),
+        Some(Ok(node)) if node.is_marked_for(&pass.machine) => Verdict::unknown(
+            reasons::NODE_CONFLICT,
+            format!("Node {name} was bound, but its provider ID is not {id}"),
+        ),
+        Some(Ok(_)) | None => Verdict::no(reasons::NODE_DELETED, format!("Node {name} has been deleted")),
+    }
 }
 
 /// What is in the way of a Machine that has no Node yet, if anything can be seen to be.

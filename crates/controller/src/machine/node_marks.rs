@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Taint as NodeTaint;
 use kube::ResourceExt;
 use machinist_api::{
     Machine,
@@ -10,7 +9,10 @@ use machinist_api::{
     machine::{Propagation, Taint},
 };
 
-use crate::{meta::MetaExt, workload::Node};
+use crate::{
+    meta::MetaExt,
+    workload::{Node, Taint as NodeTaint},
+};
 
 type Map = BTreeMap<String, String>;
 
@@ -67,6 +69,7 @@ pub(super) fn mark(node: &mut Node, machine: &Machine) {
         (keys::CLUSTER_NAME.into(), machine.spec.cluster_name.clone()),
         (node::CLUSTER_NAMESPACE.into(), machine.namespace().unwrap_or_default()),
         (node::MACHINE.into(), machine.name_any()),
+        (node::MACHINE_UID.into(), machine.uid().unwrap_or_default()),
     ]);
 }
 

@@ -6,14 +6,14 @@ use kube::{ResourceExt, core::SelectorExt};
 use machinist_api::{
     Machine, MachineDeployment, MachineSet, Time,
     condition::{Truth, reasons, types},
-    keys::group::DESIRED_REPLICAS,
+    keys::group::{DEPLOYMENT_NAME, DESIRED_REPLICAS},
 };
 
 use crate::{
     Context,
     cache::{Decoded, Key},
     error::Result,
-    group::{Census, Group, revision, spec},
+    group::{Census, Group, naming, revision, spec},
     meta::MetaExt,
     step::Step,
 };
@@ -63,11 +63,13 @@ impl Family {
 
     fn new(deployment: &MachineDeployment, mut sets: Vec<(Census, Arc<MachineSet>)>, now: Time) -> Self {
         sets.sort_by_key(|(_, set)| (revision::number(&**set), set.created(), set.name_any()));
-        let fitting = sets.iter().map(|(_, set)| set);
-        let fitting = fitting
-            .filter(|set| !set.is_deleting() && revision::shortcomings(set, deployment, now).is_empty());
+        let fitting =
+            sets.iter().filter(|(_, set)| !set.is_deleting() && revision::serves(set, deployment, now));
         // Of several that would do, the largest costs the fewest Machines.
-        let current = fitting.max_by_key(|set| set.replicas()).and_then(|set| set.uid());
+        let joined = |census: &Census| census.members.iter().filter(|machine| machine.has_joined()).count();
+        let current = fitting
+            .max_by_key(|(census, set)| (set.replicas(), joined(census)))
+            .and_then(|(_, set)| set.uid());
         let mut children: Vec<_> = sets
             .into_iter()
             .map(|(census, set)| Child { is_current: set.uid() == current, set, census })
@@ -104,7 +106,24 @@ impl Family {
             (child.is_current || reason != reasons::CREATION_DISABLED)
                 .then(|| Step::wait(reason, format!("MachineSet {}: {}", child.set.name_any(), held.message)))
         };
-        self.children.iter().rev().find_map(of_child).unwrap_or(Step::Done(()))
+        self.children
+            .iter()
+            .rev()
+            .find_map(of_child)
+            .or_else(|| self.edited(deployment))
+            .unwrap_or(Step::Done(()))
+    }
+
+    /// Another set would only be edited in the same way, so the difference is reported.
+    fn edited(&self, deployment: &MachineDeployment) -> Option<Step> {
+        let set = &self.children.last().filter(|child| child.is_current)?.set;
+        let differences = revision::shortcomings(set, deployment, Time::now()).join("\n");
+        let message = format!(
+            "something has changed the template of MachineSet {}, and its Machines are made from that; \
+             make the two templates agree\n{differences}",
+            set.name_any()
+        );
+        (!differences.is_empty()).then(|| Step::wait(reasons::SET_EDITED, message))
     }
 }
 
@@ -116,7 +135,8 @@ impl Child {
     }
 }
 
-/// Whether it controls the set, or is to adopt it.
+/// Whether it controls the set, or is to adopt it. Adopting another group's set would replace all of its Machines, and
+/// after a restore from a backup only the label tells whose a set is.
 fn belongs(deployment: &MachineDeployment, set: &MachineSet) -> bool {
     let selects = |selector: kube::core::Selector| {
         selector.matches(set.labels()) && selector.matches(&deployment.spec().template.metadata.labels)
@@ -127,4 +147,8 @@ fn belongs(deployment: &MachineDeployment, set: &MachineSet) -> bool {
             && !deployment.is_deleting()
             && set.cluster_name() == deployment.cluster_name()
             && spec::selector(deployment).is_ok_and(selects)
+            && match set.labels().get(DEPLOYMENT_NAME) {
+                Some(origin) => *origin == naming::label_value(&deployment.name_any()),
+                None => !spec::selects_whole_cluster(deployment),
+            }
 }

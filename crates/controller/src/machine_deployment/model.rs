@@ -108,7 +108,7 @@ impl Group {
         if let Some(victim) = roster.surplus().iter().find(|it| !it.is_deleting()) {
             self.victims.push(victim.clone());
             set.machines.iter_mut().find(|it| it.name == victim.name).unwrap().health = Health::Deleting;
-        } else if roster.vacancies() > 0
+        } else if roster.vacancies() > if set.template == self.template { 0 } else { roster.excused() }
             && (self.pace.mode != Mode::OnDelete || set.template == self.template)
         {
             self.made += 1;
@@ -239,8 +239,10 @@ fn it_converges_whatever_people_and_failures_did_and_never_orders_too_many() {
         let mode = if seed % 4 == 0 { Mode::OnDelete } else { Mode::Rolling };
         let mut group = Group::new(seed, mode);
         group.bad_template = 1;
-        let promised =
-            |group: &Group| group.sets.iter().map(|set| group.roster(set).footprint()).sum::<usize>();
+        let promised = |group: &Group| {
+            let rosters = group.sets.iter().map(|set| group.roster(set));
+            rosters.map(|it| it.replicas.max(it.counted().len())).sum::<usize>()
+        };
         for _ in 0..STEPS {
             let before = promised(&group);
             match group.random.u8(0..60) {
@@ -261,6 +263,35 @@ fn it_converges_whatever_people_and_failures_did_and_never_orders_too_many() {
         }
         group.assert_converges(seed);
     }
+}
+
+#[test]
+fn a_rollout_makes_no_machine_beyond_its_surge_whatever_state_the_old_ones_are_in() {
+    let mut at_the_limit = 0;
+    for seed in 0..SEEDS {
+        let mut group = Group::new(seed, Mode::Rolling);
+        for machine in &mut group.sets[0].machines {
+            let states = [(Health::Unhealthy, false), (Health::Unhealthy, true), (Health::Unavailable, true)];
+            if let Some(state) = states.get(group.random.usize(0..4)) {
+                (machine.health, machine.has_joined) = *state;
+            }
+        }
+        // Those that never joined stay so, and some deletions take long.
+        (group.bad_template, group.template) = (0, 1);
+        for _ in 0..STEPS {
+            let old = group.sets.iter().position(|set| set.template == 0 && !set.machines.is_empty());
+            match old.filter(|_| group.random.u8(0..30) == 0) {
+                Some(old) => group.sets[old].machines[0].health = Health::Deleting,
+                None => group.step(),
+            }
+            assert!(group.machines().count() <= group.pace.most(), "seed {seed}: {group:#?}");
+            at_the_limit += usize::from(
+                group.machines().count() == group.pace.most() && group.machines().any(Member::is_straggler),
+            );
+        }
+        group.assert_converges(seed);
+    }
+    assert!(at_the_limit > 1000, "the limit was hardly reached: {at_the_limit}");
 }
 
 #[test]

@@ -38,6 +38,14 @@ pub(super) struct Set {
     pub is_deleting: bool,
 }
 
+impl Set {
+    /// How many Machines it has, or may soon have. In an old set that includes those which never joined and are going.
+    pub(super) fn footprint(&self) -> usize {
+        let excused = if self.is_current { 0 } else { self.roster.excused() };
+        self.roster.replicas.max(self.roster.counted().len() + excused)
+    }
+}
+
 impl Pace {
     pub(super) fn of(deployment: &MachineDeployment) -> Result<Self, String> {
         let (spec, replicas) = (&deployment.spec, deployment.replicas().unwrap_or(0));
@@ -180,20 +188,22 @@ fn shrink(sets: &mut [Set], mut places: usize, available: usize) {
 
 /// A paused group grows what it mostly has, until its sets come to `size`.
 fn grow(sets: &mut [Set], pace: Pace, size: usize) {
-    let (wanted, footprint) = (total(sets, |roster| roster.replicas), total(sets, Roster::footprint));
+    let (wanted, footprint) =
+        (total(sets, |roster| roster.replicas), sets.iter().map(Set::footprint).sum::<usize>());
     let mut candidates = sets.iter_mut().filter(|set| !set.is_deleting);
     let chosen = match pace.mode {
         Mode::Paused => candidates.max_by_key(|set| set.roster.replicas),
         Mode::Rolling | Mode::OnDelete => candidates.find(|set| set.is_current),
     };
-    let Some(Set { roster, .. }) = chosen else { return };
+    let Some(chosen) = chosen else { return };
+    let (others, roster) = (footprint - chosen.footprint(), &mut chosen.roster);
     let goal = match pace.mode {
         Mode::Paused => (roster.replicas + size.saturating_sub(wanted)).min(MAX_REPLICAS),
         Mode::Rolling | Mode::OnDelete => pace.replicas,
     };
     // Growing now would reprieve a marked Machine that has just paid.
     if !roster.surplus().iter().any(|member| member.is_marked && !member.is_deleting()) {
-        let room = pace.most().saturating_sub(footprint - roster.footprint());
+        let room = pace.most().saturating_sub(others);
         roster.replicas = roster.replicas.max(goal.min(room));
     }
 }

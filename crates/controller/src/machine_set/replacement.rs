@@ -46,14 +46,15 @@ pub(super) struct Round {
 }
 
 impl Replacements {
-    /// `machines` are those that no scale-down is taking.
+    /// `machines` are those that no scale-down is taking. `started` is when this process took charge.
     pub(super) fn of(
         set: &MachineSet,
         deployment: Option<&MachineDeployment>,
         machines: &[Arc<Machine>],
+        started: Time,
         now: Time,
     ) -> Self {
-        let failed: Vec<_> = machines.iter().filter(|machine| failure(machine).is_some()).collect();
+        let failed: Vec<_> = machines.iter().filter(|machine| failure(machine, started).is_some()).collect();
         let mut due: Vec<_> =
             failed.iter().copied().filter(|machine| !machine.is_deleting()).cloned().collect();
         due.sort_by_key(|machine| (machine.created(), machine.name_any()));
@@ -84,7 +85,8 @@ impl Replacements {
             None if is_limited => "replacing as many Machines as spec.remediation.maxInFlight allows".into(),
             None => "replacing Machines that cannot recover".into(),
         };
-        let why = |machine: &Machine| failure(machine).map(|it| it.message.clone()).unwrap_or_default();
+        let why =
+            |machine: &Machine| failure(machine, started).map(|it| it.message.clone()).unwrap_or_default();
         Self {
             round: due.iter().any(is_replacement).then_some(Round { number, at: now, template }),
             due,
@@ -110,14 +112,16 @@ fn max_in_flight(set: &MachineSet, deployment: Option<&MachineDeployment>) -> us
 }
 
 /// The condition which shows that the Machine will never work again, unless it is to be left alone.
-fn failure(machine: &Machine) -> Option<&Condition> {
+fn failure(machine: &Machine, started: Time) -> Option<&Condition> {
     if machine.is_annotated(SKIP_REMEDIATION) || machine.is_annotated(keys::PAUSED) {
         return None;
     }
-    let node = machine.condition(types::NODE_READY).map_or("", |condition| &condition.reason);
     // Providers have been wrong about whole fleets. Their word counts only if the Node is seen to bear it out.
-    let node_is_down = !machine.has_joined()
-        || [reasons::NODE_NOT_READY, reasons::NODE_READY_UNKNOWN, reasons::NODE_DELETED].contains(&node);
+    // What an earlier process saw of a Node may have ended since.
+    let never_had_instance = !machine.has_joined() && machine.spec.provider_id.is_none();
+    let node_is_down = never_had_instance
+        || machine.condition(types::NODE_READY).is_some_and(|it| it.reason == reasons::NODE_DELETED)
+        || machine.condition(types::NODE_DOWN).is_some_and(|it| it.last_transition_time > started);
     let infrastructure = machine.condition(types::INFRASTRUCTURE_READY).filter(|it| match &*it.reason {
         reasons::INSTANCE_GONE => node_is_down || machine.condition(types::INSTANCE_REMOVED).is_some(),
         reasons::TERMINAL_FAILURE | reasons::OBJECT_DELETED => node_is_down,
@@ -127,7 +131,8 @@ fn failure(machine: &Machine) -> Option<&Condition> {
         _ => false,
     });
     let bootstrap = machine.condition(types::BOOTSTRAP_CONFIG_READY);
-    infrastructure.or(bootstrap.filter(|it| it.reason == reasons::TERMINAL_FAILURE && !machine.has_joined()))
+    infrastructure.or(bootstrap
+        .filter(|it| it.reason == reasons::TERMINAL_FAILURE && !machine.has_joined() && node_is_down))
 }
 
 impl Round {
@@ -172,24 +177,38 @@ mod tests {
 
     #[test]
     fn a_failure_counts_only_as_far_as_the_node_bears_it_out() {
-        for (infrastructure, node, has_failed) in [
-            ("InstanceGone", "NodeDeleted", true),
-            ("InstanceNotFound", "NodeReadyUnknown", false),
-            ("ActuatorFailed", "NodeNotReady", false),
-            ("TerminalFailure", "NodeNotReady", true),
-            ("TerminalFailure", "NodeReady", false),
-            ("TerminalFailure", "ConnectionDown", false),
-            ("ObjectDeleted", "NodeReadyUnknown", true),
-            ("ObjectDoesNotExist", "NodeReadyUnknown", true),
-            ("ObjectDoesNotExist", "NodeReady", false),
+        let (before_start, since_start) = (Some(5), Some(400));
+        for (infrastructure, node, down_at, has_failed) in [
+            ("InstanceGone", "NodeDeleted", None, true),
+            ("InstanceNotFound", "NodeReadyUnknown", since_start, false),
+            ("ActuatorFailed", "NodeNotReady", since_start, false),
+            ("TerminalFailure", "NodeNotReady", None, false),
+            ("TerminalFailure", "NodeNotReady", before_start, false),
+            ("TerminalFailure", "NodeNotReady", since_start, true),
+            ("TerminalFailure", "NodeDeleted", None, true),
+            ("TerminalFailure", "NodeReady", None, false),
+            ("TerminalFailure", "ConnectionDown", None, false),
+            ("ObjectDeleted", "NodeReadyUnknown", None, false),
+            ("ObjectDeleted", "NodeReadyUnknown", since_start, true),
+            ("ObjectDoesNotExist", "NodeReadyUnknown", since_start, true),
+            ("ObjectDoesNotExist", "NodeReady", None, false),
         ] {
-            let condition = |type_, reason| Verdict::no(reason, "").into_condition(type_, None, at(0));
-            let conditions =
-                [condition(types::INFRASTRUCTURE_READY, infrastructure), condition(types::NODE_READY, node)];
+            let condition =
+                |type_, reason, since| Verdict::no(reason, "").into_condition(type_, None, at(since));
+            let mut conditions = vec![
+                condition(types::INFRASTRUCTURE_READY, infrastructure, 0),
+                condition(types::NODE_READY, node, 0),
+            ];
+            conditions
+                .extend(down_at.map(|since| condition(types::NODE_DOWN, reasons::NODE_STAYS_DOWN, since)));
             let status = serde_json::json!({"conditions": conditions, "nodeRef": {"name": "n"}, "initialization": {"infrastructureProvisioned": true}});
             let mut machine = Machine::new("m", MachineSpec::default());
             machine.status = serde_json::from_value(status).unwrap();
-            assert_eq!(failure(&machine).is_some(), has_failed, "{infrastructure}, {node}");
+            assert_eq!(
+                failure(&machine, at(10)).is_some(),
+                has_failed,
+                "{infrastructure}, {node}, {down_at:?}"
+            );
         }
     }
 
@@ -198,7 +217,7 @@ mod tests {
         let mut now = from;
         loop {
             let Replacements { due, round, delay, .. } =
-                Replacements::of(set, None, &[vanished(created)], at(now));
+                Replacements::of(set, None, &[vanished(created)], at(0), at(now));
             if !due.is_empty() {
                 round.inspect(|round| set.set_annotation(REPLACEMENTS, &round.to_string()));
                 return now;

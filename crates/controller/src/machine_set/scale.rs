@@ -20,7 +20,7 @@ use crate::{
     batch,
     cache::Pin,
     error::Result,
-    group::{Census, Group, Roster, STRAGGLERS, inherit, spec},
+    group::{Census, Group, Roster, STRAGGLERS, inherit, revision, spec},
     meta::MetaExt,
     safeguard,
     step::{Step, proceed},
@@ -78,11 +78,18 @@ impl Plan {
         let (mut victims, others) = census.split_off(roster.surplus());
         victims.retain(|machine| !machine.is_deleting());
         let chosen = pass.group.stored_surplus();
+        let is_old = deployment.is_some_and(|it| revision::number(&*pass.group) < revision::number(it));
         Ok(Self {
             choice: (!roster.agrees_with(chosen)).then(|| roster.choice()),
             victims,
-            replacements: Replacements::of(&pass.group, deployment, &others, Time::now()),
-            creation: openings(pass, census, &roster)?,
+            replacements: Replacements::of(
+                &pass.group,
+                deployment,
+                &others,
+                pass.context.options.started,
+                Time::now(),
+            ),
+            creation: openings(pass, census, &roster, is_old)?,
             leftovers: creation::leftovers(pass, census)?,
         })
     }
@@ -96,8 +103,15 @@ impl Plan {
     }
 }
 
-fn openings(pass: &Pass<'_>, census: &Census, roster: &Roster) -> Result<Step<(usize, Vec<Template>)>> {
-    if roster.vacancies() == 0 {
+fn openings(
+    pass: &Pass<'_>,
+    census: &Census,
+    roster: &Roster,
+    is_old: bool,
+) -> Result<Step<(usize, Vec<Template>)>> {
+    // In a rollout, every old Machine counts towards `maxSurge` until it has gone.
+    let vacancies = roster.vacancies().saturating_sub(if is_old { roster.excused() } else { 0 });
+    if vacancies == 0 {
         let hung = roster.keepers().iter().filter(|member| member.is_straggler());
         return Ok(match some_of(hung.map(|member| member.name.clone()), ", ") {
             none if none.is_empty() => Step::Done((0, Vec::new())),
@@ -124,7 +138,7 @@ fn openings(pass: &Pass<'_>, census: &Census, roster: &Roster) -> Result<Step<(u
         return Ok(Step::wait(reasons::TOO_MANY_STRAGGLERS, message));
     }
     proceed!(pass.cluster_is_open());
-    Ok(templates::find(pass)?.map(|templates| (roster.vacancies(), templates)))
+    Ok(templates::find(pass)?.map(|templates| (vacancies, templates)))
 }
 
 async fn adopt(pass: &Pass<'_>, census: &mut Census) -> Result<()> {

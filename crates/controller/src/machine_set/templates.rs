@@ -13,6 +13,7 @@ use crate::{
     group::{Group, spec},
     meta::MetaExt,
     provider::{Kind, ProviderObject},
+    safeguard,
     step::{Step, proceed},
 };
 
@@ -49,7 +50,10 @@ pub(super) async fn tend(pass: &Pass<'_>) -> Result<()> {
     for reference in pass.group.spec.template.spec.references() {
         let Ok(clone) = spec::clone_of(reference, "") else { continue };
         let Step::Done((kind, mut template)) = look_up(pass, reference)? else { continue };
-        kind.objects.update(&mut template, |template| template.add_owner(&**cluster)).await?;
+        if !template.is_owned_by(&**cluster) {
+            safeguard::require_standing(pass.context, cluster).await?;
+            kind.objects.update(&mut template, |template| template.add_owner(&**cluster)).await?;
+        }
 
         if let Some(builtin) = pass.context.builtin(&clone) {
             let described = describe(pass, builtin, &kind, template).await;

@@ -44,6 +44,7 @@ impl ProviderActuator {
         };
         Report {
             state,
+            is_inferred: false,
             detail,
             provider_id: object.provider_id(),
             node_name: None,

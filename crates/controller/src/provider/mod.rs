@@ -200,13 +200,20 @@ impl Providers {
             Err(why) => return why.hold(reason, reference),
         };
         let object = kind.confirmed(&Name::new(namespace, &reference.name)).await?;
-        let Some(object) = object.filter(|object| owner.rival(object).is_none()) else {
+        let Some(object) = object.filter(|object| owner.may_delete(object)) else {
             return Ok(Step::Done(()));
         };
         Ok(match kind.delete(object, owner).await? {
             Some(kept) => Step::wait(reason, format!("waiting for {reference} to go: {}", kept.holdup())),
             None => Step::Done(()),
         })
+    }
+
+    /// The outside providers' objects that Machines of this Cluster have adopted, of the kinds that are watched.
+    pub(crate) fn kept_in(&self, cluster: &Name) -> Vec<(Arc<Kind>, Arc<ProviderObject>)> {
+        let (kinds, key) = (self.discovered.lock(), Key::Cluster(cluster.clone()));
+        let of_kind = |kind: &Arc<Kind>| std::iter::repeat(kind.clone()).zip(kind.objects.find(&key));
+        kinds.values().flat_map(of_kind).collect()
     }
 
     pub(crate) fn own_crd_being_deleted(&self) -> Option<String> {

@@ -7,9 +7,10 @@ use kube::{
     core::NamespaceResourceScope,
 };
 use machinist_api::{
-    MachineSet, ProviderId,
+    MachineSet, Name, ProviderId,
     cluster::FailureDomain,
     condition::{Truth, reasons, types},
+    keys,
     machine::Address,
 };
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,7 @@ use super::{Contract, packed::Packed};
 use crate::{
     cache::{Cached, Key},
     findings::Verdict,
+    meta::MetaExt,
     text::some_of,
 };
 
@@ -192,7 +194,10 @@ fn list(field: Option<&Value>) -> impl Iterator<Item = &Value> {
 
 impl Cached for ProviderObject {
     fn keys(&self) -> Vec<Key> {
-        self.owning_sets().map(|owner| Key::Owner(owner.uid.clone())).collect()
+        let is_kept = self.controller().is_some_and(|it| Some(&it.uid) == self.labels().get(keys::KEPT_FOR));
+        let cluster = self.labels().get(keys::CLUSTER_NAME).filter(|_| is_kept);
+        let cluster = cluster.map(|cluster| Key::Cluster(Name::of(self).sibling(cluster)));
+        self.owning_sets().map(|owner| Key::Owner(owner.uid.clone())).chain(cluster).collect()
     }
 
     /// A provider ID may appear just before its object goes, too briefly for any pass to see.

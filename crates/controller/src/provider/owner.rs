@@ -28,6 +28,20 @@ impl Owner {
         object.controller().is_some_and(|owner| owner.uid == self.reference.uid)
     }
 
+    /// Whether it had adopted the object, and is no longer its owner. That is what `--cascade=orphan` does.
+    pub(crate) fn has_lost(&self, object: &ProviderObject) -> bool {
+        object.labels().get(keys::KEPT_FOR) == Some(&self.reference.uid) && !self.owns(object)
+    }
+
+    pub(crate) fn owns(&self, object: &ProviderObject) -> bool {
+        object.owner_references().iter().any(|owner| owner.uid == self.reference.uid)
+    }
+
+    /// Whether the object is this owner's to delete.
+    pub(crate) fn may_delete(&self, object: &ProviderObject) -> bool {
+        self.rival(object).is_none() && !self.has_lost(object)
+    }
+
     /// Who else has a claim on the object. Such an object is never adopted or deleted.
     pub(crate) fn rival(&self, object: &ProviderObject) -> Option<String> {
         if self.is_controller_of(object) {
@@ -44,9 +58,10 @@ impl Owner {
         Some(format!("{object} belongs to {kind} {name} (UID {uid})"))
     }
 
-    /// Providers start work when they see this owner reference and label.
+    /// Providers start work when they see this owner reference and the Cluster's label.
     pub(crate) fn mark(&self, object: &mut ProviderObject) {
         object.labels_mut().insert(keys::CLUSTER_NAME.into(), self.cluster.clone());
+        object.labels_mut().insert(keys::KEPT_FOR.into(), self.reference.uid.clone());
         object.annotations_mut().remove(keys::instance::ABANDONED);
         let owners = object.owner_references_mut();
         if self.controls() {

@@ -1,9 +1,9 @@
 //! Which change wakes which MachineSet or MachineDeployment.
 
 use kube::{Resource, ResourceExt};
-use machinist_api::{Machine, MachineDeployment, MachineSet, Name};
+use machinist_api::{Machine, MachineDeployment, MachineSet, Name, keys};
 
-use super::{Router, referrers, unregistered::wake_for, wake_changed};
+use super::{Router, cluster_of, referrers, unregistered::wake_for, wake_changed};
 use crate::{
     cache::{Cached, Change, Decoded, Key},
     group::Group,
@@ -37,6 +37,10 @@ impl Router {
         wake_changed(&self.deployment_queue, name, before.as_ref(), after.as_ref());
         if !only_status_differs(before.as_ref(), after.as_ref()) {
             before.iter().chain(&after).for_each(|deployment| self.wake_sets_of(deployment));
+            let protected = before.as_ref().filter(|it| it.is_switched_on(keys::PROTECT));
+            if let Some(cluster) = protected.and_then(cluster_of) {
+                self.machine_queue.wake_all(self.machines.names(&Key::Cluster(cluster)));
+            }
         }
     }
 

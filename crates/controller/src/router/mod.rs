@@ -14,6 +14,7 @@ use machinist_api::{
     keys, machine::FINALIZER,
 };
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use unregistered::UnregisteredQueues;
 
 use crate::{
@@ -39,7 +40,9 @@ pub(crate) struct Router {
     pub tombstone_queue: Arc<Queue>,
     pub unregistered: UnregisteredQueues,
     pub vigils: Arc<Vigils>,
-    /// For each Cluster, the Machines whose debts wait on what its other Machines claim.
+    /// Rings when a Cluster may have gone.
+    pub cluster_gone: Arc<Notify>,
+    /// For each Cluster, the Machines that wait on which Nodes there are, or on what its other Machines claim.
     pub awaiting_claims: Arc<Mutex<HashMap<Name, HashSet<String>>>>,
     /// One for each built-in kind that is on.
     pub builtin_queues: Arc<[(GroupKind, Arc<Queue>)]>,
@@ -55,6 +58,7 @@ impl Router {
             tombstones: Cache::new(client.clone(), ()),
             tombstone_queue: Queue::new(),
             vigils: Arc::default(),
+            cluster_gone: Arc::default(),
             awaiting_claims: Arc::default(),
             machine_queue: Queue::new(),
             set_queue: Queue::new(),
@@ -79,15 +83,16 @@ impl Router {
         self.member_changed(before.as_ref(), after.as_ref());
         let Some(cluster) = before.as_ref().or(after.as_ref()).and_then(cluster_of) else { return };
         self.claims_changed(&cluster);
-        // A Cluster looks at its Machines only to delete them, or for Nodes that they may have left behind.
-        let may_have_left_node = |gone: &Arc<Machine>| {
+        // A Cluster looks at its Machines only to delete them, or for what they may have left behind.
+        let may_have_left_something = |gone: &Arc<Machine>| {
             gone.spec
                 .provider_id
                 .clone()
-                .is_some_and(|id| !self.vigils.is_kept(&cluster, &Key::ProviderId(id)))
+                .is_none_or(|id| !self.vigils.is_kept(&cluster, &Key::ProviderId(id)))
         };
         if self.clusters.get(&cluster).is_some_and(|it| it.is_deleting())
-            || after.is_none() && before.as_ref().and_then(Decoded::valid).is_some_and(may_have_left_node)
+            || after.is_none()
+                && before.as_ref().and_then(Decoded::valid).is_some_and(may_have_left_something)
         {
             self.cluster_queue.wake(cluster);
         }
@@ -105,7 +110,8 @@ impl Router {
         }
     }
 
-    /// Asks for one pass over a Machine, or its tombstone, at the next change to any Machine of its Cluster.
+    /// Asks for one pass over a Machine, or its tombstone, when any Machine of its Cluster next changes, or a Node
+    /// there comes, goes or is claimed.
     pub(crate) fn await_claims(&self, cluster: &Name, machine: &str) {
         self.awaiting_claims.lock().entry(cluster.clone()).or_default().insert(machine.into());
     }
@@ -142,6 +148,9 @@ impl Router {
     }
 
     pub(crate) fn cluster_changed(&self, change: Change<Cluster>) {
+        if !matches!(change, Change::Object { after: Some(_), .. }) {
+            self.cluster_gone.notify_one();
+        }
         let Change::Object { name, before, after } = change else { return self.everything_changed() };
         self.machine_queue.wake_all(self.machines.names(&Key::Cluster(name.clone())));
         self.tombstone_queue.wake_all(self.tombstones.names(&Key::Cluster(name.clone())));
@@ -166,6 +175,11 @@ impl Router {
 
     pub(crate) fn node_changed(&self, cluster: &Name, change: Change<Node>) {
         let Change::Object { before, after, .. } = change else { return self.connection_changed(cluster) };
+        // One that cannot be decoded may concern anything.
+        let is_undecodable = |node: &Option<Decoded<Node>>| matches!(node, Some(Decoded::Invalid(_)));
+        if is_undecodable(&before) != is_undecodable(&after) {
+            return self.connection_changed(cluster);
+        }
         let (before, after) =
             (before.as_ref().and_then(Decoded::valid), after.as_ref().and_then(Decoded::valid));
         if before.zip(after).is_some_and(|(before, after)| before.differs_only_in_heartbeat(after)) {
@@ -173,6 +187,7 @@ impl Router {
         }
         if before.map(|node| node.keys()) != after.map(|node| node.keys()) {
             self.recheck_groups(cluster);
+            self.claims_changed(cluster);
         }
         let versions = || before.into_iter().chain(after);
         for key in versions().flat_map(|node| node.keys()).collect::<HashSet<_>>() {
@@ -190,7 +205,16 @@ impl Router {
     }
 
     pub(crate) fn object_changed(&self, kind: &GroupKind, name: Name) {
-        self.machine_queue.wake_all(self.machines.names(&object_key(kind, &name)));
+        for machine in self.machines.names(&object_key(kind, &name)) {
+            // Its provider may have made progress that the Machine does not show.
+            if let Some(Decoded::Valid(machine)) = self.machines.get(&machine)
+                && !machine.has_joined()
+                && let Some(set) = machine.controller_name::<MachineSet>()
+            {
+                self.recheck_set(set, Queue::wake_unless_backing_off);
+            }
+            self.machine_queue.wake(machine);
+        }
         self.object_written(kind, name);
     }
 

@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_hours(1);
 pub(super) struct Removals(HashMap<Token, AbortOnDropHandle<()>>);
 
 impl Removals {
-    /// Says what becomes of a stray that has been one for `age`.
+    /// Says what becomes of a stray that nothing has spoken for during `age`.
     pub(super) async fn begin_if_due(&mut self, stray: Stray, age: Duration) -> String {
         let Some(grace) = stray.context.options.sweep_delete_after else {
             return "which is only reported".into();
@@ -93,8 +93,17 @@ async fn see_out(stray: Stray, connection: Arc<Connection>, nodes: Vec<Arc<Node>
 /// It never asks again for an instance that still exists to go. Only a sweep does, with its checks.
 async fn finish(stray: &Stray, connection: &Connection, nodes: &[Arc<Node>]) -> Result<Step> {
     let Stray { context, cluster, actuator, instance, .. } = stray;
-    if actuator.observe(instance).await?.state != State::Gone {
+    let report = actuator.observe(instance).await?;
+    if report.state != State::Gone {
         return Ok(Step::wait(reasons::DELETING, "it is still there"));
+    }
+    for name in nodes.iter().filter(|_| report.is_inferred).map(|node| node.name_any()) {
+        if connection.may_heartbeat(&name).await? {
+            return Ok(Step::wait(
+                reasons::DELETING,
+                format!("it is not found, but Node {name} still heartbeats"),
+            ));
+        }
     }
     proceed!(safeguard::check_cluster(context, &Name::of(&**cluster))?);
     for node in nodes

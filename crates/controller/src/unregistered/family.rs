@@ -56,7 +56,7 @@ impl Family {
         let mut in_use = self.sets.iter().filter(|(set, machines)| {
             set.replicas() != Some(0) || machines.iter().any(|it| !it.is_deleting() || it.has_joined())
         });
-        let is_outdated = |set: &MachineSet| !revision::shortcomings(set, deployment, now).is_empty();
+        let is_outdated = |set: &MachineSet| !revision::serves(set, deployment, now);
         in_use.next().is_some_and(|(set, _)| is_outdated(set) || in_use.next().is_some())
     }
 
@@ -96,7 +96,7 @@ pub(super) fn includes(context: &Context, machine: &Machine) -> bool {
     revision::controller::<MachineSet>(context, machine).is_some_and(|set| {
         let has_group =
             is_group(&*set) || revision::controller::<MachineDeployment>(context, &*set).is_some();
-        has_group && Census::counts(&set, machine)
+        has_group && Census::counts(context, &set, machine)
     })
 }
 

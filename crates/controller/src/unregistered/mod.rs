@@ -14,6 +14,7 @@ mod lone;
 mod model;
 mod nodes;
 mod plan;
+mod progress;
 mod report;
 mod round;
 mod rules;
@@ -53,6 +54,7 @@ pub(crate) struct Unregistered<G>(Arc<Context>, PhantomData<G>);
 #[derive(Default)]
 pub(crate) struct Memory {
     clocks: clock::Clocks,
+    progress: progress::Progress,
     /// Held only while a Machine is overdue, so that a companion watches no Nodes while all is well.
     link: Option<Arc<Link>>,
     /// When we deleted each victim.
@@ -190,6 +192,7 @@ impl Memory {
         self.refusals.retain(|name, _| names.contains(name));
         self.deletions.retain(|name, _| names.contains(name));
         self.clocks.keep_only(unjoined());
+        self.progress.keep_only(unjoined());
     }
 
     fn has_lingered_enough(&self) -> bool {

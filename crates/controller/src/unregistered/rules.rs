@@ -4,7 +4,7 @@ use std::{fmt::Display, time::Duration};
 
 use kube::{Resource, ResourceExt};
 use machinist_api::{
-    keys::group::MIN_SIZE,
+    keys::group::{MAX_PROVISION_TIME, MIN_SIZE},
     unregistered::{POLICY, Policy, TIMEOUT, parse_timeout},
 };
 
@@ -24,8 +24,13 @@ impl Rules {
     /// The error names the annotation at fault.
     pub(super) fn overridden_by(self, group: &impl Resource) -> Result<Self, String> {
         let size = |text: &str| text.trim().parse().map_err(|_| "expected a number of Machines");
+        // The autoscaler has the first go, by the same margin as the two defaults have.
+        let default = || {
+            let autoscalers = read(group, MAX_PROVISION_TIME, parse_timeout)?.unwrap_or_default();
+            Ok::<_, String>(self.timeout.max(autoscalers.saturating_add(autoscalers / 3)))
+        };
         Ok(Self {
-            timeout: read(group, TIMEOUT, parse_timeout)?.unwrap_or(self.timeout),
+            timeout: read(group, TIMEOUT, parse_timeout)?.map_or_else(default, Ok)?,
             policy: read(group, POLICY, str::parse)?.unwrap_or(self.policy),
             minimum: read(group, MIN_SIZE, size)?,
         })

@@ -16,6 +16,7 @@ use machinist_api::{
 use super::{
     Memory, clock, hold,
     plan::{Limit, State},
+    progress::MOST_TIMEOUTS,
     round::Round,
 };
 use crate::{
@@ -60,13 +61,19 @@ impl<'a> Timekeeper<'a> {
             let measured = memory.deletions.get(&machine.name_any()).map_or(Duration::MAX, Instant::elapsed);
             return State::Deleting(stored.saturating_sub(Duration::from_secs(1)).min(measured));
         }
-        if machine.has_joined() {
+        // Its creation time is by the API server's clock. Our first write of `Paused` starts one by our own.
+        let is_unseen =
+            self.context.options.runs(Controller::Machine) && machine.condition(types::PAUSED).is_none();
+        if machine.has_joined() || is_unseen {
             return State::Alive;
         }
         let unpaused = unpaused.map(|unpaused| unpaused.max(self.last_unseen_pause(machine)));
         let Some(start) = memory.clocks.start(machine, self.cluster.as_deref(), unpaused) else {
             return State::Alive;
         };
+        let latest = Timestamp::from(start).checked_add(self.timeout.saturating_mul(MOST_TIMEOUTS - 1));
+        let progress = memory.progress.last(self.context, machine).unwrap_or(start);
+        let start = latest.map_or(progress, |latest| progress.min(latest.into())).max(start);
         let delay =
             self.round.and_then(|round| round.delay(machine.created(), self.timeout)).unwrap_or_default();
         if self.is_within(start, self.timeout) || self.may_be_catching_up(machine) {

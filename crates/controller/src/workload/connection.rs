@@ -3,19 +3,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::{
-    coordination::v1::Lease,
-    core::v1::{Namespace, Secret},
-};
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Api, Client, Config, ResourceExt, runtime::watcher};
-use machinist_api::Name;
+use machinist_api::{Name, ProviderId};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Attachment, Budget, ClusterInfo, Node, watch::SharedWatch};
+use super::{
+    Attachment, Budget, ClusterInfo, Node, identifying_addresses,
+    lease::{NodeLease, Readings},
+    watch::SharedWatch,
+};
 use crate::{
-    cache::{Cache, Change},
-    error::describe,
+    cache::{Cache, Cached, Change, Key},
+    error::{Result, describe},
     router::Router,
 };
 
@@ -30,12 +31,13 @@ pub(crate) struct Connection {
     pub client: Client,
     pub nodes: Arc<Cache<Node>>,
     /// Never filled: these two serve for single calls.
-    pub leases: Arc<Cache<Lease>>,
+    pub leases: Arc<Cache<NodeLease>>,
     pub secrets: Arc<Cache<Secret>>,
     pub cluster_info: SharedWatch<ClusterInfo>,
     pub budgets: SharedWatch<Budget>,
     pub attachments: SharedWatch<Attachment>,
     pub namespaces: SharedWatch<Namespace>,
+    pub(super) lease_readings: Readings,
     contact: Arc<Mutex<Contact>>,
     _watch: AbortOnDropHandle<()>,
 }
@@ -63,10 +65,29 @@ impl Connection {
             budgets: SharedWatch::new(client.clone()),
             attachments: SharedWatch::new(client.clone()),
             namespaces: SharedWatch::new(client.clone()),
+            lease_readings: Readings::default(),
             contact,
             client,
             _watch: AbortOnDropHandle::new(watch),
         })
+    }
+
+    /// A Node that has this provider ID, or has none and goes by one of these names. "None" takes a real list.
+    pub(crate) async fn node_of<'a>(
+        &self,
+        id: Option<&ProviderId>,
+        names: impl Iterator<Item = &'a str>,
+    ) -> Result<Option<Arc<Node>>> {
+        let keys: Vec<_> =
+            id.cloned().map(Key::ProviderId).into_iter().chain(identifying_addresses(names)).collect();
+        let is_its = |node: &Arc<Node>| match &node.spec.provider_id {
+            Some(its) if id.is_some() => Some(its) == id,
+            _ => node.keys().iter().any(|key| keys.contains(key)),
+        };
+        match keys.iter().flat_map(|key| self.nodes.find(key)).find(is_its) {
+            None => Ok(self.nodes.fetch_valid("", |node| node.valid().is_none_or(is_its)).await?.pop()),
+            cached => Ok(cached),
+        }
     }
 
     pub(crate) fn contact(&self) -> Contact {

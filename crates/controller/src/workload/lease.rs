@@ -1,51 +1,168 @@
-//! A kubelet's heartbeat: the Lease that has its Node's name.
+//! A kubelet's heartbeat: the changes to the Lease that has its Node's name.
+//!
+//! The time that a Lease states is never read, because a kubelet's clock can be wrong by any amount.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
-use machinist_api::{Name, keys};
+use kube::{Api, Resource, ResourceExt, api::ObjectMeta};
+use machinist_api::{Name, keys::node::LEASE_NAMESPACE};
+use parking_lot::Mutex;
+use serde::Deserialize;
 
 use super::Connection;
-use crate::{cache::Cached, clock, error::Result};
+use crate::{
+    cache::Cached,
+    error::{Error, Result, is_absent},
+    meta::is_valid_name,
+};
 
 /// The kubelet's default.
 pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(40);
+/// How often a Lease is read while something waits for it to stop changing. A cluster's role need not allow a watch.
+pub(crate) const LEASE_READ_INTERVAL: Duration = Duration::from_secs(5);
+/// Longer than any wait between two reads that belong together.
+const FORGOTTEN_AFTER: Duration = Duration::from_mins(15);
 
 impl Cached for Lease {}
 
-/// By the kubelet's clock.
+#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[resource(inherit = Lease)]
+#[serde(default)]
+pub(crate) struct NodeLease {
+    metadata: ObjectMeta,
+    spec: Spec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    lease_duration_seconds: Option<i32>,
+}
+
+impl Cached for NodeLease {}
+
+impl NodeLease {
+    /// When the API server recorded the last write to it.
+    pub(crate) fn written_at(&self) -> Option<Timestamp> {
+        self.managed_fields().iter().filter_map(|entry| Some(entry.time.as_ref()?.0)).max()
+    }
+
+    fn duration(&self) -> Duration {
+        let seconds = self.spec.lease_duration_seconds;
+        seconds.map_or(LEASE_DURATION, |seconds| Duration::from_secs(seconds.unsigned_abs().into()))
+    }
+}
+
+/// What is known of a Lease's changes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Heartbeat {
-    pub at: Timestamp,
+    /// It is known to have changed at or after this time.
+    pub changed_at: Option<Timestamp>,
+    /// For how long we have seen it stay the same.
+    pub unchanged_for: Duration,
+    /// How long its kubelet says that it may stay the same.
     pub lasts: Duration,
 }
 
 impl Heartbeat {
-    pub(crate) fn of(lease: &Lease) -> Option<Self> {
-        let spec = lease.spec.as_ref()?;
-        let lasts =
-            spec.lease_duration_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into()));
-        Some(Self { at: spec.renew_time.as_ref()?.0, lasts: lasts.unwrap_or(LEASE_DURATION) })
-    }
-
-    /// None if it has lapsed.
-    pub(crate) fn valid_for(self, now: Timestamp) -> Option<Duration> {
-        clock::remaining(self.at, self.lasts, now)
+    /// How much longer it must stay the same to have lapsed. None once it has.
+    pub(crate) fn valid_for(self) -> Option<Duration> {
+        self.lasts.checked_sub(self.unchanged_for).filter(|left| !left.is_zero())
     }
 
     /// How much longer its kubelet could be silent and alive. While we could not reach the cluster, perhaps it
     /// could not either.
-    pub(crate) fn may_resume_for(self, connected_for: Duration, now: Timestamp) -> Option<Duration> {
-        self.valid_for(now).max(self.lasts.min(LEASE_DURATION).checked_sub(connected_for))
+    pub(crate) fn may_resume_for(self, connected_for: Duration) -> Option<Duration> {
+        self.valid_for().max(self.lasts.min(LEASE_DURATION).checked_sub(connected_for))
+    }
+}
+
+/// The last read of each Lease that something has asked about, by its name.
+#[derive(Default)]
+pub(crate) struct Readings(Mutex<HashMap<String, Reading>>);
+
+#[derive(Clone)]
+struct Reading {
+    version: Option<String>,
+    /// When this version was first seen.
+    first_seen: Instant,
+    /// When the latest read began.
+    read_at: (Instant, Timestamp),
+    changed_at: Option<Timestamp>,
+}
+
+impl Readings {
+    /// Takes in the answer to a read that began at `read_at`.
+    pub(crate) fn note(&self, lease: &NodeLease, read_at: (Instant, Timestamp), now: Instant) -> Heartbeat {
+        let (mut readings, version) = (self.0.lock(), lease.resource_version());
+        readings.retain(|_, reading| now.duration_since(reading.read_at.0) < FORGOTTEN_AFTER);
+        let reading = match readings.remove(&lease.name_any()) {
+            Some(last) if last.version == version => Reading { read_at, ..last },
+            last => Reading { version, first_seen: now, read_at, changed_at: last.map(|it| it.read_at.1) },
+        };
+        let heartbeat = Heartbeat {
+            changed_at: reading.changed_at.max(lease.written_at()),
+            unchanged_for: read_at.0.duration_since(reading.first_seen),
+            lasts: lease.duration(),
+        };
+        readings.insert(lease.name_any(), reading);
+        heartbeat
     }
 }
 
 impl Connection {
-    pub(crate) async fn lease(&self, node: &str) -> Result<Option<Arc<Lease>>> {
-        self.leases.fetch(&Name::new(keys::node::LEASE_NAMESPACE, node)).await
+    /// With its managed fields, which a cache would drop.
+    pub(crate) async fn lease(&self, node: &str) -> Result<Option<NodeLease>> {
+        if !is_valid_name(&Name::new(LEASE_NAMESPACE, node)) {
+            return Ok(None);
+        }
+        match Api::namespaced(self.client.clone(), LEASE_NAMESPACE).get(node).await {
+            Err(error) if is_absent(&error) => Ok(None),
+            answer => answer.map(Some).map_err(|error| Error::api(format_args!("read Lease {node}"), &error)),
+        }
     }
 
+    /// None if the Node has no Lease. A kubelet that runs makes one within ten seconds.
     pub(crate) async fn heartbeat(&self, node: &str) -> Result<Option<Heartbeat>> {
-        Ok(self.lease(node).await?.as_deref().and_then(Heartbeat::of))
+        let read_at = (Instant::now(), Timestamp::now());
+        Ok(self.lease(node).await?.map(|lease| self.lease_readings.note(&lease, read_at, Instant::now())))
+    }
+
+    /// True until the Node's Lease has been seen to stop changing.
+    pub(crate) async fn may_heartbeat(&self, node: &str) -> Result<bool> {
+        let heartbeat = self.heartbeat(node).await?;
+        Ok(heartbeat.is_some_and(|it| it.may_resume_for(self.contact().since.elapsed()).is_some()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_lease_lapses_only_by_staying_the_same_whatever_time_it_states() {
+        for stated in ["1970-01-01T00:00:00.000000Z", "9999-12-31T23:59:59.000000Z"] {
+            let (readings, start) = (Readings::default(), Instant::now());
+            let read = |second: u64, version: &str| {
+                let lease = json!({"metadata": {"name": "n", "resourceVersion": version}, "spec": {"renewTime": stated}});
+                let since = Duration::from_secs(second);
+                let (lease, now) = (serde_json::from_value(lease).unwrap(), start + since);
+                let heartbeat = readings.note(&lease, (now, Timestamp::UNIX_EPOCH + since), now);
+                (
+                    heartbeat.valid_for().map(|left| left.as_secs()),
+                    heartbeat.changed_at.map(Timestamp::as_second),
+                )
+            };
+            assert_eq!(read(0, "1"), (Some(40), None));
+            assert_eq!(read(30, "1"), (Some(10), None));
+            assert_eq!(read(50, "2"), (Some(40), Some(30)));
+            assert_eq!(read(90, "2"), (None, Some(30)));
+        }
     }
 }

@@ -16,9 +16,14 @@ pub(crate) use connection::Connection;
 use connection::Contact;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, Config};
-pub(crate) use lease::{Heartbeat, LEASE_DURATION};
-use machinist_api::{Name, condition::reasons};
-pub(crate) use node::{Condition, Node, addresses_of, identifying_addresses};
+#[cfg(test)]
+pub(crate) use lease::Readings;
+pub(crate) use lease::{Heartbeat, LEASE_DURATION, LEASE_READ_INTERVAL};
+use machinist_api::{
+    Name,
+    condition::{Truth, reasons},
+};
+pub(crate) use node::{Condition, Node, Taint, addresses_of, identifying_addresses};
 use parking_lot::Mutex;
 pub(crate) use pod::{Budget, Pod};
 use tokio_util::task::AbortOnDropHandle;
@@ -85,6 +90,8 @@ struct State {
     accepted: Option<Vec<u8>>,
     /// On the Secret as it is now. None until it has been read.
     verdict: Option<Verdict>,
+    /// The Secret as it is now, if that is accepted.
+    secret: Option<Arc<Secret>>,
 }
 
 impl Link {
@@ -98,7 +105,8 @@ impl Link {
                 .reconnect(&cluster, secrets, &router, &mandate)
                 .err()
                 .unwrap_or(Verdict::yes(reasons::ACCEPTED));
-            state.verdict = Some(verdict);
+            let secret = secrets.get(&secret_name(&cluster)).filter(|_| verdict.status == Truth::True);
+            (state.secret, state.verdict) = (secret.and_then(|it| it.valid().cloned()), Some(verdict));
             router.connection_changed(&cluster);
         });
         Self { state, _secret_watch: Some(watch) }
@@ -126,6 +134,10 @@ impl Link {
         Err(Outage { since, cause: Some(cause) })
     }
 
+    pub(crate) fn accepted_secret(&self) -> Option<Arc<Secret>> {
+        self.state.lock().secret.clone()
+    }
+
     pub(crate) fn kubeconfig_verdict(&self) -> Option<Verdict> {
         self.state.lock().verdict.clone()
     }
@@ -133,7 +145,13 @@ impl Link {
 
 impl State {
     fn shared(connection: Option<Arc<Connection>>) -> Arc<Mutex<Self>> {
-        Arc::new(Mutex::new(Self { since: Instant::now(), connection, accepted: None, verdict: None }))
+        Arc::new(Mutex::new(Self {
+            since: Instant::now(),
+            connection,
+            accepted: None,
+            verdict: None,
+            secret: None,
+        }))
     }
 
     /// A Secret that is gone or refused leaves the connection as it is, because deletions may still need it.
@@ -179,6 +197,6 @@ pub(crate) fn unreachable<T>(
     Ok(Step::wait(reason, format!("cluster {} cannot be reached: {}", cluster.name, outage.reportable()?)))
 }
 
-fn secret_name(cluster: &Name) -> Name {
+pub(crate) fn secret_name(cluster: &Name) -> Name {
     cluster.sibling(format!("{}-kubeconfig", cluster.name))
 }

@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::{self as core, AttachedVolume, NodeAddress, Taint};
+use k8s_openapi::api::core::v1::{self as core, AttachedVolume, NodeAddress};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use machinist_api::{
     Machine, Name, ProviderId, keys,
@@ -34,6 +34,18 @@ pub(crate) struct NodeSpec {
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
+pub(crate) struct Taint {
+    pub key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    pub effect: String,
+    /// Text, because the API server stores times that our library refuses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeStatus {
     pub conditions: Vec<Condition>,
     pub node_info: Option<NodeInfo>,
@@ -56,6 +68,8 @@ impl Cached for Node {
             self.status.addresses.iter().filter(|it| it.type_ != "ExternalIP").map(|it| &*it.address);
         identifying_addresses(addresses.chain(self.metadata.name.as_deref()))
             .chain(self.spec.provider_id.clone().map(Key::ProviderId))
+            .chain(self.mark().map(Key::Machine))
+            .chain(self.is_control_plane().then_some(Key::ControlPlane))
             .collect()
     }
 
@@ -117,6 +131,18 @@ impl Node {
 
     pub(crate) fn is_marked_for(&self, machine: &Machine) -> bool {
         self.mark() == Some(Name::of(machine))
+    }
+
+    /// Whether this very Machine marked it, and not an earlier one of the same name.
+    pub(crate) fn was_bound_to(&self, machine: &Machine) -> bool {
+        self.is_marked_for(machine)
+            && self.annotations().get(keys::node::MACHINE_UID) == machine.metadata.uid.as_ref()
+    }
+
+    /// Whether its annotations say that it belongs to a Cluster in another namespace.
+    pub(crate) fn is_marked_outside(&self, machine: &Machine) -> bool {
+        let namespace = self.annotations().get(keys::node::CLUSTER_NAMESPACE);
+        namespace.is_some() && namespace != machine.metadata.namespace.as_ref()
     }
 
     /// The Machine of `cluster` that its annotations name. A kubelet can write them, so they may name nothing valid.

@@ -1,6 +1,9 @@
-//! The last resort: letting a Machine go and leaving its instance and its Node as they are.
+//! Letting a Machine go and leaving its instance and its Node as they are, when a person asks for that.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use kube::{Resource, ResourceExt};
 use machinist_api::{
@@ -9,7 +12,7 @@ use machinist_api::{
     machine::ABANDON,
 };
 
-use super::{Pass, drop_finalizer};
+use super::{Pass, drop_finalizer, orphan};
 use crate::{
     error::{Error, Result},
     meta::MetaExt,
@@ -34,7 +37,8 @@ pub(super) fn request(machine: &Machine) -> Option<Result<(), String>> {
     })
 }
 
-pub(super) async fn release(pass: &mut Pass<'_>) -> Result<Step> {
+/// `reason` is that of the Event.
+pub(super) async fn release(pass: &mut Pass<'_>, reason: &str) -> Result<Step> {
     let reference = pass.machine.spec.infrastructure_ref.clone();
     let id = pass.machine.spec.provider_id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
     let record = format!("the instance{id} of {reference} may still run");
@@ -48,15 +52,13 @@ pub(super) async fn release(pass: &mut Pass<'_>) -> Result<Step> {
                 return Err(error);
             }
             proceed!(safeguard::check(pass.context, &*pass.machine));
-            format!(
-                "; the garbage collector may yet delete {reference}, which could not be disowned: {error}"
-            )
+            format!("; {reference} could not be disowned, and will be deleted once it has no Node: {error}")
         }
     };
     drop_finalizer(pass).await?;
     let node = pass.status.node_ref.as_ref().map_or("any Node".into(), |node| format!("Node {}", node.name));
     let summary = format!("{record}, and {node} was left{caveat}");
-    pass.context.events.warning(pass.machine.object_ref(&()), "Abandoned", &summary);
+    pass.context.events.warning(pass.machine.object_ref(&()), reason, &summary);
     Ok(Step::Done(()))
 }
 
@@ -69,8 +71,10 @@ async fn disown(pass: &Pass<'_>, record: &str) -> Result<()> {
         Err(why) => return Err(why.into_error(reference)),
     };
     let object = kind.confirmed(&pass.object_name()).await?;
-    let Some(mut object) = object.filter(|object| Owner::from(&*pass.machine).is_controller_of(object))
-    else {
+    let is_its = |object: &Arc<ProviderObject>| {
+        Owner::from(&*pass.machine).is_controller_of(object) || orphan::was_disowned(pass, object)
+    };
+    let Some(mut object) = object.filter(is_its) else {
         return Ok(());
     };
     let note = format!("Machine {} was abandoned at {}; {record}", pass.machine.name_any(), Time::now());

@@ -6,19 +6,18 @@ use machinist_api::{
     machine::{PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK},
 };
 
-use super::{Pass, stopwatch};
+use super::{Pass, drain, instance::Sighting, stopwatch};
 use crate::{deletion_step::DeletionStep, step::Step, text::some_of};
 
 /// As upstream, it guards a Node, in a cluster that is staying.
-pub(super) fn pre_drain(pass: &mut Pass<'_>) -> Step {
+pub(super) fn pre_drain(pass: &mut Pass<'_>, sighting: &Sighting) -> Step {
     stopwatch::begin(pass, DeletionStep::PreDrainHooks);
-    let has_node = pass.status.node_ref.is_some() || pass.memory.deletion.node_uid.is_some();
-    // A Node that cannot be seen may be there all the same, and the drain may give up on seeing it.
-    let may_have_node = has_node || pass.connection().is_err() && pass.may_have_joined();
-    if may_have_node && !pass.cluster_is_deleting() {
-        return wait_for(pass, PRE_DRAIN_HOOK, reasons::WAITING_FOR_PRE_DRAIN_HOOK);
+    match wait_for(pass, PRE_DRAIN_HOOK, reasons::WAITING_FOR_PRE_DRAIN_HOOK) {
+        Step::Waiting(wait) if drain::may_have_node(pass, sighting) && !pass.cluster_is_ending() => {
+            Step::Waiting(wait)
+        }
+        _ => Step::Done(()),
     }
-    Step::Done(())
 }
 
 pub(super) fn pre_terminate(pass: &mut Pass<'_>) -> Step {

@@ -21,7 +21,10 @@ use crate::{
     deletion_step::{DeletionStep, is_forced},
     error::{Error, Result},
     findings::Verdict,
-    machine::instance::{ASK_AGAIN, RETRY_WHEN_BLOCKED, provider_instance, save_provider_id},
+    machine::{
+        absence,
+        instance::{ASK_AGAIN, RETRY_WHEN_BLOCKED, provider_instance, save_provider_id},
+    },
     meta::MetaExt,
     provider::{Kind, Owner, ProviderObject, Unavailable},
     safeguard,
@@ -66,6 +69,11 @@ impl Sighting {
         }
     }
 
+    /// Whether going on with the deletion could end something that runs.
+    pub(super) fn can_destroy(&self) -> bool {
+        self.target.is_some() && self.may_run()
+    }
+
     fn is_builtin(&self) -> bool {
         self.target.as_ref().is_some_and(|target| target.source.is_some())
     }
@@ -76,7 +84,7 @@ pub(super) async fn observe(pass: &mut Pass<'_>) -> Result<Step<Sighting>> {
     let looked = async {
         sighting.target = proceed!(target(pass).await?);
         if let Some(Target { actuator, instance, .. }) = &sighting.target {
-            sighting.report = actuator.observe(instance).await?;
+            sighting.report = absence::check(pass, actuator.observe(instance).await?).await?;
         }
         Ok(Step::Done(()))
     };
@@ -104,7 +112,7 @@ pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
     stopwatch::begin(pass, DeletionStep::Instance);
     let answer = match (&sighting.target, &sighting.rival) {
         (_, Some(why)) => return Ok(Step::Done(Fate::NotOurs(why.clone()))),
-        (Some(target), _) => ask_for_removal(pass, target).await,
+        (Some(target), _) => ask_for_removal(pass, target, &sighting.report).await,
         (None, None) => Ok(sighting.report.clone()),
     };
     let is_held_up = matches!(
@@ -180,7 +188,11 @@ pub(super) async fn release(pass: &Pass<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn ask_for_removal(pass: &Pass<'_>, target: &Target) -> Result<Report, ActuatorError> {
+async fn ask_for_removal(
+    pass: &Pass<'_>,
+    target: &Target,
+    observed: &Report,
+) -> Result<Report, ActuatorError> {
     // No version pins a call to a cloud, so a built-in object is read afresh before the first one.
     if let Some((kind, seen)) = target.source.as_ref().filter(|_| !record::removal_was_asked(pass))
         && kind
@@ -196,7 +208,14 @@ async fn ask_for_removal(pass: &Pass<'_>, target: &Target) -> Result<Report, Act
     } else {
         Removal::Graceful
     };
-    target.actuator.delete(&target.instance, removal).await
+    let may_heartbeat = observed.state != State::Gone && !record::is_gone(pass);
+    let answer =
+        target.actuator.delete(&Instance { may_heartbeat, ..target.instance.clone() }, removal).await?;
+    match absence::check(pass, answer).await? {
+        // It has only now turned out to be gone, so what it left behind is for the next pass.
+        answer if answer.is_inferred && may_heartbeat => Err(ActuatorError::Stale),
+        answer => Ok(answer),
+    }
 }
 
 /// The actuator's word covers only an ID that it reported, now or since the Machine was last pointed elsewhere.

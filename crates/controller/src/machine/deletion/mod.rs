@@ -5,6 +5,8 @@ mod drain;
 mod hooks;
 mod instance;
 mod node;
+pub(super) mod orphan;
+mod owners;
 mod record;
 mod stopwatch;
 mod vanished;
@@ -19,7 +21,7 @@ use machinist_api::{
     condition::{Condition, reasons},
     machine::FINALIZER,
 };
-pub(super) use record::{clear as forget_end, is_gone};
+pub(super) use record::{clear as forget_end, is_gone, removal_was_asked};
 pub(super) use vanished::follow_vanished_instance;
 
 use super::{Pass, join};
@@ -40,7 +42,7 @@ pub(super) async fn run(pass: &mut Pass<'_>) -> Result<Step> {
     }
     match abandon::request(&pass.machine) {
         None => steps(pass).await,
-        Some(Ok(())) => abandon::release(pass).await,
+        Some(Ok(())) => abandon::release(pass, "Abandoned").await,
         Some(Err(refusal)) => match steps(pass).await {
             Err(Error::Failed(why)) => Err(Error::Failed(format!("{why}; {refusal}"))),
             outcome => Ok(outcome?.remarking(&refusal)),
@@ -51,16 +53,22 @@ pub(super) async fn run(pass: &mut Pass<'_>) -> Result<Step> {
 /// Every pass starts again from the top, so it is safe to be killed at any point.
 async fn steps(pass: &mut Pass<'_>) -> Result<Step> {
     proceed!(safeguard::check(pass.context, &*pass.machine));
+    if proceed!(orphan::is_requested(pass)?) {
+        return abandon::release(pass, "Orphaned").await;
+    }
     let sighting = proceed!(instance::observe(pass).await?);
     if !record::removal_was_asked(pass) {
         vanished::delete_node_if_gone(pass, &sighting).await?;
-        proceed!(hooks::pre_drain(pass));
+        proceed!(owners::not_protected(pass).await?);
+        proceed!(owners::workers_first(pass).await?);
+        proceed!(hooks::pre_drain(pass, &sighting));
         proceed!(drain::run(pass, &sighting).await?);
         proceed!(hooks::pre_terminate(pass));
         proceed!(pass.confirm().await?);
     }
     let fate = proceed!(instance::remove(pass, &sighting).await?);
     let node = proceed!(node::delete(pass, &sighting).await?);
+    node::hand_over_earlier(pass, &sighting).await?;
     proceed!(tidy_up(pass).await?);
     node::keep_vigil(pass, &sighting, &node);
     finish(pass, &fate, &node).await
@@ -74,6 +82,8 @@ pub(super) struct Memory {
     pub is_watching: bool,
     /// The Node that was the instance's while it ran.
     node_uid: Option<String>,
+    /// The API server has confirmed that the cache lacks no Node which could be this Machine's.
+    has_listed_nodes: bool,
     ledger: Ledger,
     stopwatch: stopwatch::Stopwatch,
     disowning_since: Option<Instant>,

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_actuator::Report;
-use machinist_api::{Time, condition::reasons};
+use machinist_api::{Name, Time, condition::reasons};
 
 use super::{
     Pass,
@@ -12,6 +12,7 @@ use super::{
     stopwatch,
 };
 use crate::{
+    cache::Key,
     claim::{Match, reported_id},
     clock::Timeout,
     debt::{self, Debt, NodeFate, Occasion, tombstone, vigil},
@@ -66,7 +67,7 @@ fn give_way(pass: &mut Pass<'_>, fate: NodeFate) -> Step<NodeFate> {
 async fn defer(pass: &mut Pass<'_>, debt: Debt, wait: Wait) -> Result<Step<NodeFate>> {
     // An outage is no reason to let go of an instance that was last seen running.
     let may_run = record::is_any_of(pass, &[Seen::Heartbeating]) && !pass.memory.deletion.ledger.is_cleared;
-    if may_run && !pass.cluster_is_going() {
+    if may_run && !pass.cluster_has_ended() {
         return Ok(Step::Waiting(wait).remarking("its instance cannot be found, and was last seen running"));
     }
     if !record::is_gone(pass) {
@@ -79,6 +80,9 @@ async fn defer(pass: &mut Pass<'_>, debt: Debt, wait: Wait) -> Result<Step<NodeF
             .remarking("spec.deletion.nodeDeletionTimeoutSeconds is 0, so this has no limit")),
         Timeout::In(left) => Ok(Step::Waiting(wait.at_most(left))
             .remarking(&format!("a NodeTombstone takes over after {seconds} s"))),
+        Timeout::Expired if pass.connection().is_err() && pass.cluster_is_ending() => Ok(Step::Done(
+            NodeFate::Left(format!("its control plane is being deleted, and {}", wait.message)),
+        )),
         Timeout::Expired => hand_over(pass, &debt, &wait).await,
     }
 }
@@ -86,6 +90,31 @@ async fn defer(pass: &mut Pass<'_>, debt: Debt, wait: Wait) -> Result<Step<NodeF
 async fn hand_over(pass: &Pass<'_>, debt: &Debt, wait: &Wait) -> Result<Step<NodeFate>> {
     let tombstone = tombstone::store(pass.context, debt).await?;
     Ok(Step::Done(NodeFate::Deferred(format!("{}; NodeTombstone {tombstone} takes over", wait.message))))
+}
+
+/// A Node that was bound under an earlier provider ID may have an instance of its own, of which nothing is known.
+/// A tombstone deletes it once its Lease has stopped, and spares it if that goes on.
+pub(super) async fn hand_over_earlier(pass: &Pass<'_>, sighting: &Sighting) -> Result<()> {
+    let (Ok(connection), current) = (pass.connection(), debt(pass, &sighting.report)) else { return Ok(()) };
+    let mut nodes = connection.nodes.find(&Key::Machine(Name::of(&*pass.machine)));
+    nodes.retain(|node| {
+        node.was_bound_to(&pass.machine)
+            && node.spec.provider_id.is_some()
+            && node.spec.provider_id != current.provider_id
+    });
+    for node in nodes {
+        let earlier = Debt {
+            provider_id: node.spec.provider_id.clone(),
+            registers_as: None,
+            node_name: Some(node.name_any()),
+            node_uid: node.uid(),
+            since: Time::now(),
+            confirmed: false,
+            ..current.clone()
+        };
+        tombstone::store_as(pass.context, &earlier, &node.uid().unwrap_or_default()).await?;
+    }
+    Ok(())
 }
 
 pub(super) fn keep_vigil(pass: &Pass<'_>, sighting: &Sighting, node: &NodeFate) {

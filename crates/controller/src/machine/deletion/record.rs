@@ -67,7 +67,7 @@ pub(super) fn is_any_of(pass: &Pass<'_>, states: &[Seen]) -> bool {
 }
 
 /// From then on there is no going back to the hooks or the drain.
-pub(super) fn removal_was_asked(pass: &Pass<'_>) -> bool {
+pub(in crate::machine) fn removal_was_asked(pass: &Pass<'_>) -> bool {
     is_any_of(pass, &[Seen::Removing, Seen::Tidying, Seen::Removed])
 }
 

@@ -89,7 +89,7 @@ async fn deliver(
     if pass.machine.is_control_plane() {
         return Ok(Step::wait(reasons::UNSUPPORTED, "a JoinConfig joins only workers"));
     }
-    if pass.cluster_is_going() {
+    if pass.cluster.is_none() || pass.cluster_is_deleting() {
         let message =
             format!("Cluster {} does not exist, or is being deleted", pass.machine.spec.cluster_name);
         return Ok(Step::wait(reasons::WAITING_FOR_CLUSTER, message));

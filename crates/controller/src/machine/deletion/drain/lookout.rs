@@ -112,6 +112,7 @@ impl Lookout {
         let (node, subscribe) =
             (self.node.name_any(), || self.connection.attachments.subscribe(&self.machine, &self.queue));
         let view = self.attachments.get_or_insert_with(subscribe).view([node.clone()].into()).await?;
+        view.require_decoded(|_| true)?;
         Ok(view.find(&Key::Node(node)))
     }
 

@@ -29,7 +29,7 @@ pub(super) async fn evacuate(
     connection: &Arc<Connection>,
     mut node: Arc<Node>,
 ) -> Result<Step> {
-    if !node.spec.unschedulable || !node.is_marked_for(&pass.machine) {
+    if !node.spec.unschedulable || !node.was_bound_to(&pass.machine) {
         proceed!(pass.confirm().await?);
         let cordon = |node: &mut Node| {
             node.spec.unschedulable = true;
@@ -69,19 +69,18 @@ fn stopping(pod: &Pod) -> String {
 pub(super) async fn await_vacancy(
     pass: &mut Pass<'_>,
     connection: &Arc<Connection>,
-    nodes: &[Arc<Node>],
+    node: &Arc<Node>,
     why: &str,
 ) -> Result<Step> {
-    // Going over an empty Node would restart the watch on the occupied one, whose first list wakes us.
-    let watched = pass.lookout.as_ref().map(|lookout| lookout.node_uid());
-    let mut nodes: Vec<_> = nodes.iter().collect();
-    nodes.sort_by_key(|node| Some(node.uid()) != watched);
-    for node in nodes {
-        if !survey(pass, connection, node).await?.is_done() {
-            return Ok(Step::wait(reasons::DRAINING_NODE, why));
-        }
+    pass.context.router.await_claims(&pass.machine.cluster_name(), &pass.machine.name_any());
+    if survey(pass, connection, node).await?.is_done() {
+        return Ok(Step::Done(()));
     }
-    Ok(Step::Done(()))
+    let name = node.name_any();
+    let message = format!(
+        "{why}; the instance stays while Node {name} has Pods to drain, so drain it by hand, or delete it if it is left over"
+    );
+    Ok(Step::wait(reasons::DRAINING_NODE, message))
 }
 
 /// Returns how things then stand with `pods`.

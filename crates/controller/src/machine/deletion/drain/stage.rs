@@ -9,13 +9,7 @@ use machinist_api::{
 };
 
 use super::Pass;
-use crate::{
-    clock::Timeout,
-    error::{Error, Result},
-    findings::Verdict,
-    meta::MetaExt,
-    step::Step,
-};
+use crate::{clock::Timeout, error::Result, findings::Verdict, meta::MetaExt, step::Step};
 
 pub(super) struct Stage {
     pub reason: &'static str,
@@ -68,9 +62,6 @@ impl Stage {
             }
             Ok(Step::Waiting(wait)) if wait.reason != self.reason => return Ok(Step::Waiting(wait)),
             Ok(Step::Waiting(wait)) => wait,
-            Err(Error::Failed(_)) if self.stored_reason(pass) == Some(reasons::COMPLETED) => {
-                return Ok(Step::Done(()));
-            }
             Err(error) => pass.findings.retry(self.reason, error)?,
         };
         let start = *(self.clock)(pass.status.deletion.get_or_insert_default()).get_or_insert_with(Time::now);

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     cache::Decoded,
     error::{Error, Result},
-    workload::{Connection, Node, Pod},
+    workload::{Connection, LEASE_READ_INTERVAL, Node, Pod},
 };
 
 /// The cache is believed when it shows Pods to wait for, and checked when it shows none.
@@ -59,8 +59,8 @@ async fn plan(
     if plan.stopping.iter().any(|pod| grace_left(pod, now).is_none())
         && let Some(heartbeat) = connection.heartbeat(&node.name_any()).await?
     {
-        match heartbeat.may_resume_for(connection.contact().since.elapsed(), now) {
-            Some(left) => pass.findings.recheck_in(left),
+        match heartbeat.may_resume_for(connection.contact().since.elapsed()) {
+            Some(left) => pass.findings.recheck_in(left.min(LEASE_READ_INTERVAL)),
             None => plan = Plan::new(pods, Kubelet::Ailing, now),
         }
     }

@@ -1,0 +1,90 @@
+//! Outside providers' objects whose Machine has vanished, as when someone strips its finalizer.
+//!
+//! The admission policy keeps the garbage collector from them. They are deleted here, unless a Node may still work on
+//! their instance.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machinist_api::{
+    Cluster, Machine, Name,
+    condition::{Truth, reasons, types},
+    keys,
+};
+
+use super::Pass;
+use crate::{
+    Context,
+    cache::{Key, Pin},
+    error::Result,
+    findings::Verdict,
+    meta::MetaExt,
+    provider::{Kind, ProviderObject},
+    safeguard,
+    step::{Step, proceed},
+    text::some_of,
+    workload::Link,
+};
+
+pub(super) async fn report(pass: &mut Pass<'_>, link: &Link) -> Result<()> {
+    match remove(pass.context, &pass.cluster, link).await? {
+        Step::Waiting(wait) => {
+            pass.findings.set(types::ORPHAN_OBJECTS, Verdict::new(Truth::True, wait.reason, wait.message));
+        }
+        Step::Done(()) if pass.status.conditions.get(types::ORPHAN_OBJECTS).is_some() => {
+            pass.findings.set(types::ORPHAN_OBJECTS, Verdict::no(reasons::NONE_FOUND, ""));
+        }
+        Step::Done(()) => {}
+    }
+    Ok(())
+}
+
+/// Deletes those that it can, and waits for a person to deal with the others.
+pub(super) async fn remove(context: &Context, cluster: &Cluster, link: &Link) -> Result<Step> {
+    let (name, mut kept) = (Name::of(cluster), Vec::new());
+    for (kind, object) in context.providers.kept_in(&name) {
+        if !has_lost_its_machine(context, &kind, &object).await? {
+            continue;
+        }
+        if let Some(why) = reason_to_keep(link, &object).await? {
+            kept.push(format!("{} ({why})", kind.reference(&object.name_any())));
+            continue;
+        }
+        proceed!(safeguard::check(context, cluster));
+        proceed!(safeguard::confirm(context, &context.clusters, cluster, Some(name.clone())).await?);
+        kind.objects.delete(&object, Pin::Version).await?;
+    }
+    if kept.is_empty() {
+        return Ok(Step::Done(()));
+    }
+    kept.sort();
+    let message = format!(
+        "these objects have outlived their Machines; delete each once its Node has been drained: {}",
+        some_of(kept, ", ")
+    );
+    Ok(Step::wait(reasons::OWNER_VANISHED, message))
+}
+
+async fn has_lost_its_machine(context: &Context, kind: &Kind, object: &Arc<ProviderObject>) -> Result<bool> {
+    let Some(machine) = object.controller_name::<Machine>() else { return Ok(false) };
+    let users = Key::Object(machine.namespace.clone(), kind.reference(&object.name_any()));
+    let is_in_use = context.machines.get(&machine).is_some() || !context.machines.names(&users).is_empty();
+    if is_in_use || object.is_deleting() || object.is_annotated(keys::DELETE_FOR_MOVE) {
+        return Ok(false);
+    }
+    // The caches run apart, so a new Machine and an ordinary deletion can both look like this for a moment.
+    Ok(context.machines.fetch(&machine).await?.is_none()
+        && kind.objects.fetch(&Name::of(&**object)).await?.is_some())
+}
+
+async fn reason_to_keep(link: &Link, object: &ProviderObject) -> Result<Option<String>> {
+    let Some(id) = object.provider_id() else { return Ok(None) };
+    match link.connection() {
+        Ok(connection) => {
+            let addresses = object.addresses();
+            let node = connection.node_of(Some(&id), addresses.iter().map(|it| &*it.address)).await?;
+            Ok(node.map(|node| format!("Node {}", node.name_any())))
+        }
+        Err(outage) => outage.reportable().map(|_| Some("its cluster cannot be reached".into())),
+    }
+}

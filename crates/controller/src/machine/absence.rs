@@ -1,0 +1,57 @@
+//! An instance that lookups do not find is gone only once its Node has stopped heartbeating.
+
+use kube::ResourceExt;
+use machinist_actuator::{Report, State};
+
+use super::{Pass, deletion};
+use crate::{cache::Key, deletion_step::is_forced, error::Result, meta::MetaExt};
+
+/// Turns an inferred `Gone` into `Absent`, with the reason, for as long as a kubelet may contradict it.
+pub(super) async fn check(pass: &Pass<'_>, report: Report) -> Result<Report> {
+    if !report.is_inferred || deletion::is_gone(pass) {
+        return Ok(report);
+    }
+    Ok(match doubt(pass, &report).await? {
+        Some(why) => {
+            let detail = format!("{}, but {why}", report.detail);
+            Report { state: State::Absent, is_inferred: false, detail, ..report }
+        }
+        None => report,
+    })
+}
+
+async fn doubt(pass: &Pass<'_>, report: &Report) -> Result<Option<String>> {
+    let connection = match pass.connection() {
+        Ok(connection) => connection,
+        Err(outage) => {
+            let cause = outage.reportable()?;
+            // Its Node is then left to a tombstone, which spares one that has heartbeated since.
+            let was_meant_to_go = pass.machine.is_deleting()
+                && (deletion::removal_was_asked(pass)
+                    || is_forced(&pass.machine)
+                    || pass.cluster_has_ended());
+            let is_in_doubt = pass.may_have_joined() && !was_meant_to_go;
+            return Ok(is_in_doubt.then(|| format!("its Node cannot be seen: {cause}")));
+        }
+    };
+    let id = report.provider_id.as_ref().or(pass.machine.spec.provider_id.as_ref());
+    let by_id = id.into_iter().flat_map(|id| connection.nodes.find(&Key::ProviderId(id.clone())));
+    // A kubelet whose Node has been deleted still renews its Lease.
+    let is_anothers = |name: &String| {
+        let namesakes = connection.nodes.find(&Key::Address(name.clone()));
+        namesakes.iter().any(|it| {
+            it.name_any() == *name && it.spec.provider_id.is_some() && it.spec.provider_id.as_ref() != id
+        })
+    };
+    let known = pass.status.node_ref.iter().map(|node| node.name.clone()).chain(report.node_name.clone());
+    let mut names: Vec<_> =
+        by_id.map(|node| node.name_any()).chain(known.filter(|it| !is_anothers(it))).collect();
+    names.sort();
+    names.dedup();
+    for name in names {
+        if connection.may_heartbeat(&name).await? {
+            return Ok(Some(format!("Node {name} still heartbeats")));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,48 @@
+//! The condition `NodeDown`: the Machine has had no Ready Node for a long time on end.
+//!
+//! The clock is this process's own. A restart, a pause and an outage each start it again, because nobody saw the Node
+//! in that time.
+
+use std::time::Instant;
+
+use machinist_api::condition::{Truth, reasons, types};
+
+use super::Pass;
+use crate::{
+    cache::Key,
+    findings::Verdict,
+    workload::{Connection, Node},
+};
+
+pub(super) fn track(pass: &mut Pass<'_>) {
+    let Some(connection) = pass.connection().ok().filter(|connection| is_down(pass, connection)) else {
+        return reset(pass);
+    };
+    let since = *pass.memory.node_down_since.get_or_insert_with(Instant::now);
+    let required = pass.context.options.node_down_after;
+    if let Some(left) = required.checked_sub(since.max(connection.contact().since).elapsed()) {
+        pass.findings.remove(types::NODE_DOWN);
+        pass.findings.recheck_in(left);
+    } else {
+        let message = format!("it has had no Ready Node for more than {} s on end", required.as_secs());
+        pass.findings.set(types::NODE_DOWN, Verdict::new(Truth::True, reasons::NODE_STAYS_DOWN, message));
+    }
+}
+
+pub(super) fn reset(pass: &mut Pass<'_>) {
+    pass.memory.node_down_since = None;
+    pass.findings.remove(types::NODE_DOWN);
+}
+
+/// Any Node that may be the Machine's counts in its favour, and so does one that cannot be decoded.
+fn is_down(pass: &Pass<'_>, connection: &Connection) -> bool {
+    let Some(id) = pass.machine.spec.provider_id.clone() else { return false };
+    let bound = pass.status.node_ref.as_ref().map(|node| Key::Address(node.name.clone()));
+    let is_its = |node: &Node| {
+        node.spec.provider_id.as_ref().is_none_or(|its| *its == id) || node.is_marked_for(&pass.machine)
+    };
+    let keys = bound.into_iter().chain([Key::ProviderId(id.clone())]);
+    let mut nodes = keys.flat_map(|key| connection.nodes.find(&key)).filter(|node| is_its(node)).peekable();
+    let may_be_hidden = nodes.peek().is_none() && !connection.nodes.undecodable().is_empty();
+    !may_be_hidden && nodes.all(|node| node.readiness() != Some("True"))
+}

@@ -1,0 +1,89 @@
+//! Putting recorded objects back, as if the controller that wrote them had just stopped.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::{Config, config::Kubeconfig};
+use machinist_actuator::{Actuator, Instance, Launch, Notifier, Token};
+use machinist_actuator_local::LocalActuator;
+use machinist_api::Name;
+
+use crate::world::*;
+
+const KINDS: [Kind; 10] =
+    [NODE, CLUSTER, LOCAL_TEMPLATE, DEPLOYMENT, SET, MACHINE, LOCAL_MACHINE, SERVER, RECIPE, TOMBSTONE];
+
+/// Owners come before their dependents in `recording`. Local instances are started too. Returns what was recorded.
+pub async fn restore(world: &World, recording: &str) -> Vec<Value> {
+    let actuator =
+        LocalActuator::new(tools().machinist().into(), &world.state_dir(), Notifier::channel().0).unwrap();
+    let scope = actuator.scope().await.unwrap();
+    let cluster_uid = world.get(NAMESPACE, "kube-system").await["metadata"]["uid"].text().to_owned();
+    let mut replacements = BTreeMap::from(
+        [("NAMESPACE", world.namespace.clone()), ("SCOPE", scope.clone()), ("CLUSTER-UID", cluster_uid)]
+            .map(|(name, value)| (name.to_owned(), value)),
+    );
+
+    let recorded: Vec<Value> = recording.lines().map(|line| line.parse().unwrap()).collect();
+    let age = now().duration_since(recorded.iter().map(created).max().unwrap());
+    for object in &recorded {
+        let kind = KINDS.into_iter().find(|kind| kind.kind == object["kind"]).unwrap();
+        let new = put_back(world, kind, object, &mut replacements, age).await;
+        if kind.kind == LOCAL_MACHINE.kind {
+            let token = new["metadata"]["annotations"]["machinist.cluster.x-k8s.io/instance-token"].text();
+            let instance = Instance::new(
+                Name::new(&world.namespace, new.name()),
+                Token::parse(token).unwrap(),
+                scope.clone(),
+            );
+            let access =
+                Config::try_from(Kubeconfig::read_from(world.kubectl.kubeconfig()).unwrap()).unwrap();
+            let launch = Launch { spec: json!({}), cluster_access: Some(access), ..Launch::default() };
+            actuator.create(&instance, &launch).await.unwrap();
+        }
+    }
+    recorded
+}
+
+async fn put_back(
+    world: &World,
+    kind: Kind,
+    recorded: &Value,
+    replacements: &mut BTreeMap<String, String>,
+    age: SignedDuration,
+) -> Value {
+    let content = |replacements: &_| {
+        let server_fields = json!({"uid": null, "generation": null, "creationTimestamp": null, "deletionTimestamp": null, "deletionGracePeriodSeconds": null});
+        merged(translate(recorded, replacements, age), json!({"metadata": server_fields}))
+    };
+    let name = content(replacements).name().to_owned();
+    let uid = world.create(kind, &name, content(replacements)).await["metadata"]["uid"].text().to_owned();
+    // Some of its annotations repeat its own UID.
+    replacements.insert(recorded["metadata"]["uid"].text().into(), uid);
+    let content = content(replacements);
+    let object = world.patch(kind, &name, json!({"metadata": content["metadata"]})).await;
+    if object["status"].is_null() && content["status"].is_object() {
+        world.patch_status(kind, &name, content["status"].clone()).await;
+    }
+    if recorded.is_deleting() {
+        world.delete(kind, &name).await;
+    }
+    object
+}
+
+/// With the new UIDs and names, and with each time moved forward by `age`.
+fn translate(value: &Value, replacements: &BTreeMap<String, String>, age: SignedDuration) -> Value {
+    match value {
+        Value::String(text) => match text.parse::<Timestamp>() {
+            Ok(time) => json!(format!("{:.0}", time + age)),
+            Err(_) => {
+                json!(replacements.iter().fold(text.clone(), |text, (old, new)| text.replace(old, new)))
+            }
+        },
+        Value::Array(items) => items.iter().map(|item| translate(item, replacements, age)).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, field)| (key.clone(), translate(field, replacements, age))).collect()
+        }
+        other => other.clone(),
+    }
+}
