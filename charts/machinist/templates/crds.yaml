@@ -23,7 +23,7 @@ An upgrade or a rollback looks for that on the live object, and deletes a CRD th
       {{- fail (printf "the CRD %s is not marked to be kept, so Helm could delete it and all its objects. First run: kubectl annotate --overwrite crd %s helm.sh/resource-policy=keep" $name $name) }}
     {{- else if and $isOn (not $wasOn) (hasPrefix "v3." $.Capabilities.HelmVersion.Version) }}
       {{- if ne (toJson (first .spec.versions).schema) (toJson (first $crd.spec.versions).schema) }}
-        {{- fail (printf "Helm 3 would adopt the CRD %s and leave it out of date. With this version's binary, first run: machinist crds | kubectl apply --server-side --force-conflicts -f -" $name) }}
+        {{- fail (printf "Helm 3 would adopt the CRD %s and leave it out of date. With this version's binary, first run `machinist crds | kubectl apply --server-side --force-conflicts -f -`, and then add --take-ownership to this command" $name) }}
       {{- end }}
     {{- end }}
   {{- end }}

@@ -136,6 +136,7 @@ pub mod types {
     words! {
         BLOCKED = "Blocked",
         CERTIFICATES_EXPIRY_READ = "CertificatesExpiryRead",
+        CONTROL_PLANE_SHARED = "ControlPlaneShared",
         DELETION_WAITING = "DeletionWaiting",
         INSTANCE_REMOVED = "InstanceRemoved",
         KUBECONFIG_ACCEPTED = "KubeconfigAccepted",
@@ -235,6 +236,7 @@ pub mod reasons {
         NODE_CONFLICT = "NodeConflict",
         NODE_HEARTBEATS = "NodeHeartbeats",
         NODE_STAYS_DOWN = "NodeStaysDown",
+        NODE_WITHOUT_MACHINE = "NodeWithoutMachine",
         NONE_FOUND = "NoneFound",
         PARTS_REMAIN = "PartsRemain",
         STRAYS_FOUND = "StraysFound",

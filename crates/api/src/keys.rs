@@ -20,8 +20,8 @@ pub const PROTECT: &str = "machinist.cluster.x-k8s.io/protect";
 pub const KEPT_FOR: &str = "machinist.cluster.x-k8s.io/kept-for";
 /// The value of that label on a kubeconfig Secret, which has no such owner.
 pub const KEPT_FOR_DRAIN: &str = "drain";
-/// Annotation that the controller sets on a Cluster that is being deleted: its UID, once it is known that the deletion
-/// is to take the Cluster's Machines and providers' objects along.
+/// Annotation that the controller sets on a Cluster or a Machine that is being deleted: its UID, once it is known that
+/// the deletion is to take its dependents along.
 pub const CASCADE: &str = "machinist.cluster.x-k8s.io/cascade";
 /// The type of Secrets that belong to Cluster API.
 pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";

@@ -11,7 +11,7 @@ use crate::{
     Context, Controller,
     builtin::{Keeper, Orphans},
     cache::{Cache, Cached, Change},
-    cluster::{Clusters, local},
+    cluster::{Clusters, local, orphan_objects},
     debt::tombstone::Tombstones,
     machine::Machines,
     machine_deployment::MachineDeployments,
@@ -121,10 +121,11 @@ fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
     if context.options.runs(Controller::Machine) && !context.clouds.is_empty() {
         crew.running.spawn(sweep::run(own()));
     }
-    if let Some(name) = &context.options.local_cluster
-        && context.options.runs(Controller::Cluster)
-    {
-        crew.running.spawn(local::keep(own(), name.clone()));
+    if context.options.runs(Controller::Cluster) {
+        crew.running.spawn(orphan_objects::watch_kinds_in_use(own()));
+        if let Some(name) = &context.options.local_cluster {
+            crew.running.spawn(local::keep(own(), name.clone()));
+        }
     }
     crew.running
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use machinist_api::{Name, Time};
+use machinist_api::{Cluster, Name, Time};
 
 pub(crate) trait MetaExt: Resource + Sized {
     fn is_deleting(&self) -> bool {
@@ -45,6 +45,16 @@ pub(crate) trait MetaExt: Resource + Sized {
         let is_new = |new: &OwnerReference| self.owner_references().iter().all(|known| known.uid != new.uid);
         if let Some(owner) = owner.owner_ref(&()).filter(is_new) {
             self.owner_references_mut().push(owner);
+        }
+    }
+
+    /// For an object that a group controls. While the Cluster owns it too, deleting the group in the foreground would
+    /// only disown it.
+    fn remove_cluster_as_owner(&mut self) {
+        let is_cluster =
+            |it: &OwnerReference| it.kind == Cluster::kind(&()) && api_group(it) == Cluster::group(&());
+        if self.owner_references().iter().any(is_cluster) {
+            self.owner_references_mut().retain(|owner| !is_cluster(owner));
         }
     }
 

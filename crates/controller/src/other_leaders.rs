@@ -5,11 +5,11 @@
 use std::{future::pending, time::Duration};
 
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 use machinist_api::{Name, keys::leader};
 use tokio::time::sleep;
 
-use crate::{Controller, Settings, cache::Cache, election::lease_name, leader_lease::held_for};
+use crate::{Controller, Settings, cache::Decoded, election::lease_name, leader_lease::held_for};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
@@ -31,13 +31,11 @@ impl OtherLeaders {
         }
     }
 
-    /// The Lease of one that runs any of our controllers on any of our objects. An error if the Leases cannot be listed.
-    async fn list(&self) -> Result<Option<Name>, ()> {
+    /// The Lease of one that runs any of our controllers on any of our objects.
+    async fn list(&self) -> Result<Option<Name>, kube::Error> {
         let selection = ListParams::default().labels(&format!("{}={}", leader::LABEL, leader::LABEL_VALUE));
-        let leases = Cache::<Lease>::new(self.client.clone(), ());
-        let found =
-            leases.fetch_selected("", selection, |it| it.valid().is_some_and(|it| self.overlaps(it))).await;
-        found.map(|found| found.first().map(Name::of)).map_err(drop)
+        let leases = Api::<Decoded<Lease>>::all(self.client.clone()).list(&selection).await?;
+        Ok(leases.iter().find(|it| it.valid().is_some_and(|it| self.overlaps(it))).map(Name::of))
     }
 
     pub(crate) async fn find(&self) -> Option<Name> {
@@ -58,21 +56,20 @@ impl OtherLeaders {
 
     /// Ends when there is one, with what to do about it.
     pub(crate) async fn arrival(&self) -> String {
-        if self.list().await.is_err() {
-            return pending().await;
-        }
         let mut earlier = None;
         loop {
-            sleep(INTERVAL).await;
             // It must be seen twice: one that has only just started sees us too, and gives its Lease up again.
-            match self.find().await {
-                Some(lease) if earlier.as_ref() == Some(&lease) => {
+            match self.list().await {
+                Ok(Some(lease)) if earlier.as_ref() == Some(&lease) => {
                     return format!(
                         "another machinist holds Lease {lease}, and runs the same objects; stop one of the two"
                     );
                 }
-                found => earlier = found,
+                Ok(found) => earlier = found,
+                Err(kube::Error::Api(status)) if status.code == 403 => return pending().await,
+                Err(_) => {}
             }
+            sleep(INTERVAL).await;
         }
     }
 

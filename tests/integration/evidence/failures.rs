@@ -63,7 +63,12 @@ async fn nodes_that_are_down_for_a_moment_cost_no_machine_and_a_deleted_one_coun
 async fn the_time_that_a_node_is_down_starts_again_after_a_recovery_a_restart_and_an_outage() {
     let story = async |interruption: &str| {
         let (world, cloud) = (World::bare().await, Cloud::default());
-        let start = || Embedded::start_with(&world, &cloud, |settings| settings.node_down_after = DOWN_AFTER);
+        let start = || {
+            Embedded::start_with(&world, &cloud, |settings| {
+                assert_eq!(settings.node_down_after, Duration::from_mins(5));
+                settings.node_down_after = DOWN_AFTER;
+            })
+        };
         let (mut controller, relay) = (Some(start()), Relay::to(world.kubeconfig()).await);
         world.remote_cluster("c", &relay.kubeconfig).await;
         let name =

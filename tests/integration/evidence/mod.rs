@@ -6,5 +6,6 @@ mod groups;
 mod heartbeats;
 mod moves;
 mod nodes;
+mod owners;
 mod protect;
 mod unregistered;

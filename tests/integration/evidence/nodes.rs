@@ -218,3 +218,26 @@ async fn the_last_control_plane_machine_keeps_its_node_unless_the_control_plane_
     world.finish_removal("only").await;
     assert_eq!(world.find(NODE, &only).await, None);
 }
+
+#[tokio::test]
+async fn a_control_plane_that_outlives_its_machine_is_remembered_through_a_restart_and_an_outage() {
+    let (_plane, mut world) = World::apart().await;
+    world.start();
+    let relay = Relay::to(world.kubeconfig()).await;
+    world.remote_cluster("c", &relay.kubeconfig).await;
+    let unmanaged = world.node("unmanaged", &world.provider_id("unmanaged")).await;
+    world.patch(NODE, &unmanaged, labelled("node-role.kubernetes.io/control-plane", "")).await;
+    let node = world.running_machine("only", merged(labelled(CONTROL_PLANE, ""), in_cluster("c"))).await;
+    world.until_it_says(MACHINE, "only", "ControlPlaneShared", "True/NodeWithoutMachine", "").await;
+    world.pod("app", &node, json!({})).await;
+
+    world.kill();
+    relay.set(Line::Cut);
+    world.set_readiness(&unmanaged, "Unknown").await;
+    world.delete(MACHINE, "only").await;
+    world.start();
+    world.until_held("only", DRAINING, "cannot be reached").await;
+    relay.set(Line::Up);
+    world.finish_evicting("app").await;
+    world.finish_removal("only").await;
+}

@@ -83,9 +83,10 @@ async fn move_takes_every_object_along_and_costs_no_instance() {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
-    for kind in [CLUSTER, DEPLOYMENT, SET, MACHINE, LOCAL_MACHINE, LOCAL_TEMPLATE, SERVER] {
+    for kind in [CLUSTER, DEPLOYMENT, SET, MACHINE, LOCAL_MACHINE, SERVER] {
         source.until_count(kind, 0).await;
     }
+    assert_eq!(names(&target.list(LOCAL_TEMPLATE).await), ["good"]);
     target.provision("m", &source.provider_id("m")).await;
     let is_up = |all: &[Value]| all.iter().all(|it| it.says("Available") == "True/Available");
     assert_eq!((ids(target.until_all(MACHINE, is_up).await), source.instance_count()), (before, 2));

@@ -1,8 +1,8 @@
 //! Whether a Cluster's deletion is to take its Machines along.
 //!
 //! `--cascade=orphan` leaves no lasting sign on the Cluster, and a controller that was down never sees the finalizer
-//! `orphan`. What lasts is that nothing names the Cluster as its owner any more. So the deletion cascades only if
-//! something still does, and that finding is stored before the first of them is deleted.
+//! `orphan`. What lasts is that nothing names the Cluster as its owner any more. So a deletion that was not seen to
+//! begin cascades only if something still does, and that finding is stored before the first of them is deleted.
 
 use std::{sync::Arc, time::Duration};
 
@@ -65,13 +65,14 @@ pub(super) async fn decide(context: &Context, cluster: &mut Arc<Cluster>) -> Res
         dependents.extend(object.map(|it| Dependent::of(cluster, &reference.kind, &it.metadata)));
     }
 
-    if !cascades(&dependents) {
+    let uid = cluster.uid().unwrap_or_default();
+    let was_seen = context.router.cascading.lock().contains(&uid);
+    if dependents.is_empty() || !was_seen && !cascades(&dependents) {
         return Ok(Step::Done(Cascade::Leave(some_of(dependents.into_iter().map(|it| it.label), ", "))));
     }
     for deployment in &deployments {
         proceed!(safeguard::not_protected("MachineDeployment", deployment));
     }
-    let uid = cluster.uid().unwrap_or_default();
     context.clusters.update(cluster, |cluster| cluster.set_annotation(keys::CASCADE, &uid)).await?;
     Ok(Step::Done(Cascade::Delete))
 }

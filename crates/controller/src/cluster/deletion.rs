@@ -48,10 +48,11 @@ pub(super) async fn run(context: &Context, cluster: &mut Arc<Cluster>, link: &Li
     Ok(Step::Done(()))
 }
 
-/// They may need the kubeconfig that the Cluster keeps.
+/// They may need the kubeconfig that the Cluster keeps. The control plane's wait for the workers, which may be staying.
 fn await_deleting_machines(context: &Context, cluster: &Cluster) -> Step {
     let machines = context.machines.find(&Key::Cluster(Name::of(cluster))).into_iter();
-    let deleting: Vec<_> = machines.filter(|it| it.is_deleting()).map(Decoded::Valid).collect();
+    let deleting: Vec<_> =
+        machines.filter(|it| it.is_deleting() && !it.is_control_plane()).map(Decoded::Valid).collect();
     let awaited = batch::awaited(&context.machines, &deleting);
     awaited.map_or(Step::Done(()), |names| Step::wait(reasons::WAITING_FOR_WORKERS_DELETION, names))
 }

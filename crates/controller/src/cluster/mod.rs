@@ -5,7 +5,7 @@ mod deletion;
 mod kubeconfig;
 pub(crate) mod local;
 mod orphan_nodes;
-mod orphan_objects;
+pub(crate) mod orphan_objects;
 mod providers;
 
 use std::sync::Arc;

@@ -23,7 +23,7 @@ use crate::{
     safeguard,
     step::{Step, proceed},
     text::some_of,
-    workload::Link,
+    workload::{Link, Node},
 };
 
 pub(super) async fn report(pass: &mut Pass<'_>, link: &Link) -> Result<()> {
@@ -78,13 +78,36 @@ async fn has_lost_its_machine(context: &Context, kind: &Kind, object: &Arc<Provi
 }
 
 async fn reason_to_keep(link: &Link, object: &ProviderObject) -> Result<Option<String>> {
-    let Some(id) = object.provider_id() else { return Ok(None) };
-    match link.connection() {
-        Ok(connection) => {
-            let addresses = object.addresses();
-            let node = connection.node_of(Some(&id), addresses.iter().map(|it| &*it.address)).await?;
-            Ok(node.map(|node| format!("Node {}", node.name_any())))
-        }
-        Err(outage) => outage.reportable().map(|_| Some("its cluster cannot be reached".into())),
+    let id = object.provider_id();
+    // Neither a bootstrap object nor one that no provider holds stands for an instance.
+    if id.is_none()
+        && (object.finalizers().is_empty() || object.status.unpack().get("dataSecretName").is_some())
+    {
+        return Ok(None);
     }
+    let connection = match link.connection() {
+        Ok(connection) => connection,
+        Err(outage) => return outage.reportable().map(|_| Some("its cluster cannot be reached".into())),
+    };
+    let addresses = object.addresses();
+    let mut node = connection.node_of(id.as_ref(), addresses.iter().map(|it| &*it.address)).await?;
+    if id.is_none() && node.is_none() {
+        // Its instance may have joined before its provider has reported an ID.
+        let is_unclaimed = |node: &Arc<Node>| {
+            node.created() >= object.created() && node.mark().is_none() && !node.is_marked_outside(object)
+        };
+        node = connection.nodes.all().filter_map(|node| node.valid().cloned()).find(is_unclaimed);
+    }
+    Ok(node.map(|node| format!("Node {}", node.name_any())))
+}
+
+/// A kind is watched from its first use, and its last Machine may have vanished before this process started.
+pub(crate) async fn watch_kinds_in_use(context: Arc<Context>) {
+    let work = async {
+        for kind in context.providers.with_kept_objects().await {
+            kind.objects.first_fill().await;
+        }
+        context.router.cluster_queue.wake_all(context.clusters.all().map(|cluster| Name::of(&cluster)));
+    };
+    context.shutdown.run_until_cancelled(work).await;
 }

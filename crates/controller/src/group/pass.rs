@@ -75,6 +75,8 @@ impl<'a, G: Group> Pass<'a, G> {
             }
             if let Some(cluster) = new_owner {
                 group.add_owner(&*cluster);
+            } else if may_act && group.controller_name::<MachineDeployment>().is_some() {
+                group.remove_cluster_as_owner();
             }
         })
         .await

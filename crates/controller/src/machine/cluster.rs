@@ -3,14 +3,20 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use machinist_api::{Cluster, Machine, Name, keys, machine::CLUSTER_UID};
+use machinist_api::{
+    Cluster, Machine, Name,
+    condition::{Truth, reasons, types},
+    keys,
+    machine::CLUSTER_UID,
+};
 
 use super::Pass;
 use crate::{
     cache::{Decoded, Key, Outage},
     cluster::cascade,
+    findings::Verdict,
     meta::MetaExt,
-    provider::Owner,
+    provider::{Owner, Unavailable},
     router::cluster_of,
     workload::{Connection, Node},
 };
@@ -35,23 +41,34 @@ impl Pass<'_> {
         let Some(cluster) = self.cluster.as_deref().filter(|it| cascade::is_decided(it)) else {
             return false;
         };
-        let Some(reference) = &cluster.spec.control_plane_ref else {
-            let machines = self.context.machines.find(&Key::Cluster(Name::of(cluster)));
-            return machines.iter().any(|it| it.is_control_plane())
-                && !self.has_control_plane_without_machine();
-        };
-        let kind = self.context.providers.kind(reference).ok();
-        let object = kind.and_then(|kind| kind.cached(&Name::of(cluster).sibling(&reference.name)).ok()?);
-        object.is_some_and(|object| Owner::from(cluster).may_delete(&object))
+        if cluster.spec.control_plane_ref.is_some() {
+            return self.may_delete_control_plane(cluster) == Some(true);
+        }
+        let machines = self.context.machines.find(&Key::Cluster(Name::of(cluster)));
+        machines.iter().any(|it| it.is_control_plane()) && !self.has_control_plane_without_machine()
     }
 
     /// Whether a cluster that does not answer has a reason not to: a person has deleted its control plane.
     pub(super) fn cluster_has_ended(&self) -> bool {
-        let has_ended =
-            |cluster: &Cluster| cascade::is_decided(cluster) && cluster.spec.control_plane_ref.is_some();
+        let has_ended = |cluster: &Cluster| {
+            cascade::is_decided(cluster)
+                && cluster.spec.control_plane_ref.is_some()
+                && self.may_delete_control_plane(cluster) != Some(false)
+        };
         self.cluster.as_deref().is_some_and(has_ended)
             || self.cluster_is_ending()
             || self.is_last_of_control_plane()
+    }
+
+    /// None if there is no control-plane object.
+    fn may_delete_control_plane(&self, cluster: &Cluster) -> Option<bool> {
+        let reference = cluster.spec.control_plane_ref.as_ref()?;
+        let name = Name::of(cluster).sibling(&reference.name);
+        match self.context.providers.kind(reference).map(|kind| kind.cached(&name)) {
+            Ok(Ok(object)) => object.map(|object| Owner::from(cluster).may_delete(&object)),
+            Err(Unavailable::NotInstalled) => None,
+            Ok(Err(_)) | Err(_) => Some(false),
+        }
     }
 
     pub(super) fn cluster_is_initialized(&self) -> bool {
@@ -80,15 +97,40 @@ impl Pass<'_> {
             && !self.has_control_plane_without_machine()
     }
 
-    /// Whether a Ready control-plane Node can be seen that no Machine stands for. It outlives all of them.
+    /// Stores what can be seen of the control plane, so that an outage does not make it look as if it were all ours.
+    pub(super) fn show_shared_control_plane(&mut self) {
+        if !self.machine.is_control_plane() {
+            return;
+        }
+        if self.has_control_plane_without_machine() {
+            let message =
+                "the control plane also has a Node without a Machine, so the cluster outlives its Machines";
+            let verdict = Verdict::new(Truth::True, reasons::NODE_WITHOUT_MACHINE, message);
+            self.findings.set(types::CONTROL_PLANE_SHARED, verdict);
+        } else {
+            self.findings.remove(types::CONTROL_PLANE_SHARED);
+        }
+    }
+
+    /// Whether the control plane has a Node that no Machine stands for. It must have been seen Ready, or it may be left over.
     fn has_control_plane_without_machine(&self) -> bool {
+        let machines = self.context.machines.find(&Key::Cluster(self.machine.cluster_name()));
+        let was_seen = machines.iter().any(|it| it.condition(types::CONTROL_PLANE_SHARED).is_some());
+        let Ok(connection) = self.connection() else { return was_seen };
         let has_machine = |node: &Node| {
             let id = node.spec.provider_id.clone();
             id.is_some_and(|id| !self.context.machines.names(&Key::ProviderId(id)).is_empty())
                 || node.mark().is_some_and(|machine| machine.namespace == self.namespace())
         };
-        let is_foreign = |node: &Arc<Node>| node.readiness() == Some("True") && !has_machine(node);
-        self.connection()
-            .is_ok_and(|connection| connection.nodes.find(&Key::ControlPlane).iter().any(is_foreign))
+        // A Node may be ahead of its Machine's provider ID.
+        let awaited =
+            machines.iter().filter(|it| it.is_control_plane() && !it.has_joined() && !it.is_deleting());
+        let awaited_since = awaited.map(|it| it.created()).min();
+        let is_foreign = |node: &Arc<Node>| {
+            (was_seen || node.readiness() == Some("True"))
+                && !has_machine(node)
+                && awaited_since.is_none_or(|since| node.created() < since)
+        };
+        connection.nodes.find(&Key::ControlPlane).iter().any(is_foreign)
     }
 }

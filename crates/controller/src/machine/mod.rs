@@ -23,7 +23,7 @@ use kube::{Resource, ResourceExt};
 use lull::Lull;
 use machinist_actuator::{Instance, Token};
 use machinist_api::{
-    Cluster, Machine, Name, Time,
+    Cluster, Machine, MachineSet, Name, Time,
     condition::{Truth, reasons, types},
     keys,
     machine::{FINALIZER, MachineStatus},
@@ -109,6 +109,7 @@ impl Reconciler for Machines {
         let is_paused = pause.status != Truth::False;
         pass.findings.set(types::PAUSED, pause);
         let claimed = pass.claim(is_paused).await;
+        pass.show_shared_control_plane();
         if pass.findings.absorb(types::INFRASTRUCTURE_READY, claimed)?.is_none() || is_paused {
             node_down::reset(&mut pass);
             return pass.report(is_paused).await;
@@ -177,6 +178,8 @@ impl<'a> Pass<'a> {
             }
             if let Some(cluster) = new_owner {
                 machine.add_owner(&**cluster);
+            } else if may_act && machine.controller_name::<MachineSet>().is_some() {
+                machine.remove_cluster_as_owner();
             }
         };
         self.context.machines.update(&mut self.machine, edit).await

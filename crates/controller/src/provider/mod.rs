@@ -12,8 +12,12 @@ use std::{collections::HashMap, sync::Arc};
 pub(crate) use actuator::{ProviderActuator, SCOPE};
 use crd::Crd;
 pub(crate) use kind::Kind;
-use kube::{Client, ResourceExt, api::ApiResource, runtime::watcher};
-use machinist_api::{Name, ProviderRef, condition::reasons};
+use kube::{
+    Client, ResourceExt,
+    api::{ApiResource, ListParams},
+    runtime::watcher,
+};
+use machinist_api::{Name, ProviderRef, condition::reasons, keys};
 pub(crate) use object::{Milestone, ProviderObject};
 pub(crate) use owner::Owner;
 use parking_lot::Mutex;
@@ -214,6 +218,22 @@ impl Providers {
         let (kinds, key) = (self.discovered.lock(), Key::Cluster(cluster.clone()));
         let of_kind = |kind: &Arc<Kind>| std::iter::repeat(kind.clone()).zip(kind.objects.find(&key));
         kinds.values().flat_map(of_kind).collect()
+    }
+
+    /// Starts to watch each outside provider's kind of which some object has been adopted. One that cannot be listed is
+    /// left to its first use.
+    pub(crate) async fn with_kept_objects(&self) -> Vec<Arc<Kind>> {
+        let crds: Vec<_> = self.crds.all().filter_map(|crd| crd.valid().cloned()).collect();
+        let (selection, mut kinds) = (ListParams::default().labels(keys::KEPT_FOR).limit(1), Vec::new());
+        for crd in crds.iter().filter(|crd| !self.own_crds.contains(&Name::of(&***crd))) {
+            let Ok((resource, _)) = crd.resolve() else { continue };
+            let api =
+                Cache::<ProviderObject>::new(self.client.clone(), Arc::new(resource)).api(&self.namespace);
+            if api.list_metadata(&selection).await.is_ok_and(|list| !list.items.is_empty()) {
+                kinds.extend(self.discover(crd.group_kind()).ok());
+            }
+        }
+        kinds
     }
 
     pub(crate) fn own_crd_being_deleted(&self) -> Option<String> {

@@ -37,9 +37,9 @@ impl Owner {
         object.owner_references().iter().any(|owner| owner.uid == self.reference.uid)
     }
 
-    /// Whether the object is this owner's to delete.
+    /// Whether the object is this owner's to delete. A foreground deletion disowns one that has a second owner.
     pub(crate) fn may_delete(&self, object: &ProviderObject) -> bool {
-        self.rival(object).is_none() && !self.has_lost(object)
+        self.rival(object).is_none() && !(self.has_lost(object) && object.owner_references().is_empty())
     }
 
     /// Who else has a claim on the object. Such an object is never adopted or deleted.

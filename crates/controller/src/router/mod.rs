@@ -11,7 +11,7 @@ use std::{
 use kube::{Client, Resource, ResourceExt, api::ApiResource};
 use machinist_api::{
     Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, Name, NodeTombstone, ProviderRef,
-    keys, machine::FINALIZER,
+    condition::reasons, keys, machine::FINALIZER,
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -42,6 +42,8 @@ pub(crate) struct Router {
     pub vigils: Arc<Vigils>,
     /// Rings when a Cluster may have gone.
     pub cluster_gone: Arc<Notify>,
+    /// The UIDs of the Clusters whose deletion the watch showed to begin without `--cascade=orphan`.
+    pub cascading: Arc<Mutex<HashSet<String>>>,
     /// For each Cluster, the Machines that wait on which Nodes there are, or on what its other Machines claim.
     pub awaiting_claims: Arc<Mutex<HashMap<Name, HashSet<String>>>>,
     /// One for each built-in kind that is on.
@@ -59,6 +61,7 @@ impl Router {
             tombstone_queue: Queue::new(),
             vigils: Arc::default(),
             cluster_gone: Arc::default(),
+            cascading: Arc::default(),
             awaiting_claims: Arc::default(),
             machine_queue: Queue::new(),
             set_queue: Queue::new(),
@@ -152,6 +155,15 @@ impl Router {
             self.cluster_gone.notify_one();
         }
         let Change::Object { name, before, after } = change else { return self.everything_changed() };
+        match (&before, &after) {
+            (Some(before), Some(after))
+                if !before.is_deleting() && after.is_deleting() && !after.is_orphaning() =>
+            {
+                self.cascading.lock().extend(after.uid());
+            }
+            (Some(gone), None) => self.cascading.lock().retain(|uid| Some(uid) != gone.uid().as_ref()),
+            _ => {}
+        }
         self.machine_queue.wake_all(self.machines.names(&Key::Cluster(name.clone())));
         self.tombstone_queue.wake_all(self.tombstones.names(&Key::Cluster(name.clone())));
         self.wake_groups(&Key::Cluster(name.clone()));
@@ -188,6 +200,13 @@ impl Router {
         if before.map(|node| node.keys()) != after.map(|node| node.keys()) {
             self.recheck_groups(cluster);
             self.claims_changed(cluster);
+            if self
+                .clusters
+                .get(cluster)
+                .is_some_and(|it| it.valid().is_some_and(|it| keeps_orphan_objects(it)))
+            {
+                self.cluster_queue.wake(cluster.clone());
+            }
         }
         let versions = || before.into_iter().chain(after);
         for key in versions().flat_map(|node| node.keys()).collect::<HashSet<_>>() {
@@ -284,4 +303,9 @@ fn referrers<K: Cached>(cache: &Cache<K>, kind: &GroupKind) -> Vec<Name> {
     let objects =
         cache.all().filter(|object| object.valid().is_some_and(|object| object.keys().iter().any(refers)));
     objects.map(|object| Name::of(&object)).collect()
+}
+
+/// Whether it waits for Nodes to go before it deletes objects that have lost their Machines.
+fn keeps_orphan_objects(cluster: &Cluster) -> bool {
+    cluster.status.iter().flat_map(|it| it.conditions.iter()).any(|it| it.reason == reasons::OWNER_VANISHED)
 }

@@ -24,6 +24,8 @@ use crate::{
 pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(40);
 /// How often a Lease is read while something waits for it to stop changing. A cluster's role need not allow a watch.
 pub(crate) const LEASE_READ_INTERVAL: Duration = Duration::from_secs(5);
+/// A kubelet whose Lease has been deleted makes another within ten seconds.
+const MISSING_FOR: Duration = Duration::from_secs(15);
 /// Longer than any wait between two reads that belong together.
 const FORGOTTEN_AFTER: Duration = Duration::from_mins(15);
 
@@ -112,6 +114,17 @@ impl Readings {
         readings.insert(lease.name_any(), reading);
         heartbeat
     }
+
+    /// Takes in that there is no Lease. If there was one at the last read, that counts as its latest change.
+    fn note_absence(&self, node: &str, now: Instant) -> Option<Heartbeat> {
+        let mut readings = self.0.lock();
+        let reading = readings.get_mut(node)?;
+        if reading.version.take().is_some() {
+            reading.first_seen = now;
+        }
+        let unchanged_for = now.duration_since(reading.first_seen);
+        Some(Heartbeat { changed_at: reading.changed_at, unchanged_for, lasts: MISSING_FOR })
+    }
 }
 
 impl Connection {
@@ -126,10 +139,13 @@ impl Connection {
         }
     }
 
-    /// None if the Node has no Lease. A kubelet that runs makes one within ten seconds.
+    /// None if the Node has no Lease, and had none when we last looked.
     pub(crate) async fn heartbeat(&self, node: &str) -> Result<Option<Heartbeat>> {
         let read_at = (Instant::now(), Timestamp::now());
-        Ok(self.lease(node).await?.map(|lease| self.lease_readings.note(&lease, read_at, Instant::now())))
+        Ok(match self.lease(node).await? {
+            Some(lease) => Some(self.lease_readings.note(&lease, read_at, Instant::now())),
+            None => self.lease_readings.note_absence(node, Instant::now()),
+        })
     }
 
     /// True until the Node's Lease has been seen to stop changing.
@@ -163,6 +179,12 @@ mod tests {
             assert_eq!(read(30, "1"), (Some(10), None));
             assert_eq!(read(50, "2"), (Some(40), Some(30)));
             assert_eq!(read(90, "2"), (None, Some(30)));
+
+            let left = |second| readings.note_absence("n", start + Duration::from_secs(second))?.valid_for();
+            assert_eq!(
+                [left(100), left(110), left(115)].map(|it| Some(it?.as_secs())),
+                [Some(15), Some(5), None]
+            );
         }
     }
 }

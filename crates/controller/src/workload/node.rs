@@ -140,9 +140,9 @@ impl Node {
     }
 
     /// Whether its annotations say that it belongs to a Cluster in another namespace.
-    pub(crate) fn is_marked_outside(&self, machine: &Machine) -> bool {
+    pub(crate) fn is_marked_outside(&self, object: &impl Resource) -> bool {
         let namespace = self.annotations().get(keys::node::CLUSTER_NAMESPACE);
-        namespace.is_some() && namespace != machine.metadata.namespace.as_ref()
+        namespace.is_some() && namespace != object.meta().namespace.as_ref()
     }
 
     /// The Machine of `cluster` that its annotations name. A kubelet can write them, so they may name nothing valid.

@@ -7,8 +7,11 @@ use std::{
 
 use kube::{Resource, ResourceExt};
 use machinist_api::{
-    Machine, ProviderId, Time,
-    keys::instance::{ABANDONED, FINALIZER},
+    Machine, Name, ProviderId, Time,
+    keys::{
+        KEPT_FOR,
+        instance::{ABANDONED, FINALIZER},
+    },
     machine::ABANDON,
 };
 
@@ -55,6 +58,7 @@ pub(super) async fn release(pass: &mut Pass<'_>, reason: &str) -> Result<Step> {
             format!("; {reference} could not be disowned, and will be deleted once it has no Node: {error}")
         }
     };
+    release_bootstrap_object(pass).await?;
     drop_finalizer(pass).await?;
     let node = pass.status.node_ref.as_ref().map_or("any Node".into(), |node| format!("Node {}", node.name));
     let summary = format!("{record}, and {node} was left{caveat}");
@@ -84,4 +88,19 @@ async fn disown(pass: &Pass<'_>, record: &str) -> Result<()> {
         object.annotations_mut().insert(ABANDONED.into(), note);
     };
     kind.objects.update(&mut object, edit).await
+}
+
+/// Lets the garbage collector have it, since there may be no Cluster to delete it later. Only a conflict is tried again.
+async fn release_bootstrap_object(pass: &Pass<'_>) -> Result<()> {
+    let Some(reference) = &pass.machine.spec.bootstrap.config_ref else { return Ok(()) };
+    let release = async {
+        let kind = pass.context.providers.kind(reference).map_err(|why| why.into_error(reference))?;
+        let config = kind.cached(&Name::new(pass.namespace(), &reference.name))?;
+        let Some(mut config) = config.filter(|it| it.is_owned_by(&*pass.machine)) else { return Ok(()) };
+        kind.objects.update(&mut config, |config| drop(config.labels_mut().remove(KEPT_FOR))).await
+    };
+    match release.await {
+        Err(Error::Stale) => Err(Error::Stale),
+        Ok(()) | Err(Error::Failed(_)) => Ok(()),
+    }
 }

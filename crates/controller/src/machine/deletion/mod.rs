@@ -53,7 +53,7 @@ pub(super) async fn run(pass: &mut Pass<'_>) -> Result<Step> {
 /// Every pass starts again from the top, so it is safe to be killed at any point.
 async fn steps(pass: &mut Pass<'_>) -> Result<Step> {
     proceed!(safeguard::check(pass.context, &*pass.machine));
-    if proceed!(orphan::is_requested(pass)?) {
+    if proceed!(orphan::is_requested(pass).await?) {
         return abandon::release(pass, "Orphaned").await;
     }
     let sighting = proceed!(instance::observe(pass).await?);

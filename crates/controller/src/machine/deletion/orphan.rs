@@ -1,22 +1,26 @@
 //! Noticing `--cascade=orphan` on a Machine.
 //!
 //! The finalizer `orphan` lasts for milliseconds, and a controller that was down never sees it. What lasts is that the
-//! infrastructure object has lost its owner reference.
+//! infrastructure object has lost its owner reference. But a foreground deletion removes that too, from an object that
+//! has a second owner.
 
 use kube::ResourceExt;
-use machinist_api::Name;
+use machinist_api::{Machine, MachineSet, Name, keys};
 
 use super::{Pass, record};
 use crate::{
+    claim::reported_id,
     error::{Error, Result},
     meta::MetaExt,
-    provider::{Owner, ProviderObject},
+    provider::{Owner, ProviderObject, Unavailable},
     safeguard,
     step::{Step, proceed},
 };
 
+const FOREGROUND: &str = "foregroundDeletion";
+
 /// Once the instance is going, it is too late.
-pub(super) fn is_requested(pass: &Pass<'_>) -> Result<Step<bool>> {
+pub(super) async fn is_requested(pass: &mut Pass<'_>) -> Result<Step<bool>> {
     if record::end_has_begun(pass) {
         return Ok(Step::Done(false));
     }
@@ -25,16 +29,58 @@ pub(super) fn is_requested(pass: &Pass<'_>) -> Result<Step<bool>> {
     let Ok(kind) = pass.context.providers.kind(&pass.machine.spec.infrastructure_ref) else {
         return Ok(Step::Done(false));
     };
-    Ok(Step::Done(
-        kind.cached(&pass.object_name())?.is_some_and(|it| !it.is_deleting() && was_disowned(pass, &it)),
-    ))
+    let Some(mut object) = kind.cached(&pass.object_name())?.filter(|it| !it.is_deleting()) else {
+        return Ok(Step::Done(false));
+    };
+    let (uid, is_disowned) = (pass.machine.uid().unwrap_or_default(), was_disowned(pass, &object));
+    let has_second_owner = object.owner_references().iter().any(|owner| owner.uid != uid);
+    if !has_second_owner || !is_foreground(pass, is_disowned).await? {
+        return Ok(Step::Done(is_disowned));
+    }
+    // Our own finalizer keeps the Machine until its objects have gone. Kubernetes' would have them disowned again.
+    let edit = |machine: &mut Machine| {
+        machine.set_annotation(keys::CASCADE, &uid);
+        machine.remove_finalizer(FOREGROUND);
+    };
+    pass.context.machines.update(&mut pass.machine, edit).await?;
+    if is_disowned {
+        kind.adopt(&mut object, &Owner::from(&*pass.machine)).await?;
+    }
+    Ok(Step::Done(false))
 }
 
-/// A Machine that has been provisioned has adopted its objects, even if that left no label.
+/// Whether anything shows that the deletion is a foreground one.
+async fn is_foreground(pass: &Pass<'_>, is_disowned: bool) -> Result<bool> {
+    let (context, machine) = (pass.context, &*pass.machine);
+    if machine.has_finalizer(FOREGROUND) || machine.annotations().get(keys::CASCADE) == machine.uid().as_ref()
+    {
+        return Ok(true);
+    }
+    if !is_disowned {
+        return Ok(false);
+    }
+    // A set never orphans the objects of the Machines that it takes along.
+    if let Some(set) = machine.controller_name::<MachineSet>()
+        && context.sets.fetch(&set).await?.is_some_and(|set| set.is_deleting())
+    {
+        return Ok(true);
+    }
+    // An orphaning would have disowned the bootstrap object too.
+    let Some(reference) = &machine.spec.bootstrap.config_ref else { return Ok(false) };
+    let kind = match context.providers.kind(reference) {
+        Ok(kind) => kind,
+        Err(Unavailable::NotInstalled) => return Ok(false),
+        Err(why) => return Err(why.into_error(reference)),
+    };
+    let config = kind.objects.fetch(&Name::of(machine).sibling(&reference.name)).await?;
+    Ok(config.is_some_and(|config| config.is_owned_by(machine)))
+}
+
+/// An object that gave the Machine its provider ID was adopted, even if an earlier release did that and set no label.
 pub(super) fn was_disowned(pass: &Pass<'_>, object: &ProviderObject) -> bool {
     let owner = Owner::from(&*pass.machine);
-    owner.rival(object).is_none()
-        && (owner.has_lost(object) || pass.status.is_provisioned() && !owner.owns(object))
+    let gave_id = object.provider_id().is_some_and(|id| reported_id(&pass.machine) == Some(&id));
+    owner.rival(object).is_none() && (owner.has_lost(object) || gave_id && !owner.owns(object))
 }
 
 /// Comes before adopting an object again. Its loss of the owner may reach us before the Machine's deletion does.
