@@ -161,7 +161,12 @@ async fn the_finalizer_stays_until_a_refused_delete_has_its_tombstone() {
 async fn an_outage_does_not_release_a_machine_whose_lost_instance_was_last_seen_running() {
     let (world, relay) = World::relayed().await;
     world.remote_cluster("c", &relay.kubeconfig).await;
-    let node = world.running_machine("m", in_cluster("c")).await;
+    // Otherwise the drain might be what waits for the cluster.
+    let skips = merged(
+        annotated("machine.cluster.x-k8s.io/exclude-node-draining"),
+        annotated("machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"),
+    );
+    let node = world.running_machine("m", merged(in_cluster("c"), skips)).await;
     world.heartbeat(&node, 3600).await;
     world.set_timeouts("m", json!({"nodeDeletionTimeoutSeconds": 1})).await;
     world.strip_finalizers(SERVER, "m").await;

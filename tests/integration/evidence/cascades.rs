@@ -95,7 +95,10 @@ async fn foreground_deletion_waits_as_background_deletion_does() {
         let target = world.list(kind).await.remove(0);
         deleting(&mut world, is_down, async |world| {
             world.delete_with("foreground", kind, target.name()).await;
-            world.until_deletion_is_refused(SERVER).await;
+            // A controller that runs may delete the dependents before the garbage collector does.
+            if is_down || kind.kind == MACHINE.kind {
+                world.until_deletion_is_refused(SERVER).await;
+            }
         })
         .await;
 

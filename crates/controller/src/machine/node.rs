@@ -54,7 +54,9 @@ pub(super) async fn sync(pass: &mut Pass<'_>, instance: Option<&Report>) -> Resu
         }
     };
 
-    pass.status.node_ref = Some(reference(&node));
+    if pass.status.node_ref.replace(reference(&node)).is_none() {
+        pass.context.router.node_claims_changed(&pass.machine.cluster_name());
+    }
     pass.status.node_info.clone_from(&node.status.node_info);
     pass.findings.set(types::NODE_READY, readiness(&node));
     pass.findings.set(types::NODE_HEALTHY, health(&node));

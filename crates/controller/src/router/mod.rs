@@ -198,15 +198,7 @@ impl Router {
             return;
         }
         if before.map(|node| node.keys()) != after.map(|node| node.keys()) {
-            self.recheck_groups(cluster);
-            self.claims_changed(cluster);
-            if self
-                .clusters
-                .get(cluster)
-                .is_some_and(|it| it.valid().is_some_and(|it| keeps_orphan_objects(it)))
-            {
-                self.cluster_queue.wake(cluster.clone());
-            }
+            self.node_claims_changed(cluster);
         }
         let versions = || before.into_iter().chain(after);
         for key in versions().flat_map(|node| node.keys()).collect::<HashSet<_>>() {
@@ -220,6 +212,17 @@ impl Router {
                 Some(_) => self.machine_queue.wake(machine),
                 None => self.cluster_queue.wake(cluster.clone()),
             }
+        }
+    }
+
+    /// A Node has come or gone, or is known by something new. A pass that binds one says so too, because the echo of
+    /// our own write shows no change.
+    pub(crate) fn node_claims_changed(&self, cluster: &Name) {
+        self.recheck_groups(cluster);
+        self.claims_changed(cluster);
+        if self.clusters.get(cluster).is_some_and(|it| it.valid().is_some_and(|it| keeps_orphan_objects(it)))
+        {
+            self.cluster_queue.wake(cluster.clone());
         }
     }
 
