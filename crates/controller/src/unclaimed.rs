@@ -15,13 +15,13 @@ use crate::{
 
 pub(crate) struct Unclaimed {
     by_clue: HashMap<String, Vec<Arc<Node>>>,
-    /// The newest first.
+    /// The oldest first, so that a status names the same Node while others register.
     workers: Vec<Arc<Node>>,
 }
 
 impl Unclaimed {
     pub(crate) fn new(mut nodes: Vec<Arc<Node>>) -> Self {
-        nodes.sort_by_key(|node| std::cmp::Reverse((node.created(), node.name_any())));
+        nodes.sort_by_key(|node| (node.created(), node.name_any()));
         let mut by_clue = HashMap::<_, Vec<_>>::new();
         for node in &nodes {
             for clue in node.keys().iter().filter_map(clue) {
@@ -42,10 +42,9 @@ impl Unclaimed {
             let nodes = self.by_clue.get(&clue).into_iter().flatten();
             nodes.map(move |node| (node.clone(), explain_namesake(machine, node, &clue)))
         });
-        let newer = self
-            .workers
-            .iter()
-            .take_while(|node| !machine.has_joined() && node.created() >= machine.created());
+        let older =
+            self.workers.partition_point(|node| machine.has_joined() || node.created() < machine.created());
+        let newer = self.workers.iter().skip(older);
         namesakes.chain(newer.filter_map(|node| Some((node.clone(), explain_newer(machine, node)?))))
     }
 }
@@ -131,5 +130,25 @@ mod tests {
             let is_suspected = nodes.possible_nodes_of(&without_id).next().is_some();
             assert!(is_suspected || created == before, "{case}, for a Machine without an ID");
         }
+    }
+
+    #[test]
+    fn the_first_node_that_registered_after_the_machine_is_named_first() {
+        let metadata = |name: &str, minute: u8| {
+            let created = format!("2026-01-01T00:0{minute}:00Z");
+            json!({"name": name, "creationTimestamp": created})
+        };
+        let machine = json!({
+            "metadata": metadata("m", 1),
+            "spec": {"clusterName": "c", "bootstrap": {},
+                "infrastructureRef": {"apiGroup": "g", "kind": "K", "name": "server"}},
+        });
+        let machine: Machine = serde_json::from_value(machine).unwrap();
+        let nodes = [("last", 3), ("earlier", 0), ("first", 2)].map(|(name, minute)| {
+            Arc::new(serde_json::from_value(json!({"metadata": metadata(name, minute), "spec": {}})).unwrap())
+        });
+        let nodes = Unclaimed::new(nodes.into());
+        let named: Vec<_> = nodes.possible_nodes_of(&machine).map(|(node, _)| node.name_any()).collect();
+        assert_eq!(named, ["first", "last"]);
     }
 }
