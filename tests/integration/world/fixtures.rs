@@ -82,13 +82,7 @@ impl World {
         ]
         .map(|(type_, status)| json!({"type": type_, "status": status}));
         let node = json!({"spec": {"providerID": id}, "status": {"conditions": conditions, "capacity": {"pods": "110"}}});
-        // Unmarked, it could be the Node of any test's Machine that has no provider ID yet, and would hold that.
-        let mark = self.is_on_shared_plane().then_some(&self.namespace);
-        let mark = mark.map_or(
-            json!({}),
-            |it| json!({"metadata": {"annotations": {"cluster.x-k8s.io/cluster-namespace": it}}}),
-        );
-        self.create(NODE, &self.unique(name), merged(node, mark)).await;
+        self.create(NODE, &self.unique(name), node).await;
         self.unique(name)
     }
 

@@ -75,8 +75,12 @@ impl World {
     }
 
     pub async fn try_create(&self, kind: Kind, name: &str, content: Value) -> kube::Result<Value> {
-        let header =
+        let mut header =
             json!({"apiVersion": kind.resource().api_version, "kind": kind.kind, "metadata": {"name": name}});
+        // Without this, the Node could belong to any test's Machine that has no provider ID yet, and would hold that.
+        if kind.kind == "Node" && self.is_on_shared_plane() {
+            header["metadata"]["annotations"] = json!({"cluster.x-k8s.io/cluster-namespace": self.namespace});
+        }
         let object = serde_json::from_value(merged(content, header)).unwrap();
         Ok(json!(self.api(kind).create(&Default::default(), &object).await?))
     }

@@ -73,9 +73,12 @@ fn describe(record: &Record) -> Node {
     // kubeadm joins a worker with this taint, and leaves it to the Machine controller to lift.
     let uninitialized =
         Taint { key: keys::node::UNINITIALIZED.into(), effect: "NoSchedule".into(), ..Taint::default() };
+    // Controllers of other namespaces may share the cluster. This tells them that the Node is not one of theirs.
+    let namespace = (keys::node::CLUSTER_NAMESPACE.into(), record.owner.namespace.clone());
     Node {
         metadata: ObjectMeta {
             name: Some(record.node_name.clone()),
+            annotations: Some([namespace].into()),
             labels: Some(labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect()),
             ..ObjectMeta::default()
         },
