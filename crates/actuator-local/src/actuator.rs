@@ -1,6 +1,6 @@
 use std::{
     collections::HashSet,
-    fs::{self, DirBuilder},
+    fs::{self, DirBuilder, File},
     io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -42,6 +42,9 @@ impl LocalActuator {
     pub fn new(program: PathBuf, state_dir: &Path, notifier: Notifier) -> io::Result<Self> {
         create_private_dir(state_dir)?;
         let state_dir = state_dir.canonicalize()?;
+        // Replicas may start at the same moment. The lock lets only one of them choose the ID.
+        let lock = File::open(&state_dir)?;
+        lock.lock()?;
         if !state_dir.join("id").exists() {
             write_whole(&state_dir.join("id"), Token::random().to_string().as_bytes())?;
         }
@@ -187,4 +190,29 @@ fn create_private_dir(path: &Path) -> io::Result<()> {
 
 fn failed(action: &'static str) -> impl Fn(io::Error) -> Error {
     move |error| Error::Transient(format!("cannot {action}: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn replicas_that_start_together_agree_on_the_scope() {
+        for _ in 0..200 {
+            let (dir, together) = (tempfile::tempdir().unwrap(), Barrier::new(4));
+            let start = || {
+                together.wait();
+                let actuator =
+                    LocalActuator::new("unused".into(), dir.path(), Notifier::channel().0).unwrap();
+                actuator.scope().now_or_never().unwrap().unwrap()
+            };
+            let scopes =
+                thread::scope(|threads| [(); 4].map(|()| threads.spawn(start)).map(|it| it.join().unwrap()));
+            assert_eq!(HashSet::from(scopes).len(), 1);
+        }
+    }
 }
