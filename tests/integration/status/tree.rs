@@ -8,7 +8,9 @@ use crate::world::*;
 
 #[tokio::test]
 async fn it_shows_each_machine_under_its_groups_and_the_troubled_ones_first() {
-    let world = World::new().await;
+    // It ends by listing every namespace, which on the shared control plane holds all that other tests have left.
+    let (_plane, mut world) = World::apart().await;
+    world.start();
     let (healthy, dead) = world.mixed_group(DEPLOYMENT, (1, 1), json!({})).await;
     world.running_machine("a-fine", json!({})).await;
     world.running_machine("z-stuck", json!({})).await;
