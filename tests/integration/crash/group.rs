@@ -26,7 +26,7 @@ async fn live(story: Story, fault: Fault, at: usize) -> bool {
 }
 
 /// Nothing is decided from a status, so those writes are left out.
-fn is_a_groups_write(Call { method, path }: &Call) -> bool {
+fn is_a_groups_write(Call { method, path, .. }: &Call) -> bool {
     let is_of_group =
         ["/machinesets", "/machinedeployments", "templates/"].iter().any(|kind| path.contains(kind));
     match &**method {

@@ -197,6 +197,30 @@ async fn a_node_that_the_watch_has_not_brought_is_drained() {
 }
 
 #[tokio::test]
+async fn a_node_that_the_watch_brings_during_the_list_is_drained() {
+    let (world, tap) = World::tapped().await;
+    for name in ["m", "witness"] {
+        world.server(name, &world.provider_id(name)).await;
+        world.machine(name, SERVER, json!({})).await;
+        world
+            .until_it_says(MACHINE, name, "NodeReady", "Unknown/InspectionFailed", "waiting for a Node")
+            .await;
+    }
+    tap.freeze("nodes");
+    let node = world.node("m", &world.provider_id("m")).await;
+    world.pod("app", &node, json!({})).await;
+    world.node("witness", &world.provider_id("witness")).await;
+    let list = tap.delay("GET", "/nodes");
+    world.delete(MACHINE, "m").await;
+    let list = list.await;
+    tap.freeze("");
+    // The cache has the later Node, so it has the earlier one too.
+    world.until_available("witness").await;
+    drop(list);
+    world.finish_evicting("app").await;
+}
+
+#[tokio::test]
 async fn the_last_control_plane_machine_keeps_its_node_unless_the_control_plane_outlives_it() {
     let (_plane, mut world) = World::apart().await;
     world.start();

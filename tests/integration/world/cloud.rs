@@ -65,7 +65,7 @@ impl Cloud {
         method: &str,
         effect: impl FnOnce(&mut Account) -> Result<Report, Error>,
     ) -> Result<Report, Error> {
-        let call = Call { method: method.into(), path: "/instances".into() };
+        let call = Call { method: method.into(), path: "/instances".into(), is_watch: false };
         let handling = self.account().rule.as_mut().map_or(Handling::Pass, |rule| rule(&call));
         if matches!(handling, Handling::Swallow) {
             return std::future::pending().await;

@@ -21,6 +21,7 @@ pub type Rule = Box<dyn FnMut(&Call) -> Handling + Send>;
 pub struct Call {
     pub method: String,
     pub path: String,
+    pub is_watch: bool,
 }
 
 impl Call {
@@ -103,7 +104,8 @@ impl Tap {
         *self.state.rule.lock().unwrap() = Box::new(rule);
     }
 
-    /// Delays the next such call. The future ends when it has come, and dropping its value lets the call go on.
+    /// Delays the next such call that is not a watch. The future ends when it has come.
+    /// Dropping its value lets the call go on.
     pub fn delay(
         &self,
         method: &'static str,
@@ -111,7 +113,7 @@ impl Tap {
     ) -> impl Future<Output = oneshot::Sender<()>> + use<> {
         let ((arrived, arrival), ending) = (oneshot::channel(), ending.to_owned());
         let mut arrived = Some(arrived);
-        self.handle(move |call| match arrived.take_if(|_| call.is(method, &ending)) {
+        self.handle(move |call| match arrived.take_if(|_| call.is(method, &ending) && !call.is_watch) {
             Some(arrived) => {
                 let (release, released) = oneshot::channel();
                 drop(arrived.send(release));
@@ -156,8 +158,8 @@ impl State {
     {
         let (mut head, body) = request.into_parts();
         let body = Body::from(body.collect().await?.to_bytes());
-        let call = Call { method: head.method.to_string(), path: head.uri.path().into() };
         let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
+        let call = Call { method: head.method.to_string(), path: head.uri.path().into(), is_watch };
         let is_controller = head.headers[header::USER_AGENT].as_bytes().starts_with(b"machinist/");
         let mut handling = if is_controller { self.rule.lock().unwrap()(&call) } else { Handling::Pass };
         head.headers.remove(header::HOST);

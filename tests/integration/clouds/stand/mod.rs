@@ -202,7 +202,7 @@ async fn handle<B: Backend>(
     let (handling, mood, refusal) = {
         let mut controls = controls.lock().unwrap();
         let method = if matches!(verb, Verb::Launch | Verb::Remove(_)) { "POST" } else { "GET" };
-        let call = Call { method: method.into(), path: format!("{verb:?}") };
+        let call = Call { method: method.into(), path: format!("{verb:?}"), is_watch: false };
         controls.log.push((verb, asked.clone()));
         let handling = controls.rule.as_mut().map_or(Handling::Pass, |rule| rule(&call));
         (handling, controls.mood, controls.refusal.filter(|(refused, _)| *refused == verb))

@@ -105,7 +105,7 @@ async fn empty(
         });
     }
     if sighting.can_destroy() {
-        nodes.check_complete(pass, connection).await?;
+        nodes.check_complete(pass, connection, sighting).await?;
     }
     Ok(Step::Done(()))
 }

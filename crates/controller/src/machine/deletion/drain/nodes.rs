@@ -46,29 +46,33 @@ impl Nodes {
     }
 
     /// Fails if the cache may be hiding a Node that matters. It is asked when no Node gives a reason to wait.
-    pub(super) async fn check_complete(&self, pass: &mut Pass<'_>, connection: &Connection) -> Result<()> {
-        let (machine, bound) = (Name::of(&*pass.machine), pass.status.node_ref.clone());
+    pub(super) async fn check_complete(
+        &self,
+        pass: &mut Pass<'_>,
+        connection: &Connection,
+        sighting: &Sighting,
+    ) -> Result<()> {
+        if !self.has_current && !pass.memory.deletion.has_listed_nodes {
+            check_cache(pass, connection).await?;
+            pass.memory.deletion.has_listed_nodes = true;
+        }
+        let (machine, bound) = (Name::of(&*pass.machine), pass.status.node_ref.as_ref());
         connection.nodes.require_decoded(|node| {
             !self.has_current
-                || bound.as_ref().is_some_and(|it| it.name == node.name_any())
+                || bound.is_some_and(|it| it.name == node.name_any())
                 || node.annotations().get(keys::node::MACHINE) == Some(&machine.name)
         })?;
-        if self.has_current || pass.memory.deletion.has_listed_nodes {
-            return Ok(());
-        }
-        let is_not_cached = |node: &Decoded<Node>| {
-            connection.nodes.get(&Name::of(node)).is_none_or(|cached| cached.uid() != node.uid())
-        };
-        if connection.nodes.fetch_valid("", is_not_cached).await?.iter().any(|node| !is_anothers(pass, node))
-        {
-            return Err(Error::Stale);
-        }
-        pass.memory.deletion.has_listed_nodes = true;
-        Ok(())
+        // The watch may have brought a Node while this pass waited for the API server.
+        let has_new = Self::of(pass, connection, sighting).all.iter().any(|(node, _)| !self.contains(node));
+        if has_new { Err(Error::Stale) } else { Ok(()) }
+    }
+
+    fn contains(&self, node: &Node) -> bool {
+        self.all.iter().any(|(known, _)| known.uid() == node.uid())
     }
 
     fn add(&mut self, node: Arc<Node>, claim: Claim) {
-        if self.all.iter().all(|(known, _)| known.uid() != node.uid()) {
+        if !self.contains(&node) {
             self.all.push((node, claim));
         }
     }
@@ -131,6 +135,15 @@ impl Nodes {
             self.add(node, Claim::Possible(why));
         }
     }
+}
+
+/// Fails if the API server has a Node that the cache lacks, and that no other Machine answers for.
+async fn check_cache(pass: &Pass<'_>, connection: &Connection) -> Result<()> {
+    let is_not_cached = |node: &Decoded<Node>| {
+        connection.nodes.get(&Name::of(node)).is_none_or(|cached| cached.uid() != node.uid())
+    };
+    let missing = connection.nodes.fetch_valid("", is_not_cached).await?;
+    if missing.iter().all(|node| is_anothers(pass, node)) { Ok(()) } else { Err(Error::Stale) }
 }
 
 fn has_bound_name(pass: &Pass<'_>, node: &Node) -> bool {
