@@ -94,10 +94,12 @@ async fn foreground_deletion_waits_as_background_deletion_does() {
         world.guard(&world.unique(&name)).await;
         let target = world.list(kind).await.remove(0);
         deleting(&mut world, is_down, async |world| {
-            world.delete_with("foreground", kind, target.name()).await;
             // A controller that runs may delete the dependents before the garbage collector does.
             if is_down || kind.kind == MACHINE.kind {
+                world.delete_down_to_groups(kind, target.name()).await;
                 world.until_deletion_is_refused(SERVER).await;
+            } else {
+                world.delete_with("foreground", kind, target.name()).await;
             }
         })
         .await;

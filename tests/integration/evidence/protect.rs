@@ -86,8 +86,12 @@ async fn without_the_admission_policy_the_deletion_destroys_nothing() {
             world.until_logged("an admission policy is missing").await;
             assert!(!world.log().contains("deletion-order"));
             let deletion = async {
-                world.delete_with(cascade, kind, name).await;
-                world.until_all(MACHINE, |all| all[0].is_deleting() || cascade == "background").await;
+                if cascade == "background" {
+                    world.delete_with(cascade, kind, name).await;
+                } else {
+                    world.delete_down_to_groups(kind, name).await;
+                    world.until_all(MACHINE, |all| all[0].is_deleting()).await;
+                }
             };
             holds(&world, (kind, name), deletion).await;
         }

@@ -13,6 +13,19 @@ impl World {
             .unwrap();
     }
 
+    /// Deletes it in the foreground, and makes sure that this reaches the groups without the controller's help.
+    ///
+    /// A group does not block its Cluster's deletion. So the garbage collector may finish with the Cluster first, and
+    /// then leaves the group alone.
+    pub async fn delete_down_to_groups(&self, kind: Kind, name: &str) {
+        self.delete_with("foreground", kind, name).await;
+        if kind.kind == CLUSTER.kind {
+            for group in self.list(DEPLOYMENT).await {
+                self.delete_with("foreground", DEPLOYMENT, group.name()).await;
+            }
+        }
+    }
+
     /// The garbage collector takes up to 30 s to notice a new CRD, and until then leaves its objects alone.
     pub async fn until_collected(&self, kinds: &[Kind]) {
         let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"});
