@@ -58,6 +58,8 @@ async fn a_node_that_was_never_bound_holds_the_instance_that_it_may_run_on() {
         world.machine(name, SERVER, json!({})).await;
         world.until(MACHINE, name, |machine| machine["status"]["phase"] == "Provisioned").await;
         is_held_by(&world, name, &node, words).await;
+        // Otherwise it could also hold the next Machine, if that is made within the same second.
+        world.delete(NODE, &node).await;
     }
 
     world.pending_machine("unreported").await;
