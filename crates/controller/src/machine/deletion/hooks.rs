@@ -6,14 +6,14 @@ use machinist_api::{
     machine::{PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK},
 };
 
-use super::{Pass, drain, instance::Sighting, stopwatch};
+use super::{Pass, drain, instance::Observation, stopwatch};
 use crate::{deletion_step::DeletionStep, step::Step, text::some_of};
 
 /// As upstream, it guards a Node, in a cluster that is staying.
-pub(super) fn pre_drain(pass: &mut Pass<'_>, sighting: &Sighting) -> Step {
+pub(super) fn pre_drain(pass: &mut Pass<'_>, observation: &Observation) -> Step {
     stopwatch::begin(pass, DeletionStep::PreDrainHooks);
     match wait_for(pass, PRE_DRAIN_HOOK, reasons::WAITING_FOR_PRE_DRAIN_HOOK) {
-        Step::Waiting(wait) if drain::may_have_node(pass, sighting) && !pass.cluster_is_ending() => {
+        Step::Waiting(wait) if drain::may_have_node(pass, observation) && !pass.cluster_is_ending() => {
             Step::Waiting(wait)
         }
         _ => Step::Done(()),

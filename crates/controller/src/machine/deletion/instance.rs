@@ -34,7 +34,7 @@ use crate::{
 const WAITING: &str = reasons::WAITING_FOR_INFRASTRUCTURE_DELETION;
 
 /// What this pass found of the instance, before doing anything to it.
-pub(super) struct Sighting {
+pub(super) struct Observation {
     /// None if nothing is left that could name an instance of ours.
     target: Option<Target>,
     /// Why what the Machine refers to is someone else's, if it is.
@@ -59,7 +59,7 @@ pub(super) enum Fate {
     NotOurs(String),
 }
 
-impl Sighting {
+impl Observation {
     /// A cloud that does not find an instance may just be behind. A provider's object that is absent is absent.
     pub(super) fn may_run(&self) -> bool {
         match self.report.state {
@@ -79,41 +79,41 @@ impl Sighting {
     }
 }
 
-pub(super) async fn observe(pass: &mut Pass<'_>) -> Result<Step<Sighting>> {
-    let mut sighting = Sighting { target: None, rival: None, report: Report::new(State::Absent, "") };
+pub(super) async fn observe(pass: &mut Pass<'_>) -> Result<Step<Observation>> {
+    let mut observation = Observation { target: None, rival: None, report: Report::new(State::Absent, "") };
     let looked = async {
-        sighting.target = proceed!(target(pass).await?);
-        if let Some(Target { actuator, instance, .. }) = &sighting.target {
-            sighting.report = absence::check(pass, actuator.observe(instance).await?).await?;
+        observation.target = proceed!(target(pass).await?);
+        if let Some(Target { actuator, instance, .. }) = &observation.target {
+            observation.report = absence::check(pass, actuator.observe(instance).await?).await?;
         }
         Ok(Step::Done(()))
     };
     match looked.await {
         Ok(step) => proceed!(step),
-        Err(ActuatorError::Foreign(why)) => (sighting.target, sighting.rival) = (None, Some(why)),
+        Err(ActuatorError::Foreign(why)) => (observation.target, observation.rival) = (None, Some(why)),
         Err(error) => return failed(pass, error),
     }
     // The ID must outlive the object that it comes from.
-    save_provider_id(pass, &sighting.report).await?;
-    if !record::removal_was_asked(pass) && covers_id(pass, &sighting.report) {
-        match sighting.report.state {
+    save_provider_id(pass, &observation.report).await?;
+    if !record::removal_was_asked(pass) && covers_id(pass, &observation.report) {
+        match observation.report.state {
             State::Stopping if !record::is_gone(pass) => record::note(pass, Seen::Going),
             State::Gone => record::note(pass, Seen::Gone),
             _ => {}
         }
     }
-    if sighting.may_run() && !record::is_gone(pass) {
-        node::witness(pass, &sighting);
+    if observation.may_run() && !record::is_gone(pass) {
+        node::witness(pass, &observation);
     }
-    Ok(Step::Done(sighting))
+    Ok(Step::Done(observation))
 }
 
-pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step<Fate>> {
+pub(super) async fn remove(pass: &mut Pass<'_>, observation: &Observation) -> Result<Step<Fate>> {
     stopwatch::begin(pass, DeletionStep::Instance);
-    let answer = match (&sighting.target, &sighting.rival) {
+    let answer = match (&observation.target, &observation.rival) {
         (_, Some(why)) => return Ok(Step::Done(Fate::NotOurs(why.clone()))),
-        (Some(target), _) => ask_for_removal(pass, target, &sighting.report).await,
-        (None, None) => Ok(sighting.report.clone()),
+        (Some(target), _) => ask_for_removal(pass, target, &observation.report).await,
+        (None, None) => Ok(observation.report.clone()),
     };
     let is_held_up = matches!(
         answer,
@@ -122,22 +122,22 @@ pub(super) async fn remove(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<S
     );
     // What an instance leaves behind holds its Machine, but not its Node.
     let is_tidying = is_held_up
-        && sighting.is_builtin()
-        && sighting.report.state == State::Gone
-        && covers_id(pass, &sighting.report);
+        && observation.is_builtin()
+        && observation.report.state == State::Gone
+        && covers_id(pass, &observation.report);
     if is_tidying {
         record::note(pass, Seen::Tidying);
-        vanished::delete_node_if_gone(pass, sighting).await?;
+        vanished::delete_node_if_gone(pass, observation).await?;
     }
     let report = match answer {
         Ok(report) => {
-            Report { provider_id: report.provider_id.or(sighting.report.provider_id.clone()), ..report }
+            Report { provider_id: report.provider_id.or(observation.report.provider_id.clone()), ..report }
         }
         Err(ActuatorError::Foreign(why)) => return Ok(Step::Done(Fate::NotOurs(why))),
         Err(error) => return failed(pass, error),
     };
     save_provider_id(pass, &report).await?;
-    Ok(conclude(pass, &report, sighting.is_builtin(), is_tidying))
+    Ok(conclude(pass, &report, observation.is_builtin(), is_tidying))
 }
 
 /// What the actuator's answer to a removal comes to.

@@ -56,21 +56,21 @@ async fn steps(pass: &mut Pass<'_>) -> Result<Step> {
     if proceed!(orphan::is_requested(pass).await?) {
         return abandon::release(pass, "Orphaned").await;
     }
-    let sighting = proceed!(instance::observe(pass).await?);
+    let observation = proceed!(instance::observe(pass).await?);
     if !record::removal_was_asked(pass) {
-        vanished::delete_node_if_gone(pass, &sighting).await?;
+        vanished::delete_node_if_gone(pass, &observation).await?;
         proceed!(owners::not_protected(pass).await?);
         proceed!(owners::workers_first(pass).await?);
-        proceed!(hooks::pre_drain(pass, &sighting));
-        proceed!(drain::run(pass, &sighting).await?);
+        proceed!(hooks::pre_drain(pass, &observation));
+        proceed!(drain::run(pass, &observation).await?);
         proceed!(hooks::pre_terminate(pass));
         proceed!(pass.confirm().await?);
     }
-    let fate = proceed!(instance::remove(pass, &sighting).await?);
-    let node = proceed!(node::delete(pass, &sighting).await?);
-    node::hand_over_earlier(pass, &sighting).await?;
+    let fate = proceed!(instance::remove(pass, &observation).await?);
+    let node = proceed!(node::delete(pass, &observation).await?);
+    node::hand_over_earlier(pass, &observation).await?;
     proceed!(tidy_up(pass).await?);
-    node::keep_vigil(pass, &sighting, &node);
+    node::keep_vigil(pass, &observation, &node);
     finish(pass, &fate, &node).await
 }
 

@@ -7,7 +7,7 @@ use machinist_api::{Name, Time, condition::reasons};
 
 use super::{
     Pass,
-    instance::Sighting,
+    instance::Observation,
     record::{self, Seen},
     stopwatch,
 };
@@ -25,9 +25,9 @@ use crate::{
 
 const DEFAULT_TIMEOUT_SECONDS: i32 = 10;
 
-pub(super) async fn delete(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step<NodeFate>> {
+pub(super) async fn delete(pass: &mut Pass<'_>, observation: &Observation) -> Result<Step<NodeFate>> {
     stopwatch::begin(pass, DeletionStep::Node);
-    let (debt, earlier) = (debt(pass, &sighting.report), pass.memory.deletion.ledger.deletions());
+    let (debt, earlier) = (debt(pass, &observation.report), pass.memory.deletion.ledger.deletions());
     pass.memory.deletion.ledger.is_contested = false;
     let wait = match settle(pass, &debt).await {
         Ok(Step::Done(NodeFate::None)) => {
@@ -94,8 +94,10 @@ async fn hand_over(pass: &Pass<'_>, debt: &Debt, wait: &Wait) -> Result<Step<Nod
 
 /// A Node that was bound under an earlier provider ID may have an instance of its own, of which nothing is known.
 /// A tombstone deletes it once its Lease has stopped, and spares it if that goes on.
-pub(super) async fn hand_over_earlier(pass: &Pass<'_>, sighting: &Sighting) -> Result<()> {
-    let (Ok(connection), current) = (pass.connection(), debt(pass, &sighting.report)) else { return Ok(()) };
+pub(super) async fn hand_over_earlier(pass: &Pass<'_>, observation: &Observation) -> Result<()> {
+    let (Ok(connection), current) = (pass.connection(), debt(pass, &observation.report)) else {
+        return Ok(());
+    };
     let mut nodes = connection.nodes.find(&Key::Machine(Name::of(&*pass.machine)));
     nodes.retain(|node| {
         node.was_bound_to(&pass.machine)
@@ -117,19 +119,19 @@ pub(super) async fn hand_over_earlier(pass: &Pass<'_>, sighting: &Sighting) -> R
     Ok(())
 }
 
-pub(super) fn keep_vigil(pass: &Pass<'_>, sighting: &Sighting, node: &NodeFate) {
-    let debt = debt(pass, &sighting.report);
+pub(super) fn keep_vigil(pass: &Pass<'_>, observation: &Observation, node: &NodeFate) {
+    let debt = debt(pass, &observation.report);
     if !matches!(node, NodeFate::Left(_)) && can_owe(&debt) {
         vigil::keep(pass.context.clone(), pass.link.clone(), debt, pass.memory.deletion.ledger.clone());
     }
 }
 
 /// Notes which Node is the instance's while it still runs. Later, a Node with its ID could be a successor's.
-pub(super) fn witness(pass: &mut Pass<'_>, sighting: &Sighting) {
+pub(super) fn witness(pass: &mut Pass<'_>, observation: &Observation) {
     // The instance may end before this very pass does.
     (pass.memory.deletion.is_watching, pass.was_watching) = (true, true);
     if let Ok(connection) = pass.connection()
-        && let Match::Ours(node) = debt::locate(pass.context, &connection, &debt(pass, &sighting.report))
+        && let Match::Ours(node) = debt::locate(pass.context, &connection, &debt(pass, &observation.report))
     {
         pass.memory.deletion.node_uid = node.uid();
     }

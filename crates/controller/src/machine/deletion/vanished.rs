@@ -6,7 +6,7 @@ use machinist_api::condition::reasons;
 
 use super::{
     Pass,
-    instance::{Sighting, covers_id},
+    instance::{Observation, covers_id},
     node::{debt, settle},
     record::{self, Seen},
 };
@@ -19,9 +19,9 @@ use crate::{
 };
 
 /// A hook may hold the Machine, but not the Node of an instance that has gone by itself.
-pub(super) async fn delete_node_if_gone(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<()> {
+pub(super) async fn delete_node_if_gone(pass: &mut Pass<'_>, observation: &Observation) -> Result<()> {
     if record::is_gone(pass) {
-        delete_node(pass, &sighting.report).await?;
+        delete_node(pass, &observation.report).await?;
     }
     Ok(())
 }

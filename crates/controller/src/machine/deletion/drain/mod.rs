@@ -19,7 +19,7 @@ pub(in crate::machine) use lookout::Lookout;
 use nodes::{Claim, Nodes};
 use stage::{PODS, VOLUMES};
 
-use super::{Pass, instance::Sighting, node, record, stopwatch};
+use super::{Pass, instance::Observation, node, record, stopwatch};
 use crate::{
     cache::Outage,
     deletion_step::{DeletionStep, is_forced},
@@ -28,17 +28,17 @@ use crate::{
     workload::{Connection, unreachable},
 };
 
-pub(super) async fn run(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step> {
+pub(super) async fn run(pass: &mut Pass<'_>, observation: &Observation) -> Result<Step> {
     let a_person_asked =
         is_forced(&pass.machine) || pass.cluster_is_ending() || pass.is_last_of_control_plane();
     let has_nothing_to_drain = record::is_gone(pass)
-        || !sighting.can_destroy() && !node::can_owe(&node::debt(pass, &sighting.report));
+        || !observation.can_destroy() && !node::can_owe(&node::debt(pass, &observation.report));
     if a_person_asked || has_nothing_to_drain {
         return Ok(Step::Done(()));
     }
     let outcome = match pass.connection() {
-        Ok(connection) => drain(pass, &connection, sighting).await,
-        Err(outage) if pass.cluster_has_ended() || !may_have_joined(pass, sighting) => {
+        Ok(connection) => drain(pass, &connection, observation).await,
+        Err(outage) if pass.cluster_has_ended() || !may_have_joined(pass, observation) => {
             outage.reportable().map(|_| Step::Done(()))
         }
         Err(outage) => wait_out(pass, &outage),
@@ -50,33 +50,33 @@ pub(super) async fn run(pass: &mut Pass<'_>, sighting: &Sighting) -> Result<Step
 }
 
 /// A Node that cannot be seen may be there all the same.
-pub(super) fn may_have_node(pass: &Pass<'_>, sighting: &Sighting) -> bool {
+pub(super) fn may_have_node(pass: &Pass<'_>, observation: &Observation) -> bool {
     pass.status.node_ref.is_some()
         || pass.memory.deletion.node_uid.is_some()
         || match pass.connection() {
-            Ok(connection) => !Nodes::of(pass, &connection, sighting).all.is_empty(),
-            Err(_) => may_have_joined(pass, sighting),
+            Ok(connection) => !Nodes::of(pass, &connection, observation).all.is_empty(),
+            Err(_) => may_have_joined(pass, observation),
         }
 }
 
 /// An instance can join before its provider has reported its ID, but not before it has put a finalizer on its object.
-fn may_have_joined(pass: &Pass<'_>, sighting: &Sighting) -> bool {
+fn may_have_joined(pass: &Pass<'_>, observation: &Observation) -> bool {
     let has_data = pass.machine.spec.bootstrap.data_secret_name.is_some();
     let kind = pass.context.providers.kind(&pass.machine.spec.infrastructure_ref).ok();
     let object = kind.and_then(|kind| kind.objects.get(&pass.object_name()));
     let is_untouched = object.is_some_and(|object| object.finalizers().is_empty());
     pass.may_have_joined()
-        || sighting.can_destroy() && has_data && !is_untouched && pass.cluster_is_initialized()
+        || observation.can_destroy() && has_data && !is_untouched && pass.cluster_is_initialized()
 }
 
-async fn drain(pass: &mut Pass<'_>, connection: &Arc<Connection>, sighting: &Sighting) -> Result<Step> {
-    let mut nodes = Nodes::of(pass, connection, sighting);
+async fn drain(pass: &mut Pass<'_>, connection: &Arc<Connection>, observation: &Observation) -> Result<Step> {
+    let mut nodes = Nodes::of(pass, connection, observation);
     // Going over an empty Node would restart the watch on the occupied one, whose first list wakes us.
     let watched = pass.lookout.as_ref().map(|lookout| lookout.node_uid());
     nodes.all.sort_by_key(|(node, _)| Some(node.uid()) != watched);
 
     if PODS.is_due(pass, true) {
-        let outcome = empty(pass, connection, &nodes, sighting).await;
+        let outcome = empty(pass, connection, &nodes, observation).await;
         if nodes.all.is_empty() && matches!(outcome, Ok(Step::Done(()))) {
             return outcome;
         }
@@ -95,7 +95,7 @@ async fn empty(
     pass: &mut Pass<'_>,
     connection: &Arc<Connection>,
     nodes: &Nodes,
-    sighting: &Sighting,
+    observation: &Observation,
 ) -> Result<Step> {
     for (node, claim) in &nodes.all {
         stopwatch::begin(pass, DeletionStep::Drain);
@@ -104,8 +104,8 @@ async fn empty(
             Claim::Possible(why) => pods::await_vacancy(pass, connection, node, why).await?,
         });
     }
-    if sighting.can_destroy() {
-        nodes.check_complete(pass, connection, sighting).await?;
+    if observation.can_destroy() {
+        nodes.check_complete(pass, connection, observation).await?;
     }
     Ok(Step::Done(()))
 }

@@ -11,7 +11,7 @@ use crate::{
     claim::{Match, claimed_id, may_have_instance},
     debt::{self, Debt},
     error::{Error, Result},
-    machine::deletion::{instance::Sighting, node},
+    machine::deletion::{instance::Observation, node},
     meta::MetaExt,
     unclaimed::Unclaimed,
     workload::{Connection, Node, addresses_of},
@@ -34,11 +34,11 @@ pub(super) struct Nodes {
 
 impl Nodes {
     /// From the cache.
-    pub(super) fn of(pass: &Pass<'_>, connection: &Connection, sighting: &Sighting) -> Self {
-        let (mut nodes, debt) = (Self::default(), node::debt(pass, &sighting.report));
+    pub(super) fn of(pass: &Pass<'_>, connection: &Connection, observation: &Observation) -> Self {
+        let (mut nodes, debt) = (Self::default(), node::debt(pass, &observation.report));
         nodes.add_current(pass, connection, &debt);
         nodes.add_marked(pass, connection);
-        if sighting.can_destroy() {
+        if observation.can_destroy() {
             nodes.add_lookalikes(pass, connection, &debt);
         }
         nodes.all.sort_by_key(|(_, claim)| !matches!(claim, Claim::Own));
@@ -50,7 +50,7 @@ impl Nodes {
         &self,
         pass: &mut Pass<'_>,
         connection: &Connection,
-        sighting: &Sighting,
+        observation: &Observation,
     ) -> Result<()> {
         if !self.has_current && !pass.memory.deletion.has_listed_nodes {
             check_cache(pass, connection).await?;
@@ -63,7 +63,8 @@ impl Nodes {
                 || node.annotations().get(keys::node::MACHINE) == Some(&machine.name)
         })?;
         // The watch may have brought a Node while this pass waited for the API server.
-        let has_new = Self::of(pass, connection, sighting).all.iter().any(|(node, _)| !self.contains(node));
+        let has_new =
+            Self::of(pass, connection, observation).all.iter().any(|(node, _)| !self.contains(node));
         if has_new { Err(Error::Stale) } else { Ok(()) }
     }
 
