@@ -10,11 +10,11 @@ use kube::ResourceExt;
 use machinist_api::Name;
 
 use crate::{
-    cache::{Cache, Cached, Decoded, Key, Pin},
+    cache::{Cache, Cached, Decoded, Key, Precondition},
     error::{Error, Result},
     meta::MetaExt,
     queue::Queue,
-    text::some_of,
+    text::join_first_few,
 };
 
 pub(crate) const CALLS_AT_ONCE: usize = 16;
@@ -26,11 +26,11 @@ pub(crate) async fn try_all(calls: Vec<impl Future<Output = Result<()>>>) -> Res
     let began = Instant::now();
     let in_time = |call| async move { if began.elapsed() < BUDGET { call.await } else { Err(Error::Stale) } };
     let calls: Vec<_> = calls.into_iter().map(in_time).collect();
-    worst(stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>().await)
+    first_error(stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>().await)
 }
 
 /// A failure that is worth reporting hides one that is not.
-pub(crate) fn worst(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+pub(crate) fn first_error(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
     let failures = outcomes.into_iter().filter_map(Result::err);
     failures.min_by_key(|error| (matches!(error, Error::Stale), error.to_string())).map_or(Ok(()), Err)
 }
@@ -40,10 +40,10 @@ pub(crate) async fn delete<K: Cached>(
     cache: &Cache<K>,
     queue: &Queue,
     objects: &[Arc<K>],
-    pin: Pin,
+    precondition: Precondition,
 ) -> Result<()> {
     let delete = |object: Arc<K>| async move {
-        let outcome = cache.delete(&object, pin).await;
+        let outcome = cache.delete(&object, precondition).await;
         queue.wake(Name::of(&*object));
         outcome.map(drop)
     };
@@ -67,6 +67,6 @@ pub(crate) fn untouched<K: Cached>(objects: &[Decoded<K>]) -> Vec<Arc<K>> {
 
 /// Names those that a deletion still waits for, if there are any.
 pub(crate) fn awaited<K: Cached>(cache: &Cache<K>, objects: &[Decoded<K>]) -> Option<String> {
-    let names = some_of(objects.iter().map(ResourceExt::name_any), ", ");
+    let names = join_first_few(objects.iter().map(ResourceExt::name_any), ", ");
     (!objects.is_empty()).then(|| format!("waiting for these {}s to go: {names}", K::kind(cache.dyntype())))
 }

@@ -9,11 +9,11 @@ use machinist_api::{
     machine::{MachineStatus, REPORTED_ID},
 };
 
-use crate::{text::some_of, workload::Node};
+use crate::{text::join_first_few, workload::Node};
 
 /// What the Nodes that have a Machine's provider ID are to it.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Match {
+pub(crate) enum NodeMatch {
     None,
     Ours(Arc<Node>),
     /// There is one, and it is not this Machine's to touch.
@@ -28,25 +28,27 @@ pub(crate) fn identify(
     is_control_plane: bool,
     others: &[Arc<Machine>],
     is_rival: impl Fn(&Machine, &Node) -> bool,
-) -> Match {
+) -> NodeMatch {
     let node = match nodes {
-        [] => return Match::None,
+        [] => return NodeMatch::None,
         [node] => node,
         several => {
-            let names = some_of(several.iter().map(|node| node.name_any()), " and ");
-            return Match::Ambiguous(format!(
+            let names = join_first_few(several.iter().map(|node| node.name_any()), " and ");
+            return NodeMatch::Ambiguous(format!(
                 "Nodes {names} have the same provider ID; delete the wrong one"
             ));
         }
     };
     let name = node.name_any();
     if node.is_control_plane() && !is_control_plane {
-        return Match::NotOurs(format!("Node {name} is part of the control plane, and this Machine is not"));
+        return NodeMatch::NotOurs(format!(
+            "Node {name} is part of the control plane, and this Machine is not"
+        ));
     }
     let rivals = others.iter().filter(|other| may_have_instance(other) && is_rival(other, node));
     match rivals.map(|rival| rival.name_any()).min() {
-        Some(rival) => Match::NotOurs(format!("Machine {rival} also claims Node {name}")),
-        None => Match::Ours(node.clone()),
+        Some(rival) => NodeMatch::NotOurs(format!("Machine {rival} also claims Node {name}")),
+        None => NodeMatch::Ours(node.clone()),
     }
 }
 

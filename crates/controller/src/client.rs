@@ -11,18 +11,18 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tower::{BoxError, service_fn};
 
-use crate::{error::describe, mandate::Mandate};
+use crate::{error::describe, fence::LeaderFence};
 
 /// Short enough that a cluster which hung is picked up within 10 s of its return.
 const DEADLINE: Duration = Duration::from_secs(8);
 /// A watch that the server should have ended this long ago is dead.
 const OVERDUE: Duration = Duration::from_secs(3);
 
-pub(crate) fn to_management_cluster(config: Config, mandate: Mandate) -> Result<Client, String> {
-    connect(config, mandate).map_err(|error| format!("cannot use the kubeconfig: {}", describe(&error)))
+pub(crate) fn to_management_cluster(config: Config, fence: LeaderFence) -> Result<Client, String> {
+    connect(config, fence).map_err(|error| format!("cannot use the kubeconfig: {}", describe(&error)))
 }
 
-pub(crate) fn connect(mut config: Config, mandate: Mandate) -> kube::Result<Client> {
+pub(crate) fn connect(mut config: Config, fence: LeaderFence) -> kube::Result<Client> {
     // kube would retry for minutes inside one call. We back off per object instead.
     config.default_retry = false;
     let agent = HeaderValue::from_static(concat!("machinist/", env!("CARGO_PKG_VERSION")));
@@ -31,10 +31,10 @@ pub(crate) fn connect(mut config: Config, mandate: Mandate) -> kube::Result<Clie
     let server = Arc::new(Server { config, pool: Mutex::default() });
     server.pool()?;
     let call = move |request: Request<Body>| {
-        let (server, mandate) = (server.clone(), mandate.clone());
+        let (server, fence) = (server.clone(), fence.clone());
         async move {
             if request.method() != Method::GET {
-                mandate.check()?;
+                fence.check()?;
             }
             let (pool, lifetime) = (server.pool()?, watch_lifetime(&request));
             let Ok(response) = timeout(DEADLINE, pool.send(request, lifetime.is_some())).await else {
@@ -119,7 +119,7 @@ mod tests {
             stream.write_all(reply.as_bytes()).unwrap();
             stream
         });
-        let error = connect(config, Mandate::default()).unwrap().apiserver_version().await.unwrap_err();
+        let error = connect(config, LeaderFence::default()).unwrap().apiserver_version().await.unwrap_err();
         drop(server.join());
         describe(&error)
     }
@@ -135,10 +135,10 @@ mod tests {
 
     #[tokio::test]
     async fn sends_no_write_without_a_mandate() {
-        let (listener, mandate) = (TcpListener::bind("127.0.0.1:0").unwrap(), Mandate::default());
+        let (listener, fence) = (TcpListener::bind("127.0.0.1:0").unwrap(), LeaderFence::default());
         let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
-        let client = connect(config, mandate.clone()).unwrap();
-        mandate.revoke();
+        let client = connect(config, fence.clone()).unwrap();
+        fence.revoke();
         let error = client.request_text(Request::delete("/a").body(Vec::new()).unwrap()).await.unwrap_err();
         assert_eq!(describe(&error), "this process is no longer in charge");
     }

@@ -13,16 +13,16 @@ use crate::{
     builtin::CloudKind,
     cache::Cache,
     events::Events,
-    mandate::Mandate,
+    fence::LeaderFence,
     monitor::Metrics,
-    provider::{GroupKind, Kind, ProviderActuator, Providers},
+    provider::{GroupKind, ProviderActuator, ProviderKind, Providers},
     router::Router,
     safeguard,
     settings::Options,
-    shared::Shared,
-    supervised::Supervised,
+    shared::WeakMap,
+    supervised::InstrumentedActuator,
     sweep,
-    workload::Workloads,
+    workload::WorkloadClusters,
 };
 
 /// What every reconciler works with.
@@ -35,24 +35,24 @@ pub(crate) struct Context {
     pub sets: Arc<Cache<MachineSet>>,
     pub deployments: Arc<Cache<MachineDeployment>>,
     /// Held for a pass over a MachineDeployment or any of its sets.
-    pub group_turns: Shared<tokio::sync::Mutex<()>>,
+    pub group_turns: WeakMap<tokio::sync::Mutex<()>>,
     pub clusters: Arc<Cache<Cluster>>,
     pub drain_rules: Arc<Cache<MachineDrainRule>>,
     pub tombstones: Arc<Cache<NodeTombstone>>,
     /// Never filled: it serves for single calls.
     pub secrets: Arc<Cache<Secret>>,
-    pub secret_watches: Shared<AbortOnDropHandle<()>>,
+    pub secret_watches: WeakMap<AbortOnDropHandle<()>>,
     pub providers: Arc<Providers>,
     pub builtins: Vec<Builtin>,
     pub clouds: Vec<Arc<CloudKind>>,
     pub safeguard_reads: safeguard::Reads,
     pub sweep_verdicts: sweep::Verdicts,
-    pub workloads: Workloads,
+    pub workloads: WorkloadClusters,
     pub events: Events,
     pub router: Router,
     pub options: Options,
     pub metrics: Arc<Metrics>,
-    mandate: Mandate,
+    fence: LeaderFence,
     pub shutdown: CancellationToken,
 }
 
@@ -62,34 +62,36 @@ impl Context {
         settings: Settings,
         is_v1beta1: bool,
         metrics: Arc<Metrics>,
-        mandate: Mandate,
+        fence: LeaderFence,
         shutdown: CancellationToken,
     ) -> Self {
-        let (namespace, options) = (settings.scope().to_owned(), Options::new(&settings, is_v1beta1));
-        let switched_on: Vec<_> = settings.switched_on().map(|builtin| builtin.resource.clone()).collect();
+        let (namespace, options) =
+            (settings.watched_namespace().to_owned(), Options::new(&settings, is_v1beta1));
+        let enabled_builtins: Vec<_> =
+            settings.enabled_builtins().map(|builtin| builtin.resource.clone()).collect();
         let Settings { builtins, local_cluster, config, .. } = settings;
         let local = local_cluster.map(|name| (name, config));
-        let router = Router::new(&client, &switched_on);
+        let router = Router::new(&client, &enabled_builtins);
         Self {
             machines: router.machines.clone(),
             sets: router.sets.clone(),
             deployments: router.deployments.clone(),
-            group_turns: Shared::default(),
+            group_turns: WeakMap::default(),
             clusters: router.clusters.clone(),
             drain_rules: Cache::new(client.clone(), ()),
             tombstones: router.tombstones.clone(),
             secrets: Cache::new(client.clone(), ()),
-            secret_watches: Shared::default(),
-            providers: Providers::new(client.clone(), &namespace, router.clone(), &switched_on),
+            secret_watches: WeakMap::default(),
+            providers: Providers::new(client.clone(), &namespace, router.clone(), &enabled_builtins),
             clouds: builtins.iter().filter_map(|builtin| CloudKind::new(builtin, &client)).collect(),
             builtins,
             safeguard_reads: safeguard::Reads::default(),
             sweep_verdicts: sweep::Verdicts::default(),
-            workloads: Workloads::new(client.clone(), local, router.clone(), mandate.clone()),
+            workloads: WorkloadClusters::new(client.clone(), local, router.clone(), fence.clone()),
             events: Events::new((!options.is_dry_run).then(|| client.clone())),
             options,
             metrics,
-            mandate,
+            fence,
             router,
             client,
             namespace,
@@ -101,12 +103,12 @@ impl Context {
         self.namespace.is_empty() || self.namespace == namespace
     }
 
-    pub(crate) fn provider_actuator(&self, kind: Arc<Kind>) -> Arc<dyn Actuator> {
+    pub(crate) fn provider_actuator(&self, kind: Arc<ProviderKind>) -> Arc<dyn Actuator> {
         self.supervise("provider", Arc::new(ProviderActuator(kind)))
     }
 
     pub(crate) fn supervise(&self, name: &'static str, actuator: Arc<dyn Actuator>) -> Arc<dyn Actuator> {
-        Supervised::wrap(name, actuator, &self.metrics, &self.mandate)
+        InstrumentedActuator::wrap(name, actuator, &self.metrics, &self.fence)
     }
 
     pub(crate) fn cloud(&self, kind: &GroupKind) -> Option<&Arc<CloudKind>> {

@@ -12,11 +12,11 @@ use crate::{
     builtin::{Keeper, Orphans},
     cache::{Cache, Cached, Change},
     cluster::{Clusters, local, orphan_objects},
-    debt::tombstone::Tombstones,
     machine::Machines,
     machine_deployment::MachineDeployments,
     machine_set::MachineSets,
     monitor::Monitor,
+    node_deletion::tombstone::Tombstones,
     provider::GroupKind,
     queue::{Queue, Reconciler},
     router::Router,
@@ -34,13 +34,13 @@ pub(crate) async fn work(
     let _watches = watch(context, notifications);
     // A pass that cannot see the Clusters or the CRDs could miss a reason not to destroy.
     let filled = async {
-        context.machines.first_fill().await;
-        context.sets.first_fill().await;
-        context.deployments.first_fill().await;
-        context.clusters.first_fill().await;
-        context.providers.crds.first_fill().await;
+        context.machines.wait_for_sync().await;
+        context.sets.wait_for_sync().await;
+        context.deployments.wait_for_sync().await;
+        context.clusters.wait_for_sync().await;
+        context.providers.crds.wait_for_sync().await;
         if !context.options.is_companion() {
-            context.tombstones.first_fill().await;
+            context.tombstones.wait_for_sync().await;
         }
     };
     if context.shutdown.run_until_cancelled(filled).await.is_some() {
@@ -111,7 +111,7 @@ fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
     crew.add(Controller::Unregistered, &unregistered.sets, Unregistered::new(context), sets);
     crew.add(Controller::Unregistered, &unregistered.machines, LoneMachines(own()), machines);
     for (group_kind, queue) in router.builtin_queues.iter() {
-        let Some(kind) = context.providers.pinned(group_kind) else { continue };
+        let Some(kind) = context.providers.builtin_kind(group_kind) else { continue };
         crew.add(Controller::Machine, queue, Orphans { context: own(), kind: kind.clone() }, &kind.objects);
         if let Some(cloud) = context.cloud(group_kind) {
             let keeper = Keeper { context: own(), cloud: cloud.clone(), kind: kind.clone() };

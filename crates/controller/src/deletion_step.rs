@@ -10,7 +10,7 @@ use crate::meta::MetaExt;
 
 /// Whether it is to skip the drain and the volumes, and have its power cut.
 pub(crate) fn is_forced(machine: &Machine) -> bool {
-    machine.is_switched_on(FORCE_DELETE)
+    machine.is_annotation_enabled(FORCE_DELETE)
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]

@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{
     Controller, Settings,
-    error::{describe, is_absent},
+    error::{describe, is_not_found},
+    fence::{LeaderFence, Moment},
     leader_lease::{DURATION_SECONDS, LeaseWatch, duration, holder},
-    mandate::{Mandate, Moment},
     other_leaders::OtherLeaders,
 };
 
@@ -28,7 +28,7 @@ pub(crate) struct Election {
     identity: String,
     /// What `machinist status` learns from the Lease.
     annotations: [(String, String); 3],
-    mandate: Mandate,
+    fence: LeaderFence,
     others: OtherLeaders,
 }
 
@@ -40,12 +40,12 @@ pub(crate) fn lease_name(settings: &Settings) -> String {
 
 impl Election {
     /// `client` must be its own: neither the mandate nor a queue of other calls may hold up a renewal.
-    pub(crate) fn new(client: Client, settings: &Settings, mandate: Mandate) -> Self {
+    pub(crate) fn new(client: Client, settings: &Settings, fence: LeaderFence) -> Self {
         let host = hostname::get().unwrap_or_default();
         let annotations = [
             (leader::VERSION, env!("CARGO_PKG_VERSION").into()),
             (leader::CONTROLLERS, Controller::names(&settings.controllers)),
-            (leader::NAMESPACE, settings.scope().into()),
+            (leader::NAMESPACE, settings.watched_namespace().into()),
         ];
         Self {
             lease: Name::new(client.default_namespace(), lease_name(settings)),
@@ -53,7 +53,7 @@ impl Election {
             client,
             identity: format!("{}_{:08x}", host.display(), fastrand::u32(..)),
             annotations: annotations.map(|(key, value)| (key.into(), value)),
-            mandate,
+            fence,
         }
     }
 
@@ -75,7 +75,7 @@ impl Election {
     async fn win_own(&self, on_standby: impl Fn()) -> Lease {
         let watch = LeaseWatch::start(self.client.clone(), &self.lease.namespace, &self.lease.name);
         let LeaseWatch { leases, changed, .. } = &watch;
-        leases.first_fill().await;
+        leases.wait_for_sync().await;
 
         let (mut version, mut rival, mut vacant_at) = (None, None, Instant::now());
         loop {
@@ -121,11 +121,11 @@ impl Election {
                 if let Some(rival) = self.rival(&lease) {
                     return Ok(Some(rival.to_owned()));
                 }
-                self.mandate.check().map_err(|_| trouble.clone())?;
+                self.fence.check().map_err(|_| trouble.clone())?;
                 known = Some(self.claim(lease).await?);
                 Ok(None)
             };
-            match timeout(self.mandate.remaining(), renewal).await {
+            match timeout(self.fence.remaining(), renewal).await {
                 Ok(Ok(None)) => trouble = "this process stood still".into(),
                 Ok(Ok(Some(rival))) => return format!("lost Lease {} to {rival:?}", self.lease),
                 Ok(Err(cause)) => trouble = cause,
@@ -166,14 +166,14 @@ impl Election {
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
         (spec.renew_time, spec.lease_duration_seconds) = (now, Some(DURATION_SECONDS.into()));
-        self.write(&lease).await.inspect(|_| self.mandate.grant(began, TERM))
+        self.write(&lease).await.inspect(|_| self.fence.grant(began, TERM))
     }
 
     /// An empty one if there is none.
     async fn read(&self) -> Result<Lease, String> {
         promptly(async {
             match self.api().get(&self.lease.name).await {
-                Err(error) if is_absent(&error) => Ok(Lease::default()),
+                Err(error) if is_not_found(&error) => Ok(Lease::default()),
                 answer => answer,
             }
         })

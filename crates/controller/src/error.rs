@@ -1,6 +1,6 @@
 use std::fmt::Display;
 
-use crate::text::{MESSAGE_BYTES, fit};
+use crate::text::{MESSAGE_BYTES, sanitize};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -44,7 +44,7 @@ impl From<machinist_actuator::Error> for Error {
 
 /// Whether the API server said that the object does not exist. A bare 404 does not: it also comes from a
 /// proxy, or for a version that is not served.
-pub(crate) fn is_absent(error: &kube::Error) -> bool {
+pub(crate) fn is_not_found(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status)
         if status.is_not_found() && status.details.as_ref().is_some_and(|details| !details.name.is_empty()))
 }
@@ -61,5 +61,5 @@ pub(crate) fn describe(error: &kube::Error) -> String {
             causes.last().map(ToString::to_string).unwrap_or_default()
         }
     };
-    fit(&cause, MESSAGE_BYTES)
+    sanitize(&cause, MESSAGE_BYTES)
 }

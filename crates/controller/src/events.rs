@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::{
     error::describe,
-    text::{MESSAGE_BYTES, fit},
+    text::{MESSAGE_BYTES, sanitize},
 };
 
 /// The API server refuses a longer note.
@@ -54,17 +54,22 @@ impl Events {
     }
 
     pub(crate) fn normal(&self, object: ObjectReference, reason: &str, note: &str) {
-        tracing::info!(object = %label(&object), note = fit(note, MESSAGE_BYTES), "{reason}");
+        tracing::info!(object = %label(&object), note = sanitize(note, MESSAGE_BYTES), "{reason}");
         self.publish(object, EventType::Normal, reason, note);
     }
 
     pub(crate) fn warning(&self, object: ObjectReference, reason: &str, note: &str) {
-        tracing::warn!(object = %label(&object), note = fit(note, MESSAGE_BYTES), "{reason}");
+        tracing::warn!(object = %label(&object), note = sanitize(note, MESSAGE_BYTES), "{reason}");
         self.publish(object, EventType::Warning, reason, note);
     }
 
     /// Warns once of each trouble that a stored status has and the one before had not.
-    pub(crate) fn new_troubles(&self, object: &ObjectReference, before: &Conditions, after: &Conditions) {
+    pub(crate) fn warn_of_new_problems(
+        &self,
+        object: &ObjectReference,
+        before: &Conditions,
+        after: &Conditions,
+    ) {
         for trouble in TROUBLES {
             if before.iter().all(|condition| condition.reason != trouble)
                 && let Some(condition) = after.iter().find(|condition| condition.reason == trouble)
@@ -82,7 +87,7 @@ impl Events {
 
     fn publish(&self, object: ObjectReference, type_: EventType, reason: &str, note: &str) {
         let Some(client) = self.client.clone() else { return };
-        let note = Some(fit(note, NOTE_BYTES));
+        let note = Some(sanitize(note, NOTE_BYTES));
         let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
         // A shared recorder would fold a repeat into a series and lose its note. We publish only on changes.
         let recorder = Recorder::new(client, self.reporter.clone());

@@ -14,7 +14,7 @@ pub(crate) trait MetaExt: Resource + Sized {
     }
 
     /// Whether it has this annotation, with any value but `false`.
-    fn is_switched_on(&self, key: &str) -> bool {
+    fn is_annotation_enabled(&self, key: &str) -> bool {
         self.annotations().get(key).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
     }
 
@@ -100,7 +100,7 @@ pub(crate) fn api_group(owner: &OwnerReference) -> &str {
     owner.api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-pub(crate) fn same_but_for_version(before: &ObjectMeta, after: &ObjectMeta) -> bool {
+pub(crate) fn only_version_differs(before: &ObjectMeta, after: &ObjectMeta) -> bool {
     *after == ObjectMeta { resource_version: after.resource_version.clone(), ..before.clone() }
 }
 

@@ -26,7 +26,7 @@ impl OtherLeaders {
         Self {
             own_lease: Name::new(client.default_namespace(), lease_name(settings)),
             client,
-            namespace: settings.scope().into(),
+            namespace: settings.watched_namespace().into(),
             controllers: settings.controllers.clone(),
         }
     }

@@ -14,8 +14,8 @@ use crate::{
     Context,
     cache::{Cache, Cached},
     error::{Error, Result},
-    findings::Verdict,
-    meta::{MetaExt, same_but_for_version},
+    meta::{MetaExt, only_version_differs},
+    result::ConditionValue,
     shared_read::SharedReads,
     step::{Step, proceed},
 };
@@ -39,10 +39,10 @@ pub(crate) fn pause(object: &impl Resource, cluster: Option<&Cluster>) -> Option
     }
 }
 
-pub(crate) fn pause_verdict(object: &impl Resource, cluster: Option<&Cluster>) -> Verdict {
+pub(crate) fn paused_condition(object: &impl Resource, cluster: Option<&Cluster>) -> ConditionValue {
     match pause(object, cluster) {
-        Some(why) => Verdict::new(Truth::True, reasons::PAUSED, why),
-        None => Verdict::no(reasons::NOT_PAUSED, ""),
+        Some(why) => ConditionValue::new(Truth::True, reasons::PAUSED, why),
+        None => ConditionValue::no(reasons::NOT_PAUSED, ""),
     }
 }
 
@@ -51,10 +51,12 @@ pub(crate) fn cluster_and_pause(
     context: &Context,
     object: &impl Resource,
     cluster: &Name,
-) -> (Option<Arc<Cluster>>, Verdict) {
+) -> (Option<Arc<Cluster>>, ConditionValue) {
     match context.clusters.get(cluster).map(|cluster| context.clusters.require_valid(cluster)).transpose() {
-        Ok(cluster) => (cluster.clone(), pause_verdict(object, cluster.as_deref())),
-        Err(error) => (None, Verdict::unknown(reasons::INTERNAL_ERROR, format!("{error}; it may be paused"))),
+        Ok(cluster) => (cluster.clone(), paused_condition(object, cluster.as_deref())),
+        Err(error) => {
+            (None, ConditionValue::unknown(reasons::INTERNAL_ERROR, format!("{error}; it may be paused")))
+        }
     }
 }
 
@@ -69,7 +71,7 @@ pub(crate) fn not_moved(object: &impl Resource) -> Step {
 
 /// Holds if `object` is protected. It is for whatever would be destroyed as a part of deleting `object`.
 pub(crate) fn not_protected(kind: &str, object: &impl Resource) -> Step {
-    if object.is_switched_on(keys::PROTECT) {
+    if object.is_annotation_enabled(keys::PROTECT) {
         let (name, annotation) = (object.name_any(), keys::PROTECT);
         return withheld(format!(
             "{kind} {name} is protected; to let this go on, remove its annotation {annotation}"
@@ -91,7 +93,7 @@ pub(crate) fn not_orphaning(object: &impl Resource) -> Step {
 
 /// Fails unless the API server has the Cluster, and it is not being deleted. It comes before making the Cluster an
 /// owner: a dependent that `--cascade=orphan` has disowned may reach us before the Cluster's deletion does.
-pub(crate) async fn require_standing(context: &Context, cluster: &Cluster) -> Result<()> {
+pub(crate) async fn require_not_deleting(context: &Context, cluster: &Cluster) -> Result<()> {
     let name = Name::of(cluster);
     let live = context.safeguard_reads.clusters.get(&name, context.clusters.fetch(&name)).await?;
     live.filter(|live| live.uid() == cluster.uid() && !live.is_deleting()).map(drop).ok_or(Error::Stale)
@@ -152,7 +154,7 @@ pub(crate) async fn confirm<K: Cached>(
     if is_going {
         return Ok(crd_is_going(&crd));
     }
-    if !live.is_some_and(|live| same_but_for_version(object.meta(), live.meta())) {
+    if !live.is_some_and(|live| only_version_differs(object.meta(), live.meta())) {
         return Err(Error::Stale);
     }
     if let Some(cluster) = &cluster {

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     cache::{Cache, Cached, by_name},
-    findings::Verdict,
+    result::ConditionValue,
 };
 
 /// For a kubeconfig and for bootstrap data. No cloud that we know takes more of the latter.
@@ -31,7 +31,11 @@ pub(crate) fn watch(
 
 /// Refuses a Secret that is not marked for Cluster API's use. Otherwise whoever can write a Machine could have any
 /// Secret of the namespace delivered to a server of theirs, or used in their name.
-pub(crate) fn require_marked(name: &Name, secret: &Secret, cluster: &str) -> Result<(), Verdict> {
+pub(crate) fn require_cluster_secret(
+    name: &Name,
+    secret: &Secret,
+    cluster: &str,
+) -> Result<(), ConditionValue> {
     if secret.type_.as_deref() == Some(keys::SECRET_TYPE)
         || secret.labels().get(keys::CLUSTER_NAME).is_some_and(|label| label == cluster)
     {
@@ -39,7 +43,7 @@ pub(crate) fn require_marked(name: &Name, secret: &Secret, cluster: &str) -> Res
     }
     let (Name { namespace, name }, label) = (name, format!("{}={cluster}", keys::CLUSTER_NAME));
     let remedy = format!("kubectl label secret -n {namespace} {name} --overwrite {label}");
-    Err(Verdict::no(
+    Err(ConditionValue::no(
         reasons::SECRET_REFUSED,
         format!("Secret {name} is not marked for this cluster; run: {remedy}"),
     ))
@@ -50,16 +54,16 @@ pub(crate) fn content<'a>(
     name: &Name,
     secret: Option<&'a Secret>,
     cluster: &str,
-) -> Result<&'a [u8], Verdict> {
+) -> Result<&'a [u8], ConditionValue> {
     let absent =
-        || Verdict::no(reasons::OBJECT_DOES_NOT_EXIST, format!("Secret {} does not exist", name.name));
+        || ConditionValue::no(reasons::OBJECT_DOES_NOT_EXIST, format!("Secret {} does not exist", name.name));
     let secret = secret.ok_or_else(absent)?;
-    require_marked(name, secret, cluster)?;
+    require_cluster_secret(name, secret, cluster)?;
     let value = secret.data.as_ref().and_then(|data| data.get(keys::SECRET_KEY));
     let why = match value.map(|value| value.0.as_slice()) {
         Some(content) if content.len() <= MAX_KIB * 1024 => return Ok(content),
         Some(content) => format!("holds {} bytes, which is larger than {MAX_KIB} KiB", content.len()),
         None => format!("has no key called {}", keys::SECRET_KEY),
     };
-    Err(Verdict::no(reasons::SECRET_REFUSED, format!("Secret {} {why}", name.name)))
+    Err(ConditionValue::no(reasons::SECRET_REFUSED, format!("Secret {} {why}", name.name)))
 }

@@ -106,12 +106,12 @@ impl Settings {
     }
 
     /// Empty for all of them.
-    pub(crate) fn scope(&self) -> &str {
+    pub(crate) fn watched_namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn switched_on(&self) -> impl Iterator<Item = &Builtin> {
-        self.builtins.iter().filter(|builtin| builtin.supply.is_some())
+    pub(crate) fn enabled_builtins(&self) -> impl Iterator<Item = &Builtin> {
+        self.builtins.iter().filter(|builtin| builtin.source.is_some())
     }
 }
 

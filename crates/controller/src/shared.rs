@@ -7,20 +7,20 @@ use machinist_api::Name;
 use parking_lot::Mutex;
 
 /// At most one `T` for each name, which lives for as long as somebody holds it.
-pub(crate) struct Shared<T>(Mutex<HashMap<Name, Weak<T>>>);
+pub(crate) struct WeakMap<T>(Mutex<HashMap<Name, Weak<T>>>);
 
-impl<T> Default for Shared<T> {
+impl<T> Default for WeakMap<T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T> Shared<T> {
+impl<T> WeakMap<T> {
     pub(crate) fn get(&self, name: &Name) -> Option<Arc<T>> {
         self.0.lock().get(name)?.upgrade()
     }
 
-    pub(crate) fn get_or_start(&self, name: &Name, start: impl FnOnce() -> T) -> Arc<T> {
+    pub(crate) fn get_or_insert_with(&self, name: &Name, start: impl FnOnce() -> T) -> Arc<T> {
         let mut entries = self.0.lock();
         entries.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
             let started = Arc::new(start());

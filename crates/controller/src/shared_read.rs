@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use machinist_api::Name;
 use tokio::sync::Mutex;
 
-use crate::shared::Shared;
+use crate::shared::WeakMap;
 
 /// Each caller gets the answer to a read that began after it asked, so that is as fresh as a read of its own.
 /// All who ask about an object while one read of it is on its way share the next.
-pub(crate) struct SharedReads<T>(Shared<Series<T>>);
+pub(crate) struct SharedReads<T>(WeakMap<Series<T>>);
 
 struct Series<T> {
     begun: AtomicU64,
@@ -19,7 +19,7 @@ struct Series<T> {
 
 impl<T> Default for SharedReads<T> {
     fn default() -> Self {
-        Self(Shared::default())
+        Self(WeakMap::default())
     }
 }
 
@@ -27,7 +27,7 @@ impl<T: Clone> SharedReads<T> {
     /// `read` must not have been started, and is dropped if another's answer will do.
     pub(crate) async fn get(&self, name: &Name, read: impl Future<Output = T>) -> T {
         let series =
-            self.0.get_or_start(name, || Series { begun: AtomicU64::new(0), latest: Mutex::new(None) });
+            self.0.get_or_insert_with(name, || Series { begun: AtomicU64::new(0), latest: Mutex::new(None) });
         let too_early = series.begun.load(SeqCst);
         let mut latest = series.latest.lock().await;
         if let Some((_, answer)) = latest.as_ref().filter(|(number, _)| *number > too_early) {

@@ -6,7 +6,7 @@ use kube::Client;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Context, Controller, Settings, access, client, cluster, crew, election::Election, mandate::Mandate,
+    Context, Controller, Settings, access, client, cluster, crew, election::Election, fence::LeaderFence,
     monitor::Monitor, provider::GroupKind, text::one_line, upstream::Upstream,
 };
 
@@ -33,7 +33,7 @@ struct Process<'a> {
     client: Client,
     is_v1beta1: bool,
     monitor: Monitor,
-    mandate: Mandate,
+    fence: LeaderFence,
     upstream: Option<Upstream>,
     election: Option<Election>,
     stop: &'a CancellationToken,
@@ -44,8 +44,8 @@ async fn serve(settings: Settings, stop: &CancellationToken) -> Result<(), Strin
         return Ok(());
     };
     let outcome = Box::pin(process.take_charge(settings)).await;
-    let may_hold_lease = process.mandate.check().is_ok();
-    process.mandate.revoke();
+    let may_hold_lease = process.fence.check().is_ok();
+    process.fence.revoke();
     stop.cancel();
     if let Some(election) = process.election.as_ref().filter(|_| may_hold_lease) {
         election.resign().await;
@@ -56,17 +56,17 @@ async fn serve(settings: Settings, stop: &CancellationToken) -> Result<(), Strin
 impl<'a> Process<'a> {
     async fn prepare(settings: &Settings, stop: &'a CancellationToken) -> Result<Self, String> {
         settings.check()?;
-        let connect = |mandate| client::to_management_cluster(settings.config.clone(), mandate);
-        let mandate = Mandate::default();
-        let (client, is_v1beta1) = access::check(connect(mandate.clone())?, settings).await?;
-        let election_client = settings.leader_elect.then(|| connect(Mandate::default())).transpose()?;
+        let connect = |fence| client::to_management_cluster(settings.config.clone(), fence);
+        let fence = LeaderFence::default();
+        let (client, is_v1beta1) = access::check(connect(fence.clone())?, settings).await?;
+        let election_client = settings.leader_elect.then(|| connect(LeaderFence::default())).transpose()?;
         Ok(Self {
             monitor: Monitor::start(settings).await?,
             upstream: settings.yields_to_upstream().then(|| Upstream::watch(client.clone())),
-            election: election_client.map(|client| Election::new(client, settings, mandate.clone())),
+            election: election_client.map(|client| Election::new(client, settings, fence.clone())),
             client,
             is_v1beta1,
-            mandate,
+            fence,
             stop,
         })
     }
@@ -123,7 +123,7 @@ impl<'a> Process<'a> {
             settings,
             self.is_v1beta1,
             self.monitor.metrics().clone(),
-            self.mandate.clone(),
+            self.fence.clone(),
             self.stop.clone(),
         );
         crew::work(&Arc::new(context), notifications, &self.monitor).await;

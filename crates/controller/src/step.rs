@@ -22,7 +22,7 @@ impl<T> Step<T> {
         Self::Waiting(Wait { reason, message: message.into(), deadline: None })
     }
 
-    pub(crate) fn wait_at_most(deadline: Duration, reason: &'static str, message: String) -> Self {
+    pub(crate) fn wait_with_deadline(deadline: Duration, reason: &'static str, message: String) -> Self {
         Self::Waiting(Wait { reason, message, deadline: Some(deadline) })
     }
 
@@ -34,7 +34,7 @@ impl<T> Step<T> {
     }
 
     /// Adds to the message, if it is a wait.
-    pub(crate) fn remarking(mut self, remark: &str) -> Self {
+    pub(crate) fn with_note(mut self, remark: &str) -> Self {
         if let Self::Waiting(wait) = &mut self {
             wait.message = format!("{}; {remark}", wait.message);
         }
@@ -43,7 +43,7 @@ impl<T> Step<T> {
 }
 
 impl Wait {
-    pub(crate) fn at_most(self, limit: Duration) -> Self {
+    pub(crate) fn with_deadline(self, limit: Duration) -> Self {
         Self { deadline: Some(self.deadline.map_or(limit, |deadline| deadline.min(limit))), ..self }
     }
 }

@@ -7,27 +7,27 @@ use machinist_actuator::{Actuator, Error, Instance, Launch, Listed, Removal, Rep
 use machinist_api::builtin::TemplateStatus;
 use serde_json::Value;
 
-use crate::{mandate::Mandate, monitor::Metrics};
+use crate::{fence::LeaderFence, monitor::Metrics};
 
-pub(crate) struct Supervised {
+pub(crate) struct InstrumentedActuator {
     name: &'static str,
     inner: Arc<dyn Actuator>,
     metrics: Arc<Metrics>,
-    mandate: Mandate,
+    fence: LeaderFence,
 }
 
-impl Supervised {
+impl InstrumentedActuator {
     pub(crate) fn wrap(
         name: &'static str,
         inner: Arc<dyn Actuator>,
         metrics: &Arc<Metrics>,
-        mandate: &Mandate,
+        fence: &LeaderFence,
     ) -> Arc<dyn Actuator> {
-        Arc::new(Self { name, inner, metrics: metrics.clone(), mandate: mandate.clone() })
+        Arc::new(Self { name, inner, metrics: metrics.clone(), fence: fence.clone() })
     }
 
     fn may_act(&self) -> Result<(), Error> {
-        self.mandate.check().map_err(|why| Error::Transient(why.into()))
+        self.fence.check().map_err(|why| Error::Transient(why.into()))
     }
 
     async fn count<T>(
@@ -50,7 +50,7 @@ impl Supervised {
 }
 
 #[async_trait]
-impl Actuator for Supervised {
+impl Actuator for InstrumentedActuator {
     async fn scope(&self) -> Result<String, Error> {
         self.count("scope", self.inner.scope()).await
     }
@@ -109,8 +109,8 @@ mod tests {
 
     #[tokio::test]
     async fn without_a_mandate_an_actuator_can_only_look() {
-        let mandate = Mandate::default();
-        let actuator = Supervised::wrap("test", Arc::new(Reached), &Arc::default(), &mandate);
+        let fence = LeaderFence::default();
+        let actuator = InstrumentedActuator::wrap("test", Arc::new(Reached), &Arc::default(), &fence);
         let instance = Instance::new(Name::new("default", "m"), Token::random(), "here".into());
         let reached = async || {
             let answers = [
@@ -121,7 +121,7 @@ mod tests {
             answers.map(|answer| matches!(answer, Err(Error::Stale)))
         };
         assert_eq!(reached().await, [true; 3]);
-        mandate.revoke();
+        fence.revoke();
         assert_eq!(reached().await, [true, false, false]);
     }
 }

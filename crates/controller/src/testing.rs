@@ -7,7 +7,7 @@ use machinist_actuator::{Actuator, Notifier};
 
 use crate::{
     cache::Change,
-    provider::{Contract, Kind, ProviderActuator},
+    provider::{Contract, ProviderActuator, ProviderKind},
 };
 
 /// The provider-contract actuator for one kind, to run the conformance suite on.
@@ -17,11 +17,11 @@ pub async fn provider_actuator(
     resource: ApiResource,
     notifier: Notifier,
 ) -> Arc<dyn Actuator> {
-    let kind = Kind::watch(client, namespace, (resource, Contract::V1Beta2), move |_, change| {
+    let kind = ProviderKind::watch(client, namespace, (resource, Contract::V1Beta2), move |_, change| {
         if let Change::Object { name, .. } = change {
             notifier.notify(name);
         }
     });
-    kind.objects.first_fill().await;
+    kind.objects.wait_for_sync().await;
     Arc::new(ProviderActuator(kind))
 }

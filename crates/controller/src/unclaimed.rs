@@ -13,13 +13,13 @@ use crate::{
     workload::{Node, addresses_of},
 };
 
-pub(crate) struct Unclaimed {
+pub(crate) struct UnclaimedNodes {
     by_clue: HashMap<String, Vec<Arc<Node>>>,
     /// The oldest first, so that a status names the same Node while others register.
     workers: Vec<Arc<Node>>,
 }
 
-impl Unclaimed {
+impl UnclaimedNodes {
     pub(crate) fn new(mut nodes: Vec<Arc<Node>>) -> Self {
         nodes.sort_by_key(|node| (node.created(), node.name_any()));
         let mut by_clue = HashMap::<_, Vec<_>>::new();
@@ -62,7 +62,9 @@ fn explain_namesake(machine: &Machine, node: &Node, clue: &str) -> String {
 /// None if the two have IDs to compare, or the Node is marked for another Machine.
 fn explain_newer(machine: &Machine, node: &Node) -> Option<String> {
     let (node_name, name) = (node.name_any(), machine.name_any());
-    if node.is_marked_outside(machine) || node.mark().is_some() && !node.is_marked_for(machine) {
+    if node.is_annotated_for_other_namespace(machine)
+        || node.annotated_machine().is_some() && !node.is_annotated_for(machine)
+    {
         None
     } else if node.spec.provider_id.is_none() {
         Some(format!("Node {node_name} has no provider ID, and registered after Machine {name} was made"))
@@ -122,7 +124,7 @@ mod tests {
                 "spec": {"providerID": id},
                 "status": {"addresses": [{"type": "InternalIP", "address": address}]},
             });
-            let nodes = Unclaimed::new(vec![Arc::new(serde_json::from_value(node).unwrap())]);
+            let nodes = UnclaimedNodes::new(vec![Arc::new(serde_json::from_value(node).unwrap())]);
             assert_eq!(nodes.possible_nodes_of(&machine).next().is_some(), is_suspected, "{case}");
 
             let mut without_id = machine.clone();
@@ -147,7 +149,7 @@ mod tests {
         let nodes = [("last", 3), ("earlier", 0), ("first", 2)].map(|(name, minute)| {
             Arc::new(serde_json::from_value(json!({"metadata": metadata(name, minute), "spec": {}})).unwrap())
         });
-        let nodes = Unclaimed::new(nodes.into());
+        let nodes = UnclaimedNodes::new(nodes.into());
         let named: Vec<_> = nodes.possible_nodes_of(&machine).map(|(node, _)| node.name_any()).collect();
         assert_eq!(named, ["first", "last"]);
     }

@@ -21,7 +21,7 @@ impl Upstream {
 
     /// Ends once no manager holds the Lease. Until then `complain` is told why, whenever that changes.
     pub(crate) async fn absence(&self, complain: impl Fn(&str)) {
-        self.0.leases.first_fill().await;
+        self.0.leases.wait_for_sync().await;
         let mut told = String::new();
         loop {
             let left = match self.presence() {

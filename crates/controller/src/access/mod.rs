@@ -16,7 +16,7 @@ use crate::{Controller, Settings, error::describe, v1beta1};
 pub(crate) async fn check(client: Client, settings: &Settings) -> Result<(Client, bool), String> {
     rights::check(&client, &needs::of(settings)).await?;
     let (client, is_v1beta1) =
-        for_served_version(&client, settings.scope()).await?.unwrap_or((client, false));
+        for_served_version(&client, settings.watched_namespace()).await?.unwrap_or((client, false));
     check_crds(&client, settings, is_v1beta1).await?;
     if settings.runs(Controller::Machine) {
         policies::warn_if_missing(&client).await;
@@ -44,7 +44,7 @@ pub(crate) async fn serves_tombstones(client: &Client) -> bool {
 }
 
 async fn check_crds(client: &Client, settings: &Settings, is_v1beta1: bool) -> Result<(), String> {
-    let namespace = settings.scope();
+    let namespace = settings.watched_namespace();
     let mut needed = vec![
         (ApiResource::erase::<Cluster>(&()), namespace),
         (ApiResource::erase::<Machine>(&()), namespace),
@@ -60,7 +60,7 @@ async fn check_crds(client: &Client, settings: &Settings, is_v1beta1: bool) -> R
         );
     } else {
         needed.push((ApiResource::erase::<MachineDrainRule>(&()), namespace));
-        needed.extend(settings.switched_on().map(|builtin| (builtin.resource.clone(), namespace)));
+        needed.extend(settings.enabled_builtins().map(|builtin| (builtin.resource.clone(), namespace)));
         needed.push((ApiResource::erase::<NodeTombstone>(&()), client.default_namespace()));
         "run: machinist crds | kubectl apply --server-side -f -"
     };

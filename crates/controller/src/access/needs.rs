@@ -27,7 +27,8 @@ pub(super) struct Needs(pub BTreeSet<(Target, &'static str)>);
 
 /// Those on providers' kinds are left out: the kinds are not known yet, and a Machine's status names a refusal.
 pub(super) fn of(settings: &Settings) -> Needs {
-    let (mut needs, scope, own) = (Needs::default(), settings.scope(), &*settings.config.default_namespace);
+    let (mut needs, scope, own) =
+        (Needs::default(), settings.watched_namespace(), &*settings.config.default_namespace);
     needs.add(scope, CLUSTER_API, "clusters machinedeployments machinesets machines", "get list watch");
     needs.add(EVERYWHERE, "apiextensions.k8s.io", "customresourcedefinitions", "get list watch");
     if !settings.is_companion() {
@@ -63,7 +64,7 @@ pub(super) fn of(settings: &Settings) -> Needs {
 
 impl Needs {
     fn for_writing(&mut self, controller: Controller, settings: &Settings) {
-        let (scope, own) = (settings.scope(), &*settings.config.default_namespace);
+        let (scope, own) = (settings.watched_namespace(), &*settings.config.default_namespace);
         match controller {
             Controller::Cluster => {
                 self.add(scope, CLUSTER_API, "clusters clusters/status", "patch");
@@ -85,7 +86,7 @@ impl Needs {
                 self.add(own, OWN, "nodetombstones", "create delete");
                 self.add(own, OWN, "nodetombstones/status", "patch");
                 self.add(own, "events.k8s.io", "events", "create");
-                for builtin in settings.switched_on() {
+                for builtin in settings.enabled_builtins() {
                     let (group, plural) = (&builtin.resource.group, &builtin.resource.plural);
                     self.add(scope, group, plural, "get list watch patch delete");
                     self.add(scope, group, &format!("{plural}/status"), "patch");

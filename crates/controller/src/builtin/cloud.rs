@@ -8,7 +8,7 @@ use machinist_api::{Name, builtin::CREDENTIALS_FIELD, keys};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Builtin, Keyring, Supply};
+use super::{ActuatorSource, Builtin, CredentialsCache};
 use crate::{
     Context,
     provider::{GroupKind, ProviderObject},
@@ -21,9 +21,9 @@ const EVERY: &str = "*";
 pub(crate) struct CloudKind {
     pub name: &'static str,
     pub kind: GroupKind,
-    pub keyring: Keyring,
+    pub keyring: CredentialsCache,
     /// Where instances have been asked for since this process began, and so where one may have been lost.
-    pub sites: Mutex<HashSet<Site>>,
+    pub locations: Mutex<HashSet<CloudLocation>>,
     cloud: Arc<dyn Cloud>,
     /// The namespaces that may use the controller's own credentials.
     trusted: Vec<String>,
@@ -31,7 +31,7 @@ pub(crate) struct CloudKind {
 
 /// A place in which a Cluster has instances, and the way in.
 #[derive(Clone, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub(crate) struct Site {
+pub(crate) struct CloudLocation {
     pub cluster: Name,
     pub place: String,
     pub secret: Option<Name>,
@@ -40,14 +40,14 @@ pub(crate) struct Site {
 impl CloudKind {
     /// None for a kind that is off, or is not a cloud's.
     pub(crate) fn new(builtin: &Builtin, client: &Client) -> Option<Arc<Self>> {
-        let Some(Supply::Cloud(cloud, trusted)) = builtin.supply.clone() else { return None };
+        let Some(ActuatorSource::Cloud(cloud, trusted)) = builtin.source.clone() else { return None };
         let (name, kind) = (builtin.name, GroupKind::from(&builtin.resource));
-        let keyring = Keyring::new(name, client.clone());
-        Some(Arc::new(Self { name, kind, keyring, sites: Mutex::default(), cloud, trusted }))
+        let keyring = CredentialsCache::new(name, client.clone());
+        Some(Arc::new(Self { name, kind, keyring, locations: Mutex::default(), cloud, trusted }))
     }
 
-    pub(crate) fn site(&self, cluster: &Name, spec: &Value) -> Result<Site, Error> {
-        Ok(Site {
+    pub(crate) fn location(&self, cluster: &Name, spec: &Value) -> Result<CloudLocation, Error> {
+        Ok(CloudLocation {
             cluster: cluster.clone(),
             place: self.cloud.place(spec)?,
             secret: secret_of(cluster, spec),
@@ -55,15 +55,22 @@ impl CloudKind {
     }
 
     /// None for an object that no Machine has adopted.
-    pub(crate) fn site_of(&self, object: &ProviderObject) -> Option<Site> {
-        self.site(&Name::of(object).sibling(object.labels().get(keys::CLUSTER_NAME)?), &object.spec.unpack())
-            .ok()
+    pub(crate) fn location_of(&self, object: &ProviderObject) -> Option<CloudLocation> {
+        self.location(
+            &Name::of(object).sibling(object.labels().get(keys::CLUSTER_NAME)?),
+            &object.spec.to_value(),
+        )
+        .ok()
     }
 
-    pub(crate) async fn connect(&self, context: &Context, site: &Site) -> Result<Arc<dyn Actuator>, Error> {
-        let namespace = &site.cluster.namespace;
-        let credentials = match &site.secret {
-            Some(secret) => Some(self.keyring.read(secret, &site.cluster.name).await?),
+    pub(crate) async fn connect(
+        &self,
+        context: &Context,
+        location: &CloudLocation,
+    ) -> Result<Arc<dyn Actuator>, Error> {
+        let namespace = &location.cluster.namespace;
+        let credentials = match &location.secret {
+            Some(secret) => Some(self.keyring.read(secret, &location.cluster.name).await?),
             None if self.trusted.iter().any(|it| it == namespace || it == EVERY) => None,
             None => {
                 return Err(Error::Blocked(format!(
@@ -73,7 +80,7 @@ impl CloudKind {
                 )));
             }
         };
-        Ok(context.supervise(self.name, self.cloud.connect(&site.place, credentials.as_ref())?))
+        Ok(context.supervise(self.name, self.cloud.connect(&location.place, credentials.as_ref())?))
     }
 }
 

@@ -9,12 +9,12 @@ use crate::{meta::MetaExt, provider::ProviderObject};
 
 /// Which instance is a built-in object's. It is kept in annotations, which backups and moves preserve, unlike
 /// UIDs and status.
-pub(crate) struct Identity {
+pub(crate) struct InstanceIdentity {
     pub token: Token,
     pub scope: String,
 }
 
-impl Identity {
+impl InstanceIdentity {
     /// None if the object has never had an instance. A copy of another's YAML has not.
     pub(crate) fn of(object: &ProviderObject) -> Result<Option<Self>, Error> {
         let annotation = |key| object.annotations().get(key);

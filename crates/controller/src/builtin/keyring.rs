@@ -16,27 +16,27 @@ use crate::{
     cache::{Cache, Change, Decoded},
     error::{Error, Result},
     meta::{MetaExt, is_valid_name},
-    provider::{Kind, ProviderObject},
+    provider::{ProviderKind, ProviderObject},
     queue::{Next, Queue, Reconciler},
     secret,
-    shared::Shared,
+    shared::WeakMap,
 };
 
 /// Nothing wakes a Secret when someone else takes the finalizer off its last object.
 const RECHECK_WHEN_DELETED: Duration = Duration::from_secs(30);
 
-pub(crate) struct Keyring {
+pub(crate) struct CredentialsCache {
     /// The finalizer, and the label that puts a Secret in `kept`.
     mark: String,
     pub kept: Arc<Cache<Secret>>,
     pub queue: Arc<Queue>,
-    locks: Shared<RwLock<()>>,
+    locks: WeakMap<RwLock<()>>,
 }
 
-impl Keyring {
+impl CredentialsCache {
     pub(super) fn new(cloud: &str, client: Client) -> Self {
         let mark = format!("{}{cloud}-credentials", keys::OWN_PREFIX);
-        Self { mark, kept: Cache::new(client, ()), queue: Queue::new(), locks: Shared::default() }
+        Self { mark, kept: Cache::new(client, ()), queue: Queue::new(), locks: WeakMap::default() }
     }
 
     pub(crate) fn watch(&self, namespace: &str) -> AbortOnDropHandle<()> {
@@ -53,7 +53,8 @@ impl Keyring {
 
     pub(super) async fn read(&self, name: &Name, cluster: &str) -> Result<Credentials> {
         let secret = self.find(name).await?;
-        secret::require_marked(name, &secret, cluster).map_err(|refusal| Error::Failed(refusal.message))?;
+        secret::require_cluster_secret(name, &secret, cluster)
+            .map_err(|refusal| Error::Failed(refusal.message))?;
         let data = secret.data.iter().flatten().map(|(key, value)| (key.clone(), value.0.clone()));
         Ok(Credentials::new(name.clone(), data.collect()))
     }
@@ -64,7 +65,7 @@ impl Keyring {
         &self,
         object: &ProviderObject,
     ) -> Result<Option<OwnedRwLockReadGuard<()>>, ActuatorError> {
-        let Some(name) = secret_of(&Name::of(object), &object.spec.unpack()) else { return Ok(None) };
+        let Some(name) = secret_of(&Name::of(object), &object.spec.to_value()) else { return Ok(None) };
         let guard = self.lock(&name).read_owned().await;
         let mut secret = self.find(&name).await?;
         if secret.is_deleting() && !object.has_finalizer(keys::instance::FINALIZER) {
@@ -81,11 +82,11 @@ impl Keyring {
 
     /// For when an object's instance has gone.
     pub(super) fn reconsider(&self, object: &ProviderObject) {
-        self.queue.wake_all(secret_of(&Name::of(object), &object.spec.unpack()));
+        self.queue.wake_all(secret_of(&Name::of(object), &object.spec.to_value()));
     }
 
     async fn find(&self, name: &Name) -> Result<Arc<Secret>> {
-        let secret = match self.kept.current().await?.get(name) {
+        let secret = match self.kept.synced().await?.get(name) {
             Some(kept) => Some(self.kept.require_valid(kept)?),
             None if is_valid_name(name) => self.kept.fetch(name).await?,
             None => None,
@@ -96,7 +97,7 @@ impl Keyring {
     }
 
     fn lock(&self, name: &Name) -> Arc<RwLock<()>> {
-        self.locks.get_or_start(name, RwLock::default)
+        self.locks.get_or_insert_with(name, RwLock::default)
     }
 }
 
@@ -104,7 +105,7 @@ impl Keyring {
 pub(crate) struct Keeper {
     pub context: Arc<Context>,
     pub cloud: Arc<CloudKind>,
-    pub kind: Arc<Kind>,
+    pub kind: Arc<ProviderKind>,
 }
 
 impl Reconciler for Keeper {
@@ -114,10 +115,10 @@ impl Reconciler for Keeper {
 
     async fn reconcile(&self, mut secret: Arc<Secret>, announced: &mut Option<String>) -> Result<Next> {
         let (keyring, name) = (&self.cloud.keyring, Name::of(&*secret));
-        let objects = self.kind.objects.current().await?;
+        let objects = self.kind.objects.synced().await?;
         let needs_it = |object: &Decoded<ProviderObject>| {
             let names_it =
-                |it: &Arc<ProviderObject>| secret_of(&name, &it.spec.unpack()).as_ref() == Some(&name);
+                |it: &Arc<ProviderObject>| secret_of(&name, &it.spec.to_value()).as_ref() == Some(&name);
             object.namespace().as_ref() == Some(&name.namespace)
                 && object.has_finalizer(keys::instance::FINALIZER)
                 && object.valid().is_none_or(names_it)

@@ -7,9 +7,9 @@ mod orphan;
 
 use std::sync::Arc;
 
-pub(crate) use cloud::{CloudKind, Site};
-pub(crate) use identity::Identity;
-pub(crate) use keyring::{Keeper, Keyring};
+pub(crate) use cloud::{CloudKind, CloudLocation};
+pub(crate) use identity::InstanceIdentity;
+pub(crate) use keyring::{CredentialsCache, Keeper};
 use kube::{Resource, api::ApiResource};
 use machinist_actuator::{Actuator, Cloud, Error as ActuatorError, Notifications, Report, State};
 use machinist_api::{
@@ -24,11 +24,11 @@ use serde_json::{Value, json};
 
 use crate::{
     Context,
-    cache::Pin,
+    cache::Precondition,
     error::Result,
-    findings::Verdict,
     meta::MetaExt,
-    provider::{GroupKind, Kind, ProviderObject},
+    provider::{GroupKind, ProviderKind, ProviderObject},
+    result::ConditionValue,
     step::Step,
 };
 
@@ -38,13 +38,13 @@ pub struct Builtin {
     pub(crate) resource: ApiResource,
     pub(crate) provider_id_command: Option<&'static str>,
     /// None while it is off.
-    pub(crate) supply: Option<Supply>,
+    pub(crate) source: Option<ActuatorSource>,
     pub(crate) notifications: Option<Notifications>,
 }
 
 /// Where a kind's actuators come from.
 #[derive(Clone)]
-pub(crate) enum Supply {
+pub(crate) enum ActuatorSource {
     Single(Arc<dyn Actuator>),
     /// With the namespaces that may use the controller's own credentials.
     Cloud(Arc<dyn Cloud>, Vec<String>),
@@ -57,7 +57,7 @@ impl Builtin {
             name,
             resource: ApiResource::erase::<K>(&()),
             provider_id_command: None,
-            supply: None,
+            source: None,
             notifications: None,
         }
     }
@@ -71,7 +71,11 @@ impl Builtin {
     /// Switches it on.
     #[must_use]
     pub fn with_actuator(self, actuator: impl Actuator + 'static, notifications: Notifications) -> Self {
-        Self { supply: Some(Supply::Single(Arc::new(actuator))), notifications: Some(notifications), ..self }
+        Self {
+            source: Some(ActuatorSource::Single(Arc::new(actuator))),
+            notifications: Some(notifications),
+            ..self
+        }
     }
 
     /// Switches it on, for a kind whose objects may name a Secret in `spec.credentialsSecretName`. Those that do not
@@ -84,7 +88,7 @@ impl Builtin {
         trusted: Vec<String>,
     ) -> Self {
         Self {
-            supply: Some(Supply::Cloud(Arc::new(cloud), trusted)),
+            source: Some(ActuatorSource::Cloud(Arc::new(cloud), trusted)),
             notifications: Some(notifications),
             ..self
         }
@@ -95,7 +99,7 @@ impl Builtin {
     }
 
     pub(crate) fn is_cloud(&self) -> bool {
-        matches!(self.supply, Some(Supply::Cloud(..)))
+        matches!(self.source, Some(ActuatorSource::Cloud(..)))
     }
 
     /// The actuator for an object or a template that has this spec, and belongs to `cluster`.
@@ -105,7 +109,7 @@ impl Builtin {
         cluster: &Name,
         spec: &Value,
     ) -> Result<Step<Arc<dyn Actuator>>, ActuatorError> {
-        if let Some(Supply::Single(actuator)) = &self.supply {
+        if let Some(ActuatorSource::Single(actuator)) = &self.source {
             return Ok(Step::Done(context.supervise(self.name, actuator.clone())));
         }
         let Some(cloud) = context.cloud(&(&self.resource).into()) else {
@@ -113,19 +117,19 @@ impl Builtin {
                 format!("the actuator for {} is off; add {} to --actuators", self.resource.kind, self.name);
             return Ok(Step::wait(reasons::ACTUATOR_DISABLED, why));
         };
-        let site = cloud.site(cluster, spec)?;
-        let actuator = cloud.connect(context, &site).await?;
-        cloud.sites.lock().insert(site);
+        let location = cloud.location(cluster, spec)?;
+        let actuator = cloud.connect(context, &location).await?;
+        cloud.locations.lock().insert(location);
         Ok(Step::Done(actuator))
     }
 }
 
 /// Shows a report on the object, as a provider would. A stored provider ID also means: never create again.
 pub(crate) async fn publish(
-    kind: &Kind,
+    kind: &ProviderKind,
     object: &mut Arc<ProviderObject>,
     report: &Report,
-    ready: Verdict,
+    ready: ConditionValue,
 ) -> Result<()> {
     if let Some(id) = report.provider_id.as_ref().filter(|_| report.state != State::Pending) {
         let set_id = |object: &mut ProviderObject| {
@@ -133,7 +137,7 @@ pub(crate) async fn publish(
         };
         kind.objects.update(object, set_id).await?;
     }
-    let mut status = BuiltinStatus::deserialize(&object.status.unpack()).unwrap_or_default();
+    let mut status = BuiltinStatus::deserialize(&object.status.to_value()).unwrap_or_default();
     status.initialization.provisioned |= report.state == State::Running;
     status.addresses.clone_from(&report.addresses);
     status.conditions.set(ready.into_condition(types::READY, object.metadata.generation, Time::now()));
@@ -143,7 +147,7 @@ pub(crate) async fn publish(
 /// Stores what `edit` changes of an object that has or will have an instance, having first made sure of its credentials.
 pub(crate) async fn retain(
     context: &Context,
-    kind: &Kind,
+    kind: &ProviderKind,
     object: &mut Arc<ProviderObject>,
     edit: impl FnOnce(&mut ProviderObject),
 ) -> Result<(), ActuatorError> {
@@ -154,17 +158,21 @@ pub(crate) async fn retain(
     Ok(kind.objects.update(object, edit).await?)
 }
 
-fn keyring<'a>(context: &'a Context, kind: &Kind) -> Option<&'a Keyring> {
+fn keyring<'a>(context: &'a Context, kind: &ProviderKind) -> Option<&'a CredentialsCache> {
     context.cloud(&(&**kind.objects.dyntype()).into()).map(|cloud| &cloud.keyring)
 }
 
 /// Lets go of an object whose instance is gone. The finalizer goes last, or a crash could leave an object that names an
 /// instance and has lost the credentials to ask about it.
-pub(crate) async fn release(context: &Context, kind: &Kind, object: Arc<ProviderObject>) -> Result<()> {
+pub(crate) async fn release(
+    context: &Context,
+    kind: &ProviderKind,
+    object: Arc<ProviderObject>,
+) -> Result<()> {
     let kept = if object.is_deleting() {
         Some(object.clone())
     } else {
-        kind.objects.delete(&object, Pin::Identity).await?
+        kind.objects.delete(&object, Precondition::Uid).await?
     };
     if let Some(mut kept) = kept {
         kind.objects.update(&mut kept, |object| object.remove_finalizer(FINALIZER)).await?;

@@ -8,17 +8,17 @@ use kube::{Resource, ResourceExt};
 use machinist_actuator::{Error as ActuatorError, Instance, Removal, Report, State};
 use machinist_api::{Machine, Name, condition::reasons, keys, machine};
 
-use super::{Identity, release};
+use super::{InstanceIdentity, release};
 use crate::{
     Context,
     cache::{Decoded, Key},
     error::{Error, Result},
     meta::MetaExt,
-    provider::{Kind, Owner, ProviderObject},
+    provider::{Owner, ProviderKind, ProviderObject},
     queue::{Next, Reconciler},
     safeguard,
     step::{Step, proceed},
-    workload::Link,
+    workload::ClusterAccessor,
 };
 
 /// Nothing wakes an orphan when its Node goes, or when a pause or another safeguard lifts.
@@ -26,7 +26,7 @@ const RECHECK: Duration = Duration::from_secs(10);
 
 pub(crate) struct Orphans {
     pub context: Arc<Context>,
-    pub kind: Arc<Kind>,
+    pub kind: Arc<ProviderKind>,
 }
 
 #[derive(Default)]
@@ -34,14 +34,14 @@ pub(crate) struct Memory {
     /// The last wait that was reported.
     reported: Option<String>,
     /// Holding it keeps the connection open.
-    link: Option<Arc<Link>>,
+    accessor: Option<Arc<ClusterAccessor>>,
 }
 
 impl Reconciler for Orphans {
     type Object = ProviderObject;
     type Memory = Memory;
 
-    async fn reconcile(&self, object: Arc<ProviderObject>, memory: &mut Memory) -> Result<Next> {
+    async fn reconcile(&self, object: Arc<ProviderObject>, state: &mut Memory) -> Result<Next> {
         if !object.is_deleting()
             || !object.has_finalizer(keys::instance::FINALIZER)
             || self.has_machine(&object).await?
@@ -49,7 +49,7 @@ impl Reconciler for Orphans {
             return Ok(Next::default());
         }
         let subject = object.object_ref(self.kind.objects.dyntype());
-        match self.remove_instance(&object, memory).await? {
+        match self.remove_instance(&object, state).await? {
             Step::Done(()) => {
                 release(&self.context, &self.kind, object).await?;
                 let note = "its Machine had vanished, so the instance was removed. Any Node was left";
@@ -57,7 +57,7 @@ impl Reconciler for Orphans {
                 Ok(Next::default())
             }
             Step::Waiting(wait) => {
-                if memory.reported.replace(wait.message.clone()) != memory.reported {
+                if state.reported.replace(wait.message.clone()) != state.reported {
                     self.context.events.warning(subject, wait.reason, &wait.message);
                 }
                 Ok(Next::after(RECHECK))
@@ -73,7 +73,7 @@ impl Orphans {
         let answers_for_it = |machine: &Machine| {
             !machine.is_past_finalizer(machine::FINALIZER)
                 && machine.spec.infrastructure_ref == reference
-                && Owner::from(machine).rival(object).is_none()
+                && Owner::from(machine).other_owner(object).is_none()
         };
         let machines = &self.context.machines;
         if machines
@@ -92,8 +92,10 @@ impl Orphans {
         Ok(!machines.fetch_all(&namespace, may_answer_for_it).await?.is_empty())
     }
 
-    async fn remove_instance(&self, object: &ProviderObject, memory: &mut Memory) -> Result<Step> {
-        let Some(Identity { token, scope }) = Identity::of(object)? else { return Ok(Step::Done(())) };
+    async fn remove_instance(&self, object: &ProviderObject, state: &mut Memory) -> Result<Step> {
+        let Some(InstanceIdentity { token, scope }) = InstanceIdentity::of(object)? else {
+            return Ok(Step::Done(()));
+        };
         let (name, cluster) = (Name::of(object), object.labels().get(keys::CLUSTER_NAME));
         proceed!(safeguard::check(&self.context, object));
         proceed!(
@@ -103,8 +105,9 @@ impl Orphans {
 
         let cluster = cluster.cloned().unwrap_or_default();
         let builtin = self.context.builtin(&self.kind.reference(&name.name)).ok_or(Error::Stale)?;
-        let actuator =
-            proceed!(builtin.actuator(&self.context, &name.sibling(&cluster), &object.spec.unpack()).await?);
+        let actuator = proceed!(
+            builtin.actuator(&self.context, &name.sibling(&cluster), &object.spec.to_value()).await?
+        );
         let instance = Instance {
             provider_id: object.provider_id(),
             cluster,
@@ -115,10 +118,11 @@ impl Orphans {
             Err(ActuatorError::Foreign(_)) => return Ok(Step::Done(())),
             report => report?,
         };
-        if !object.is_switched_on(machine::FORCE_DELETE) {
-            let link =
-                memory.link.insert(self.context.workloads.link(&instance.name.sibling(&instance.cluster)));
-            proceed!(has_no_node(link, &instance, &report).await?);
+        if !object.is_annotation_enabled(machine::FORCE_DELETE) {
+            let accessor = state
+                .accessor
+                .insert(self.context.workloads.accessor(&instance.name.sibling(&instance.cluster)));
+            proceed!(has_no_node(accessor, &instance, &report).await?);
         }
         match actuator.delete(&instance, Removal::Graceful).await {
             Ok(report) if report.state == State::Gone => Ok(Step::Done(())),
@@ -132,20 +136,20 @@ impl Orphans {
 }
 
 /// Holds while a Node may be working on the instance.
-async fn has_no_node(link: &Link, instance: &Instance, report: &Report) -> Result<Step> {
+async fn has_no_node(accessor: &ClusterAccessor, instance: &Instance, report: &Report) -> Result<Step> {
     let id = report.provider_id.as_ref().or(instance.provider_id.as_ref());
     let has_ended = report.state == State::Gone && (!report.is_inferred || id.is_none());
     if has_ended || report.state == State::Stopping {
         return Ok(Step::Done(()));
     }
-    let why = match link.connection() {
+    let why = match accessor.connection() {
         Ok(connection) => {
             let names = report.addresses.iter().map(|it| &*it.address).chain(report.node_name.as_deref());
             let Some(node) = connection.node_of(id, names).await? else { return Ok(Step::Done(())) };
             format!("Node {} may still work on the instance; drain and delete the Node", node.name_any())
         }
         Err(outage) => {
-            format!("its cluster cannot be asked for a Node: {}; restore that", outage.reportable()?)
+            format!("its cluster cannot be asked for a Node: {}; restore that", outage.cause_or_stale()?)
         }
     };
     let message = format!(

@@ -19,7 +19,7 @@ pub(crate) enum Key {
     Object(String, ProviderRef),
     ProviderId(ProviderId),
     /// It defines this group and kind.
-    Kind(GroupKind),
+    Defines(GroupKind),
     /// It goes by this host name or IP address.
     Address(String),
     /// It is attached to the Node of this name.

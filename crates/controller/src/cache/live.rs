@@ -12,15 +12,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Cache, Cached, Decoded, by_name, merge_patch};
-use crate::error::{Error, Result, is_absent};
+use crate::error::{Error, Result, is_not_found};
 
 /// What a delete insists on.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Pin {
+pub(crate) enum Precondition {
     /// The same object, in any version.
-    Identity,
+    Uid,
     /// The same object, unchanged.
-    Version,
+    ResourceVersion,
 }
 
 impl<K: Cached> Cache<K> {
@@ -36,7 +36,7 @@ impl<K: Cached> Cache<K> {
     pub(crate) async fn fetch(&self, name: &Name) -> Result<Option<Arc<K>>> {
         match self.api(&name.namespace).get(&name.name).await {
             Ok(object) => self.require_valid(object).map(Some),
-            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) if is_not_found(&error) => Ok(None),
             Err(error) => Err(self.failure("read", name, &error)),
         }
     }
@@ -106,9 +106,10 @@ impl<K: Cached> Cache<K> {
     }
 
     /// Deletes an object. Returns it if finalizers keep it.
-    pub(crate) async fn delete(&self, object: &K, pin: Pin) -> Result<Option<Arc<K>>> {
+    pub(crate) async fn delete(&self, object: &K, precondition: Precondition) -> Result<Option<Arc<K>>> {
         let name = Name::of(object);
-        let resource_version = object.resource_version().filter(|_| pin == Pin::Version);
+        let resource_version =
+            object.resource_version().filter(|_| precondition == Precondition::ResourceVersion);
         let params =
             DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version });
         match self.api(&name.namespace).delete(&name.name, &params).await {
@@ -116,7 +117,7 @@ impl<K: Cached> Cache<K> {
                 let kept = answer.left().filter(|kept| !kept.finalizers().is_empty());
                 kept.inspect(|kept| self.remember(kept)).map(|kept| self.require_valid(kept)).transpose()
             }
-            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) if is_not_found(&error) => Ok(None),
             Err(error) => Err(self.failure("delete", &name, &error)),
         }
     }
@@ -194,7 +195,7 @@ impl<K: Cached + PartialEq + Serialize> Cache<K> {
             None => api.patch(&name.name, &params, &patch).await,
         };
         let written = answer.map_err(|error| {
-            if is_absent(&error) { Error::Stale } else { self.failure("update", &name, &error) }
+            if is_not_found(&error) { Error::Stale } else { self.failure("update", &name, &error) }
         })?;
         self.remember(&written);
         *object = self.require_valid(written)?;

@@ -19,7 +19,7 @@ pub(crate) use decoded::Decoded;
 use index::Index;
 pub(crate) use index::Key;
 use kube::{Client, Resource, ResourceExt, runtime::watcher::Event};
-pub(crate) use live::Pin;
+pub(crate) use live::Precondition;
 use machinist_api::Name;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -90,7 +90,7 @@ impl Outage {
     }
 
     /// The cause. A cache that is merely being filled wakes the pass again, so that is nothing to report.
-    pub(crate) fn reportable(&self) -> Result<&str, Error> {
+    pub(crate) fn cause_or_stale(&self) -> Result<&str, Error> {
         self.cause.as_deref().ok_or(Error::Stale)
     }
 
@@ -147,7 +147,7 @@ impl<K: Cached> Cache<K> {
     }
 
     /// Waits while the cache is being filled, and fails if it cannot be.
-    pub(crate) async fn current(&self) -> Result<&Self, Error> {
+    pub(crate) async fn synced(&self) -> Result<&Self, Error> {
         loop {
             let settled = self.settled.notified();
             match self.outage().map(|outage| outage.cause) {
@@ -161,7 +161,7 @@ impl<K: Cached> Cache<K> {
     }
 
     /// Waits until it has been filled once, however long that takes.
-    pub(crate) async fn first_fill(&self) {
+    pub(crate) async fn wait_for_sync(&self) {
         loop {
             let settled = self.settled.notified();
             if self.inner.lock().was_filled {

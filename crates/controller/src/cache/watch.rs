@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Cache, Cached, Change};
 use crate::{
     error::describe,
-    text::{MESSAGE_BYTES, fit},
+    text::{MESSAGE_BYTES, sanitize},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -47,7 +47,7 @@ impl<K: Cached> Cache<K> {
                 Err(cause) => cause,
             };
             if self.interrupt(cause.clone()) {
-                tracing::warn!(kind = %K::kind(&self.dyntype), cause = fit(&cause, MESSAGE_BYTES), "cannot watch");
+                tracing::warn!(kind = %K::kind(&self.dyntype), cause = sanitize(&cause, MESSAGE_BYTES), "cannot watch");
                 on_change(Change::Everything);
             }
             if began.elapsed() > Duration::from_mins(1) {

@@ -18,7 +18,7 @@ use crate::{
     router::cluster_of,
     safeguard,
     step::{Step, proceed},
-    text::some_of,
+    text::join_first_few,
 };
 
 /// An object that is younger than this at the deletion may have been adopted after the others were disowned.
@@ -60,7 +60,7 @@ pub(super) async fn decide(context: &Context, cluster: &mut Arc<Cluster>) -> Res
         let object = match context.providers.kind(reference) {
             Ok(kind) => kind.objects.fetch(&name.sibling(&reference.name)).await?,
             Err(Unavailable::NotInstalled) => None,
-            Err(why) => return why.hold(reasons::DELETING, reference),
+            Err(why) => return why.into_wait(reasons::DELETING, reference),
         };
         dependents.extend(object.map(|it| Dependent::of(cluster, &reference.kind, &it.metadata)));
     }
@@ -68,7 +68,10 @@ pub(super) async fn decide(context: &Context, cluster: &mut Arc<Cluster>) -> Res
     let uid = cluster.uid().unwrap_or_default();
     let was_seen = context.router.cascading.lock().contains(&uid);
     if dependents.is_empty() || !was_seen && !cascades(&dependents) {
-        return Ok(Step::Done(Cascade::Leave(some_of(dependents.into_iter().map(|it| it.label), ", "))));
+        return Ok(Step::Done(Cascade::Leave(join_first_few(
+            dependents.into_iter().map(|it| it.label),
+            ", ",
+        ))));
     }
     for deployment in &deployments {
         proceed!(safeguard::not_protected("MachineDeployment", deployment));

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Context, batch,
-    cache::{Cache, Cached, Decoded, Key, Pin},
+    cache::{Cache, Cached, Decoded, Key, Precondition},
     error::Result,
     group::Group,
     meta::MetaExt,
@@ -22,15 +22,19 @@ use crate::{
     router::cluster_of,
     safeguard,
     step::{Step, proceed},
-    workload::Link,
+    workload::ClusterAccessor,
 };
 
-pub(super) async fn run(context: &Context, cluster: &mut Arc<Cluster>, link: &Link) -> Result<Step> {
+pub(super) async fn run(
+    context: &Context,
+    cluster: &mut Arc<Cluster>,
+    accessor: &ClusterAccessor,
+) -> Result<Step> {
     proceed!(safeguard::check(context, &**cluster));
     proceed!(safeguard::not_protected("Cluster", &**cluster));
     let left = match proceed!(cascade::decide(context, cluster).await?) {
         Cascade::Delete => {
-            proceed!(delete_dependents(context, cluster, link).await?);
+            proceed!(delete_dependents(context, cluster, accessor).await?);
             String::new()
         }
         Cascade::Leave(names) => {
@@ -57,7 +61,7 @@ fn await_deleting_machines(context: &Context, cluster: &Cluster) -> Step {
     awaited.map_or(Step::Done(()), |names| Step::wait(reasons::WAITING_FOR_WORKERS_DELETION, names))
 }
 
-async fn delete_dependents(context: &Context, cluster: &Cluster, link: &Link) -> Result<Step> {
+async fn delete_dependents(context: &Context, cluster: &Cluster, accessor: &ClusterAccessor) -> Result<Step> {
     let (namespace, owner) = (cluster.namespace().unwrap_or_default(), Owner::from(cluster));
     // The groups are deleted first, so that they replace nothing, and awaited last, since their Machines hold them.
     let deployments =
@@ -66,7 +70,7 @@ async fn delete_dependents(context: &Context, cluster: &Cluster, link: &Link) ->
     proceed!(delete_machines(context, cluster, Role::Worker).await?);
     proceed!(sets);
     proceed!(deployments);
-    proceed!(orphan_objects::remove(context, cluster, link).await?);
+    proceed!(orphan_objects::remove(context, cluster, accessor).await?);
 
     proceed!(confirm(context, cluster).await?);
     if let Some(control_plane) = &cluster.spec.control_plane_ref {
@@ -129,7 +133,7 @@ async fn delete<K: Cached>(
     let untouched = batch::untouched(&objects);
     if !untouched.is_empty() {
         proceed!(confirm(context, cluster).await?);
-        batch::delete(cache, queue, &untouched, Pin::Identity).await?;
+        batch::delete(cache, queue, &untouched, Precondition::Uid).await?;
     }
     Ok(batch::awaited(cache, &objects).map_or(Step::Done(()), |waiting| Step::wait(reason, waiting)))
 }

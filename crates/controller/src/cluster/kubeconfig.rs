@@ -10,12 +10,12 @@ use machinist_api::{Cluster, Name, keys};
 use crate::{
     Context,
     error::Result,
-    workload::{Link, secret_name},
+    workload::{ClusterAccessor, secret_name},
 };
 
 /// A control-plane provider makes its own Secret, and its cluster ends with the Cluster.
-pub(super) async fn keep(context: &Context, cluster: &Cluster, link: &Link) -> Result<()> {
-    let Some(mut secret) = link.accepted_secret() else { return Ok(()) };
+pub(super) async fn keep(context: &Context, cluster: &Cluster, accessor: &ClusterAccessor) -> Result<()> {
+    let Some(mut secret) = accessor.accepted_secret() else { return Ok(()) };
     let is_kept = cluster.spec.control_plane_ref.is_none();
     context.secrets.update(&mut secret, |secret| set_kept(secret, is_kept)).await
 }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::{
     Context,
-    error::{describe, is_absent},
+    error::{describe, is_not_found},
     queue::backoff,
 };
 
@@ -18,7 +18,9 @@ pub(crate) async fn ensure(client: &Client, name: &Name) -> Result<bool, String>
     // Upstream's schema refuses an empty spec.
     let cluster = Cluster::new(&name.name, ClusterSpec { paused: Some(false), ..ClusterSpec::default() });
     let outcome = match clusters.get_metadata(&name.name).await {
-        Err(error) if is_absent(&error) => clusters.create(&PostParams::default(), &cluster).await.map(drop),
+        Err(error) if is_not_found(&error) => {
+            clusters.create(&PostParams::default(), &cluster).await.map(drop)
+        }
         other => other.map(drop),
     };
     match outcome {

@@ -24,84 +24,85 @@ use crate::{
     Context,
     cache::{Cached, Key},
     error::Result,
-    findings::{Findings, Verdict, summarize},
     meta::MetaExt,
     queue::{Next, Reconciler},
+    result::{ConditionValue, ReconcileResult, summarize},
     safeguard,
-    workload::Link,
+    workload::ClusterAccessor,
 };
 
 pub(crate) struct Clusters(pub Arc<Context>);
 
 /// One pass over one Cluster.
-struct Pass<'a> {
+struct Scope<'a> {
     context: &'a Context,
     cluster: Arc<Cluster>,
-    /// The status to store at the end, but for its conditions, which gather in `findings`.
+    /// The status to store at the end, but for its conditions, which gather in `result`.
     status: ClusterStatus,
-    findings: Findings,
+    result: ReconcileResult,
 }
 
 impl Reconciler for Clusters {
     type Object = Cluster;
     /// Holding it keeps the connection open.
-    type Memory = Option<Arc<Link>>;
+    type Memory = Option<Arc<ClusterAccessor>>;
 
     fn lane(cluster: &Cluster) -> Option<Name> {
         Some(Name::of(cluster))
     }
 
-    async fn reconcile(&self, cluster: Arc<Cluster>, link: &mut Self::Memory) -> Result<Next> {
+    async fn reconcile(&self, cluster: Arc<Cluster>, accessor: &mut Self::Memory) -> Result<Next> {
         if cluster.is_past_finalizer(FINALIZER) {
             return Ok(Next::default());
         }
         let context = &*self.0;
-        let link = link.insert(context.workloads.link(&Name::of(&*cluster)));
-        let pause = safeguard::pause_verdict(&*cluster, Some(&cluster));
+        let accessor = accessor.insert(context.workloads.accessor(&Name::of(&*cluster)));
+        let pause = safeguard::paused_condition(&*cluster, Some(&cluster));
         let status = cluster.status.clone().unwrap_or_default();
-        let mut pass = Pass { context, findings: Findings::new(status.conditions.clone()), cluster, status };
+        let mut scope =
+            Scope { context, result: ReconcileResult::new(status.conditions.clone()), cluster, status };
         let is_paused = pause.status == Truth::True;
-        pass.findings.set(types::PAUSED, pause);
+        scope.result.set_condition(types::PAUSED, pause);
         let claimed =
-            context.clusters.update(&mut pass.cluster, |cluster| cluster.add_finalizer(FINALIZER)).await;
-        if pass.findings.absorb(types::INFRASTRUCTURE_READY, claimed)?.is_none() || is_paused {
-            return pass.report(is_paused).await;
+            context.clusters.update(&mut scope.cluster, |cluster| cluster.add_finalizer(FINALIZER)).await;
+        if scope.result.continue_on_error(types::INFRASTRUCTURE_READY, claimed)?.is_none() || is_paused {
+            return scope.report(is_paused).await;
         }
 
-        let answers = pass.observe_connection(link);
-        pass.show_sweep();
-        if pass.cluster.is_deleting() {
-            let outcome = deletion::run(context, &mut pass.cluster, link).await;
-            if pass.findings.deletion_is_done(outcome)? {
+        let answers = scope.observe_connection(accessor);
+        scope.show_sweep();
+        if scope.cluster.is_deleting() {
+            let outcome = deletion::run(context, &mut scope.cluster, accessor).await;
+            if scope.result.deletion_is_done(outcome)? {
                 return Ok(Next::default());
             }
         } else {
-            pass.findings.set(types::DELETING, Verdict::no(reasons::NOT_DELETING, ""));
-            providers::sync(&mut pass, answers).await?;
-            let reported = orphan_nodes::report(&mut pass, link).await;
-            pass.findings.absorb(types::ORPHAN_NODES, reported)?;
-            let reported = orphan_objects::report(&mut pass, link).await;
-            pass.findings.absorb(types::ORPHAN_OBJECTS, reported)?;
-            let kept = kubeconfig::keep(context, &pass.cluster, link).await;
-            pass.findings.absorb(types::KUBECONFIG_ACCEPTED, kept)?;
+            scope.result.set_condition(types::DELETING, ConditionValue::no(reasons::NOT_DELETING, ""));
+            providers::sync(&mut scope, answers).await?;
+            let reported = orphan_nodes::report(&mut scope, accessor).await;
+            scope.result.continue_on_error(types::ORPHAN_NODES, reported)?;
+            let reported = orphan_objects::report(&mut scope, accessor).await;
+            scope.result.continue_on_error(types::ORPHAN_OBJECTS, reported)?;
+            let kept = kubeconfig::keep(context, &scope.cluster, accessor).await;
+            scope.result.continue_on_error(types::KUBECONFIG_ACCEPTED, kept)?;
         }
-        pass.report(false).await
+        scope.report(false).await
     }
 }
 
-impl Pass<'_> {
+impl Scope<'_> {
     /// True if the cluster answers.
-    fn observe_connection(&mut self, link: &Link) -> bool {
-        if let Some(verdict) = link.kubeconfig_verdict() {
-            self.findings.set(types::KUBECONFIG_ACCEPTED, verdict);
+    fn observe_connection(&mut self, accessor: &ClusterAccessor) -> bool {
+        if let Some(verdict) = accessor.kubeconfig_condition() {
+            self.result.set_condition(types::KUBECONFIG_ACCEPTED, verdict);
         }
-        let probe = match link.connection().map_err(|outage| outage.cause) {
-            Ok(_) => Verdict::yes(reasons::PROBE_SUCCEEDED),
-            Err(Some(cause)) => Verdict::no(reasons::PROBE_FAILED, cause),
+        let probe = match accessor.connection().map_err(|outage| outage.cause) {
+            Ok(_) => ConditionValue::yes(reasons::PROBE_SUCCEEDED),
+            Err(Some(cause)) => ConditionValue::no(reasons::PROBE_FAILED, cause),
             Err(None) => return false,
         };
         let answers = probe.status == Truth::True;
-        self.findings.set(types::REMOTE_CONNECTION_PROBE, probe);
+        self.result.set_condition(types::REMOTE_CONNECTION_PROBE, probe);
         answers
     }
 
@@ -110,30 +111,33 @@ impl Pass<'_> {
         let was_shown = self.status.conditions.get(types::STRAY_INSTANCES).is_some();
         let verdict = self.context.sweep_verdicts.lock().get(&Name::of(&*self.cluster)).cloned();
         if let Some(verdict) = verdict.filter(|verdict| was_shown || verdict.status != Truth::False) {
-            self.findings.set(types::STRAY_INSTANCES, verdict);
+            self.result.set_condition(types::STRAY_INSTANCES, verdict);
         }
     }
 
     async fn report(mut self, is_paused: bool) -> Result<Next> {
         let (now, generation) = (Time::now(), self.cluster.metadata.generation);
-        let before =
-            std::mem::replace(&mut self.status.conditions, self.findings.conditions(generation, now));
+        let before = std::mem::replace(&mut self.status.conditions, self.result.conditions(generation, now));
         if !is_paused {
             let available = availability(&self.cluster, &self.status);
             self.status.conditions.set(available.into_condition(types::AVAILABLE, generation, now));
             self.status.phase = Some(phase(&self.cluster, &self.status));
-            if !self.findings.has_failed() {
+            if !self.result.has_failed() {
                 self.status.observed_generation = generation;
             }
         }
         let status = Some(self.status.clone());
         self.context.clusters.update_status(&mut self.cluster, |cluster| cluster.status = status).await?;
-        self.context.events.new_troubles(&self.cluster.object_ref(&()), &before, &self.status.conditions);
-        Ok(self.findings.outcome())
+        self.context.events.warn_of_new_problems(
+            &self.cluster.object_ref(&()),
+            &before,
+            &self.status.conditions,
+        );
+        Ok(self.result.into_action())
     }
 }
 
-fn availability(cluster: &Cluster, status: &ClusterStatus) -> Verdict {
+fn availability(cluster: &Cluster, status: &ClusterStatus) -> ConditionValue {
     let parts = [
         (types::DELETING, Negative),
         (types::INFRASTRUCTURE_READY, Positive),

@@ -6,22 +6,25 @@ use machinist_api::{
     condition::{Truth, reasons, types},
 };
 
-use super::Pass;
-use crate::{cache::Key, error::Result, findings::Verdict, meta::MetaExt, text::some_of, workload::Link};
+use super::Scope;
+use crate::{
+    cache::Key, error::Result, meta::MetaExt, result::ConditionValue, text::join_first_few,
+    workload::ClusterAccessor,
+};
 
 /// Each costs two reads, and a message names fewer.
 const CHECKED: usize = 8;
 
-pub(super) async fn report(pass: &mut Pass<'_>, link: &Link) -> Result<()> {
-    let (context, cluster) = (pass.context, Name::of(&*pass.cluster));
-    let Ok(connection) = link.connection() else { return Ok(()) };
+pub(super) async fn report(scope: &mut Scope<'_>, accessor: &ClusterAccessor) -> Result<()> {
+    let (context, cluster) = (scope.context, Name::of(&*scope.cluster));
+    let Ok(connection) = accessor.connection() else { return Ok(()) };
     let owed: Vec<_> = context.tombstones.find(&Key::Cluster(cluster.clone()));
     let mut suspects: Vec<_> = connection
         .nodes
         .all()
         .filter_map(|node| {
             let node = node.valid().filter(|node| !node.is_deleting())?;
-            Some((node.name_any(), node.marked_machine(&cluster)?))
+            Some((node.name_any(), node.annotated_machine_in(&cluster)?))
         })
         .filter(|(_, machine)| context.machines.get(machine).is_none())
         .filter(|(_, machine)| owed.iter().all(|tombstone| tombstone.spec.machine_name != machine.name))
@@ -40,11 +43,14 @@ pub(super) async fn report(pass: &mut Pass<'_>, link: &Link) -> Result<()> {
     if !orphans.is_empty() {
         let message = format!(
             "these Nodes have outlived their Machines; delete each once its instance is known to be gone: {}",
-            some_of(orphans, ", ")
+            join_first_few(orphans, ", ")
         );
-        pass.findings.set(types::ORPHAN_NODES, Verdict::new(Truth::True, reasons::MACHINE_VANISHED, message));
-    } else if pass.status.conditions.get(types::ORPHAN_NODES).is_some() {
-        pass.findings.set(types::ORPHAN_NODES, Verdict::no(reasons::NONE_FOUND, ""));
+        scope.result.set_condition(
+            types::ORPHAN_NODES,
+            ConditionValue::new(Truth::True, reasons::MACHINE_VANISHED, message),
+        );
+    } else if scope.status.conditions.get(types::ORPHAN_NODES).is_some() {
+        scope.result.set_condition(types::ORPHAN_NODES, ConditionValue::no(reasons::NONE_FOUND, ""));
     }
     Ok(())
 }

@@ -12,27 +12,30 @@ use machinist_api::{
     keys,
 };
 
-use super::Pass;
+use super::Scope;
 use crate::{
     Context,
-    cache::{Key, Pin},
+    cache::{Key, Precondition},
     error::Result,
-    findings::Verdict,
     meta::MetaExt,
-    provider::{Kind, ProviderObject},
+    provider::{ProviderKind, ProviderObject},
+    result::ConditionValue,
     safeguard,
     step::{Step, proceed},
-    text::some_of,
-    workload::{Link, Node},
+    text::join_first_few,
+    workload::{ClusterAccessor, Node},
 };
 
-pub(super) async fn report(pass: &mut Pass<'_>, link: &Link) -> Result<()> {
-    match remove(pass.context, &pass.cluster, link).await? {
+pub(super) async fn report(scope: &mut Scope<'_>, accessor: &ClusterAccessor) -> Result<()> {
+    match remove(scope.context, &scope.cluster, accessor).await? {
         Step::Waiting(wait) => {
-            pass.findings.set(types::ORPHAN_OBJECTS, Verdict::new(Truth::True, wait.reason, wait.message));
+            scope.result.set_condition(
+                types::ORPHAN_OBJECTS,
+                ConditionValue::new(Truth::True, wait.reason, wait.message),
+            );
         }
-        Step::Done(()) if pass.status.conditions.get(types::ORPHAN_OBJECTS).is_some() => {
-            pass.findings.set(types::ORPHAN_OBJECTS, Verdict::no(reasons::NONE_FOUND, ""));
+        Step::Done(()) if scope.status.conditions.get(types::ORPHAN_OBJECTS).is_some() => {
+            scope.result.set_condition(types::ORPHAN_OBJECTS, ConditionValue::no(reasons::NONE_FOUND, ""));
         }
         Step::Done(()) => {}
     }
@@ -40,19 +43,19 @@ pub(super) async fn report(pass: &mut Pass<'_>, link: &Link) -> Result<()> {
 }
 
 /// Deletes those that it can, and waits for a person to deal with the others.
-pub(super) async fn remove(context: &Context, cluster: &Cluster, link: &Link) -> Result<Step> {
+pub(super) async fn remove(context: &Context, cluster: &Cluster, accessor: &ClusterAccessor) -> Result<Step> {
     let (name, mut kept) = (Name::of(cluster), Vec::new());
-    for (kind, object) in context.providers.kept_in(&name) {
+    for (kind, object) in context.providers.adopted_in(&name) {
         if !has_lost_its_machine(context, &kind, &object).await? {
             continue;
         }
-        if let Some(why) = reason_to_keep(link, &object).await? {
+        if let Some(why) = reason_to_keep(accessor, &object).await? {
             kept.push(format!("{} ({why})", kind.reference(&object.name_any())));
             continue;
         }
         proceed!(safeguard::check(context, cluster));
         proceed!(safeguard::confirm(context, &context.clusters, cluster, Some(name.clone())).await?);
-        kind.objects.delete(&object, Pin::Version).await?;
+        kind.objects.delete(&object, Precondition::ResourceVersion).await?;
     }
     if kept.is_empty() {
         return Ok(Step::Done(()));
@@ -60,12 +63,16 @@ pub(super) async fn remove(context: &Context, cluster: &Cluster, link: &Link) ->
     kept.sort();
     let message = format!(
         "these objects have outlived their Machines; delete each once its Node has been drained: {}",
-        some_of(kept, ", ")
+        join_first_few(kept, ", ")
     );
     Ok(Step::wait(reasons::OWNER_VANISHED, message))
 }
 
-async fn has_lost_its_machine(context: &Context, kind: &Kind, object: &Arc<ProviderObject>) -> Result<bool> {
+async fn has_lost_its_machine(
+    context: &Context,
+    kind: &ProviderKind,
+    object: &Arc<ProviderObject>,
+) -> Result<bool> {
     let Some(machine) = object.controller_name::<Machine>() else { return Ok(false) };
     let users = Key::Object(machine.namespace.clone(), kind.reference(&object.name_any()));
     let is_in_use = context.machines.get(&machine).is_some() || !context.machines.names(&users).is_empty();
@@ -77,24 +84,26 @@ async fn has_lost_its_machine(context: &Context, kind: &Kind, object: &Arc<Provi
         && kind.objects.fetch(&Name::of(&**object)).await?.is_some())
 }
 
-async fn reason_to_keep(link: &Link, object: &ProviderObject) -> Result<Option<String>> {
+async fn reason_to_keep(accessor: &ClusterAccessor, object: &ProviderObject) -> Result<Option<String>> {
     let id = object.provider_id();
     // Neither a bootstrap object nor one that no provider holds stands for an instance.
     if id.is_none()
-        && (object.finalizers().is_empty() || object.status.unpack().get("dataSecretName").is_some())
+        && (object.finalizers().is_empty() || object.status.to_value().get("dataSecretName").is_some())
     {
         return Ok(None);
     }
-    let connection = match link.connection() {
+    let connection = match accessor.connection() {
         Ok(connection) => connection,
-        Err(outage) => return outage.reportable().map(|_| Some("its cluster cannot be reached".into())),
+        Err(outage) => return outage.cause_or_stale().map(|_| Some("its cluster cannot be reached".into())),
     };
     let addresses = object.addresses();
     let mut node = connection.node_of(id.as_ref(), addresses.iter().map(|it| &*it.address)).await?;
     if id.is_none() && node.is_none() {
         // Its instance may have joined before its provider has reported an ID.
         let is_unclaimed = |node: &Arc<Node>| {
-            node.created() >= object.created() && node.mark().is_none() && !node.is_marked_outside(object)
+            node.created() >= object.created()
+                && node.annotated_machine().is_none()
+                && !node.is_annotated_for_other_namespace(object)
         };
         node = connection.nodes.all().filter_map(|node| node.valid().cloned()).find(is_unclaimed);
     }
@@ -104,8 +113,8 @@ async fn reason_to_keep(link: &Link, object: &ProviderObject) -> Result<Option<S
 /// A kind is watched from its first use, and its last Machine may have vanished before this process started.
 pub(crate) async fn watch_kinds_in_use(context: Arc<Context>) {
     let work = async {
-        for kind in context.providers.with_kept_objects().await {
-            kind.objects.first_fill().await;
+        for kind in context.providers.watch_kinds_with_adopted_objects().await {
+            kind.objects.wait_for_sync().await;
         }
         context.router.cluster_queue.wake_all(context.clusters.all().map(|cluster| Name::of(&cluster)));
     };

@@ -3,9 +3,9 @@
 mod census;
 pub(crate) mod inherit;
 pub(crate) mod naming;
-mod pass;
 pub(crate) mod revision;
 mod roster;
+mod scope;
 pub(crate) mod spec;
 pub(crate) mod status;
 
@@ -17,10 +17,10 @@ use machinist_api::{
     MachineDeployment, MachineSet, Name, keys, machine_deployment,
     machine_set::{self, MachineSetSpec, MachineSetStatus},
 };
-pub(crate) use pass::Pass;
 #[cfg(test)]
 pub(crate) use roster::Health;
 pub(crate) use roster::{Member, Roster, STRAGGLERS};
+pub(crate) use scope::Scope;
 use serde::Serialize;
 
 use crate::{

@@ -9,7 +9,7 @@ use machinist_api::{
 };
 
 use super::{Group, naming};
-use crate::{Context, findings::Verdict, meta::MetaExt};
+use crate::{Context, meta::MetaExt, result::ConditionValue};
 
 const UNSET: &str = "none";
 
@@ -82,17 +82,17 @@ pub(crate) fn number(group: &impl Resource) -> u64 {
 
 /// What a MachineDeployment makes of the Machines of one of its sets.
 #[derive(PartialEq)]
-pub(crate) struct Standing {
-    pub up_to_date: Verdict,
+pub(crate) struct UpToDateState {
+    pub up_to_date: ConditionValue,
     /// A rollout has begun that will replace them.
     pub is_superseded: bool,
 }
 
-impl Standing {
+impl UpToDateState {
     pub(crate) fn of(set: &MachineSet, deployment: &MachineDeployment, now: Time) -> Self {
         let up_to_date = match shortcomings(set, deployment, now).join("\n") {
-            none if none.is_empty() => Verdict::yes(reasons::UP_TO_DATE),
-            lines => Verdict::no(reasons::NOT_UP_TO_DATE, lines),
+            none if none.is_empty() => ConditionValue::yes(reasons::UP_TO_DATE),
+            lines => ConditionValue::no(reasons::NOT_UP_TO_DATE, lines),
         };
         Self { up_to_date, is_superseded: number(set) < number(deployment) }
     }

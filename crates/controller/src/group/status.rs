@@ -10,10 +10,10 @@ use machinist_api::{
 };
 
 use crate::{
-    findings::{Findings, Verdict},
     meta::MetaExt,
+    result::{ConditionValue, ReconcileResult},
     step::Wait,
-    text::{fit, some_of},
+    text::{join_first_few, sanitize},
 };
 
 const MACHINES_SHOWN: usize = 3;
@@ -41,7 +41,7 @@ impl Tally<'_> {
     pub(super) fn sum_up(
         &self,
         status: &mut MachineSetStatus,
-        findings: &mut Findings,
+        result: &mut ReconcileResult,
         obstacle: Option<&Wait>,
     ) {
         let stored = |count: usize| i32::try_from(count).ok();
@@ -50,47 +50,47 @@ impl Tally<'_> {
         status.available_replicas = stored(self.count(types::AVAILABLE));
         status.up_to_date_replicas = stored(self.count(types::UP_TO_DATE));
 
-        findings.set(types::SCALING_UP, self.scaling_up(obstacle));
-        findings.set(types::SCALING_DOWN, self.scaling_down());
+        result.set_condition(types::SCALING_UP, self.scaling_up(obstacle));
+        result.set_condition(types::SCALING_DOWN, self.scaling_down());
         let readiness = [reasons::READY, reasons::NOT_READY, reasons::READY_UNKNOWN];
-        findings.set(types::MACHINES_READY, self.aggregate(types::READY, readiness));
+        result.set_condition(types::MACHINES_READY, self.aggregate(types::READY, readiness));
         let freshness = [reasons::UP_TO_DATE, reasons::NOT_UP_TO_DATE, reasons::UP_TO_DATE_UNKNOWN];
         let up_to_date = if self.can_be_outdated || self.machines.is_empty() {
             self.aggregate(types::UP_TO_DATE, freshness)
         } else {
-            Verdict::unknown(
+            ConditionValue::unknown(
                 reasons::UP_TO_DATE_UNKNOWN,
                 "only a MachineDeployment compares Machines with its template",
             )
         };
-        findings.set(types::MACHINES_UP_TO_DATE, up_to_date);
+        result.set_condition(types::MACHINES_UP_TO_DATE, up_to_date);
     }
 
-    fn scaling_up(&self, obstacle: Option<&Wait>) -> Verdict {
+    fn scaling_up(&self, obstacle: Option<&Wait>) -> ConditionValue {
         if self.counted >= self.desired {
-            return Verdict::no(reasons::NOT_SCALING_UP, "");
+            return ConditionValue::no(reasons::NOT_SCALING_UP, "");
         }
         let why = obstacle.map(|wait| format!(" is blocked: {}", wait.message)).unwrap_or_default();
         let message = format!("Scaling up from {} to {} replicas{why}", self.counted, self.desired);
-        Verdict::new(Truth::True, reasons::SCALING_UP, message)
+        ConditionValue::new(Truth::True, reasons::SCALING_UP, message)
     }
 
-    fn scaling_down(&self) -> Verdict {
+    fn scaling_down(&self) -> ConditionValue {
         if self.machines.len() > self.desired {
             let message = format!("Scaling down from {} to {} replicas", self.machines.len(), self.desired);
-            Verdict::new(Truth::True, reasons::SCALING_DOWN, with_holdups(message, self.machines))
+            ConditionValue::new(Truth::True, reasons::SCALING_DOWN, with_holdups(message, self.machines))
         } else if self.strays.is_empty() {
-            Verdict::no(reasons::NOT_SCALING_DOWN, "")
+            ConditionValue::no(reasons::NOT_SCALING_DOWN, "")
         } else {
-            let names = some_of(self.strays.iter().map(|it| it.name_any()), ", ");
-            Verdict::no(
+            let names = join_first_few(self.strays.iter().map(|it| it.name_any()), ", ");
+            ConditionValue::no(
                 reasons::NOT_SCALING_DOWN,
                 format!("these Machines no longer match the selector, and are left: {names}"),
             )
         }
     }
 
-    fn aggregate(&self, type_: &str, [good, bad, unknown]: [&str; 3]) -> Verdict {
+    fn aggregate(&self, type_: &str, [good, bad, unknown]: [&str; 3]) -> ConditionValue {
         let status = |machine: &Machine| machine.condition(type_).map_or(Truth::Unknown, |it| it.status);
         let others: Vec<_> = self.machines.iter().filter(|machine| status(machine) != Truth::True).collect();
         let message = lines(others.iter().copied(), |machine| match machine.condition(type_) {
@@ -99,13 +99,13 @@ impl Tally<'_> {
             None => format!("{type_} is not reported yet"),
         });
         if self.machines.is_empty() {
-            Verdict::yes(reasons::NO_REPLICAS)
+            ConditionValue::yes(reasons::NO_REPLICAS)
         } else if others.is_empty() {
-            Verdict::yes(good)
+            ConditionValue::yes(good)
         } else if others.iter().any(|machine| status(machine) == Truth::False) {
-            Verdict::no(bad, message)
+            ConditionValue::no(bad, message)
         } else {
-            Verdict::unknown(unknown, message)
+            ConditionValue::unknown(unknown, message)
         }
     }
 }
@@ -143,7 +143,10 @@ pub(crate) fn lines<'a>(
     let shown = machines.iter().take(MACHINES_SHOWN).map(|machine| {
         let about = about(machine);
         let separator = if about.starts_with("* ") { "\n" } else { " " };
-        fit(&format!("* Machine {}:{separator}{about}", machine.name_any()).replace('\n', "\n  "), LINE_BYTES)
+        sanitize(
+            &format!("* Machine {}:{separator}{about}", machine.name_any()).replace('\n', "\n  "),
+            LINE_BYTES,
+        )
     });
     shown.chain((machines.len() > MACHINES_SHOWN).then(|| "* and more".into())).collect::<Vec<_>>().join("\n")
 }

@@ -5,66 +5,67 @@ use machinist_api::{
     condition::{reasons, types},
 };
 
-use super::{Pass, deletion, join};
+use super::{Scope, deletion, join};
 use crate::{
     error::Result,
-    findings::Verdict,
     meta::is_valid_name,
-    provider::{Milestone, Owner},
+    provider::{ContractFlag, Owner},
+    result::ConditionValue,
     secret,
     step::Step,
 };
 
 /// Adopts the bootstrap provider's object, and takes from it the name of the Secret.
-pub(super) async fn sync(pass: &mut Pass<'_>) -> Result<()> {
-    let Some(reference) = pass.machine.spec.bootstrap.config_ref.clone() else {
-        let verdict = match pass.machine.spec.bootstrap.data_secret_name {
-            Some(_) => Verdict::yes(reasons::DATA_SECRET_PROVIDED),
-            None => {
-                Verdict::no(reasons::NOT_READY, "spec.bootstrap has neither configRef nor dataSecretName")
-            }
+pub(super) async fn sync(scope: &mut Scope<'_>) -> Result<()> {
+    let Some(reference) = scope.machine.spec.bootstrap.config_ref.clone() else {
+        let verdict = match scope.machine.spec.bootstrap.data_secret_name {
+            Some(_) => ConditionValue::yes(reasons::DATA_SECRET_PROVIDED),
+            None => ConditionValue::no(
+                reasons::NOT_READY,
+                "spec.bootstrap has neither configRef nor dataSecretName",
+            ),
         };
-        pass.findings.set(types::BOOTSTRAP_CONFIG_READY, verdict);
+        scope.result.set_condition(types::BOOTSTRAP_CONFIG_READY, verdict);
         return Ok(());
     };
-    let (namespace, owner) = (pass.namespace(), Owner::from(&*pass.machine));
-    let condition = (&mut pass.findings, types::BOOTSTRAP_CONFIG_READY);
-    let Some((kind, mut config)) = pass.context.providers.find(&namespace, &reference, &owner, condition)?
+    let (namespace, owner) = (scope.namespace(), Owner::from(&*scope.machine));
+    let condition = (&mut scope.result, types::BOOTSTRAP_CONFIG_READY);
+    let Some((kind, mut config)) = scope.context.providers.find(&namespace, &reference, &owner, condition)?
     else {
         return Ok(());
     };
-    deletion::orphan::require_standing_machine(pass, &config).await?;
+    deletion::orphan::require_machine_not_deleting(scope, &config).await?;
     kind.adopt(&mut config, &owner).await?;
     if join::is_kind_of(&reference) {
-        join::provide(pass, &kind, &mut config).await?;
+        join::provide(scope, &kind, &mut config).await?;
     }
 
-    let is_created = config.has_reached(Milestone::DataSecretCreated, kind.contract);
-    let named = pass.machine.spec.bootstrap.data_secret_name.clone();
+    let is_created = config.has_flag(ContractFlag::DataSecretCreated, kind.contract);
+    let named = scope.machine.spec.bootstrap.data_secret_name.clone();
     let Some(secret) = named.or_else(|| config.data_secret_name().filter(|_| is_created)) else {
         let verdict = if is_created {
-            Verdict::no(
+            ConditionValue::no(
                 reasons::NOT_READY,
                 format!("{reference} is ready but has no valid status.dataSecretName"),
             )
         } else {
             config.readiness(false, format!("waiting for {reference} to create its Secret"))
         };
-        pass.findings.set(types::BOOTSTRAP_CONFIG_READY, verdict);
+        scope.result.set_condition(types::BOOTSTRAP_CONFIG_READY, verdict);
         return Ok(());
     };
-    let machines = &pass.context.machines;
+    let machines = &scope.context.machines;
     machines
-        .update(&mut pass.machine, |machine| machine.spec.bootstrap.data_secret_name = Some(secret))
+        .update(&mut scope.machine, |machine| machine.spec.bootstrap.data_secret_name = Some(secret))
         .await?;
-    pass.status.initialization.bootstrap_data_secret_created = Some(true);
-    pass.findings.set(types::BOOTSTRAP_CONFIG_READY, config.readiness(true, ""));
+    scope.status.initialization.bootstrap_data_secret_created = Some(true);
+    scope.result.set_condition(types::BOOTSTRAP_CONFIG_READY, config.readiness(true, ""));
     Ok(())
 }
 
 /// The data itself, for a built-in actuator. Outside providers read the Secret on their own.
-pub(super) async fn read(pass: &mut Pass<'_>) -> Result<Step<Vec<u8>>> {
-    let name = match pass.machine.spec.bootstrap.data_secret_name.as_deref() {
+pub(super) async fn read(scope: &mut Scope<'_>) -> Result<Step<Vec<u8>>> {
+    let name = match scope.machine.spec.bootstrap.data_secret_name.as_deref() {
         None => {
             return Ok(Step::wait(
                 reasons::WAITING_FOR_BOOTSTRAP_DATA,
@@ -72,7 +73,7 @@ pub(super) async fn read(pass: &mut Pass<'_>) -> Result<Step<Vec<u8>>> {
             ));
         }
         Some("") => return Ok(Step::Done(Vec::new())),
-        Some(name) => Name::new(pass.namespace(), name),
+        Some(name) => Name::new(scope.namespace(), name),
     };
     if !is_valid_name(&name) {
         return Ok(Step::wait(
@@ -80,18 +81,18 @@ pub(super) async fn read(pass: &mut Pass<'_>) -> Result<Step<Vec<u8>>> {
             format!("{:?} cannot be the name of a Secret", name.name),
         ));
     }
-    let context = pass.context;
+    let context = scope.context;
     let secret = context.secrets.fetch(&name).await?;
-    match secret::content(&name, secret.as_deref(), &pass.machine.spec.cluster_name) {
+    match secret::content(&name, secret.as_deref(), &scope.machine.spec.cluster_name) {
         Ok(data) => {
-            pass.memory.secret_watch = None;
+            scope.state.secret_watch = None;
             Ok(Step::Done(data.to_vec()))
         }
         Err(refusal) => {
             let (router, watched) = (context.router.clone(), name.clone());
             let start =
                 || secret::watch(context.client.clone(), &name, move |_| router.secret_changed(&watched));
-            pass.memory.secret_watch = Some(context.secret_watches.get_or_start(&name, start));
+            scope.state.secret_watch = Some(context.secret_watches.get_or_insert_with(&name, start));
             let reason =
                 if secret.is_some() { reasons::SECRET_REFUSED } else { reasons::WAITING_FOR_BOOTSTRAP_DATA };
             Ok(Step::wait(reason, refusal.message))

@@ -10,21 +10,21 @@ use machinist_api::{
     machine::CLUSTER_UID,
 };
 
-use super::Pass;
+use super::Scope;
 use crate::{
     cache::{Decoded, Key, Outage},
     cluster::cascade,
-    findings::Verdict,
     meta::MetaExt,
     provider::{Owner, Unavailable},
+    result::ConditionValue,
     router::cluster_of,
     workload::{Connection, Node},
 };
 
-impl Pass<'_> {
+impl Scope<'_> {
     /// Once the Machine has had a Node, only a connection to that Node's cluster will do.
     pub(super) fn connection(&self) -> Result<Arc<Connection>, Outage> {
-        self.link.connection_to(self.cluster_uid().filter(|_| self.status.node_ref.is_some()))
+        self.accessor.connection_to(self.cluster_uid().filter(|_| self.status.node_ref.is_some()))
     }
 
     pub(super) fn cluster_uid(&self) -> Option<&str> {
@@ -105,10 +105,10 @@ impl Pass<'_> {
         if self.has_control_plane_without_machine() {
             let message =
                 "the control plane also has a Node without a Machine, so the cluster outlives its Machines";
-            let verdict = Verdict::new(Truth::True, reasons::NODE_WITHOUT_MACHINE, message);
-            self.findings.set(types::CONTROL_PLANE_SHARED, verdict);
+            let verdict = ConditionValue::new(Truth::True, reasons::NODE_WITHOUT_MACHINE, message);
+            self.result.set_condition(types::CONTROL_PLANE_SHARED, verdict);
         } else {
-            self.findings.remove(types::CONTROL_PLANE_SHARED);
+            self.result.remove_condition(types::CONTROL_PLANE_SHARED);
         }
     }
 
@@ -120,7 +120,7 @@ impl Pass<'_> {
         let has_machine = |node: &Node| {
             let id = node.spec.provider_id.clone();
             id.is_some_and(|id| !self.context.machines.names(&Key::ProviderId(id)).is_empty())
-                || node.mark().is_some_and(|machine| machine.namespace == self.namespace())
+                || node.annotated_machine().is_some_and(|machine| machine.namespace == self.namespace())
         };
         // A Node may be ahead of its Machine's provider ID.
         let awaited =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use machinist_api::{Machine, machine::MachineStatus};
 
-use super::Pass;
+use super::Scope;
 use crate::{
     cache::Key,
     workload::{Node, addresses_of},
@@ -18,17 +18,17 @@ pub(super) fn keys(machine: &Machine, status: &MachineStatus) -> Vec<Key> {
     addresses_of(machine, &status.addresses)
 }
 
-pub(super) fn find(pass: &Pass<'_>, is_wanted: impl Fn(&Node) -> bool) -> Option<Arc<Node>> {
-    let connection = pass.connection().ok()?;
-    let nodes = keys(&pass.machine, &pass.status).into_iter().flat_map(|key| connection.nodes.find(&key));
+pub(super) fn find(scope: &Scope<'_>, is_wanted: impl Fn(&Node) -> bool) -> Option<Arc<Node>> {
+    let connection = scope.connection().ok()?;
+    let nodes = keys(&scope.machine, &scope.status).into_iter().flat_map(|key| connection.nodes.find(&key));
     let others =
-        nodes.filter(|node| node.spec.provider_id != pass.machine.spec.provider_id && is_wanted(node));
+        nodes.filter(|node| node.spec.provider_id != scope.machine.spec.provider_id && is_wanted(node));
     others.min_by_key(|node| node.name_any())
 }
 
 /// Says so if there is a Node without an ID that may be the instance's.
-pub(super) fn unproven(pass: &Pass<'_>) -> Option<String> {
-    let node = find(pass, |node| node.spec.provider_id.is_none())?.name_any();
+pub(super) fn unproven(scope: &Scope<'_>) -> Option<String> {
+    let node = find(scope, |node| node.spec.provider_id.is_none())?.name_any();
     Some(format!(
         "Node {node} has this Machine's name or address, but no provider ID to prove it the instance's"
     ))

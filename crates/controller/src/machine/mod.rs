@@ -11,7 +11,7 @@ mod lookalike;
 mod lull;
 mod node;
 mod node_down;
-mod node_marks;
+mod node_metadata;
 mod status;
 
 use std::{
@@ -32,19 +32,19 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Context,
-    builtin::Identity,
+    builtin::InstanceIdentity,
     cache::{Cached, Key},
     claim::reported_id,
     error::Result,
-    findings::{Findings, Verdict},
-    group::revision::Standing,
+    group::revision::UpToDateState,
     meta::MetaExt,
     provider::ProviderObject,
     queue::{Next, Reconciler},
+    result::{ConditionValue, ReconcileResult},
     safeguard,
     step::Step,
     unregistered,
-    workload::Link,
+    workload::ClusterAccessor,
 };
 
 pub(crate) struct Machines(pub Arc<Context>);
@@ -52,7 +52,7 @@ pub(crate) struct Machines(pub Arc<Context>);
 #[derive(Default)]
 pub(crate) struct Memory {
     /// Holding it keeps the connection open, even after the Cluster or its Secret has gone.
-    link: Option<Arc<Link>>,
+    accessor: Option<Arc<ClusterAccessor>>,
     /// Held only while the bootstrap Secret is awaited.
     secret_watch: Option<Arc<AbortOnDropHandle<()>>>,
     lull: Option<Box<Lull>>,
@@ -63,20 +63,20 @@ pub(crate) struct Memory {
 }
 
 /// One pass over one Machine.
-struct Pass<'a> {
+struct Scope<'a> {
     context: &'a Arc<Context>,
-    memory: &'a mut Memory,
+    state: &'a mut Memory,
     /// As stored, our own writes included.
     machine: Arc<Machine>,
     cluster: Option<Arc<Cluster>>,
     /// None unless it belongs to a MachineDeployment.
-    standing: Option<Standing>,
-    link: Arc<Link>,
-    /// The status to store at the end, but for its conditions, which gather in `findings`.
+    up_to_date: Option<UpToDateState>,
+    accessor: Arc<ClusterAccessor>,
+    /// The status to store at the end, but for its conditions, which gather in `result`.
     status: MachineStatus,
-    findings: Findings,
+    result: ReconcileResult,
     /// Taken from memory, and put back only by a drain that waits, so that its watches end with it.
-    lookout: Option<Box<deletion::Lookout>>,
+    drain: Option<Box<deletion::DrainState>>,
     /// Taken from memory too, so that a pass which does not see the instance counts as looking away.
     was_watching: bool,
     is_confirmed: bool,
@@ -92,65 +92,69 @@ impl Reconciler for Machines {
         Some(machine.cluster_name())
     }
 
-    fn is_urgent(machine: &Machine, memory: &Memory) -> bool {
-        deletion::awaits_node_deletion(machine, memory)
+    fn is_urgent(machine: &Machine, state: &Memory) -> bool {
+        deletion::awaits_node_deletion(machine, state)
     }
 
     /// A successor that did not find a removal in the status would have to wait for the Node's Lease to lapse.
-    fn has_last_words(machine: &Machine, memory: &Memory) -> bool {
-        machine.is_deleting() && memory.lull.is_some()
+    fn has_last_words(machine: &Machine, state: &Memory) -> bool {
+        machine.is_deleting() && state.lull.is_some()
     }
 
-    async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Next> {
+    async fn reconcile(&self, machine: Arc<Machine>, state: &mut Memory) -> Result<Next> {
         if machine.is_past_finalizer(FINALIZER) {
             return Ok(Next::default());
         }
-        let (mut pass, pause) = Pass::observe(&self.0, machine, memory);
+        let (mut scope, pause) = Scope::observe(&self.0, machine, state);
         let is_paused = pause.status != Truth::False;
-        pass.findings.set(types::PAUSED, pause);
-        let claimed = pass.claim(is_paused).await;
-        pass.show_shared_control_plane();
-        if pass.findings.absorb(types::INFRASTRUCTURE_READY, claimed)?.is_none() || is_paused {
-            node_down::reset(&mut pass);
-            return pass.report(is_paused).await;
+        scope.result.set_condition(types::PAUSED, pause);
+        let claimed = scope.claim(is_paused).await;
+        scope.show_shared_control_plane();
+        if scope.result.continue_on_error(types::INFRASTRUCTURE_READY, claimed)?.is_none() || is_paused {
+            node_down::reset(&mut scope);
+            return scope.report(is_paused).await;
         }
 
-        pass.show_standing();
-        if pass.machine.is_deleting() {
-            let outcome = deletion::run(&mut pass).await;
-            if pass.gives_way {
+        scope.show_standing();
+        if scope.machine.is_deleting() {
+            let outcome = deletion::run(&mut scope).await;
+            if scope.gives_way {
                 return Ok(Next::after(Duration::ZERO));
             }
-            if pass.findings.deletion_is_done(outcome)? {
+            if scope.result.deletion_is_done(outcome)? {
                 return Ok(Next::default());
             }
-            node::sync(&mut pass, None).await?;
+            node::sync(&mut scope, None).await?;
         } else {
-            pass.provision().await?;
+            scope.provision().await?;
         }
-        pass.report(false).await
+        scope.report(false).await
     }
 }
 
-impl<'a> Pass<'a> {
-    fn observe(context: &'a Arc<Context>, machine: Arc<Machine>, memory: &'a mut Memory) -> (Self, Verdict) {
+impl<'a> Scope<'a> {
+    fn observe(
+        context: &'a Arc<Context>,
+        machine: Arc<Machine>,
+        state: &'a mut Memory,
+    ) -> (Self, ConditionValue) {
         let (cluster, pause) = safeguard::cluster_and_pause(context, &*machine, &machine.cluster_name());
-        let link = memory.link.insert(context.workloads.link(&machine.cluster_name())).clone();
-        let status = Lull::status(memory.lull.as_deref(), &machine);
-        let findings = Findings::new(status.conditions.clone());
-        let (standing, lookout) = (Standing::of_machine(context, &machine), memory.deletion.lookout.take());
-        let was_watching = std::mem::take(&mut memory.deletion.is_watching);
+        let accessor = state.accessor.insert(context.workloads.accessor(&machine.cluster_name())).clone();
+        let status = Lull::status(state.lull.as_deref(), &machine);
+        let result = ReconcileResult::new(status.conditions.clone());
+        let (up_to_date, drain) = (UpToDateState::of_machine(context, &machine), state.deletion.drain.take());
+        let was_watching = std::mem::take(&mut state.deletion.is_watching);
         (
             Self {
                 context,
-                memory,
+                state,
                 machine,
                 cluster,
-                standing,
-                link,
+                up_to_date,
+                accessor,
                 status,
-                findings,
-                lookout,
+                result,
+                drain,
                 was_watching,
                 is_confirmed: false,
                 gives_way: false,
@@ -168,7 +172,7 @@ impl<'a> Pass<'a> {
         let new_owner =
             self.cluster.as_ref().filter(|cluster| may_act && !has_owner && !cluster.is_deleting());
         if let Some(cluster) = new_owner {
-            safeguard::require_standing(self.context, cluster).await?;
+            safeguard::require_not_deleting(self.context, cluster).await?;
         }
         let edit = |machine: &mut Machine| {
             machine.add_finalizer(FINALIZER);
@@ -188,22 +192,22 @@ impl<'a> Pass<'a> {
     /// A control plane writes `UpToDate` on its own Machines.
     fn show_standing(&mut self) {
         let is_in_a_set = self.machine.labels().contains_key(keys::group::SET_NAME);
-        match &self.standing {
-            Some(standing) => self.findings.set(types::UP_TO_DATE, standing.up_to_date.clone()),
-            None if is_in_a_set => self.findings.remove(types::UP_TO_DATE),
+        match &self.up_to_date {
+            Some(up_to_date) => self.result.set_condition(types::UP_TO_DATE, up_to_date.up_to_date.clone()),
+            None if is_in_a_set => self.result.remove_condition(types::UP_TO_DATE),
             None => {}
         }
     }
 
     /// A step that fails shows why in its own condition, and does not stop the others.
     async fn provision(&mut self) -> Result<()> {
-        self.findings.set(types::DELETING, Verdict::no(reasons::NOT_DELETING, ""));
+        self.result.set_condition(types::DELETING, ConditionValue::no(reasons::NOT_DELETING, ""));
         let bootstrapped = bootstrap::sync(self).await;
-        self.findings.absorb(types::BOOTSTRAP_CONFIG_READY, bootstrapped)?;
+        self.result.continue_on_error(types::BOOTSTRAP_CONFIG_READY, bootstrapped)?;
         let provisioned = instance::provision(self).await;
-        let instance = self.findings.absorb(types::INFRASTRUCTURE_READY, provisioned)?.flatten();
+        let instance = self.result.continue_on_error(types::INFRASTRUCTURE_READY, provisioned)?.flatten();
         let joined = node::sync(self, instance.as_ref()).await;
-        self.findings.absorb(types::NODE_HEALTHY, joined)?;
+        self.result.continue_on_error(types::NODE_HEALTHY, joined)?;
         node_down::track(self);
         certificates::sync(self);
         if self.status.node_ref.is_some() || deletion::is_gone(self) {
@@ -215,36 +219,36 @@ impl<'a> Pass<'a> {
     /// Stores the status, once and only if it changed, and then tells of what is new in it.
     async fn report(mut self, is_paused: bool) -> Result<Next> {
         let now = Time::now();
-        self.status.conditions = self.findings.conditions(self.machine.metadata.generation, now);
+        self.status.conditions = self.result.conditions(self.machine.metadata.generation, now);
         if !is_paused {
             if let Some(until_available) = status::derive(&self.machine, &mut self.status, now) {
-                self.findings.recheck_in(until_available);
+                self.result.requeue_after(until_available);
             }
-            if !self.findings.has_failed() {
+            if !self.result.has_failed() {
                 self.status.observed_generation = self.machine.metadata.generation;
             }
         }
-        if !self.findings.has_failed()
+        if !self.result.has_failed()
             && !self.context.shutdown.is_cancelled()
-            && let Some(lull) = Lull::put_off(&mut self.memory.lull, &self.machine, &self.status)
+            && let Some(lull) = Lull::put_off(&mut self.state.lull, &self.machine, &self.status)
         {
-            self.findings.recheck_in(lull);
-            return Ok(self.findings.outcome());
+            self.result.requeue_after(lull);
+            return Ok(self.result.into_action());
         }
         if self.machine.status.as_ref() == Some(&self.status) {
-            self.memory.lull = None;
-            return Ok(self.findings.outcome());
+            self.state.lull = None;
+            return Ok(self.result.into_action());
         }
         let (before, status) = (self.machine.status.clone().unwrap_or_default(), Some(self.status.clone()));
         self.context.machines.update_status(&mut self.machine, |machine| machine.status = status).await?;
-        self.memory.lull = None;
+        self.state.lull = None;
 
         let (events, subject) = (&self.context.events, self.machine.object_ref(&()));
-        events.new_troubles(&subject, &before.conditions, &self.status.conditions);
+        events.warn_of_new_problems(&subject, &before.conditions, &self.status.conditions);
         if let Some(node) = self.status.node_ref.filter(|node| before.node_ref.as_ref() != Some(node)) {
             events.normal(subject, "SuccessfulSetNodeRef", &node.name);
         }
-        Ok(self.findings.outcome())
+        Ok(self.result.into_action())
     }
 
     /// Checks the safeguards with the API server, once in a pass, before the first act that cannot be undone.
@@ -284,7 +288,11 @@ impl<'a> Pass<'a> {
     }
 
     /// Either copy of the ID could have been typed, or be another object's. Where they agree, it is neither.
-    fn builtin_instance(&self, Identity { token, scope }: Identity, object: &ProviderObject) -> Instance {
+    fn builtin_instance(
+        &self,
+        InstanceIdentity { token, scope }: InstanceIdentity,
+        object: &ProviderObject,
+    ) -> Instance {
         let provider_id = object.provider_id().filter(|id| reported_id(&self.machine) == Some(id));
         Instance { provider_id, ..self.instance(token, scope) }
     }

@@ -10,61 +10,68 @@ use machinist_api::{
     machine::NodeRef,
 };
 
-use super::{Pass, lookalike, node_marks};
+use super::{Scope, lookalike, node_metadata};
 use crate::{
     cache::Key,
-    claim::{Match, claimed_id, identify},
+    claim::{NodeMatch, claimed_id, identify},
     error::Result,
-    findings::Verdict,
     meta::MetaExt,
+    result::ConditionValue,
     workload::{Connection, Node},
 };
 
 /// Reports on the Node. Only with the actuator's word in `instance` does it bind one, or write to it.
-pub(super) async fn sync(pass: &mut Pass<'_>, instance: Option<&Report>) -> Result<()> {
-    let Some(id) = pass.machine.spec.provider_id.clone().filter(|_| pass.status.is_provisioned()) else {
-        let message = format!("waiting for {} to be provisioned", pass.machine.spec.infrastructure_ref);
-        set_both(pass, &not_yet(pass, message));
+pub(super) async fn sync(scope: &mut Scope<'_>, instance: Option<&Report>) -> Result<()> {
+    let Some(id) = scope.machine.spec.provider_id.clone().filter(|_| scope.status.is_provisioned()) else {
+        let message = format!("waiting for {} to be provisioned", scope.machine.spec.infrastructure_ref);
+        set_both(scope, &not_yet(scope, message));
         return Ok(());
     };
-    let connection = match pass.connection() {
+    let connection = match scope.connection() {
         Ok(connection) => connection,
         Err(outage) => {
             for type_ in [types::NODE_READY, types::NODE_HEALTHY] {
-                pass.findings.blind(type_, reasons::CONNECTION_DOWN, "the cluster's Nodes", &outage);
+                scope.result.set_unreadable(type_, reasons::CONNECTION_DOWN, "the cluster's Nodes", &outage);
             }
             return Ok(());
         }
     };
     let key = Key::ProviderId(id.clone());
-    let mut node = match bind(&pass.machine, &connection.nodes.find(&key), &pass.context.machines.find(&key))
-    {
-        Match::Ours(node) if instance.is_some() || pass.status.node_ref == Some(reference(&node)) => node,
-        Match::Ambiguous(why) | Match::NotOurs(why) => {
-            set_both(pass, &Verdict::unknown(reasons::NODE_CONFLICT, why));
-            return Ok(());
-        }
-        Match::Ours(_) | Match::None => {
-            let verdict = match &pass.status.node_ref {
-                Some(bound) => unmatched(pass, &connection, bound, &id),
-                None => awaited(pass, &id),
-            };
-            set_both(pass, &verdict);
-            return Ok(());
-        }
-    };
+    let mut node =
+        match bind(&scope.machine, &connection.nodes.find(&key), &scope.context.machines.find(&key)) {
+            NodeMatch::Ours(node)
+                if instance.is_some() || scope.status.node_ref == Some(reference(&node)) =>
+            {
+                node
+            }
+            NodeMatch::Ambiguous(why) | NodeMatch::NotOurs(why) => {
+                set_both(scope, &ConditionValue::unknown(reasons::NODE_CONFLICT, why));
+                return Ok(());
+            }
+            NodeMatch::Ours(_) | NodeMatch::None => {
+                let verdict = match &scope.status.node_ref {
+                    Some(bound) => unmatched(scope, &connection, bound, &id),
+                    None => awaited(scope, &id),
+                };
+                set_both(scope, &verdict);
+                return Ok(());
+            }
+        };
 
-    if pass.status.node_ref.replace(reference(&node)).is_none() {
-        pass.context.router.node_claims_changed(&pass.machine.cluster_name());
+    if scope.status.node_ref.replace(reference(&node)).is_none() {
+        scope.context.router.node_claims_changed(&scope.machine.cluster_name());
     }
-    pass.status.node_info.clone_from(&node.status.node_info);
-    pass.findings.set(types::NODE_READY, readiness(&node));
-    pass.findings.set(types::NODE_HEALTHY, health(&node));
+    scope.status.node_info.clone_from(&node.status.node_info);
+    scope.result.set_condition(types::NODE_READY, readiness(&node));
+    scope.result.set_condition(types::NODE_HEALTHY, health(&node));
     match instance {
         Some(instance) => {
             let mark = |node: &mut Node| {
-                node_marks::apply(node, &pass.machine, instance.interruptible);
-                node_marks::set_outdated(node, pass.standing.as_ref().is_some_and(|it| it.is_superseded));
+                node_metadata::apply(node, &scope.machine, instance.interruptible);
+                node_metadata::set_outdated(
+                    node,
+                    scope.up_to_date.as_ref().is_some_and(|it| it.is_superseded),
+                );
             };
             connection.nodes.update(&mut node, mark).await
         }
@@ -73,58 +80,63 @@ pub(super) async fn sync(pass: &mut Pass<'_>, instance: Option<&Report>) -> Resu
 }
 
 /// The first to mark a Node keeps it. But it may not take the Node down while another instance has that ID.
-fn bind(machine: &Machine, nodes: &[Arc<Node>], with_same_id: &[Arc<Machine>]) -> Match {
+fn bind(machine: &Machine, nodes: &[Arc<Node>], with_same_id: &[Arc<Machine>]) -> NodeMatch {
     identify(nodes, machine.is_control_plane(), with_same_id, |other, node| {
         let shares_cluster = other.cluster_name() == machine.cluster_name();
         other.uid() != machine.uid()
             && claimed_id(other).is_some()
-            && (node.is_marked_for(other) || machine.is_deleting() && shares_cluster)
+            && (node.is_annotated_for(other) || machine.is_deleting() && shares_cluster)
     })
 }
 
 /// What has become of the Node that was bound, now that no Node has the Machine's ID.
-fn unmatched(pass: &Pass<'_>, connection: &Connection, bound: &NodeRef, id: &ProviderId) -> Verdict {
+fn unmatched(scope: &Scope<'_>, connection: &Connection, bound: &NodeRef, id: &ProviderId) -> ConditionValue {
     let name = &bound.name;
     match connection.nodes.get(&Name::new("", name)).map(|node| connection.nodes.require_valid(node)) {
-        Some(Err(error)) => Verdict::unknown(reasons::INSPECTION_FAILED, error.to_string()),
-        Some(Ok(node)) if node.is_marked_for(&pass.machine) => Verdict::unknown(
+        Some(Err(error)) => ConditionValue::unknown(reasons::INSPECTION_FAILED, error.to_string()),
+        Some(Ok(node)) if node.is_annotated_for(&scope.machine) => ConditionValue::unknown(
             reasons::NODE_CONFLICT,
             format!("Node {name} was bound, but its provider ID is not {id}"),
         ),
-        Some(Ok(_)) | None => Verdict::no(reasons::NODE_DELETED, format!("Node {name} has been deleted")),
+        Some(Ok(_)) | None => {
+            ConditionValue::no(reasons::NODE_DELETED, format!("Node {name} has been deleted"))
+        }
     }
 }
 
 /// What is in the way of a Machine that has no Node yet, if anything can be seen to be.
-fn awaited(pass: &Pass<'_>, id: &ProviderId) -> Verdict {
+fn awaited(scope: &Scope<'_>, id: &ProviderId) -> ConditionValue {
     let waiting = format!("waiting for a Node with spec.providerID {id}");
-    if let Some(why) = lookalike::unproven(pass) {
-        return not_yet(pass, format!("{waiting}; {why}"));
+    if let Some(why) = lookalike::unproven(scope) {
+        return not_yet(scope, format!("{waiting}; {why}"));
     }
-    let Some(node) = lookalike::find(pass, |_| true) else { return not_yet(pass, waiting) };
+    let Some(node) = lookalike::find(scope, |_| true) else { return not_yet(scope, waiting) };
     let (name, other) = (node.name_any(), node.spec.provider_id.as_ref().map_or("", ProviderId::as_str));
     let clash = format!("Node {name} has this Machine's name or address, but belongs to instance {other}");
-    Verdict::unknown(reasons::NODE_CONFLICT, format!("{waiting}; {clash}; if that is gone, delete the Node"))
+    ConditionValue::unknown(
+        reasons::NODE_CONFLICT,
+        format!("{waiting}; {clash}; if that is gone, delete the Node"),
+    )
 }
 
 fn reference(node: &Node) -> NodeRef {
     NodeRef { name: node.name_any() }
 }
 
-fn not_yet(pass: &Pass<'_>, message: String) -> Verdict {
-    if pass.machine.is_deleting() {
-        Verdict::unknown(reasons::NODE_DOES_NOT_EXIST, "no Node was ever bound")
+fn not_yet(scope: &Scope<'_>, message: String) -> ConditionValue {
+    if scope.machine.is_deleting() {
+        ConditionValue::unknown(reasons::NODE_DOES_NOT_EXIST, "no Node was ever bound")
     } else {
-        Verdict::unknown(reasons::INSPECTION_FAILED, message)
+        ConditionValue::unknown(reasons::INSPECTION_FAILED, message)
     }
 }
 
-fn set_both(pass: &mut Pass<'_>, verdict: &Verdict) {
-    pass.findings.set(types::NODE_READY, verdict.clone());
-    pass.findings.set(types::NODE_HEALTHY, verdict.clone());
+fn set_both(scope: &mut Scope<'_>, verdict: &ConditionValue) {
+    scope.result.set_condition(types::NODE_READY, verdict.clone());
+    scope.result.set_condition(types::NODE_HEALTHY, verdict.clone());
 }
 
-fn readiness(node: &Node) -> Verdict {
+fn readiness(node: &Node) -> ConditionValue {
     check(
         node,
         &[("Ready", "True")],
@@ -132,13 +144,13 @@ fn readiness(node: &Node) -> Verdict {
     )
 }
 
-fn health(node: &Node) -> Verdict {
+fn health(node: &Node) -> ConditionValue {
     let good =
         [("Ready", "True"), ("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False")];
     check(node, &good, [reasons::NODE_HEALTHY, reasons::NODE_NOT_HEALTHY, reasons::NODE_HEALTHY_UNKNOWN])
 }
 
-fn check(node: &Node, expectations: &[(&str, &str)], reasons: [&str; 3]) -> Verdict {
+fn check(node: &Node, expectations: &[(&str, &str)], reasons: [&str; 3]) -> ConditionValue {
     let complaints = expectations.iter().filter_map(|(type_, good)| {
         let (status, why) = match node.status.conditions.iter().find(|condition| condition.type_ == *type_) {
             Some(condition) if condition.status == *good => return None,
@@ -150,7 +162,7 @@ fn check(node: &Node, expectations: &[(&str, &str)], reasons: [&str; 3]) -> Verd
         };
         Some((status, format!("* Node.{type_}: {why}")))
     });
-    Verdict::worst(complaints, reasons)
+    ConditionValue::worst(complaints, reasons)
 }
 
 #[cfg(test)]
@@ -198,9 +210,9 @@ mod tests {
             ("control plane, to its own", &master, control_plane, &[], true),
             ("role copied from the Machine", &worker, labelled_by_us, &[], true),
         ] {
-            assert_eq!(matches!(bind(machine, &[node], claimants), Match::Ours(_)), is_ours, "{case}");
+            assert_eq!(matches!(bind(machine, &[node], claimants), NodeMatch::Ours(_)), is_ours, "{case}");
         }
-        assert!(matches!(bind(&worker, &[plain.clone(), plain], &[]), Match::Ambiguous(_)));
+        assert!(matches!(bind(&worker, &[plain.clone(), plain], &[]), NodeMatch::Ambiguous(_)));
     }
 
     #[test]

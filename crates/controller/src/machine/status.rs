@@ -13,8 +13,8 @@ use machinist_api::{
 };
 
 use crate::{
-    findings::{Verdict, summarize},
     meta::MetaExt,
+    result::{ConditionValue, summarize},
 };
 
 /// Sets Ready, Available and the phase. Returns how long until time alone changes them.
@@ -24,8 +24,9 @@ pub(super) fn derive(machine: &Machine, status: &mut MachineStatus, now: Time) -
         (status.phase, status.last_updated) = (phase, Some(now));
     }
     let conditions = &mut status.conditions;
-    let stamp = |type_, verdict: Verdict| verdict.into_condition(type_, machine.metadata.generation, now);
-    conditions.set(stamp(types::UPDATING, Verdict::no(reasons::NOT_UPDATING, "")));
+    let stamp =
+        |type_, verdict: ConditionValue| verdict.into_condition(type_, machine.metadata.generation, now);
+    conditions.set(stamp(types::UPDATING, ConditionValue::no(reasons::NOT_UPDATING, "")));
     conditions.set(stamp(types::READY, readiness(machine, conditions)));
     let (available, remaining) = availability(machine, conditions, now);
     conditions.set(stamp(types::AVAILABLE, available));
@@ -44,7 +45,7 @@ fn phase(machine: &Machine, status: &MachineStatus) -> Phase {
     }
 }
 
-fn readiness(machine: &Machine, conditions: &Conditions) -> Verdict {
+fn readiness(machine: &Machine, conditions: &Conditions) -> ConditionValue {
     let mut parts = vec![
         (types::DELETING, Negative),
         (types::BOOTSTRAP_CONFIG_READY, Positive),
@@ -58,14 +59,14 @@ fn readiness(machine: &Machine, conditions: &Conditions) -> Verdict {
     summarize(conditions, &parts, &machine.spec.readiness_gates, reasons)
 }
 
-fn availability(machine: &Machine, conditions: &Conditions, now: Time) -> (Verdict, Option<Duration>) {
+fn availability(machine: &Machine, conditions: &Conditions, now: Time) -> (ConditionValue, Option<Duration>) {
     let Some(ready) = conditions.get(types::READY).filter(|ready| ready.status == Truth::True) else {
-        return (Verdict::no(reasons::NOT_READY, ""), None);
+        return (ConditionValue::no(reasons::NOT_READY, ""), None);
     };
     let required = Duration::from_secs(machine.spec.min_ready_seconds.unwrap_or(0).try_into().unwrap_or(0));
     match required.saturating_sub(now.since(ready.last_transition_time)) {
-        Duration::ZERO => (Verdict::yes(reasons::AVAILABLE), None),
-        remaining => (Verdict::no(reasons::WAITING_FOR_MIN_READY_SECONDS, ""), Some(remaining)),
+        Duration::ZERO => (ConditionValue::yes(reasons::AVAILABLE), None),
+        remaining => (ConditionValue::no(reasons::WAITING_FOR_MIN_READY_SECONDS, ""), Some(remaining)),
     }
 }
 
@@ -83,9 +84,9 @@ mod tests {
     fn healthy() -> MachineStatus {
         let mut status = MachineStatus::default();
         for type_ in [types::BOOTSTRAP_CONFIG_READY, types::INFRASTRUCTURE_READY, types::NODE_HEALTHY] {
-            status.conditions.set(Verdict::yes("Fine").into_condition(type_, None, at(0)));
+            status.conditions.set(ConditionValue::yes("Fine").into_condition(type_, None, at(0)));
         }
-        status.conditions.set(Verdict::no("Fine", "").into_condition(types::DELETING, None, at(0)));
+        status.conditions.set(ConditionValue::no("Fine", "").into_condition(types::DELETING, None, at(0)));
         status
     }
 
@@ -106,7 +107,7 @@ mod tests {
     #[test]
     fn a_failed_health_check_makes_it_not_ready() {
         let mut status = healthy();
-        status.conditions.set(Verdict::no("UnhealthyNode", "").into_condition(
+        status.conditions.set(ConditionValue::no("UnhealthyNode", "").into_condition(
             types::HEALTH_CHECK_SUCCEEDED,
             None,
             at(0),

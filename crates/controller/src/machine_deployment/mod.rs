@@ -18,7 +18,7 @@ use serde_json::json;
 
 use crate::{
     Context, batch,
-    cache::Pin,
+    cache::Precondition,
     error::{Error, Result},
     group::{self, Group, revision, spec},
     meta::MetaExt,
@@ -29,7 +29,7 @@ use crate::{
 
 pub(crate) struct MachineDeployments(pub Arc<Context>);
 
-type Pass<'a> = group::Pass<'a, MachineDeployment>;
+type Scope<'a> = group::Scope<'a, MachineDeployment>;
 
 impl Reconciler for MachineDeployments {
     type Object = MachineDeployment;
@@ -45,51 +45,51 @@ impl Reconciler for MachineDeployments {
 
     async fn reconcile(&self, deployment: Arc<MachineDeployment>, (): &mut ()) -> Result<Next> {
         let (context, now) = (&*self.0, Time::now());
-        let Some(mut pass) = Pass::begin(context, &deployment).await? else { return Ok(Next::default()) };
-        let mut family = Family::cached(context, &pass.group, now);
-        if pass.may_act && pass.group.is_deleting() {
+        let Some(mut scope) = Scope::begin(context, &deployment).await? else { return Ok(Next::default()) };
+        let mut family = Family::cached(context, &scope.group, now);
+        if scope.may_act && scope.group.is_deleting() {
             let outcome =
-                pass.delete_children((&context.sets, &context.router.set_queue), &family.machines()).await;
-            if pass.finish_deletion(outcome).await? {
+                scope.delete_children((&context.sets, &context.router.set_queue), &family.machines()).await;
+            if scope.finish_deletion(outcome).await? {
                 return Ok(Next::default());
             }
-            let handed_down = hand_down_timeouts(&pass, &family).await;
-            pass.note_chore(handed_down)?;
-        } else if pass.may_act {
-            let outcome = steer(&mut pass, &mut family, now).await;
-            pass.note_obstacle(outcome)?;
-            revision::until_rollout(&pass.group, now).inspect(|delay| pass.findings.recheck_in(*delay));
+            let handed_down = hand_down_timeouts(&scope, &family).await;
+            scope.note_chore(handed_down)?;
+        } else if scope.may_act {
+            let outcome = steer(&mut scope, &mut family, now).await;
+            scope.note_obstacle(outcome)?;
+            revision::until_rollout(&scope.group, now).inspect(|delay| scope.result.requeue_after(*delay));
         }
-        status::report(pass, &family, now).await
+        status::report(scope, &family, now).await
     }
 }
 
 /// The cache is believed when it shows nothing to do. Otherwise the sets and Machines are counted afresh.
-async fn steer(pass: &mut Pass<'_>, family: &mut Family, now: Time) -> Result<Step> {
-    proceed!(spec::check(&*pass.group));
-    proceed!(safeguard::check(pass.context, &*pass.group));
-    if pass.cluster.is_some() {
-        proceed!(pass.cluster_is_open());
+async fn steer(scope: &mut Scope<'_>, family: &mut Family, now: Time) -> Result<Step> {
+    proceed!(spec::check(&*scope.group));
+    proceed!(safeguard::check(scope.context, &*scope.group));
+    if scope.cluster.is_some() {
+        proceed!(scope.cluster_is_open());
     }
-    let pace = proceed!(spec::or_invalid(Pace::of(&pass.group)));
-    if pass.group.replicas().is_none() || !Plan::of(&pass.group, family, pace, now).is_idle() {
-        *family = Family::fetch(pass.context, &pass.group, now).await?;
-        proceed!(pass.confirm().await?);
-        if pass.group.replicas().is_none() {
-            let replicas = spec::default_replicas(&*pass.group, family.size());
-            pass.update(|deployment| deployment.set_replicas(replicas)).await?;
+    let pace = proceed!(spec::or_invalid(Pace::of(&scope.group)));
+    if scope.group.replicas().is_none() || !Plan::of(&scope.group, family, pace, now).is_idle() {
+        *family = Family::fetch(scope.context, &scope.group, now).await?;
+        proceed!(scope.confirm().await?);
+        if scope.group.replicas().is_none() {
+            let replicas = spec::default_replicas(&*scope.group, family.size());
+            scope.update(|deployment| deployment.set_replicas(replicas)).await?;
         }
-        let pace = proceed!(spec::or_invalid(Pace::of(&pass.group)));
-        carry_out(pass, Plan::of(&pass.group, family, pace, now)).await?;
+        let pace = proceed!(spec::or_invalid(Pace::of(&scope.group)));
+        carry_out(scope, Plan::of(&scope.group, family, pace, now)).await?;
     }
-    Ok(family.obstacle(&pass.group))
+    Ok(family.obstacle(&scope.group))
 }
 
-async fn carry_out(pass: &mut Pass<'_>, plan: Plan) -> Result<()> {
-    let (sets, router) = (&pass.context.sets, &pass.context.router);
+async fn carry_out(scope: &mut Scope<'_>, plan: Plan) -> Result<()> {
+    let (sets, router) = (&scope.context.sets, &scope.context.router);
     for Write { stored, wanted } in plan.writes {
         let (name, replicas) =
-            (Name::of(&*pass.group).sibling(wanted.name_any()), wanted.replicas().unwrap_or(0));
+            (Name::of(&*scope.group).sibling(wanted.name_any()), wanted.replicas().unwrap_or(0));
         let Some(mut set) = stored else {
             if !sets.create(&name, &MachineSet::api_version(&()), json!(wanted)).await? {
                 return Err(Error::Failed(format!(
@@ -97,7 +97,7 @@ async fn carry_out(pass: &mut Pass<'_>, plan: Plan) -> Result<()> {
                     name.name
                 )));
             }
-            pass.tell(
+            scope.tell(
                 "SuccessfulCreate",
                 &format!("created MachineSet {} with {replicas} replicas", name.name),
             );
@@ -106,7 +106,7 @@ async fn carry_out(pass: &mut Pass<'_>, plan: Plan) -> Result<()> {
         let earlier = set.replicas().filter(|earlier| *earlier != replicas);
         sets.update(&mut set, |set| *set = wanted).await?;
         if let Some(earlier) = earlier {
-            pass.tell(
+            scope.tell(
                 "SuccessfulScale",
                 &format!("scaled MachineSet {} from {earlier} to {replicas}", name.name),
             );
@@ -114,18 +114,19 @@ async fn carry_out(pass: &mut Pass<'_>, plan: Plan) -> Result<()> {
         router.set_queue.wake(name);
     }
     if let Some(revision) = plan.revision {
-        pass.update(|deployment| deployment.set_annotation(REVISION, &revision.to_string())).await?;
-        router.wake_sets_of(&*pass.group);
+        scope.update(|deployment| deployment.set_annotation(REVISION, &revision.to_string())).await?;
+        router.wake_sets_of(&*scope.group);
     }
-    batch::delete(sets, &router.set_queue, &plan.spent, Pin::Version).await
+    batch::delete(sets, &router.set_queue, &plan.spent, Precondition::ResourceVersion).await
 }
 
 /// They reach even a set that is going, so that one can free a drain.
-async fn hand_down_timeouts(pass: &Pass<'_>, family: &Family) -> Result<()> {
-    let (context, timeouts) = (pass.context, &pass.group.spec().template.spec.deletion);
+async fn hand_down_timeouts(scope: &Scope<'_>, family: &Family) -> Result<()> {
+    let (context, timeouts) = (scope.context, &scope.group.spec().template.spec.deletion);
     for child in family.children.iter().filter(|child| child.set.spec.template.spec.deletion != *timeouts) {
         let name = Name::of(&*child.set);
-        let Some(mut set) = context.sets.fetch(&name).await?.filter(|set| pass.group.controls(&**set)) else {
+        let Some(mut set) = context.sets.fetch(&name).await?.filter(|set| scope.group.controls(&**set))
+        else {
             continue;
         };
         context.sets.update(&mut set, |set| set.spec.template.spec.deletion.clone_from(timeouts)).await?;

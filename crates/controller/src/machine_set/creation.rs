@@ -15,15 +15,15 @@ use machinist_api::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Pass, in_place, templates::Template};
+use super::{Scope, in_place, templates::Template};
 use crate::{
     batch::{self, CALLS_AT_ONCE},
-    cache::{Key, Pin},
+    cache::{Key, Precondition},
     error::{Error, Result},
     group::{Census, Group, inherit, naming, revision, spec},
     meta::MetaExt,
-    provider::{Kind, ProviderObject, Unavailable},
-    text::some_of,
+    provider::{ProviderKind, ProviderObject, Unavailable},
+    text::join_first_few,
 };
 
 /// After this many, the set looks again at what is wanted of it.
@@ -40,21 +40,21 @@ pub(super) struct Attempts {
 
 /// A clone that the set owns and that no Machine is known to use.
 pub(super) struct Leftover {
-    kind: Arc<Kind>,
+    kind: Arc<ProviderKind>,
     reference: ProviderRef,
     object: Arc<ProviderObject>,
 }
 
-pub(super) fn leftovers(pass: &Pass<'_>, census: &Census) -> Result<Vec<Leftover>> {
+pub(super) fn leftovers(scope: &Scope<'_>, census: &Census) -> Result<Vec<Leftover>> {
     let (context, namespace, mut found) =
-        (pass.context, pass.group.namespace().unwrap_or_default(), Vec::new());
-    for clones in pass.group.spec.template.spec.references().filter_map(|it| spec::clone_of(it, "").ok()) {
+        (scope.context, scope.group.namespace().unwrap_or_default(), Vec::new());
+    for clones in scope.group.spec.template.spec.references().filter_map(|it| spec::clone_of(it, "").ok()) {
         let kind = match context.providers.kind(&clones) {
             Ok(kind) => kind,
             Err(Unavailable::Unreadable(outage)) if outage.cause.is_none() => return Err(Error::Stale),
             Err(_) => continue,
         };
-        for object in kind.objects.find(&pass.group.as_owner()) {
+        for object in kind.objects.find(&scope.group.as_owner()) {
             let reference = ProviderRef { name: object.name_any(), ..clones.clone() };
             let is_used = object.controller().is_some()
                 || !context.machines.names(&Key::Object(namespace.clone(), reference.clone())).is_empty()
@@ -67,11 +67,11 @@ pub(super) fn leftovers(pass: &Pass<'_>, census: &Census) -> Result<Vec<Leftover
     Ok(found)
 }
 
-pub(super) async fn sweep(pass: &Pass<'_>, leftovers: Vec<Leftover>) -> Result<()> {
+pub(super) async fn sweep(scope: &Scope<'_>, leftovers: Vec<Leftover>) -> Result<()> {
     let sweep = |Leftover { kind, reference, object }| async move {
-        let machine = pass.context.machines.fetch(&Name::of(&*object)).await?;
+        let machine = scope.context.machines.fetch(&Name::of(&*object)).await?;
         if !machine.is_some_and(|machine| uses(&machine, &reference)) {
-            kind.objects.delete(&object, Pin::Version).await?;
+            kind.objects.delete(&object, Precondition::ResourceVersion).await?;
         }
         Ok(())
     };
@@ -84,7 +84,7 @@ fn uses(machine: &Machine, object: &ProviderRef) -> bool {
 
 /// Makes `count` Machines, and sweeps the leftovers that they have no use for.
 pub(super) async fn create(
-    pass: &Pass<'_>,
+    scope: &Scope<'_>,
     census: &Census,
     (count, templates): (usize, &[Template]),
     mut leftovers: Vec<Leftover>,
@@ -93,7 +93,7 @@ pub(super) async fn create(
     let count = count.min(MACHINES_IN_A_PASS);
     let members: BTreeSet<_> = census.members.iter().map(|machine| machine.name_any()).collect();
     let is_free = |name: &String| {
-        !members.contains(name) && !attempts.taken.contains(name) && naming::fits(&*pass.group, name)
+        !members.contains(name) && !attempts.taken.contains(name) && naming::fits(&*scope.group, name)
     };
     let begun =
         attempts.unfinished.iter().cloned().chain(leftovers.iter().map(|it| it.reference.name.clone()));
@@ -101,16 +101,16 @@ pub(super) async fn create(
         begun.filter(is_free).collect::<BTreeSet<_>>().into_iter().take(count).collect();
     let mut queue = Vec::from_iter(names.clone());
     while queue.len() < count {
-        let name = naming::machine_name(&*pass.group).map_err(Error::Failed)?;
+        let name = naming::machine_name(&*scope.group).map_err(Error::Failed)?;
         queue.extend((is_free(&name) && names.insert(name.clone())).then_some(name));
     }
     leftovers.retain(|leftover| !names.contains(&leftover.reference.name));
-    batch::worst([create_all(pass, templates, queue, attempts).await, sweep(pass, leftovers).await])
+    batch::first_error([create_all(scope, templates, queue, attempts).await, sweep(scope, leftovers).await])
 }
 
 /// One at first, and then twice as many each time, so that a template that is refused is refused only once.
 async fn create_all(
-    pass: &Pass<'_>,
+    scope: &Scope<'_>,
     templates: &[Template],
     mut names: Vec<String>,
     attempts: &mut Attempts,
@@ -120,7 +120,7 @@ async fn create_all(
         let wave: Vec<_> = names.drain(..names.len().min(created.len() + 1).min(CALLS_AT_ONCE)).collect();
         attempts.unfinished.extend(wave.iter().cloned());
         let outcomes =
-            join_all(wave.iter().map(|name| create_one(pass, templates, name)).collect::<Vec<_>>()).await;
+            join_all(wave.iter().map(|name| create_one(scope, templates, name)).collect::<Vec<_>>()).await;
         for (name, outcome) in wave.into_iter().zip(outcomes) {
             match outcome {
                 Ok(true) => created.extend(attempts.unfinished.take(&name)),
@@ -133,14 +133,14 @@ async fn create_all(
         }
     }
     if !created.is_empty() {
-        pass.tell("SuccessfulCreate", &format!("created these Machines: {}", some_of(created, ", ")));
+        scope.tell("SuccessfulCreate", &format!("created these Machines: {}", join_first_few(created, ", ")));
     }
-    batch::worst(failures)
+    batch::first_error(failures)
 }
 
 /// False if the name is taken.
-async fn create_one(pass: &Pass<'_>, templates: &[Template], name: &str) -> Result<bool> {
-    let (set, name) = (&*pass.group, Name::of(&*pass.group).sibling(name));
+async fn create_one(scope: &Scope<'_>, templates: &[Template], name: &str) -> Result<bool> {
+    let (set, name) = (&*scope.group, Name::of(&*scope.group).sibling(name));
     for template in templates {
         let (clones, clone) = (&template.clones.objects, clone(set, template, &name));
         if !clones.create(&name, &template.api_version, clone).await? {
@@ -155,7 +155,7 @@ async fn create_one(pass: &Pass<'_>, templates: &[Template], name: &str) -> Resu
         }
     }
     let machine = machine(set, &name).map_err(Error::Failed)?;
-    pass.context.machines.create(&name, &Machine::api_version(&()), json!(machine)).await
+    scope.context.machines.create(&name, &Machine::api_version(&()), json!(machine)).await
 }
 
 fn clone(set: &MachineSet, template: &Template, name: &Name) -> Value {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use machinist_api::{Machine, MachineSet, Name, machine_set::TemplateMeta};
 
-use super::Pass;
+use super::Scope;
 use crate::{
     batch,
     error::Result,
@@ -21,16 +21,16 @@ pub(super) fn update(machine: &mut Machine, set: &MachineSet, legacy: &TemplateM
     }
 }
 
-pub(super) async fn hand_down(pass: &Pass<'_>) -> Result<()> {
-    let (set, legacy) = (&*pass.group, inherit::legacy(&*pass.group));
-    let mut machines = Census::cached(pass.context, set).members;
+pub(super) async fn hand_down(scope: &Scope<'_>) -> Result<()> {
+    let (set, legacy) = (&*scope.group, inherit::legacy(&*scope.group));
+    let mut machines = Census::cached(scope.context, set).members;
     machines.retain(|machine| set.controls(&**machine));
-    batch::try_all(machines.into_iter().map(|machine| hand_to(pass, &legacy, machine)).collect()).await
+    batch::try_all(machines.into_iter().map(|machine| hand_to(scope, &legacy, machine)).collect()).await
 }
 
-async fn hand_to(pass: &Pass<'_>, legacy: &TemplateMeta, mut machine: Arc<Machine>) -> Result<()> {
-    let (context, name, before) = (pass.context, Name::of(&*machine), machine.clone());
-    context.machines.update(&mut machine, |machine| update(machine, &pass.group, legacy)).await?;
+async fn hand_to(scope: &Scope<'_>, legacy: &TemplateMeta, mut machine: Arc<Machine>) -> Result<()> {
+    let (context, name, before) = (scope.context, Name::of(&*machine), machine.clone());
+    context.machines.update(&mut machine, |machine| update(machine, &scope.group, legacy)).await?;
     if !Arc::ptr_eq(&before, &machine) {
         context.router.machine_queue.wake(name.clone());
     }
@@ -38,7 +38,7 @@ async fn hand_to(pass: &Pass<'_>, legacy: &TemplateMeta, mut machine: Arc<Machin
         // The Machine reports on objects that cannot be had.
         let Ok(kind) = context.providers.kind(reference) else { continue };
         let Ok(Some(mut object)) = kind.cached(&name.sibling(&reference.name)) else { continue };
-        if Owner::from(&*machine).rival(&object).is_none() {
+        if Owner::from(&*machine).other_owner(&object).is_none() {
             kind.objects.update(&mut object, |object| inherit::metadata(object, legacy)).await?;
         }
     }

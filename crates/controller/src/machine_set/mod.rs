@@ -15,7 +15,7 @@ use crate::{
     error::Result,
     group::{
         self, Census, Group,
-        revision::{self, Standing},
+        revision::{self, UpToDateState},
         status::Tally,
     },
     meta::MetaExt,
@@ -25,13 +25,13 @@ use crate::{
 
 pub(crate) struct MachineSets(pub Arc<Context>);
 
-type Pass<'a> = group::Pass<'a, MachineSet>;
+type Scope<'a> = group::Scope<'a, MachineSet>;
 
 #[derive(Default)]
 pub(crate) struct Memory {
     attempts: creation::Attempts,
     /// What its Machines were last woken to show.
-    standing: Option<Standing>,
+    up_to_date: Option<UpToDateState>,
 }
 
 impl Reconciler for MachineSets {
@@ -46,34 +46,34 @@ impl Reconciler for MachineSets {
         set.rest()
     }
 
-    async fn reconcile(&self, set: Arc<MachineSet>, memory: &mut Memory) -> Result<Next> {
+    async fn reconcile(&self, set: Arc<MachineSet>, state: &mut Memory) -> Result<Next> {
         let context = &*self.0;
-        let Some(mut pass) = Pass::begin(context, &set).await? else { return Ok(Next::default()) };
-        let deployment = revision::controller::<MachineDeployment>(context, &*pass.group);
-        let mut census = Census::cached(context, &pass.group);
-        pass_on_standing(&mut pass, deployment.as_deref(), memory);
+        let Some(mut scope) = Scope::begin(context, &set).await? else { return Ok(Next::default()) };
+        let deployment = revision::controller::<MachineDeployment>(context, &*scope.group);
+        let mut census = Census::cached(context, &scope.group);
+        pass_on_standing(&mut scope, deployment.as_deref(), state);
 
-        if pass.may_act {
-            if pass.group.is_deleting() {
-                let outcome = delete(&pass, &census).await;
-                if pass.finish_deletion(outcome).await? {
+        if scope.may_act {
+            if scope.group.is_deleting() {
+                let outcome = delete(&scope, &census).await;
+                if scope.finish_deletion(outcome).await? {
                     return Ok(Next::default());
                 }
             } else {
                 let outcome =
-                    scale::run(&mut pass, &mut census, deployment.as_deref(), &mut memory.attempts).await;
-                pass.note_obstacle(outcome)?;
-                let tended = templates::tend(&pass).await;
-                pass.note_chore(tended)?;
+                    scale::run(&mut scope, &mut census, deployment.as_deref(), &mut state.attempts).await;
+                scope.note_obstacle(outcome)?;
+                let tended = templates::tend(&scope).await;
+                scope.note_chore(tended)?;
             }
             // Even a set that is going hands its timeouts down, so that one can free a drain.
-            if !pass.is_blocked_by(reasons::INVALID_SPEC) {
-                let handed_down = in_place::hand_down(&pass).await;
-                pass.note_chore(handed_down)?;
+            if !scope.is_blocked_by(reasons::INVALID_SPEC) {
+                let handed_down = in_place::hand_down(&scope).await;
+                scope.note_chore(handed_down)?;
             }
         }
 
-        let roster = census.roster(&pass.group);
+        let roster = census.roster(&scope.group);
         let tally = Tally {
             machines: &census.members,
             counted: roster.counted().len(),
@@ -81,27 +81,27 @@ impl Reconciler for MachineSets {
             can_be_outdated: deployment.is_some(),
             strays: &census.strays,
         };
-        pass.report(&tally, |set, status| set.status = Some(status)).await
+        scope.report(&tally, |set, status| set.status = Some(status)).await
     }
 }
 
 /// Each Machine shows whether it is up to date. They are woken only when the answer changes.
-fn pass_on_standing(pass: &mut Pass<'_>, deployment: Option<&MachineDeployment>, memory: &mut Memory) {
+fn pass_on_standing(scope: &mut Scope<'_>, deployment: Option<&MachineDeployment>, state: &mut Memory) {
     let now = Time::now();
     if let Some(delay) = deployment.and_then(|deployment| revision::until_rollout(deployment, now)) {
-        pass.findings.recheck_in(delay);
+        scope.result.requeue_after(delay);
     }
-    let standing = deployment.map(|deployment| Standing::of(&pass.group, deployment, now));
-    if memory.standing != standing {
-        memory.standing = standing;
-        pass.context.router.machine_queue.wake_all(pass.context.machines.names(&pass.group.as_owner()));
+    let up_to_date = deployment.map(|deployment| UpToDateState::of(&scope.group, deployment, now));
+    if state.up_to_date != up_to_date {
+        state.up_to_date = up_to_date;
+        scope.context.router.machine_queue.wake_all(scope.context.machines.names(&scope.group.as_owner()));
     }
 }
 
-async fn delete(pass: &Pass<'_>, census: &Census) -> Result<Step> {
-    let context = pass.context;
+async fn delete(scope: &Scope<'_>, census: &Census) -> Result<Step> {
+    let context = scope.context;
     let machines = [&census.members[..], &census.strays].concat();
-    proceed!(pass.delete_children((&context.machines, &context.router.machine_queue), &machines).await?);
+    proceed!(scope.delete_children((&context.machines, &context.router.machine_queue), &machines).await?);
     // The garbage collector would get to them too, but only if it knows their kind yet.
-    creation::sweep(pass, creation::leftovers(pass, census)?).await.map(Step::Done)
+    creation::sweep(scope, creation::leftovers(scope, census)?).await.map(Step::Done)
 }

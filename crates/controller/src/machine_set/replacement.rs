@@ -13,13 +13,13 @@ use machinist_api::{
 
 use crate::{
     clock::doubled,
-    findings::{Findings, Verdict},
     group::{
         Group, revision,
         spec::{self, Rounding},
         status,
     },
     meta::MetaExt,
+    result::{ConditionValue, ReconcileResult},
 };
 
 const FIRST_DELAY: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ pub(super) struct Replacements {
     pub round: Option<Round>,
     /// How long until the others are due.
     delay: Option<Duration>,
-    verdict: Verdict,
+    verdict: ConditionValue,
 }
 
 /// The last time that Machines were replaced. Those made since are the replacements.
@@ -92,15 +92,17 @@ impl Replacements {
             due,
             delay: backing_off.map(|last| last.delay().saturating_sub(now.since(last.at))),
             verdict: match status::lines(failed.into_iter(), why) {
-                none if none.is_empty() => Verdict::no(reasons::NOT_REMEDIATING, ""),
-                lines => Verdict::new(Truth::True, reasons::REMEDIATING, format!("{headline}\n{lines}")),
+                none if none.is_empty() => ConditionValue::no(reasons::NOT_REMEDIATING, ""),
+                lines => {
+                    ConditionValue::new(Truth::True, reasons::REMEDIATING, format!("{headline}\n{lines}"))
+                }
             },
         }
     }
 
-    pub(super) fn report(&self, findings: &mut Findings) {
-        findings.set(types::REMEDIATING, self.verdict.clone());
-        self.delay.inspect(|delay| findings.recheck_in(*delay));
+    pub(super) fn report(&self, result: &mut ReconcileResult) {
+        result.set_condition(types::REMEDIATING, self.verdict.clone());
+        self.delay.inspect(|delay| result.requeue_after(*delay));
     }
 }
 
@@ -166,7 +168,7 @@ mod tests {
 
     fn vanished(created: i64) -> Arc<Machine> {
         let (mut machine, mut status) = (Machine::new("m", MachineSpec::default()), MachineStatus::default());
-        status.conditions.set(Verdict::no(reasons::INSTANCE_GONE, "").into_condition(
+        status.conditions.set(ConditionValue::no(reasons::INSTANCE_GONE, "").into_condition(
             types::INFRASTRUCTURE_READY,
             None,
             at(0),
@@ -194,7 +196,7 @@ mod tests {
             ("ObjectDoesNotExist", "NodeReady", None, false),
         ] {
             let condition =
-                |type_, reason, since| Verdict::no(reason, "").into_condition(type_, None, at(since));
+                |type_, reason, since| ConditionValue::no(reason, "").into_condition(type_, None, at(since));
             let mut conditions = vec![
                 condition(types::INFRASTRUCTURE_READY, infrastructure, 0),
                 condition(types::NODE_READY, node, 0),

@@ -10,7 +10,7 @@ use machinist_api::{
 };
 
 use super::{
-    Pass,
+    Scope,
     creation::{self, Attempts, Leftover},
     in_place,
     replacement::Replacements,
@@ -18,13 +18,13 @@ use super::{
 };
 use crate::{
     batch,
-    cache::Pin,
+    cache::Precondition,
     error::Result,
     group::{Census, Group, Roster, STRAGGLERS, inherit, revision, spec},
     meta::MetaExt,
     safeguard,
     step::{Step, proceed},
-    text::some_of,
+    text::join_first_few,
 };
 
 /// What is to be done, by one count of the Machines.
@@ -40,57 +40,57 @@ struct Plan {
 
 /// The cache is believed when it shows nothing to do. Otherwise the Machines are counted afresh.
 pub(super) async fn run(
-    pass: &mut Pass<'_>,
+    scope: &mut Scope<'_>,
     census: &mut Census,
     deployment: Option<&MachineDeployment>,
     attempts: &mut Attempts,
 ) -> Result<Step> {
-    proceed!(spec::check(&*pass.group));
-    proceed!(safeguard::check(pass.context, &*pass.group));
-    let mut plan = Plan::of(pass, census, deployment)?;
+    proceed!(spec::check(&*scope.group));
+    proceed!(safeguard::check(scope.context, &*scope.group));
+    let mut plan = Plan::of(scope, census, deployment)?;
     let would_adopt = census.members.iter().any(|machine| machine.controller().is_none());
-    if plan.is_idle() && !would_adopt && pass.group.replicas().is_some() {
+    if plan.is_idle() && !would_adopt && scope.group.replicas().is_some() {
         *attempts = Attempts::default();
-        plan.replacements.report(&mut pass.findings);
+        plan.replacements.report(&mut scope.result);
         return Ok(plan.creation.map(drop));
     }
 
-    *census = Census::fetch(pass.context, &pass.group).await?;
-    proceed!(pass.confirm().await?);
-    adopt(pass, census).await?;
-    fill_in_replicas(pass, census).await?;
-    plan = Plan::of(pass, census, deployment)?;
-    plan.replacements.report(&mut pass.findings);
-    let deleted = delete(pass, &plan).await;
+    *census = Census::fetch(scope.context, &scope.group).await?;
+    proceed!(scope.confirm().await?);
+    adopt(scope, census).await?;
+    fill_in_replicas(scope, census).await?;
+    plan = Plan::of(scope, census, deployment)?;
+    plan.replacements.report(&mut scope.result);
+    let deleted = delete(scope, &plan).await;
     let (count, templates, outcome) = match plan.creation {
         Step::Done((count, templates)) => (count, templates, Step::Done(())),
         Step::Waiting(wait) => (0, Vec::new(), Step::Waiting(wait)),
     };
-    if let Err(error) = creation::create(pass, census, (count, &templates), plan.leftovers, attempts).await {
-        return pass.findings.retry(reasons::CREATION_FAILED, error).map(Step::Waiting);
+    if let Err(error) = creation::create(scope, census, (count, &templates), plan.leftovers, attempts).await {
+        return scope.result.wait_on_error(reasons::CREATION_FAILED, error).map(Step::Waiting);
     }
     deleted.map(|()| outcome)
 }
 
 impl Plan {
-    fn of(pass: &Pass<'_>, census: &Census, deployment: Option<&MachineDeployment>) -> Result<Self> {
-        let roster = census.roster(&pass.group);
+    fn of(scope: &Scope<'_>, census: &Census, deployment: Option<&MachineDeployment>) -> Result<Self> {
+        let roster = census.roster(&scope.group);
         let (mut victims, others) = census.split_off(roster.surplus());
         victims.retain(|machine| !machine.is_deleting());
-        let chosen = pass.group.stored_surplus();
-        let is_old = deployment.is_some_and(|it| revision::number(&*pass.group) < revision::number(it));
+        let chosen = scope.group.stored_surplus();
+        let is_old = deployment.is_some_and(|it| revision::number(&*scope.group) < revision::number(it));
         Ok(Self {
             choice: (!roster.agrees_with(chosen)).then(|| roster.choice()),
             victims,
             replacements: Replacements::of(
-                &pass.group,
+                &scope.group,
                 deployment,
                 &others,
-                pass.context.options.started,
+                scope.context.options.started,
                 Time::now(),
             ),
-            creation: openings(pass, census, &roster, is_old)?,
-            leftovers: creation::leftovers(pass, census)?,
+            creation: openings(scope, census, &roster, is_old)?,
+            leftovers: creation::leftovers(scope, census)?,
         })
     }
 
@@ -104,7 +104,7 @@ impl Plan {
 }
 
 fn openings(
-    pass: &Pass<'_>,
+    scope: &Scope<'_>,
     census: &Census,
     roster: &Roster,
     is_old: bool,
@@ -113,7 +113,7 @@ fn openings(
     let vacancies = roster.vacancies().saturating_sub(if is_old { roster.excused() } else { 0 });
     if vacancies == 0 {
         let hung = roster.keepers().iter().filter(|member| member.is_straggler());
-        return Ok(match some_of(hung.map(|member| member.name.clone()), ", ") {
+        return Ok(match join_first_few(hung.map(|member| member.name.clone()), ", ") {
             none if none.is_empty() => Step::Done((0, Vec::new())),
             names => Step::wait(
                 reasons::TOO_MANY_STRAGGLERS,
@@ -123,7 +123,7 @@ fn openings(
             ),
         });
     }
-    if pass.group.annotations().get(DISABLE_CREATE).is_some_and(|value| value == "true") {
+    if scope.group.annotations().get(DISABLE_CREATE).is_some_and(|value| value == "true") {
         return Ok(Step::wait(
             reasons::CREATION_DISABLED,
             format!("the MachineSet has the annotation {DISABLE_CREATE}"),
@@ -131,61 +131,66 @@ fn openings(
     }
     // Something that rewrites the labels of new Machines would otherwise have us make them without end.
     if census.strays.len() > STRAGGLERS {
-        let names = some_of(census.strays.iter().map(|machine| machine.name_any()), ", ");
+        let names = join_first_few(census.strays.iter().map(|machine| machine.name_any()), ", ");
         let message = format!(
             "more than {STRAGGLERS} of its Machines do not match its selector; relabel or delete them: {names}"
         );
         return Ok(Step::wait(reasons::TOO_MANY_STRAGGLERS, message));
     }
-    proceed!(pass.cluster_is_open());
-    Ok(templates::find(pass)?.map(|templates| (vacancies, templates)))
+    proceed!(scope.cluster_is_open());
+    Ok(templates::find(scope)?.map(|templates| (vacancies, templates)))
 }
 
-async fn adopt(pass: &Pass<'_>, census: &mut Census) -> Result<()> {
+async fn adopt(scope: &Scope<'_>, census: &mut Census) -> Result<()> {
     let free = census.members.iter_mut().filter(|machine| machine.controller().is_none());
     let adopt = |machine| async {
         let machine: &mut Arc<Machine> = machine;
         let edit = |machine: &mut Machine| {
-            pass.group.adopt(machine);
-            in_place::update(machine, &pass.group, &inherit::legacy(&*pass.group));
+            scope.group.adopt(machine);
+            in_place::update(machine, &scope.group, &inherit::legacy(&*scope.group));
         };
-        pass.context.machines.update(machine, edit).await?;
-        pass.context.router.machine_queue.wake(Name::of(&**machine));
-        pass.tell("SuccessfulAdopt", &format!("adopted Machine {}", machine.name_any()));
+        scope.context.machines.update(machine, edit).await?;
+        scope.context.router.machine_queue.wake(Name::of(&**machine));
+        scope.tell("SuccessfulAdopt", &format!("adopted Machine {}", machine.name_any()));
         Ok(())
     };
     batch::try_all(free.map(adopt).collect()).await
 }
 
-async fn fill_in_replicas(pass: &mut Pass<'_>, census: &Census) -> Result<()> {
-    if pass.group.replicas().is_some() {
+async fn fill_in_replicas(scope: &mut Scope<'_>, census: &Census) -> Result<()> {
+    if scope.group.replicas().is_some() {
         return Ok(());
     }
     // Only a pass that knew the size writes this condition. It tells a set at zero from one that is new.
-    let conditions = pass.group.status().map(|status| &status.conditions);
+    let conditions = scope.group.status().map(|status| &status.conditions);
     let has_been_sized = conditions.is_some_and(|it| it.get(types::REMEDIATING).is_some());
-    let present = (has_been_sized || !census.members.is_empty()).then(|| census.roster(&pass.group).replicas);
-    let replicas = spec::default_replicas(&*pass.group, present);
-    pass.update(|set| set.set_replicas(replicas)).await
+    let present =
+        (has_been_sized || !census.members.is_empty()).then(|| census.roster(&scope.group).replicas);
+    let replicas = spec::default_replicas(&*scope.group, present);
+    scope.update(|set| set.set_replicas(replicas)).await
 }
 
 /// What is decided is stored first, so that no crash or lost reply can have it decided differently.
-async fn delete(pass: &mut Pass<'_>, plan: &Plan) -> Result<()> {
-    pass.update(|set| {
-        plan.choice.iter().for_each(|choice| set.set_annotation(SURPLUS, choice));
-        plan.replacements.round.iter().for_each(|round| set.set_annotation(REPLACEMENTS, &round.to_string()));
-    })
-    .await?;
-    let (machines, queue) = (&pass.context.machines, &pass.context.router.machine_queue);
+async fn delete(scope: &mut Scope<'_>, plan: &Plan) -> Result<()> {
+    scope
+        .update(|set| {
+            plan.choice.iter().for_each(|choice| set.set_annotation(SURPLUS, choice));
+            plan.replacements
+                .round
+                .iter()
+                .for_each(|round| set.set_annotation(REPLACEMENTS, &round.to_string()));
+        })
+        .await?;
+    let (machines, queue) = (&scope.context.machines, &scope.context.router.machine_queue);
     let mut outcomes = Vec::new();
     for (doomed, why) in [(&plan.victims, "to scale down"), (&plan.replacements.due, "to replace them")] {
         // One that has changed may have been taken out of the set.
-        let outcome = batch::delete(machines, queue, doomed, Pin::Version).await;
+        let outcome = batch::delete(machines, queue, doomed, Precondition::ResourceVersion).await;
         if !doomed.is_empty() && outcome.is_ok() {
-            let names = some_of(doomed.iter().map(|machine| machine.name_any()), ", ");
-            pass.tell("SuccessfulDelete", &format!("deleted these Machines {why}: {names}"));
+            let names = join_first_few(doomed.iter().map(|machine| machine.name_any()), ", ");
+            scope.tell("SuccessfulDelete", &format!("deleted these Machines {why}: {names}"));
         }
         outcomes.push(outcome);
     }
-    batch::worst(outcomes)
+    batch::first_error(outcomes)
 }

@@ -6,13 +6,13 @@ use kube::ResourceExt;
 use machinist_api::{Name, ProviderRef, condition::reasons};
 use serde_json::{Value, json};
 
-use super::Pass;
+use super::Scope;
 use crate::{
     Builtin,
     error::{Error, Result},
     group::{Group, spec},
     meta::MetaExt,
-    provider::{Kind, ProviderObject},
+    provider::{ProviderKind, ProviderObject},
     safeguard,
     step::{Step, proceed},
 };
@@ -23,17 +23,17 @@ pub(super) struct Template {
     pub content: Value,
     /// Which version of the API that content is in.
     pub api_version: String,
-    pub clones: Arc<Kind>,
+    pub clones: Arc<ProviderKind>,
 }
 
 /// The bootstrap template, if there is one, and then the infrastructure template.
-pub(super) fn find(pass: &Pass<'_>) -> Result<Step<Vec<Template>>> {
+pub(super) fn find(scope: &Scope<'_>) -> Result<Step<Vec<Template>>> {
     let mut templates = Vec::new();
-    for reference in pass.group.spec.template.spec.references() {
-        let (kind, object) = proceed!(look_up(pass, reference)?);
-        let clones = proceed!(kind_of(pass, &spec::clone_of(reference, "clones").map_err(Error::Failed)?)?);
+    for reference in scope.group.spec.template.spec.references() {
+        let (kind, object) = proceed!(look_up(scope, reference)?);
+        let clones = proceed!(kind_of(scope, &spec::clone_of(reference, "clones").map_err(Error::Failed)?)?);
         let Some(content) =
-            object.spec.unpack().get("template").filter(|content| content.is_object()).cloned()
+            object.spec.to_value().get("template").filter(|content| content.is_object()).cloned()
         else {
             return Ok(Step::wait(reasons::TEMPLATE_UNUSABLE, format!("{reference} has no spec.template")));
         };
@@ -45,18 +45,20 @@ pub(super) fn find(pass: &Pass<'_>) -> Result<Step<Vec<Template>>> {
 
 /// Makes the Cluster an owner of each template, so that it moves and goes with the Cluster, and has a built-in
 /// one say what the autoscaler needs to know.
-pub(super) async fn tend(pass: &Pass<'_>) -> Result<()> {
-    let Some(cluster) = pass.cluster.as_ref().filter(|cluster| !cluster.is_deleting()) else { return Ok(()) };
-    for reference in pass.group.spec.template.spec.references() {
+pub(super) async fn tend(scope: &Scope<'_>) -> Result<()> {
+    let Some(cluster) = scope.cluster.as_ref().filter(|cluster| !cluster.is_deleting()) else {
+        return Ok(());
+    };
+    for reference in scope.group.spec.template.spec.references() {
         let Ok(clone) = spec::clone_of(reference, "") else { continue };
-        let Step::Done((kind, mut template)) = look_up(pass, reference)? else { continue };
+        let Step::Done((kind, mut template)) = look_up(scope, reference)? else { continue };
         if !template.is_owned_by(&**cluster) {
-            safeguard::require_standing(pass.context, cluster).await?;
+            safeguard::require_not_deleting(scope.context, cluster).await?;
             kind.objects.update(&mut template, |template| template.add_owner(&**cluster)).await?;
         }
 
-        if let Some(builtin) = pass.context.builtin(&clone) {
-            let described = describe(pass, builtin, &kind, template).await;
+        if let Some(builtin) = scope.context.builtin(&clone) {
+            let described = describe(scope, builtin, &kind, template).await;
             described.map_err(|error| match error {
                 Error::Failed(why) => {
                     Error::Failed(format!("cannot learn the capacity of {reference}: {why}"))
@@ -69,19 +71,19 @@ pub(super) async fn tend(pass: &Pass<'_>) -> Result<()> {
 }
 
 async fn describe(
-    pass: &Pass<'_>,
+    scope: &Scope<'_>,
     builtin: &Builtin,
-    kind: &Kind,
+    kind: &ProviderKind,
     mut template: Arc<ProviderObject>,
 ) -> Result<()> {
-    let (context, cluster) = (pass.context, pass.group.cluster_name());
-    let unpacked = template.spec.unpack();
+    let (context, cluster) = (scope.context, scope.group.cluster_name());
+    let unpacked = template.spec.to_value();
     let spec = unpacked.pointer("/template/spec").unwrap_or(&Value::Null);
     // A group with no Machines may still have lost an instance.
     if let Some(cloud) = context.cloud(&(&builtin.resource).into()) {
-        cloud.sites.lock().extend(cloud.site(&cluster, spec));
+        cloud.locations.lock().extend(cloud.location(&cluster, spec));
     }
-    if template.status.unpack().get("capacity").is_none()
+    if template.status.to_value().get("capacity").is_none()
         && let Step::Done(actuator) = builtin.actuator(context, &cluster, spec).await?
     {
         let status = actuator.capacity(spec).await?;
@@ -90,9 +92,12 @@ async fn describe(
     Ok(())
 }
 
-fn look_up(pass: &Pass<'_>, reference: &ProviderRef) -> Result<Step<(Arc<Kind>, Arc<ProviderObject>)>> {
-    let kind = proceed!(kind_of(pass, reference)?);
-    let why = match kind.cached(&Name::new(pass.group.namespace().unwrap_or_default(), &reference.name)) {
+fn look_up(
+    scope: &Scope<'_>,
+    reference: &ProviderRef,
+) -> Result<Step<(Arc<ProviderKind>, Arc<ProviderObject>)>> {
+    let kind = proceed!(kind_of(scope, reference)?);
+    let why = match kind.cached(&Name::new(scope.group.namespace().unwrap_or_default(), &reference.name)) {
         Ok(Some(template)) => return Ok(Step::Done((kind, template))),
         Ok(None) => format!("{reference} does not exist"),
         Err(Error::Failed(why)) => why,
@@ -101,9 +106,9 @@ fn look_up(pass: &Pass<'_>, reference: &ProviderRef) -> Result<Step<(Arc<Kind>, 
     Ok(Step::wait(reasons::TEMPLATE_UNUSABLE, why))
 }
 
-fn kind_of(pass: &Pass<'_>, reference: &ProviderRef) -> Result<Step<Arc<Kind>>> {
-    match pass.context.providers.kind(reference) {
+fn kind_of(scope: &Scope<'_>, reference: &ProviderRef) -> Result<Step<Arc<ProviderKind>>> {
+    match scope.context.providers.kind(reference) {
         Ok(kind) => Ok(Step::Done(kind)),
-        Err(why) => why.hold(reasons::TEMPLATE_UNUSABLE, reference),
+        Err(why) => why.into_wait(reasons::TEMPLATE_UNUSABLE, reference),
     }
 }

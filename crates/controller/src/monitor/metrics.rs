@@ -154,9 +154,9 @@ impl Metrics {
 }
 
 /// One object's part of a gauge. It leaves the sum when it is dropped.
-pub(crate) struct Share(Gauge, i64);
+pub(crate) struct GaugeShare(Gauge, i64);
 
-impl Share {
+impl GaugeShare {
     pub(crate) fn of(gauge: &Gauge, count: usize) -> Self {
         let count = count.try_into().unwrap_or_default();
         gauge.inc_by(count);
@@ -164,7 +164,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for GaugeShare {
     fn drop(&mut self) {
         self.0.dec_by(self.1);
     }

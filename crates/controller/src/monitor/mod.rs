@@ -9,7 +9,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-pub(crate) use metrics::{Metrics, Share};
+pub(crate) use metrics::{GaugeShare, Metrics};
 use server::Routes;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -7,14 +7,14 @@ use kube::ResourceExt;
 use machinist_actuator::{Actuator, Error, Instance, Launch, Removal, Report, State};
 use serde_json::Value;
 
-use super::{Kind, Milestone, Owner, ProviderObject};
+use super::{ContractFlag, Owner, ProviderKind, ProviderObject};
 use crate::meta::MetaExt;
 
 /// The provider knows where its instances are. All we know is where its objects are.
 pub(crate) const SCOPE: &str = "the management cluster";
 
 /// An instance's token is its Machine's UID, and its tag is the owner reference.
-pub(crate) struct ProviderActuator(pub Arc<Kind>);
+pub(crate) struct ProviderActuator(pub Arc<ProviderKind>);
 
 impl ProviderActuator {
     async fn find(&self, instance: &Instance) -> Result<Option<(Arc<ProviderObject>, Owner)>, Error> {
@@ -26,16 +26,16 @@ impl ProviderActuator {
             self.0.confirmed(&instance.name).await?
         };
         let owner = owner(instance);
-        match object.as_ref().and_then(|object| owner.rival(object)) {
+        match object.as_ref().and_then(|object| owner.other_owner(object)) {
             Some(rival) => Err(Error::Foreign(rival)),
             None => Ok(object.map(|object| (object, owner))),
         }
     }
 
     fn report(&self, object: &ProviderObject) -> Report {
-        let is_provisioned = object.has_reached(Milestone::Provisioned, self.0.contract);
+        let is_provisioned = object.has_flag(ContractFlag::Provisioned, self.0.contract);
         let (state, detail) = match object.provider_id() {
-            _ if object.is_deleting() => (State::Stopping, object.holdup()),
+            _ if object.is_deleting() => (State::Stopping, object.deletion_blockers()),
             Some(_) if is_provisioned => (State::Running, String::new()),
             None if is_provisioned => {
                 (State::Pending, "its provider has not set a valid spec.providerID".into())
@@ -50,7 +50,7 @@ impl ProviderActuator {
             node_name: None,
             addresses: object.addresses(),
             failure_domain: object.failure_domain(),
-            interruptible: object.status.unpack().get("interruptible") == Some(&Value::Bool(true)),
+            interruptible: object.status.to_value().get("interruptible") == Some(&Value::Bool(true)),
         }
     }
 

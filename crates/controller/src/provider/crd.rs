@@ -57,7 +57,7 @@ impl Cached for Crd {
         let mut conditions = self.status.conditions.iter().flatten();
         let is_served =
             conditions.any(|condition| condition.type_ == "Established" && condition.status == "True");
-        is_served.then(|| Key::Kind(self.group_kind())).into_iter().collect()
+        is_served.then(|| Key::Defines(self.group_kind())).into_iter().collect()
     }
 
     fn trim(&mut self) {

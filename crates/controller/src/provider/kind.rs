@@ -6,19 +6,19 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Contract, Owner, ProviderObject};
 use crate::{
-    cache::{Cache, Change, Pin},
+    cache::{Cache, Change, Precondition},
     error::{Error, Result},
     meta::MetaExt,
 };
 
 /// One kind of provider object, watched for as long as this lives.
-pub(crate) struct Kind {
+pub(crate) struct ProviderKind {
     pub objects: Arc<Cache<ProviderObject>>,
     pub contract: Contract,
     _watch: AbortOnDropHandle<()>,
 }
 
-impl Kind {
+impl ProviderKind {
     pub(crate) fn watch(
         client: Client,
         namespace: &str,
@@ -53,7 +53,7 @@ impl Kind {
     }
 
     pub(crate) async fn adopt(&self, object: &mut Arc<ProviderObject>, owner: &Owner) -> Result<()> {
-        self.objects.update(object, |object| owner.mark(object)).await
+        self.objects.update(object, |object| owner.set_on(object)).await
     }
 
     /// Deletes the object as it was seen. Returns it while its provider is still at work.
@@ -69,6 +69,6 @@ impl Kind {
         if !object.finalizers().is_empty() {
             self.adopt(&mut object, owner).await?;
         }
-        self.objects.delete(&object, Pin::Version).await
+        self.objects.delete(&object, Precondition::ResourceVersion).await
     }
 }

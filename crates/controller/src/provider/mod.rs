@@ -11,23 +11,23 @@ use std::{collections::HashMap, sync::Arc};
 
 pub(crate) use actuator::{ProviderActuator, SCOPE};
 use crd::Crd;
-pub(crate) use kind::Kind;
+pub(crate) use kind::ProviderKind;
 use kube::{
     Client, ResourceExt,
     api::{ApiResource, ListParams},
     runtime::watcher,
 };
 use machinist_api::{Name, ProviderRef, condition::reasons, keys};
-pub(crate) use object::{Milestone, ProviderObject};
+pub(crate) use object::{ContractFlag, ProviderObject};
 pub(crate) use owner::Owner;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     cache::{Cache, Change, Decoded, Key, Outage, is_echo},
-    error::{Error, Result, is_absent},
-    findings::{Findings, Verdict},
+    error::{Error, Result, is_not_found},
     meta::MetaExt,
+    result::{ConditionValue, ReconcileResult},
     router::Router,
     step::Step,
 };
@@ -83,7 +83,7 @@ impl Unavailable {
         }
     }
 
-    pub(crate) fn hold<T>(self, reason: &'static str, reference: &ProviderRef) -> Result<Step<T>> {
+    pub(crate) fn into_wait<T>(self, reason: &'static str, reference: &ProviderRef) -> Result<Step<T>> {
         match self.into_error(reference) {
             Error::Failed(why) => Ok(Step::wait(reason, why)),
             Error::Stale => Err(Error::Stale),
@@ -98,8 +98,8 @@ pub(crate) struct Providers {
     pub crds: Arc<Cache<Crd>>,
     own_crds: Vec<Name>,
     /// The built-in kinds that are on. They are watched from the start, to clean up after vanished Machines.
-    pinned: HashMap<GroupKind, Arc<Kind>>,
-    discovered: Mutex<HashMap<GroupKind, Arc<Kind>>>,
+    pinned: HashMap<GroupKind, Arc<ProviderKind>>,
+    discovered: Mutex<HashMap<GroupKind, Arc<ProviderKind>>>,
 }
 
 impl Providers {
@@ -146,13 +146,13 @@ impl Providers {
         })
     }
 
-    pub(crate) fn pinned(&self, kind: &GroupKind) -> Option<&Arc<Kind>> {
+    pub(crate) fn builtin_kind(&self, kind: &GroupKind) -> Option<&Arc<ProviderKind>> {
         self.pinned.get(kind)
     }
 
-    pub(crate) fn kind(&self, reference: &ProviderRef) -> Result<Arc<Kind>, Unavailable> {
+    pub(crate) fn kind(&self, reference: &ProviderRef) -> Result<Arc<ProviderKind>, Unavailable> {
         let group_kind = GroupKind::of(reference);
-        let kind = self.pinned(&group_kind).cloned().map_or_else(|| self.discover(group_kind), Ok)?;
+        let kind = self.builtin_kind(&group_kind).cloned().map_or_else(|| self.discover(group_kind), Ok)?;
         kind.objects.outage().map_or(Ok(kind), |outage| Err(Unavailable::Unreadable(outage)))
     }
 
@@ -162,31 +162,35 @@ impl Providers {
         namespace: &str,
         reference: &ProviderRef,
         owner: &Owner,
-        (findings, type_): (&mut Findings, &'static str),
-    ) -> Result<Option<(Arc<Kind>, Arc<ProviderObject>)>> {
+        (result, type_): (&mut ReconcileResult, &'static str),
+    ) -> Result<Option<(Arc<ProviderKind>, Arc<ProviderObject>)>> {
         let verdict = match self.kind(reference) {
             Err(Unavailable::Unreadable(outage)) => {
-                findings.blind(type_, reasons::INTERNAL_ERROR, &reference.to_string(), &outage);
+                result.set_unreadable(type_, reasons::INTERNAL_ERROR, &reference.to_string(), &outage);
                 return Ok(None);
             }
-            Err(why @ Unavailable::Unusable(_)) => Verdict::no(reasons::UNSUPPORTED, why.explain(reference)),
+            Err(why @ Unavailable::Unusable(_)) => {
+                ConditionValue::no(reasons::UNSUPPORTED, why.explain(reference))
+            }
             Err(why @ Unavailable::NotInstalled) => {
-                Verdict::no(reasons::OBJECT_DOES_NOT_EXIST, why.explain(reference))
+                ConditionValue::no(reasons::OBJECT_DOES_NOT_EXIST, why.explain(reference))
             }
             Ok(kind) => match kind.cached(&Name::new(namespace, &reference.name))? {
-                None if findings.source_existed(type_) => {
-                    Verdict::no(reasons::OBJECT_DELETED, format!("{reference} has been deleted"))
+                None if result.source_existed(type_) => {
+                    ConditionValue::no(reasons::OBJECT_DELETED, format!("{reference} has been deleted"))
                 }
-                None => Verdict::no(reasons::OBJECT_DOES_NOT_EXIST, format!("{reference} does not exist")),
-                Some(object) => match owner.rival(&object) {
+                None => {
+                    ConditionValue::no(reasons::OBJECT_DOES_NOT_EXIST, format!("{reference} does not exist"))
+                }
+                Some(object) => match owner.other_owner(&object) {
                     Some(rival) => {
-                        Verdict::no(reasons::OWNED_BY_ANOTHER, format!("{} {rival}", reference.kind))
+                        ConditionValue::no(reasons::OWNED_BY_ANOTHER, format!("{} {rival}", reference.kind))
                     }
                     None => return Ok(Some((kind, object))),
                 },
             },
         };
-        findings.set(type_, verdict);
+        result.set_condition(type_, verdict);
         Ok(None)
     }
 
@@ -201,28 +205,30 @@ impl Providers {
         let kind = match self.kind(reference) {
             Ok(kind) => kind,
             Err(Unavailable::NotInstalled) => return Ok(Step::Done(())),
-            Err(why) => return why.hold(reason, reference),
+            Err(why) => return why.into_wait(reason, reference),
         };
         let object = kind.confirmed(&Name::new(namespace, &reference.name)).await?;
         let Some(object) = object.filter(|object| owner.may_delete(object)) else {
             return Ok(Step::Done(()));
         };
         Ok(match kind.delete(object, owner).await? {
-            Some(kept) => Step::wait(reason, format!("waiting for {reference} to go: {}", kept.holdup())),
+            Some(kept) => {
+                Step::wait(reason, format!("waiting for {reference} to go: {}", kept.deletion_blockers()))
+            }
             None => Step::Done(()),
         })
     }
 
     /// The outside providers' objects that Machines of this Cluster have adopted, of the kinds that are watched.
-    pub(crate) fn kept_in(&self, cluster: &Name) -> Vec<(Arc<Kind>, Arc<ProviderObject>)> {
+    pub(crate) fn adopted_in(&self, cluster: &Name) -> Vec<(Arc<ProviderKind>, Arc<ProviderObject>)> {
         let (kinds, key) = (self.discovered.lock(), Key::Cluster(cluster.clone()));
-        let of_kind = |kind: &Arc<Kind>| std::iter::repeat(kind.clone()).zip(kind.objects.find(&key));
+        let of_kind = |kind: &Arc<ProviderKind>| std::iter::repeat(kind.clone()).zip(kind.objects.find(&key));
         kinds.values().flat_map(of_kind).collect()
     }
 
     /// Starts to watch each outside provider's kind of which some object has been adopted. One that cannot be listed is
     /// left to its first use.
-    pub(crate) async fn with_kept_objects(&self) -> Vec<Arc<Kind>> {
+    pub(crate) async fn watch_kinds_with_adopted_objects(&self) -> Vec<Arc<ProviderKind>> {
         let crds: Vec<_> = self.crds.all().filter_map(|crd| crd.valid().cloned()).collect();
         let (selection, mut kinds) = (ListParams::default().labels(keys::KEPT_FOR).limit(1), Vec::new());
         for crd in crds.iter().filter(|crd| !self.own_crds.contains(&Name::of(&***crd))) {
@@ -247,13 +253,13 @@ impl Providers {
     pub(crate) async fn fetch_is_being_deleted(&self, crd: &str) -> Result<bool> {
         match self.crds.api("").get_metadata(crd).await {
             Ok(crd) => Ok(crd.is_deleting()),
-            Err(error) if is_absent(&error) => Ok(true),
+            Err(error) if is_not_found(&error) => Ok(true),
             Err(error) => Err(Error::api(format_args!("read the CRD {crd}"), &error)),
         }
     }
 
-    fn discover(&self, group_kind: GroupKind) -> Result<Arc<Kind>, Unavailable> {
-        let Some(crd) = self.crds.find(&Key::Kind(group_kind.clone())).pop() else {
+    fn discover(&self, group_kind: GroupKind) -> Result<Arc<ProviderKind>, Unavailable> {
+        let Some(crd) = self.crds.find(&Key::Defines(group_kind.clone())).pop() else {
             return Err(self.crds.outage().map_or(Unavailable::NotInstalled, Unavailable::Unreadable));
         };
         let (resource, contract) = crd.resolve().map_err(Unavailable::Unusable)?;
@@ -270,9 +276,10 @@ impl Providers {
         }
     }
 
-    fn watch_kind(&self, served: (ApiResource, Contract)) -> Arc<Kind> {
+    fn watch_kind(&self, served: (ApiResource, Contract)) -> Arc<ProviderKind> {
         let (router, kind) = (self.router.clone(), GroupKind::from(&served.0));
-        Kind::watch(self.client.clone(), &self.namespace, served, move |objects, change| match change {
+        ProviderKind::watch(self.client.clone(), &self.namespace, served, move |objects, change| match change
+        {
             Change::Object { name, before, after } => {
                 after.iter().filter_map(Decoded::valid).for_each(|object| router.clone_changed(object));
                 if is_echo(before.as_ref(), after.as_ref()) {

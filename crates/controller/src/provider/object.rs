@@ -16,12 +16,12 @@ use machinist_api::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Contract, packed::Packed};
+use super::{Contract, packed::RawJson};
 use crate::{
     cache::{Cached, Key},
-    findings::Verdict,
     meta::MetaExt,
-    text::some_of,
+    result::ConditionValue,
+    text::join_first_few,
 };
 
 /// An object of a kind that is known only at run time. A provider may put anything in it, so each field is
@@ -30,30 +30,30 @@ use crate::{
 #[serde(default)]
 pub(crate) struct ProviderObject {
     pub metadata: ObjectMeta,
-    pub spec: Packed,
-    pub status: Packed,
+    pub spec: RawJson,
+    pub status: RawJson,
 }
 
 /// The flags by which an object says that its work is done.
 #[derive(Clone, Copy)]
-pub(crate) enum Milestone {
+pub(crate) enum ContractFlag {
     Provisioned,
     DataSecretCreated,
     ControlPlaneInitialized,
 }
 
 impl ProviderObject {
-    pub(crate) fn has_reached(&self, milestone: Milestone, contract: Contract) -> bool {
+    pub(crate) fn has_flag(&self, milestone: ContractFlag, contract: Contract) -> bool {
         let flag = match (contract, milestone) {
-            (Contract::V1Beta2, Milestone::Provisioned) => "/initialization/provisioned",
-            (Contract::V1Beta2, Milestone::DataSecretCreated) => "/initialization/dataSecretCreated",
-            (Contract::V1Beta2, Milestone::ControlPlaneInitialized) => {
+            (Contract::V1Beta2, ContractFlag::Provisioned) => "/initialization/provisioned",
+            (Contract::V1Beta2, ContractFlag::DataSecretCreated) => "/initialization/dataSecretCreated",
+            (Contract::V1Beta2, ContractFlag::ControlPlaneInitialized) => {
                 "/initialization/controlPlaneInitialized"
             }
-            (Contract::V1Beta1, Milestone::Provisioned | Milestone::DataSecretCreated) => "/ready",
-            (Contract::V1Beta1, Milestone::ControlPlaneInitialized) => "/initialized",
+            (Contract::V1Beta1, ContractFlag::Provisioned | ContractFlag::DataSecretCreated) => "/ready",
+            (Contract::V1Beta1, ContractFlag::ControlPlaneInitialized) => "/initialized",
         };
-        self.status.unpack().pointer(flag) == Some(&Value::Bool(true))
+        self.status.to_value().pointer(flag) == Some(&Value::Bool(true))
     }
 
     /// A clone has one until its Machine takes it over.
@@ -62,11 +62,11 @@ impl ProviderObject {
     }
 
     pub(crate) fn provider_id(&self) -> Option<ProviderId> {
-        text(self.spec.unpack().get("providerID"), ProviderId::MAX_LENGTH).and_then(ProviderId::new)
+        text(self.spec.to_value().get("providerID"), ProviderId::MAX_LENGTH).and_then(ProviderId::new)
     }
 
     pub(crate) fn addresses(&self) -> Vec<Address> {
-        let status = self.status.unpack();
+        let status = self.status.to_value();
         let addresses =
             list(status.get("addresses")).filter_map(|address| Address::deserialize(address).ok());
         addresses
@@ -79,12 +79,12 @@ impl ProviderObject {
     pub(crate) fn failure_domain(&self) -> Option<String> {
         [&self.status, &self.spec]
             .into_iter()
-            .find_map(|part| text(part.unpack().get("failureDomain"), FailureDomain::MAX_NAME_LENGTH))
+            .find_map(|part| text(part.to_value().get("failureDomain"), FailureDomain::MAX_NAME_LENGTH))
     }
 
     /// A list in the current contract, a map by name in the previous one.
     pub(crate) fn failure_domains(&self) -> Vec<FailureDomain> {
-        let status = self.status.unpack();
+        let status = self.status.to_value();
         let field = status.get("failureDomains");
         let listed = list(field).filter_map(|domain| Some((domain.get("name")?.as_str()?, domain)));
         let mapped = field
@@ -108,52 +108,53 @@ impl ProviderObject {
     }
 
     pub(crate) fn data_secret_name(&self) -> Option<String> {
-        text(self.status.unpack().get("dataSecretName"), 253)
+        text(self.status.to_value().get("dataSecretName"), 253)
     }
 
     /// The object's own condition of this type, to be shown on its owner. `good` stands in for a missing reason.
-    pub(crate) fn mirror(&self, type_: &str, good: &str, bad: &str) -> Option<Verdict> {
-        let reported = self.status.unpack();
+    pub(crate) fn mirror(&self, type_: &str, good: &str, bad: &str) -> Option<ConditionValue> {
+        let reported = self.status.to_value();
         let condition =
             list(reported.get("conditions")).find(|it| it.get("type").is_some_and(|it| it == type_))?;
         let field = |name| condition.get(name).and_then(Value::as_str).unwrap_or_default();
         let Some(status) = condition.get("status").and_then(|status| Truth::deserialize(status).ok()) else {
             let message =
                 format!("the {type_} condition of {} has the status {:?}", self.name_any(), field("status"));
-            return Some(Verdict::unknown(reasons::INVALID_CONDITION_REPORTED, message));
+            return Some(ConditionValue::unknown(reasons::INVALID_CONDITION_REPORTED, message));
         };
         let (reason, message) = (field("reason"), field("message"));
         let is_storable = reason.len() <= 1024
             && reason.starts_with(|c: char| c.is_ascii_alphabetic())
             && reason.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         Some(if is_storable {
-            Verdict::new(status, reason, message)
+            ConditionValue::new(status, reason, message)
         } else {
             let words: Vec<_> = [reason, message].into_iter().filter(|words| !words.is_empty()).collect();
-            Verdict::new(status, if status == Truth::True { good } else { bad }, words.join(": "))
+            ConditionValue::new(status, if status == Truth::True { good } else { bad }, words.join(": "))
         })
     }
 
     /// Its failure, or its `Ready` condition, or for want of one a verdict on whether it `is_done`.
-    pub(crate) fn readiness(&self, is_done: bool, otherwise: impl AsRef<str>) -> Verdict {
+    pub(crate) fn readiness(&self, is_done: bool, otherwise: impl AsRef<str>) -> ConditionValue {
         let mirrored = self.mirror(types::READY, reasons::READY, reasons::NOT_READY);
         // Some providers recover, and leave the failure standing.
         let failure =
             self.failure().filter(|_| mirrored.as_ref().is_none_or(|ready| ready.status != Truth::True));
-        failure.map(|failure| Verdict::no(reasons::TERMINAL_FAILURE, failure)).or(mirrored).unwrap_or_else(
-            || {
+        failure
+            .map(|failure| ConditionValue::no(reasons::TERMINAL_FAILURE, failure))
+            .or(mirrored)
+            .unwrap_or_else(|| {
                 if is_done {
-                    Verdict::yes(reasons::READY)
+                    ConditionValue::yes(reasons::READY)
                 } else {
-                    Verdict::no(reasons::NOT_READY, otherwise)
+                    ConditionValue::no(reasons::NOT_READY, otherwise)
                 }
-            },
-        )
+            })
     }
 
     /// By the contract, these fields mean that the provider has given up.
     fn failure(&self) -> Option<String> {
-        let status = self.status.unpack();
+        let status = self.status.to_value();
         let part = |name| {
             let places = [Some(&status), status.pointer("/deprecated/v1beta1")];
             places.into_iter().find_map(|status| text(status?.get(name), usize::MAX))
@@ -165,8 +166,8 @@ impl ProviderObject {
     }
 
     /// What keeps it from going, once it has been deleted.
-    pub(crate) fn holdup(&self) -> String {
-        let status = self.status.unpack();
+    pub(crate) fn deletion_blockers(&self) -> String {
+        let status = self.status.to_value();
         let conditions = list(status.get("conditions")).filter_map(|condition| {
             let field = |name| condition.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
             let why: Vec<_> = ["reason", "message"].into_iter().filter_map(field).collect();
@@ -178,7 +179,7 @@ impl ProviderObject {
                 why.join(": ")
             ))
         });
-        let says = some_of(conditions.chain(self.failure()), "; ");
+        let says = join_first_few(conditions.chain(self.failure()), "; ");
         let says = if says.is_empty() { says } else { format!("; it says: {says}") };
         format!("it is held by the finalizers {}{says}", self.finalizers().join(", "))
     }
@@ -207,7 +208,7 @@ impl Cached for ProviderObject {
         Some(Self {
             metadata: ObjectMeta { owner_references, ..ObjectMeta::default() },
             spec,
-            status: Packed::default(),
+            status: RawJson::default(),
         })
     }
 }
@@ -252,11 +253,14 @@ mod tests {
     #[test]
     fn mirrors_only_what_a_machine_can_store() {
         for (condition, expected) in [
-            (json!({"status": "True"}), Verdict::yes("Ready")),
-            (json!({"status": "False", "reason": "Quota", "message": "full"}), Verdict::no("Quota", "full")),
+            (json!({"status": "True"}), ConditionValue::yes("Ready")),
+            (
+                json!({"status": "False", "reason": "Quota", "message": "full"}),
+                ConditionValue::no("Quota", "full"),
+            ),
             (
                 json!({"status": "False", "reason": "no room", "message": "full"}),
-                Verdict::no("NotReady", "no room: full"),
+                ConditionValue::no("NotReady", "no room: full"),
             ),
         ] {
             let mut condition = condition;

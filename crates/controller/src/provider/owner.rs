@@ -39,11 +39,11 @@ impl Owner {
 
     /// Whether the object is this owner's to delete. A foreground deletion disowns one that has a second owner.
     pub(crate) fn may_delete(&self, object: &ProviderObject) -> bool {
-        self.rival(object).is_none() && !(self.has_lost(object) && object.owner_references().is_empty())
+        self.other_owner(object).is_none() && !(self.has_lost(object) && object.owner_references().is_empty())
     }
 
     /// Who else has a claim on the object. Such an object is never adopted or deleted.
-    pub(crate) fn rival(&self, object: &ProviderObject) -> Option<String> {
+    pub(crate) fn other_owner(&self, object: &ProviderObject) -> Option<String> {
         if self.is_controller_of(object) {
             return None;
         }
@@ -59,7 +59,7 @@ impl Owner {
     }
 
     /// Providers start work when they see this owner reference and the Cluster's label.
-    pub(crate) fn mark(&self, object: &mut ProviderObject) {
+    pub(crate) fn set_on(&self, object: &mut ProviderObject) {
         object.labels_mut().insert(keys::CLUSTER_NAME.into(), self.cluster.clone());
         object.labels_mut().insert(keys::KEPT_FOR.into(), self.reference.uid.clone());
         object.annotations_mut().remove(keys::instance::ABANDONED);

@@ -5,40 +5,40 @@ use serde_json::{Map, Value, value::RawValue};
 ///
 /// The text is always our own spelling, so equal values have equal text.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Packed(Box<RawValue>);
+pub(crate) struct RawJson(Box<RawValue>);
 
-impl Packed {
-    pub(crate) fn unpack(&self) -> Value {
+impl RawJson {
+    pub(crate) fn to_value(&self) -> Value {
         serde_json::from_str(self.0.get()).unwrap_or_default()
     }
 
     /// Changes its fields, if it has any.
     pub(crate) fn edit<T>(&mut self, change: impl FnOnce(&mut Map<String, Value>) -> T) {
-        let mut value = self.unpack();
+        let mut value = self.to_value();
         value.as_object_mut().map(change);
         *self = value.into();
     }
 }
 
-impl From<Value> for Packed {
+impl From<Value> for RawJson {
     fn from(value: Value) -> Self {
         Self(serde_json::value::to_raw_value(&value).unwrap_or_default())
     }
 }
 
-impl PartialEq for Packed {
+impl PartialEq for RawJson {
     fn eq(&self, other: &Self) -> bool {
         self.0.get() == other.0.get()
     }
 }
 
-impl<'de> Deserialize<'de> for Packed {
+impl<'de> Deserialize<'de> for RawJson {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Value::deserialize(deserializer).map(Self::from)
     }
 }
 
-impl Serialize for Packed {
+impl Serialize for RawJson {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.0.serialize(serializer)
     }

@@ -3,7 +3,7 @@
 use machinist_api::Name;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use crate::shared::Shared;
+use crate::shared::WeakMap;
 
 const PASSES_AT_ONCE: usize = 256;
 /// Enough to keep an API server busy. More would only queue there, where a Node's deletion has no precedence.
@@ -13,7 +13,7 @@ pub(super) const URGENT: usize = 32;
 
 /// A lane for each Cluster, so that one which hangs cannot take up all the room.
 pub(crate) struct Lanes {
-    by_cluster: Shared<Semaphore>,
+    by_cluster: WeakMap<Semaphore>,
     width: usize,
     room: Semaphore,
 }
@@ -26,12 +26,12 @@ pub(crate) struct Turn<'a> {
 impl Lanes {
     /// Each takes `width` passes at once.
     pub(super) fn new(width: usize) -> Self {
-        Self { by_cluster: Shared::default(), width, room: Semaphore::new(PASSES_AT_ONCE) }
+        Self { by_cluster: WeakMap::default(), width, room: Semaphore::new(PASSES_AT_ONCE) }
     }
 
     /// First come, first served.
     pub(crate) async fn enter(&self, lane: &Name) -> Option<Turn<'_>> {
-        let lane = self.by_cluster.get_or_start(lane, || Semaphore::new(self.width));
+        let lane = self.by_cluster.get_or_insert_with(lane, || Semaphore::new(self.width));
         Some(Turn { _in_lane: lane.acquire_owned().await.ok()?, _in_room: self.room.acquire().await.ok()? })
     }
 

@@ -64,7 +64,7 @@ pub(crate) trait Reconciler: Send + Sync + 'static {
     fn reconcile(
         &self,
         object: Arc<Self::Object>,
-        memory: &mut Self::Memory,
+        state: &mut Self::Memory,
     ) -> impl Future<Output = Result<Next>> + Send;
 }
 

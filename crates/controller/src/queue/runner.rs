@@ -21,7 +21,7 @@ use crate::{
     error::{Error, Result},
     events::Events,
     monitor::Metrics,
-    text::{MESSAGE_BYTES, fit},
+    text::{MESSAGE_BYTES, sanitize},
 };
 
 /// Watches drive progress. This is the safety net under them.
@@ -41,7 +41,7 @@ pub(super) struct Runner<R: Reconciler> {
 #[derive(Default)]
 struct Slot<M> {
     uid: Option<String>,
-    memory: M,
+    state: M,
     undecodable: Option<String>,
 }
 
@@ -59,9 +59,9 @@ impl<R: Reconciler> Runner<R> {
             self.shutdown.run_until_cancelled(until_due(&bell, rest.unwrap_or_default(), delay)).await;
         }
         if let Some(object) = self.cache.get(&name).filter(|_| self.shutdown.is_cancelled())
-            && object.valid().is_some_and(|object| R::has_last_words(object, &slot.memory))
+            && object.valid().is_some_and(|object| R::has_last_words(object, &slot.state))
         {
-            Box::pin(self.pass(&name, &object, &mut slot)).await;
+            Box::pin(self.scope(&name, &object, &mut slot)).await;
         }
         self.queue.failures.lock().remove(&name);
         name
@@ -70,7 +70,7 @@ impl<R: Reconciler> Runner<R> {
     /// Says when the next is due at the latest.
     async fn take_turn(&self, name: &Name, bell: &Notify, slot: &mut Slot<R::Memory>) -> Option<Duration> {
         let (lane, is_urgent) = match self.subject(name)?.valid() {
-            Some(object) => (R::lane(object), R::is_urgent(object, &slot.memory)),
+            Some(object) => (R::lane(object), R::is_urgent(object, &slot.state)),
             None => (None, false),
         };
         let lanes = if is_urgent { &self.queue.urgent_lanes } else { &self.queue.lanes };
@@ -79,16 +79,16 @@ impl<R: Reconciler> Runner<R> {
         // It may have changed, or gone, while it queued. This pass answers for all that has rung so far.
         bell.notified().now_or_never();
         let object = self.subject(name)?;
-        Some(Box::pin(self.pass(name, &object, slot)).await)
+        Some(Box::pin(self.scope(name, &object, slot)).await)
     }
 
-    async fn pass(&self, name: &Name, object: &Decoded<R::Object>, slot: &mut Slot<R::Memory>) -> Duration {
+    async fn scope(&self, name: &Name, object: &Decoded<R::Object>, slot: &mut Slot<R::Memory>) -> Duration {
         let began = Instant::now();
         if slot.uid != object.meta().uid {
             *slot = Slot { uid: object.uid(), ..Slot::default() };
         }
         let outcome = match object {
-            Decoded::Valid(object) => self.contain(object.clone(), &mut slot.memory).await,
+            Decoded::Valid(object) => self.contain(object.clone(), &mut slot.state).await,
             Decoded::Invalid(remains) => {
                 if slot.undecodable.replace(remains.cause.clone()) != slot.undecodable {
                     let note =
@@ -109,9 +109,9 @@ impl<R: Reconciler> Runner<R> {
     }
 
     /// Neither a hang nor a panic may reach other objects.
-    async fn contain(&self, object: Arc<R::Object>, memory: &mut R::Memory) -> Result<Next> {
-        let pass = AssertUnwindSafe(self.reconciler.reconcile(object, memory)).catch_unwind();
-        match timeout(PASS_DEADLINE, pass).await {
+    async fn contain(&self, object: Arc<R::Object>, state: &mut R::Memory) -> Result<Next> {
+        let scope = AssertUnwindSafe(self.reconciler.reconcile(object, state)).catch_unwind();
+        match timeout(PASS_DEADLINE, scope).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(_)) => Err(Error::Failed("the pass panicked, which is a bug".into())),
             Err(_) => Err(Error::Failed(format!("the pass took more than {PASS_DEADLINE:?}"))),
@@ -126,7 +126,7 @@ impl<R: Reconciler> Runner<R> {
             return deadline;
         };
         if let Error::Failed(error) = failure {
-            let error = fit(&error, MESSAGE_BYTES);
+            let error = sanitize(&error, MESSAGE_BYTES);
             tracing::warn!(kind = %R::Object::kind(self.cache.dyntype()), object = %name, error, "pass failed");
         }
         let count =

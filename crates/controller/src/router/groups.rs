@@ -7,7 +7,7 @@ use super::{Router, cluster_of, referrers, unregistered::wake_for, wake_changed}
 use crate::{
     cache::{Cached, Change, Decoded, Key},
     group::Group,
-    meta::{MetaExt, same_but_for_version},
+    meta::{MetaExt, only_version_differs},
     provider::{GroupKind, ProviderObject},
     queue::Queue,
 };
@@ -37,7 +37,7 @@ impl Router {
         wake_changed(&self.deployment_queue, name, before.as_ref(), after.as_ref());
         if !only_status_differs(before.as_ref(), after.as_ref()) {
             before.iter().chain(&after).for_each(|deployment| self.wake_sets_of(deployment));
-            let protected = before.as_ref().filter(|it| it.is_switched_on(keys::PROTECT));
+            let protected = before.as_ref().filter(|it| it.is_annotation_enabled(keys::PROTECT));
             if let Some(cluster) = protected.and_then(cluster_of) {
                 self.machine_queue.wake_all(self.machines.names(&Key::Cluster(cluster)));
             }
@@ -112,5 +112,5 @@ pub(super) fn only_status_differs<K: Cached>(
     before: Option<&Decoded<K>>,
     after: Option<&Decoded<K>>,
 ) -> bool {
-    before.zip(after).is_some_and(|(before, after)| same_but_for_version(before.meta(), after.meta()))
+    before.zip(after).is_some_and(|(before, after)| only_version_differs(before.meta(), after.meta()))
 }

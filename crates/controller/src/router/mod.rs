@@ -19,8 +19,8 @@ use unregistered::UnregisteredQueues;
 
 use crate::{
     cache::{Cache, Cached, Change, Decoded, Key, is_echo},
-    debt::{self, vigil::Vigils},
-    meta::{MetaExt, same_but_for_version},
+    meta::{MetaExt, only_version_differs},
+    node_deletion::{self, vigil::Vigils},
     provider::GroupKind,
     queue::Queue,
     workload::Node,
@@ -51,7 +51,7 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub(crate) fn new(client: &Client, switched_on: &[ApiResource]) -> Self {
+    pub(crate) fn new(client: &Client, enabled_builtins: &[ApiResource]) -> Self {
         Self {
             machines: Cache::new(client.clone(), ()),
             sets: Cache::new(client.clone(), ()),
@@ -72,7 +72,7 @@ impl Router {
                 sets: Queue::new(),
                 machines: Queue::new(),
             },
-            builtin_queues: switched_on.iter().map(|resource| (resource.into(), Queue::new())).collect(),
+            builtin_queues: enabled_builtins.iter().map(|resource| (resource.into(), Queue::new())).collect(),
         }
     }
 
@@ -146,7 +146,7 @@ impl Router {
         wake_changed(&self.tombstone_queue, name, before.as_ref(), after.as_ref());
         if let (Some(Decoded::Valid(gone)), None) = (before, after) {
             self.cluster_queue.wake(gone.spec.cluster());
-            debt::keys(&gone.spec).for_each(|key| self.vigils.wake(&gone.spec.cluster(), &key));
+            node_deletion::keys(&gone.spec).for_each(|key| self.vigils.wake(&gone.spec.cluster(), &key));
         }
     }
 
@@ -207,7 +207,7 @@ impl Router {
             self.vigils.wake(cluster, &key);
         }
         // A Node without an ID is found by its marks, and one whose Machine has gone is reported on the Cluster.
-        for machine in versions().filter_map(|node| node.marked_machine(cluster)) {
+        for machine in versions().filter_map(|node| node.annotated_machine_in(cluster)) {
             match self.machines.get(&machine) {
                 Some(_) => self.machine_queue.wake(machine),
                 None => self.cluster_queue.wake(cluster.clone()),
@@ -296,7 +296,7 @@ fn wake_changed<K: Cached>(
 ) {
     match before.map(Resource::meta).zip(after.map(Resource::meta)) {
         _ if is_echo(before, after) => {}
-        Some((before, after)) if same_but_for_version(before, after) => queue.wake_unless_backing_off(name),
+        Some((before, after)) if only_version_differs(before, after) => queue.wake_unless_backing_off(name),
         _ => queue.wake(name),
     }
 }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     deletion_step::is_forced,
     meta::{MetaExt, api_group, is_valid_name},
-    text::steers,
+    text::is_unsafe_to_print,
 };
 
 /// Other projects have kinds of the same names.
@@ -269,7 +269,9 @@ impl Advice<'_> {
     fn add(&mut self, purpose: &str, flags: &[String], words: &[&str]) {
         let words =
             ["kubectl"].into_iter().chain(flags.iter().map(String::as_str)).chain(words.iter().copied());
-        if let Some(command) = shlex::try_join(words).ok().filter(|command| !command.contains(steers)) {
+        if let Some(command) =
+            shlex::try_join(words).ok().filter(|command| !command.contains(is_unsafe_to_print))
+        {
             self.remedies.push(Remedy { purpose: purpose.into(), command });
         }
     }

@@ -9,7 +9,7 @@ use super::{
     steps::StepRow,
     tree::{Entry, Tree},
 };
-use crate::text::{MESSAGE_BYTES, fit, one_line, steers};
+use crate::text::{MESSAGE_BYTES, is_unsafe_to_print, one_line, sanitize};
 
 const DETAIL_BYTES: usize = 160;
 
@@ -37,7 +37,7 @@ fn branch(entry: &Entry, (lead, below): (&str, &str), now: Time, rows: &mut Vec<
         format!("{lead}{} {scope}{}", entry.kind, entry.name),
         format!("{}{}", if entry.troubled { "! " } else { "" }, entry.state),
         entry.created.map(|created| age(created, now)).unwrap_or_default(),
-        fit(&entry.detail, DETAIL_BYTES),
+        sanitize(&entry.detail, DETAIL_BYTES),
     ]);
     for (index, child) in entry.children.iter().enumerate() {
         let (fork, rail) =
@@ -64,7 +64,7 @@ pub(super) fn diagnosis(diagnosis: &Diagnosis, now: Time) -> String {
         ("Paused", diagnosis.paused.clone()),
     ];
     let facts =
-        facts.into_iter().filter_map(|(label, fact)| Some([label.into(), fit(&fact?, MESSAGE_BYTES)]));
+        facts.into_iter().filter_map(|(label, fact)| Some([label.into(), sanitize(&fact?, MESSAGE_BYTES)]));
     let mut lines = table(&facts.collect::<Vec<_>>());
 
     lines.extend([String::new(), "Steps".into()]);
@@ -73,7 +73,7 @@ pub(super) fn diagnosis(diagnosis: &Diagnosis, now: Time) -> String {
     if let Some(hold) = &diagnosis.hold {
         let since = hold.since.map(|since| format!(", for {}", age(since, now))).unwrap_or_default();
         lines.push(format!("Held by {}{since}", hold.reason));
-        lines.extend(fit(&hold.message, MESSAGE_BYTES).lines().map(|line| format!("  > {line}")));
+        lines.extend(sanitize(&hold.message, MESSAGE_BYTES).lines().map(|line| format!("  > {line}")));
     } else {
         lines.push(
             if diagnosis.paused.is_some() { "Only the pause holds it." } else { "Nothing holds it." }.into(),
@@ -84,7 +84,7 @@ pub(super) fn diagnosis(diagnosis: &Diagnosis, now: Time) -> String {
     }
     for remedy in &diagnosis.remedies {
         lines.extend([
-            format!("  # {}", fit(&remedy.purpose, MESSAGE_BYTES)),
+            format!("  # {}", sanitize(&remedy.purpose, MESSAGE_BYTES)),
             format!("  {}", remedy.command),
         ]);
     }
@@ -122,7 +122,7 @@ fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
 
 /// Every line of text goes through here.
 fn page(lines: Vec<String>, notes: &[String]) -> String {
-    let notes = notes.iter().map(|note| format!("Note: {}", fit(note, MESSAGE_BYTES)));
+    let notes = notes.iter().map(|note| format!("Note: {}", sanitize(note, MESSAGE_BYTES)));
     lines.into_iter().chain(notes).map(|line| one_line(&line).trim_end().to_owned() + "\n").collect()
 }
 
@@ -130,7 +130,7 @@ fn page(lines: Vec<String>, notes: &[String]) -> String {
 pub(super) fn json(view: &impl Serialize) -> String {
     let (text, mut escaped) = (serde_json::to_string_pretty(view).unwrap_or_default(), String::new());
     for character in text.chars().chain(['\n']) {
-        if character != '\n' && steers(character) {
+        if character != '\n' && is_unsafe_to_print(character) {
             escaped.extend(format!("\\u{:04x}", u32::from(character)).chars());
         } else {
             escaped.push(character);

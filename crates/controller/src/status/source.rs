@@ -13,7 +13,7 @@ use crate::{
     cache::{Cache, Cached, Decoded, by_name},
     client,
     error::Result,
-    mandate::Mandate,
+    fence::LeaderFence,
 };
 
 pub(super) struct Source {
@@ -57,7 +57,7 @@ impl Case {
 
 impl Source {
     pub(super) async fn connect(config: Config, namespace: &str) -> Result<Self, String> {
-        let client = client::to_management_cluster(config, Mandate::default())?;
+        let client = client::to_management_cluster(config, LeaderFence::default())?;
         let (client, is_v1beta1) = access::for_served_version(&client, namespace)
             .await?
             .ok_or("the cluster serves no Machines: is this the management cluster?")?;
@@ -110,7 +110,7 @@ impl Source {
         if self.watches.is_empty() {
             return cache.fetch_all(&self.namespace, |_| true).await;
         }
-        Ok(cache.current().await?.all().collect())
+        Ok(cache.synced().await?.all().collect())
     }
 
     async fn tombstones(&self) -> Result<Vec<Arc<NodeTombstone>>> {

@@ -24,18 +24,18 @@ use tokio::time::sleep;
 
 use crate::{
     Context,
-    builtin::{CloudKind, Site},
-    findings::Verdict,
-    provider::Kind,
+    builtin::{CloudKind, CloudLocation},
+    provider::ProviderKind,
+    result::ConditionValue,
     safeguard,
-    text::some_of,
+    text::join_first_few,
 };
 
 /// By then every Machine and group has had a pass, which is how sites are learnt.
 const FIRST_SWEEP: Duration = Duration::from_mins(1);
 
 /// What the last sweep has to say of each Cluster.
-pub(crate) type Verdicts = Mutex<HashMap<Name, Verdict>>;
+pub(crate) type Verdicts = Mutex<HashMap<Name, ConditionValue>>;
 
 /// Sweeps until shutdown.
 pub(crate) async fn run(context: Arc<Context>) {
@@ -71,7 +71,7 @@ struct Round {
     seen: Ages,
     /// The Clusters whose strays may still be there, though they were not seen.
     unsearched: BTreeSet<Name>,
-    findings: BTreeMap<Name, Haul>,
+    result: BTreeMap<Name, Haul>,
 }
 
 /// What there is to say of one Cluster.
@@ -86,59 +86,62 @@ impl Sweeper {
     async fn sweep(&mut self) -> usize {
         let (context, mut round) = (self.context.clone(), Round::default());
         for cloud in &context.clouds {
-            let Some(kind) = context.providers.pinned(&cloud.kind) else { continue };
+            let Some(kind) = context.providers.builtin_kind(&cloud.kind) else { continue };
             let in_use: BTreeSet<_> =
-                kind.objects.all().filter_map(|it| cloud.site_of(it.valid()?)).collect();
-            cloud.sites.lock().retain(|site| context.clusters.get(&site.cluster).is_some());
-            let remembered: BTreeSet<_> = cloud.sites.lock().iter().cloned().collect();
-            for site in in_use.union(&remembered) {
-                let cluster = context.clusters.get(&site.cluster).and_then(|it| it.valid().cloned());
+                kind.objects.all().filter_map(|it| cloud.location_of(it.valid()?)).collect();
+            cloud.locations.lock().retain(|location| context.clusters.get(&location.cluster).is_some());
+            let remembered: BTreeSet<_> = cloud.locations.lock().iter().cloned().collect();
+            for location in in_use.union(&remembered) {
+                let cluster = context.clusters.get(&location.cluster).and_then(|it| it.valid().cloned());
                 let Some(cluster) = cluster.filter(|it| safeguard::pause(&**it, Some(it)).is_none()) else {
                     continue;
                 };
-                round.of(site);
-                let outcome = self.search(&mut round, (cloud, kind), site, &cluster).await;
+                round.of(location);
+                let outcome = self.search(&mut round, (cloud, kind), location, &cluster).await;
                 if outcome.is_err() {
-                    round.unsearched.insert(site.cluster.clone());
+                    round.unsearched.insert(location.cluster.clone());
                 }
                 match outcome {
                     Ok(()) => {}
                     // Its credentials may well have gone with its last Machine. A template brings it back.
-                    Err(ActuatorError::Blocked(_)) if !in_use.contains(site) => {
-                        cloud.sites.lock().retain(|it| it != site);
+                    Err(ActuatorError::Blocked(_)) if !in_use.contains(location) => {
+                        cloud.locations.lock().retain(|it| it != location);
                     }
                     Err(error) => {
-                        round.of(site).failures.push(format!("cannot search {}: {error}", site.place));
+                        round
+                            .of(location)
+                            .failures
+                            .push(format!("cannot search {}: {error}", location.place));
                     }
                 }
             }
         }
         self.strays.retain(|(cluster, _), _| round.unsearched.contains(cluster));
         self.strays.extend(round.seen);
-        publish(&context, round.findings);
+        publish(&context, round.result);
         self.strays.len()
     }
 
     async fn search(
         &mut self,
         round: &mut Round,
-        (cloud, kind): (&CloudKind, &Arc<Kind>),
-        site: &Site,
+        (cloud, kind): (&CloudKind, &Arc<ProviderKind>),
+        location: &CloudLocation,
         cluster: &Arc<Cluster>,
     ) -> Result<(), ActuatorError> {
         let context = &self.context;
         let actuator =
-            cloud.connect(context, site).await.map_err(|it| ActuatorError::Blocked(it.to_string()))?;
-        let key = (cloud.name, site.place.clone(), site.secret.clone());
+            cloud.connect(context, location).await.map_err(|it| ActuatorError::Blocked(it.to_string()))?;
+        let key = (cloud.name, location.place.clone(), location.secret.clone());
         let listing = match round.listings.get(&key) {
             Some(listing) => listing.clone(),
             None => round.listings.entry(key).or_insert(actuator.list().await.map(Into::into)).clone(),
         }?;
-        let is_new = |it: &&Listed| !round.seen.contains_key(&(site.cluster.clone(), it.instance.token));
+        let is_new = |it: &&Listed| !round.seen.contains_key(&(location.cluster.clone(), it.instance.token));
         let examine = |listed| Stray::examine(context, kind, cluster, &actuator, listed);
         for stray in join_all(listing.iter().filter(is_new).map(examine)).await {
             let Some(stray) = stray? else { continue };
-            let key = (site.cluster.clone(), stray.instance.token);
+            let key = (location.cluster.clone(), stray.instance.token);
             if !self.strays.contains_key(&key) {
                 let note = format!("{stray} has no Machine");
                 context.events.warning(cluster.object_ref(&()), "StrayInstance", &note);
@@ -149,30 +152,30 @@ impl Sweeper {
             let description = stray.to_string();
             let fate =
                 self.removals.begin_if_due(stray, since.map_or(Duration::ZERO, |it| it.elapsed())).await;
-            round.of(site).strays.push(format!("{description}, {fate}"));
+            round.of(location).strays.push(format!("{description}, {fate}"));
         }
         Ok(())
     }
 }
 
 impl Round {
-    fn of(&mut self, site: &Site) -> &mut Haul {
-        self.findings.entry(site.cluster.clone()).or_default()
+    fn of(&mut self, location: &CloudLocation) -> &mut Haul {
+        self.result.entry(location.cluster.clone()).or_default()
     }
 }
 
-fn publish(context: &Context, findings: BTreeMap<Name, Haul>) {
+fn publish(context: &Context, result: BTreeMap<Name, Haul>) {
     let mut verdicts = context.sweep_verdicts.lock();
     let earlier = std::mem::take(&mut *verdicts);
-    for (cluster, Haul { mut strays, failures }) in findings {
+    for (cluster, Haul { mut strays, failures }) in result {
         strays.sort();
         let verdict = if !strays.is_empty() {
-            let message = format!("these instances have no Machine: {}", some_of(strays, "; "));
-            Verdict::new(Truth::True, reasons::STRAYS_FOUND, message)
+            let message = format!("these instances have no Machine: {}", join_first_few(strays, "; "));
+            ConditionValue::new(Truth::True, reasons::STRAYS_FOUND, message)
         } else if !failures.is_empty() {
-            Verdict::unknown(reasons::SWEEP_FAILED, some_of(failures, "; "))
+            ConditionValue::unknown(reasons::SWEEP_FAILED, join_first_few(failures, "; "))
         } else {
-            Verdict::no(reasons::NONE_FOUND, "")
+            ConditionValue::no(reasons::NONE_FOUND, "")
         };
         if earlier.get(&cluster) != Some(&verdict) {
             context.router.cluster_queue.wake(cluster.clone());

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Stray;
 use crate::{
-    cache::{Decoded, Pin},
+    cache::{Decoded, Precondition},
     error::Result,
     safeguard,
     step::{Step, proceed},
@@ -110,7 +110,7 @@ async fn finish(stray: &Stray, connection: &Connection, nodes: &[Arc<Node>]) -> 
         .iter()
         .filter(|node| connection.nodes.get(&Name::of(&***node)).is_some_and(|it| it.uid() == node.uid()))
     {
-        connection.nodes.delete(node, Pin::Identity).await?;
+        connection.nodes.delete(node, Precondition::Uid).await?;
     }
     let report = actuator.delete(instance, Removal::Graceful).await?;
     Ok(if report.state == State::Gone {

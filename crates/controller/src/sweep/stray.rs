@@ -7,16 +7,16 @@ use machinist_api::{Cluster, Name, ProviderRef};
 
 use crate::{
     Context,
-    builtin::Identity,
+    builtin::InstanceIdentity,
     cache::Key,
     error::Result,
-    provider::{Kind, ProviderObject},
+    provider::{ProviderKind, ProviderObject},
     workload::{Connection, Node, identifying_addresses},
 };
 
 pub(super) struct Stray {
     pub context: Arc<Context>,
-    pub kind: Arc<Kind>,
+    pub kind: Arc<ProviderKind>,
     pub cluster: Arc<Cluster>,
     pub actuator: Arc<dyn Actuator>,
     pub instance: Instance,
@@ -27,7 +27,7 @@ pub(super) struct Stray {
 impl Stray {
     pub(super) async fn examine(
         context: &Arc<Context>,
-        kind: &Arc<Kind>,
+        kind: &Arc<ProviderKind>,
         cluster: &Arc<Cluster>,
         actuator: &Arc<dyn Actuator>,
         listed: &Listed,
@@ -46,7 +46,7 @@ impl Stray {
             cluster_uid: cluster_uid.clone(),
         };
         // Another management cluster may have a Cluster of the same name, in the same account.
-        let uids = cluster_uid.as_ref().zip(stray.connection().map(|it| it.contact().cluster_uid));
+        let uids = cluster_uid.as_ref().zip(stray.connection().map(|it| it.identity().cluster_uid));
         if uids.is_some_and(|(its, ours)| *its != ours) || stray.has_machine().await? {
             return Ok(None);
         }
@@ -61,7 +61,7 @@ impl Stray {
             return Err(format!("{} still names it", self.reference()));
         }
         let connection = self.connection().ok_or("its cluster cannot be reached")?;
-        if self.cluster_uid != Some(connection.contact().cluster_uid) {
+        if self.cluster_uid != Some(connection.identity().cluster_uid) {
             return Err("its tags do not prove that it is this cluster's".into());
         }
         let addresses =
@@ -92,12 +92,12 @@ impl Stray {
 
     /// An object whose annotations are damaged might.
     pub(super) fn is_named_by(&self, object: &ProviderObject) -> bool {
-        Identity::of(object)
+        InstanceIdentity::of(object)
             .map_or(true, |identity| identity.is_some_and(|it| it.token == self.instance.token))
     }
 
     async fn has_machine(&self) -> Result<bool> {
-        let (machines, name) = (self.context.machines.current().await?, &self.instance.name);
+        let (machines, name) = (self.context.machines.synced().await?, &self.instance.name);
         let is_used_by_one = |key| !machines.names(&key).is_empty();
         Ok(self.instance.provider_id.clone().is_some_and(|id| is_used_by_one(Key::ProviderId(id)))
             || self.kind.cached(name)?.is_some_and(|object| self.is_named_by(&object))
@@ -105,7 +105,7 @@ impl Stray {
     }
 
     fn connection(&self) -> Option<Arc<Connection>> {
-        self.context.workloads.link(&Name::of(&*self.cluster)).connection().ok()
+        self.context.workloads.accessor(&Name::of(&*self.cluster)).connection().ok()
     }
 
     fn reference(&self) -> ProviderRef {

@@ -9,10 +9,10 @@ use kube::ResourceExt;
 use machinist_api::{Machine, Name, Time, keys::group::SURPLUS, unregistered::Policy};
 use parking_lot::Mutex;
 
-use super::{Pass, hold, plan::Fate, report, round::Round, survey::Survey};
+use super::{Scope, hold, plan::Fate, report, round::Round, survey::Survey};
 use crate::{
     batch,
-    cache::Pin,
+    cache::Precondition,
     error::{Error, Result},
     group::{Group, Member},
     meta::MetaExt,
@@ -28,30 +28,30 @@ pub(super) fn having(fates: &Fates, is_wanted: impl Fn(Fate) -> bool) -> Vec<Arc
 }
 
 /// Lets go of every Machine that is held for nothing. That is always safe: at worst its place is filled.
-pub(super) async fn release(pass: &Pass<'_, impl Group>, fates: &Fates) -> Result<()> {
+pub(super) async fn release(scope: &Scope<'_, impl Group>, fates: &Fates) -> Result<()> {
     let free = having(fates, |fate| matches!(fate, Fate::Free | Fate::Left(_)));
     let held = free.into_iter().filter(|machine| hold::is_on(machine));
-    batch::try_all(held.map(|machine| hold::lift(pass.context, machine)).collect()).await
+    batch::try_all(held.map(|machine| hold::lift(scope.context, machine)).collect()).await
 }
 
 /// Stores the round, and then holds and deletes its victims.
-pub(super) async fn remove<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fates: &Fates) -> Result<()> {
+pub(super) async fn remove<G: Group>(scope: &mut Scope<'_, G>, survey: &Survey, fates: &Fates) -> Result<()> {
     let victims: Vec<_> =
         fates.iter().filter(|(_, fate)| matches!(fate, Fate::Trim | Fate::Replace)).collect();
     if victims.is_empty() {
         return Ok(());
     }
     let round = next_round(survey, fates, victims.iter().map(|(machine, _)| machine.created()));
-    pass.update(|group| round.store(group)).await?;
+    scope.update(|group| round.store(group)).await?;
 
-    let (context, stamp, outcomes) = (pass.context, hold::stamp(&*pass.group), Mutex::new(Vec::new()));
+    let (context, stamp, outcomes) = (scope.context, hold::stamp(&*scope.group), Mutex::new(Vec::new()));
     let remove = async |mut machine: Arc<Machine>, fate| {
         let (stamp, is_forced) =
             ((fate == Fate::Trim).then_some(&*stamp), survey.rules.policy == Policy::Force);
         let removal = async {
             context.machines.update(&mut machine, |machine| hold::prepare(machine, stamp, is_forced)).await?;
             // One that has changed may have got its Node, or another's mark.
-            context.machines.delete(&machine, Pin::Version).await.map(drop)
+            context.machines.delete(&machine, Precondition::ResourceVersion).await.map(drop)
         };
         let outcome = removal.await;
         context.router.machine_queue.wake(Name::of(&*machine));
@@ -66,13 +66,13 @@ pub(super) async fn remove<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fa
     for (machine, fate, outcome) in outcomes.into_inner() {
         match outcome {
             Ok(()) => {
-                pass.memory.deletions.insert(machine.name_any(), Instant::now());
+                scope.state.deletions.insert(machine.name_any(), Instant::now());
                 context.metrics.removals.get_or_create(&[("policy", survey.rules.policy.name())]).inc();
-                pass.has_advanced = true;
+                scope.has_advanced = true;
                 deleted.push((machine, fate));
             }
             Err(Error::Failed(_)) => {
-                let since = pass.memory.refusals.entry(machine.name_any()).or_insert_with(Instant::now);
+                let since = scope.state.refusals.entry(machine.name_any()).or_insert_with(Instant::now);
                 if since.elapsed() > TURN {
                     *since = Instant::now();
                 }
@@ -80,7 +80,7 @@ pub(super) async fn remove<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fa
             Err(Error::Stale) => {}
         }
     }
-    report::removed(pass, survey, &deleted);
+    report::removed(scope, survey, &deleted);
     outcome
 }
 
@@ -98,7 +98,7 @@ fn next_round(survey: &Survey, fates: &Fates, created: impl Iterator<Item = Time
 }
 
 /// Lowers the count for the victims that have had their grace. The write closes every open hold.
-pub(super) async fn pay<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fates: &Fates) -> Result<()> {
+pub(super) async fn pay<G: Group>(scope: &mut Scope<'_, G>, survey: &Survey, fates: &Fates) -> Result<()> {
     let payers = having(fates, |fate| fate == Fate::Pay);
     if payers.is_empty() {
         return Ok(());
@@ -106,19 +106,20 @@ pub(super) async fn pay<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey, fates
     let before = survey.situation.replicas;
     let after = before.saturating_sub(payers.len());
     // Upstream's sets take a deleting Machine first. Ours would take a marked one, unless told who pays.
-    let earlier = pass.group.stored_surplus();
+    let earlier = scope.group.stored_surplus();
     let tags = fates.iter().map(|(machine, fate)| (Member::from(&**machine).tag, fate));
     let surplus: Vec<_> =
         tags.filter(|(tag, fate)| **fate == Fate::Pay || earlier.contains(tag)).map(|(tag, _)| tag).collect();
-    pass.update(|group| {
-        group.set_replicas(after);
-        group.set_annotation(SURPLUS, &surplus.join(","));
-        if let Some(round) = Round::stored(group) {
-            Round { lowered_to: Some(after), ..round }.store(group);
-        }
-    })
-    .await?;
-    pass.has_advanced = true;
-    report::lowered(pass, before, after, &payers);
+    scope
+        .update(|group| {
+            group.set_replicas(after);
+            group.set_annotation(SURPLUS, &surplus.join(","));
+            if let Some(round) = Round::stored(group) {
+                Round { lowered_to: Some(after), ..round }.store(group);
+            }
+        })
+        .await?;
+    scope.has_advanced = true;
+    report::lowered(scope, before, after, &payers);
     Ok(())
 }

@@ -2,18 +2,18 @@
 
 use machinist_api::{Name, unregistered::Policy};
 
-use super::{Pass, act::having, plan::Fate, report::names, survey::Survey};
-use crate::{group::Group, monitor::Share};
+use super::{Scope, act::having, plan::Fate, report::names, survey::Survey};
+use crate::{group::Group, monitor::GaugeShare};
 
 #[derive(Default)]
 pub(super) struct Rehearsal {
     /// For each policy, how many of the group's Machines it would remove.
-    shares: Vec<Share>,
+    shares: Vec<GaugeShare>,
     logged: String,
 }
 
 /// Logs a line for the group, and the totals, whenever the answer changes.
-pub(super) fn log<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey) {
+pub(super) fn log<G: Group>(scope: &mut Scope<'_, G>, survey: &Survey) {
     let outcomes = Policy::ALL.iter().map(|policy| outcome(survey, *policy));
     let (counts, outcomes): (Vec<_>, Vec<_>) = outcomes.unzip();
     let is_moot = counts.iter().all(|count| *count == 0);
@@ -22,16 +22,17 @@ pub(super) fn log<G: Group>(pass: &mut Pass<'_, G>, survey: &Survey) {
     } else {
         format!("its policy is {}; {}", survey.rules.policy, outcomes.join("; "))
     };
-    let Rehearsal { shares, logged } = &mut pass.memory.rehearsal;
+    let Rehearsal { shares, logged } = &mut scope.state.rehearsal;
     if *logged == line {
         return;
     }
     let total = |policy: &Policy| {
-        pass.context.metrics.rehearsed_removals.get_or_create_owned(&[("policy", policy.name())])
+        scope.context.metrics.rehearsed_removals.get_or_create_owned(&[("policy", policy.name())])
     };
     shares.clear();
-    shares.extend(Policy::ALL.iter().zip(counts).map(|(policy, count)| Share::of(&total(policy), count)));
-    let group = format!("{}/{}", G::kind(&()), Name::of(&*pass.group));
+    shares
+        .extend(Policy::ALL.iter().zip(counts).map(|(policy, count)| GaugeShare::of(&total(policy), count)));
+    let group = format!("{}/{}", G::kind(&()), Name::of(&*scope.group));
     tracing::info!(object = %group, "dry run: {}", if is_moot { "no policy would remove anything" } else { &line });
     *logged = line;
 

@@ -20,7 +20,7 @@ use crate::{
     group::Group,
     safeguard,
     step::{Step, proceed},
-    workload::Link,
+    workload::ClusterAccessor,
 };
 
 /// Corrects `machines` by the Nodes, and holds if nothing may be removed.
@@ -28,11 +28,11 @@ pub(super) async fn check<G: Group>(
     context: &Context,
     (group, family): (&G, &Family),
     machines: &mut [(Arc<Machine>, Entry)],
-    link: &Link,
+    accessor: &ClusterAccessor,
     source: Source,
 ) -> Result<Step> {
     let cluster = group.cluster_name();
-    let nodes = proceed!(Nodes::read(context, link, &cluster, source).await?);
+    let nodes = proceed!(Nodes::read(context, accessor, &cluster, source).await?);
     proceed!(is_seen_by_its_controller(context, &cluster));
     proceed!(match_up(machines, &nodes, context.options.is_companion()));
     proceed!(safeguard::check(context, group));

@@ -15,7 +15,7 @@ use crate::{
     clock::remaining_since,
     error::Result,
     meta::MetaExt,
-    monitor::Share,
+    monitor::GaugeShare,
     queue::{Next, Reconciler},
 };
 
@@ -25,7 +25,7 @@ pub(crate) struct LoneMachines(pub Arc<Context>);
 pub(crate) struct Memory {
     clocks: Clocks,
     herald: Herald,
-    overdue: Option<Share>,
+    overdue: Option<GaugeShare>,
 }
 
 impl Reconciler for LoneMachines {
@@ -36,14 +36,14 @@ impl Reconciler for LoneMachines {
         super::concerns(machine)
     }
 
-    async fn reconcile(&self, machine: Arc<Machine>, memory: &mut Memory) -> Result<Next> {
+    async fn reconcile(&self, machine: Arc<Machine>, state: &mut Memory) -> Result<Next> {
         let context = &*self.0;
-        memory.overdue = None;
+        state.overdue = None;
         if context.options.is_dry_run && machine.has_finalizer(FINALIZER) {
             let summary =
                 format!("an earlier run left the finalizer {FINALIZER}, which a dry run cannot lift");
             let account = Account { reason: reasons::DELETION_WITHHELD, summary, details: String::new() };
-            memory.herald.announce(context, &*machine, Some(&account));
+            state.herald.announce(context, &*machine, Some(&account));
             return Ok(Next::default());
         }
         if family::includes(context, &machine) {
@@ -53,7 +53,7 @@ impl Reconciler for LoneMachines {
             hold::lift(context, machine.clone()).await?;
         }
         let cluster = context.clusters.get(&machine.cluster_name()).and_then(|it| it.valid().cloned());
-        let start = memory.clocks.start(&machine, cluster.as_deref(), Some(clock::long_ago()));
+        let start = state.clocks.start(&machine, cluster.as_deref(), Some(clock::long_ago()));
         let Some(start) = start.filter(|_| !machine.is_deleting() && !machine.has_joined()) else {
             return Ok(Next::default());
         };
@@ -61,7 +61,7 @@ impl Reconciler for LoneMachines {
         if let Some(left) = remaining_since(start, timeout, Timestamp::now()) {
             return Ok(Next::after(left));
         }
-        memory.overdue = Some(Share::of(&context.metrics.unregistered, 1));
+        state.overdue = Some(GaugeShare::of(&context.metrics.unregistered, 1));
         let kept = match machine.controller() {
             _ if machine.is_control_plane() => "part of the control plane".into(),
             Some(owner) => format!("run by {} {}, and in no group that counts it", owner.kind, owner.name),
@@ -72,7 +72,7 @@ impl Reconciler for LoneMachines {
             report::spelled(timeout)
         );
         let account = Account { reason: reasons::NEVER_JOINED, summary, details: report::cause(&machine) };
-        memory.herald.announce(context, &*machine, Some(&account));
+        state.herald.announce(context, &*machine, Some(&account));
         Ok(Next::default())
     }
 }

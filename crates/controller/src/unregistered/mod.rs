@@ -40,10 +40,10 @@ use crate::{
     Context, batch,
     error::{Error, Result},
     group::Group,
-    meta::{MetaExt, same_but_for_version},
-    monitor::Share,
+    meta::{MetaExt, only_version_differs},
+    monitor::GaugeShare,
     queue::{Next, Reconciler},
-    workload::Link,
+    workload::ClusterAccessor,
 };
 
 /// How long a victim is held for sets that do not follow the count, or for a count that cannot be lowered.
@@ -56,7 +56,7 @@ pub(crate) struct Memory {
     clocks: clock::Clocks,
     progress: progress::Progress,
     /// Held only while a Machine is overdue, so that a companion watches no Nodes while all is well.
-    link: Option<Arc<Link>>,
+    accessor: Option<Arc<ClusterAccessor>>,
     /// When we deleted each victim.
     deletions: HashMap<String, Instant>,
     /// The Machines whose removal has been refused, and their places in the line.
@@ -65,14 +65,14 @@ pub(crate) struct Memory {
     failing_since: Option<Instant>,
     herald: report::Herald,
     rehearsal: dry_run::Rehearsal,
-    overdue: Option<Share>,
+    overdue: Option<GaugeShare>,
 }
 
-struct Pass<'a, G> {
+struct Scope<'a, G> {
     context: &'a Context,
     /// As stored, our own writes included.
     group: Arc<G>,
-    memory: &'a mut Memory,
+    state: &'a mut Memory,
     /// The next step then follows at once, even if some other write has failed.
     has_advanced: bool,
 }
@@ -95,34 +95,34 @@ impl<G: Group> Reconciler for Unregistered<G> {
         group.rest()
     }
 
-    async fn reconcile(&self, group: Arc<G>, memory: &mut Memory) -> Result<Next> {
-        let mut pass = Pass { context: &self.0, group, memory, has_advanced: false };
-        let mut survey = pass.survey(Source::Cache).await?;
+    async fn reconcile(&self, group: Arc<G>, state: &mut Memory) -> Result<Next> {
+        let mut scope = Scope { context: &self.0, group, state, has_advanced: false };
+        let mut survey = scope.survey(Source::Cache).await?;
         let mut outcome = Ok(());
-        if pass.context.options.is_dry_run {
-            dry_run::log(&mut pass, &survey);
+        if scope.context.options.is_dry_run {
+            dry_run::log(&mut scope, &survey);
         } else {
-            outcome = pass.carry_out(&mut survey).await;
+            outcome = scope.carry_out(&mut survey).await;
         }
 
         let fates = survey.fates();
         let account = match &outcome {
-            Err(Error::Stale) => return Ok(pass.next(&survey, outcome)),
+            Err(Error::Stale) => return Ok(scope.next(&survey, outcome)),
             Err(Error::Failed(why)) => Some(Account {
                 reason: reasons::INTERNAL_ERROR,
                 summary: why.clone(),
                 details: String::new(),
             }),
-            Ok(()) => Account::of(&survey, &fates, pass.context.options.is_dry_run),
+            Ok(()) => Account::of(&survey, &fates, scope.context.options.is_dry_run),
         };
-        let shown = report::show(&mut pass, account.as_ref()).await;
-        Ok(pass.next(&survey, batch::worst([outcome, shown])))
+        let shown = report::show(&mut scope, account.as_ref()).await;
+        Ok(scope.next(&survey, batch::first_error([outcome, shown])))
     }
 }
 
-impl<G: Group> Pass<'_, G> {
+impl<G: Group> Scope<'_, G> {
     async fn survey(&mut self, source: Source) -> Result<Survey> {
-        Survey::take(self.context, &*self.group, self.memory, source).await
+        Survey::take(self.context, &*self.group, self.state, source).await
     }
 
     /// The cache is believed when it shows nothing to remove. Otherwise all is read afresh, and decided again.
@@ -131,7 +131,7 @@ impl<G: Group> Pass<'_, G> {
         let released = act::release(self, &fates).await;
         let is_due = |wanted: &[Fate]| fates.iter().any(|(_, fate)| wanted.contains(fate));
         if !is_due(&[Fate::Trim, Fate::Replace, Fate::Pay]) {
-            self.memory.failing_since = None;
+            self.state.failing_since = None;
             return released;
         }
         let acted = async {
@@ -145,19 +145,18 @@ impl<G: Group> Pass<'_, G> {
 
         // A victim that was held for ever would keep a place that nothing can fill.
         let is_failing = is_due(&[Fate::Pay]) && acted.is_err();
-        self.memory.failing_since =
-            is_failing.then(|| self.memory.failing_since.unwrap_or_else(Instant::now));
-        if has_run_out(self.memory.failing_since) {
+        self.state.failing_since = is_failing.then(|| self.state.failing_since.unwrap_or_else(Instant::now));
+        if has_run_out(self.state.failing_since) {
             act::release(self, &survey.fates_under(Policy::Ignore)).await?;
         }
-        batch::worst([released, acted])
+        batch::first_error([released, acted])
     }
 
     /// A busy group's status changes while its Machines are listed, and would fail every write that is pinned to it.
     async fn catch_up_with_status(&mut self) -> Result<()> {
         let latest = G::cache(self.context).fetch(&Name::of(&*self.group)).await?;
         self.group =
-            latest.filter(|it| same_but_for_version(it.meta(), self.group.meta())).ok_or(Error::Stale)?;
+            latest.filter(|it| only_version_differs(it.meta(), self.group.meta())).ok_or(Error::Stale)?;
         Ok(())
     }
 
@@ -169,13 +168,13 @@ impl<G: Group> Pass<'_, G> {
     }
 
     fn next(self, survey: &Survey, outcome: Result<()>) -> Next {
-        let memory = self.memory;
-        memory.keep_up_with(survey);
+        let state = self.state;
+        state.keep_up_with(survey);
         let overdue = survey.machines.iter().filter(|(_, entry)| entry.is_dead()).count();
-        memory.overdue = Some(Share::of(&self.context.metrics.unregistered, overdue));
+        state.overdue = Some(GaugeShare::of(&self.context.metrics.unregistered, overdue));
         let waits = survey.fates().into_iter().filter_map(|(_, fate)| match fate {
             Fate::Wait(left) => Some(left),
-            Fate::Linger => memory.lingering_since.map(|since| PATIENCE.saturating_sub(since.elapsed())),
+            Fate::Linger => state.lingering_since.map(|since| PATIENCE.saturating_sub(since.elapsed())),
             _ => None,
         });
         let deadline = waits.chain(survey.deadline).chain(self.has_advanced.then_some(Duration::ZERO)).min();

@@ -210,15 +210,15 @@ impl World {
         self.resize(self.replicas - payers.len());
         self.surplus = payers.iter().fold(self.surplus.clone(), |tags, id| format!("{tags},{id}"));
         assert!(self.policy == Policy::Force || self.replicas >= self.minimum, "below the minimum");
-        let standing = self.machines.iter().filter(|machine| machine.deleted.is_none());
-        assert!(self.replicas >= standing.filter(|machine| machine.has_node).count(), "below the Nodes");
+        let not_deleting = self.machines.iter().filter(|machine| machine.deleted.is_none());
+        assert!(self.replicas >= not_deleting.filter(|machine| machine.has_node).count(), "below the Nodes");
     }
 
     fn autoscale(&mut self) {
         let Some(next) = self.autoscaler.moves.pop_front() else {
             // With no help from us, it would pay twice for a Machine that the set is slow to delete.
-            let standing = self.machines.iter().filter(|machine| machine.deleted.is_none()).count();
-            let batch = if standing > self.replicas { 0 } else { self.random.usize(1..4) };
+            let not_deleting = self.machines.iter().filter(|machine| machine.deleted.is_none()).count();
+            let batch = if not_deleting > self.replicas { 0 } else { self.random.usize(1..4) };
             // A Node that joins as the autoscaler strikes is the autoscaler's own affair.
             let chosen =
                 self.machines.iter().filter(|machine| self.is_dead(machine) && machine.joins.is_none());

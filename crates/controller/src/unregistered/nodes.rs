@@ -12,25 +12,25 @@ use crate::{
     error::Result,
     meta::MetaExt,
     step::Step,
-    unclaimed::Unclaimed,
-    workload::{Connection, Link, unreachable},
+    unclaimed::UnclaimedNodes,
+    workload::{ClusterAccessor, Connection, unreachable},
 };
 
 /// A current view of a cluster's Nodes.
 pub(super) struct Nodes {
     ids: HashSet<ProviderId>,
     /// Those that are no standing Machine's.
-    unclaimed: Unclaimed,
+    unclaimed: UnclaimedNodes,
 }
 
 impl Nodes {
     pub(super) async fn read(
         context: &Context,
-        link: &Link,
+        accessor: &ClusterAccessor,
         cluster: &Name,
         source: Source,
     ) -> Result<Step<Self>> {
-        let connection = match connection(context, link, cluster) {
+        let connection = match connection(context, accessor, cluster) {
             Ok(connection) => connection,
             Err(outage) => return unreachable(reasons::CONNECTION_DOWN, cluster, &outage),
         };
@@ -45,7 +45,7 @@ impl Nodes {
             context.machines.find(&Key::ProviderId(id.clone())).iter().any(|machine| !machine.is_deleting())
         };
         nodes.retain(|node| !node.spec.provider_id.as_ref().is_some_and(is_claimed));
-        Ok(Step::Done(Self { ids, unclaimed: Unclaimed::new(nodes) }))
+        Ok(Step::Done(Self { ids, unclaimed: UnclaimedNodes::new(nodes) }))
     }
 
     /// The Machine's provider ID as its Node spells it, if it has a Node.
@@ -60,11 +60,15 @@ impl Nodes {
 }
 
 /// Only to a cluster that other Machines have joined, if any have. In any other, every Node would seem to be missing.
-fn connection(context: &Context, link: &Link, cluster: &Name) -> Result<Arc<Connection>, Outage> {
+fn connection(
+    context: &Context,
+    accessor: &ClusterAccessor,
+    cluster: &Name,
+) -> Result<Arc<Connection>, Outage> {
     let machines = context.machines.find(&Key::Cluster(cluster.clone()));
     let joined = machines.iter().filter(|machine| machine.has_joined() && !machine.is_deleting());
     let homes: Vec<_> = joined.filter_map(|machine| machine.annotations().get(CLUSTER_UID)).collect();
-    let found = link.connection()?.contact().cluster_uid;
+    let found = accessor.connection()?.identity().cluster_uid;
     let home = homes.iter().find(|home| ***home == found).or(homes.iter().min());
-    link.connection_to(home.map(|home| home.as_str()))
+    accessor.connection_to(home.map(|home| home.as_str()))
 }

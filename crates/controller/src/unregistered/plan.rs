@@ -88,11 +88,11 @@ pub(super) enum Limit {
 
 /// A fate for each of `entries`, which come in the order in which the dead are to go.
 pub(super) fn decide(group: Situation, entries: &[Entry]) -> Vec<Fate> {
-    let standing = entries.iter().filter(|entry| !matches!(entry.state, State::Deleting(_))).count();
+    let not_deleting = entries.iter().filter(|entry| !matches!(entry.state, State::Deleting(_))).count();
     let mut room = headroom(group, entries);
     let owed = entries.iter().enumerate().filter_map(|(index, entry)| Some((index, owed_since(entry)?)));
     // A count below the Machines that stand would have a set choose one more victim.
-    let owed: HashMap<_, _> = owed.take(room.min(group.replicas.saturating_sub(standing))).collect();
+    let owed: HashMap<_, _> = owed.take(room.min(group.replicas.saturating_sub(not_deleting))).collect();
     room -= owed.len();
 
     let ages = || owed.values().copied();
@@ -101,7 +101,7 @@ pub(super) fn decide(group: Situation, entries: &[Entry]) -> Vec<Fate> {
         // Victims that kept on joining would keep the count from ever being lowered.
         Some(Limit::Queued)
     } else {
-        (!group.is_rolling_out && standing > group.replicas).then_some(Limit::ScaleDown)
+        (!group.is_rolling_out && not_deleting > group.replicas).then_some(Limit::ScaleDown)
     };
 
     let fate = |(index, entry): (usize, &Entry)| match (entry.state, entry.hold) {

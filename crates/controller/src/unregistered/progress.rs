@@ -51,6 +51,6 @@ fn report(context: &Context, machine: &Machine) -> Option<u32> {
     let reference = &machine.spec.infrastructure_ref;
     let object =
         context.providers.kind(reference).ok()?.objects.get(&Name::of(machine).sibling(&reference.name))?;
-    let status = object.valid()?.status.unpack();
+    let status = object.valid()?.status.to_value();
     status.as_object().is_some_and(|it| !it.is_empty()).then(|| naming::hash(&status.to_string()))
 }

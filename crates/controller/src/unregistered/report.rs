@@ -17,7 +17,7 @@ use machinist_api::{
 };
 
 use super::{
-    Pass,
+    Scope,
     act::{Fates, having},
     plan::{Fate, Limit},
     survey::Survey,
@@ -25,9 +25,9 @@ use super::{
 use crate::{
     Context,
     error::Result,
-    findings::Verdict,
     group::{Group, status},
-    text::some_of,
+    result::ConditionValue,
+    text::join_first_few,
     v1beta1,
 };
 
@@ -171,18 +171,18 @@ impl Herald {
 }
 
 /// The condition is there only while there is something to say, so that a group which is well costs no write.
-pub(super) async fn show<G: Group>(pass: &mut Pass<'_, G>, account: Option<&Account>) -> Result<()> {
-    let (context, generation) = (pass.context, pass.group.meta().generation);
-    pass.memory.herald.announce(context, &*pass.group, account);
+pub(super) async fn show<G: Group>(scope: &mut Scope<'_, G>, account: Option<&Account>) -> Result<()> {
+    let (context, generation) = (scope.context, scope.group.meta().generation);
+    scope.state.herald.announce(context, &*scope.group, account);
     let is_shown =
-        pass.group.status().is_some_and(|it| it.conditions.get(types::UNREGISTERED_MACHINES).is_some());
+        scope.group.status().is_some_and(|it| it.conditions.get(types::UNREGISTERED_MACHINES).is_some());
     // In v1beta1 the conditions have another shape.
     if context.options.is_dry_run || context.options.is_v1beta1 || account.is_none() && !is_shown {
         return Ok(());
     }
     let edit = |group: &mut G| match account {
         Some(account) => {
-            let verdict = Verdict::new(Truth::True, account.reason, account.message());
+            let verdict = ConditionValue::new(Truth::True, account.reason, account.message());
             group.status_mut().conditions.set(verdict.into_condition(
                 types::UNREGISTERED_MACHINES,
                 generation,
@@ -191,10 +191,10 @@ pub(super) async fn show<G: Group>(pass: &mut Pass<'_, G>, account: Option<&Acco
         }
         None => group.status_mut().conditions.remove(types::UNREGISTERED_MACHINES),
     };
-    G::cache(context).update_status(&mut pass.group, edit).await
+    G::cache(context).update_status(&mut scope.group, edit).await
 }
 
-pub(super) fn removed(pass: &Pass<'_, impl Group>, survey: &Survey, deleted: &Fates) {
+pub(super) fn removed(scope: &Scope<'_, impl Group>, survey: &Survey, deleted: &Fates) {
     let (timeout, policy) = (spelled(survey.rules.timeout), survey.rules.policy);
     for (fate, purpose) in [(Fate::Trim, "to lower replicas"), (Fate::Replace, "to replace them")] {
         let machines = having(deleted, |it| it == fate);
@@ -204,21 +204,21 @@ pub(super) fn removed(pass: &Pass<'_, impl Group>, survey: &Survey, deleted: &Fa
                 names(&machines),
                 status::lines(machines.iter(), cause)
             );
-            pass.context.events.warning(subject(pass.context, &*pass.group), "UnregisteredDeleted", &note);
+            scope.context.events.warning(subject(scope.context, &*scope.group), "UnregisteredDeleted", &note);
         }
     }
 }
 
-pub(super) fn lowered(pass: &Pass<'_, impl Group>, before: usize, after: usize, payers: &[Arc<Machine>]) {
+pub(super) fn lowered(scope: &Scope<'_, impl Group>, before: usize, after: usize, payers: &[Arc<Machine>]) {
     let note = format!(
         "lowered replicas from {before} to {after}, for Machines that never joined: {}",
         names(payers)
     );
-    pass.context.events.normal(subject(pass.context, &*pass.group), "ReplicasLowered", &note);
+    scope.context.events.normal(subject(scope.context, &*scope.group), "ReplicasLowered", &note);
 }
 
 pub(super) fn names(machines: &[Arc<Machine>]) -> String {
-    some_of(machines.iter().map(|machine| machine.name_any()), ", ")
+    join_first_few(machines.iter().map(|machine| machine.name_any()), ", ")
 }
 
 pub(super) fn spelled(duration: Duration) -> String {

@@ -90,7 +90,7 @@ pub(super) fn template(context: &Context, group: &impl Group) -> Result<u32> {
             Err(_) => None,
         };
         versions.extend(
-            template.as_ref().and_then(|it| it.valid()).map(|template| template.spec.unpack().to_string()),
+            template.as_ref().and_then(|it| it.valid()).map(|template| template.spec.to_value().to_string()),
         );
     }
     Ok(naming::hash(&versions))

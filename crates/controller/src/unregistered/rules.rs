@@ -8,7 +8,7 @@ use machinist_api::{
     unregistered::{POLICY, Policy, TIMEOUT, parse_timeout},
 };
 
-use crate::text::fit;
+use crate::text::sanitize;
 
 const VALUE_BYTES: usize = 64;
 
@@ -43,7 +43,7 @@ fn read<T, E: Display>(
     parse: impl Fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, String> {
     let parse = |text: &String| {
-        parse(text).map_err(|why| format!("the annotation {key} is {:?}: {why}", fit(text, VALUE_BYTES)))
+        parse(text).map_err(|why| format!("the annotation {key} is {:?}: {why}", sanitize(text, VALUE_BYTES)))
     };
     group.annotations().get(key).map(parse).transpose()
 }

@@ -47,22 +47,22 @@ impl Survey {
     pub(super) async fn take(
         context: &Context,
         group: &impl Group,
-        memory: &mut Memory,
+        state: &mut Memory,
         source: Source,
     ) -> Result<Self> {
         let family = match source {
             Source::Cache => Family::cached(context, group),
             Source::Live => Family::fetch(context, group).await?,
         };
-        let mut survey = Self::without_nodes(context, group, &family, memory)?;
+        let mut survey = Self::without_nodes(context, group, &family, state)?;
         let is_due = |(_, entry): &(_, Entry)| entry.is_dead() || entry.hold == Some(Hold::Open);
         if survey.obstacle.is_some() || !survey.machines.iter().any(is_due) {
-            memory.link = None;
+            state.accessor = None;
             return Ok(survey);
         }
-        let link = memory.link.insert(context.workloads.link(&group.cluster_name()));
+        let accessor = state.accessor.insert(context.workloads.accessor(&group.cluster_name()));
         if let Step::Waiting(wait) =
-            evidence::check(context, (group, &family), &mut survey.machines, link, source).await?
+            evidence::check(context, (group, &family), &mut survey.machines, accessor, source).await?
         {
             survey.obstacle = Some(wait);
         }
@@ -84,7 +84,7 @@ impl Survey {
         context: &Context,
         group: &impl Group,
         family: &Family,
-        memory: &mut Memory,
+        state: &mut Memory,
     ) -> Result<Self> {
         let (all, now, defaults) = (family.machines(), Timestamp::now(), context.options.unregistered);
         let (rules, invalid) = match defaults.overridden_by(group) {
@@ -106,7 +106,7 @@ impl Survey {
                 // A pause voids what was begun, and so does a Node.
                 let is_void = unpaused.is_none() || machine.has_joined();
                 let entry = Entry {
-                    state: timekeeper.state(machine, unpaused, memory),
+                    state: timekeeper.state(machine, unpaused, state),
                     hold: hold::of(machine, group).map(|hold| if is_void { Hold::Closed } else { hold }),
                     has_node: machine.has_joined() && !machine.is_deleting(),
                     is_marked: machine.is_annotated(DELETE_FIRST),
@@ -116,7 +116,7 @@ impl Survey {
         }
         // One that cannot be deleted must not keep the headroom from the others.
         machines.sort_by_cached_key(|(it, _)| {
-            (memory.refusals.get(&it.name_any()).copied(), it.created(), it.name_any())
+            (state.refusals.get(&it.name_any()).copied(), it.created(), it.name_any())
         });
 
         let replicas = group.replicas().unwrap_or(0);
@@ -125,7 +125,7 @@ impl Survey {
             minimum: rules.minimum,
             replicas,
             is_rolling_out: family.is_rolling_out(group, now.into()),
-            sets_have_followed: family.has_followed(replicas) || memory.has_lingered_enough(),
+            sets_have_followed: family.has_followed(replicas) || state.has_lingered_enough(),
         };
         let obstacle = invalid.or_else(|| timekeeper.standstill(&all));
         Ok(Self { rules, situation, machines, round, template, obstacle, deadline: timekeeper.deadline })

@@ -54,11 +54,11 @@ impl<'a> Timekeeper<'a> {
     }
 
     /// As far as time can tell. `unpaused` is when the Machine's groups were.
-    pub(super) fn state(&mut self, machine: &Machine, unpaused: Option<Time>, memory: &mut Memory) -> State {
+    pub(super) fn state(&mut self, machine: &Machine, unpaused: Option<Time>, state: &mut Memory) -> State {
         if let Some(deleted) = &machine.metadata.deletion_timestamp {
             // The stored time has lost its fraction of a second, and is by a clock that may be behind ours.
             let stored = elapsed(deleted.0, self.now);
-            let measured = memory.deletions.get(&machine.name_any()).map_or(Duration::MAX, Instant::elapsed);
+            let measured = state.deletions.get(&machine.name_any()).map_or(Duration::MAX, Instant::elapsed);
             return State::Deleting(stored.saturating_sub(Duration::from_secs(1)).min(measured));
         }
         // Its creation time is by the API server's clock. Our first write of `Paused` starts one by our own.
@@ -68,11 +68,11 @@ impl<'a> Timekeeper<'a> {
             return State::Alive;
         }
         let unpaused = unpaused.map(|unpaused| unpaused.max(self.last_unseen_pause(machine)));
-        let Some(start) = memory.clocks.start(machine, self.cluster.as_deref(), unpaused) else {
+        let Some(start) = state.clocks.start(machine, self.cluster.as_deref(), unpaused) else {
             return State::Alive;
         };
         let latest = Timestamp::from(start).checked_add(self.timeout.saturating_mul(MOST_TIMEOUTS - 1));
-        let progress = memory.progress.last(self.context, machine).unwrap_or(start);
+        let progress = state.progress.last(self.context, machine).unwrap_or(start);
         let start = latest.map_or(progress, |latest| progress.min(latest.into())).max(start);
         let delay =
             self.round.and_then(|round| round.delay(machine.created(), self.timeout)).unwrap_or_default();

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Attachment, Budget, ClusterInfo, Node, identifying_addresses,
-    lease::{NodeLease, Readings},
+    Attachment, ClusterInfo, DisruptionBudget, Node, identifying_addresses,
+    lease::{LeaseReadings, NodeLease},
     watch::SharedWatch,
 };
 use crate::{
@@ -34,17 +34,17 @@ pub(crate) struct Connection {
     pub leases: Arc<Cache<NodeLease>>,
     pub secrets: Arc<Cache<Secret>>,
     pub cluster_info: SharedWatch<ClusterInfo>,
-    pub budgets: SharedWatch<Budget>,
+    pub budgets: SharedWatch<DisruptionBudget>,
     pub attachments: SharedWatch<Attachment>,
     pub namespaces: SharedWatch<Namespace>,
-    pub(super) lease_readings: Readings,
-    contact: Arc<Mutex<Contact>>,
+    pub(super) lease_readings: LeaseReadings,
+    identity: Arc<Mutex<ClusterIdentity>>,
     _watch: AbortOnDropHandle<()>,
 }
 
 /// Who answered when the connection was last made, and when that was.
 #[derive(Clone)]
-pub(crate) struct Contact {
+pub(crate) struct ClusterIdentity {
     /// The UID of `kube-system`. An address or a kubeconfig may come to mean another cluster; this does not.
     pub cluster_uid: String,
     pub since: Instant,
@@ -53,9 +53,10 @@ pub(crate) struct Contact {
 impl Connection {
     pub(super) fn start(cluster: Name, config: Config, client: Client, router: Router) -> Arc<Self> {
         let nodes = Cache::new(client.clone(), ());
-        let contact = Arc::new(Mutex::new(Contact { cluster_uid: String::new(), since: Instant::now() }));
+        let identity =
+            Arc::new(Mutex::new(ClusterIdentity { cluster_uid: String::new(), since: Instant::now() }));
         let on_change = move |change| router.node_changed(&cluster, change);
-        let watch = tokio::spawn(follow_nodes(client.clone(), nodes.clone(), contact.clone(), on_change));
+        let watch = tokio::spawn(follow_nodes(client.clone(), nodes.clone(), identity.clone(), on_change));
         Arc::new(Self {
             config,
             nodes,
@@ -65,8 +66,8 @@ impl Connection {
             budgets: SharedWatch::new(client.clone()),
             attachments: SharedWatch::new(client.clone()),
             namespaces: SharedWatch::new(client.clone()),
-            lease_readings: Readings::default(),
-            contact,
+            lease_readings: LeaseReadings::default(),
+            identity,
             client,
             _watch: AbortOnDropHandle::new(watch),
         })
@@ -90,15 +91,15 @@ impl Connection {
         }
     }
 
-    pub(crate) fn contact(&self) -> Contact {
-        self.contact.lock().clone()
+    pub(crate) fn identity(&self) -> ClusterIdentity {
+        self.identity.lock().clone()
     }
 }
 
 async fn follow_nodes(
     client: Client,
     nodes: Arc<Cache<Node>>,
-    contact: Arc<Mutex<Contact>>,
+    identity: Arc<Mutex<ClusterIdentity>>,
     on_change: impl Fn(Change<Node>) + Sync,
 ) {
     let namespaces = Api::<Namespace>::all(client);
@@ -114,7 +115,8 @@ async fn follow_nodes(
             answer = ask(Duration::ZERO) => answer?,
             answer = ask(SECOND_TRY) => answer?,
         };
-        *contact.lock() = Contact { cluster_uid: system.uid().unwrap_or_default(), since: Instant::now() };
+        *identity.lock() =
+            ClusterIdentity { cluster_uid: system.uid().unwrap_or_default(), since: Instant::now() };
         Ok(())
     };
     nodes.follow("", watcher::Config::default().timeout(NODE_WATCH_SECONDS), identify, &on_change).await;

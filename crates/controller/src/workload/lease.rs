@@ -16,7 +16,7 @@ use serde::Deserialize;
 use super::Connection;
 use crate::{
     cache::Cached,
-    error::{Error, Result, is_absent},
+    error::{Error, Result, is_not_found},
     meta::is_valid_name,
 };
 
@@ -85,7 +85,7 @@ impl Heartbeat {
 
 /// The last read of each Lease that something has asked about, by its name.
 #[derive(Default)]
-pub(crate) struct Readings(Mutex<HashMap<String, Reading>>);
+pub(crate) struct LeaseReadings(Mutex<HashMap<String, Reading>>);
 
 #[derive(Clone)]
 struct Reading {
@@ -97,7 +97,7 @@ struct Reading {
     changed_at: Option<Timestamp>,
 }
 
-impl Readings {
+impl LeaseReadings {
     /// Takes in the answer to a read that began at `read_at`.
     pub(crate) fn note(&self, lease: &NodeLease, read_at: (Instant, Timestamp), now: Instant) -> Heartbeat {
         let (mut readings, version) = (self.0.lock(), lease.resource_version());
@@ -134,7 +134,7 @@ impl Connection {
             return Ok(None);
         }
         match Api::namespaced(self.client.clone(), LEASE_NAMESPACE).get(node).await {
-            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) if is_not_found(&error) => Ok(None),
             answer => answer.map(Some).map_err(|error| Error::api(format_args!("read Lease {node}"), &error)),
         }
     }
@@ -151,7 +151,7 @@ impl Connection {
     /// True until the Node's Lease has been seen to stop changing.
     pub(crate) async fn may_heartbeat(&self, node: &str) -> Result<bool> {
         let heartbeat = self.heartbeat(node).await?;
-        Ok(heartbeat.is_some_and(|it| it.may_resume_for(self.contact().since.elapsed()).is_some()))
+        Ok(heartbeat.is_some_and(|it| it.may_resume_for(self.identity().since.elapsed()).is_some()))
     }
 }
 
@@ -164,7 +164,7 @@ mod tests {
     #[test]
     fn a_lease_lapses_only_by_staying_the_same_whatever_time_it_states() {
         for stated in ["1970-01-01T00:00:00.000000Z", "9999-12-31T23:59:59.000000Z"] {
-            let (readings, start) = (Readings::default(), Instant::now());
+            let (readings, start) = (LeaseReadings::default(), Instant::now());
             let read = |second: u64, version: &str| {
                 let lease = json!({"metadata": {"name": "n", "resourceVersion": version}, "spec": {"renewTime": stated}});
                 let since = Duration::from_secs(second);

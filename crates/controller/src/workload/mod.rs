@@ -12,12 +12,12 @@ mod watch;
 use std::{sync::Arc, time::Instant};
 
 pub(crate) use cluster_info::ClusterInfo;
+use connection::ClusterIdentity;
 pub(crate) use connection::Connection;
-use connection::Contact;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, Config};
 #[cfg(test)]
-pub(crate) use lease::Readings;
+pub(crate) use lease::LeaseReadings;
 pub(crate) use lease::{Heartbeat, LEASE_DURATION, LEASE_READ_INTERVAL};
 use machinist_api::{
     Name,
@@ -25,7 +25,7 @@ use machinist_api::{
 };
 pub(crate) use node::{Condition, Node, Taint, addresses_of, identifying_addresses};
 use parking_lot::Mutex;
-pub(crate) use pod::{Budget, Pod};
+pub(crate) use pod::{DisruptionBudget, Pod};
 use tokio_util::task::AbortOnDropHandle;
 pub(crate) use volume::Attachment;
 pub(crate) use watch::{Subscription, WATCH_SECONDS};
@@ -34,35 +34,35 @@ use crate::{
     cache::{Cache, Decoded, Outage},
     client,
     error::Error,
-    findings::Verdict,
-    mandate::Mandate,
+    fence::LeaderFence,
+    result::ConditionValue,
     router::Router,
     secret,
-    shared::Shared,
+    shared::WeakMap,
     step::Step,
 };
 
-pub(crate) struct Workloads {
+pub(crate) struct WorkloadClusters {
     client: Client,
     /// The Cluster that stands for the one we run in, and how we reach that.
     local: Option<(Name, Config)>,
     router: Router,
-    mandate: Mandate,
-    links: Shared<Link>,
+    fence: LeaderFence,
+    accessors: WeakMap<ClusterAccessor>,
 }
 
-impl Workloads {
+impl WorkloadClusters {
     pub(crate) fn new(
         client: Client,
         local: Option<(Name, Config)>,
         router: Router,
-        mandate: Mandate,
+        fence: LeaderFence,
     ) -> Self {
-        Self { client, local, router, mandate, links: Shared::default() }
+        Self { client, local, router, fence, accessors: WeakMap::default() }
     }
 
-    pub(crate) fn link(&self, cluster: &Name) -> Arc<Link> {
-        self.links.get_or_start(cluster, || match &self.local {
+    pub(crate) fn accessor(&self, cluster: &Name) -> Arc<ClusterAccessor> {
+        self.accessors.get_or_insert_with(cluster, || match &self.local {
             Some((local, config)) if local == cluster => {
                 let connection = Connection::start(
                     cluster.clone(),
@@ -70,15 +70,15 @@ impl Workloads {
                     self.client.clone(),
                     self.router.clone(),
                 );
-                Link { state: State::shared(Some(connection)), _secret_watch: None }
+                ClusterAccessor { state: State::shared(Some(connection)), _secret_watch: None }
             }
-            _ => Link::by_secret(cluster.clone(), self),
+            _ => ClusterAccessor::by_secret(cluster.clone(), self),
         })
     }
 }
 
 /// The way to one Cluster, through whichever kubeconfig was accepted last.
-pub(crate) struct Link {
+pub(crate) struct ClusterAccessor {
     state: Arc<Mutex<State>>,
     _secret_watch: Option<AbortOnDropHandle<()>>,
 }
@@ -89,22 +89,22 @@ struct State {
     /// The kubeconfig behind `connection`.
     accepted: Option<Vec<u8>>,
     /// On the Secret as it is now. None until it has been read.
-    verdict: Option<Verdict>,
+    verdict: Option<ConditionValue>,
     /// The Secret as it is now, if that is accepted.
     secret: Option<Arc<Secret>>,
 }
 
-impl Link {
-    fn by_secret(cluster: Name, workloads: &Workloads) -> Self {
-        let (router, mandate) = (workloads.router.clone(), workloads.mandate.clone());
+impl ClusterAccessor {
+    fn by_secret(cluster: Name, workloads: &WorkloadClusters) -> Self {
+        let (router, fence) = (workloads.router.clone(), workloads.fence.clone());
         let (state, name) = (State::shared(None), secret_name(&cluster));
         let watched = state.clone();
         let watch = secret::watch(workloads.client.clone(), &name, move |secrets| {
             let mut state = watched.lock();
             let verdict = state
-                .reconnect(&cluster, secrets, &router, &mandate)
+                .reconnect(&cluster, secrets, &router, &fence)
                 .err()
-                .unwrap_or(Verdict::yes(reasons::ACCEPTED));
+                .unwrap_or(ConditionValue::yes(reasons::ACCEPTED));
             let secret = secrets.get(&secret_name(&cluster)).filter(|_| verdict.status == Truth::True);
             (state.secret, state.verdict) = (secret.and_then(|it| it.valid().cloned()), Some(verdict));
             router.connection_changed(&cluster);
@@ -127,7 +127,7 @@ impl Link {
     /// The same, only if it leads to the cluster with this UID. In any other, a Node would seem to be gone.
     pub(crate) fn connection_to(&self, cluster_uid: Option<&str>) -> Result<Arc<Connection>, Outage> {
         let connection = self.connection()?;
-        let Contact { cluster_uid: found, since } = connection.contact();
+        let ClusterIdentity { cluster_uid: found, since } = connection.identity();
         let Some(wanted) = cluster_uid.filter(|wanted| *wanted != found) else { return Ok(connection) };
         let cause =
             format!("its kubeconfig now leads to another cluster, whose UID is {found} and not {wanted}");
@@ -138,7 +138,7 @@ impl Link {
         self.state.lock().secret.clone()
     }
 
-    pub(crate) fn kubeconfig_verdict(&self) -> Option<Verdict> {
+    pub(crate) fn kubeconfig_condition(&self) -> Option<ConditionValue> {
         self.state.lock().verdict.clone()
     }
 }
@@ -160,12 +160,12 @@ impl State {
         cluster: &Name,
         secrets: &Cache<Secret>,
         router: &Router,
-        mandate: &Mandate,
-    ) -> Result<(), Verdict> {
+        fence: &LeaderFence,
+    ) -> Result<(), ConditionValue> {
         let name = secret_name(cluster);
         if let Some(outage) = secrets.outage() {
             let message = format!("cannot read Secret {}: {}", name.name, outage.cause());
-            return Err(Verdict::unknown(reasons::INTERNAL_ERROR, message));
+            return Err(ConditionValue::unknown(reasons::INTERNAL_ERROR, message));
         }
         let secret = secrets.get(&name);
         let content =
@@ -174,13 +174,13 @@ impl State {
             return Ok(());
         }
         let refused = |why: &str| {
-            Verdict::no(
+            ConditionValue::no(
                 reasons::SECRET_REFUSED,
                 format!("the kubeconfig in Secret {} is refused: {why}", name.name),
             )
         };
         let config = kubeconfig::parse(content).map_err(|why| refused(&why))?;
-        let client = client::connect(config.clone(), mandate.clone())
+        let client = client::connect(config.clone(), fence.clone())
             .map_err(|_| refused("its certificates, key or tls-server-name cannot be used for TLS"))?;
         self.connection = Some(Connection::start(cluster.clone(), config, client, router.clone()));
         self.accepted = Some(content.to_vec());
@@ -194,7 +194,10 @@ pub(crate) fn unreachable<T>(
     cluster: &Name,
     outage: &Outage,
 ) -> Result<Step<T>, Error> {
-    Ok(Step::wait(reason, format!("cluster {} cannot be reached: {}", cluster.name, outage.reportable()?)))
+    Ok(Step::wait(
+        reason,
+        format!("cluster {} cannot be reached: {}", cluster.name, outage.cause_or_stale()?),
+    ))
 }
 
 pub(crate) fn secret_name(cluster: &Name) -> Name {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     cache::{Cached, Key},
-    meta::{is_valid_name, same_but_for_version},
+    meta::{is_valid_name, only_version_differs},
 };
 
 /// The part of a Node that we use. Images and heartbeat times, most of a real one, are never decoded.
@@ -68,7 +68,7 @@ impl Cached for Node {
             self.status.addresses.iter().filter(|it| it.type_ != "ExternalIP").map(|it| &*it.address);
         identifying_addresses(addresses.chain(self.metadata.name.as_deref()))
             .chain(self.spec.provider_id.clone().map(Key::ProviderId))
-            .chain(self.mark().map(Key::Machine))
+            .chain(self.annotated_machine().map(Key::Machine))
             .chain(self.is_control_plane().then_some(Key::ControlPlane))
             .collect()
     }
@@ -115,7 +115,7 @@ impl Node {
     pub(crate) fn differs_only_in_heartbeat(&self, other: &Self) -> bool {
         self.spec == other.spec
             && self.status == other.status
-            && same_but_for_version(&self.metadata, &other.metadata)
+            && only_version_differs(&self.metadata, &other.metadata)
     }
 
     /// The status of its `Ready` condition. `Unknown` means that its kubelet has gone silent.
@@ -124,30 +124,30 @@ impl Node {
     }
 
     /// The Machine that its annotations name.
-    pub(crate) fn mark(&self) -> Option<Name> {
+    pub(crate) fn annotated_machine(&self) -> Option<Name> {
         let annotation = |key| self.annotations().get(key);
         Some(Name::new(annotation(keys::node::CLUSTER_NAMESPACE)?, annotation(keys::node::MACHINE)?))
     }
 
-    pub(crate) fn is_marked_for(&self, machine: &Machine) -> bool {
-        self.mark() == Some(Name::of(machine))
+    pub(crate) fn is_annotated_for(&self, machine: &Machine) -> bool {
+        self.annotated_machine() == Some(Name::of(machine))
     }
 
     /// Whether this very Machine marked it, and not an earlier one of the same name.
     pub(crate) fn was_bound_to(&self, machine: &Machine) -> bool {
-        self.is_marked_for(machine)
+        self.is_annotated_for(machine)
             && self.annotations().get(keys::node::MACHINE_UID) == machine.metadata.uid.as_ref()
     }
 
     /// Whether its annotations say that it belongs to a Cluster in another namespace.
-    pub(crate) fn is_marked_outside(&self, object: &impl Resource) -> bool {
+    pub(crate) fn is_annotated_for_other_namespace(&self, object: &impl Resource) -> bool {
         let namespace = self.annotations().get(keys::node::CLUSTER_NAMESPACE);
         namespace.is_some() && namespace != object.meta().namespace.as_ref()
     }
 
     /// The Machine of `cluster` that its annotations name. A kubelet can write them, so they may name nothing valid.
-    pub(crate) fn marked_machine(&self, cluster: &Name) -> Option<Name> {
-        let machine = self.mark().filter(is_valid_name)?;
+    pub(crate) fn annotated_machine_in(&self, cluster: &Name) -> Option<Name> {
+        let machine = self.annotated_machine().filter(is_valid_name)?;
         (machine.sibling(self.annotations().get(keys::CLUSTER_NAME)?) == *cluster).then_some(machine)
     }
 

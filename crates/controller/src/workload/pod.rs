@@ -84,7 +84,7 @@ impl Pod {
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = PodDisruptionBudget)]
 #[serde(default)]
-pub(crate) struct Budget {
+pub(crate) struct DisruptionBudget {
     pub metadata: ObjectMeta,
     spec: BudgetSpec,
     pub status: BudgetStatus,
@@ -104,19 +104,19 @@ pub(crate) struct BudgetStatus {
     pub desired_healthy: i64,
 }
 
-impl Cached for Budget {
+impl Cached for DisruptionBudget {
     fn trim(&mut self) {
         self.metadata.annotations = None;
     }
 }
 
-impl Topical for Budget {
+impl Topical for DisruptionBudget {
     fn topic(&self) -> Option<&str> {
         self.metadata.namespace.as_deref()
     }
 }
 
-impl Budget {
+impl DisruptionBudget {
     pub(crate) fn covers(&self, pod: &Pod) -> bool {
         let selector = || Selector::try_from(self.spec.selector.clone()?).ok();
         self.metadata.namespace == pod.metadata.namespace

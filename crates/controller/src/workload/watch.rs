@@ -97,9 +97,9 @@ impl<K: Topical> Subscription<K> {
     /// The current view. Any later change to one of `topics` wakes the Machine.
     pub(crate) async fn view(&self, topics: HashSet<String>) -> Result<&Cache<K>> {
         // The first fill is awaited before listening, so that it does not cost a needless pass.
-        let _ = self.running.cache.current().await;
+        let _ = self.running.cache.synced().await;
         self.running.listeners.lock().insert(self.machine.clone(), topics);
-        self.running.cache.current().await
+        self.running.cache.synced().await
     }
 }
 

@@ -15,7 +15,7 @@ use machinist_api::{
     machine::ABANDON,
 };
 
-use super::{Pass, drop_finalizer, orphan};
+use super::{Scope, drop_finalizer, orphan};
 use crate::{
     error::{Error, Result},
     meta::MetaExt,
@@ -41,47 +41,47 @@ pub(super) fn request(machine: &Machine) -> Option<Result<(), String>> {
 }
 
 /// `reason` is that of the Event.
-pub(super) async fn release(pass: &mut Pass<'_>, reason: &str) -> Result<Step> {
-    let reference = pass.machine.spec.infrastructure_ref.clone();
-    let id = pass.machine.spec.provider_id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
+pub(super) async fn release(scope: &mut Scope<'_>, reason: &str) -> Result<Step> {
+    let reference = scope.machine.spec.infrastructure_ref.clone();
+    let id = scope.machine.spec.provider_id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
     let record = format!("the instance{id} of {reference} may still run");
-    let caveat = match disown(pass, &record).await {
+    let caveat = match disown(scope, &record).await {
         Ok(()) => String::new(),
         Err(Error::Stale) => return Err(Error::Stale),
         // A provider that is broken is a reason to abandon, so it must not prevent it for long.
         Err(error) => {
-            let since = pass.memory.deletion.disowning_since.get_or_insert_with(Instant::now);
+            let since = scope.state.deletion.disowning_since.get_or_insert_with(Instant::now);
             if since.elapsed() < PATIENCE {
                 return Err(error);
             }
-            proceed!(safeguard::check(pass.context, &*pass.machine));
+            proceed!(safeguard::check(scope.context, &*scope.machine));
             format!("; {reference} could not be disowned, and will be deleted once it has no Node: {error}")
         }
     };
-    release_bootstrap_object(pass).await?;
-    drop_finalizer(pass).await?;
-    let node = pass.status.node_ref.as_ref().map_or("any Node".into(), |node| format!("Node {}", node.name));
+    release_bootstrap_object(scope).await?;
+    drop_finalizer(scope).await?;
+    let node = scope.status.node_ref.as_ref().map_or("any Node".into(), |node| format!("Node {}", node.name));
     let summary = format!("{record}, and {node} was left{caveat}");
-    pass.context.events.warning(pass.machine.object_ref(&()), reason, &summary);
+    scope.context.events.warning(scope.machine.object_ref(&()), reason, &summary);
     Ok(Step::Done(()))
 }
 
 /// Unowned, the object is not deleted with the Machine, and stays as the record. Our finalizer no longer holds it.
-async fn disown(pass: &Pass<'_>, record: &str) -> Result<()> {
-    let (reference, uid) = (&pass.machine.spec.infrastructure_ref, pass.machine.uid());
-    let kind = match pass.context.providers.kind(reference) {
+async fn disown(scope: &Scope<'_>, record: &str) -> Result<()> {
+    let (reference, uid) = (&scope.machine.spec.infrastructure_ref, scope.machine.uid());
+    let kind = match scope.context.providers.kind(reference) {
         Ok(kind) => kind,
         Err(Unavailable::NotInstalled) => return Ok(()),
         Err(why) => return Err(why.into_error(reference)),
     };
-    let object = kind.confirmed(&pass.object_name()).await?;
+    let object = kind.confirmed(&scope.object_name()).await?;
     let is_its = |object: &Arc<ProviderObject>| {
-        Owner::from(&*pass.machine).is_controller_of(object) || orphan::was_disowned(pass, object)
+        Owner::from(&*scope.machine).is_controller_of(object) || orphan::was_disowned(scope, object)
     };
     let Some(mut object) = object.filter(is_its) else {
         return Ok(());
     };
-    let note = format!("Machine {} was abandoned at {}; {record}", pass.machine.name_any(), Time::now());
+    let note = format!("Machine {} was abandoned at {}; {record}", scope.machine.name_any(), Time::now());
     let edit = |object: &mut ProviderObject| {
         object.owner_references_mut().retain(|owner| Some(&owner.uid) != uid.as_ref());
         object.remove_finalizer(FINALIZER);
@@ -91,12 +91,12 @@ async fn disown(pass: &Pass<'_>, record: &str) -> Result<()> {
 }
 
 /// Lets the garbage collector have it, since there may be no Cluster to delete it later. Only a conflict is tried again.
-async fn release_bootstrap_object(pass: &Pass<'_>) -> Result<()> {
-    let Some(reference) = &pass.machine.spec.bootstrap.config_ref else { return Ok(()) };
+async fn release_bootstrap_object(scope: &Scope<'_>) -> Result<()> {
+    let Some(reference) = &scope.machine.spec.bootstrap.config_ref else { return Ok(()) };
     let release = async {
-        let kind = pass.context.providers.kind(reference).map_err(|why| why.into_error(reference))?;
-        let config = kind.cached(&Name::new(pass.namespace(), &reference.name))?;
-        let Some(mut config) = config.filter(|it| it.is_owned_by(&*pass.machine)) else { return Ok(()) };
+        let kind = scope.context.providers.kind(reference).map_err(|why| why.into_error(reference))?;
+        let config = kind.cached(&Name::new(scope.namespace(), &reference.name))?;
+        let Some(mut config) = config.filter(|it| it.is_owned_by(&*scope.machine)) else { return Ok(()) };
         kind.objects.update(&mut config, |config| drop(config.labels_mut().remove(KEPT_FOR))).await
     };
     match release.await {

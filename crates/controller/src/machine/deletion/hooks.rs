@@ -6,28 +6,30 @@ use machinist_api::{
     machine::{PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK},
 };
 
-use super::{Pass, drain, instance::Observation, stopwatch};
-use crate::{deletion_step::DeletionStep, step::Step, text::some_of};
+use super::{Scope, drain, instance::Observation, stopwatch};
+use crate::{deletion_step::DeletionStep, step::Step, text::join_first_few};
 
 /// As upstream, it guards a Node, in a cluster that is staying.
-pub(super) fn pre_drain(pass: &mut Pass<'_>, observation: &Observation) -> Step {
-    stopwatch::begin(pass, DeletionStep::PreDrainHooks);
-    match wait_for(pass, PRE_DRAIN_HOOK, reasons::WAITING_FOR_PRE_DRAIN_HOOK) {
-        Step::Waiting(wait) if drain::may_have_node(pass, observation) && !pass.cluster_is_ending() => {
+pub(super) fn pre_drain(scope: &mut Scope<'_>, observation: &Observation) -> Step {
+    stopwatch::begin(scope, DeletionStep::PreDrainHooks);
+    match wait_for(scope, PRE_DRAIN_HOOK, reasons::WAITING_FOR_PRE_DRAIN_HOOK) {
+        Step::Waiting(wait) if drain::may_have_node(scope, observation) && !scope.cluster_is_ending() => {
             Step::Waiting(wait)
         }
         _ => Step::Done(()),
     }
 }
 
-pub(super) fn pre_terminate(pass: &mut Pass<'_>) -> Step {
-    stopwatch::begin(pass, DeletionStep::PreTerminateHooks);
-    wait_for(pass, PRE_TERMINATE_HOOK, reasons::WAITING_FOR_PRE_TERMINATE_HOOK)
+pub(super) fn pre_terminate(scope: &mut Scope<'_>) -> Step {
+    stopwatch::begin(scope, DeletionStep::PreTerminateHooks);
+    wait_for(scope, PRE_TERMINATE_HOOK, reasons::WAITING_FOR_PRE_TERMINATE_HOOK)
 }
 
-fn wait_for(pass: &Pass<'_>, prefix: &str, reason: &'static str) -> Step {
-    let hooks =
-        some_of(pass.machine.annotations().keys().filter(|key| key.starts_with(prefix)).cloned(), ", ");
+fn wait_for(scope: &Scope<'_>, prefix: &str, reason: &'static str) -> Step {
+    let hooks = join_first_few(
+        scope.machine.annotations().keys().filter(|key| key.starts_with(prefix)).cloned(),
+        ", ",
+    );
     if hooks.is_empty() {
         return Step::Done(());
     }

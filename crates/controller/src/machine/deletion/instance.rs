@@ -12,21 +12,21 @@ use machinist_api::{
 };
 
 use super::{
-    Pass, node,
+    Scope, node,
     record::{self, Seen},
     stopwatch, vanished,
 };
 use crate::{
-    builtin::{self, Identity},
+    builtin::{self, InstanceIdentity},
     deletion_step::{DeletionStep, is_forced},
     error::{Error, Result},
-    findings::Verdict,
     machine::{
         absence,
         instance::{ASK_AGAIN, RETRY_WHEN_BLOCKED, provider_instance, save_provider_id},
     },
     meta::MetaExt,
-    provider::{Kind, Owner, ProviderObject, Unavailable},
+    provider::{Owner, ProviderKind, ProviderObject, Unavailable},
+    result::ConditionValue,
     safeguard,
     step::{Step, proceed},
 };
@@ -46,7 +46,7 @@ struct Target {
     actuator: Arc<dyn Actuator>,
     instance: Instance,
     /// For a built-in kind, the object that named the instance.
-    source: Option<(Arc<Kind>, Arc<ProviderObject>)>,
+    source: Option<(Arc<ProviderKind>, Arc<ProviderObject>)>,
 }
 
 /// How the instance's part ended.
@@ -79,40 +79,40 @@ impl Observation {
     }
 }
 
-pub(super) async fn observe(pass: &mut Pass<'_>) -> Result<Step<Observation>> {
+pub(super) async fn observe(scope: &mut Scope<'_>) -> Result<Step<Observation>> {
     let mut observation = Observation { target: None, rival: None, report: Report::new(State::Absent, "") };
     let looked = async {
-        observation.target = proceed!(target(pass).await?);
+        observation.target = proceed!(target(scope).await?);
         if let Some(Target { actuator, instance, .. }) = &observation.target {
-            observation.report = absence::check(pass, actuator.observe(instance).await?).await?;
+            observation.report = absence::check(scope, actuator.observe(instance).await?).await?;
         }
         Ok(Step::Done(()))
     };
     match looked.await {
         Ok(step) => proceed!(step),
         Err(ActuatorError::Foreign(why)) => (observation.target, observation.rival) = (None, Some(why)),
-        Err(error) => return failed(pass, error),
+        Err(error) => return failed(scope, error),
     }
     // The ID must outlive the object that it comes from.
-    save_provider_id(pass, &observation.report).await?;
-    if !record::removal_was_asked(pass) && covers_id(pass, &observation.report) {
+    save_provider_id(scope, &observation.report).await?;
+    if !record::removal_was_asked(scope) && covers_id(scope, &observation.report) {
         match observation.report.state {
-            State::Stopping if !record::is_gone(pass) => record::note(pass, Seen::Going),
-            State::Gone => record::note(pass, Seen::Gone),
+            State::Stopping if !record::is_gone(scope) => record::note(scope, Seen::Going),
+            State::Gone => record::note(scope, Seen::Gone),
             _ => {}
         }
     }
-    if observation.may_run() && !record::is_gone(pass) {
-        node::witness(pass, &observation);
+    if observation.may_run() && !record::is_gone(scope) {
+        node::witness(scope, &observation);
     }
     Ok(Step::Done(observation))
 }
 
-pub(super) async fn remove(pass: &mut Pass<'_>, observation: &Observation) -> Result<Step<Fate>> {
-    stopwatch::begin(pass, DeletionStep::Instance);
+pub(super) async fn remove(scope: &mut Scope<'_>, observation: &Observation) -> Result<Step<Fate>> {
+    stopwatch::begin(scope, DeletionStep::Instance);
     let answer = match (&observation.target, &observation.rival) {
         (_, Some(why)) => return Ok(Step::Done(Fate::NotOurs(why.clone()))),
-        (Some(target), _) => ask_for_removal(pass, target, &observation.report).await,
+        (Some(target), _) => ask_for_removal(scope, target, &observation.report).await,
         (None, None) => Ok(observation.report.clone()),
     };
     let is_held_up = matches!(
@@ -124,77 +124,80 @@ pub(super) async fn remove(pass: &mut Pass<'_>, observation: &Observation) -> Re
     let is_tidying = is_held_up
         && observation.is_builtin()
         && observation.report.state == State::Gone
-        && covers_id(pass, &observation.report);
+        && covers_id(scope, &observation.report);
     if is_tidying {
-        record::note(pass, Seen::Tidying);
-        vanished::delete_node_if_gone(pass, observation).await?;
+        record::note(scope, Seen::Tidying);
+        vanished::delete_node_if_gone(scope, observation).await?;
     }
     let report = match answer {
         Ok(report) => {
             Report { provider_id: report.provider_id.or(observation.report.provider_id.clone()), ..report }
         }
         Err(ActuatorError::Foreign(why)) => return Ok(Step::Done(Fate::NotOurs(why))),
-        Err(error) => return failed(pass, error),
+        Err(error) => return failed(scope, error),
     };
-    save_provider_id(pass, &report).await?;
-    Ok(conclude(pass, &report, observation.is_builtin(), is_tidying))
+    save_provider_id(scope, &report).await?;
+    Ok(conclude(scope, &report, observation.is_builtin(), is_tidying))
 }
 
 /// What the actuator's answer to a removal comes to.
-fn conclude(pass: &mut Pass<'_>, report: &Report, is_builtin: bool, is_tidying: bool) -> Step<Fate> {
+fn conclude(scope: &mut Scope<'_>, report: &Report, is_builtin: bool, is_tidying: bool) -> Step<Fate> {
     // Only a delete that finds the instance gone has also removed its disks and interfaces.
-    let was_gone = if is_builtin { record::is_any_of(pass, &[Seen::Removed]) } else { record::is_gone(pass) };
+    let was_gone =
+        if is_builtin { record::is_any_of(scope, &[Seen::Removed]) } else { record::is_gone(scope) };
     let is_gone = report.state == State::Gone || report.state == State::Absent && was_gone;
     match report.state {
-        _ if is_gone && covers_id(pass, report) => {
-            record::note(pass, Seen::Removed);
-            pass.findings.set(
+        _ if is_gone && covers_id(scope, report) => {
+            record::note(scope, Seen::Removed);
+            scope.result.set_condition(
                 types::INFRASTRUCTURE_READY,
-                Verdict::no(reasons::OBJECT_DELETED, "the instance is gone"),
+                ConditionValue::no(reasons::OBJECT_DELETED, "the instance is gone"),
             );
             Step::Done(Fate::Gone)
         }
         State::Absent if is_builtin => {
             let message = format!("waiting for the actuator to confirm the instance gone: {}", report.detail);
-            Step::wait_at_most(ASK_AGAIN, WAITING, message)
+            Step::wait_with_deadline(ASK_AGAIN, WAITING, message)
         }
         State::Gone | State::Absent => Step::Done(Fate::Unknown),
         State::Pending | State::Running | State::Stopped | State::Stopping => {
-            if !is_tidying && covers_id(pass, report) {
-                record::note(pass, Seen::Removing);
+            if !is_tidying && covers_id(scope, report) {
+                record::note(scope, Seen::Removing);
             }
-            pass.findings.set(types::INFRASTRUCTURE_READY, Verdict::no(reasons::DELETING, ""));
-            let futile = if is_forced(&pass.machine) && !is_builtin {
+            scope
+                .result
+                .set_condition(types::INFRASTRUCTURE_READY, ConditionValue::no(reasons::DELETING, ""));
+            let futile = if is_forced(&scope.machine) && !is_builtin {
                 "force cannot help, because only its provider can remove the instance; "
             } else {
                 ""
             };
-            let reference = &pass.machine.spec.infrastructure_ref;
+            let reference = &scope.machine.spec.infrastructure_ref;
             Step::wait(WAITING, format!("waiting for {reference} to go: {futile}{}", report.detail))
         }
     }
 }
 
 /// Lets go of a built-in object. An outside provider's has gone by now.
-pub(super) async fn release(pass: &Pass<'_>) -> Result<()> {
-    let reference = &pass.machine.spec.infrastructure_ref;
-    if pass.context.builtin(reference).is_some()
-        && let Ok(kind) = pass.context.providers.kind(reference)
-        && let Some(object) = kind.cached(&pass.object_name())?
-        && Owner::from(&*pass.machine).rival(&object).is_none()
+pub(super) async fn release(scope: &Scope<'_>) -> Result<()> {
+    let reference = &scope.machine.spec.infrastructure_ref;
+    if scope.context.builtin(reference).is_some()
+        && let Ok(kind) = scope.context.providers.kind(reference)
+        && let Some(object) = kind.cached(&scope.object_name())?
+        && Owner::from(&*scope.machine).other_owner(&object).is_none()
     {
-        builtin::release(pass.context, &kind, object).await?;
+        builtin::release(scope.context, &kind, object).await?;
     }
     Ok(())
 }
 
 async fn ask_for_removal(
-    pass: &Pass<'_>,
+    scope: &Scope<'_>,
     target: &Target,
     observed: &Report,
 ) -> Result<Report, ActuatorError> {
     // No version pins a call to a cloud, so a built-in object is read afresh before the first one.
-    if let Some((kind, seen)) = target.source.as_ref().filter(|_| !record::removal_was_asked(pass))
+    if let Some((kind, seen)) = target.source.as_ref().filter(|_| !record::removal_was_asked(scope))
         && kind
             .objects
             .fetch(&Name::of(&**seen))
@@ -203,15 +206,15 @@ async fn ask_for_removal(
     {
         return Err(ActuatorError::Stale);
     }
-    let removal = if is_forced(&pass.machine) || pass.machine.is_annotated(unregistered::FORCED) {
+    let removal = if is_forced(&scope.machine) || scope.machine.is_annotated(unregistered::FORCED) {
         Removal::Forced
     } else {
         Removal::Graceful
     };
-    let may_heartbeat = observed.state != State::Gone && !record::is_gone(pass);
+    let may_heartbeat = observed.state != State::Gone && !record::is_gone(scope);
     let answer =
         target.actuator.delete(&Instance { may_heartbeat, ..target.instance.clone() }, removal).await?;
-    match absence::check(pass, answer).await? {
+    match absence::check(scope, answer).await? {
         // It has only now turned out to be gone, so what it left behind is for the next pass.
         answer if answer.is_inferred && may_heartbeat => Err(ActuatorError::Stale),
         answer => Ok(answer),
@@ -219,64 +222,65 @@ async fn ask_for_removal(
 }
 
 /// The actuator's word covers only an ID that it reported, now or since the Machine was last pointed elsewhere.
-pub(super) fn covers_id(pass: &Pass<'_>, report: &Report) -> bool {
-    report.provider_id.is_some() || record::end_has_begun(pass) || pass.machine.spec.provider_id.is_none()
+pub(super) fn covers_id(scope: &Scope<'_>, report: &Report) -> bool {
+    report.provider_id.is_some() || record::end_has_begun(scope) || scope.machine.spec.provider_id.is_none()
 }
 
-fn failed<T>(pass: &Pass<'_>, error: ActuatorError) -> Result<Step<T>> {
+fn failed<T>(scope: &Scope<'_>, error: ActuatorError) -> Result<Step<T>> {
     match error {
         ActuatorError::Blocked(why) => {
-            let message = format!("{}: {why}", pass.machine.spec.infrastructure_ref);
-            Ok(Step::wait_at_most(RETRY_WHEN_BLOCKED, reasons::ACTUATOR_FAILED, message))
+            let message = format!("{}: {why}", scope.machine.spec.infrastructure_ref);
+            Ok(Step::wait_with_deadline(RETRY_WHEN_BLOCKED, reasons::ACTUATOR_FAILED, message))
         }
         error => Err(Error::from(error)),
     }
 }
 
 /// Whom to ask about which instance.
-async fn target(pass: &Pass<'_>) -> Result<Step<Option<Target>>, ActuatorError> {
-    let reference = &pass.machine.spec.infrastructure_ref;
-    let kind = match pass.context.providers.kind(reference) {
+async fn target(scope: &Scope<'_>) -> Result<Step<Option<Target>>, ActuatorError> {
+    let reference = &scope.machine.spec.infrastructure_ref;
+    let kind = match scope.context.providers.kind(reference) {
         Ok(kind) => kind,
         Err(Unavailable::NotInstalled) => return Ok(Step::Done(None)),
-        Err(why) => return Ok(why.hold(WAITING, reference)?),
+        Err(why) => return Ok(why.into_wait(WAITING, reference)?),
     };
-    let (mut object, removal_begun) = (kind.cached(&pass.object_name())?, record::end_has_begun(pass));
+    let (mut object, removal_begun) = (kind.cached(&scope.object_name())?, record::end_has_begun(scope));
     // That a built-in object names no instance is not taken from a cache.
     let names_one =
-        |object: &Arc<ProviderObject>| Identity::of(object).is_ok_and(|identity| identity.is_some());
-    if pass.context.builtin(reference).is_some() && !removal_begun && !object.as_ref().is_some_and(names_one)
+        |object: &Arc<ProviderObject>| InstanceIdentity::of(object).is_ok_and(|identity| identity.is_some());
+    if scope.context.builtin(reference).is_some() && !removal_begun && !object.as_ref().is_some_and(names_one)
     {
-        object = kind.objects.fetch(&pass.object_name()).await?;
+        object = kind.objects.fetch(&scope.object_name()).await?;
     }
     if let Some(object) = &object {
         proceed!(safeguard::not_moved(&**object));
     }
-    let Some(builtin) = pass.context.builtin(reference) else {
-        let instance = Instance { removal_begun, ..provider_instance(pass)? };
+    let Some(builtin) = scope.context.builtin(reference) else {
+        let instance = Instance { removal_begun, ..provider_instance(scope)? };
         return Ok(Step::Done(Some(Target {
-            actuator: pass.context.provider_actuator(kind),
+            actuator: scope.context.provider_actuator(kind),
             instance,
             source: None,
         })));
     };
     let Some(mut object) = object else { return Ok(Step::Done(None)) };
-    if let Some(rival) = Owner::from(&*pass.machine).rival(&object) {
+    if let Some(rival) = Owner::from(&*scope.machine).other_owner(&object) {
         return Err(ActuatorError::Foreign(rival));
     }
-    let Some(identity) = Identity::of(&object)? else { return Ok(Step::Done(None)) };
+    let Some(identity) = InstanceIdentity::of(&object)? else { return Ok(Step::Done(None)) };
     if builtin.is_cloud()
         && !object.has_finalizer(instance::FINALIZER)
-        && record::is_any_of(pass, &[Seen::Removed])
+        && record::is_any_of(scope, &[Seen::Removed])
     {
         // Its credentials may have been let go already.
         return Ok(Step::Done(None));
     }
-    let actuator =
-        proceed!(builtin.actuator(pass.context, &pass.machine.cluster_name(), &object.spec.unpack()).await?);
-    let instance = Instance { removal_begun, ..pass.builtin_instance(identity, &object) };
+    let actuator = proceed!(
+        builtin.actuator(scope.context, &scope.machine.cluster_name(), &object.spec.to_value()).await?
+    );
+    let instance = Instance { removal_begun, ..scope.builtin_instance(identity, &object) };
     if object.has_finalizer(instance::FINALIZER) {
-        builtin::retain(pass.context, &kind, &mut object, |_| {}).await?;
+        builtin::retain(scope.context, &kind, &mut object, |_| {}).await?;
     }
     Ok(Step::Done(Some(Target { actuator, instance, source: Some((kind, object)) })))
 }

@@ -7,7 +7,7 @@
 use kube::ResourceExt;
 use machinist_api::{Machine, MachineSet, Name, keys};
 
-use super::{Pass, record};
+use super::{Scope, record};
 use crate::{
     claim::reported_id,
     error::{Error, Result},
@@ -20,21 +20,21 @@ use crate::{
 const FOREGROUND: &str = "foregroundDeletion";
 
 /// Once the instance is going, it is too late.
-pub(super) async fn is_requested(pass: &mut Pass<'_>) -> Result<Step<bool>> {
-    if record::end_has_begun(pass) {
+pub(super) async fn is_requested(scope: &mut Scope<'_>) -> Result<Step<bool>> {
+    if record::end_has_begun(scope) {
         return Ok(Step::Done(false));
     }
-    proceed!(safeguard::not_orphaning(&*pass.machine));
+    proceed!(safeguard::not_orphaning(&*scope.machine));
     // The next step reports on a kind that cannot be had.
-    let Ok(kind) = pass.context.providers.kind(&pass.machine.spec.infrastructure_ref) else {
+    let Ok(kind) = scope.context.providers.kind(&scope.machine.spec.infrastructure_ref) else {
         return Ok(Step::Done(false));
     };
-    let Some(mut object) = kind.cached(&pass.object_name())?.filter(|it| !it.is_deleting()) else {
+    let Some(mut object) = kind.cached(&scope.object_name())?.filter(|it| !it.is_deleting()) else {
         return Ok(Step::Done(false));
     };
-    let (uid, is_disowned) = (pass.machine.uid().unwrap_or_default(), was_disowned(pass, &object));
+    let (uid, is_disowned) = (scope.machine.uid().unwrap_or_default(), was_disowned(scope, &object));
     let has_second_owner = object.owner_references().iter().any(|owner| owner.uid != uid);
-    if !has_second_owner || !is_foreground(pass, is_disowned).await? {
+    if !has_second_owner || !is_foreground(scope, is_disowned).await? {
         return Ok(Step::Done(is_disowned));
     }
     // Our own finalizer keeps the Machine until its objects have gone. Kubernetes' would have them disowned again.
@@ -42,16 +42,16 @@ pub(super) async fn is_requested(pass: &mut Pass<'_>) -> Result<Step<bool>> {
         machine.set_annotation(keys::CASCADE, &uid);
         machine.remove_finalizer(FOREGROUND);
     };
-    pass.context.machines.update(&mut pass.machine, edit).await?;
+    scope.context.machines.update(&mut scope.machine, edit).await?;
     if is_disowned {
-        kind.adopt(&mut object, &Owner::from(&*pass.machine)).await?;
+        kind.adopt(&mut object, &Owner::from(&*scope.machine)).await?;
     }
     Ok(Step::Done(false))
 }
 
 /// Whether anything shows that the deletion is a foreground one.
-async fn is_foreground(pass: &Pass<'_>, is_disowned: bool) -> Result<bool> {
-    let (context, machine) = (pass.context, &*pass.machine);
+async fn is_foreground(scope: &Scope<'_>, is_disowned: bool) -> Result<bool> {
+    let (context, machine) = (scope.context, &*scope.machine);
     if machine.has_finalizer(FOREGROUND) || machine.annotations().get(keys::CASCADE) == machine.uid().as_ref()
     {
         return Ok(true);
@@ -77,32 +77,34 @@ async fn is_foreground(pass: &Pass<'_>, is_disowned: bool) -> Result<bool> {
 }
 
 /// An object that gave the Machine its provider ID was adopted, even if an earlier release did that and set no label.
-pub(super) fn was_disowned(pass: &Pass<'_>, object: &ProviderObject) -> bool {
-    let owner = Owner::from(&*pass.machine);
-    let gave_id = object.provider_id().is_some_and(|id| reported_id(&pass.machine) == Some(&id));
-    owner.rival(object).is_none() && (owner.has_lost(object) || gave_id && !owner.owns(object))
+pub(super) fn was_disowned(scope: &Scope<'_>, object: &ProviderObject) -> bool {
+    let owner = Owner::from(&*scope.machine);
+    let gave_id = object.provider_id().is_some_and(|id| reported_id(&scope.machine) == Some(&id));
+    owner.other_owner(object).is_none() && (owner.has_lost(object) || gave_id && !owner.owns(object))
 }
 
 /// Comes before adopting an object again. Its loss of the owner may reach us before the Machine's deletion does.
-pub(in crate::machine) async fn require_standing_machine(
-    pass: &Pass<'_>,
+pub(in crate::machine) async fn require_machine_not_deleting(
+    scope: &Scope<'_>,
     object: &ProviderObject,
 ) -> Result<()> {
-    if !was_disowned(pass, object) {
+    if !was_disowned(scope, object) {
         return Ok(());
     }
-    let live = pass.context.machines.fetch(&Name::of(&*pass.machine)).await?;
-    live.filter(|live| live.uid() == pass.machine.uid() && !live.is_deleting()).map(drop).ok_or(Error::Stale)
+    let live = scope.context.machines.fetch(&Name::of(&*scope.machine)).await?;
+    live.filter(|live| live.uid() == scope.machine.uid() && !live.is_deleting()).map(drop).ok_or(Error::Stale)
 }
 
 /// Comes before the first act of a deletion. The Machine's deletion may reach us before that loss does.
-pub(in crate::machine) async fn require_current_owner(pass: &Pass<'_>) -> Result<()> {
-    if !pass.machine.is_deleting() || record::end_has_begun(pass) {
+pub(in crate::machine) async fn require_current_owner(scope: &Scope<'_>) -> Result<()> {
+    if !scope.machine.is_deleting() || record::end_has_begun(scope) {
         return Ok(());
     }
-    let Ok(kind) = pass.context.providers.kind(&pass.machine.spec.infrastructure_ref) else { return Ok(()) };
-    let live = kind.objects.fetch(&pass.object_name()).await?;
-    if live.is_some_and(|live| !live.is_deleting() && was_disowned(pass, &live)) {
+    let Ok(kind) = scope.context.providers.kind(&scope.machine.spec.infrastructure_ref) else {
+        return Ok(());
+    };
+    let live = kind.objects.fetch(&scope.object_name()).await?;
+    if live.is_some_and(|live| !live.is_deleting() && was_disowned(scope, &live)) {
         Err(Error::Stale)
     } else {
         Ok(())

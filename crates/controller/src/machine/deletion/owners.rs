@@ -5,36 +5,36 @@
 use kube::ResourceExt;
 use machinist_api::{MachineDeployment, MachineSet, Name, condition::reasons, keys, machine::FINALIZER};
 
-use super::Pass;
+use super::Scope;
 use crate::{
     cache::{Cache, Cached, Key},
     error::Result,
     meta::MetaExt,
     safeguard,
     step::{Step, proceed},
-    text::some_of,
+    text::join_first_few,
 };
 
 /// A Machine that a scale-down, a rollout or a person deletes on its own is not held.
-pub(super) async fn not_protected(pass: &Pass<'_>) -> Result<Step> {
-    let context = pass.context;
-    proceed!(check(pass, &context.clusters, &pass.machine.cluster_name()).await?);
-    let set = pass.machine.controller_name::<MachineSet>().and_then(|set| context.sets.get(&set));
+pub(super) async fn not_protected(scope: &Scope<'_>) -> Result<Step> {
+    let context = scope.context;
+    proceed!(check(scope, &context.clusters, &scope.machine.cluster_name()).await?);
+    let set = scope.machine.controller_name::<MachineSet>().and_then(|set| context.sets.get(&set));
     match set.and_then(|set| set.controller_name::<MachineDeployment>()) {
-        Some(deployment) => check(pass, &context.deployments, &deployment).await,
+        Some(deployment) => check(scope, &context.deployments, &deployment).await,
         None => Ok(Step::Done(())),
     }
 }
 
 /// The owner's deletion comes on another watch, so the API server is asked about one that is protected.
-async fn check<K: Cached>(pass: &Pass<'_>, cache: &Cache<K>, name: &Name) -> Result<Step> {
-    if !cache.get(name).is_some_and(|owner| owner.is_switched_on(keys::PROTECT)) {
+async fn check<K: Cached>(scope: &Scope<'_>, cache: &Cache<K>, name: &Name) -> Result<Step> {
+    if !cache.get(name).is_some_and(|owner| owner.is_annotation_enabled(keys::PROTECT)) {
         return Ok(Step::Done(()));
     }
     match cache.fetch(name).await? {
         Some(owner)
             if owner.is_deleting()
-                || safeguard::is_namespace_deleting(pass.context, &name.namespace).await? =>
+                || safeguard::is_namespace_deleting(scope.context, &name.namespace).await? =>
         {
             Ok(safeguard::not_protected(&K::kind(cache.dyntype()), &*owner))
         }
@@ -43,12 +43,12 @@ async fn check<K: Cached>(pass: &Pass<'_>, cache: &Cache<K>, name: &Name) -> Res
 }
 
 /// Workers need the control plane for their drains, and for their Nodes to be deleted.
-pub(super) async fn workers_first(pass: &Pass<'_>) -> Result<Step> {
-    if !pass.machine.is_control_plane() {
+pub(super) async fn workers_first(scope: &Scope<'_>) -> Result<Step> {
+    if !scope.machine.is_control_plane() {
         return Ok(Step::Done(()));
     }
-    let (context, cluster) = (pass.context, pass.machine.cluster_name());
-    let all_are_going = pass.cluster_is_deleting()
+    let (context, cluster) = (scope.context, scope.machine.cluster_name());
+    let all_are_going = scope.cluster_is_deleting()
         || context.clusters.fetch(&cluster).await?.is_some_and(|it| it.is_deleting())
         || safeguard::is_namespace_deleting(context, &cluster.namespace).await?;
     let mut workers = context.machines.find(&Key::Cluster(cluster.clone()));
@@ -56,8 +56,8 @@ pub(super) async fn workers_first(pass: &Pass<'_>) -> Result<Step> {
     if !all_are_going || workers.is_empty() {
         return Ok(Step::Done(()));
     }
-    context.router.await_claims(&cluster, &pass.machine.name_any());
-    let names = some_of(workers.iter().map(|it| it.name_any()), ", ");
+    context.router.await_claims(&cluster, &scope.machine.name_any());
+    let names = join_first_few(workers.iter().map(|it| it.name_any()), ", ");
     Ok(Step::wait(
         reasons::WAITING_FOR_WORKERS_DELETION,
         format!("waiting for these workers to go first: {names}"),

@@ -5,8 +5,8 @@ use machinist_api::{
     condition::{Truth, reasons, types},
 };
 
-use super::Pass;
-use crate::findings::Verdict;
+use super::Scope;
+use crate::result::ConditionValue;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Seen {
@@ -49,12 +49,12 @@ impl Seen {
 }
 
 /// What was seen, and since when. It is void once the Machine has been pointed at another object or ID.
-pub(super) fn read(pass: &Pass<'_>) -> Option<(Seen, Time)> {
+pub(super) fn read(scope: &Scope<'_>) -> Option<(Seen, Time)> {
     let record =
-        pass.memory.deletion.record.as_ref().or(pass.status.conditions.get(types::INSTANCE_REMOVED))?;
+        scope.state.deletion.record.as_ref().or(scope.status.conditions.get(types::INSTANCE_REMOVED))?;
     let seen = Seen::ALL.into_iter().find(|seen| seen.says().1 == record.reason)?;
-    let still_applies = record.observed_generation == pass.machine.metadata.generation
-        || record.message == verdict(pass, seen).message;
+    let still_applies = record.observed_generation == scope.machine.metadata.generation
+        || record.message == verdict(scope, seen).message;
     still_applies.then_some((seen, record.last_transition_time))
 }
 
@@ -62,46 +62,46 @@ pub(super) fn is_stored(machine: &Machine) -> bool {
     machine.status.iter().any(|status| status.conditions.get(types::INSTANCE_REMOVED).is_some())
 }
 
-pub(super) fn is_any_of(pass: &Pass<'_>, states: &[Seen]) -> bool {
-    read(pass).is_some_and(|(seen, _)| states.contains(&seen))
+pub(super) fn is_any_of(scope: &Scope<'_>, states: &[Seen]) -> bool {
+    read(scope).is_some_and(|(seen, _)| states.contains(&seen))
 }
 
 /// From then on there is no going back to the hooks or the drain.
-pub(in crate::machine) fn removal_was_asked(pass: &Pass<'_>) -> bool {
-    is_any_of(pass, &[Seen::Removing, Seen::Tidying, Seen::Removed])
+pub(in crate::machine) fn removal_was_asked(scope: &Scope<'_>) -> bool {
+    is_any_of(scope, &[Seen::Removing, Seen::Tidying, Seen::Removed])
 }
 
-pub(in crate::machine) fn is_gone(pass: &Pass<'_>) -> bool {
-    is_any_of(pass, &[Seen::Tidying, Seen::Removed, Seen::Gone])
+pub(in crate::machine) fn is_gone(scope: &Scope<'_>) -> bool {
+    is_any_of(scope, &[Seen::Tidying, Seen::Removed, Seen::Gone])
 }
 
 /// Whether its end was seen to begin, so that an object which is then absent has finished deleting.
-pub(super) fn end_has_begun(pass: &Pass<'_>) -> bool {
-    is_gone(pass) || is_any_of(pass, &[Seen::Removing, Seen::Going])
+pub(super) fn end_has_begun(scope: &Scope<'_>) -> bool {
+    is_gone(scope) || is_any_of(scope, &[Seen::Removing, Seen::Going])
 }
 
 /// Status is stored only if the pass ends in a wait, and never before the Node has been dealt with.
-pub(super) fn note(pass: &mut Pass<'_>, seen: Seen) {
-    let removed = verdict(pass, seen);
-    let earlier = read(pass).filter(|(earlier, _)| earlier.says().0 == removed.status);
+pub(super) fn note(scope: &mut Scope<'_>, seen: Seen) {
+    let removed = verdict(scope, seen);
+    let earlier = read(scope).filter(|(earlier, _)| earlier.says().0 == removed.status);
     let since = earlier.map_or_else(Time::now, |(_, since)| since);
-    let generation = pass.machine.metadata.generation;
-    pass.memory.deletion.record =
+    let generation = scope.machine.metadata.generation;
+    scope.state.deletion.record =
         Some(removed.clone().into_condition(types::INSTANCE_REMOVED, generation, since));
-    pass.findings.set_since(types::INSTANCE_REMOVED, removed, since);
+    scope.result.set_condition_since(types::INSTANCE_REMOVED, removed, since);
 }
 
 /// For a Machine that has been given a running instance again, and so has a claim on a Node again.
-pub(in crate::machine) fn clear(pass: &mut Pass<'_>) {
-    pass.memory.deletion.record = None;
-    pass.findings.remove(types::INSTANCE_REMOVED);
+pub(in crate::machine) fn clear(scope: &mut Scope<'_>) {
+    scope.state.deletion.record = None;
+    scope.result.remove_condition(types::INSTANCE_REMOVED);
 }
 
-fn verdict(pass: &Pass<'_>, seen: Seen) -> Verdict {
-    let spec = &pass.machine.spec;
+fn verdict(scope: &Scope<'_>, seen: Seen) -> ConditionValue {
+    let spec = &scope.machine.spec;
     let id = spec.provider_id.as_ref().map(|id| format!(", instance {id}")).unwrap_or_default();
     let (status, reason) = seen.says();
-    Verdict::new(
+    ConditionValue::new(
         status,
         reason,
         format!("{} in {}{id}", spec.infrastructure_ref, spec.infrastructure_ref.api_group),

@@ -4,7 +4,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret, apimachinery::pkg::apis::me
 use kube::{ResourceExt, api::ObjectMeta};
 use machinist_api::{Name, keys};
 
-use super::{Pass, Token};
+use super::{Scope, Token};
 use crate::{
     error::{Error, Result},
     meta::is_valid_name,
@@ -14,13 +14,13 @@ use crate::{
 const TOKEN_KEY: &str = "token";
 
 /// The UID keeps it apart from the user's Secrets, and from that of an earlier Machine of this name.
-pub(super) fn name(pass: &Pass<'_>, config: &ProviderObject) -> String {
+pub(super) fn name(scope: &Scope<'_>, config: &ProviderObject) -> String {
     let stem = format!("{:.240}", config.name_any());
-    format!("{}-{:.8}", stem.trim_end_matches('.'), pass.machine.uid().unwrap_or_default())
+    format!("{}-{:.8}", stem.trim_end_matches('.'), scope.machine.uid().unwrap_or_default())
 }
 
 pub(super) async fn write(
-    pass: &Pass<'_>,
+    scope: &Scope<'_>,
     owner: Option<OwnerReference>,
     name: &str,
     data: String,
@@ -31,9 +31,9 @@ pub(super) async fn write(
     let secret = Secret {
         metadata: ObjectMeta {
             name: Some(name.into()),
-            namespace: Some(pass.namespace()),
-            labels: Some([(keys::CLUSTER_NAME.into(), pass.machine.spec.cluster_name.clone())].into()),
-            annotations: Some([(keys::node::MACHINE.into(), pass.machine.name_any())].into()),
+            namespace: Some(scope.namespace()),
+            labels: Some([(keys::CLUSTER_NAME.into(), scope.machine.spec.cluster_name.clone())].into()),
+            annotations: Some([(keys::node::MACHINE.into(), scope.machine.name_any())].into()),
             owner_references: owner.map(|owner| vec![owner]),
             ..ObjectMeta::default()
         },
@@ -41,16 +41,16 @@ pub(super) async fn write(
         data: Some(entries.map(|(key, value)| (key.into(), ByteString(value.into()))).into()),
         ..Secret::default()
     };
-    pass.context.secrets.insert(&secret).await
+    scope.context.secrets.insert(&secret).await
 }
 
-pub(super) async fn token(pass: &Pass<'_>, secret: &str) -> Result<Option<Token>> {
-    let name = Name::new(pass.namespace(), secret);
+pub(super) async fn token(scope: &Scope<'_>, secret: &str) -> Result<Option<Token>> {
+    let name = Name::new(scope.namespace(), secret);
     if !is_valid_name(&name) {
         return Ok(None);
     }
-    let Some(stored) = pass.context.secrets.fetch(&name).await? else { return Ok(None) };
-    let is_ours = stored.annotations().get(keys::node::MACHINE) == pass.machine.metadata.name.as_ref();
+    let Some(stored) = scope.context.secrets.fetch(&name).await? else { return Ok(None) };
+    let is_ours = stored.annotations().get(keys::node::MACHINE) == scope.machine.metadata.name.as_ref();
     let token =
         stored.data.as_ref().and_then(|data| Token::parse(&data.get(TOKEN_KEY)?.0)).filter(|_| is_ours);
     token.map(Some).ok_or_else(|| {

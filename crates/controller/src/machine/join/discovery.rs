@@ -14,7 +14,7 @@ use ring::digest::{SHA256, digest};
 use rustls_pki_types::{CertificateDer, pem::PemObject};
 use webpki::EndEntityCert;
 
-use super::Pass;
+use super::Scope;
 use crate::{
     error::Result,
     step::Step,
@@ -43,17 +43,17 @@ struct Sources<'a> {
 
 /// Never takes the address by which we reach the cluster: that may lead there only from where we are.
 pub(super) async fn find(
-    pass: &mut Pass<'_>,
+    scope: &mut Scope<'_>,
     connection: &Connection,
     for_kubeadm: bool,
 ) -> Result<Step<Discovery>> {
-    let earlier = pass.memory.join.cluster_info.take();
+    let earlier = scope.state.join.cluster_info.take();
     let subscription =
-        connection.cluster_info.subscribe(&Name::of(&*pass.machine), &pass.context.router.machine_queue);
+        connection.cluster_info.subscribe(&Name::of(&*scope.machine), &scope.context.router.machine_queue);
     drop(earlier);
     let info = subscription.view([ClusterInfo::TOPIC.into()].into()).await?.get(&ClusterInfo::name());
     let sources = Sources {
-        stated: pass.cluster.as_ref().and_then(|cluster| cluster.spec.control_plane_endpoint.as_ref()),
+        stated: scope.cluster.as_ref().and_then(|cluster| cluster.spec.control_plane_endpoint.as_ref()),
         published: info.as_ref().and_then(|info| info.valid()?.kubeconfig()),
         trusted: connection.config.root_cert.as_deref().unwrap_or_default(),
         service_ip: env::var("KUBERNETES_SERVICE_HOST").ok().and_then(|host| host.parse().ok()),
@@ -61,7 +61,7 @@ pub(super) async fn find(
     Ok(match sources.read(for_kubeadm) {
         Ok(found) => Step::Done(found),
         Err(why) => {
-            pass.memory.join.cluster_info = Some(subscription);
+            scope.state.join.cluster_info = Some(subscription);
             Step::wait(reasons::WAITING_FOR_CLUSTER_INFO, why)
         }
     })

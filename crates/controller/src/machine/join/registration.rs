@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::machine::node_marks;
+use crate::machine::node_metadata;
 
 /// Of Kubernetes' own domains, a kubelet may set only these.
 const OPEN_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
@@ -30,7 +30,7 @@ pub(super) fn labels(labels: &BTreeMap<String, String>) -> Result<String, String
         {
             return Err(format!("nodeLabels has {key:?}: {value:?}, which is not a valid label"));
         }
-        let is_within = |parent: &str| domain.is_some_and(|it| node_marks::is_within(it, parent));
+        let is_within = |parent: &str| domain.is_some_and(|it| node_metadata::is_within(it, parent));
         let is_open = OPEN_DOMAINS.into_iter().any(is_within) || OPEN_LABELS.contains(&&**key);
         if (is_within("kubernetes.io") || is_within("k8s.io")) && !is_open {
             return Err(format!(

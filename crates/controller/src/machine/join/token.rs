@@ -8,7 +8,7 @@ use machinist_api::{Name, Time, keys};
 use ring::rand::{SecureRandom, SystemRandom};
 
 use crate::{
-    cache::Pin,
+    cache::Precondition,
     error::{Error, Result},
     workload::Connection,
 };
@@ -99,7 +99,7 @@ pub(super) async fn revoke(connection: &Connection, id: &str, machine: &Name) ->
         && let Some(secret) = connection.secrets.fetch(&secret_name(id)).await?
         && is_for(&secret, machine)
     {
-        connection.secrets.delete(&secret, Pin::Identity).await?;
+        connection.secrets.delete(&secret, Precondition::Uid).await?;
     }
     Ok(())
 }

@@ -15,11 +15,11 @@ use kube::{
 use machinist_api::{Name, drain_rule::POD_LABEL};
 
 use crate::{
-    error::{describe, is_absent},
+    error::{describe, is_not_found},
     meta::MetaExt,
     queue::backoff,
-    text::{fit, some_of},
-    workload::{Budget, Pod},
+    text::{join_first_few, sanitize},
+    workload::{DisruptionBudget, Pod},
 };
 
 const AT_ONCE: usize = 10;
@@ -64,7 +64,7 @@ pub(super) struct Batch {
 }
 
 impl Attempts {
-    pub(super) fn batch(&self, pods: &[Arc<Pod>], budgets: &[Arc<Budget>], now: Instant) -> Batch {
+    pub(super) fn batch(&self, pods: &[Arc<Pod>], budgets: &[Arc<DisruptionBudget>], now: Instant) -> Batch {
         let (mut batch, mut charged) = (Batch::default(), BTreeMap::<Name, Vec<Arc<Pod>>>::new());
         for pod in pods {
             let (name, covering) = (Name::of(&**pod), covering(pod, budgets));
@@ -90,7 +90,7 @@ impl Attempts {
                     continue;
                 }
                 (Some(Cause::Refused(why, _)), _) => {
-                    let budgets = some_of(covering.iter().map(|budget| budget.name_any()), " and ");
+                    let budgets = join_first_few(covering.iter().map(|budget| budget.name_any()), " and ");
                     let under = if budgets.is_empty() {
                         budgets
                     } else {
@@ -108,7 +108,13 @@ impl Attempts {
         batch
     }
 
-    pub(super) fn note(&mut self, pod: &Pod, budgets: &[Arc<Budget>], refusal: Option<String>, now: Instant) {
+    pub(super) fn note(
+        &mut self,
+        pod: &Pod,
+        budgets: &[Arc<DisruptionBudget>],
+        refusal: Option<String>,
+        now: Instant,
+    ) {
         let pause = self.pods.entry(uid(pod)).or_default();
         let count = pause.as_ref().map_or(0, |earlier| earlier.count.saturating_add(1));
         *pause = Some(if let Some(why) = refusal {
@@ -173,7 +179,7 @@ async fn evict(
     let params = EvictParams { delete_options, ..EvictParams::default() };
     let refusal = match Api::<core::Pod>::namespaced(client, &name.namespace).evict(&name.name, &params).await
     {
-        Err(error) if !is_absent(&error) => Some(fit(&explain(&error), ANSWER_BYTES)),
+        Err(error) if !is_not_found(&error) => Some(sanitize(&explain(&error), ANSWER_BYTES)),
         _ => None,
     };
     (pod, refusal)
@@ -186,13 +192,13 @@ fn explain(error: &kube::Error) -> String {
     std::iter::once(describe(error)).chain(causes).collect::<Vec<_>>().join(" ")
 }
 
-fn covering<'a>(pod: &Pod, budgets: &'a [Arc<Budget>]) -> Vec<&'a Budget> {
+fn covering<'a>(pod: &Pod, budgets: &'a [Arc<DisruptionBudget>]) -> Vec<&'a DisruptionBudget> {
     let mut covering: Vec<_> =
-        budgets.iter().map(AsRef::as_ref).filter(|budget: &&Budget| budget.covers(pod)).collect();
+        budgets.iter().map(AsRef::as_ref).filter(|budget: &&DisruptionBudget| budget.covers(pod)).collect();
     covering.sort_by_key(|budget| &budget.metadata.name);
     covering
 }
 
-fn versions(pod: &Pod, budgets: &[&Budget]) -> Vec<Option<String>> {
+fn versions(pod: &Pod, budgets: &[&DisruptionBudget]) -> Vec<Option<String>> {
     budgets.iter().map(|budget| budget.resource_version()).chain([pod.resource_version()]).collect()
 }

@@ -15,7 +15,7 @@ use super::{
     eviction::Attempts,
     plan::{Kubelet, Plan},
 };
-use crate::workload::{Budget, Pod};
+use crate::workload::{DisruptionBudget, Pod};
 
 const SEEDS: u64 = 400;
 const STEP: Duration = Duration::from_millis(500);
@@ -100,7 +100,7 @@ impl Cluster {
         Plan::new(tenants.map(|(index, tenant)| (tenant.object(index), tenant.drain)), kubelet, now)
     }
 
-    fn budget_objects(&self) -> Vec<Arc<Budget>> {
+    fn budget_objects(&self) -> Vec<Arc<DisruptionBudget>> {
         let objects = self.budgets.iter().enumerate().map(|(index, (allowed, version))| {
             json!({
                 "metadata": {"name": index.to_string(), "resourceVersion": version.to_string()},

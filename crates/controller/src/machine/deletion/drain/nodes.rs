@@ -5,15 +5,15 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use machinist_api::{Machine, Name, keys, machine::FINALIZER};
 
-use super::Pass;
+use super::Scope;
 use crate::{
     cache::{Decoded, Key},
-    claim::{Match, claimed_id, may_have_instance},
-    debt::{self, Debt},
+    claim::{NodeMatch, claimed_id, may_have_instance},
     error::{Error, Result},
     machine::deletion::{instance::Observation, node},
     meta::MetaExt,
-    unclaimed::Unclaimed,
+    node_deletion::{self, PendingDeletion},
+    unclaimed::UnclaimedNodes,
     workload::{Connection, Node, addresses_of},
 };
 
@@ -34,12 +34,12 @@ pub(super) struct Nodes {
 
 impl Nodes {
     /// From the cache.
-    pub(super) fn of(pass: &Pass<'_>, connection: &Connection, observation: &Observation) -> Self {
-        let (mut nodes, debt) = (Self::default(), node::debt(pass, &observation.report));
-        nodes.add_current(pass, connection, &debt);
-        nodes.add_marked(pass, connection);
+    pub(super) fn of(scope: &Scope<'_>, connection: &Connection, observation: &Observation) -> Self {
+        let (mut nodes, pending) = (Self::default(), node::pending(scope, &observation.report));
+        nodes.add_current(scope, connection, &pending);
+        nodes.add_marked(scope, connection);
         if observation.can_destroy() {
-            nodes.add_lookalikes(pass, connection, &debt);
+            nodes.add_lookalikes(scope, connection, &pending);
         }
         nodes.all.sort_by_key(|(_, claim)| !matches!(claim, Claim::Own));
         nodes
@@ -48,15 +48,15 @@ impl Nodes {
     /// Fails if the cache may be hiding a Node that matters. It is asked when no Node gives a reason to wait.
     pub(super) async fn check_complete(
         &self,
-        pass: &mut Pass<'_>,
+        scope: &mut Scope<'_>,
         connection: &Connection,
         observation: &Observation,
     ) -> Result<()> {
-        if !self.has_current && !pass.memory.deletion.has_listed_nodes {
-            check_cache(pass, connection).await?;
-            pass.memory.deletion.has_listed_nodes = true;
+        if !self.has_current && !scope.state.deletion.has_listed_nodes {
+            check_cache(scope, connection).await?;
+            scope.state.deletion.has_listed_nodes = true;
         }
-        let (machine, bound) = (Name::of(&*pass.machine), pass.status.node_ref.as_ref());
+        let (machine, bound) = (Name::of(&*scope.machine), scope.status.node_ref.as_ref());
         connection.nodes.require_decoded(|node| {
             !self.has_current
                 || bound.is_some_and(|it| it.name == node.name_any())
@@ -64,7 +64,7 @@ impl Nodes {
         })?;
         // The watch may have brought a Node while this pass waited for the API server.
         let has_new =
-            Self::of(pass, connection, observation).all.iter().any(|(node, _)| !self.contains(node));
+            Self::of(scope, connection, observation).all.iter().any(|(node, _)| !self.contains(node));
         if has_new { Err(Error::Stale) } else { Ok(()) }
     }
 
@@ -78,46 +78,47 @@ impl Nodes {
         }
     }
 
-    fn add_current(&mut self, pass: &Pass<'_>, connection: &Connection, debt: &Debt) {
-        let (why, may_be_anothers) = match debt::locate(pass.context, connection, debt) {
-            Match::None => return,
-            Match::Ours(node) => {
+    fn add_current(&mut self, scope: &Scope<'_>, connection: &Connection, pending: &PendingDeletion) {
+        let (why, may_be_anothers) = match node_deletion::locate(scope.context, connection, pending) {
+            NodeMatch::None => return,
+            NodeMatch::Ours(node) => {
                 self.has_current = true;
                 return self.add(node, Claim::Own);
             }
-            Match::Ambiguous(why) => (why, false),
-            Match::NotOurs(why) => (why, true),
+            NodeMatch::Ambiguous(why) => (why, false),
+            NodeMatch::NotOurs(why) => (why, true),
         };
-        for node in debt::cached_nodes(connection, debt) {
-            if !(may_be_anothers && is_anothers(pass, &node)) {
+        for node in node_deletion::cached_nodes(connection, pending) {
+            if !(may_be_anothers && is_anothers(scope, &node)) {
                 self.add(node, Claim::Possible(why.clone()));
             }
         }
     }
 
     /// Those that it was bound to, whatever provider ID it has now.
-    fn add_marked(&mut self, pass: &Pass<'_>, connection: &Connection) {
-        let machine = &*pass.machine;
+    fn add_marked(&mut self, scope: &Scope<'_>, connection: &Connection) {
+        let machine = &*scope.machine;
         for node in connection.nodes.find(&Key::Machine(Name::of(machine))) {
-            let is_proven = (node.was_bound_to(machine) || has_bound_name(pass, &node))
+            let is_proven = (node.was_bound_to(machine) || has_bound_name(scope, &node))
                 && (machine.is_control_plane() || !node.is_control_plane());
             let why = format!("the annotations of Node {} name this Machine", node.name_any());
-            if !is_anothers(pass, &node) {
+            if !is_anothers(scope, &node) {
                 self.add(node, if is_proven { Claim::Own } else { Claim::Possible(why) });
             }
         }
     }
 
     /// A kubelet whose Node is deleted registers it again when it restarts, without our marks and perhaps without its ID.
-    fn add_lookalikes(&mut self, pass: &Pass<'_>, connection: &Connection, debt: &Debt) {
-        let machine = &*pass.machine;
-        let keys = debt::keys(debt).chain(addresses_of(machine, &pass.status.addresses));
-        let host = pass.status.node_info.as_ref().map(|it| &it.system_uuid).filter(|it| !it.is_empty());
-        for node in keys.flat_map(|key| connection.nodes.find(&key)).filter(|node| !is_anothers(pass, node)) {
+    fn add_lookalikes(&mut self, scope: &Scope<'_>, connection: &Connection, pending: &PendingDeletion) {
+        let machine = &*scope.machine;
+        let keys = node_deletion::keys(pending).chain(addresses_of(machine, &scope.status.addresses));
+        let host = scope.status.node_info.as_ref().map(|it| &it.system_uuid).filter(|it| !it.is_empty());
+        for node in keys.flat_map(|key| connection.nodes.find(&key)).filter(|node| !is_anothers(scope, node))
+        {
             let name = node.name_any();
             let why = if node.spec.provider_id.is_none() {
                 format!("Node {name} has this Machine's name or address, and no provider ID")
-            } else if has_bound_name(pass, &node)
+            } else if has_bound_name(scope, &node)
                 && node.status.node_info.as_ref().is_some_and(|it| Some(&it.system_uuid) == host)
             {
                 format!("Node {name} has registered again from the same host, with another provider ID")
@@ -131,7 +132,7 @@ impl Nodes {
             return;
         }
         let nodes = connection.nodes.all().filter_map(|node| node.valid().cloned());
-        let unclaimed = Unclaimed::new(nodes.filter(|node| !is_anothers(pass, node)).collect());
+        let unclaimed = UnclaimedNodes::new(nodes.filter(|node| !is_anothers(scope, node)).collect());
         for (node, why) in unclaimed.possible_nodes_of(machine) {
             self.add(node, Claim::Possible(why));
         }
@@ -139,21 +140,21 @@ impl Nodes {
 }
 
 /// Fails if the API server has a Node that the cache lacks, and that no other Machine answers for.
-async fn check_cache(pass: &Pass<'_>, connection: &Connection) -> Result<()> {
+async fn check_cache(scope: &Scope<'_>, connection: &Connection) -> Result<()> {
     let is_not_cached = |node: &Decoded<Node>| {
         connection.nodes.get(&Name::of(node)).is_none_or(|cached| cached.uid() != node.uid())
     };
     let missing = connection.nodes.fetch_valid("", is_not_cached).await?;
-    if missing.iter().all(|node| is_anothers(pass, node)) { Ok(()) } else { Err(Error::Stale) }
+    if missing.iter().all(|node| is_anothers(scope, node)) { Ok(()) } else { Err(Error::Stale) }
 }
 
-fn has_bound_name(pass: &Pass<'_>, node: &Node) -> bool {
-    pass.status.node_ref.as_ref().is_some_and(|bound| bound.name == node.name_any())
+fn has_bound_name(scope: &Scope<'_>, node: &Node) -> bool {
+    scope.status.node_ref.as_ref().is_some_and(|bound| bound.name == node.name_any())
 }
 
 /// Whether another Machine answers for the Node, so that this one need not.
-fn is_anothers(pass: &Pass<'_>, node: &Node) -> bool {
-    let (machines, ours) = (&pass.context.machines, &*pass.machine);
+fn is_anothers(scope: &Scope<'_>, node: &Node) -> bool {
+    let (machines, ours) = (&scope.context.machines, &*scope.machine);
     let is_other = |other: &Machine| {
         other.uid() != ours.uid() && other.cluster_name() == ours.cluster_name() && may_have_instance(other)
     };
@@ -161,13 +162,16 @@ fn is_anothers(pass: &Pass<'_>, node: &Node) -> bool {
         // Where two have one ID, only the mark tells whose the Node is.
         is_other(other)
             && claimed_id(other).is_some()
-            && (claimed_id(other) != claimed_id(ours) || node.is_marked_for(other))
+            && (claimed_id(other) != claimed_id(ours) || node.is_annotated_for(other))
     };
     let id = node.spec.provider_id.clone();
     let has_other_id = id.is_none() || id.as_ref() != claimed_id(ours);
-    let marked_for =
-        node.mark().and_then(|name| machines.get(&name)).filter(|it| !it.is_past_finalizer(FINALIZER));
+    let marked_for = node
+        .annotated_machine()
+        .and_then(|name| machines.get(&name))
+        .filter(|it| !it.is_past_finalizer(FINALIZER));
     id.is_some_and(|id| machines.find(&Key::ProviderId(id)).iter().any(claims_it))
         || has_other_id
-            && (node.is_marked_outside(ours) || marked_for.is_some_and(|it| it.uid() != ours.uid()))
+            && (node.is_annotated_for_other_namespace(ours)
+                || marked_for.is_some_and(|it| it.uid() != ours.uid()))
 }

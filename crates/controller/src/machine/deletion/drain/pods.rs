@@ -9,15 +9,15 @@ use kube::ResourceExt;
 use machinist_api::{Name, condition::reasons};
 
 use super::{
-    Lookout, Pass,
+    DrainState, Scope,
     eviction::{self, Batch},
     survey::survey,
 };
 use crate::{
     error::{Error, Result},
-    machine::node_marks,
+    machine::node_metadata,
     step::{Step, proceed},
-    text::some_of,
+    text::join_first_few,
     workload::{Connection, Node, Pod},
 };
 
@@ -25,27 +25,27 @@ use crate::{
 const GRACE_WHEN_UNREACHABLE: u32 = 1;
 
 pub(super) async fn evacuate(
-    pass: &mut Pass<'_>,
+    scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     mut node: Arc<Node>,
 ) -> Result<Step> {
-    if !node.spec.unschedulable || !node.was_bound_to(&pass.machine) {
-        proceed!(pass.confirm().await?);
+    if !node.spec.unschedulable || !node.was_bound_to(&scope.machine) {
+        proceed!(scope.confirm().await?);
         let cordon = |node: &mut Node| {
             node.spec.unschedulable = true;
-            node_marks::mark(node, &pass.machine);
+            node_metadata::mark(node, &scope.machine);
         };
         connection.nodes.update(&mut node, cordon).await?;
     }
-    let mut plan = survey(pass, connection, &node).await?;
+    let mut plan = survey(scope, connection, &node).await?;
     if plan.is_done() {
         return Ok(Step::Done(()));
     }
     plan.evict.sort_by_key(|pod| Name::of(&**pod));
     let Batch { lanes, accepted, mut holds, retry_in } =
-        proceed!(evict(pass, connection, &node, &plan.evict).await?);
+        proceed!(evict(scope, connection, &node, &plan.evict).await?);
     if let Some(delay) = if lanes.is_empty() { retry_in } else { Some(Duration::ZERO) } {
-        pass.findings.recheck_in(delay);
+        scope.result.requeue_after(delay);
     }
     holds.extend(
         plan.completing.iter().map(|pod| format!("Pod {} is to complete by itself", Name::of(&**pod))),
@@ -53,7 +53,7 @@ pub(super) async fn evacuate(
     let queued = lanes.iter().flatten().map(|pod| format!("Pod {} is yet to be evicted", Name::of(&**pod)));
     let leaving = plan.stopping.iter().chain(&accepted).map(|pod| stopping(pod)).chain(queued);
     // Two lists, so that Pods which are merely on their way cannot crowd out one that is held.
-    let mut lists = vec![some_of(holds, "; "), some_of(leaving, "; ")];
+    let mut lists = vec![join_first_few(holds, "; "), join_first_few(leaving, "; ")];
     lists.retain(|list| !list.is_empty());
     Ok(Step::wait(reasons::DRAINING_NODE, format!("draining Node {}: {}", node.name_any(), lists.join("; "))))
 }
@@ -67,13 +67,13 @@ fn stopping(pod: &Pod) -> String {
 
 /// A Node that may be another's is not touched, but nor is an instance removed from under its Pods.
 pub(super) async fn await_vacancy(
-    pass: &mut Pass<'_>,
+    scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
     why: &str,
 ) -> Result<Step> {
-    pass.context.router.await_claims(&pass.machine.cluster_name(), &pass.machine.name_any());
-    if survey(pass, connection, node).await?.is_done() {
+    scope.context.router.await_claims(&scope.machine.cluster_name(), &scope.machine.name_any());
+    if survey(scope, connection, node).await?.is_done() {
         return Ok(Step::Done(()));
     }
     let name = node.name_any();
@@ -85,22 +85,22 @@ pub(super) async fn await_vacancy(
 
 /// Returns how things then stand with `pods`.
 async fn evict(
-    pass: &mut Pass<'_>,
+    scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
     pods: &[Arc<Pod>],
 ) -> Result<Step<Batch>> {
-    let lookout = Lookout::of(pass, connection, node);
-    lookout.attempts.follow(pods, Instant::now());
+    let drain = DrainState::of(scope, connection, node);
+    drain.attempts.follow(pods, Instant::now());
     if pods.is_empty() {
         return Ok(Step::Done(Batch::default()));
     }
     // The API server enforces budgets. Seeing them only saves asking in vain, and says when to ask again.
     let budgets =
-        lookout.budgets(pods.iter().filter_map(|pod| pod.namespace()).collect()).await.unwrap_or_default();
-    let mut batch = lookout.attempts.batch(pods, &budgets, Instant::now());
+        drain.budgets(pods.iter().filter_map(|pod| pod.namespace()).collect()).await.unwrap_or_default();
+    let mut batch = drain.attempts.batch(pods, &budgets, Instant::now());
     if !batch.lanes.is_empty() {
-        proceed!(pass.confirm().await?);
+        proceed!(scope.confirm().await?);
         // Pods name their Node. Those seen before this read were on ours, and not on a successor with its name.
         let live = connection.nodes.fetch(&Name::of(&**node)).await?;
         let is_same = |live: Arc<Node>| {
@@ -112,7 +112,7 @@ async fn evict(
         }
         let grace = (node.readiness() == Some("Unknown")).then_some(GRACE_WHEN_UNREACHABLE);
         let answers = eviction::send(&connection.client, batch.lanes, grace).await;
-        let attempts = &mut Lookout::of(pass, connection, node).attempts;
+        let attempts = &mut DrainState::of(scope, connection, node).attempts;
         for (pod, refusal) in answers {
             attempts.note(&pod, &budgets, refusal, Instant::now());
         }

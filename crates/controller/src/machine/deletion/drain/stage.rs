@@ -8,8 +8,8 @@ use machinist_api::{
     machine::{DeletionClocks, DeletionTimeouts, SKIP_DRAIN, SKIP_VOLUME_WAIT},
 };
 
-use super::Pass;
-use crate::{clock::Timeout, error::Result, findings::Verdict, meta::MetaExt, step::Step};
+use super::Scope;
+use crate::{clock::Timeout, error::Result, meta::MetaExt, result::ConditionValue, step::Step};
 
 pub(super) struct Stage {
     pub reason: &'static str,
@@ -44,9 +44,9 @@ pub(super) const VOLUMES: Stage = Stage {
 
 impl Stage {
     /// One that was completed is checked again whenever it can be, since the Node may have filled up again.
-    pub(super) fn is_due(&self, pass: &Pass<'_>, is_node_visible: bool) -> bool {
-        !pass.machine.is_annotated(self.skip)
-            && match self.stored_reason(pass) {
+    pub(super) fn is_due(&self, scope: &Scope<'_>, is_node_visible: bool) -> bool {
+        !scope.machine.is_annotated(self.skip)
+            && match self.stored_reason(scope) {
                 Some(reasons::TIMED_OUT) => false,
                 Some(reasons::COMPLETED) => is_node_visible,
                 _ => true,
@@ -54,35 +54,35 @@ impl Stage {
     }
 
     /// Starts the clock if the stage must wait, and gives up once it has run out. A failure waits like any other.
-    pub(super) fn conclude(&self, pass: &mut Pass<'_>, outcome: Result<Step>) -> Result<Step> {
+    pub(super) fn conclude(&self, scope: &mut Scope<'_>, outcome: Result<Step>) -> Result<Step> {
         let wait = match outcome {
             Ok(Step::Done(())) => {
-                pass.findings.set(self.condition, Verdict::yes(reasons::COMPLETED));
+                scope.result.set_condition(self.condition, ConditionValue::yes(reasons::COMPLETED));
                 return Ok(Step::Done(()));
             }
             Ok(Step::Waiting(wait)) if wait.reason != self.reason => return Ok(Step::Waiting(wait)),
             Ok(Step::Waiting(wait)) => wait,
-            Err(error) => pass.findings.retry(self.reason, error)?,
+            Err(error) => scope.result.wait_on_error(self.reason, error)?,
         };
-        let start = *(self.clock)(pass.status.deletion.get_or_insert_default()).get_or_insert_with(Time::now);
-        let seconds = (self.timeout)(&pass.machine.spec.deletion).unwrap_or(0);
-        pass.findings.set(self.condition, Verdict::no(self.reason, ""));
+        let start =
+            *(self.clock)(scope.status.deletion.get_or_insert_default()).get_or_insert_with(Time::now);
+        let seconds = (self.timeout)(&scope.machine.spec.deletion).unwrap_or(0);
+        scope.result.set_condition(self.condition, ConditionValue::no(self.reason, ""));
         Ok(match Timeout::of(seconds, start, Timestamp::now()) {
             Timeout::Never => Step::Waiting(wait)
-                .remarking(&format!("spec.deletion.{} would limit this", self.timeout_field)),
-            Timeout::In(left) => {
-                Step::Waiting(wait.at_most(left)).remarking(&format!("this ends {seconds} s after {start}"))
-            }
+                .with_note(&format!("spec.deletion.{} would limit this", self.timeout_field)),
+            Timeout::In(left) => Step::Waiting(wait.with_deadline(left))
+                .with_note(&format!("this ends {seconds} s after {start}")),
             Timeout::Expired => {
                 let note = format!("gave up after {seconds} s: {}", wait.message);
-                pass.context.events.warning(pass.machine.object_ref(&()), self.timeout_event, &note);
-                pass.findings.set(self.condition, Verdict::no(reasons::TIMED_OUT, note));
+                scope.context.events.warning(scope.machine.object_ref(&()), self.timeout_event, &note);
+                scope.result.set_condition(self.condition, ConditionValue::no(reasons::TIMED_OUT, note));
                 Step::Done(())
             }
         })
     }
 
-    fn stored_reason<'a>(&self, pass: &'a Pass<'_>) -> Option<&'a str> {
-        pass.status.conditions.get(self.condition).map(|condition| &*condition.reason)
+    fn stored_reason<'a>(&self, scope: &'a Scope<'_>) -> Option<&'a str> {
+        scope.status.conditions.get(self.condition).map(|condition| &*condition.reason)
     }
 }

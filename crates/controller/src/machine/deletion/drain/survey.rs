@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use machinist_api::{MachineDrainRule, drain_rule::Drain};
 
 use super::{
-    Lookout, Pass,
+    DrainState, Scope,
     plan::{Kubelet, Plan, grace_left},
     rules::{Labels, Rules},
 };
@@ -22,32 +22,32 @@ use crate::{
 
 /// The cache is believed when it shows Pods to wait for, and checked when it shows none.
 pub(super) async fn survey(
-    pass: &mut Pass<'_>,
+    scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
 ) -> Result<Plan> {
-    if let Some(cached) = Lookout::of(pass, connection, node).cached_pods() {
-        let plan = plan(pass, connection, node, cached).await?;
+    if let Some(cached) = DrainState::of(scope, connection, node).cached_pods() {
+        let plan = plan(scope, connection, node, cached).await?;
         if !plan.is_done() {
             return Ok(plan);
         }
     }
-    let listed = Lookout::of(pass, connection, node).list_pods().await?;
-    let plan = plan(pass, connection, node, listed).await;
+    let listed = DrainState::of(scope, connection, node).list_pods().await?;
+    let plan = plan(scope, connection, node, listed).await;
     if !plan.as_ref().is_ok_and(Plan::is_done) {
-        Lookout::of(pass, connection, node).watch_pods();
+        DrainState::of(scope, connection, node).watch_pods();
     }
     plan
 }
 
 async fn plan(
-    pass: &mut Pass<'_>,
+    scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
     pods: Vec<Decoded<Pod>>,
 ) -> Result<Plan> {
-    let pods = Lookout::of(pass, connection, node).decode(pods)?;
-    let pods = apply_rules(pass, connection, node, pods).await?;
+    let pods = DrainState::of(scope, connection, node).decode(pods)?;
+    let pods = apply_rules(scope, connection, node, pods).await?;
     let kubelet = match node.readiness() {
         Some("Unknown") => Kubelet::Silent,
         Some("False") => Kubelet::Ailing,
@@ -59,20 +59,20 @@ async fn plan(
     if plan.stopping.iter().any(|pod| grace_left(pod, now).is_none())
         && let Some(heartbeat) = connection.heartbeat(&node.name_any()).await?
     {
-        match heartbeat.may_resume_for(connection.contact().since.elapsed()) {
-            Some(left) => pass.findings.recheck_in(left.min(LEASE_READ_INTERVAL)),
+        match heartbeat.may_resume_for(connection.identity().since.elapsed()) {
+            Some(left) => scope.result.requeue_after(left.min(LEASE_READ_INTERVAL)),
             None => plan = Plan::new(pods, Kubelet::Ailing, now),
         }
     }
     plan.stopping
         .iter()
         .filter_map(|pod| grace_left(pod, now))
-        .for_each(|left| pass.findings.recheck_in(left));
+        .for_each(|left| scope.result.requeue_after(left));
     Ok(plan)
 }
 
 async fn apply_rules(
-    pass: &mut Pass<'_>,
+    scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
     pods: Vec<Arc<Pod>>,
@@ -80,12 +80,12 @@ async fn apply_rules(
     let rules = if pods.iter().all(|pod| pod.belongs_to_node()) {
         Rules::default()
     } else {
-        rules(pass, connection, node).await?
+        rules(scope, connection, node).await?
     };
     let mut labels = HashMap::new();
     if rules.look_at_namespaces() {
         let names: HashSet<_> = pods.iter().map(|pod| pod.namespace().unwrap_or_default()).collect();
-        labels = Lookout::of(pass, connection, node).namespace_labels(names).await?;
+        labels = DrainState::of(scope, connection, node).namespace_labels(names).await?;
     }
     let judge = |pod: Arc<Pod>| {
         let drain =
@@ -95,19 +95,19 @@ async fn apply_rules(
     Ok(pods.into_iter().map(judge).collect())
 }
 
-async fn rules(pass: &mut Pass<'_>, connection: &Arc<Connection>, node: &Arc<Node>) -> Result<Rules> {
-    let (cache, namespace) = (pass.context.drain_rules.current().await?, pass.namespace());
+async fn rules(scope: &mut Scope<'_>, connection: &Arc<Connection>, node: &Arc<Node>) -> Result<Rules> {
+    let (cache, namespace) = (scope.context.drain_rules.synced().await?, scope.namespace());
     let cached: Vec<_> = cache.all().filter(|rule| rule.namespace().as_ref() == Some(&namespace)).collect();
     // A rule that was written just before the deletion comes on another watch.
-    let lookout = Lookout::of(pass, connection, node);
-    if !lookout.has_checked_rules {
+    let drain = DrainState::of(scope, connection, node);
+    if !drain.has_checked_rules {
         if versions(&cache.fetch_all(&namespace, |_| true).await?) != versions(&cached) {
             return Err(Error::Stale);
         }
-        lookout.has_checked_rules = true;
+        drain.has_checked_rules = true;
     }
-    let cluster = pass.cluster.as_ref().map(|cluster| cluster.labels().clone()).unwrap_or_default();
-    Rules::select(cached, pass.machine.labels(), &cluster).map_err(Error::Failed)
+    let cluster = scope.cluster.as_ref().map(|cluster| cluster.labels().clone()).unwrap_or_default();
+    Rules::select(cached, scope.machine.labels(), &cluster).map_err(Error::Failed)
 }
 
 fn versions(rules: &[Decoded<MachineDrainRule>]) -> BTreeSet<Option<String>> {

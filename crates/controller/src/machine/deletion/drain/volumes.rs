@@ -5,18 +5,18 @@ use std::{collections::HashSet, sync::Arc};
 use kube::ResourceExt;
 use machinist_api::{Name, condition::reasons};
 
-use super::{Lookout, Pass, survey::survey};
+use super::{DrainState, Scope, survey::survey};
 use crate::{
     error::Result,
     step::Step,
-    text::{fit, some_of},
+    text::{join_first_few, sanitize},
     workload::{Connection, Node},
 };
 
 const ERROR_BYTES: usize = 200;
 
 pub(super) async fn await_detach(
-    pass: &mut Pass<'_>,
+    scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
 ) -> Result<Step> {
@@ -24,12 +24,12 @@ pub(super) async fn await_detach(
     if node.readiness() == Some("Unknown") {
         return Ok(Step::Done(()));
     }
-    let attachments = Lookout::of(pass, connection, node).attachments().await?;
+    let attachments = DrainState::of(scope, connection, node).attachments().await?;
     if attachments.is_empty() && node.status.volumes_attached.is_empty() {
         return Ok(Step::Done(()));
     }
     let mut exempt = HashSet::new();
-    for pod in survey(pass, connection, node).await?.staying {
+    for pod in survey(scope, connection, node).await?.staying {
         for claim in pod.claims() {
             exempt.extend(connection.volume_names(&Name::of(&*pod).sibling(claim)).await?);
         }
@@ -40,19 +40,21 @@ pub(super) async fn await_detach(
     let by_attachment = attachments.map(|attachment| {
         let error = attachment
             .detach_error()
-            .map(|error| format!(": {}", fit(error, ERROR_BYTES)))
+            .map(|error| format!(": {}", sanitize(error, ERROR_BYTES)))
             .unwrap_or_default();
         let volume = attachment.volume().unwrap_or("an inline volume");
         format!("{volume} (VolumeAttachment {}{error})", attachment.name_any())
     });
     let by_node = node.status.volumes_attached.iter().filter(|volume| !exempt.contains(&volume.name));
-    let volumes =
-        some_of(by_attachment.chain(by_node.map(|it| format!("{} (status.volumesAttached)", it.name))), ", ");
+    let volumes = join_first_few(
+        by_attachment.chain(by_node.map(|it| format!("{} (status.volumesAttached)", it.name))),
+        ", ",
+    );
     if volumes.is_empty() {
         return Ok(Step::Done(()));
     }
     // A Pod that comes to stay, by a new label for one, takes its volumes out of the wait.
-    Lookout::of(pass, connection, node).watch_pods();
+    DrainState::of(scope, connection, node).watch_pods();
     let message = format!("waiting for these volumes to detach from Node {}: {volumes}", node.name_any());
     Ok(Step::wait(reasons::WAITING_FOR_VOLUME_DETACH, message))
 }

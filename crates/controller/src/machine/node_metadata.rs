@@ -103,7 +103,7 @@ fn apply_taints(taints: &mut Vec<NodeTaint>, before: &Node, machine: &Machine) -
             before.listed(node::TAINTS_FROM_MACHINE).any(|earlier| earlier == id) && !kept.contains(&id);
         taint.key != node::UNINITIALIZED && !is_withdrawn
     });
-    let is_first_time = !before.is_marked_for(machine);
+    let is_first_time = !before.is_annotated_for(machine);
     for Taint { key, value, effect, .. } in
         machine.spec.taints.iter().filter(|taint| is_first_time || is_kept(taint))
     {

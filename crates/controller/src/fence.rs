@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 /// Asked before each write, so that a process which wakes from a freeze does not act before it notices.
 /// It has no limit until it is given one.
 #[derive(Clone, Default)]
-pub(crate) struct Mandate(Arc<Mutex<Option<(Moment, Duration)>>>);
+pub(crate) struct LeaderFence(Arc<Mutex<Option<(Moment, Duration)>>>);
 
 /// By both clocks: one stands still while the computer is suspended, and the other can be set back.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ impl Moment {
     }
 }
 
-impl Mandate {
+impl LeaderFence {
     pub(crate) fn grant(&self, from: Moment, term: Duration) {
         *self.0.lock() = Some((from, term));
     }
@@ -52,9 +52,9 @@ mod tests {
     fn it_ends_when_either_clock_says_so() {
         let (Moment(monotonic, wall), term) = (Moment::now(), Duration::from_secs(10));
         let holds = |from| {
-            let mandate = Mandate::default();
-            mandate.grant(from, term);
-            mandate.check().is_ok()
+            let fence = LeaderFence::default();
+            fence.grant(from, term);
+            fence.check().is_ok()
         };
         assert!(holds(Moment(monotonic, wall)) && holds(Moment(monotonic, wall + term)));
         assert!(!holds(Moment(monotonic, wall - term)), "after a suspension");

@@ -10,32 +10,32 @@ use machinist_api::{
     tombstone::NodeTombstoneStatus,
 };
 
-use super::{Debt, Ledger, NodeFate, Occasion};
+use super::{DeletionProgress, Freshness, NodeResult, PendingDeletion};
 use crate::{
     Context,
-    cache::{Cached, Key, Pin},
+    cache::{Cached, Key, Precondition},
     error::Result,
-    findings::Findings,
     meta::is_valid_name,
     queue::{Next, Reconciler},
+    result::ReconcileResult,
     safeguard,
     step::{Step, proceed},
-    workload::{Link, unreachable},
+    workload::{ClusterAccessor, unreachable},
 };
 
 /// Long enough for an outage over a weekend. The longer it is, the less an ID says about a Node.
 const LIFETIME: Duration = Duration::from_hours(72);
 
 /// Stores the debt, if it is not stored yet, and returns the tombstone's name.
-pub(crate) async fn store(context: &Context, debt: &Debt) -> Result<Name> {
-    store_as(context, debt, &debt.machine_uid).await
+pub(crate) async fn store(context: &Context, pending: &PendingDeletion) -> Result<Name> {
+    store_as(context, pending, &pending.machine_uid).await
 }
 
 /// The same for a Machine's further Node. `uid` tells the tombstones apart.
-pub(crate) async fn store_as(context: &Context, debt: &Debt, uid: &str) -> Result<Name> {
-    let stem: String = debt.machine_name.chars().take(200).collect();
+pub(crate) async fn store_as(context: &Context, pending: &PendingDeletion, uid: &str) -> Result<Name> {
+    let stem: String = pending.machine_name.chars().take(200).collect();
     let name = format!("{}-{uid:.8}", stem.trim_end_matches('.'));
-    let mut tombstone = NodeTombstone::new(&name, debt.clone());
+    let mut tombstone = NodeTombstone::new(&name, pending.clone());
     tombstone.spec.expires = Timestamp::now().checked_add(LIFETIME).ok().map(Time::from);
     tombstone.metadata.namespace = Some(context.client.default_namespace().into());
     context.tombstones.ensure(&tombstone).await.map(|()| Name::of(&tombstone))
@@ -44,14 +44,16 @@ pub(crate) async fn store_as(context: &Context, debt: &Debt, uid: &str) -> Resul
 /// One try at a debt that has no Machine to look to the safeguards and the connection.
 pub(super) async fn collect(
     context: &Context,
-    link: &Link,
-    debt: &Debt,
-    ledger: &mut Ledger,
-) -> Result<Step<NodeFate>> {
-    proceed!(safeguard::check_cluster(context, &debt.cluster())?);
-    match link.connection_to(debt.cluster_uid.as_deref()) {
-        Ok(connection) => super::settle(context, &connection, debt, Occasion::Posthumous, ledger).await,
-        Err(outage) => unreachable(reasons::DELETING_NODE, &debt.cluster(), &outage),
+    accessor: &ClusterAccessor,
+    pending: &PendingDeletion,
+    progress: &mut DeletionProgress,
+) -> Result<Step<NodeResult>> {
+    proceed!(safeguard::check_cluster(context, &pending.cluster())?);
+    match accessor.connection_to(pending.cluster_uid.as_deref()) {
+        Ok(connection) => {
+            super::settle(context, &connection, pending, Freshness::MachineGone, progress).await
+        }
+        Err(outage) => unreachable(reasons::DELETING_NODE, &pending.cluster(), &outage),
     }
 }
 
@@ -60,7 +62,7 @@ pub(crate) struct Tombstones(pub Arc<Context>);
 impl Reconciler for Tombstones {
     type Object = NodeTombstone;
     /// Holding the link keeps the connection open, even after the Cluster or its Secret has gone.
-    type Memory = (Option<Arc<Link>>, Ledger);
+    type Memory = (Option<Arc<ClusterAccessor>>, DeletionProgress);
 
     fn lane(tombstone: &NodeTombstone) -> Option<Name> {
         Some(tombstone.spec.cluster())
@@ -69,51 +71,51 @@ impl Reconciler for Tombstones {
     async fn reconcile(
         &self,
         mut tombstone: Arc<NodeTombstone>,
-        (link, ledger): &mut Self::Memory,
+        (accessor, progress): &mut Self::Memory,
     ) -> Result<Next> {
-        let (context, debt) = (&*self.0, &tombstone.spec);
+        let (context, pending) = (&*self.0, &tombstone.spec);
         // Shards may share a namespace for their tombstones.
-        if !context.works_in(&debt.cluster_namespace) || !is_valid_name(&debt.cluster()) {
+        if !context.works_in(&pending.cluster_namespace) || !is_valid_name(&pending.cluster()) {
             return Ok(Next::default());
         }
         let mut status = tombstone.status.clone().unwrap_or_default();
-        let lifetime = debt.expires.map_or(Duration::MAX, |expires| expires.since(Time::now()));
+        let lifetime = pending.expires.map_or(Duration::MAX, |expires| expires.since(Time::now()));
         if lifetime.is_zero() {
             return self.close(&tombstone, "Expired", &last_words(&status)).await;
         }
-        let link = link.insert(context.workloads.link(&debt.cluster()));
-        let outcome = match collect(context, link, debt, ledger).await {
-            Ok(Step::Done(NodeFate::Deleted(node))) => {
+        let accessor = accessor.insert(context.workloads.accessor(&pending.cluster()));
+        let outcome = match collect(context, accessor, pending, progress).await {
+            Ok(Step::Done(NodeResult::Deleted(node))) => {
                 return self
                     .close(&tombstone, reasons::NODE_DELETED, &format!("Node {node} was deleted"))
                     .await;
             }
-            Ok(Step::Done(NodeFate::None)) => {
+            Ok(Step::Done(NodeResult::None)) => {
                 return self.close(&tombstone, reasons::NODE_DELETED, "there was no Node to delete").await;
             }
-            Ok(Step::Done(NodeFate::Left(why) | NodeFate::Deferred(why))) => {
+            Ok(Step::Done(NodeResult::Left(why) | NodeResult::Deferred(why))) => {
                 return self.close(&tombstone, "NodeSpared", &why).await;
             }
             Ok(Step::Waiting(wait)) => Ok(Step::Waiting(wait)),
             Err(error) => Err(error),
         };
 
-        let mut findings = Findings::new(status.conditions);
-        findings.deletion_is_done(outcome)?;
-        findings.recheck_in(lifetime);
-        status.conditions = findings.conditions(tombstone.metadata.generation, Time::now());
+        let mut result = ReconcileResult::new(status.conditions);
+        result.deletion_is_done(outcome)?;
+        result.requeue_after(lifetime);
+        status.conditions = result.conditions(tombstone.metadata.generation, Time::now());
         context.tombstones.update_status(&mut tombstone, |it| it.status = Some(status)).await?;
-        Ok(findings.outcome())
+        Ok(result.into_action())
     }
 }
 
 impl Tombstones {
     async fn close(&self, tombstone: &NodeTombstone, reason: &str, outcome: &str) -> Result<Next> {
-        let (context, debt) = (&*self.0, &tombstone.spec);
-        let node = debt.node_name.as_ref().map(|node| format!(" (Node {node})")).unwrap_or_default();
+        let (context, pending) = (&*self.0, &tombstone.spec);
+        let node = pending.node_name.as_ref().map(|node| format!(" (Node {node})")).unwrap_or_default();
         let summary =
-            format!("for Machine {}{node} of Cluster {}: {outcome}", debt.machine_name, debt.cluster());
-        context.tombstones.delete(tombstone, Pin::Identity).await?;
+            format!("for Machine {}{node} of Cluster {}: {outcome}", pending.machine_name, pending.cluster());
+        context.tombstones.delete(tombstone, Precondition::Uid).await?;
         if reason == reasons::NODE_DELETED {
             context.events.normal(tombstone.object_ref(&()), reason, &summary);
         } else {

@@ -14,12 +14,12 @@ use machinist_api::{Machine, ProviderId, machine::MachineSpec};
 use serde_json::json;
 
 use super::{
-    Debt, Occasion,
-    ruling::{Evidence, Ruling, may_be_owed, rule},
+    Freshness, PendingDeletion,
+    decision::{Decision, Evidence, may_be_owed, rule},
 };
 use crate::{
     claim::set_reported_id,
-    workload::{Heartbeat, Node, Readings},
+    workload::{Heartbeat, LeaseReadings, Node},
 };
 
 const SEEDS: u64 = 1500;
@@ -57,7 +57,7 @@ struct History {
     /// How far the kubelets' clocks are ahead.
     kubelet_skew: i64,
     restarts: [i64; 2],
-    readings: Readings,
+    readings: LeaseReadings,
     began: Instant,
 }
 
@@ -100,7 +100,7 @@ impl History {
             is_heir_slow: random.bool(),
             kubelet_skew: random.choice([0, -60, -3600, 5, 3600]).unwrap(),
             restarts: [random.i64(20..200), random.i64(20..200)],
-            readings: Readings::default(),
+            readings: LeaseReadings::default(),
             began: Instant::now(),
             random,
             instances,
@@ -155,7 +155,7 @@ impl History {
     fn read_lease(&mut self, name: &str, time: i64) -> Option<Heartbeat> {
         let written = *self.leases.get(name)?;
         if self.restarts.contains(&time) {
-            self.readings = Readings::default();
+            self.readings = LeaseReadings::default();
         }
         let stated = at(written + self.kubelet_skew).to_string();
         let lease = json!({
@@ -166,12 +166,12 @@ impl History {
         Some(self.readings.note(&serde_json::from_value(lease).unwrap(), (now, at(time)), now))
     }
 
-    fn evidence(&mut self, debt: &Debt, time: i64) -> Evidence {
+    fn evidence(&mut self, pending: &PendingDeletion, time: i64) -> Evidence {
         let mut stale = |seconds: usize| {
             &self.views[self.views.len() - 1 - self.random.usize(..=seconds).min(self.views.len() - 1)]
         };
         let (mut nodes, machines) = (stale(10).nodes.clone(), stale(3).machines.clone());
-        nodes.retain(|node| may_be_owed(debt, node));
+        nodes.retain(|node| may_be_owed(pending, node));
         let heartbeat = nodes.first().and_then(|node| self.read_lease(&node.name_any(), time));
         let connected_at =
             if time >= self.outage.end && !self.outage.is_empty() { self.outage.end } else { -100 };
@@ -186,7 +186,7 @@ impl History {
 
     /// Plays to the end, with the debt known from `noticed`. Returns how many Nodes were deleted.
     fn play(&mut self, seed: u64, noticed: i64, confirmed: bool) -> usize {
-        let (mut debt, mut deleted) = (debt(noticed, confirmed), 0);
+        let (mut pending, mut deleted) = (pending(noticed, confirmed), 0);
         let (buried, was_watching) =
             (noticed + self.random.i64(1..30), noticed == self.instances[DEBTOR].runs.end);
         for time in 0..END {
@@ -194,15 +194,17 @@ impl History {
             if time < noticed || self.outage.contains(&time) {
                 continue;
             }
-            let occasion = match time {
-                _ if time == noticed && was_watching => Occasion::Watched,
-                _ if time < buried => Occasion::Later,
-                _ => Occasion::Posthumous,
+            let freshness = match time {
+                _ if time == noticed && was_watching => Freshness::JustNow,
+                _ if time < buried => Freshness::Earlier,
+                _ => Freshness::MachineGone,
             };
-            if !confirmed && occasion != Occasion::Posthumous {
-                debt.since = at(time).into();
+            if !confirmed && freshness != Freshness::MachineGone {
+                pending.since = at(time).into();
             }
-            let Ruling::Delete(node) = rule(&debt, occasion, &self.evidence(&debt, time)) else { continue };
+            let Decision::Delete(node) = rule(&pending, freshness, &self.evidence(&pending, time)) else {
+                continue;
+            };
             let user = self.instances.iter().position(|it| it.node == node.uid() && it.runs.contains(&time));
             // The delete carries the UID, so it misses a Node that has gone.
             if self.now.nodes.iter().any(|live| live.uid() == node.uid()) {
@@ -237,13 +239,13 @@ fn register(nodes: &mut Vec<Arc<Node>>, instance: &Instance, is_marked: bool, ti
     Some(uid)
 }
 
-fn debt(since: i64, confirmed: bool) -> Debt {
-    let debt = json!({
+fn pending(since: i64, confirmed: bool) -> PendingDeletion {
+    let pending = json!({
         "clusterNamespace": "n", "clusterName": "c", "machineName": "m", "machineUID": "m", "nodeName": "a",
         "machineCreated": at(0).to_string(),
         "providerID": "metal://a", "since": at(since).to_string(), "confirmed": confirmed,
     });
-    serde_json::from_value(debt).unwrap()
+    serde_json::from_value(pending).unwrap()
 }
 
 /// At once, or after the controller was away.

@@ -10,42 +10,42 @@ use kube::{ResourceExt, api::ListParams, runtime::watcher};
 use machinist_api::Name;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Pass, eviction::Attempts, rules::Labels};
+use super::{Scope, eviction::Attempts, rules::Labels};
 use crate::{
     cache::{Cache, Decoded, Key},
     error::Result,
     queue::Queue,
-    workload::{Attachment, Budget, Connection, Node, Pod, Subscription, WATCH_SECONDS},
+    workload::{Attachment, Connection, DisruptionBudget, Node, Pod, Subscription, WATCH_SECONDS},
 };
 
-pub(in crate::machine) struct Lookout {
+pub(in crate::machine) struct DrainState {
     connection: Arc<Connection>,
     node: Arc<Node>,
     machine: Name,
     queue: Arc<Queue>,
     pods: Arc<Cache<Pod>>,
     pod_watch: Option<AbortOnDropHandle<()>>,
-    budgets: Option<Subscription<Budget>>,
+    budgets: Option<Subscription<DisruptionBudget>>,
     attachments: Option<Subscription<Attachment>>,
     namespaces: Option<Subscription<Namespace>>,
     pub(super) attempts: Attempts,
     pub(super) has_checked_rules: bool,
 }
 
-impl Lookout {
+impl DrainState {
     /// The Machine's lookout, made anew if the connection or the Node is not the one that it had.
     pub(super) fn of<'a>(
-        pass: &'a mut Pass<'_>,
+        scope: &'a mut Scope<'_>,
         connection: &Arc<Connection>,
         node: &Arc<Node>,
     ) -> &'a mut Self {
-        pass.lookout.take_if(|it| !Arc::ptr_eq(&it.connection, connection) || it.node.uid() != node.uid());
-        pass.lookout.get_or_insert_with(|| {
+        scope.drain.take_if(|it| !Arc::ptr_eq(&it.connection, connection) || it.node.uid() != node.uid());
+        scope.drain.get_or_insert_with(|| {
             Box::new(Self {
                 connection: connection.clone(),
                 node: node.clone(),
-                machine: Name::of(&*pass.machine),
-                queue: pass.context.router.machine_queue.clone(),
+                machine: Name::of(&*scope.machine),
+                queue: scope.context.router.machine_queue.clone(),
                 pods: Cache::new(connection.client.clone(), ()),
                 pod_watch: None,
                 budgets: None,
@@ -83,7 +83,10 @@ impl Lookout {
         }
     }
 
-    pub(super) async fn budgets(&mut self, namespaces: HashSet<String>) -> Result<Vec<Arc<Budget>>> {
+    pub(super) async fn budgets(
+        &mut self,
+        namespaces: HashSet<String>,
+    ) -> Result<Vec<Arc<DisruptionBudget>>> {
         let budgets =
             self.budgets.get_or_insert_with(|| self.connection.budgets.subscribe(&self.machine, &self.queue));
         Ok(budgets.view(namespaces).await?.all().filter_map(|budget| budget.valid().cloned()).collect())

@@ -13,21 +13,21 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use super::{Group, spec, status};
 use crate::{
     Context, batch,
-    cache::{Cache, Cached, Pin},
+    cache::{Cache, Cached, Precondition},
     error::{Error, Result},
-    findings::{Findings, Verdict},
     meta::MetaExt,
     queue::{Next, Queue},
+    result::{ConditionValue, ReconcileResult},
     safeguard,
     step::{Step, Wait, proceed},
 };
 
-pub(crate) struct Pass<'a, G> {
+pub(crate) struct Scope<'a, G> {
     pub context: &'a Context,
     /// As stored, our own writes included.
     pub group: Arc<G>,
     pub cluster: Option<Arc<Cluster>>,
-    pub findings: Findings,
+    pub result: ReconcileResult,
     /// False while it is paused, or its finalizer cannot be stored.
     pub may_act: bool,
     /// What keeps it from its size.
@@ -36,11 +36,11 @@ pub(crate) struct Pass<'a, G> {
     _turn: OwnedMutexGuard<()>,
 }
 
-impl<'a, G: Group> Pass<'a, G> {
+impl<'a, G: Group> Scope<'a, G> {
     /// None if there is nothing left to do for the group.
     pub(crate) async fn begin(context: &'a Context, group: &G) -> Result<Option<Self>> {
         let family = group.controller_name::<MachineDeployment>().unwrap_or_else(|| Name::of(group));
-        let turn = context.group_turns.get_or_start(&family, Mutex::default).lock_owned().await;
+        let turn = context.group_turns.get_or_insert_with(&family, Mutex::default).lock_owned().await;
         let latest = G::cache(context).get(&Name::of(group)).and_then(|latest| latest.valid().cloned());
         let Some(group) = latest.filter(|it| it.uid() == group.uid() && !it.is_past_finalizer(G::FINALIZER))
         else {
@@ -48,15 +48,16 @@ impl<'a, G: Group> Pass<'a, G> {
         };
 
         let (cluster, pause) = safeguard::cluster_and_pause(context, &*group, &group.cluster_name());
-        let mut findings = Findings::new(group.status().map(|it| it.conditions.clone()).unwrap_or_default());
+        let mut result =
+            ReconcileResult::new(group.status().map(|it| it.conditions.clone()).unwrap_or_default());
         let may_act = pause.status == Truth::False;
-        findings.set(types::PAUSED, pause);
-        let mut pass = Self { context, group, cluster, findings, may_act, obstacle: None, _turn: turn };
-        if let Err(error) = pass.claim().await {
-            pass.may_act = false;
-            pass.note_obstacle(Err(error))?;
+        result.set_condition(types::PAUSED, pause);
+        let mut scope = Self { context, group, cluster, result, may_act, obstacle: None, _turn: turn };
+        if let Err(error) = scope.claim().await {
+            scope.may_act = false;
+            scope.note_obstacle(Err(error))?;
         }
-        Ok(Some(pass))
+        Ok(Some(scope))
     }
 
     async fn claim(&mut self) -> Result<()> {
@@ -66,7 +67,7 @@ impl<'a, G: Group> Pass<'a, G> {
             |cluster: &Cluster| self.group.controller().is_none() && !self.group.is_owned_by(cluster);
         let new_owner = self.cluster.clone().filter(|it| may_act && !it.is_deleting() && is_free(it));
         if let Some(cluster) = &new_owner {
-            safeguard::require_standing(self.context, cluster).await?;
+            safeguard::require_not_deleting(self.context, cluster).await?;
         }
         self.update(|group| {
             group.add_finalizer(G::FINALIZER);
@@ -111,13 +112,13 @@ impl<'a, G: Group> Pass<'a, G> {
         self.obstacle = match outcome {
             Ok(Step::Done(())) => None,
             Ok(Step::Waiting(wait)) => Some(wait),
-            Err(error) => Some(self.findings.retry(reasons::INTERNAL_ERROR, error)?),
+            Err(error) => Some(self.result.wait_on_error(reasons::INTERNAL_ERROR, error)?),
         };
         let verdict = self.obstacle.as_ref().map_or_else(
-            || Verdict::no(reasons::NOT_BLOCKED, ""),
-            |wait| Verdict::new(Truth::True, wait.reason, &wait.message),
+            || ConditionValue::no(reasons::NOT_BLOCKED, ""),
+            |wait| ConditionValue::new(Truth::True, wait.reason, &wait.message),
         );
-        self.findings.set(types::BLOCKED, verdict);
+        self.result.set_condition(types::BLOCKED, verdict);
         Ok(())
     }
 
@@ -137,7 +138,7 @@ impl<'a, G: Group> Pass<'a, G> {
         if children.is_empty() || !untouched.is_empty() {
             proceed!(self.confirm().await?);
             // One that has changed may have been disowned.
-            batch::delete(cache, queue, &untouched, Pin::Version).await?;
+            batch::delete(cache, queue, &untouched, Precondition::ResourceVersion).await?;
         }
         let Some(waiting) = batch::awaited(cache, &children) else { return Ok(Step::Done(())) };
         Ok(Step::wait(reasons::DELETING, status::with_holdups(waiting, machines)))
@@ -152,7 +153,7 @@ impl<'a, G: Group> Pass<'a, G> {
             }
             other => other,
         };
-        self.findings.deletion_is_done(outcome)
+        self.result.deletion_is_done(outcome)
     }
 
     /// Stores the status, once and only if it changed. `store` puts it on the group.
@@ -162,20 +163,20 @@ impl<'a, G: Group> Pass<'a, G> {
         store: impl FnOnce(&mut G, MachineSetStatus),
     ) -> Result<Next> {
         let mut status = self.group.status().cloned().unwrap_or_default();
-        tally.sum_up(&mut status, &mut self.findings, self.obstacle.as_ref());
+        tally.sum_up(&mut status, &mut self.result, self.obstacle.as_ref());
         status.selector = spec::selector_text(&*self.group);
         if !self.group.is_deleting() {
-            self.findings.set(types::DELETING, Verdict::no(reasons::NOT_DELETING, ""));
+            self.result.set_condition(types::DELETING, ConditionValue::no(reasons::NOT_DELETING, ""));
         }
         let generation = self.group.meta().generation;
-        if self.may_act && !self.findings.has_failed() {
+        if self.may_act && !self.result.has_failed() {
             status.observed_generation = generation;
         }
-        let conditions = self.findings.conditions(generation, Time::now());
+        let conditions = self.result.conditions(generation, Time::now());
         let before = std::mem::replace(&mut status.conditions, conditions.clone());
         G::cache(self.context).update_status(&mut self.group, |group| store(group, status)).await?;
-        self.context.events.new_troubles(&self.group.object_ref(&()), &before, &conditions);
-        Ok(self.findings.outcome())
+        self.context.events.warn_of_new_problems(&self.group.object_ref(&()), &before, &conditions);
+        Ok(self.result.into_action())
     }
 
     pub(crate) fn is_blocked_by(&self, reason: &str) -> bool {
@@ -188,7 +189,7 @@ impl<'a, G: Group> Pass<'a, G> {
             Err(error @ Error::Failed(_)) if self.obstacle.is_none() => {
                 return self.note_obstacle(Err(error));
             }
-            Err(error) => self.findings.fail(error),
+            Err(error) => self.result.add_error(error),
             Ok(()) => {}
         }
         Ok(())

@@ -12,7 +12,7 @@ use crate::{
     error::{Error, Result},
     queue::Next,
     step::{Step, Wait},
-    text::{MESSAGE_BYTES, fit},
+    text::{MESSAGE_BYTES, sanitize},
 };
 
 /// How long a good condition outlasts our view of its source. A short outage must not make a fleet unavailable.
@@ -20,15 +20,15 @@ const OUTAGE_GRACE: Duration = Duration::from_mins(5);
 
 /// A condition, less its type and its times.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Verdict {
+pub(crate) struct ConditionValue {
     pub status: Truth,
     pub reason: String,
     pub message: String,
 }
 
-impl Verdict {
+impl ConditionValue {
     pub(crate) fn new(status: Truth, reason: &str, message: impl AsRef<str>) -> Self {
-        Self { status, reason: reason.into(), message: fit(message.as_ref(), MESSAGE_BYTES) }
+        Self { status, reason: reason.into(), message: sanitize(message.as_ref(), MESSAGE_BYTES) }
     }
 
     pub(crate) fn yes(reason: &str) -> Self {
@@ -72,34 +72,34 @@ impl Verdict {
 }
 
 /// The verdicts of one pass. A condition that gets none keeps its stored value.
-pub(crate) struct Findings {
+pub(crate) struct ReconcileResult {
     stored: Conditions,
-    verdicts: BTreeMap<&'static str, Verdict>,
+    verdicts: BTreeMap<&'static str, ConditionValue>,
     /// Transition times that are not simply when the status changed.
     since: BTreeMap<&'static str, Time>,
     next: Next,
 }
 
-impl Findings {
+impl ReconcileResult {
     pub(crate) fn new(stored: Conditions) -> Self {
         Self { stored, verdicts: BTreeMap::new(), since: BTreeMap::new(), next: Next::default() }
     }
 
-    pub(crate) fn set(&mut self, type_: &'static str, verdict: Verdict) {
+    pub(crate) fn set_condition(&mut self, type_: &'static str, verdict: ConditionValue) {
         self.verdicts.insert(type_, verdict);
     }
 
-    pub(crate) fn remove(&mut self, type_: &str) {
+    pub(crate) fn remove_condition(&mut self, type_: &str) {
         self.stored.remove(type_);
     }
 
     /// For a condition that serves as a clock.
-    pub(crate) fn set_since(&mut self, type_: &'static str, verdict: Verdict, since: Time) {
-        self.set(type_, verdict);
+    pub(crate) fn set_condition_since(&mut self, type_: &'static str, verdict: ConditionValue, since: Time) {
+        self.set_condition(type_, verdict);
         self.since.insert(type_, since);
     }
 
-    pub(crate) fn recheck_in(&mut self, delay: Duration) {
+    pub(crate) fn requeue_after(&mut self, delay: Duration) {
         self.next.deadline = Some(self.next.deadline.map_or(delay, |earlier| earlier.min(delay)));
     }
 
@@ -112,35 +112,51 @@ impl Findings {
     }
 
     /// The source of a condition, which the message calls `source`, cannot be seen.
-    pub(crate) fn blind(&mut self, type_: &'static str, reason: &str, source: &str, outage: &Outage) {
+    pub(crate) fn set_unreadable(
+        &mut self,
+        type_: &'static str,
+        reason: &str,
+        source: &str,
+        outage: &Outage,
+    ) {
         let Some(cause) = &outage.cause else { return };
         match OUTAGE_GRACE.checked_sub(outage.since.elapsed()) {
-            Some(grace) if self.stored.is_true(type_) => self.recheck_in(grace),
-            _ => self.set(type_, Verdict::unknown(reason, format!("cannot read {source}: {cause}"))),
+            Some(grace) if self.stored.is_true(type_) => self.requeue_after(grace),
+            _ => self.set_condition(
+                type_,
+                ConditionValue::unknown(reason, format!("cannot read {source}: {cause}")),
+            ),
         }
     }
 
     /// Lets the pass go on past a step that failed: its condition shows why, and the pass is retried.
-    pub(crate) fn absorb<T>(&mut self, type_: &'static str, result: Result<T>) -> Result<Option<T>> {
+    pub(crate) fn continue_on_error<T>(
+        &mut self,
+        type_: &'static str,
+        result: Result<T>,
+    ) -> Result<Option<T>> {
         match result {
             Ok(value) => Ok(Some(value)),
             Err(Error::Stale) => Err(Error::Stale),
             Err(error) => {
-                self.set(type_, Verdict::unknown(reasons::INTERNAL_ERROR, error.to_string()));
-                self.fail(error);
+                self.set_condition(
+                    type_,
+                    ConditionValue::unknown(reasons::INTERNAL_ERROR, error.to_string()),
+                );
+                self.add_error(error);
                 Ok(None)
             }
         }
     }
 
-    pub(crate) fn fail(&mut self, error: Error) {
+    pub(crate) fn add_error(&mut self, error: Error) {
         self.next.failure.get_or_insert(error);
     }
 
     /// Makes a wait of a failure, so that the step's timeout applies to it. The pass is retried.
-    pub(crate) fn retry(&mut self, reason: &'static str, error: Error) -> Result<Wait> {
+    pub(crate) fn wait_on_error(&mut self, reason: &'static str, error: Error) -> Result<Wait> {
         let Error::Failed(message) = error.clone() else { return Err(error) };
-        self.fail(error);
+        self.add_error(error);
         Ok(Wait { reason, message, deadline: None })
     }
 
@@ -152,20 +168,23 @@ impl Findings {
             Err(Error::Stale) => return Err(Error::Stale),
             Ok(Step::Waiting(Wait { reason, message, deadline })) => {
                 if let Some(deadline) = deadline {
-                    self.recheck_in(deadline);
+                    self.requeue_after(deadline);
                 }
                 (reason, message)
             }
             Err(error) => {
                 let message = error.to_string();
-                self.fail(error);
+                self.add_error(error);
                 (reasons::INTERNAL_ERROR, message)
             }
         };
         let earlier = self.stored.get(types::DELETION_WAITING).filter(|earlier| earlier.reason == reason);
         let since = earlier.map_or_else(Time::now, |earlier| earlier.last_transition_time);
-        self.set_since(types::DELETION_WAITING, Verdict::yes(reason), since);
-        self.set(types::DELETING, Verdict::new(Truth::True, reason, format!("since {since}: {message}")));
+        self.set_condition_since(types::DELETION_WAITING, ConditionValue::yes(reason), since);
+        self.set_condition(
+            types::DELETING,
+            ConditionValue::new(Truth::True, reason, format!("since {since}: {message}")),
+        );
         Ok(false)
     }
 
@@ -186,18 +205,18 @@ impl Findings {
     }
 
     /// What the pass returns to its queue.
-    pub(crate) fn outcome(self) -> Next {
+    pub(crate) fn into_action(self) -> Next {
         self.next
     }
 }
 
-/// Sums up the conditions named by `parts` and `gates`, as [`Verdict::worst`] does. A missing one is unknown.
+/// Sums up the conditions named by `parts` and `gates`, as [`ConditionValue::worst`] does. A missing one is unknown.
 pub(crate) fn summarize(
     conditions: &Conditions,
     parts: &[(&str, Polarity)],
     gates: &[Gate],
     reasons: [&str; 3],
-) -> Verdict {
+) -> ConditionValue {
     let gates =
         gates.iter().map(|gate| (gate.condition_type.as_str(), gate.polarity.unwrap_or(Polarity::Positive)));
     let complaints = parts.iter().copied().chain(gates).filter_map(|(type_, polarity)| {
@@ -212,7 +231,7 @@ pub(crate) fn summarize(
         let why = if condition.message.is_empty() { &condition.reason } else { &condition.message };
         Some((status, format!("* {type_}: {}", why.replace('\n', "\n  "))))
     });
-    Verdict::worst(complaints, reasons)
+    ConditionValue::worst(complaints, reasons)
 }
 
 #[cfg(test)]
@@ -224,7 +243,11 @@ mod tests {
     fn conditions(statuses: &[(&str, Truth)]) -> Conditions {
         let mut conditions = Conditions::default();
         for (type_, status) in statuses {
-            conditions.set(Verdict::new(*status, "Because", "").into_condition(type_, None, Time::now()));
+            conditions.set(ConditionValue::new(*status, "Because", "").into_condition(
+                type_,
+                None,
+                Time::now(),
+            ));
         }
         conditions
     }
@@ -257,11 +280,11 @@ mod tests {
             (Truth::True, long_ago, Truth::Unknown),
             (Truth::False, Instant::now(), Truth::Unknown),
         ] {
-            let mut findings = Findings::new(conditions(&[("Up", stored)]));
-            findings.blind("Up", "Down", "it", &Outage { since, cause: Some("refused".into()) });
-            assert_eq!(findings.conditions(None, Time::now()).get("Up").unwrap().status, expected);
+            let mut result = ReconcileResult::new(conditions(&[("Up", stored)]));
+            result.set_unreadable("Up", "Down", "it", &Outage { since, cause: Some("refused".into()) });
+            assert_eq!(result.conditions(None, Time::now()).get("Up").unwrap().status, expected);
             assert_eq!(
-                findings.outcome().deadline.is_some(),
+                result.into_action().deadline.is_some(),
                 expected == Truth::True,
                 "the grace must end by itself"
             );
@@ -272,11 +295,11 @@ mod tests {
     fn a_wait_keeps_its_start_until_its_reason_changes() {
         let long_ago = Time::from(k8s_openapi::jiff::Timestamp::UNIX_EPOCH);
         let mut stored = Conditions::default();
-        stored.set(Verdict::yes("Draining").into_condition(types::DELETION_WAITING, None, long_ago));
+        stored.set(ConditionValue::yes("Draining").into_condition(types::DELETION_WAITING, None, long_ago));
         for (reason, is_kept) in [("Draining", true), ("Detaching", false)] {
-            let mut findings = Findings::new(stored.clone());
-            assert!(!findings.deletion_is_done(Ok(Step::wait(reason, "why"))).unwrap());
-            let conditions = findings.conditions(None, Time::now());
+            let mut result = ReconcileResult::new(stored.clone());
+            assert!(!result.deletion_is_done(Ok(Step::wait(reason, "why"))).unwrap());
+            let conditions = result.conditions(None, Time::now());
             let since = conditions.get(types::DELETION_WAITING).unwrap().last_transition_time;
             assert_eq!(since == long_ago, is_kept);
             assert_eq!(conditions.get(types::DELETING).unwrap().message, format!("since {since}: why"));
