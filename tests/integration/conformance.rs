@@ -80,7 +80,7 @@ impl Contract {
 impl Subject for Contract {
     async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
         let World { client, namespace, .. } = &self.world;
-        machinist_controller::testing::provider_actuator(
+        machinist_controller::internal::standalone_actuator(
             client.clone(),
             namespace,
             SERVER.resource(),

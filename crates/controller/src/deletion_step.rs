@@ -5,16 +5,15 @@ use machinist_api::{
     condition::{Truth, reasons, types},
     machine::{FINALIZER, FORCE_DELETE},
 };
-
-use crate::meta::MetaExt;
+use machinist_runtime::meta::MetaExt;
 
 /// Whether it is to skip the drain and the volumes, and have its power cut.
-pub(crate) fn is_forced(machine: &Machine) -> bool {
+pub fn is_forced(machine: &Machine) -> bool {
     machine.is_annotation_enabled(FORCE_DELETE)
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) enum DeletionStep {
+pub enum DeletionStep {
     PreDrainHooks,
     Drain,
     Volumes,
@@ -25,7 +24,7 @@ pub(crate) enum DeletionStep {
 }
 
 impl DeletionStep {
-    pub(crate) const ALL: [Self; 7] = [
+    pub const ALL: [Self; 7] = [
         Self::PreDrainHooks,
         Self::Drain,
         Self::Volumes,
@@ -35,7 +34,7 @@ impl DeletionStep {
         Self::TidyUp,
     ];
 
-    pub(crate) fn label(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::PreDrainHooks => "pre_drain_hooks",
             Self::Drain => "drain",
@@ -48,7 +47,7 @@ impl DeletionStep {
     }
 
     /// The one that waits for this reason. Upstream gives the same reasons.
-    pub(crate) fn of_reason(reason: &str) -> Option<Self> {
+    pub fn of_reason(reason: &str) -> Option<Self> {
         Some(match reason {
             reasons::WAITING_FOR_PRE_DRAIN_HOOK => Self::PreDrainHooks,
             reasons::DRAINING_NODE => Self::Drain,

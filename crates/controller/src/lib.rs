@@ -1,54 +1,48 @@
-//! machinist's reconcilers. [`run`] is the way in, and `machine::deletion` is the heart of it.
+//! machinist's controllers. [`run`] is the entry point. To see how a Machine is deleted, read
+//! `controllers/machine/deletion/mod.rs`.
+//!
+//! A module uses only the modules that are declared after it.
 
-mod access;
-mod batch;
-mod builtin;
-mod cache;
-mod claim;
-mod client;
-mod clock;
-mod cluster;
-mod context;
-mod crew;
-mod deletion_step;
-mod election;
-mod error;
-mod events;
-mod fence;
+mod manager;
+
+mod controllers;
+
 mod group;
-mod leader_lease;
-mod machine;
-mod machine_deployment;
-mod machine_set;
-mod meta;
-mod monitor;
-mod node_deletion;
-mod other_leaders;
-mod provider;
-mod queue;
-mod result;
-mod router;
+mod node;
+
 mod safeguard;
-mod secret;
+
+mod context;
+mod permissions;
+
 mod settings;
-mod shared;
-mod shared_read;
-mod startup;
-#[doc(hidden)]
-pub mod status;
-mod step;
-mod supervised;
-mod sweep;
-#[doc(hidden)]
-pub mod testing;
-mod text;
-mod unclaimed;
-mod unregistered;
-mod upstream;
-mod v1beta1;
+
+mod infrastructure;
 mod workload;
 
-pub use builtin::Builtin;
-pub(crate) use context::Context;
-pub use settings::{Controller, Settings};
-pub use startup::{StartError, run};
+mod metrics;
+mod secret;
+
+mod reconcile;
+
+mod deletion_step;
+mod index;
+mod v1beta1;
+
+pub use controllers::names as controller_names;
+pub use infrastructure::builtin::Builtin;
+pub use manager::{StartError, run};
+pub use settings::Settings;
+
+/// What machinist's other commands and its tests share with the controllers. Not part of the public interface.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        deletion_step::{DeletionStep, is_forced},
+        index::{InCluster, cluster_of},
+        infrastructure::provider::standalone_actuator,
+        manager::for_served_version,
+        safeguard::pause,
+        settings::MACHINE_CONTROLLER,
+    };
+}

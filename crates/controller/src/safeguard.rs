@@ -9,27 +9,24 @@ use machinist_api::{
     condition::{Truth, reasons},
     keys,
 };
-
-use crate::{
-    Context,
-    cache::{Cache, Cached},
+use machinist_runtime::{
+    api::{ApiClient, KubeObject},
+    cache::Cache,
     error::{Error, Result},
     meta::{MetaExt, only_version_differs},
-    result::ConditionValue,
-    shared_read::SharedReads,
-    step::{Step, proceed},
 };
 
-/// A burst of deletions asks about one CRD and one Cluster over and over, and a CRD is dear to read.
-#[derive(Default)]
-pub(crate) struct Reads {
-    crds: SharedReads<Result<bool>>,
-    clusters: SharedReads<Result<Option<Arc<Cluster>>>>,
-    namespaces: SharedReads<Result<bool>>,
-}
+use crate::{
+    context::{Context, Reads},
+    index::Key,
+    reconcile::{
+        result::ConditionValue,
+        step::{Step, proceed},
+    },
+};
 
 /// Why `object`, which belongs to `cluster`, is paused, if it is.
-pub(crate) fn pause(object: &impl Resource, cluster: Option<&Cluster>) -> Option<String> {
+pub fn pause(object: &impl Resource, cluster: Option<&Cluster>) -> Option<String> {
     if let Some(cluster) = cluster.filter(|cluster| cluster.spec.paused == Some(true)) {
         Some(format!("Cluster {} has spec.paused set", cluster.name_any()))
     } else {
@@ -52,7 +49,8 @@ pub(crate) fn cluster_and_pause(
     object: &impl Resource,
     cluster: &Name,
 ) -> (Option<Arc<Cluster>>, ConditionValue) {
-    match context.clusters.get(cluster).map(|cluster| context.clusters.require_valid(cluster)).transpose() {
+    match context.clusters.get(cluster).map(|cluster| context.clusters.api.require_valid(cluster)).transpose()
+    {
         Ok(cluster) => (cluster.clone(), paused_condition(object, cluster.as_deref())),
         Err(error) => {
             (None, ConditionValue::unknown(reasons::INTERNAL_ERROR, format!("{error}; it may be paused")))
@@ -80,6 +78,11 @@ pub(crate) fn not_protected(kind: &str, object: &impl Resource) -> Step {
     Step::Done(())
 }
 
+/// Whether the Cluster is being deleted, and that is known to cascade.
+pub(crate) fn is_cascading(cluster: &Cluster) -> bool {
+    cluster.is_deleting() && cluster.annotations().get(keys::CASCADE) == cluster.metadata.uid.as_ref()
+}
+
 /// Holds until the garbage collector has finished with `--cascade=orphan`.
 pub(crate) fn not_orphaning(object: &impl Resource) -> Step {
     if object.is_orphaning() {
@@ -95,7 +98,7 @@ pub(crate) fn not_orphaning(object: &impl Resource) -> Step {
 /// owner: a dependent that `--cascade=orphan` has disowned may reach us before the Cluster's deletion does.
 pub(crate) async fn require_not_deleting(context: &Context, cluster: &Cluster) -> Result<()> {
     let name = Name::of(cluster);
-    let live = context.safeguard_reads.clusters.get(&name, context.clusters.fetch(&name)).await?;
+    let live = context.shared_reads.clusters.get(&name, context.clusters.api.get(&name)).await?;
     live.filter(|live| live.uid() == cluster.uid() && !live.is_deleting()).map(drop).ok_or(Error::Stale)
 }
 
@@ -103,10 +106,10 @@ pub(crate) async fn require_not_deleting(context: &Context, cluster: &Cluster) -
 pub(crate) async fn is_namespace_deleting(context: &Context, namespace: &str) -> Result<bool> {
     let name = Name::new("", namespace);
     let read = async {
-        let namespace = Cache::<Namespace>::new(context.client.clone(), ()).fetch(&name).await?;
+        let namespace = ApiClient::<Namespace>::new(&context.client).get(&name).await?;
         Ok(namespace.is_none_or(|it| it.is_deleting()))
     };
-    context.safeguard_reads.namespaces.get(&name, read).await
+    context.shared_reads.namespaces.get(&name, read).await
 }
 
 /// Holds while the cached view gives a reason not to destroy anything for `object`.
@@ -125,7 +128,7 @@ pub(crate) fn check_cluster(context: &Context, cluster: &Name) -> Result<Step> {
             .own_crd_being_deleted()
             .map_or(Step::Done(()), |crd| crd_is_going(&crd)));
     };
-    let cluster = context.clusters.require_valid(cluster)?;
+    let cluster = context.clusters.api.require_valid(cluster)?;
     proceed!(check(context, &*cluster));
     Ok(pause(&*cluster, Some(&cluster)).map_or(Step::Done(()), withheld))
 }
@@ -133,24 +136,24 @@ pub(crate) fn check_cluster(context: &Context, cluster: &Name) -> Result<Step> {
 /// Asks the API server, before the first act that cannot be undone. A pause, or the deletion of the CRD that
 /// took `object` with it, comes on another watch and may reach us after the deletion that it should stop.
 /// So may a new hook on `object` itself, after the end of the Pod that sets the next step off.
-pub(crate) async fn confirm<K: Cached>(
+pub(crate) async fn confirm<K: KubeObject>(
     context: &Context,
-    cache: &Cache<K>,
+    cache: &Cache<K, Key>,
     object: &K,
     cluster: Option<Name>,
 ) -> Result<Step> {
     let crd = format!("{}.{}", K::plural(cache.dyntype()), K::group(cache.dyntype()));
-    let Reads { crds, clusters, .. } = &context.safeguard_reads;
+    let Reads { crds, clusters, .. } = &context.shared_reads;
     let cluster = async {
         match cluster {
-            Some(name) => clusters.get(&name, context.clusters.fetch(&name)).await,
+            Some(name) => clusters.get(&name, context.clusters.api.get(&name)).await,
             None => Ok(None),
         }
     };
     let (name, crd_name) = (Name::of(object), Name::new("", &crd));
     let is_going = crds.get(&crd_name, context.providers.fetch_is_being_deleted(&crd));
     let (is_going, cluster, live) =
-        tokio::try_join!(Box::pin(is_going), Box::pin(cluster), cache.fetch(&name))?;
+        tokio::try_join!(Box::pin(is_going), Box::pin(cluster), cache.api.get(&name))?;
     if is_going {
         return Ok(crd_is_going(&crd));
     }

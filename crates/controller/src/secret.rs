@@ -1,32 +1,28 @@
 //! Secrets that users name. Each is watched on its own, so unrelated Secrets cost nothing.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt, runtime::watcher};
 use machinist_api::{Name, condition::reasons, keys};
+use machinist_runtime::{
+    api::{ApiClient, by_name},
+    cache::Cache,
+};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    cache::{Cache, Cached, by_name},
-    result::ConditionValue,
-};
+use crate::reconcile::result::ConditionValue;
 
 /// For a kubeconfig and for bootstrap data. No cloud that we know takes more of the latter.
 const MAX_KIB: usize = 256;
 
-impl Cached for Secret {}
-
-/// Calls `on_change` whenever the Secret, or our view of it, may have changed, until the handle is dropped.
+/// Calls `on_change` whenever the Secret may have changed or the watch has failed, until the handle is dropped.
 pub(crate) fn watch(
-    client: Client,
+    client: &Client,
     name: &Name,
-    on_change: impl Fn(&Cache<Secret>) + Send + Sync + 'static,
+    on_change: impl Fn(&Cache<Secret>) + Clone + Send + Sync + 'static,
 ) -> AbortOnDropHandle<()> {
-    let cache = Cache::new(client, ());
-    let config = watcher::Config::default().fields(&by_name(&name.name));
-    let view = Arc::clone(&cache);
-    cache.spawn(&name.namespace, config, move |_| on_change(&view))
+    let cache = Cache::new(ApiClient::new(client));
+    cache.on_any_change(&cache, on_change);
+    cache.spawn_watch(&name.namespace, watcher::Config::default().fields(&by_name(&name.name)))
 }
 
 /// Refuses a Secret that is not marked for Cluster API's use. Otherwise whoever can write a Machine could have any

@@ -4,11 +4,16 @@ use std::{net::SocketAddr, time::Duration};
 
 use kube::Config;
 use machinist_api::{
-    Name, Time,
+    Name,
     unregistered::{DEFAULT_TIMEOUT, Policy},
 };
 
-use crate::{Builtin, unregistered::Rules};
+use crate::infrastructure::builtin::Builtin;
+
+/// The names in `--controllers` that code outside their own folder depends on.
+pub const MACHINE_CONTROLLER: &str = "machine";
+pub(crate) const CLUSTER_CONTROLLER: &str = "cluster";
+pub(crate) const UNREGISTERED_CONTROLLER: &str = "unregistered";
 
 /// How to run.
 #[non_exhaustive]
@@ -21,8 +26,9 @@ pub struct Settings {
     pub local_cluster: Option<Name>,
     /// The infrastructure kinds that are built in.
     pub builtins: Vec<Builtin>,
-    /// All of them by default. [`Controller::Unregistered`] alone is a companion to another manager.
-    pub controllers: Vec<Controller>,
+    /// Some of [`controller_names`](crate::controller_names), or empty for all. `unregistered` alone is a companion to
+    /// another manager.
+    pub controllers: Vec<String>,
     /// How long a Machine has to get a Node, unless its group says otherwise.
     pub unregistered_timeout: Duration,
     /// What is done with one that does not, unless its group says otherwise.
@@ -55,7 +61,7 @@ impl Settings {
             namespace: None,
             local_cluster: None,
             builtins: Vec::new(),
-            controllers: Controller::ALL.into(),
+            controllers: Vec::new(),
             unregistered_timeout: DEFAULT_TIMEOUT,
             unregistered_policy: Policy::default(),
             node_down_after: Duration::from_mins(5),
@@ -93,12 +99,28 @@ impl Settings {
         }
     }
 
-    pub(crate) fn runs(&self, controller: Controller) -> bool {
-        self.controllers.contains(&controller)
+    /// Whether the Machine controller is on. No other uses the built-in actuators.
+    pub fn runs_machines(&self) -> bool {
+        self.runs(MACHINE_CONTROLLER)
     }
 
+    pub(crate) fn runs(&self, controller: &str) -> bool {
+        self.controllers.is_empty() || self.controllers.iter().any(|name| name == controller)
+    }
+
+    /// Each namespace that has a process of its own has its own Lease.
+    pub(crate) fn lease_name(&self) -> String {
+        let of_namespace = self.namespace.as_ref().map(|namespace| format!("machinist-{namespace}"));
+        self.lease_name.clone().or(of_namespace).unwrap_or("machinist".into())
+    }
+
+    pub(crate) fn watches(&self, namespace: &str) -> bool {
+        self.namespace.as_ref().is_none_or(|only| only == namespace)
+    }
+
+    /// Whether another manager runs the Machines and their groups.
     pub(crate) fn is_companion(&self) -> bool {
-        only_accompany(&self.controllers)
+        !self.controllers.is_empty() && self.controllers.iter().all(|name| name == UNREGISTERED_CONTROLLER)
     }
 
     pub(crate) fn yields_to_upstream(&self) -> bool {
@@ -112,86 +134,5 @@ impl Settings {
 
     pub(crate) fn enabled_builtins(&self) -> impl Iterator<Item = &Builtin> {
         self.builtins.iter().filter(|builtin| builtin.source.is_some())
-    }
-}
-
-/// A part of machinist that can be switched off.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[non_exhaustive]
-pub enum Controller {
-    /// Reconciles Clusters.
-    Cluster,
-    /// Reconciles Machines, and what they leave behind.
-    Machine,
-    /// Reconciles MachineSets.
-    MachineSet,
-    /// Reconciles MachineDeployments.
-    MachineDeployment,
-    /// Removes Machines that never join.
-    Unregistered,
-}
-
-impl Controller {
-    const ALL: [Self; 5] =
-        [Self::Cluster, Self::Machine, Self::MachineSet, Self::MachineDeployment, Self::Unregistered];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Cluster => "cluster",
-            Self::Machine => "machine",
-            Self::MachineSet => "machineset",
-            Self::MachineDeployment => "machinedeployment",
-            Self::Unregistered => "unregistered",
-        }
-    }
-
-    /// As `--controllers` takes them.
-    pub(crate) fn names(controllers: &[Self]) -> String {
-        controllers.iter().copied().map(Self::name).collect::<Vec<_>>().join(",")
-    }
-}
-
-fn only_accompany(controllers: &[Controller]) -> bool {
-    controllers.iter().all(|controller| *controller == Controller::Unregistered)
-}
-
-/// What the reconcilers need to know of the settings.
-pub(crate) struct Options {
-    pub controllers: Vec<Controller>,
-    pub local_cluster: Option<Name>,
-    pub node_down_after: Duration,
-    /// For a group that has no annotations.
-    pub unregistered: Rules,
-    pub sweep_interval: Duration,
-    pub sweep_delete_after: Option<Duration>,
-    pub is_dry_run: bool,
-    /// The cluster serves nothing newer.
-    pub is_v1beta1: bool,
-    pub started: Time,
-}
-
-impl Options {
-    pub(crate) fn runs(&self, controller: Controller) -> bool {
-        self.controllers.contains(&controller)
-    }
-
-    /// Whether some other manager runs the Machines and their groups.
-    pub(crate) fn is_companion(&self) -> bool {
-        only_accompany(&self.controllers)
-    }
-
-    pub(crate) fn new(settings: &Settings, is_v1beta1: bool) -> Self {
-        let (timeout, policy) = (settings.unregistered_timeout, settings.unregistered_policy);
-        Self {
-            controllers: settings.controllers.clone(),
-            local_cluster: settings.local_cluster.clone(),
-            node_down_after: settings.node_down_after,
-            unregistered: Rules { timeout, policy, minimum: None },
-            sweep_interval: settings.sweep_interval,
-            sweep_delete_after: settings.sweep_delete_after,
-            is_dry_run: settings.dry_run,
-            is_v1beta1,
-            started: Time::now(),
-        }
     }
 }

@@ -2,7 +2,12 @@
 //!
 //! Only what `unregistered` and `status` read is carried over. All that is written is the same in both versions.
 
+use std::{collections::BTreeMap, io};
+
+use futures::TryStreamExt;
 use http::{Request, Uri};
+use http_body_util::{BodyExt, Either, StreamBody};
+use hyper::body::{Bytes, Frame};
 use kube::{Client, client::Body};
 use machinist_api::{
     cluster,
@@ -10,28 +15,62 @@ use machinist_api::{
     machine::{self, Address},
 };
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{
+    Map, Value, json,
+    value::{RawValue, to_raw_value},
+};
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
 use tower::{BoxError, service_fn};
 
 pub(crate) const API_VERSION: &str = "cluster.x-k8s.io/v1beta1";
 
-/// A client that asks for v1beta1 wherever it is told to ask for v1beta2.
+/// A client that asks for v1beta1 wherever it is told to ask for v1beta2, and converts the answers.
 pub(crate) fn client(client: Client) -> Client {
     let namespace = client.default_namespace().to_owned();
-    let call = move |mut request: Request<Body>| {
-        let client = client.clone();
-        async move {
-            if let Some(rest) = request.uri().to_string().strip_prefix("/apis/cluster.x-k8s.io/v1beta2/") {
+    let call =
+        move |mut request: Request<Body>| {
+            let client = client.clone();
+            async move {
+                let uri = request.uri().to_string();
+                let Some(rest) = uri.strip_prefix("/apis/cluster.x-k8s.io/v1beta2/") else {
+                    return Ok::<_, BoxError>(client.send(request).await?.map(Either::Left));
+                };
                 *request.uri_mut() = format!("/apis/{API_VERSION}/{rest}").parse::<Uri>()?;
+                Ok(client.send(request).await?.map(|body| {
+                    // An object, a list and a watch event are each one line.
+                    let bytes = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+                    let lines = FramedRead::new(bytes, LinesCodec::new());
+                    Either::Right(StreamBody::new(lines.map_ok(|line| {
+                        Frame::data(Bytes::from(upgrade_answer(&line).unwrap_or(line) + "\n"))
+                    })))
+                }))
             }
-            Ok::<_, BoxError>(client.send(request).await?)
-        }
-    };
+        };
     Client::new(service_fn(call), namespace)
 }
 
+/// Converts the objects in a list, the object in a watch event, or a single object.
+fn upgrade_answer(line: &str) -> Option<String> {
+    let convert = |object: Box<RawValue>| {
+        upgrade(object.get()).and_then(|new| RawValue::from_string(new).ok()).unwrap_or(object)
+    };
+    let mut fields: BTreeMap<String, Box<RawValue>> = serde_json::from_str(line).ok()?;
+    if let Some(items) = fields.get_mut("items") {
+        let old: Vec<Box<RawValue>> = serde_json::from_str(items.get()).ok()?;
+        *items = to_raw_value(&old.into_iter().map(convert).collect::<Vec<_>>()).ok()?;
+    } else if let Some(object) = fields.get_mut("object") {
+        *object = convert(object.clone());
+    } else {
+        return upgrade(line);
+    }
+    serde_json::to_string(&fields).ok()
+}
+
 /// The object in the shape of v1beta2, if it is one of v1beta1.
-pub(crate) fn upgrade(text: &str) -> Option<String> {
+fn upgrade(text: &str) -> Option<String> {
     // The API server sorts a custom resource's keys, so no other object has to be read to tell.
     text.strip_prefix(r#"{"apiVersion":""#)?.strip_prefix(API_VERSION)?.strip_prefix('"')?;
     let old: Value = serde_json::from_str(text).ok()?;
@@ -174,6 +213,21 @@ mod tests {
             json!({"clusterName": "c", "paused": true, "rolloutAfter": time, "template": {"spec": spec}});
         let group: MachineDeployment = read("MachineDeployment", &spec, &Value::Null);
         assert_eq!((group.spec.paused, json!(group.spec.rollout.after)), (Some(true), json!(time)));
+    }
+
+    #[test]
+    fn objects_are_converted_in_a_list_and_in_a_watch_event() {
+        let old = json!({"apiVersion": API_VERSION, "kind": "Cluster", "metadata": {}, "status": {"infrastructureReady": true}});
+        let list = json!({"apiVersion": API_VERSION, "items": [old], "kind": "ClusterList"});
+        for (answer, path) in
+            [(list, "/items/0"), (json!({"type": "ADDED", "object": old}), "/object"), (old, "")]
+        {
+            let new: Value = upgrade_answer(&answer.to_string()).unwrap().parse().unwrap();
+            assert_eq!(
+                new.pointer(path).unwrap()["status"]["initialization"]["infrastructureProvisioned"],
+                true
+            );
+        }
     }
 
     #[test]

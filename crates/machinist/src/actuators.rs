@@ -8,7 +8,7 @@ use machinist_actuator::Notifier;
 use machinist_actuator_docker::{ContainerActuator, EngineAddress, PROVIDER_ID_COMMAND};
 use machinist_actuator_local::LocalActuator;
 use machinist_api::{AzureVirtualMachine, ContainerMachine, Ec2Machine, LocalMachine};
-use machinist_controller::{Builtin, Controller};
+use machinist_controller::Builtin;
 
 use crate::run::name;
 
@@ -55,8 +55,8 @@ pub(crate) fn builtins() -> Vec<Builtin> {
 }
 
 /// Every built-in kind, with an actuator if the flags ask for it and a controller would use it.
-pub(crate) fn switch_on(flags: &Flags, controllers: &[Controller]) -> Result<Vec<Builtin>> {
-    let is_on = |name| flags.actuators.contains(name) && controllers.contains(&Controller::Machine);
+pub(crate) fn switch_on(flags: &Flags, runs_machines: bool) -> Result<Vec<Builtin>> {
+    let is_on = |name| flags.actuators.contains(name) && runs_machines;
     let names = ActuatorName::value_variants().iter();
     names.map(|name| if is_on(name) { name.start(flags) } else { Ok(name.kind()) }).collect()
 }

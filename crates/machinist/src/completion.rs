@@ -8,7 +8,7 @@ use clap_complete::{
     CompleteEnv, CompletionCandidate, engine,
     env::{Bash, EnvCompleter, Fish, Zsh},
 };
-use machinist_controller::status::one_line;
+use machinist_runtime::text::one_line;
 
 use crate::{Cli, kubeconfig, print, runtime, status};
 

@@ -1,8 +1,13 @@
 //! The log, on standard error.
 
-use std::{io, process::ExitCode, sync::OnceLock};
+use std::{
+    io, panic,
+    process::{self, ExitCode},
+    sync::OnceLock,
+};
 
 use clap::ValueEnum;
+use machinist_runtime::text::one_line;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -12,20 +17,47 @@ pub(crate) enum Format {
     Json,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Level {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
-pub(crate) fn start(format: Format) {
-    // kube's client logs whole responses, Secrets included. We report its failures ourselves.
-    let targets = Targets::new().with_default(LevelFilter::INFO).with_target("kube", LevelFilter::OFF);
+pub(crate) fn start(format: Format, level: Level) {
+    let level = match level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+    };
+    // At the debug level, libraries log requests with their credentials. kube's client logs whole responses even as
+    // warnings, Secrets included. We report its failures ourselves.
+    let targets = Targets::new()
+        .with_default(level.min(LevelFilter::INFO))
+        .with_target("machinist", level)
+        .with_target("kube", LevelFilter::OFF);
     let lines = fmt::layer().with_target(false).with_writer(io::stderr);
     let lines = match FORMAT.get_or_init(|| format) {
         Format::Text => lines.boxed(),
-        Format::Json => lines.json().flatten_event(true).boxed(),
+        Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(targets).init();
 }
 
-pub(crate) fn last_words(why: &str) -> ExitCode {
+/// A panic in any task ends the process. Otherwise a dead watch would leave a cache that looks synced.
+pub(crate) fn exit_on_panic() {
+    panic::set_hook(Box::new(|panic| {
+        fatal(&one_line(&panic.to_string()));
+        process::exit(1);
+    }));
+}
+
+/// Logs why the process ends.
+pub(crate) fn fatal(why: &str) -> ExitCode {
     if FORMAT.get() == Some(&Format::Json) {
         tracing::error!("{why}");
     } else {

@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::Result;
 use clap::{Parser, Subcommand, error::ErrorKind};
-use machinist_controller::status::one_line;
+use machinist_runtime::text::one_line;
 use tokio::runtime::{Builder, Runtime};
 
 #[derive(Parser)]
@@ -56,7 +56,7 @@ fn main() -> ExitCode {
             Err(error) => return refuse(&error),
         }
     };
-    outcome.map_or_else(|error| log::last_words(&one_line(&format!("{error:#}"))), |()| ExitCode::SUCCESS)
+    outcome.map_or_else(|error| log::fatal(&one_line(&format!("{error:#}"))), |()| ExitCode::SUCCESS)
 }
 
 /// clap's advice runs over several lines, of which `kubectl describe` or a log's reader would show one.
@@ -68,14 +68,15 @@ fn refuse(error: &clap::Error) -> ExitCode {
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     let gist: Vec<_> =
         lines.take_while(|it| !it.starts_with("Usage:") && !it.starts_with("For more")).collect();
-    log::last_words(&one_line(gist.join("; ").trim_start_matches("error: ")));
+    log::fatal(&one_line(gist.join("; ").trim_start_matches("error: ")));
     ExitCode::from(MISUSE)
 }
 
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(flags) => {
-            log::start(flags.log_format);
+            log::start(flags.log_format, flags.log_level);
+            log::exit_on_panic();
             runtime()?.block_on(run::run(*flags))
         }
         Command::Status(flags) => runtime()?.block_on(status::show(flags)),
@@ -85,7 +86,7 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Completions { shell } => completion::print_script(shell),
         Command::LocalInstance { dir } => {
-            log::start(log::Format::Text);
+            log::start(log::Format::Text, log::Level::Info);
             Ok(runtime()?.block_on(machinist_actuator_local::run_instance(&dir))?)
         }
     }

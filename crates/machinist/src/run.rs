@@ -7,12 +7,15 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{Args, ValueEnum, builder::BoolishValueParser};
+use clap::{
+    Args,
+    builder::{BoolishValueParser, PossibleValuesParser},
+};
 use machinist_api::{
     Name,
     unregistered::{Policy, parse_timeout},
 };
-use machinist_controller::{Controller, Settings};
+use machinist_controller::{Settings, controller_names};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{actuators, kubeconfig, log};
@@ -36,7 +39,8 @@ pub(crate) struct Flags {
 
     /// The controllers to run, separated by commas. Beside upstream's manager, only `unregistered` [default: all]
     #[arg(long, env = "MACHINIST_CONTROLLERS", value_delimiter = ',', value_name = "NAMES")]
-    controllers: Vec<ControllerName>,
+    #[arg(value_parser = PossibleValuesParser::new(controller_names()))]
+    controllers: Vec<String>,
 
     /// How long a Machine has to get a Node, unless its group says otherwise [default: 20m]
     #[arg(long, env = "MACHINIST_UNREGISTERED_TIMEOUT", value_name = "DURATION", value_parser = parse_timeout)]
@@ -82,28 +86,10 @@ pub(crate) struct Flags {
     /// How to write the log
     #[arg(long, env = "MACHINIST_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: log::Format,
-}
 
-#[derive(Clone, Copy, ValueEnum)]
-#[value(rename_all = "lower")]
-enum ControllerName {
-    Cluster,
-    Machine,
-    MachineSet,
-    MachineDeployment,
-    Unregistered,
-}
-
-impl From<ControllerName> for Controller {
-    fn from(name: ControllerName) -> Self {
-        match name {
-            ControllerName::Cluster => Self::Cluster,
-            ControllerName::Machine => Self::Machine,
-            ControllerName::MachineSet => Self::MachineSet,
-            ControllerName::MachineDeployment => Self::MachineDeployment,
-            ControllerName::Unregistered => Self::Unregistered,
-        }
-    }
+    /// How much to log. `debug` adds a line for each decision and each write
+    #[arg(long, env = "MACHINIST_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub log_level: log::Level,
 }
 
 pub(crate) async fn run(flags: Flags) -> Result<()> {
@@ -116,11 +102,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     };
     let mut settings = Settings::new(kubeconfig::for_controller(flags.kubeconfig.as_deref())?);
     if !flags.controllers.is_empty() {
-        settings.controllers = flags.controllers.iter().copied().map(Into::into).collect();
+        settings.controllers = flags.controllers;
     } else if flags.dry_run {
-        settings.controllers = vec![Controller::Unregistered];
+        settings.controllers = vec!["unregistered".into()];
     }
-    settings.builtins = actuators::switch_on(&flags.actuators, &settings.controllers)?;
+    settings.builtins = actuators::switch_on(&flags.actuators, settings.runs_machines())?;
     settings.unregistered_timeout = flags.unregistered_timeout.unwrap_or(settings.unregistered_timeout);
     settings.unregistered_policy = flags.unregistered_policy;
     settings.sweep_interval = flags.sweep_interval.unwrap_or(settings.sweep_interval);

@@ -8,7 +8,8 @@ use std::{
 use anyhow::{Error, Result, bail};
 use clap::{Args, ValueEnum};
 use clap_complete::ArgValueCandidates;
-use machinist_controller::status::{Observer, Query, View, one_line};
+use machinist_cli::status::{Observer, Query, View};
+use machinist_runtime::text::one_line;
 
 use crate::{actuators, completion, kubeconfig, print};
 

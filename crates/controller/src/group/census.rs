@@ -8,14 +8,14 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 use machinist_api::{Machine, MachineSet, keys::group::SET_NAME, machine_set::Order};
-
-use super::{Group, Member, Roster, naming, spec};
-use crate::{
-    Context,
-    cache::{Decoded, Key},
+use machinist_runtime::{
+    api::Decoded,
     error::{Error, Result},
     meta::MetaExt,
 };
+
+use super::{Group, Member, Roster, naming, spec};
+use crate::{context::Context, index::Key};
 
 pub(crate) struct Census {
     /// Those that it controls and selects, and those that it is to adopt.
@@ -50,10 +50,11 @@ impl Census {
                 .map_or_else(|| set.controls(machine), |machine| is_member(context, set, &selector, machine))
         };
         let found = machines
-            .fetch_selected(&namespace, ListParams::default().labels_from(&selector), belongs)
+            .api
+            .list_selected(&namespace, ListParams::default().labels_from(&selector), belongs)
             .await?;
         let members =
-            found.into_iter().map(|machine| machines.require_valid(machine)).collect::<Result<_>>()?;
+            found.into_iter().map(|machine| machines.api.require_valid(machine)).collect::<Result<_>>()?;
         Ok(Self { members, ..Self::cached(context, set) })
     }
 

@@ -9,6 +9,9 @@ mod scope;
 pub(crate) mod spec;
 pub(crate) mod status;
 
+#[cfg(test)]
+pub(crate) use roster::Health;
+
 use std::{sync::Arc, time::Duration};
 
 pub(crate) use census::Census;
@@ -17,30 +20,30 @@ use machinist_api::{
     MachineDeployment, MachineSet, Name, keys, machine_deployment,
     machine_set::{self, MachineSetSpec, MachineSetStatus},
 };
-#[cfg(test)]
-pub(crate) use roster::Health;
+use machinist_runtime::{
+    api::KubeObject,
+    cache::{Cache, Change},
+    meta::MetaExt,
+};
 pub(crate) use roster::{Member, Roster, STRAGGLERS};
 pub(crate) use scope::Scope;
 use serde::Serialize;
 
 use crate::{
-    Context,
-    cache::{Cache, Cached, Key},
-    meta::MetaExt,
-    queue::Queue,
+    context::Context,
+    index::{InCluster, Key},
 };
 
 const REST_FOR_EACH_MACHINE: Duration = Duration::from_millis(5);
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
-pub(crate) trait Group: Cached + Resource<DynamicType = ()> + PartialEq + Serialize {
+pub(crate) trait Group: InCluster + Resource<DynamicType = ()> + PartialEq + Serialize {
     const FINALIZER: &str;
     /// The label by which its Machines name it.
     const NAME_LABEL: &str;
 
-    fn cache(context: &Context) -> &Arc<Cache<Self>>;
-    /// That of its own reconciler.
-    fn queue(context: &Context) -> &Queue;
+    fn cache(context: &Context) -> &Arc<Cache<Self, Key>>;
+
     fn as_deployment(&self) -> Option<&MachineDeployment>;
     fn spec(&self) -> &MachineSetSpec;
     fn spec_mut(&mut self) -> &mut MachineSetSpec;
@@ -48,7 +51,7 @@ pub(crate) trait Group: Cached + Resource<DynamicType = ()> + PartialEq + Serial
     fn status_mut(&mut self) -> &mut MachineSetStatus;
 
     fn cluster_name(&self) -> Name {
-        Name::of(self).sibling(&self.spec().cluster_name)
+        self.cluster()
     }
 
     /// None until it has been filled in, and if it is negative.
@@ -61,7 +64,7 @@ pub(crate) trait Group: Cached + Resource<DynamicType = ()> + PartialEq + Serial
     }
 
     /// A pass looks at every Machine, so one for each change to any of them would cost the square of their number.
-    fn rest(&self) -> Duration {
+    fn min_reconcile_interval(&self) -> Duration {
         let machines = self.spec().replicas.max(self.status().and_then(|status| status.replicas));
         let machines = machines.and_then(|count| count.try_into().ok());
         REST_FOR_EACH_MACHINE.saturating_mul(machines.unwrap_or(0)).min(LONGEST_REST)
@@ -94,12 +97,8 @@ impl Group for MachineSet {
     const FINALIZER: &str = machine_set::FINALIZER;
     const NAME_LABEL: &str = keys::group::SET_NAME;
 
-    fn cache(context: &Context) -> &Arc<Cache<Self>> {
+    fn cache(context: &Context) -> &Arc<Cache<Self, Key>> {
         &context.sets
-    }
-
-    fn queue(context: &Context) -> &Queue {
-        &context.router.set_queue
     }
 
     fn as_deployment(&self) -> Option<&MachineDeployment> {
@@ -127,12 +126,8 @@ impl Group for MachineDeployment {
     const FINALIZER: &str = machine_deployment::FINALIZER;
     const NAME_LABEL: &str = keys::group::DEPLOYMENT_NAME;
 
-    fn cache(context: &Context) -> &Arc<Cache<Self>> {
+    fn cache(context: &Context) -> &Arc<Cache<Self, Key>> {
         &context.deployments
-    }
-
-    fn queue(context: &Context) -> &Queue {
-        &context.router.deployment_queue
     }
 
     fn as_deployment(&self) -> Option<&MachineDeployment> {
@@ -156,19 +151,8 @@ impl Group for MachineDeployment {
     }
 }
 
-impl Cached for MachineSet {
-    fn keys(&self) -> Vec<Key> {
-        let templates = self.spec.template.spec.references();
-        let templates =
-            templates.map(|template| Key::Object(self.namespace().unwrap_or_default(), template.clone()));
-        templates
-            .chain([Key::Cluster(self.cluster_name()), Key::owner_of(self, self.cluster_name())])
-            .collect()
-    }
-}
-
-impl Cached for MachineDeployment {
-    fn keys(&self) -> Vec<Key> {
-        vec![Key::Cluster(self.cluster_name())]
-    }
+/// The changed object, if it has no controller and the change may let a group adopt it.
+pub(crate) fn adoptable<K: KubeObject>(change: &Change<K>) -> Option<&K> {
+    let object = change.after.as_ref()?.valid()?;
+    (object.controller().is_none() && !change.is_status_only()).then_some(object)
 }

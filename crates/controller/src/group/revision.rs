@@ -7,9 +7,10 @@ use machinist_api::{
     Machine, MachineDeployment, MachineSet, ProviderRef, Time, condition::reasons, keys::group,
     machine::MachineSpec,
 };
+use machinist_runtime::meta::MetaExt;
 
 use super::{Group, naming};
-use crate::{Context, meta::MetaExt, result::ConditionValue};
+use crate::{context::Context, reconcile::result::ConditionValue};
 
 const UNSET: &str = "none";
 
@@ -86,6 +87,8 @@ pub(crate) struct UpToDateState {
     pub up_to_date: ConditionValue,
     /// A rollout has begun that will replace them.
     pub is_superseded: bool,
+    /// How long until `spec.rollout.after` passes.
+    pub changes_in: Option<Duration>,
 }
 
 impl UpToDateState {
@@ -94,7 +97,11 @@ impl UpToDateState {
             none if none.is_empty() => ConditionValue::yes(reasons::UP_TO_DATE),
             lines => ConditionValue::no(reasons::NOT_UP_TO_DATE, lines),
         };
-        Self { up_to_date, is_superseded: number(set) < number(deployment) }
+        Self {
+            up_to_date,
+            is_superseded: number(set) < number(deployment),
+            changes_in: until_rollout(deployment, now),
+        }
     }
 
     pub(crate) fn of_machine(context: &Context, machine: &Machine) -> Option<Self> {

@@ -10,8 +10,7 @@ use machinist_api::{
     machine_set::Order,
     unregistered,
 };
-
-use crate::meta::MetaExt;
+use machinist_runtime::meta::MetaExt;
 
 /// How many Machines a set may have that it does not count. More would let it order instances without end.
 pub(crate) const STRAGGLERS: usize = 10;

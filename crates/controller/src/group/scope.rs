@@ -2,24 +2,32 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
+use kube::{ResourceExt, runtime::controller::Action};
 use machinist_api::{
     Cluster, Machine, MachineDeployment, Name, Time,
     condition::{Truth, reasons, types},
     machine_set::MachineSetStatus,
 };
+use machinist_runtime::{
+    api::{KubeObject, Precondition},
+    cache::Cache,
+    controller::ReconcileError,
+    error::Result,
+    meta::MetaExt,
+};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{Group, spec, status};
 use crate::{
-    Context, batch,
-    cache::{Cache, Cached, Precondition},
-    error::{Error, Result},
-    meta::MetaExt,
-    queue::{Next, Queue},
-    result::{ConditionValue, ReconcileResult},
+    context::Context,
+    index::Key,
+    reconcile::{
+        batch,
+        result::{ConditionValue, ReconcileResult},
+        status::write_status,
+        step::{Step, Wait, proceed},
+    },
     safeguard,
-    step::{Step, Wait, proceed},
 };
 
 pub(crate) struct Scope<'a, G> {
@@ -28,41 +36,30 @@ pub(crate) struct Scope<'a, G> {
     pub group: Arc<G>,
     pub cluster: Option<Arc<Cluster>>,
     pub result: ReconcileResult,
-    /// False while it is paused, or its finalizer cannot be stored.
-    pub may_act: bool,
-    /// What keeps it from its size.
-    obstacle: Option<Wait>,
+    pub is_paused: bool,
     /// A MachineDeployment and its sets take turns, so that none counts Machines while another is making them.
     _turn: OwnedMutexGuard<()>,
 }
 
 impl<'a, G: Group> Scope<'a, G> {
     /// None if there is nothing left to do for the group.
-    pub(crate) async fn begin(context: &'a Context, group: &G) -> Result<Option<Self>> {
+    pub(crate) async fn new(context: &'a Context, group: &G) -> Option<Self> {
         let family = group.controller_name::<MachineDeployment>().unwrap_or_else(|| Name::of(group));
-        let turn = context.group_turns.get_or_insert_with(&family, Mutex::default).lock_owned().await;
-        let latest = G::cache(context).get(&Name::of(group)).and_then(|latest| latest.valid().cloned());
-        let Some(group) = latest.filter(|it| it.uid() == group.uid() && !it.is_past_finalizer(G::FINALIZER))
-        else {
-            return Ok(None);
-        };
+        let turn = context.group_locks.get_or_insert_with(&family, Mutex::default).lock_owned().await;
+        let latest = G::cache(context).get_valid(&Name::of(group));
+        let group = latest.filter(|it| it.uid() == group.uid() && !it.is_past_finalizer(G::FINALIZER))?;
 
         let (cluster, pause) = safeguard::cluster_and_pause(context, &*group, &group.cluster_name());
         let mut result =
             ReconcileResult::new(group.status().map(|it| it.conditions.clone()).unwrap_or_default());
-        let may_act = pause.status == Truth::False;
+        let is_paused = pause.status != Truth::False;
         result.set_condition(types::PAUSED, pause);
-        let mut scope = Self { context, group, cluster, result, may_act, obstacle: None, _turn: turn };
-        if let Err(error) = scope.claim().await {
-            scope.may_act = false;
-            scope.note_obstacle(Err(error))?;
-        }
-        Ok(Some(scope))
+        Some(Self { context, group, cluster, result, is_paused, _turn: turn })
     }
 
-    async fn claim(&mut self) -> Result<()> {
+    pub(crate) async fn add_finalizer_and_owner(&mut self) -> Result<()> {
         let sets = &self.context.sets;
-        let may_act = self.may_act && !self.group.is_deleting();
+        let may_act = !self.is_paused && !self.group.is_deleting();
         let is_free =
             |cluster: &Cluster| self.group.controller().is_none() && !self.group.is_owned_by(cluster);
         let new_owner = self.cluster.clone().filter(|it| may_act && !it.is_deleting() && is_free(it));
@@ -77,7 +74,7 @@ impl<'a, G: Group> Scope<'a, G> {
             if let Some(cluster) = new_owner {
                 group.add_owner(&*cluster);
             } else if may_act && group.controller_name::<MachineDeployment>().is_some() {
-                group.remove_cluster_as_owner();
+                group.remove_owners_of_kind::<Cluster>();
             }
         })
         .await
@@ -107,25 +104,26 @@ impl<'a, G: Group> Scope<'a, G> {
         )
     }
 
-    /// Shows in the `Blocked` condition what came of the attempt to bring the group to its size.
-    pub(crate) fn note_obstacle(&mut self, outcome: Result<Step>) -> Result<()> {
-        self.obstacle = match outcome {
-            Ok(Step::Done(())) => None,
-            Ok(Step::Waiting(wait)) => Some(wait),
-            Err(error) => Some(self.result.wait_on_error(reasons::INTERNAL_ERROR, error)?),
-        };
-        let verdict = self.obstacle.as_ref().map_or_else(
-            || ConditionValue::no(reasons::NOT_BLOCKED, ""),
-            |wait| ConditionValue::new(Truth::True, wait.reason, &wait.message),
-        );
-        self.result.set_condition(types::BLOCKED, verdict);
-        Ok(())
+    /// What keeps the group from its size, given the outcome of trying to scale it. A failure is retried.
+    pub(crate) fn blocker(&mut self, outcome: Result<Step>) -> Result<Option<Wait>> {
+        match outcome {
+            Ok(Step::Done(())) => Ok(None),
+            Ok(Step::Waiting(wait)) => Ok(Some(wait)),
+            Err(error) => self.result.wait_on_error(reasons::INTERNAL_ERROR, error).map(Some),
+        }
+    }
+
+    /// For work that the group's size does not depend on. A failure is retried, and does not end the reconcile.
+    pub(crate) fn minor_blocker(&mut self, outcome: Result<()>) -> Option<Wait> {
+        let error = outcome.err()?;
+        self.result.add_error(error.clone());
+        self.result.wait_on_error(reasons::INTERNAL_ERROR, error).ok()
     }
 
     /// Deletes all that the group controls, and waits for it to go. `machines` are what it may be held by.
-    pub(crate) async fn delete_children<K: Cached>(
+    pub(crate) async fn delete_children<K: KubeObject>(
         &self,
-        (cache, queue): (&Cache<K>, &Queue),
+        cache: &Cache<K, Key>,
         machines: &[Arc<Machine>],
     ) -> Result<Step> {
         proceed!(safeguard::check(self.context, &*self.group));
@@ -138,7 +136,7 @@ impl<'a, G: Group> Scope<'a, G> {
         if children.is_empty() || !untouched.is_empty() {
             proceed!(self.confirm().await?);
             // One that has changed may have been disowned.
-            batch::delete(cache, queue, &untouched, Precondition::ResourceVersion).await?;
+            batch::delete(cache, &untouched, Precondition::ResourceVersion).await?;
         }
         let Some(waiting) = batch::awaited(cache, &children) else { return Ok(Step::Done(())) };
         Ok(Step::wait(reasons::DELETING, status::with_holdups(waiting, machines)))
@@ -146,7 +144,6 @@ impl<'a, G: Group> Scope<'a, G> {
 
     /// Lets the group go if `outcome` says that its children have gone. True if it has.
     pub(crate) async fn finish_deletion(&mut self, outcome: Result<Step>) -> Result<bool> {
-        self.note_obstacle(Ok(Step::Done(())))?;
         let outcome = match outcome {
             Ok(Step::Done(())) => {
                 self.update(|group| group.remove_finalizer(G::FINALIZER)).await.map(Step::Done)
@@ -160,39 +157,31 @@ impl<'a, G: Group> Scope<'a, G> {
     pub(crate) async fn report(
         mut self,
         tally: &status::Tally<'_>,
+        blocker: Option<&Wait>,
         store: impl FnOnce(&mut G, MachineSetStatus),
-    ) -> Result<Next> {
+    ) -> Result<Action, ReconcileError> {
         let mut status = self.group.status().cloned().unwrap_or_default();
-        tally.sum_up(&mut status, &mut self.result, self.obstacle.as_ref());
+        tally.sum_up(&mut status, &mut self.result, blocker);
+        match blocker {
+            Some(wait) => self
+                .result
+                .set_condition(types::BLOCKED, ConditionValue::new(Truth::True, wait.reason, &wait.message)),
+            None if self.is_paused => {}
+            None => self.result.set_condition(types::BLOCKED, ConditionValue::no(reasons::NOT_BLOCKED, "")),
+        }
         status.selector = spec::selector_text(&*self.group);
         if !self.group.is_deleting() {
             self.result.set_condition(types::DELETING, ConditionValue::no(reasons::NOT_DELETING, ""));
         }
         let generation = self.group.meta().generation;
-        if self.may_act && !self.result.has_failed() {
+        if !self.is_paused && !self.result.has_failed() {
             status.observed_generation = generation;
         }
-        let conditions = self.result.conditions(generation, Time::now());
-        let before = std::mem::replace(&mut status.conditions, conditions.clone());
-        G::cache(self.context).update_status(&mut self.group, |group| store(group, status)).await?;
-        self.context.events.warn_of_new_problems(&self.group.object_ref(&()), &before, &conditions);
-        Ok(self.result.into_action())
-    }
-
-    pub(crate) fn is_blocked_by(&self, reason: &str) -> bool {
-        self.obstacle.as_ref().is_some_and(|wait| wait.reason == reason)
-    }
-
-    /// For a chore that failed without keeping the group from its size. It is retried, and shown if nothing else is.
-    pub(crate) fn note_chore(&mut self, outcome: Result<()>) -> Result<()> {
-        match outcome {
-            Err(error @ Error::Failed(_)) if self.obstacle.is_none() => {
-                return self.note_obstacle(Err(error));
-            }
-            Err(error) => self.result.add_error(error),
-            Ok(()) => {}
-        }
-        Ok(())
+        status.conditions = self.result.conditions(generation, Time::now());
+        let (cache, edit) = (G::cache(self.context), |group: &mut G| store(group, status));
+        write_status(cache, &self.context.events, &mut self.group, |it| Some(&it.status()?.conditions), edit)
+            .await?;
+        self.result.into_action()
     }
 
     pub(crate) fn tell(&self, reason: &str, note: &str) {

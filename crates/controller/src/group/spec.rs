@@ -13,13 +13,14 @@ use machinist_api::{
     machine_deployment::Amount,
     machine_set::{MAX_REPLICAS, MachineSetStatus},
 };
+use machinist_runtime::cache::Cache;
 
 use super::{Group, inherit, naming};
-use crate::{cache::Cache, step::Step};
+use crate::{index::Key, reconcile::step::Step};
 
 /// The autoscaler finds a group's Machines by its selector alone, so one that would find others' is mended. Any other
 /// is left as it is, because a write to it would conflict with its owner's next server-side apply.
-pub(super) fn fill_in_labels<G: Group>(group: &mut G, sets: &Cache<MachineSet>) {
+pub(super) fn fill_in_labels<G: Group>(group: &mut G, sets: &Cache<MachineSet, Key>) {
     let cluster = (keys::CLUSTER_NAME.to_owned(), group.spec().cluster_name.clone());
     group.labels_mut().extend([cluster.clone()]);
     let added = if group.spec().selector == LabelSelector::default() {
@@ -34,7 +35,7 @@ pub(super) fn fill_in_labels<G: Group>(group: &mut G, sets: &Cache<MachineSet>) 
     spec.template.metadata.labels.extend(added);
 }
 
-fn reaches_another_cluster(group: &impl Group, sets: &Cache<MachineSet>) -> bool {
+fn reaches_another_cluster(group: &impl Group, sets: &Cache<MachineSet, Key>) -> bool {
     let reaches = |selector: &Selector, other: &Arc<MachineSet>| {
         other.metadata.namespace == group.meta().namespace
             && other.spec.cluster_name != group.spec().cluster_name

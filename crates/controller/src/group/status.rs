@@ -8,12 +8,14 @@ use machinist_api::{
     condition::{Truth, reasons, types},
     machine_set::MachineSetStatus,
 };
-
-use crate::{
+use machinist_runtime::{
     meta::MetaExt,
+    text::{join_first_few, sanitize},
+};
+
+use crate::reconcile::{
     result::{ConditionValue, ReconcileResult},
     step::Wait,
-    text::{join_first_few, sanitize},
 };
 
 const MACHINES_SHOWN: usize = 3;

@@ -6,7 +6,6 @@ use machinist_api::Name;
 use serde::Deserialize;
 
 use super::watch::Topical;
-use crate::cache::Cached;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = ConfigMap)]
@@ -32,8 +31,6 @@ impl ClusterInfo {
         self.data.kubeconfig.as_deref()
     }
 }
-
-impl Cached for ClusterInfo {}
 
 impl Topical for ClusterInfo {
     fn topic(&self) -> Option<&str> {

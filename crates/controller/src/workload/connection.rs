@@ -6,19 +6,20 @@ use std::{
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Api, Client, Config, ResourceExt, runtime::watcher};
 use machinist_api::{Name, ProviderId};
+use machinist_runtime::{
+    api::ApiClient,
+    cache::Cache,
+    error::{Result, describe},
+};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Attachment, ClusterInfo, DisruptionBudget, Node, identifying_addresses,
+    Attachment, ClusterInfo, DisruptionBudget, Node, WorkloadEvents,
     lease::{LeaseReadings, NodeLease},
     watch::SharedWatch,
 };
-use crate::{
-    cache::{Cache, Cached, Change, Key},
-    error::{Result, describe},
-    router::Router,
-};
+use crate::index::{Key, identifying_addresses};
 
 /// A watch on a dead connection is just quiet. One that has to be renewed this often is also a probe.
 const NODE_WATCH_SECONDS: u32 = 3;
@@ -29,10 +30,9 @@ const SECOND_TRY: Duration = Duration::from_secs(4);
 pub(crate) struct Connection {
     pub config: Config,
     pub client: Client,
-    pub nodes: Arc<Cache<Node>>,
-    /// Never filled: these two serve for single calls.
-    pub leases: Arc<Cache<NodeLease>>,
-    pub secrets: Arc<Cache<Secret>>,
+    pub nodes: Arc<Cache<Node, Key>>,
+    pub leases: ApiClient<NodeLease>,
+    pub secrets: ApiClient<Secret>,
     pub cluster_info: SharedWatch<ClusterInfo>,
     pub budgets: SharedWatch<DisruptionBudget>,
     pub attachments: SharedWatch<Attachment>,
@@ -51,17 +51,24 @@ pub(crate) struct ClusterIdentity {
 }
 
 impl Connection {
-    pub(super) fn start(cluster: Name, config: Config, client: Client, router: Router) -> Arc<Self> {
-        let nodes = Cache::new(client.clone(), ());
+    pub(super) fn start(
+        cluster: Name,
+        config: Config,
+        client: Client,
+        events: &Arc<WorkloadEvents>,
+    ) -> Arc<Self> {
+        let (nodes, resynced) = (Cache::indexed(ApiClient::new(&client), Node::keys), cluster.clone());
+        nodes.resyncs.subscribe(events, move |events, ()| events.connections.notify(&resynced));
+        nodes.changes.subscribe(events, move |events, change| events.node_changed(&cluster, change));
         let identity =
             Arc::new(Mutex::new(ClusterIdentity { cluster_uid: String::new(), since: Instant::now() }));
-        let on_change = move |change| router.node_changed(&cluster, change);
-        let watch = tokio::spawn(follow_nodes(client.clone(), nodes.clone(), identity.clone(), on_change));
+
+        let watch = tokio::spawn(watch_nodes(client.clone(), nodes.clone(), identity.clone()));
         Arc::new(Self {
             config,
             nodes,
-            leases: Cache::new(client.clone(), ()),
-            secrets: Cache::new(client.clone(), ()),
+            leases: ApiClient::new(&client),
+            secrets: ApiClient::new(&client),
             cluster_info: SharedWatch::new(client.clone()),
             budgets: SharedWatch::new(client.clone()),
             attachments: SharedWatch::new(client.clone()),
@@ -86,7 +93,7 @@ impl Connection {
             _ => node.keys().iter().any(|key| keys.contains(key)),
         };
         match keys.iter().flat_map(|key| self.nodes.find(key)).find(is_its) {
-            None => Ok(self.nodes.fetch_valid("", |node| node.valid().is_none_or(is_its)).await?.pop()),
+            None => Ok(self.nodes.api.list_valid("", |node| node.valid().is_none_or(is_its)).await?.pop()),
             cached => Ok(cached),
         }
     }
@@ -96,12 +103,7 @@ impl Connection {
     }
 }
 
-async fn follow_nodes(
-    client: Client,
-    nodes: Arc<Cache<Node>>,
-    identity: Arc<Mutex<ClusterIdentity>>,
-    on_change: impl Fn(Change<Node>) + Sync,
-) {
+async fn watch_nodes(client: Client, nodes: Arc<Cache<Node, Key>>, identity: Arc<Mutex<ClusterIdentity>>) {
     let namespaces = Api::<Namespace>::all(client);
     let identify = || async {
         let ask = |delay| {
@@ -119,5 +121,5 @@ async fn follow_nodes(
             ClusterIdentity { cluster_uid: system.uid().unwrap_or_default(), since: Instant::now() };
         Ok(())
     };
-    nodes.follow("", watcher::Config::default().timeout(NODE_WATCH_SECONDS), identify, &on_change).await;
+    nodes.watch_after("", watcher::Config::default().timeout(NODE_WATCH_SECONDS), identify).await;
 }

@@ -10,15 +10,14 @@ use std::{
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube::{Api, Resource, ResourceExt, api::ObjectMeta};
 use machinist_api::{Name, keys::node::LEASE_NAMESPACE};
+use machinist_runtime::{
+    error::{Error, Result, is_not_found},
+    meta::is_valid_name,
+};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::Connection;
-use crate::{
-    cache::Cached,
-    error::{Error, Result, is_not_found},
-    meta::is_valid_name,
-};
 
 /// The kubelet's default.
 pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(40);
@@ -28,8 +27,6 @@ pub(crate) const LEASE_READ_INTERVAL: Duration = Duration::from_secs(5);
 const MISSING_FOR: Duration = Duration::from_secs(15);
 /// Longer than any wait between two reads that belong together.
 const FORGOTTEN_AFTER: Duration = Duration::from_mins(15);
-
-impl Cached for Lease {}
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = Lease)]
@@ -44,8 +41,6 @@ pub(crate) struct NodeLease {
 struct Spec {
     lease_duration_seconds: Option<i32>,
 }
-
-impl Cached for NodeLease {}
 
 impl NodeLease {
     /// When the API server recorded the last write to it.

@@ -2,6 +2,7 @@
 
 mod cluster_info;
 mod connection;
+mod events;
 mod kubeconfig;
 mod lease;
 mod node;
@@ -9,21 +10,32 @@ mod pod;
 mod volume;
 mod watch;
 
+#[cfg(test)]
+pub(crate) use lease::LeaseReadings;
+
 use std::{sync::Arc, time::Instant};
 
 pub(crate) use cluster_info::ClusterInfo;
 use connection::ClusterIdentity;
 pub(crate) use connection::Connection;
+pub(crate) use events::NodeChange;
+use events::WorkloadEvents;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, Config};
-#[cfg(test)]
-pub(crate) use lease::LeaseReadings;
 pub(crate) use lease::{Heartbeat, LEASE_DURATION, LEASE_READ_INTERVAL};
 use machinist_api::{
     Name,
     condition::{Truth, reasons},
 };
-pub(crate) use node::{Condition, Node, Taint, addresses_of, identifying_addresses};
+use machinist_runtime::{
+    api::Decoded,
+    cache::{Cache, Outage},
+    client,
+    error::Error,
+    leader::LeaderFence,
+    weak_map::WeakMap,
+};
+pub(crate) use node::{Condition, Node, Taint};
 use parking_lot::Mutex;
 pub(crate) use pod::{DisruptionBudget, Pod};
 use tokio_util::task::AbortOnDropHandle;
@@ -31,45 +43,29 @@ pub(crate) use volume::Attachment;
 pub(crate) use watch::{Subscription, WATCH_SECONDS};
 
 use crate::{
-    cache::{Cache, Decoded, Outage},
-    client,
-    error::Error,
-    fence::LeaderFence,
-    result::ConditionValue,
-    router::Router,
+    reconcile::{result::ConditionValue, step::Wait},
     secret,
-    shared::WeakMap,
-    step::Step,
 };
 
 pub(crate) struct WorkloadClusters {
     client: Client,
     /// The Cluster that stands for the one we run in, and how we reach that.
     local: Option<(Name, Config)>,
-    router: Router,
+    pub events: Arc<WorkloadEvents>,
     fence: LeaderFence,
     accessors: WeakMap<ClusterAccessor>,
 }
 
 impl WorkloadClusters {
-    pub(crate) fn new(
-        client: Client,
-        local: Option<(Name, Config)>,
-        router: Router,
-        fence: LeaderFence,
-    ) -> Self {
-        Self { client, local, router, fence, accessors: WeakMap::default() }
+    pub(crate) fn new(client: Client, local: Option<(Name, Config)>, fence: LeaderFence) -> Self {
+        Self { client, local, events: Arc::default(), fence, accessors: WeakMap::default() }
     }
 
     pub(crate) fn accessor(&self, cluster: &Name) -> Arc<ClusterAccessor> {
         self.accessors.get_or_insert_with(cluster, || match &self.local {
             Some((local, config)) if local == cluster => {
-                let connection = Connection::start(
-                    cluster.clone(),
-                    config.clone(),
-                    self.client.clone(),
-                    self.router.clone(),
-                );
+                let connection =
+                    Connection::start(cluster.clone(), config.clone(), self.client.clone(), &self.events);
                 ClusterAccessor { state: State::shared(Some(connection)), _secret_watch: None }
             }
             _ => ClusterAccessor::by_secret(cluster.clone(), self),
@@ -96,18 +92,19 @@ struct State {
 
 impl ClusterAccessor {
     fn by_secret(cluster: Name, workloads: &WorkloadClusters) -> Self {
-        let (router, fence) = (workloads.router.clone(), workloads.fence.clone());
+        let (events, fence) = (workloads.events.clone(), workloads.fence.clone());
         let (state, name) = (State::shared(None), secret_name(&cluster));
         let watched = state.clone();
-        let watch = secret::watch(workloads.client.clone(), &name, move |secrets| {
+        let watch = secret::watch(&workloads.client, &name, move |secrets| {
             let mut state = watched.lock();
             let verdict = state
-                .reconnect(&cluster, secrets, &router, &fence)
+                .reconnect(&cluster, secrets, &events, &fence)
                 .err()
                 .unwrap_or(ConditionValue::yes(reasons::ACCEPTED));
             let secret = secrets.get(&secret_name(&cluster)).filter(|_| verdict.status == Truth::True);
             (state.secret, state.verdict) = (secret.and_then(|it| it.valid().cloned()), Some(verdict));
-            router.connection_changed(&cluster);
+            drop(state);
+            events.connections.notify(&cluster);
         });
         Self { state, _secret_watch: Some(watch) }
     }
@@ -159,7 +156,7 @@ impl State {
         &mut self,
         cluster: &Name,
         secrets: &Cache<Secret>,
-        router: &Router,
+        events: &Arc<WorkloadEvents>,
         fence: &LeaderFence,
     ) -> Result<(), ConditionValue> {
         let name = secret_name(cluster);
@@ -182,22 +179,20 @@ impl State {
         let config = kubeconfig::parse(content).map_err(|why| refused(&why))?;
         let client = client::connect(config.clone(), fence.clone())
             .map_err(|_| refused("its certificates, key or tls-server-name cannot be used for TLS"))?;
-        self.connection = Some(Connection::start(cluster.clone(), config, client, router.clone()));
+        self.connection = Some(Connection::start(cluster.clone(), config, client, events));
         self.accepted = Some(content.to_vec());
         Ok(())
     }
 }
 
 /// The wait of a step that needs a cluster which cannot be reached.
-pub(crate) fn unreachable<T>(
+pub(crate) fn wait_for_connection(
     reason: &'static str,
     cluster: &Name,
     outage: &Outage,
-) -> Result<Step<T>, Error> {
-    Ok(Step::wait(
-        reason,
-        format!("cluster {} cannot be reached: {}", cluster.name, outage.cause_or_stale()?),
-    ))
+) -> Result<Wait, Error> {
+    let message = format!("cluster {} cannot be reached: {}", cluster.name, outage.cause_or_stale()?);
+    Ok(Wait { reason, message, deadline: None })
 }
 
 pub(crate) fn secret_name(cluster: &Name) -> Name {

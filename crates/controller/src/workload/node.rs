@@ -1,23 +1,17 @@
-use std::net::IpAddr;
-
 use k8s_openapi::api::core::v1::{self as core, AttachedVolume, NodeAddress};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use machinist_api::{
-    Machine, Name, ProviderId, keys,
-    machine::{Address, AddressType, NodeInfo},
-};
-use serde::{Deserialize, Serialize};
+use machinist_api::{Machine, Name, ProviderId, keys, machine::NodeInfo};
+use machinist_runtime::meta::{is_valid_name, only_version_differs};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{
-    cache::{Cached, Key},
-    meta::{is_valid_name, only_version_differs},
-};
+use crate::index::{Key, identifying_addresses};
 
 /// The part of a Node that we use. Images and heartbeat times, most of a real one, are never decoded.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Resource, Serialize)]
 #[resource(inherit = core::Node)]
 #[serde(default)]
 pub(crate) struct Node {
+    #[serde(deserialize_with = "own_metadata")]
     pub metadata: ObjectMeta,
     pub spec: NodeSpec,
     pub status: NodeStatus,
@@ -62,29 +56,18 @@ pub(crate) struct Condition {
     pub message: String,
 }
 
-impl Cached for Node {
-    fn keys(&self) -> Vec<Key> {
-        let addresses =
-            self.status.addresses.iter().filter(|it| it.type_ != "ExternalIP").map(|it| &*it.address);
-        identifying_addresses(addresses.chain(self.metadata.name.as_deref()))
-            .chain(self.spec.provider_id.clone().map(Key::ProviderId))
-            .chain(self.annotated_machine().map(Key::Machine))
-            .chain(self.is_control_plane().then_some(Key::ControlPlane))
-            .collect()
-    }
-
-    /// Others' labels and annotations are left out. A merge patch does not need them to leave them alone.
-    fn trim(&mut self) {
-        let [labels, annotations] = [keys::node::LABELS_FROM_MACHINE, keys::node::ANNOTATIONS_FROM_MACHINE]
-            .map(|list| self.listed(list).map(String::from).collect::<Vec<_>>());
-        for (map, copied) in
-            [(&mut self.metadata.labels, labels), (&mut self.metadata.annotations, annotations)]
-        {
-            if let Some(map) = map {
-                map.retain(|key, _| may_be_ours(key) || copied.contains(key));
-            }
+/// Leaves out the labels and annotations that others have set. A merge patch does not need them to leave them alone.
+fn own_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    let mut node = Node { metadata: ObjectMeta::deserialize(deserializer)?, ..Node::default() };
+    let [labels, annotations] = [keys::node::LABELS_FROM_MACHINE, keys::node::ANNOTATIONS_FROM_MACHINE]
+        .map(|list| node.listed(list).map(String::from).collect::<Vec<_>>());
+    for (map, copied) in [(&mut node.metadata.labels, labels), (&mut node.metadata.annotations, annotations)]
+    {
+        if let Some(map) = map {
+            map.retain(|key, _| may_be_ours(key) || copied.contains(key));
         }
     }
+    Ok(node.metadata)
 }
 
 fn may_be_ours(key: &str) -> bool {
@@ -94,24 +77,18 @@ fn may_be_ours(key: &str) -> bool {
         .any(|it| domain.ends_with(it))
 }
 
-/// What the Node of a Machine with these addresses may go by.
-pub(crate) fn addresses_of(machine: &Machine, addresses: &[Address]) -> Vec<Key> {
-    // Many hosts can share an external address.
-    let addresses = addresses.iter().filter(|it| it.type_ != AddressType::ExternalIP).map(|it| &*it.address);
-    let names = machine.metadata.name.as_deref().into_iter().chain([&*machine.spec.infrastructure_ref.name]);
-    identifying_addresses(addresses.chain(names)).collect()
-}
-
-/// Keys for those of a host's names and addresses that are not every host's.
-pub(crate) fn identifying_addresses<'a>(
-    addresses: impl Iterator<Item = &'a str>,
-) -> impl Iterator<Item = Key> {
-    let is_loopback =
-        |address: &str| address == "localhost" || address.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    addresses.filter(move |address| !is_loopback(address)).map(|address| Key::Address(address.into()))
-}
-
 impl Node {
+    /// What the Node can be found by in a cache.
+    pub(crate) fn keys(&self) -> Vec<Key> {
+        let addresses =
+            self.status.addresses.iter().filter(|it| it.type_ != "ExternalIP").map(|it| &*it.address);
+        identifying_addresses(addresses.chain(self.metadata.name.as_deref()))
+            .chain(self.spec.provider_id.clone().map(Key::ProviderId))
+            .chain(self.annotated_machine().map(Key::Machine))
+            .chain(self.is_control_plane().then_some(Key::ControlPlane))
+            .collect()
+    }
+
     pub(crate) fn differs_only_in_heartbeat(&self, other: &Self) -> bool {
         self.spec == other.spec
             && self.status == other.status
@@ -166,5 +143,24 @@ impl Node {
             self.labels().contains_key(role)
                 && self.listed(keys::node::LABELS_FROM_MACHINE).all(|copied| copied != role)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_node_keeps_only_the_labels_that_may_be_ours() {
+        let kept = ["by.flag/copied", "node-role.kubernetes.io/a", "x.node.cluster.x-k8s.io/b"];
+        let labels: BTreeMap<_, _> = kept.iter().chain(&["kubernetes.io/os"]).map(|key| (key, "")).collect();
+        let annotations = json!({"cluster.x-k8s.io/labels-from-machine": "by.flag/copied"});
+        let node =
+            Node::deserialize(json!({"metadata": {"labels": labels, "annotations": annotations}})).unwrap();
+        assert_eq!(node.labels().keys().collect::<Vec<_>>(), kept);
     }
 }

@@ -12,10 +12,10 @@ use kube::{
     api::ObjectMeta,
     core::{Selector, SelectorExt},
 };
-use serde::Deserialize;
+use machinist_runtime::meta::{MetaExt, without_annotations};
+use serde::{Deserialize, Deserializer};
 
 use super::{Condition, watch::Topical};
-use crate::{cache::Cached, meta::MetaExt};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
@@ -23,6 +23,7 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 #[resource(inherit = core::Pod)]
 #[serde(default)]
 pub(crate) struct Pod {
+    #[serde(deserialize_with = "with_mirror_annotation_only")]
     pub metadata: ObjectMeta,
     spec: PodSpec,
     status: PodStatus,
@@ -49,10 +50,10 @@ struct PodStatus {
     conditions: Vec<Condition>,
 }
 
-impl Cached for Pod {
-    fn trim(&mut self) {
-        self.annotations_mut().retain(|key, _| key == MIRROR);
-    }
+fn with_mirror_annotation_only<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    let mut metadata = ObjectMeta::deserialize(deserializer)?;
+    metadata.annotations.iter_mut().for_each(|annotations| annotations.retain(|key, _| key == MIRROR));
+    Ok(metadata)
 }
 
 impl Pod {
@@ -85,6 +86,7 @@ impl Pod {
 #[resource(inherit = PodDisruptionBudget)]
 #[serde(default)]
 pub(crate) struct DisruptionBudget {
+    #[serde(deserialize_with = "without_annotations")]
     pub metadata: ObjectMeta,
     spec: BudgetSpec,
     pub status: BudgetStatus,
@@ -102,12 +104,6 @@ pub(crate) struct BudgetStatus {
     disruptions_allowed: i64,
     pub current_healthy: i64,
     pub desired_healthy: i64,
-}
-
-impl Cached for DisruptionBudget {
-    fn trim(&mut self) {
-        self.metadata.annotations = None;
-    }
 }
 
 impl Topical for DisruptionBudget {
@@ -129,12 +125,6 @@ impl DisruptionBudget {
             return 0;
         }
         self.status.disruptions_allowed.try_into().unwrap_or(0)
-    }
-}
-
-impl Cached for Namespace {
-    fn trim(&mut self) {
-        self.metadata.annotations = None;
     }
 }
 

@@ -6,14 +6,10 @@ use k8s_openapi::api::{
 };
 use kube::{Resource, api::ObjectMeta};
 use machinist_api::Name;
+use machinist_runtime::{api::ApiClient, error::Result, meta::is_valid_name};
 use serde::Deserialize;
 
 use super::{Connection, watch::Topical};
-use crate::{
-    cache::{Cache, Cached, Key},
-    error::Result,
-    meta::is_valid_name,
-};
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = VolumeAttachment)]
@@ -49,12 +45,6 @@ struct Failure {
     message: Option<String>,
 }
 
-impl Cached for Attachment {
-    fn keys(&self) -> Vec<Key> {
-        self.status.attached.then(|| Key::Node(self.spec.node_name.clone())).into_iter().collect()
-    }
-}
-
 impl Topical for Attachment {
     fn topic(&self) -> Option<&str> {
         Some(&self.spec.node_name)
@@ -62,6 +52,10 @@ impl Topical for Attachment {
 }
 
 impl Attachment {
+    pub(crate) fn is_attached(&self) -> bool {
+        self.status.attached
+    }
+
     pub(crate) fn volume(&self) -> Option<&str> {
         self.spec.source.persistent_volume_name.as_deref()
     }
@@ -71,23 +65,19 @@ impl Attachment {
     }
 }
 
-impl Cached for PersistentVolume {}
-impl Cached for PersistentVolumeClaim {}
-
 impl Connection {
     /// The names of a claim's volume: its own, and that in a Node's `status.volumesAttached`.
     pub(crate) async fn volume_names(&self, claim: &Name) -> Result<Vec<String>> {
         if !is_valid_name(claim) {
             return Ok(Vec::new());
         }
-        let claim = Cache::<PersistentVolumeClaim>::new(self.client.clone(), ()).fetch(claim).await?;
+        let claim = ApiClient::<PersistentVolumeClaim>::new(&self.client).get(claim).await?;
         let name = claim.and_then(|claim| claim.spec.as_ref()?.volume_name.clone());
         // Whoever wrote the claim chose this text, and it goes into a path.
         let Some(name) = name.filter(|name| is_valid_name(&Name::new("x", name))) else {
             return Ok(Vec::new());
         };
-        let volume =
-            Cache::<PersistentVolume>::new(self.client.clone(), ()).fetch(&Name::new("", &name)).await?;
+        let volume = ApiClient::<PersistentVolume>::new(&self.client).get(&Name::new("", &name)).await?;
         let csi = volume.as_ref().and_then(|volume| volume.spec.as_ref()?.csi.as_ref());
         let on_node = csi.map(|csi| format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle));
         Ok(on_node.into_iter().chain([name]).collect())

@@ -8,14 +8,14 @@ use std::{
 
 use kube::{Client, runtime::watcher};
 use machinist_api::Name;
+use machinist_runtime::{
+    api::{ApiClient, KubeObject, by_name},
+    cache::Cache,
+    controller::Queue,
+    error::Result,
+};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::{
-    cache::{Cache, Cached, Change, Decoded, by_name},
-    error::Result,
-    queue::Queue,
-};
 
 /// Bounds how long a watch whose connection alone has died can pass for a quiet one.
 pub(crate) const WATCH_SECONDS: u32 = 30;
@@ -23,7 +23,7 @@ pub(crate) const WATCH_SECONDS: u32 = 30;
 const SHORTEST_LIFE: Duration = Duration::from_secs(2);
 
 /// A kind whose events Machines listen for by topic.
-pub(crate) trait Topical: Cached<DynamicType = ()> {
+pub(crate) trait Topical: KubeObject<DynamicType = ()> {
     fn topic(&self) -> Option<&str>;
 
     /// The one object to watch, if not all of them.
@@ -38,11 +38,12 @@ pub(crate) struct SharedWatch<K: Topical> {
     running: Mutex<Weak<Running<K>>>,
 }
 
-type Listeners = Arc<Mutex<HashMap<Name, HashSet<String>>>>;
+/// The topics that each Machine waits on.
+type Subscribers = Mutex<HashMap<Name, HashSet<String>>>;
 
 struct Running<K: Topical> {
-    cache: Arc<Cache<K>>,
-    listeners: Listeners,
+    cache: Arc<Cache<K, String>>,
+    subscribers: Arc<Subscribers>,
     _watch: AbortOnDropHandle<()>,
 }
 
@@ -65,25 +66,30 @@ impl<K: Topical> SharedWatch<K> {
     }
 
     fn start(&self, queue: Arc<Queue>) -> Arc<Running<K>> {
-        let (cache, listeners) = (Cache::<K>::new(self.client.clone(), ()), Listeners::default());
-        let audience = listeners.clone();
+        let cache = Cache::indexed(ApiClient::new(&self.client), |object: &K| {
+            object.topic().map(String::from).into_iter().collect()
+        });
+        let (subscribers, on_resync) = (Arc::<Subscribers>::default(), queue.clone());
+        cache.resyncs.subscribe(&subscribers, move |subscribers, ()| {
+            on_resync.enqueue_all(subscribers.lock().keys().cloned())
+        });
+        cache.changes.subscribe(&subscribers, move |subscribers, change| {
+            let concerns = |topics: &HashSet<String>| {
+                change.valid_versions().filter_map(|it| it.topic()).any(|topic| topics.contains(topic))
+            };
+            queue.enqueue_all(
+                subscribers
+                    .lock()
+                    .iter()
+                    .filter(|(_, topics)| concerns(topics))
+                    .map(|(name, _)| name.clone()),
+            );
+        });
         let only = K::only();
         let field_selector = only.as_ref().map(|only| by_name(&only.name));
         let config = watcher::Config { field_selector, ..watcher::Config::default().timeout(WATCH_SECONDS) };
-        let watch = cache.spawn(only.as_ref().map_or("", |only| &only.namespace), config, move |change| {
-            let concerns = |topics: &HashSet<String>| match &change {
-                Change::Everything => true,
-                Change::Object { before, after, .. } => {
-                    let versions = before.iter().chain(after).filter_map(Decoded::valid);
-                    versions.filter_map(|object| object.topic()).any(|topic| topics.contains(topic))
-                }
-            };
-            let audience = audience.lock();
-            queue.wake_all(
-                audience.iter().filter(|(_, topics)| concerns(topics)).map(|(name, _)| name.clone()),
-            );
-        });
-        let running = Arc::new(Running { cache, listeners, _watch: watch });
+        let watch = cache.spawn_watch(only.as_ref().map_or("", |only| &only.namespace), config);
+        let running = Arc::new(Running { cache, subscribers, _watch: watch });
         let held = running.clone();
         tokio::spawn(async move {
             tokio::time::sleep(SHORTEST_LIFE).await;
@@ -95,16 +101,16 @@ impl<K: Topical> SharedWatch<K> {
 
 impl<K: Topical> Subscription<K> {
     /// The current view. Any later change to one of `topics` wakes the Machine.
-    pub(crate) async fn view(&self, topics: HashSet<String>) -> Result<&Cache<K>> {
+    pub(crate) async fn view(&self, topics: HashSet<String>) -> Result<&Cache<K, String>> {
         // The first fill is awaited before listening, so that it does not cost a needless pass.
         let _ = self.running.cache.synced().await;
-        self.running.listeners.lock().insert(self.machine.clone(), topics);
+        self.running.subscribers.lock().insert(self.machine.clone(), topics);
         self.running.cache.synced().await
     }
 }
 
 impl<K: Topical> Drop for Subscription<K> {
     fn drop(&mut self) {
-        self.running.listeners.lock().remove(&self.machine);
+        self.running.subscribers.lock().remove(&self.machine);
     }
 }

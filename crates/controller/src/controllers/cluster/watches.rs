@@ -1,0 +1,87 @@
+//! Which changes cause a Cluster to be reconciled.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machinist_api::{Cluster, Machine, Name, condition::reasons};
+use machinist_runtime::{cache::Change, meta::MetaExt};
+
+use super::Reconciler;
+use crate::{
+    context::Context,
+    index::{InCluster, cluster_of},
+    workload::NodeChange,
+};
+
+pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
+    let Context { clusters, deployments, sets, machines, tombstones, providers, workloads, .. } =
+        &*reconciler.context;
+    clusters.changes.subscribe(reconciler, Reconciler::cluster_changed);
+    deployments.changes.subscribe(reconciler, Reconciler::dependent_changed);
+    sets.changes.subscribe(reconciler, Reconciler::dependent_changed);
+    machines.changes.subscribe(reconciler, Reconciler::dependent_changed);
+    machines.changes.subscribe(reconciler, Reconciler::machine_changed);
+    tombstones.changes.subscribe(reconciler, |it, change| {
+        it.queue.enqueue_all(change.deleted().map(|gone| gone.spec.cluster()))
+    });
+    providers
+        .events
+        .objects
+        .subscribe(reconciler, |it, change| it.queue.enqueue_all(it.context.clusters.names(&change.key())));
+    providers
+        .events
+        .kinds
+        .subscribe(reconciler, |it, kind| it.queue.enqueue_all(kind.referrers(&it.context.clusters)));
+    workloads.events.connections.subscribe(reconciler, |it, cluster| it.queue.enqueue(cluster.clone()));
+    workloads.events.nodes.subscribe(reconciler, Reconciler::node_changed);
+}
+
+impl Reconciler {
+    fn cluster_changed(&self, change: &Change<Cluster>) {
+        match (&change.before, &change.after) {
+            (Some(before), Some(after))
+                if !before.is_deleting() && after.is_deleting() && !after.is_orphaning() =>
+            {
+                self.seen_cascading.lock().extend(after.uid());
+            }
+            (Some(gone), None) => self.seen_cascading.lock().retain(|uid| Some(uid) != gone.uid().as_ref()),
+            _ => {}
+        }
+    }
+
+    /// A Cluster that is being deleted waits for its groups and its Machines.
+    fn dependent_changed<K: InCluster>(&self, change: &Change<K>) {
+        let is_deleting =
+            |cluster: &Name| self.context.clusters.get(cluster).is_some_and(|it| it.is_deleting());
+        self.queue.enqueue_all(change.versions().find_map(cluster_of).filter(is_deleting));
+    }
+
+    /// A Machine that did not go through an ordinary deletion may have left a Node or a provider's object behind.
+    fn machine_changed(&self, change: &Change<Machine>) {
+        let Some(gone) = change.deleted() else { return };
+        let cluster = gone.cluster_name();
+        if !gone
+            .spec
+            .provider_id
+            .as_ref()
+            .is_some_and(|id| self.nodes.is_watching_for_late_node(&cluster, id))
+        {
+            self.queue.enqueue(cluster);
+        }
+    }
+
+    fn node_changed(&self, change: &NodeChange) {
+        let may_be_orphan =
+            change.annotated_machines().any(|machine| self.context.machines.get(&machine).is_none());
+        let is_awaited =
+            || self.context.clusters.get_valid(&change.cluster).is_some_and(|it| waits_for_nodes(&it));
+        if may_be_orphan || is_awaited() && change.affects_ownership() {
+            self.queue.enqueue(change.cluster.clone());
+        }
+    }
+}
+
+/// Whether the Cluster waits for Nodes to go before it deletes providers' objects that have lost their Machines.
+fn waits_for_nodes(cluster: &Cluster) -> bool {
+    cluster.status.iter().flat_map(|it| it.conditions.iter()).any(|it| it.reason == reasons::OWNER_VANISHED)
+}

@@ -1,0 +1,179 @@
+//! Deleting a stray instance, and then its Node.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use kube::{Resource, ResourceExt};
+use machinist_actuator::{Removal, State, Token};
+use machinist_api::{Machine, Name, Time, condition::reasons};
+use machinist_runtime::{api::Decoded, error::Result, meta::MetaExt};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Stray;
+use crate::{
+    node::{
+        NodeDeleter,
+        deletion::{DeletionProgress, Freshness, PendingDeletion},
+    },
+    reconcile::step::{Step, proceed},
+    safeguard,
+    workload::{Connection, Node},
+};
+
+/// The actuator answers from memory, so asking often costs no call.
+const ASK_AGAIN: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_hours(1);
+
+/// The strays whose end is awaited.
+pub(super) struct Removals {
+    nodes: Arc<NodeDeleter>,
+    tasks: Mutex<HashMap<Token, AbortOnDropHandle<()>>>,
+}
+
+impl Removals {
+    pub(super) fn new(nodes: Arc<NodeDeleter>) -> Self {
+        Self { nodes, tasks: Mutex::default() }
+    }
+
+    /// Says what becomes of a stray that nothing has spoken for during `age`.
+    pub(super) async fn begin_if_due(&self, stray: Stray, age: Duration) -> String {
+        let Some(grace) = stray.context.settings.sweep_delete_after else {
+            return "which is only reported".into();
+        };
+        let connection = match stray.clearance() {
+            Err(why) => return format!("which is kept because {why}"),
+            Ok(_) if age < grace => return "which will be deleted after the grace period".into(),
+            Ok(connection) => connection,
+        };
+        match confirm(&stray).await {
+            Ok(Step::Done(())) => {}
+            Ok(Step::Waiting(wait)) => return format!("which is kept because {}", wait.message),
+            Err(error) => return format!("which is kept because {error}"),
+        }
+        let (token, nodes) = (stray.instance.token, stray.nodes(&connection));
+        let answer = stray.actuator.delete(&stray.instance, Removal::Graceful).await;
+        // A call that failed may have worked all the same, and no later sweep would see the instance.
+        let mut tasks = self.tasks.lock();
+        tasks.retain(|_, task| !task.is_finished());
+        let removal = StrayRemoval {
+            stray,
+            connection,
+            nodes,
+            deleter: self.nodes.clone(),
+            progress: DeletionProgress::default(),
+            gone_since: None,
+        };
+        tasks.insert(token, AbortOnDropHandle::new(tokio::spawn(removal.run())));
+        answer.map_or_else(
+            |error| format!("which cannot be deleted: {error}"),
+            |_| "which is being deleted".into(),
+        )
+    }
+}
+
+/// Checks with the API server what the caches showed.
+async fn confirm(stray: &Stray) -> Result<Step> {
+    let Stray { context, cluster, instance, .. } = stray;
+    proceed!(safeguard::check(context, &**cluster));
+    proceed!(safeguard::confirm(context, &context.clusters, cluster, Some(Name::of(&**cluster))).await?);
+    let may_be_its = |machine: &Decoded<Machine>| {
+        machine.valid().is_none_or(|it| it.spec.provider_id == instance.provider_id)
+    };
+    if stray.kind.objects.api.get(&instance.name).await?.is_some_and(|object| stray.is_named_by(&object))
+        || !context.machines.api.list(&instance.name.namespace, may_be_its).await?.is_empty()
+    {
+        return Ok(Step::wait(reasons::DELETION_WITHHELD, "a Machine may have it after all"));
+    }
+    Ok(stray.clearance().map_or_else(|why| Step::wait(reasons::DELETION_WITHHELD, why), |_| Step::Done(())))
+}
+
+/// A stray whose deletion has been asked for.
+struct StrayRemoval {
+    stray: Stray,
+    connection: Arc<Connection>,
+    /// The Nodes that had its provider ID while it still existed.
+    nodes: Vec<Arc<Node>>,
+    deleter: Arc<NodeDeleter>,
+    progress: DeletionProgress,
+    gone_since: Option<Time>,
+}
+
+impl StrayRemoval {
+    async fn run(mut self) {
+        let (context, subject, began) =
+            (self.stray.context.clone(), self.stray.cluster.object_ref(&()), Instant::now());
+        loop {
+            let why = match self.finish().await {
+                Ok(Step::Done(())) => break,
+                Ok(Step::Waiting(wait)) => wait.message,
+                Err(error) => error.to_string(),
+            };
+            if began.elapsed() > PATIENCE {
+                return context.events.warning(
+                    subject,
+                    "StrayNotRemoved",
+                    &format!("gave up on {}: {why}", self.stray),
+                );
+            }
+            sleep(ASK_AGAIN).await;
+        }
+        context.metrics.strays_removed.inc();
+        context.events.normal(
+            subject,
+            "StrayRemoved",
+            &format!("{} had no Machine, and has been deleted", self.stray),
+        );
+    }
+
+    /// This never asks again for the deletion of an instance that still exists. Only a sweep does, after its checks.
+    async fn finish(&mut self) -> Result<Step> {
+        let Stray { context, cluster, actuator, instance, .. } = &self.stray;
+        let report = actuator.observe(instance).await?;
+        if report.state != State::Gone {
+            return Ok(Step::wait(reasons::DELETING, "it is still there"));
+        }
+        for name in self.nodes.iter().filter(|_| report.is_inferred).map(|node| node.name_any()) {
+            if self.connection.may_heartbeat(&name).await? {
+                return Ok(Step::wait(
+                    reasons::DELETING,
+                    format!("it is not found, but Node {name} still heartbeats"),
+                ));
+            }
+        }
+        proceed!(safeguard::check_cluster(context, &Name::of(&**cluster))?);
+        let gone_since = *self.gone_since.get_or_insert_with(Time::now);
+        let node = match self.pending_deletion(gone_since) {
+            Some(pending) => self
+                .deleter
+                .delete(&self.connection, &pending, Freshness::MachineGone, &mut self.progress)
+                .await?
+                .into_step()?
+                .map(drop),
+            None => Step::Done(()),
+        };
+        // This deletes its disks and network interfaces, which need not wait for the Node.
+        let report = actuator.delete(instance, Removal::Graceful).await?;
+        Ok(if report.state == State::Gone { node } else { Step::wait(reasons::DELETING, report.detail) })
+    }
+
+    fn pending_deletion(&self, since: Time) -> Option<PendingDeletion> {
+        let (node, Stray { cluster, instance, .. }) = (self.nodes.first()?, &self.stray);
+        Some(PendingDeletion {
+            cluster_namespace: cluster.namespace().unwrap_or_default(),
+            cluster_name: cluster.name_any(),
+            cluster_uid: Some(self.connection.identity().cluster_uid),
+            machine_name: instance.machine.clone(),
+            machine_uid: String::new(),
+            machine_created: node.created(),
+            control_plane: false,
+            provider_id: instance.provider_id.clone(),
+            registers_as: None,
+            node_name: Some(node.name_any()),
+            node_uid: node.uid(),
+            since,
+            confirmed: true,
+            expires: None,
+        })
+    }
+}

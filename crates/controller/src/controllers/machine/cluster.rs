@@ -1,0 +1,135 @@
+//! What a pass knows of its Machine's cluster.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machinist_api::{
+    Cluster, Machine, Name,
+    condition::{Truth, reasons, types},
+    keys,
+    machine::CLUSTER_UID,
+};
+use machinist_runtime::{api::Decoded, cache::Outage, meta::MetaExt};
+
+use super::Scope;
+use crate::{
+    index::{Key, cluster_of},
+    infrastructure::provider::{Owner, Unavailable},
+    reconcile::result::ConditionValue,
+    safeguard,
+    workload::{Connection, Node},
+};
+
+impl Scope<'_> {
+    /// Once the Machine has had a Node, only a connection to that Node's cluster will do.
+    pub(super) fn connection(&self) -> Result<Arc<Connection>, Outage> {
+        self.accessor.connection_to(self.cluster_uid().filter(|_| self.status.node_ref.is_some()))
+    }
+
+    pub(super) fn cluster_uid(&self) -> Option<&str> {
+        self.machine.annotations().get(CLUSTER_UID).map(String::as_str)
+    }
+
+    pub(super) fn cluster_is_deleting(&self) -> bool {
+        self.cluster.as_deref().is_some_and(MetaExt::is_deleting)
+    }
+
+    /// Whether a person has deleted the Cluster, and its control plane is ours to delete with it. No Pod then has
+    /// anywhere to go. Any other cluster lives on without its Cluster.
+    pub(super) fn cluster_is_ending(&self) -> bool {
+        let Some(cluster) = self.cluster.as_deref().filter(|it| safeguard::is_cascading(it)) else {
+            return false;
+        };
+        if cluster.spec.control_plane_ref.is_some() {
+            return self.may_delete_control_plane(cluster) == Some(true);
+        }
+        let machines = self.context.machines.find(&Key::Cluster(Name::of(cluster)));
+        machines.iter().any(|it| it.is_control_plane()) && !self.has_control_plane_without_machine()
+    }
+
+    /// Whether a cluster that does not answer has a reason not to: a person has deleted its control plane.
+    pub(super) fn cluster_has_ended(&self) -> bool {
+        let has_ended = |cluster: &Cluster| {
+            safeguard::is_cascading(cluster)
+                && cluster.spec.control_plane_ref.is_some()
+                && self.may_delete_control_plane(cluster) != Some(false)
+        };
+        self.cluster.as_deref().is_some_and(has_ended)
+            || self.cluster_is_ending()
+            || self.is_last_of_control_plane()
+    }
+
+    /// None if there is no control-plane object.
+    fn may_delete_control_plane(&self, cluster: &Cluster) -> Option<bool> {
+        let reference = cluster.spec.control_plane_ref.as_ref()?;
+        let name = Name::of(cluster).sibling(&reference.name);
+        match self.context.providers.kind(reference).map(|kind| kind.cached(&name)) {
+            Ok(Ok(object)) => object.map(|object| Owner::from(cluster).may_delete(&object)),
+            Err(Unavailable::NotInstalled) => None,
+            Ok(Err(_)) | Err(_) => Some(false),
+        }
+    }
+
+    pub(super) fn cluster_is_initialized(&self) -> bool {
+        let status = self.cluster.as_ref().and_then(|cluster| cluster.status.as_ref());
+        status.is_some_and(|status| status.initialization.control_plane_initialized == Some(true))
+    }
+
+    /// Nothing can have joined a cluster that has never been up.
+    pub(super) fn may_have_joined(&self) -> bool {
+        self.status.node_ref.is_some()
+            || self.machine.spec.provider_id.is_some()
+                && (self.cluster_uid().is_some() || self.cluster.is_none() || self.cluster_is_initialized())
+    }
+
+    /// As upstream: no API server is left to drain or delete such a Machine's Node through.
+    pub(super) fn is_last_of_control_plane(&self) -> bool {
+        let (machines, cluster) = (&self.context.machines, self.machine.cluster_name());
+        let stays = |other: &Decoded<Machine>| {
+            other.labels().contains_key(keys::CONTROL_PLANE)
+                && !other.is_deleting()
+                && cluster_of(other).as_ref() == Some(&cluster)
+        };
+        let members = || machines.find(&Key::Cluster(cluster.clone())).into_iter().map(Decoded::Valid);
+        self.machine.is_control_plane()
+            && !members().chain(machines.undecodable()).any(|other| stays(&other))
+            && !self.has_control_plane_without_machine()
+    }
+
+    /// Stores what can be seen of the control plane, so that an outage does not make it look as if it were all ours.
+    pub(super) fn show_shared_control_plane(&mut self) {
+        if !self.machine.is_control_plane() {
+            return;
+        }
+        if self.has_control_plane_without_machine() {
+            let message =
+                "the control plane also has a Node without a Machine, so the cluster outlives its Machines";
+            let verdict = ConditionValue::new(Truth::True, reasons::NODE_WITHOUT_MACHINE, message);
+            self.result.set_condition(types::CONTROL_PLANE_SHARED, verdict);
+        } else {
+            self.result.remove_condition(types::CONTROL_PLANE_SHARED);
+        }
+    }
+
+    /// Whether the control plane has a Node that no Machine stands for. It must have been seen Ready, or it may be left over.
+    fn has_control_plane_without_machine(&self) -> bool {
+        let machines = self.context.machines.find(&Key::Cluster(self.machine.cluster_name()));
+        let was_seen = machines.iter().any(|it| it.condition(types::CONTROL_PLANE_SHARED).is_some());
+        let Ok(connection) = self.connection() else { return was_seen };
+        let has_machine = |node: &Node| {
+            let id = node.spec.provider_id.clone();
+            id.is_some_and(|id| !self.context.machines.names(&Key::ProviderId(id)).is_empty())
+                || node.annotated_machine().is_some_and(|machine| machine.namespace == self.namespace())
+        };
+        // A Node may be ahead of its Machine's provider ID.
+        let awaited =
+            machines.iter().filter(|it| it.is_control_plane() && !it.has_joined() && !it.is_deleting());
+        let awaited_since = awaited.map(|it| it.created()).min();
+        let is_foreign = |node: &Arc<Node>| {
+            (was_seen || node.readiness() == Some("True"))
+                && !has_machine(node)
+                && awaited_since.is_none_or(|since| node.created() < since)
+        };
+        connection.nodes.find(&Key::ControlPlane).iter().any(is_foreign)
+    }
+}

@@ -1,0 +1,62 @@
+//! Waiting for the Node's volumes to detach, so that the instance does not take them down with it.
+
+use std::{collections::HashSet, sync::Arc};
+
+use kube::ResourceExt;
+use machinist_api::{Name, condition::reasons};
+use machinist_runtime::{
+    error::Result,
+    text::{join_first_few, sanitize},
+};
+
+use super::{DrainState, Scope, survey::survey};
+use crate::{
+    reconcile::step::Step,
+    workload::{Connection, Node},
+};
+
+const ERROR_BYTES: usize = 200;
+
+pub(super) async fn await_detach(
+    scope: &mut Scope<'_>,
+    connection: &Arc<Connection>,
+    node: &Arc<Node>,
+) -> Result<Step> {
+    // A volume is detached only once the kubelet has unmounted it.
+    if node.readiness() == Some("Unknown") {
+        return Ok(Step::Done(()));
+    }
+    let attachments = DrainState::of(scope, connection, node).attachments().await?;
+    if attachments.is_empty() && node.status.volumes_attached.is_empty() {
+        return Ok(Step::Done(()));
+    }
+    let mut exempt = HashSet::new();
+    for pod in survey(scope, connection, node).await?.staying {
+        for claim in pod.claims() {
+            exempt.extend(connection.volume_names(&Name::of(&*pod).sibling(claim)).await?);
+        }
+    }
+
+    let attachments =
+        attachments.iter().filter(|it| it.volume().is_none_or(|volume| !exempt.contains(volume)));
+    let by_attachment = attachments.map(|attachment| {
+        let error = attachment
+            .detach_error()
+            .map(|error| format!(": {}", sanitize(error, ERROR_BYTES)))
+            .unwrap_or_default();
+        let volume = attachment.volume().unwrap_or("an inline volume");
+        format!("{volume} (VolumeAttachment {}{error})", attachment.name_any())
+    });
+    let by_node = node.status.volumes_attached.iter().filter(|volume| !exempt.contains(&volume.name));
+    let volumes = join_first_few(
+        by_attachment.chain(by_node.map(|it| format!("{} (status.volumesAttached)", it.name))),
+        ", ",
+    );
+    if volumes.is_empty() {
+        return Ok(Step::Done(()));
+    }
+    // A Pod that comes to stay, by a new label for one, takes its volumes out of the wait.
+    DrainState::of(scope, connection, node).watch_pods();
+    let message = format!("waiting for these volumes to detach from Node {}: {volumes}", node.name_any());
+    Ok(Step::wait(reasons::WAITING_FOR_VOLUME_DETACH, message))
+}

@@ -1,0 +1,38 @@
+//! Annotations by which other controllers hold a deletion. Nothing but abandoning skips them.
+
+use kube::ResourceExt;
+use machinist_api::{
+    condition::reasons,
+    machine::{PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK},
+};
+use machinist_runtime::text::join_first_few;
+
+use super::{Scope, drain, instance::Observation, stopwatch};
+use crate::{deletion_step::DeletionStep, reconcile::step::Step};
+
+/// As upstream, it guards a Node, in a cluster that is staying.
+pub(super) fn pre_drain(scope: &mut Scope<'_>, observation: &Observation) -> Step {
+    stopwatch::begin(scope, DeletionStep::PreDrainHooks);
+    match wait_for(scope, PRE_DRAIN_HOOK, reasons::WAITING_FOR_PRE_DRAIN_HOOK) {
+        Step::Waiting(wait) if drain::may_have_node(scope, observation) && !scope.cluster_is_ending() => {
+            Step::Waiting(wait)
+        }
+        _ => Step::Done(()),
+    }
+}
+
+pub(super) fn pre_terminate(scope: &mut Scope<'_>) -> Step {
+    stopwatch::begin(scope, DeletionStep::PreTerminateHooks);
+    wait_for(scope, PRE_TERMINATE_HOOK, reasons::WAITING_FOR_PRE_TERMINATE_HOOK)
+}
+
+fn wait_for(scope: &Scope<'_>, prefix: &str, reason: &'static str) -> Step {
+    let hooks = join_first_few(
+        scope.machine.annotations().keys().filter(|key| key.starts_with(prefix)).cloned(),
+        ", ",
+    );
+    if hooks.is_empty() {
+        return Step::Done(());
+    }
+    Step::wait(reason, format!("waiting for these annotations to be removed: {hooks}"))
+}

@@ -1,0 +1,114 @@
+//! Noticing `--cascade=orphan` on a Machine.
+//!
+//! The finalizer `orphan` lasts for milliseconds, and a controller that was down never sees it. What lasts is that the
+//! infrastructure object has lost its owner reference. But a foreground deletion removes that too, from an object that
+//! has a second owner.
+
+use kube::ResourceExt;
+use machinist_api::{Machine, MachineSet, Name, keys};
+use machinist_runtime::{
+    error::{Error, Result},
+    meta::MetaExt,
+};
+
+use super::{Scope, record};
+use crate::{
+    infrastructure::provider::{Owner, ProviderObject, Unavailable},
+    node::ownership::reported_id,
+    reconcile::step::{Step, proceed},
+    safeguard,
+};
+
+const FOREGROUND: &str = "foregroundDeletion";
+
+/// Once the instance is going, it is too late.
+pub(super) async fn is_requested(scope: &mut Scope<'_>) -> Result<Step<bool>> {
+    if record::end_has_begun(scope) {
+        return Ok(Step::Done(false));
+    }
+    proceed!(safeguard::not_orphaning(&*scope.machine));
+    // The next step reports on a kind that cannot be had.
+    let Ok(kind) = scope.context.providers.kind(&scope.machine.spec.infrastructure_ref) else {
+        return Ok(Step::Done(false));
+    };
+    let Some(mut object) = kind.cached(&scope.object_name())?.filter(|it| !it.is_deleting()) else {
+        return Ok(Step::Done(false));
+    };
+    let (uid, is_disowned) = (scope.machine.uid().unwrap_or_default(), was_disowned(scope, &object));
+    let has_second_owner = object.owner_references().iter().any(|owner| owner.uid != uid);
+    if !has_second_owner || !is_foreground(scope, is_disowned).await? {
+        return Ok(Step::Done(is_disowned));
+    }
+    // Our own finalizer keeps the Machine until its objects have gone. Kubernetes' would have them disowned again.
+    let edit = |machine: &mut Machine| {
+        machine.set_annotation(keys::CASCADE, &uid);
+        machine.remove_finalizer(FOREGROUND);
+    };
+    scope.context.machines.update(&mut scope.machine, edit).await?;
+    if is_disowned {
+        kind.adopt(&mut object, &Owner::from(&*scope.machine)).await?;
+    }
+    Ok(Step::Done(false))
+}
+
+/// Whether anything shows that the deletion is a foreground one.
+async fn is_foreground(scope: &Scope<'_>, is_disowned: bool) -> Result<bool> {
+    let (context, machine) = (scope.context, &*scope.machine);
+    if machine.has_finalizer(FOREGROUND) || machine.annotations().get(keys::CASCADE) == machine.uid().as_ref()
+    {
+        return Ok(true);
+    }
+    if !is_disowned {
+        return Ok(false);
+    }
+    // A set never orphans the objects of the Machines that it takes along.
+    if let Some(set) = machine.controller_name::<MachineSet>()
+        && context.sets.api.get(&set).await?.is_some_and(|set| set.is_deleting())
+    {
+        return Ok(true);
+    }
+    // An orphaning would have disowned the bootstrap object too.
+    let Some(reference) = &machine.spec.bootstrap.config_ref else { return Ok(false) };
+    let kind = match context.providers.kind(reference) {
+        Ok(kind) => kind,
+        Err(Unavailable::NotInstalled) => return Ok(false),
+        Err(why) => return Err(why.into_error(reference)),
+    };
+    let config = kind.objects.api.get(&Name::of(machine).sibling(&reference.name)).await?;
+    Ok(config.is_some_and(|config| config.is_owned_by(machine)))
+}
+
+/// An object that gave the Machine its provider ID was adopted, even if an earlier release did that and set no label.
+pub(super) fn was_disowned(scope: &Scope<'_>, object: &ProviderObject) -> bool {
+    let owner = Owner::from(&*scope.machine);
+    let gave_id = object.provider_id().is_some_and(|id| reported_id(&scope.machine) == Some(&id));
+    owner.other_owner(object).is_none() && (owner.has_lost(object) || gave_id && !owner.owns(object))
+}
+
+/// Comes before adopting an object again. Its loss of the owner may reach us before the Machine's deletion does.
+pub(in crate::controllers::machine) async fn require_machine_not_deleting(
+    scope: &Scope<'_>,
+    object: &ProviderObject,
+) -> Result<()> {
+    if !was_disowned(scope, object) {
+        return Ok(());
+    }
+    let live = scope.context.machines.api.get(&Name::of(&*scope.machine)).await?;
+    live.filter(|live| live.uid() == scope.machine.uid() && !live.is_deleting()).map(drop).ok_or(Error::Stale)
+}
+
+/// Comes before the first act of a deletion. The Machine's deletion may reach us before that loss does.
+pub(in crate::controllers::machine) async fn require_current_owner(scope: &Scope<'_>) -> Result<()> {
+    if !scope.machine.is_deleting() || record::end_has_begun(scope) {
+        return Ok(());
+    }
+    let Ok(kind) = scope.context.providers.kind(&scope.machine.spec.infrastructure_ref) else {
+        return Ok(());
+    };
+    let live = kind.objects.api.get(&scope.object_name()).await?;
+    if live.is_some_and(|live| !live.is_deleting() && was_disowned(scope, &live)) {
+        Err(Error::Stale)
+    } else {
+        Ok(())
+    }
+}

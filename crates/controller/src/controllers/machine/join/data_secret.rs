@@ -1,0 +1,59 @@
+//! The bootstrap Secret, which is also where the token is remembered.
+
+use k8s_openapi::{ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use kube::{ResourceExt, api::ObjectMeta};
+use machinist_api::{Name, keys};
+use machinist_runtime::{
+    error::{Error, Result},
+    meta::is_valid_name,
+};
+
+use super::{Scope, Token};
+use crate::infrastructure::provider::ProviderObject;
+
+const TOKEN_KEY: &str = "token";
+
+/// The UID keeps it apart from the user's Secrets, and from that of an earlier Machine of this name.
+pub(super) fn name(scope: &Scope<'_>, config: &ProviderObject) -> String {
+    let stem = format!("{:.240}", config.name_any());
+    format!("{}-{:.8}", stem.trim_end_matches('.'), scope.machine.uid().unwrap_or_default())
+}
+
+pub(super) async fn write(
+    scope: &Scope<'_>,
+    owner: Option<OwnerReference>,
+    name: &str,
+    data: String,
+    token: &Token,
+) -> Result<()> {
+    let entries =
+        [(keys::SECRET_KEY, data), ("format", "cloud-config".into()), (TOKEN_KEY, token.expose().into())];
+    let secret = Secret {
+        metadata: ObjectMeta {
+            name: Some(name.into()),
+            namespace: Some(scope.namespace()),
+            labels: Some([(keys::CLUSTER_NAME.into(), scope.machine.spec.cluster_name.clone())].into()),
+            annotations: Some([(keys::node::MACHINE.into(), scope.machine.name_any())].into()),
+            owner_references: owner.map(|owner| vec![owner]),
+            ..ObjectMeta::default()
+        },
+        type_: Some(keys::SECRET_TYPE.into()),
+        data: Some(entries.map(|(key, value)| (key.into(), ByteString(value.into()))).into()),
+        ..Secret::default()
+    };
+    scope.context.secrets.create_new(&secret).await
+}
+
+pub(super) async fn token(scope: &Scope<'_>, secret: &str) -> Result<Option<Token>> {
+    let name = Name::new(scope.namespace(), secret);
+    if !is_valid_name(&name) {
+        return Ok(None);
+    }
+    let Some(stored) = scope.context.secrets.get(&name).await? else { return Ok(None) };
+    let is_ours = stored.annotations().get(keys::node::MACHINE) == scope.machine.metadata.name.as_ref();
+    let token =
+        stored.data.as_ref().and_then(|data| Token::parse(&data.get(TOKEN_KEY)?.0)).filter(|_| is_ours);
+    token.map(Some).ok_or_else(|| {
+        Error::Failed(format!("Secret {secret} holds no token that was made for this Machine"))
+    })
+}

@@ -1,0 +1,209 @@
+//! The built-in bootstrap kind: a Machine's JoinConfig gets it bootstrap data, with a token of its own.
+//!
+//! The order survives a crash anywhere: the Secret, which keeps the token; the token's ID on the Machine, which
+//! promises to revoke it; the token in the workload cluster; and only then the Secret's name.
+
+mod data_secret;
+mod discovery;
+mod kubeadm;
+mod placeholders;
+mod registration;
+mod token;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kube::{Resource, ResourceExt};
+use machinist_api::{
+    JoinConfig, Name, ProviderRef, Time,
+    condition::{reasons, types},
+    join_config::{JoinConfigSpec, JoinConfigStatus},
+    machine::JOIN_TOKEN_ID,
+};
+use machinist_runtime::{
+    error::{Error, Result},
+    meta::MetaExt,
+};
+use placeholders::Values;
+use serde::Deserialize;
+use serde_json::json;
+use token::Token;
+
+use super::Scope;
+use crate::{
+    infrastructure::provider::{ProviderKind, ProviderObject},
+    reconcile::{
+        result::ConditionValue,
+        step::{Step, proceed},
+    },
+    workload::{ClusterInfo, Connection, Subscription, wait_for_connection},
+};
+
+const DEFAULT_TTL_SECONDS: u16 = 900;
+const RETRY_REVOCATION: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct JoinState {
+    renew_at: Option<Instant>,
+    /// Held only while it is awaited.
+    cluster_info: Option<Subscription<ClusterInfo>>,
+    has_warned: bool,
+}
+
+pub(super) fn is_kind_of(reference: &ProviderRef) -> bool {
+    reference.api_group == JoinConfig::group(&()) && reference.kind == JoinConfig::kind(&())
+}
+
+/// Plays the bootstrap provider's part on `config`, and keeps its token alive.
+pub(super) async fn provide(
+    scope: &mut Scope<'_>,
+    kind: &ProviderKind,
+    config: &mut Arc<ProviderObject>,
+) -> Result<()> {
+    let spec = JoinConfigSpec::deserialize(&config.spec.to_value()).map_err(|error| {
+        Error::Failed(format!("JoinConfig {} cannot be decoded: {error}", config.name_any()))
+    })?;
+    let delivered = match scope.machine.spec.bootstrap.data_secret_name.clone() {
+        Some(secret) => Step::Done(secret),
+        None => deliver(scope, kind, config, &spec).await?,
+    };
+    let (secret, ready) = match delivered {
+        Step::Done(secret) => (Some(secret), ConditionValue::yes(reasons::READY)),
+        Step::Waiting(wait) => (None, ConditionValue::no(wait.reason, wait.message)),
+    };
+    let mut status = JoinConfigStatus::deserialize(&config.status.to_value()).unwrap_or_default();
+    status.initialization.data_secret_created = secret.is_some();
+    status.data_secret_name.clone_from(&secret);
+    status.conditions.set(ready.into_condition(types::READY, config.metadata.generation, Time::now()));
+    kind.objects.update_status(config, |config| config.status = json!(status).into()).await?;
+    match secret {
+        Some(secret) => keep_alive(scope, &secret, &spec).await,
+        None => Ok(()),
+    }
+}
+
+async fn deliver(
+    scope: &mut Scope<'_>,
+    kind: &ProviderKind,
+    config: &ProviderObject,
+    spec: &JoinConfigSpec,
+) -> Result<Step<String>> {
+    if scope.machine.is_control_plane() {
+        return Ok(Step::wait(reasons::UNSUPPORTED, "a JoinConfig joins only workers"));
+    }
+    if scope.cluster.is_none() || scope.cluster_is_deleting() {
+        let message =
+            format!("Cluster {} does not exist, or is being deleted", scope.machine.spec.cluster_name);
+        return Ok(Step::wait(reasons::WAITING_FOR_CLUSTER, message));
+    }
+    let connection = match scope.connection() {
+        Ok(connection) => connection,
+        Err(outage) => {
+            return wait_for_connection(reasons::CONNECTION_DOWN, &scope.machine.cluster_name(), &outage)
+                .map(Step::Waiting);
+        }
+    };
+    let name = data_secret::name(scope, config);
+    let token = if let Some(token) = data_secret::token(scope, &name).await? {
+        token
+    } else {
+        let token = Token::random()?;
+        let data = proceed!(render(scope, &connection, spec, &token).await?);
+        data_secret::write(scope, config.controller_owner_ref(kind.objects.dyntype()), &name, data, &token)
+            .await?;
+        token
+    };
+    scope
+        .context
+        .machines
+        .update(&mut scope.machine, |it| it.set_annotation(JOIN_TOKEN_ID, token.id()))
+        .await?;
+    renew(scope, &connection, &token, spec).await?;
+    Ok(Step::Done(name))
+}
+
+async fn render(
+    scope: &mut Scope<'_>,
+    connection: &Connection,
+    spec: &JoinConfigSpec,
+    token: &Token,
+) -> Result<Step<String>> {
+    let found = proceed!(discovery::find(scope, connection, spec.data_template.is_none()).await?);
+    let machine = &scope.machine;
+    let values = Values {
+        endpoint: found.endpoint,
+        ca_hashes: found.ca_hashes,
+        token: token.expose().into(),
+        machine_name: machine.name_any(),
+    };
+    let data = if let Some(template) = &spec.data_template {
+        values.fill_data_template(template)
+    } else {
+        let builtin = scope
+            .context
+            .builtins
+            .get(&machine.spec.infrastructure_ref)
+            .and_then(|it| it.provider_id_command);
+        kubeadm::render(spec, &values, machine.spec.version.as_deref(), builtin)
+    };
+    Ok(data.map_or_else(|why| Step::wait(reasons::INVALID_SPEC, why), Step::Done))
+}
+
+/// A token that lapsed while we were away is made again, because the instance already has it.
+async fn keep_alive(scope: &mut Scope<'_>, secret: &str, spec: &JoinConfigSpec) -> Result<()> {
+    if !scope.machine.is_annotated(JOIN_TOKEN_ID) || scope.machine.has_joined() {
+        return Ok(());
+    }
+    if scope.state.join.renew_at.is_none_or(|due| due <= Instant::now()) {
+        // NodeReady reports an outage, and its end wakes us.
+        let Ok(connection) = scope.connection() else { return Ok(()) };
+        let lost =
+            || Error::Failed(format!("the join token cannot be renewed, because Secret {secret} has gone"));
+        let token = data_secret::token(scope, secret).await?.ok_or_else(lost)?;
+        renew(scope, &connection, &token, spec).await?;
+    }
+    if let Some(due) = scope.state.join.renew_at {
+        scope.result.requeue_after(due.saturating_duration_since(Instant::now()));
+    }
+    Ok(())
+}
+
+async fn renew(
+    scope: &mut Scope<'_>,
+    connection: &Connection,
+    token: &Token,
+    spec: &JoinConfigSpec,
+) -> Result<()> {
+    let ttl = Duration::from_secs(spec.token_ttl_seconds.unwrap_or(DEFAULT_TTL_SECONDS).into());
+    token.grant(connection, &Name::of(&*scope.machine), ttl).await?;
+    scope.state.join.renew_at = Some(Instant::now() + ttl / 3);
+    Ok(())
+}
+
+/// Ends the Machine's token, if it has one. A failure holds nothing up, because the token expires by itself.
+pub(super) async fn revoke(scope: &mut Scope<'_>) -> Result<()> {
+    scope.state.join.cluster_info = None;
+    let Some(id) = scope.machine.annotations().get(JOIN_TOKEN_ID) else { return Ok(()) };
+    let revoked = match scope.connection() {
+        Ok(connection) => token::revoke(&connection, id, &Name::of(&*scope.machine)).await,
+        Err(outage) => {
+            Err(Error::Failed(format!("the cluster cannot be reached: {}", outage.cause_or_stale()?)))
+        }
+    };
+    match revoked {
+        Ok(()) => {
+            scope.context.machines.update(&mut scope.machine, |it| it.set_annotation(JOIN_TOKEN_ID, "")).await
+        }
+        Err(Error::Stale) => Err(Error::Stale),
+        Err(Error::Failed(why)) => {
+            if !std::mem::replace(&mut scope.state.join.has_warned, true) {
+                let note = format!("the join token {id} stays valid until it is revoked or expires: {why}");
+                scope.context.events.warning(scope.machine.object_ref(&()), "TokenNotRevoked", &note);
+            }
+            scope.result.requeue_after(RETRY_REVOCATION);
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The reconcilers, one in each folder. None uses another: they meet only through the objects that they watch.
+
+mod cluster;
+mod credentials;
+mod instance_gc;
+mod machine;
+mod machine_deployment;
+mod machine_set;
+mod node_tombstone;
+mod orphan_instance;
+mod setup;
+mod unregistered;
+
+pub(crate) use cluster::prepare;
+use setup::Registration;
+pub(crate) use setup::Setup;
+
+use crate::settings::Settings;
+
+const ALL: [Registration; 9] = [
+    cluster::REGISTRATION,
+    machine::REGISTRATION,
+    node_tombstone::REGISTRATION,
+    orphan_instance::REGISTRATION,
+    credentials::REGISTRATION,
+    instance_gc::REGISTRATION,
+    machine_set::REGISTRATION,
+    machine_deployment::REGISTRATION,
+    unregistered::REGISTRATION,
+];
+
+/// The names that `--controllers` takes. Some of them switch on several reconcilers.
+pub fn names() -> Vec<&'static str> {
+    let mut names = ALL.map(|controller| controller.name).to_vec();
+    names.dedup();
+    names
+}
+
+pub(crate) fn enabled(settings: &Settings) -> impl Iterator<Item = Registration> {
+    ALL.into_iter().filter(|controller| settings.runs(controller.name))
+}

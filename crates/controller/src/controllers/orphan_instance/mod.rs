@@ -1,0 +1,210 @@
+//! A built-in object that is deleted after its Machine has vanished still has its instance removed, once it has no Node.
+//!
+//! The Machine may live on elsewhere, as after a move that left the object behind, and nothing here could drain it.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::{Resource, ResourceExt, runtime::controller::Action};
+use machinist_actuator::{Error as ActuatorError, Instance, Removal, Report, State};
+use machinist_api::{Machine, Name, condition::reasons, keys, machine};
+use machinist_runtime::{
+    api::Decoded,
+    cache::Change,
+    controller::{PerObject, Queue, ReconcileError},
+    error::{Error, Result},
+    meta::MetaExt,
+};
+
+use crate::{
+    context::Context,
+    controllers::setup::{Registration, Setup},
+    index::Key,
+    infrastructure::{
+        builtin::{InstanceIdentity, release},
+        provider::{GroupKind, ObjectChange, Owner, ProviderKind, ProviderObject},
+    },
+    reconcile::step::{Step, proceed},
+    safeguard,
+    settings::MACHINE_CONTROLLER,
+    workload::ClusterAccessor,
+};
+
+/// Nothing wakes an orphan when its Node goes, or when a pause or another safeguard lifts.
+const RECHECK: Duration = Duration::from_secs(10);
+
+/// It needs only the permissions that the Machine controller has.
+pub(super) const REGISTRATION: Registration =
+    Registration { name: MACHINE_CONTROLLER, permissions: |_, _| {}, start };
+
+/// There is one for each built-in kind that is on.
+struct Reconciler {
+    context: Arc<Context>,
+    queue: Arc<Queue>,
+    states: PerObject<OrphanState>,
+    kind: Arc<ProviderKind>,
+}
+
+#[derive(Default)]
+struct OrphanState {
+    /// The last wait that was reported.
+    reported: Option<String>,
+    /// Holding it keeps the connection open.
+    accessor: Option<Arc<ClusterAccessor>>,
+}
+
+fn start(setup: &mut Setup) {
+    let context = setup.context.clone();
+    for kind in context.providers.builtin_kinds() {
+        let queue = Queue::new();
+        let reconciler = Arc::new(Reconciler {
+            context: context.clone(),
+            states: PerObject::new(&queue),
+            queue,
+            kind: kind.clone(),
+        });
+        context.machines.changes.subscribe(&reconciler, Reconciler::machine_changed);
+        context.providers.events.objects.subscribe(&reconciler, Reconciler::instance_changed);
+        let controller = setup
+            .controller(&REGISTRATION, &kind.objects, &reconciler.queue)
+            .filter(|object| object.is_deleting() && object.has_finalizer(keys::instance::FINALIZER))
+            .run(reconcile, error_policy, reconciler);
+        setup.add("the controller for orphan instances", controller);
+    }
+}
+
+async fn reconcile(
+    object: Arc<ProviderObject>,
+    reconciler: Arc<Reconciler>,
+) -> Result<Action, ReconcileError> {
+    if reconciler.has_machine(&object).await? {
+        return Ok(Action::await_change());
+    }
+    let Reconciler { context, kind, states, .. } = &*reconciler;
+    let (subject, mut state) = (object.object_ref(kind.objects.dyntype()), states.lock(&*object).await);
+    match reconciler.remove_instance(&object, &mut state).await? {
+        Step::Done(()) => {
+            release(kind, object).await?;
+            let note = "its Machine had vanished, so the instance was removed. Any Node was left";
+            context.events.warning(subject, "OrphanRemoved", note);
+            Ok(Action::await_change())
+        }
+        Step::Waiting(wait) => {
+            if state.reported.replace(wait.message.clone()) != state.reported {
+                context.events.warning(subject, wait.reason, &wait.message);
+            }
+            Ok(Action::requeue(RECHECK))
+        }
+    }
+}
+
+fn error_policy(object: &ProviderObject, error: &ReconcileError, reconciler: &Reconciler) -> Action {
+    reconciler.queue.retry_with_backoff(object, error)
+}
+
+impl Reconciler {
+    fn machine_changed(&self, change: &Change<Machine>) {
+        if change.after.as_ref().is_none_or(|it| it.is_past_finalizer(machine::FINALIZER)) {
+            let references = change.valid_versions().map(|machine| &machine.spec.infrastructure_ref);
+            let of_this_kind = references.filter(|it| GroupKind::of(it) == self.kind.group_kind());
+            self.queue.enqueue_all(of_this_kind.map(|it| change.name.sibling(&it.name)));
+        }
+    }
+
+    fn instance_changed(&self, change: &ObjectChange) {
+        if change.object.is_none() && change.kind == self.kind.group_kind() {
+            self.queue.enqueue(change.name.clone());
+        }
+    }
+
+    async fn has_machine(&self, object: &ProviderObject) -> Result<bool> {
+        let Name { namespace, name } = Name::of(object);
+        let reference = self.kind.reference(&name);
+        let answers_for_it = |machine: &Machine| {
+            !machine.is_past_finalizer(machine::FINALIZER)
+                && machine.spec.infrastructure_ref == reference
+                && Owner::from(machine).other_owner(object).is_none()
+        };
+        let machines = &self.context.machines;
+        if machines
+            .find(&Key::Object(namespace.clone(), reference.clone()))
+            .iter()
+            .any(|it| answers_for_it(it))
+        {
+            return Ok(true);
+        }
+        let may_answer_for_it = |machine: &Decoded<Machine>| match machine.valid() {
+            Some(machine) => answers_for_it(machine),
+            None => {
+                object.owner_references().iter().any(|owner| Some(&owner.uid) == machine.meta().uid.as_ref())
+            }
+        };
+        Ok(!machines.api.list(&namespace, may_answer_for_it).await?.is_empty())
+    }
+
+    async fn remove_instance(&self, object: &ProviderObject, state: &mut OrphanState) -> Result<Step> {
+        let Some(InstanceIdentity { token, scope }) = InstanceIdentity::of(object)? else {
+            return Ok(Step::Done(()));
+        };
+        let (name, cluster) = (Name::of(object), object.labels().get(keys::CLUSTER_NAME));
+        proceed!(safeguard::check(&self.context, object));
+        proceed!(
+            safeguard::confirm(&self.context, &self.kind.objects, object, cluster.map(|it| name.sibling(it)))
+                .await?
+        );
+
+        let cluster = cluster.cloned().unwrap_or_default();
+        let builtin = self.context.builtins.get(&self.kind.reference(&name.name)).ok_or(Error::Stale)?;
+        let actuator = proceed!(
+            self.context.builtins.actuator(builtin, &name.sibling(&cluster), &object.spec.to_value()).await?
+        );
+        let instance = Instance {
+            provider_id: object.provider_id(),
+            cluster,
+            has_run: object.provider_id().is_some(),
+            ..Instance::new(name, token, scope)
+        };
+        let report = match actuator.observe(&instance).await {
+            Err(ActuatorError::Foreign(_)) => return Ok(Step::Done(())),
+            report => report?,
+        };
+        if !object.is_annotation_enabled(machine::FORCE_DELETE) {
+            let accessor = state
+                .accessor
+                .insert(self.context.workloads.accessor(&instance.name.sibling(&instance.cluster)));
+            proceed!(has_no_node(accessor, &instance, &report).await?);
+        }
+        match actuator.delete(&instance, Removal::Graceful).await {
+            Ok(report) if report.state == State::Gone => Ok(Step::Done(())),
+            Ok(report) => {
+                Ok(Step::wait("RemovingOrphan", format!("waiting for the instance to go: {}", report.detail)))
+            }
+            Err(ActuatorError::Foreign(_)) => Ok(Step::Done(())),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// Holds while a Node may be working on the instance.
+async fn has_no_node(accessor: &ClusterAccessor, instance: &Instance, report: &Report) -> Result<Step> {
+    let id = report.provider_id.as_ref().or(instance.provider_id.as_ref());
+    let has_ended = report.state == State::Gone && (!report.is_inferred || id.is_none());
+    if has_ended || report.state == State::Stopping {
+        return Ok(Step::Done(()));
+    }
+    let why = match accessor.connection() {
+        Ok(connection) => {
+            let names = report.addresses.iter().map(|it| &*it.address).chain(report.node_name.as_deref());
+            let Some(node) = connection.node_of(id, names).await? else { return Ok(Step::Done(())) };
+            format!("Node {} may still work on the instance; drain and delete the Node", node.name_any())
+        }
+        Err(outage) => {
+            format!("its cluster cannot be asked for a Node: {}; restore that", outage.cause_or_stale()?)
+        }
+    };
+    let message = format!(
+        "its Machine has vanished, and {why}, or annotate this object {}=true. To keep the instance, remove the finalizer {}",
+        machine::FORCE_DELETE,
+        keys::instance::FINALIZER
+    );
+    Ok(Step::wait(reasons::DELETION_WITHHELD, message))
+}

@@ -1,0 +1,136 @@
+//! The keys by which cached objects are found.
+
+use std::net::IpAddr;
+
+use kube::{Resource, ResourceExt};
+use machinist_api::{
+    Cluster, Machine, MachineDeployment, MachineSet, Name, NodeTombstone, ProviderId, ProviderRef, keys,
+    machine::{Address, AddressType, MachineStatus},
+    tombstone::NodeTombstoneSpec,
+};
+use machinist_runtime::{
+    api::{Decoded, KubeObject},
+    meta::MetaExt,
+};
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub(crate) enum Key {
+    /// It belongs to this Cluster.
+    Cluster(Name),
+    /// It refers to this provider's object in this namespace.
+    Object(String, ProviderRef),
+    ProviderId(ProviderId),
+    /// It goes by this host name or IP address.
+    Address(String),
+    /// The object with this UID controls it, or for a clone owns it.
+    Owner(String),
+    /// It belongs to this Cluster, and nothing controls it.
+    Unowned(Name),
+    /// Its annotations name this Machine.
+    Machine(Name),
+    /// It is a control-plane Node.
+    ControlPlane,
+}
+
+impl Key {
+    pub(crate) fn owner_of(object: &impl Resource, cluster: Name) -> Self {
+        object.controller().map_or(Self::Unowned(cluster), |owner| Self::Owner(owner.uid.clone()))
+    }
+}
+
+/// An object that belongs to a Cluster.
+pub trait InCluster: KubeObject {
+    /// The name of that Cluster.
+    fn cluster(&self) -> Name;
+}
+
+impl InCluster for Machine {
+    fn cluster(&self) -> Name {
+        self.cluster_name()
+    }
+}
+
+impl InCluster for MachineSet {
+    fn cluster(&self) -> Name {
+        Name::of(self).sibling(&self.spec.cluster_name)
+    }
+}
+
+impl InCluster for MachineDeployment {
+    fn cluster(&self) -> Name {
+        Name::of(self).sibling(&self.spec.group.cluster_name)
+    }
+}
+
+/// The Cluster of an object. If the object cannot be decoded, its label is used.
+pub fn cluster_of<K: InCluster>(object: &Decoded<K>) -> Option<Name> {
+    match object.valid() {
+        Some(object) => Some(object.cluster()),
+        None => object.labels().get(keys::CLUSTER_NAME).map(|cluster| Name::of(object).sibling(cluster)),
+    }
+}
+
+pub(crate) fn machine_keys(machine: &Machine) -> Vec<Key> {
+    references(machine, machine.spec.references())
+        .chain([Key::Cluster(machine.cluster()), Key::owner_of(machine, machine.cluster())])
+        .chain(machine.spec.provider_id.clone().map(Key::ProviderId))
+        .chain(machine.status.iter().flat_map(|status| addresses_while_unbound(machine, status)))
+        .collect()
+}
+
+pub(crate) fn set_keys(set: &MachineSet) -> Vec<Key> {
+    references(set, set.spec.template.spec.references())
+        .chain([Key::Cluster(set.cluster()), Key::owner_of(set, set.cluster())])
+        .collect()
+}
+
+pub(crate) fn deployment_keys(deployment: &MachineDeployment) -> Vec<Key> {
+    vec![Key::Cluster(deployment.cluster())]
+}
+
+pub(crate) fn cluster_keys(cluster: &Cluster) -> Vec<Key> {
+    references(cluster, cluster.spec.infrastructure_ref.iter().chain(&cluster.spec.control_plane_ref))
+        .collect()
+}
+
+pub(crate) fn tombstone_keys(tombstone: &NodeTombstone) -> Vec<Key> {
+    node_keys_of(&tombstone.spec).chain([Key::Cluster(tombstone.spec.cluster())]).collect()
+}
+
+/// The keys of any Node that `pending` may be about. If there are none, there is no Node to delete.
+pub(crate) fn node_keys_of(pending: &NodeTombstoneSpec) -> impl Iterator<Item = Key> {
+    let names = pending.registers_as.iter().chain(&pending.node_name).cloned().map(Key::Address);
+    names.chain(pending.provider_id.clone().map(Key::ProviderId))
+}
+
+/// The names and addresses of a Machine that has a provider ID and no Node yet.
+pub(crate) fn addresses_while_unbound(machine: &Machine, status: &MachineStatus) -> Vec<Key> {
+    if status.node_ref.is_some() || machine.spec.provider_id.is_none() {
+        return Vec::new();
+    }
+    addresses_of(machine, &status.addresses)
+}
+
+/// What the Node of a Machine with these addresses may go by.
+pub(crate) fn addresses_of(machine: &Machine, addresses: &[Address]) -> Vec<Key> {
+    // Many hosts can share an external address.
+    let addresses = addresses.iter().filter(|it| it.type_ != AddressType::ExternalIP).map(|it| &*it.address);
+    let names = machine.metadata.name.as_deref().into_iter().chain([&*machine.spec.infrastructure_ref.name]);
+    identifying_addresses(addresses.chain(names)).collect()
+}
+
+/// Keys for those of a host's names and addresses that are not every host's.
+pub(crate) fn identifying_addresses<'a>(
+    addresses: impl Iterator<Item = &'a str>,
+) -> impl Iterator<Item = Key> {
+    let is_loopback =
+        |address: &str| address == "localhost" || address.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    addresses.filter(move |address| !is_loopback(address)).map(|address| Key::Address(address.into()))
+}
+
+fn references<'a>(
+    object: &impl Resource,
+    references: impl Iterator<Item = &'a ProviderRef>,
+) -> impl Iterator<Item = Key> {
+    references.map(|reference| Key::Object(object.namespace().unwrap_or_default(), reference.clone()))
+}

@@ -1,0 +1,99 @@
+//! Picking a cloud's actuator for an object: by where its instance goes, and with whose credentials.
+
+use std::{collections::HashSet, sync::Arc};
+
+use kube::{Client, ResourceExt};
+use machinist_actuator::{Actuator, Cloud, Error};
+use machinist_api::{Name, builtin::CREDENTIALS_FIELD, keys};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{ActuatorSource, Builtin, CredentialsCache};
+use crate::infrastructure::{
+    instrumented::Instrumentation,
+    provider::{GroupKind, ProviderObject},
+};
+
+/// In a list of namespaces, every one.
+const EVERY: &str = "*";
+
+/// A built-in kind whose actuators come from a [`Cloud`].
+pub(crate) struct CloudKind {
+    pub name: &'static str,
+    pub kind: GroupKind,
+    pub credentials: CredentialsCache,
+    /// Where instances have been asked for since this process began, and so where one may have been lost.
+    pub locations: Mutex<HashSet<CloudLocation>>,
+    cloud: Arc<dyn Cloud>,
+    /// The namespaces that may use the controller's own credentials.
+    trusted: Vec<String>,
+    instrumentation: Instrumentation,
+}
+
+/// A place in which a Cluster has instances, and the way in.
+#[derive(Clone, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub(crate) struct CloudLocation {
+    pub cluster: Name,
+    pub place: String,
+    pub secret: Option<Name>,
+}
+
+impl CloudKind {
+    /// None for a kind that is off, or is not a cloud's.
+    pub(crate) fn new(
+        builtin: &Builtin,
+        client: &Client,
+        instrumentation: &Instrumentation,
+    ) -> Option<Arc<Self>> {
+        let Some(ActuatorSource::Cloud(cloud, trusted)) = builtin.source.clone() else { return None };
+        let (name, kind) = (builtin.name, GroupKind::from(&builtin.resource));
+        let (credentials, instrumentation) = (CredentialsCache::new(name, client), instrumentation.clone());
+        Some(Arc::new(Self {
+            name,
+            kind,
+            credentials,
+            instrumentation,
+            locations: Mutex::default(),
+            cloud,
+            trusted,
+        }))
+    }
+
+    pub(crate) fn location(&self, cluster: &Name, spec: &Value) -> Result<CloudLocation, Error> {
+        Ok(CloudLocation {
+            cluster: cluster.clone(),
+            place: self.cloud.place(spec)?,
+            secret: secret_of(cluster, spec),
+        })
+    }
+
+    /// None for an object that no Machine has adopted.
+    pub(crate) fn location_of(&self, object: &ProviderObject) -> Option<CloudLocation> {
+        self.location(
+            &Name::of(object).sibling(object.labels().get(keys::CLUSTER_NAME)?),
+            &object.spec.to_value(),
+        )
+        .ok()
+    }
+
+    pub(crate) async fn connect(&self, location: &CloudLocation) -> Result<Arc<dyn Actuator>, Error> {
+        let namespace = &location.cluster.namespace;
+        let credentials = match &location.secret {
+            Some(secret) => Some(self.credentials.read(secret, &location.cluster.name).await?),
+            None if self.trusted.iter().any(|it| it == namespace || it == EVERY) => None,
+            None => {
+                return Err(Error::Blocked(format!(
+                    "namespace {namespace} may not use the controller's own credentials; name a Secret in \
+                     spec.{CREDENTIALS_FIELD}, or add the namespace to --{}-credential-namespaces",
+                    self.name
+                )));
+            }
+        };
+        Ok(self.instrumentation.wrap(self.name, self.cloud.connect(&location.place, credentials.as_ref())?))
+    }
+}
+
+/// The Secret that a spec names. It is in the namespace of `neighbour`.
+pub(crate) fn secret_of(neighbour: &Name, spec: &Value) -> Option<Name> {
+    Some(neighbour.sibling(spec.get(CREDENTIALS_FIELD)?.as_str()?))
+}

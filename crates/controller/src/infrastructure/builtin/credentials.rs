@@ -1,0 +1,97 @@
+//! The Secrets that hold a cloud's credentials. Each is kept, by a finalizer, until no instance needs it: a namespace
+//! that is deleted would otherwise lose the only way to its instances first.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, ResourceExt, runtime::watcher};
+use machinist_actuator::{Credentials, Error as ActuatorError};
+use machinist_api::{Name, keys};
+use machinist_runtime::{
+    api::ApiClient,
+    cache::Cache,
+    error::{Error, Result},
+    meta::{MetaExt, is_valid_name},
+    weak_map::WeakMap,
+};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+
+use super::cloud::secret_of;
+use crate::{infrastructure::provider::ProviderObject, secret};
+
+pub(crate) struct CredentialsCache {
+    /// The finalizer, and the label that puts a Secret in `secrets`.
+    finalizer: String,
+    pub secrets: Arc<Cache<Secret>>,
+
+    locks: WeakMap<RwLock<()>>,
+}
+
+impl CredentialsCache {
+    pub(super) fn new(cloud: &str, client: &Client) -> Self {
+        let finalizer = format!("{}{cloud}-credentials", keys::OWN_PREFIX);
+        Self { finalizer, secrets: Cache::new(ApiClient::new(client)), locks: WeakMap::default() }
+    }
+
+    pub(crate) fn watch(&self, namespace: &str) -> BoxFuture<'static, ()> {
+        self.secrets.watch(namespace, watcher::Config::default().labels(&self.finalizer))
+    }
+
+    /// Removes our finalizer and label from a Secret, unless `is_in_use` is true once no object can start to use it.
+    pub(crate) async fn release(&self, mut secret: Arc<Secret>, is_in_use: impl Fn() -> bool) -> Result<()> {
+        let _guard = self.lock(&Name::of(&*secret)).try_write_owned().map_err(|_| Error::Stale)?;
+        if is_in_use() {
+            return Ok(());
+        }
+        let edit = |secret: &mut Secret| {
+            secret.remove_finalizer(&self.finalizer);
+            secret.labels_mut().remove(&self.finalizer);
+        };
+        self.secrets.update(&mut secret, edit).await
+    }
+
+    pub(super) async fn read(&self, name: &Name, cluster: &str) -> Result<Credentials> {
+        let secret = self.find(name).await?;
+        secret::require_cluster_secret(name, &secret, cluster)
+            .map_err(|refusal| Error::Failed(refusal.message))?;
+        let data = secret.data.iter().flatten().map(|(key, value)| (key.clone(), value.0.clone()));
+        Ok(Credentials::new(name.clone(), data.collect()))
+    }
+
+    /// Keeps the Secret that `object` names. It is not let go while the guard lives, which gives a new object the time
+    /// to get the finalizer that shows its need.
+    pub(super) async fn protect(
+        &self,
+        object: &ProviderObject,
+    ) -> Result<Option<OwnedRwLockReadGuard<()>>, ActuatorError> {
+        let Some(name) = secret_of(&Name::of(object), &object.spec.to_value()) else { return Ok(None) };
+        let guard = self.lock(&name).read_owned().await;
+        let mut secret = self.find(&name).await?;
+        if secret.is_deleting() && !object.has_finalizer(keys::instance::FINALIZER) {
+            let why = format!("Secret {} is being deleted, so no new instance is made with it", name.name);
+            return Err(ActuatorError::Blocked(why));
+        }
+        let finalizer = |secret: &mut Secret| {
+            secret.add_finalizer(&self.finalizer);
+            secret.labels_mut().entry(self.finalizer.clone()).or_default();
+        };
+        self.secrets.update(&mut secret, finalizer).await?;
+        Ok(Some(guard))
+    }
+
+    async fn find(&self, name: &Name) -> Result<Arc<Secret>> {
+        let secret = match self.secrets.synced().await?.get(name) {
+            Some(secrets) => Some(self.secrets.api.require_valid(secrets)?),
+            None if is_valid_name(name) => self.secrets.api.get(name).await?,
+            None => None,
+        };
+        secret.ok_or_else(|| {
+            Error::Failed(format!("Secret {}, for the credentials, does not exist", name.name))
+        })
+    }
+
+    fn lock(&self, name: &Name) -> Arc<RwLock<()>> {
+        self.locks.get_or_insert_with(name, RwLock::default)
+    }
+}

@@ -1,0 +1,42 @@
+use kube::ResourceExt;
+use machinist_actuator::{Error, Token};
+use machinist_api::{
+    Name,
+    keys::instance::{FINALIZER, OWNER, SCOPE, TOKEN},
+};
+use machinist_runtime::meta::MetaExt;
+
+use crate::infrastructure::provider::ProviderObject;
+
+/// Which instance is a built-in object's. It is kept in annotations, which backups and moves preserve, unlike
+/// UIDs and status.
+pub(crate) struct InstanceIdentity {
+    pub token: Token,
+    pub scope: String,
+}
+
+impl InstanceIdentity {
+    /// None if the object has never had an instance. A copy of another's YAML has not.
+    pub(crate) fn of(object: &ProviderObject) -> Result<Option<Self>, Error> {
+        let annotation = |key| object.annotations().get(key);
+        if annotation(OWNER) != Some(&Name::of(object).to_string()) {
+            return Ok(None);
+        }
+        match (annotation(TOKEN).and_then(|token| Token::parse(token)), annotation(SCOPE)) {
+            (Some(token), Some(scope)) => Ok(Some(Self { token, scope: scope.clone() })),
+            _ => Err(Error::Blocked(format!("the annotation {TOKEN} or {SCOPE} is damaged; restore it"))),
+        }
+    }
+
+    /// Puts the identity and our finalizer on an object.
+    pub(crate) fn stamp(&self, object: &mut ProviderObject) {
+        let owner = Name::of(object).to_string();
+        let is_new = object.annotations().get(OWNER) != Some(&owner);
+        if is_new {
+            object.spec.edit(|spec| spec.remove("providerID"));
+        }
+        let annotations = [(OWNER, owner), (TOKEN, self.token.to_string()), (SCOPE, self.scope.clone())];
+        object.annotations_mut().extend(annotations.map(|(key, value)| (key.into(), value)));
+        object.add_finalizer(FINALIZER);
+    }
+}

@@ -1,0 +1,114 @@
+//! The actuator for any outside infrastructure provider: own its object, read it, delete it, watch it go.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kube::{Client, ResourceExt, api::ApiResource};
+use machinist_actuator::{Actuator, Error, Instance, Launch, Notifier, Removal, Report, State};
+use machinist_runtime::meta::MetaExt;
+use serde_json::Value;
+
+use super::{Contract, ContractFlag, Owner, ProviderKind, ProviderObject};
+
+/// The provider knows where its instances are. All we know is where its objects are.
+pub(crate) const SCOPE: &str = "the management cluster";
+
+/// An instance's token is its Machine's UID, and its tag is the owner reference.
+pub(crate) struct ProviderActuator(pub Arc<ProviderKind>);
+
+impl ProviderActuator {
+    async fn find(&self, instance: &Instance) -> Result<Option<(Arc<ProviderObject>, Owner)>, Error> {
+        instance.require_scope(SCOPE)?;
+        // An object that we saw deleting leaves the cache only by really going, so that needs no second look.
+        let object = if instance.removal_begun {
+            self.0.cached(&instance.name)?
+        } else {
+            self.0.confirmed(&instance.name).await?
+        };
+        let owner = owner(instance);
+        match object.as_ref().and_then(|object| owner.other_owner(object)) {
+            Some(rival) => Err(Error::Foreign(rival)),
+            None => Ok(object.map(|object| (object, owner))),
+        }
+    }
+
+    fn report(&self, object: &ProviderObject) -> Report {
+        let is_provisioned = object.has_flag(ContractFlag::Provisioned, self.0.contract);
+        let (state, detail) = match object.provider_id() {
+            _ if object.is_deleting() => (State::Stopping, object.deletion_blockers()),
+            Some(_) if is_provisioned => (State::Running, String::new()),
+            None if is_provisioned => {
+                (State::Pending, "its provider has not set a valid spec.providerID".into())
+            }
+            _ => (State::Pending, "its provider has not provisioned it yet".into()),
+        };
+        Report {
+            state,
+            is_inferred: false,
+            detail,
+            provider_id: object.provider_id(),
+            node_name: None,
+            addresses: object.addresses(),
+            failure_domain: object.failure_domain(),
+            interruptible: object.status.to_value().get("interruptible") == Some(&Value::Bool(true)),
+        }
+    }
+
+    /// Only an object that finished deleting vouches for its instance. One that is just not there does not.
+    fn missing(&self, instance: &Instance) -> Report {
+        let provider_id = self.0.last_provider_id(&instance.name, &instance.token.to_string());
+        let state = if instance.removal_begun { State::Gone } else { State::Absent };
+        Report { provider_id, ..Report::new(state, "") }
+    }
+}
+
+fn owner(instance: &Instance) -> Owner {
+    Owner::machine(&instance.machine, instance.token.to_string(), &instance.cluster)
+}
+
+#[async_trait]
+impl Actuator for ProviderActuator {
+    async fn scope(&self) -> Result<String, Error> {
+        Ok(SCOPE.into())
+    }
+
+    async fn create(&self, instance: &Instance, _: &Launch) -> Result<Report, Error> {
+        let Some((mut object, owner)) = self.find(instance).await? else { return Ok(self.missing(instance)) };
+        self.0.adopt(&mut object, &owner).await?;
+        Ok(self.report(&object))
+    }
+
+    async fn observe(&self, instance: &Instance) -> Result<Report, Error> {
+        Ok(self
+            .find(instance)
+            .await?
+            .map_or_else(|| self.missing(instance), |(object, _)| self.report(&object)))
+    }
+
+    async fn delete(&self, instance: &Instance, _: Removal) -> Result<Report, Error> {
+        let Some((object, owner)) = self.find(instance).await? else { return Ok(self.missing(instance)) };
+        Ok(match self.0.delete(object.clone(), &owner).await? {
+            Some(kept) => self.report(&kept),
+            // No provider had a say in its going.
+            None if object.finalizers().is_empty() => {
+                Report { provider_id: object.provider_id(), ..Report::new(State::Absent, "") }
+            }
+            None => Report { provider_id: object.provider_id(), ..Report::new(State::Gone, "") },
+        })
+    }
+}
+
+/// The actuator for one kind, without a controller. The conformance suite runs on it.
+pub async fn standalone_actuator(
+    client: Client,
+    namespace: &str,
+    resource: ApiResource,
+    notifier: Notifier,
+) -> Arc<dyn Actuator> {
+    let notifier = Arc::new(notifier);
+    let kind = ProviderKind::watch(&client, namespace, (resource, Contract::V1Beta2), |objects| {
+        objects.changes.subscribe(&notifier.clone(), move |_, change| notifier.notify(change.name.clone()));
+    });
+    kind.objects.wait_for_sync().await;
+    Arc::new(ProviderActuator(kind))
+}

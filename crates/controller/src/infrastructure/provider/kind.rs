@@ -1,0 +1,121 @@
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kube::{Client, ResourceExt, api::ApiResource, runtime::watcher};
+use machinist_api::{Name, ProviderId, ProviderRef};
+use machinist_runtime::{
+    api::{ApiClient, Precondition},
+    cache::{Cache, Change},
+    error::{Error, Result},
+    meta::MetaExt,
+};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Contract, GroupKind, Owner, ProviderObject};
+use crate::index::Key;
+
+/// Much longer than it takes for an object's deletion to reach the reconcile that it triggers.
+const REMEMBER_DELETED_FOR: Duration = Duration::from_mins(5);
+
+/// One kind of provider object, watched for as long as this lives.
+pub(crate) struct ProviderKind {
+    pub objects: Arc<Cache<ProviderObject, Key>>,
+    pub contract: Contract,
+    /// Oldest first. A provider may set the provider ID just before its object goes, too briefly for a reconcile to see.
+    recently_deleted: Arc<Mutex<VecDeque<Deleted>>>,
+    _watch: AbortOnDropHandle<()>,
+}
+
+struct Deleted {
+    at: Instant,
+    name: Name,
+    controller_uid: String,
+    provider_id: ProviderId,
+}
+
+impl ProviderKind {
+    /// `subscribe` adds event handlers before the watch starts.
+    pub(super) fn watch(
+        client: &Client,
+        namespace: &str,
+        (resource, contract): (ApiResource, Contract),
+        subscribe: impl FnOnce(&Cache<ProviderObject, Key>),
+    ) -> Arc<Self> {
+        let objects = Cache::indexed(ApiClient::with_type(client, Arc::new(resource)), ProviderObject::keys);
+        let recently_deleted = Arc::default();
+        objects.changes.subscribe(&recently_deleted, remember_if_deleted);
+        subscribe(&objects);
+        let watch = objects.spawn_watch(namespace, watcher::Config::default());
+        Arc::new(Self { objects, contract, recently_deleted, _watch: watch })
+    }
+
+    pub(crate) fn group_kind(&self) -> GroupKind {
+        GroupKind::from(&**self.objects.dyntype())
+    }
+
+    /// The last provider ID of an object that was deleted a short while ago, if the owner with this UID controlled it.
+    pub(super) fn last_provider_id(&self, name: &Name, controller_uid: &str) -> Option<ProviderId> {
+        let recently_deleted = self.recently_deleted.lock();
+        let last = recently_deleted.iter().rfind(|deleted| deleted.name == *name)?;
+        (last.controller_uid == controller_uid).then(|| last.provider_id.clone())
+    }
+
+    pub(crate) fn reference(&self, name: &str) -> ProviderRef {
+        let resource = self.objects.dyntype();
+        ProviderRef { api_group: resource.group.clone(), kind: resource.kind.clone(), name: name.into() }
+    }
+
+    pub(crate) fn cached(&self, name: &Name) -> Result<Option<Arc<ProviderObject>>> {
+        if self.objects.outage().is_some() {
+            return Err(Error::Stale);
+        }
+        self.objects.get(name).map(|object| self.objects.api.require_valid(object)).transpose()
+    }
+
+    /// Like [`cached`](Self::cached), but an absence is checked with the API server.
+    pub(crate) async fn confirmed(&self, name: &Name) -> Result<Option<Arc<ProviderObject>>> {
+        match self.cached(name)? {
+            None if self.objects.api.get(name).await?.is_some() => Err(Error::Stale),
+            object => Ok(object),
+        }
+    }
+
+    pub(crate) async fn adopt(&self, object: &mut Arc<ProviderObject>, owner: &Owner) -> Result<()> {
+        self.objects.update(object, |object| owner.set_on(object)).await
+    }
+
+    /// Deletes the object as it was seen. Returns it while its provider is still at work.
+    pub(crate) async fn delete(
+        &self,
+        mut object: Arc<ProviderObject>,
+        owner: &Owner,
+    ) -> Result<Option<Arc<ProviderObject>>> {
+        if object.is_deleting() {
+            return Ok(Some(object));
+        }
+        // Some providers drop their finalizer and leave the instance if they find no owner.
+        if !object.finalizers().is_empty() {
+            self.adopt(&mut object, owner).await?;
+        }
+        self.objects.delete(&object, Precondition::ResourceVersion).await
+    }
+}
+
+fn remember_if_deleted(recently_deleted: &Mutex<VecDeque<Deleted>>, change: &Change<ProviderObject>) {
+    let Some((object, provider_id)) = change.deleted().and_then(|it| Some((it, it.provider_id()?))) else {
+        return;
+    };
+    let controller_uid = object.controller().map(|owner| owner.uid.clone()).unwrap_or_default();
+    let mut recently_deleted = recently_deleted.lock();
+    while recently_deleted.pop_front_if(|deleted| deleted.at.elapsed() > REMEMBER_DELETED_FOR).is_some() {}
+    recently_deleted.push_back(Deleted {
+        at: Instant::now(),
+        name: change.name.clone(),
+        controller_uid,
+        provider_id,
+    });
+}

@@ -1,0 +1,95 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{Resource, ResourceExt};
+use machinist_api::{Cluster, Machine, keys};
+use machinist_runtime::meta::{MetaExt, api_group};
+
+use super::ProviderObject;
+
+/// A Machine or a Cluster, as the owner of a provider's object.
+pub(crate) struct Owner {
+    reference: OwnerReference,
+    cluster: String,
+}
+
+impl Owner {
+    pub(crate) fn machine(name: &str, uid: String, cluster: &str) -> Self {
+        let reference = OwnerReference {
+            api_version: Machine::api_version(&()).into(),
+            kind: Machine::kind(&()).into(),
+            name: name.into(),
+            uid,
+            controller: Some(true),
+            block_owner_deletion: Some(true),
+        };
+        Self { reference, cluster: cluster.into() }
+    }
+
+    pub(crate) fn is_controller_of(&self, object: &ProviderObject) -> bool {
+        object.controller().is_some_and(|owner| owner.uid == self.reference.uid)
+    }
+
+    /// Whether it had adopted the object, and is no longer its owner. That is what `--cascade=orphan` does.
+    pub(crate) fn has_lost(&self, object: &ProviderObject) -> bool {
+        object.labels().get(keys::KEPT_FOR) == Some(&self.reference.uid) && !self.owns(object)
+    }
+
+    pub(crate) fn owns(&self, object: &ProviderObject) -> bool {
+        object.owner_references().iter().any(|owner| owner.uid == self.reference.uid)
+    }
+
+    /// Whether the object is this owner's to delete. A foreground deletion disowns one that has a second owner.
+    pub(crate) fn may_delete(&self, object: &ProviderObject) -> bool {
+        self.other_owner(object).is_none() && !(self.has_lost(object) && object.owner_references().is_empty())
+    }
+
+    /// Who else has a claim on the object. Such an object is never adopted or deleted.
+    pub(crate) fn other_owner(&self, object: &ProviderObject) -> Option<String> {
+        if self.is_controller_of(object) {
+            return None;
+        }
+        let claims = |other: &&OwnerReference| {
+            let is_ours_in_kind =
+                api_group(other) == Machine::group(&()) && matches!(&*other.kind, "Machine" | "Cluster");
+            other.uid != self.reference.uid
+                && (is_ours_in_kind || self.controls() && other.controller == Some(true))
+        };
+        let rival = object.owner_references().iter().find(claims)?;
+        let (object, OwnerReference { kind, name, uid, .. }) = (object.name_any(), rival);
+        Some(format!("{object} belongs to {kind} {name} (UID {uid})"))
+    }
+
+    /// Providers start work when they see this owner reference and the Cluster's label.
+    pub(crate) fn set_on(&self, object: &mut ProviderObject) {
+        object.labels_mut().insert(keys::CLUSTER_NAME.into(), self.cluster.clone());
+        object.labels_mut().insert(keys::KEPT_FOR.into(), self.reference.uid.clone());
+        object.annotations_mut().remove(keys::instance::ABANDONED);
+        let owners = object.owner_references_mut();
+        if self.controls() {
+            // A group owns a clone only until its Machine exists.
+            owners.retain(|owner| {
+                owner.kind != "MachineSet" && api_group(owner) != "controlplane.cluster.x-k8s.io"
+            });
+        }
+        match owners.iter_mut().find(|owner| owner.uid == self.reference.uid) {
+            Some(known) if self.controls() => known.clone_from(&self.reference),
+            Some(_) => {}
+            None => owners.push(self.reference.clone()),
+        }
+    }
+
+    fn controls(&self) -> bool {
+        self.reference.controller == Some(true)
+    }
+}
+
+impl From<&Machine> for Owner {
+    fn from(machine: &Machine) -> Self {
+        Self::machine(&machine.name_any(), machine.uid().unwrap_or_default(), &machine.spec.cluster_name)
+    }
+}
+
+impl From<&Cluster> for Owner {
+    fn from(cluster: &Cluster) -> Self {
+        Self { reference: cluster.owner_ref(&()).unwrap_or_default(), cluster: cluster.name_any() }
+    }
+}

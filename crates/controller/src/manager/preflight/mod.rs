@@ -1,0 +1,83 @@
+//! A watch would retry in silence, so what can never work is found out at the start.
+
+mod policies;
+mod rights;
+
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, ListParams},
+};
+use machinist_api::{Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone};
+use machinist_runtime::error::describe;
+
+use crate::{controllers, permissions::Permissions, settings::Settings, v1beta1};
+
+/// Returns the client to go on with, and whether the cluster serves Cluster API only in v1beta1.
+pub(crate) async fn check(client: Client, settings: &Settings) -> Result<(Client, bool), String> {
+    let mut needed = Permissions::base(settings);
+    controllers::enabled(settings).for_each(|controller| (controller.permissions)(settings, &mut needed));
+    rights::check(&client, &needed).await?;
+    let (client, is_v1beta1) =
+        for_served_version(&client, settings.watched_namespace()).await?.unwrap_or((client, false));
+    check_crds(&client, settings, is_v1beta1).await?;
+    if settings.runs_machines() {
+        policies::warn_if_missing(&client).await;
+    }
+    Ok((client, is_v1beta1))
+}
+
+/// A client for the newest version in which Machines are served, if any, and whether that is v1beta1.
+pub async fn for_served_version(client: &Client, namespace: &str) -> Result<Option<(Client, bool)>, String> {
+    let machines = ApiResource::erase::<Machine>(&());
+    if serves(client, &machines, namespace).await? {
+        return Ok(Some((client.clone(), false)));
+    }
+    let old = v1beta1::client(client.clone());
+    Ok(serves(&old, &machines, namespace).await?.then_some((old, true)))
+}
+
+async fn check_crds(client: &Client, settings: &Settings, is_v1beta1: bool) -> Result<(), String> {
+    let namespace = settings.watched_namespace();
+    let mut needed = vec![
+        (ApiResource::erase::<Cluster>(&()), namespace),
+        (ApiResource::erase::<Machine>(&()), namespace),
+        (ApiResource::erase::<MachineSet>(&()), namespace),
+        (ApiResource::erase::<MachineDeployment>(&()), namespace),
+    ];
+    let remedy = if settings.is_companion() {
+        "a companion needs Cluster API to be installed"
+    } else if is_v1beta1 {
+        return Err(
+            "the cluster serves Cluster API only in v1beta1, where only --controllers=unregistered works"
+                .into(),
+        );
+    } else {
+        needed.push((ApiResource::erase::<MachineDrainRule>(&()), namespace));
+        needed.extend(settings.enabled_builtins().map(|builtin| (builtin.resource.clone(), namespace)));
+        needed.push((ApiResource::erase::<NodeTombstone>(&()), client.default_namespace()));
+        "run: machinist crds | kubectl apply --server-side -f -"
+    };
+    for (resource, namespace) in needed {
+        if !serves(client, &resource, namespace).await? {
+            return Err(format!(
+                "the cluster does not serve {} in {}; {remedy}",
+                resource.plural, resource.api_version
+            ));
+        }
+    }
+    Ok(())
+}
+
+async fn serves(client: &Client, resource: &ApiResource, namespace: &str) -> Result<bool, String> {
+    let api = match namespace {
+        "" => Api::<DynamicObject>::all_with(client.clone(), resource),
+        namespace => Api::namespaced_with(client.clone(), namespace, resource),
+    };
+    match api.list_metadata(&ListParams::default().limit(1)).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+        // A new CRD is still warming up. An object that cannot be decoded is dealt with later.
+        Err(kube::Error::Api(status)) if status.code == 429 => Ok(true),
+        Ok(_) | Err(kube::Error::SerdeError(_)) => Ok(true),
+        Err(error) => Err(format!("cannot list {}: {}", resource.plural, describe(&error))),
+    }
+}

@@ -1,0 +1,126 @@
+//! Watching for a Node that registers after its Machine is gone. The last request of a dying kubelet can do that.
+//!
+//! The watch is kept in memory, so that an ordinary deletion stores nothing for it. A restart ends it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use k8s_openapi::jiff::Timestamp;
+use machinist_api::{Name, ProviderId};
+use machinist_runtime::clock;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
+
+use super::{
+    NodeDeleter,
+    decision::LATE_WINDOW,
+    deletion::{DeletionProgress, NodeResult, PendingDeletion},
+    tombstone,
+};
+use crate::{
+    index::{Key, node_keys_of},
+    reconcile::step::Step,
+    workload::ClusterAccessor,
+};
+
+/// The watches of each Cluster, by the key of the Node that they wait for. A later watch replaces an earlier one.
+#[derive(Default)]
+pub(super) struct LateNodeWatches(Mutex<HashMap<Name, HashMap<Key, Arc<Notify>>>>);
+
+impl LateNodeWatches {
+    pub(super) fn notify(&self, cluster: &Name, keys: impl IntoIterator<Item = Key>) {
+        if let Some(watches) = self.0.lock().get(cluster) {
+            keys.into_iter().filter_map(|key| watches.get(&key)).for_each(|watch| watch.notify_one());
+        }
+    }
+
+    pub(super) fn notify_all(&self, cluster: &Name) {
+        self.0.lock().get(cluster).into_iter().flat_map(HashMap::values).for_each(|watch| watch.notify_one());
+    }
+
+    fn add(&self, pending: &PendingDeletion) -> Arc<Notify> {
+        let watch = Arc::new(Notify::new());
+        let entries = node_keys_of(pending).map(|key| (key, watch.clone()));
+        self.0.lock().entry(pending.cluster()).or_default().extend(entries);
+        watch
+    }
+
+    fn remove(&self, pending: &PendingDeletion, watch: &Arc<Notify>) {
+        let mut clusters = self.0.lock();
+        let watches = clusters.entry(pending.cluster()).or_default();
+        for key in node_keys_of(pending) {
+            if watches.get(&key).is_some_and(|known| Arc::ptr_eq(known, watch)) {
+                watches.remove(&key);
+            }
+        }
+        if watches.is_empty() {
+            clusters.remove(&pending.cluster());
+        }
+    }
+}
+
+impl NodeDeleter {
+    /// Whether a Machine with this provider ID was deleted in the ordinary way a short while ago.
+    pub(crate) fn is_watching_for_late_node(&self, cluster: &Name, id: &ProviderId) -> bool {
+        self.late
+            .0
+            .lock()
+            .get(cluster)
+            .is_some_and(|watches| watches.contains_key(&Key::ProviderId(id.clone())))
+    }
+
+    /// Watches in the background, for as long as a new Node could still be the instance's.
+    pub(crate) fn watch_for_late_node(
+        self: Arc<Self>,
+        accessor: Arc<ClusterAccessor>,
+        pending: PendingDeletion,
+        mut progress: DeletionProgress,
+    ) {
+        let Some(window) = clock::remaining(pending.since.into(), LATE_WINDOW, Timestamp::now()) else {
+            return;
+        };
+        let (watch, shutdown) = (self.late.add(&pending), self.context.shutdown.clone());
+        tokio::spawn(shutdown.run_until_cancelled_owned(async move {
+            let began = Instant::now();
+            loop {
+                let has_node = |connection: Arc<_>| !progress.outstanding(&connection, &pending).is_empty();
+                if accessor.connection_to(pending.cluster_uid.as_deref()).is_ok_and(has_node) {
+                    Box::pin(self.delete_late_node(&accessor, &pending, &mut progress)).await;
+                }
+                if timeout(window.saturating_sub(began.elapsed()), watch.notified()).await.is_err() {
+                    return self.late.remove(&pending, &watch);
+                }
+            }
+        }));
+    }
+
+    /// A Node that cannot be deleted at once is left to a NodeTombstone, which waits, retries and reports.
+    async fn delete_late_node(
+        &self,
+        accessor: &ClusterAccessor,
+        pending: &PendingDeletion,
+        progress: &mut DeletionProgress,
+    ) {
+        let tombstones = self.context.tombstones.find(&Key::Cluster(pending.cluster()));
+        if tombstones.iter().any(|it| {
+            it.spec.machine_uid == pending.machine_uid && it.spec.provider_id == pending.provider_id
+        }) {
+            return;
+        }
+        let machine = pending.cluster().sibling(&pending.machine_name);
+        match self.delete_without_machine(accessor, pending, progress).await {
+            Ok(Step::Done(NodeResult::Deleted(node))) => {
+                tracing::info!(%machine, node, "deleted a late Node")
+            }
+            Ok(Step::Done(NodeResult::Kept(why))) => tracing::info!(%machine, why, "spared a late Node"),
+            Ok(Step::Done(_)) => {}
+            Ok(Step::Waiting(_)) | Err(_) => {
+                if let Err(error) = tombstone::store(&self.context, pending).await {
+                    tracing::warn!(%machine, cause = error.to_string(), "a late Node may be left");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Which Node belongs to which Machine, and whether a Node may be deleted.
+//!
+//! Every Node is deleted through [`NodeDeleter`], and `decision.rs` decides for all callers.
+
+mod claims;
+mod decision;
+pub(crate) mod deletion;
+mod late;
+#[cfg(test)]
+mod model;
+pub(crate) mod ownership;
+pub(crate) mod tombstone;
+pub(crate) mod unclaimed;
+
+use std::sync::Arc;
+
+use claims::ClaimWaiters;
+use late::LateNodeWatches;
+
+use crate::{
+    context::Context,
+    index::{cluster_of, node_keys_of},
+};
+
+/// Deletes the Nodes of instances that are gone.
+pub(crate) struct NodeDeleter {
+    context: Arc<Context>,
+    pub claims: ClaimWaiters,
+    late: LateNodeWatches,
+}
+
+impl NodeDeleter {
+    pub(crate) fn new(context: Arc<Context>) -> Arc<Self> {
+        let deleter =
+            Arc::new(Self { context, claims: ClaimWaiters::default(), late: LateNodeWatches::default() });
+        let Context { machines, tombstones, workloads, .. } = &*deleter.context;
+        machines.changes.subscribe(&deleter, |deleter, change| {
+            change.versions().find_map(cluster_of).inspect(|cluster| deleter.claims.notify(cluster));
+        });
+        workloads.events.nodes.subscribe(&deleter, |deleter, change| {
+            if change.affects_ownership() {
+                deleter.claims.notify(&change.cluster);
+            }
+            deleter.late.notify(&change.cluster, change.keys());
+        });
+        workloads.events.connections.subscribe(&deleter, |deleter, cluster| deleter.late.notify_all(cluster));
+        tombstones.changes.subscribe(&deleter, |deleter, change| {
+            change
+                .deleted()
+                .inspect(|gone| deleter.late.notify(&gone.spec.cluster(), node_keys_of(&gone.spec)));
+        });
+        deleter
+    }
+}

@@ -1,0 +1,285 @@
+//! The ruling against seeded random histories: reused IDs and names, late Nodes, outages, restarts, wrong
+//! clocks and stale views.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use machinist_api::{Machine, ProviderId, machine::MachineSpec};
+use serde_json::json;
+
+use super::{
+    decision::{Decision, Evidence, may_be_owed, rule},
+    deletion::{Freshness, PendingDeletion},
+};
+use crate::{
+    node::ownership::set_reported_id,
+    workload::{Heartbeat, LeaseReadings, Node},
+};
+
+const SEEDS: u64 = 1500;
+/// In seconds, as all times here are. Nothing is uncertain any more well before the end.
+const END: i64 = 400;
+const DEBTOR: usize = 0;
+
+struct Instance {
+    id: &'static str,
+    name: &'static str,
+    runs: std::ops::Range<i64>,
+    /// A dying kubelet's last request can arrive after its end.
+    registers_at: i64,
+    /// When its Machine is created, and when that gets its ID. A stranger has none.
+    machine: Option<(i64, i64)>,
+    /// The UID of the Node that it heartbeats on.
+    node: Option<String>,
+}
+
+/// What a watch could show at one instant.
+#[derive(Clone, Default)]
+struct View {
+    nodes: Vec<Arc<Node>>,
+    machines: Vec<Arc<Machine>>,
+}
+
+struct History {
+    random: Rng,
+    instances: Vec<Instance>,
+    outage: std::ops::Range<i64>,
+    is_heir_slow: bool,
+    views: Vec<View>,
+    now: View,
+    leases: HashMap<String, i64>,
+    /// How far the kubelets' clocks are ahead.
+    kubelet_skew: i64,
+    restarts: [i64; 2],
+    readings: LeaseReadings,
+    began: Instant,
+}
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+impl History {
+    /// `is_inherited` lets another Machine's instance get the debtor's ID once that has ended.
+    fn new(seed: u64, death: i64, is_inherited: bool) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let registers_at = random.choice([0, 0, 18, 21, 23]).unwrap();
+        let mut instances = vec![Instance {
+            id: "metal://a",
+            name: "a",
+            runs: 0..death,
+            registers_at,
+            machine: None,
+            node: None,
+        }];
+        let mut successor = |id, has_machine: bool| {
+            let boot = death.min(END) + random.i64(5..60);
+            let machine = has_machine.then(|| (boot - random.i64(5..40), boot + random.i64(-4..90)));
+            Instance {
+                id,
+                name: random.choice(["a", "b"]).unwrap(),
+                runs: boot..END,
+                registers_at: boot,
+                machine,
+                node: None,
+            }
+        };
+        instances.extend([
+            successor(if is_inherited { "metal://a" } else { "metal://b" }, true),
+            successor("metal://c", false),
+        ]);
+        let start = random.i64(10..80);
+        let outage = start..start + random.choice([0, 5, 100]).unwrap();
+        Self {
+            is_heir_slow: random.bool(),
+            kubelet_skew: random.choice([0, -60, -3600, 5, 3600]).unwrap(),
+            restarts: [random.i64(20..200), random.i64(20..200)],
+            readings: LeaseReadings::default(),
+            began: Instant::now(),
+            random,
+            instances,
+            outage,
+            views: Vec::new(),
+            now: View::default(),
+            leases: HashMap::new(),
+        }
+    }
+
+    fn advance(&mut self, time: i64) {
+        // Kubelets find their way back some seconds after we do.
+        let is_up = self.outage.is_empty() || !(self.outage.start..self.outage.end + 7).contains(&time);
+        for (index, instance) in self.instances.iter_mut().enumerate() {
+            if let Some((created, identified)) = instance.machine.filter(|(created, _)| time >= *created) {
+                if self.now.machines.is_empty() {
+                    let mut machine = Machine::new(
+                        "heir",
+                        MachineSpec { cluster_name: "c".into(), ..MachineSpec::default() },
+                    );
+                    machine.metadata = serde_json::from_value(json!({"name": "heir", "namespace": "n", "uid": "heir", "creationTimestamp": at(created).to_string()})).unwrap();
+                    self.now.machines.push(Arc::new(machine));
+                }
+                if time == identified {
+                    set_reported_id(
+                        Arc::make_mut(&mut self.now.machines[0]),
+                        &ProviderId::new(instance.id).unwrap(),
+                    );
+                }
+            }
+            let runs = instance.runs.contains(&time);
+            if is_up
+                && instance.node.is_none()
+                && (time == instance.registers_at || runs && time > instance.registers_at)
+            {
+                instance.node = register(&mut self.now.nodes, instance, index == DEBTOR && time == 0, time);
+            }
+            let is_due = self.leases.get(instance.name).is_none_or(|last| time - last >= 10);
+            // An heir that has made a Node of its own may be slow to heartbeat on it.
+            let is_stalled = self.is_heir_slow
+                && instance.machine.is_some()
+                && instance.name != "a"
+                && time < instance.registers_at + 60;
+            if is_up && runs && instance.node.is_some() && is_due && !is_stalled {
+                self.leases.insert(instance.name.into(), time);
+            }
+        }
+        self.views.push(self.now.clone());
+    }
+
+    /// The controller knows a Lease only from its own reads, and forgets those when it restarts.
+    fn read_lease(&mut self, name: &str, time: i64) -> Option<Heartbeat> {
+        let written = *self.leases.get(name)?;
+        if self.restarts.contains(&time) {
+            self.readings = LeaseReadings::default();
+        }
+        let stated = at(written + self.kubelet_skew).to_string();
+        let lease = json!({
+            "metadata": {"name": name, "resourceVersion": written.to_string(), "managedFields": [{"time": at(written).to_string()}]},
+            "spec": {"renewTime": stated},
+        });
+        let now = self.began + Duration::from_secs(time.unsigned_abs());
+        Some(self.readings.note(&serde_json::from_value(lease).unwrap(), (now, at(time)), now))
+    }
+
+    fn evidence(&mut self, pending: &PendingDeletion, time: i64) -> Evidence {
+        let mut stale = |seconds: usize| {
+            &self.views[self.views.len() - 1 - self.random.usize(..=seconds).min(self.views.len() - 1)]
+        };
+        let (mut nodes, machines) = (stale(10).nodes.clone(), stale(3).machines.clone());
+        nodes.retain(|node| may_be_owed(pending, node));
+        let heartbeat = nodes.first().and_then(|node| self.read_lease(&node.name_any(), time));
+        let connected_at =
+            if time >= self.outage.end && !self.outage.is_empty() { self.outage.end } else { -100 };
+        Evidence {
+            heartbeat,
+            connected_for: Duration::from_secs((time - connected_at).unsigned_abs()),
+            now: at(time),
+            nodes,
+            machines,
+        }
+    }
+
+    /// Plays to the end, with the debt known from `noticed`. Returns how many Nodes were deleted.
+    fn play(&mut self, seed: u64, noticed: i64, confirmed: bool) -> usize {
+        let (mut pending, mut deleted) = (pending(noticed, confirmed), 0);
+        let (buried, was_watching) =
+            (noticed + self.random.i64(1..30), noticed == self.instances[DEBTOR].runs.end);
+        for time in 0..END {
+            self.advance(time);
+            if time < noticed || self.outage.contains(&time) {
+                continue;
+            }
+            let freshness = match time {
+                _ if time == noticed && was_watching => Freshness::JustNow,
+                _ if time < buried => Freshness::Earlier,
+                _ => Freshness::MachineGone,
+            };
+            if !confirmed && freshness != Freshness::MachineGone {
+                pending.since = at(time).into();
+            }
+            let Decision::Delete(node) = rule(&pending, freshness, &self.evidence(&pending, time)) else {
+                continue;
+            };
+            let user = self.instances.iter().position(|it| it.node == node.uid() && it.runs.contains(&time));
+            // The delete carries the UID, so it misses a Node that has gone.
+            if self.now.nodes.iter().any(|live| live.uid() == node.uid()) {
+                assert_eq!(
+                    user, None,
+                    "seed {seed}: at {time} s, the Node of a running instance was deleted"
+                );
+                self.now.nodes.retain(|live| live.uid() != node.uid());
+                deleted += 1;
+            }
+        }
+        deleted
+    }
+
+    fn has_node_with(&self, id: &str) -> bool {
+        self.now.nodes.iter().any(|node| node.spec.provider_id == ProviderId::new(id))
+    }
+}
+
+/// A kubelet carries on with a Node that has its name and its ID, and cannot register over any other.
+fn register(nodes: &mut Vec<Arc<Node>>, instance: &Instance, is_marked: bool, time: i64) -> Option<String> {
+    if let Some(node) = nodes.iter().find(|node| node.name_any() == instance.name) {
+        return node.uid().filter(|_| node.spec.provider_id == ProviderId::new(instance.id));
+    }
+    let marks = is_marked
+        .then(|| json!({"cluster.x-k8s.io/machine": "m", "cluster.x-k8s.io/cluster-namespace": "n"}));
+    let uid = format!("{}-{}-{time}", instance.id, instance.name);
+    let metadata = json!({"name": instance.name, "uid": uid, "annotations": marks, "creationTimestamp": at(time).to_string()});
+    nodes.push(Arc::new(
+        serde_json::from_value(json!({"metadata": metadata, "spec": {"providerID": instance.id}})).unwrap(),
+    ));
+    Some(uid)
+}
+
+fn pending(since: i64, confirmed: bool) -> PendingDeletion {
+    let pending = json!({
+        "clusterNamespace": "n", "clusterName": "c", "machineName": "m", "machineUID": "m", "nodeName": "a",
+        "machineCreated": at(0).to_string(),
+        "providerID": "metal://a", "since": at(since).to_string(), "confirmed": confirmed,
+    });
+    serde_json::from_value(pending).unwrap()
+}
+
+/// At once, or after the controller was away.
+fn noticed(seed: u64) -> i64 {
+    20 + Rng::with_seed(!seed).choice([0, 0, 3, 30, 70]).unwrap()
+}
+
+#[test]
+fn a_node_whose_id_nobody_inherits_always_goes_and_no_other() {
+    let mut deleted = 0;
+    for seed in 0..SEEDS {
+        let mut history = History::new(seed, 20, false);
+        deleted += history.play(seed, noticed(seed), seed % 4 != 0);
+        assert!(!history.has_node_with("metal://a"), "seed {seed}: an orphan Node");
+    }
+    assert!(deleted > 1000, "only {deleted} histories had a Node");
+}
+
+#[test]
+fn an_heir_to_the_id_never_loses_its_node() {
+    let mut heirs = 0;
+    for seed in 0..SEEDS {
+        let mut history = History::new(seed, 20, true);
+        history.play(seed, noticed(seed), seed % 4 != 0);
+        heirs += usize::from(history.instances[1].node.is_some());
+    }
+    assert!(heirs > 500, "only {heirs} heirs had a Node");
+}
+
+#[test]
+fn an_instance_that_is_missing_but_runs_never_loses_its_node() {
+    for seed in 0..SEEDS {
+        let mut history = History::new(seed, END, false);
+        assert_eq!(history.play(seed, noticed(seed), false), 0, "seed {seed}");
+        assert!(history.has_node_with("metal://a"), "seed {seed}");
+    }
+}

@@ -1,0 +1,89 @@
+//! The permissions that some settings call for. The chart grants the same, and a test holds the two together.
+
+use std::{collections::BTreeSet, fmt};
+
+use machinist_api::keys::leader::UPSTREAM_LEASE;
+
+use crate::settings::Settings;
+
+pub(crate) const CLUSTER_API: &str = "cluster.x-k8s.io";
+pub(crate) const OWN_GROUP: &str = "machinist.cluster.x-k8s.io";
+pub(crate) const COORDINATION: &str = "coordination.k8s.io";
+pub(crate) const EVERYWHERE: &str = "";
+
+#[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Target {
+    /// Empty for the whole cluster.
+    pub namespace: String,
+    pub group: String,
+    /// With any subresource after a slash.
+    pub resource: String,
+    /// Empty for all objects.
+    pub name: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Permissions(pub BTreeSet<(Target, &'static str)>);
+
+impl Permissions {
+    /// What the process needs whichever controllers are on. Each controller's registration adds its own.
+    ///
+    /// Providers' kinds are left out, because they are not known yet. A Machine's status shows if one is forbidden.
+    pub(crate) fn base(settings: &Settings) -> Self {
+        let (mut needed, watched, own) =
+            (Self::default(), settings.watched_namespace(), &*settings.config.default_namespace);
+        needed.add(
+            watched,
+            CLUSTER_API,
+            "clusters machinedeployments machinesets machines",
+            "get list watch",
+        );
+        needed.add(EVERYWHERE, "apiextensions.k8s.io", "customresourcedefinitions", "get list watch");
+        if !settings.is_companion() {
+            needed.add(watched, CLUSTER_API, "machinedrainrules", "list watch");
+            needed.add(own, OWN_GROUP, "nodetombstones", "list watch");
+        }
+        if settings.yields_to_upstream() {
+            needed.add_named(EVERYWHERE, COORDINATION, "leases", UPSTREAM_LEASE, "list watch");
+        }
+        if settings.leader_elect {
+            needed.add(own, COORDINATION, "leases", "create");
+            needed.add_named(own, COORDINATION, "leases", &settings.lease_name(), "get list watch update");
+        }
+        if !settings.dry_run {
+            needed.add(watched, "events.k8s.io", "events", "create");
+        }
+        needed
+    }
+
+    /// For a controller that reads the Nodes of workload clusters.
+    pub(crate) fn add_workload_access(&mut self, settings: &Settings) {
+        self.add(settings.watched_namespace(), "", "secrets", "list watch");
+        if settings.local_cluster.is_some() {
+            self.add(EVERYWHERE, "", "nodes", "get list watch");
+            self.add_named(EVERYWHERE, "", "namespaces", "kube-system", "get");
+        }
+    }
+
+    /// `resources` and `verbs` are separated by spaces.
+    pub(crate) fn add(&mut self, namespace: &str, group: &str, resources: &str, verbs: &'static str) {
+        resources.split(' ').for_each(|resource| self.add_named(namespace, group, resource, "", verbs));
+    }
+
+    fn add_named(&mut self, namespace: &str, group: &str, resource: &str, name: &str, verbs: &'static str) {
+        let [namespace, group, resource, name] = [namespace, group, resource, name].map(String::from);
+        let target = Target { namespace, group, resource, name };
+        self.0.extend(verbs.split(' ').map(|verb| (target.clone(), verb)));
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.resource)?;
+        let parts = [(".", &self.group), (" named ", &self.name), (" in ", &self.namespace)];
+        parts
+            .iter()
+            .filter(|(_, part)| !part.is_empty())
+            .try_for_each(|(joint, part)| write!(f, "{joint}{part}"))
+    }
+}

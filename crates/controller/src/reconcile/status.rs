@@ -1,0 +1,52 @@
+//! The last step of a reconcile: writing the status.
+
+use std::sync::Arc;
+
+use machinist_api::condition::{Conditions, reasons};
+use machinist_runtime::{api::KubeObject, cache::Cache, error::Result, events::Events};
+use serde::Serialize;
+
+use crate::index::Key;
+
+/// The reasons that need a person to act.
+const PROBLEMS: [&str; 20] = [
+    reasons::ACTUATOR_DISABLED,
+    reasons::ACTUATOR_FAILED,
+    reasons::CREATION_FAILED,
+    reasons::DELETION_WITHHELD,
+    reasons::INSTANCE_GONE,
+    reasons::INSTANCE_STOPPED,
+    reasons::INTERNAL_ERROR,
+    reasons::INVALID_CERTIFICATES_EXPIRY,
+    reasons::INVALID_SPEC,
+    reasons::MACHINE_VANISHED,
+    reasons::NODE_CONFLICT,
+    reasons::OWNED_BY_ANOTHER,
+    reasons::OWNER_VANISHED,
+    reasons::SECRET_REFUSED,
+    reasons::SET_EDITED,
+    reasons::SWEEP_FAILED,
+    reasons::TEMPLATE_UNUSABLE,
+    reasons::TERMINAL_FAILURE,
+    reasons::TOO_MANY_STRAGGLERS,
+    reasons::UNSUPPORTED,
+];
+
+/// Writes what `edit` changes in the status, if anything. Then publishes a Warning for each problem that is new in it.
+pub(crate) async fn write_status<K: KubeObject + PartialEq + Serialize>(
+    cache: &Cache<K, Key>,
+    events: &Events,
+    object: &mut Arc<K>,
+    conditions_of: fn(&K) -> Option<&Conditions>,
+    edit: impl FnOnce(&mut K),
+) -> Result<()> {
+    let before = object.clone();
+    cache.update_status(object, edit).await?;
+    let find = |object, reason| conditions_of(object)?.iter().find(|condition| condition.reason == reason);
+    for reason in PROBLEMS {
+        if let (None, Some(new)) = (find(&before, reason), find(object, reason)) {
+            events.warning(object.object_ref(cache.dyntype()), reason, &new.message);
+        }
+    }
+    Ok(())
+}

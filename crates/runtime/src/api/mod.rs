@@ -1,0 +1,284 @@
+//! Reading and writing objects on the API server. Every write has a precondition on the object that was seen.
+
+mod conflicts;
+mod decoded;
+mod merge_patch;
+
+use std::{fmt::Debug, hash::Hash, sync::Arc};
+
+use conflicts::Conflicts;
+pub use decoded::{Decoded, Undecodable};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    core::Request,
+};
+use machinist_api::Name;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use crate::error::{Error, Result, is_not_found};
+
+/// An API server may decode every object of a kind to answer one list. With many lists at once, all would time out.
+const MAX_CONCURRENT_LISTS: usize = 2;
+
+/// The bounds that a type needs to be read from the API server and cached.
+pub trait KubeObject:
+    Resource<DynamicType: Clone + Debug + Eq + Hash + Unpin>
+    + Clone
+    + Debug
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<K> KubeObject for K where
+    K: Resource<DynamicType: Clone + Debug + Eq + Hash + Unpin>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// The field selector for the objects of one name.
+pub fn by_name(name: &str) -> String {
+    format!("metadata.name={name}")
+}
+
+/// What must be unchanged for a delete to succeed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Precondition {
+    /// The same object, in any version.
+    Uid,
+    /// The same object, in the same version.
+    ResourceVersion,
+}
+
+/// Calls the API server about one kind. Nothing is cached.
+pub struct ApiClient<K: KubeObject> {
+    client: Client,
+    dyntype: K::DynamicType,
+    lists: Semaphore,
+    conflicts: Conflicts,
+}
+
+impl<K: KubeObject<DynamicType = ()>> ApiClient<K> {
+    /// For a kind that is known at compile time.
+    pub fn new(client: &Client) -> Self {
+        Self::with_type(client, ())
+    }
+}
+
+impl<K: KubeObject> ApiClient<K> {
+    /// For a kind that is known only at run time.
+    pub fn with_type(client: &Client, dyntype: K::DynamicType) -> Self {
+        let lists = Semaphore::new(MAX_CONCURRENT_LISTS);
+        Self { client: client.clone(), dyntype, lists, conflicts: Conflicts::default() }
+    }
+
+    /// Which kind this client is for.
+    pub fn dyntype(&self) -> &K::DynamicType {
+        &self.dyntype
+    }
+
+    /// kube's own client for `namespace`, or for all namespaces if it is empty.
+    pub fn kube_api(&self, namespace: &str) -> Api<Decoded<K>> {
+        if namespace.is_empty() {
+            Api::all_with(self.client.clone(), &self.dyntype)
+        } else {
+            Api::namespaced_with(self.client.clone(), namespace, &self.dyntype)
+        }
+    }
+
+    /// Reads one object.
+    pub async fn get(&self, name: &Name) -> Result<Option<Arc<K>>> {
+        match self.kube_api(&name.namespace).get(&name.name).await {
+            Ok(object) => self.require_valid(object).map(Some),
+            Err(error) if is_not_found(&error) => Ok(None),
+            Err(error) => Err(self.failure("read", name, &error)),
+        }
+    }
+
+    /// Reads one object, for a role that may list but may not get.
+    pub async fn get_by_list(&self, name: &Name) -> Result<Option<Arc<K>>> {
+        let selection = ListParams::default().fields(&by_name(&name.name));
+        let found = self.list_selected(&name.namespace, selection, |_| true).await?.pop();
+        found.map(|object| self.require_valid(object)).transpose()
+    }
+
+    /// Lists a namespace, and keeps the `wanted` objects.
+    pub async fn list(
+        &self,
+        namespace: &str,
+        wanted: impl Fn(&Decoded<K>) -> bool + Send + Sync,
+    ) -> Result<Vec<Decoded<K>>> {
+        self.list_pages(namespace, ListParams::default(), &wanted).await
+    }
+
+    /// Like [`list`](Self::list), but fails if a wanted object cannot be decoded.
+    pub async fn list_valid(
+        &self,
+        namespace: &str,
+        wanted: impl Fn(&Decoded<K>) -> bool + Send + Sync,
+    ) -> Result<Vec<Arc<K>>> {
+        self.list(namespace, wanted).await?.into_iter().map(|it| self.require_valid(it)).collect()
+    }
+
+    /// Like [`list`](Self::list), with selectors that the API server applies first.
+    pub async fn list_selected(
+        &self,
+        namespace: &str,
+        selection: ListParams,
+        wanted: impl Fn(&Decoded<K>) -> bool + Send + Sync,
+    ) -> Result<Vec<Decoded<K>>> {
+        self.list_pages(namespace, selection, &wanted).await
+    }
+
+    async fn list_pages(
+        &self,
+        namespace: &str,
+        selection: ListParams,
+        wanted: &(dyn Fn(&Decoded<K>) -> bool + Sync),
+    ) -> Result<Vec<Decoded<K>>> {
+        let _permit = self.lists.acquire().await;
+        let (api, mut params, mut found) = (self.kube_api(namespace), selection.limit(500), Vec::new());
+        loop {
+            let page = api.list(&params).await;
+            let page =
+                page.map_err(|error| Error::api(format_args!("list {}", K::plural(&self.dyntype)), &error))?;
+            found.extend(page.items.into_iter().filter(wanted));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Creates an object from `content`, which is in `api_version`. Returns false if the name is taken.
+    pub async fn create_from_json(&self, name: &Name, api_version: &str, mut content: Value) -> Result<bool> {
+        let header = [("apiVersion", api_version), ("kind", &K::kind(&self.dyntype))]
+            .map(|(key, it)| (key.into(), json!(it)));
+        if let Value::Object(content) = &mut content {
+            content.extend(header);
+        }
+        let root = if api_version.contains('/') { "apis" } else { "api" };
+        let path =
+            format!("/{root}/{api_version}/namespaces/{}/{}", name.namespace, K::plural(&self.dyntype));
+        let answer = match Request::new(path).create(&PostParams::default(), content.to_string().into()) {
+            Ok(request) => self.client.request_text(request).await,
+            Err(error) => Err(kube::Error::BuildRequest(error)),
+        };
+        match answer {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(false),
+            answer => self.check_write("create", name, answer).map(|_| true),
+        }
+    }
+
+    /// Deletes an object. Returns it if finalizers keep it.
+    pub async fn delete(&self, object: &K, precondition: Precondition) -> Result<Option<Decoded<K>>> {
+        let name = Name::of(object);
+        let resource_version =
+            object.resource_version().filter(|_| precondition == Precondition::ResourceVersion);
+        let params =
+            DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version });
+        match self.kube_api(&name.namespace).delete(&name.name, &params).await {
+            Err(error) if is_not_found(&error) => Ok(None),
+            answer => {
+                Ok(self.check_write("delete", &name, answer)?.left().filter(|it| !it.finalizers().is_empty()))
+            }
+        }
+    }
+
+    /// Returns the object, or an error that says why it cannot be decoded.
+    pub fn require_valid(&self, object: Decoded<K>) -> Result<Arc<K>> {
+        match object {
+            Decoded::Valid(object) => Ok(object),
+            Decoded::Invalid(invalid) => {
+                let (kind, name) =
+                    (K::kind(&self.dyntype), invalid.metadata.name.as_deref().unwrap_or_default());
+                Err(Error::Failed(format!("{kind} {name} cannot be decoded: {}", invalid.cause)))
+            }
+        }
+    }
+
+    /// Turns a conflict into [`Error::Stale`], unless it keeps recurring.
+    fn check_write<T>(&self, action: &'static str, name: &Name, answer: kube::Result<T>) -> Result<T> {
+        match answer {
+            Ok(answer) => {
+                self.conflicts.reset(name, action);
+                Ok(answer)
+            }
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                if self.conflicts.add(name, action) {
+                    let error = self.failure(action, name, &kube::Error::Api(status));
+                    Err(Error::Failed(format!("every try ends in a conflict (HTTP 409): {error}")))
+                } else {
+                    Err(Error::Stale)
+                }
+            }
+            Err(error) => Err(self.failure(action, name, &error)),
+        }
+    }
+
+    fn failure(&self, action: &str, name: &Name, error: &kube::Error) -> Error {
+        Error::api(format_args!("{action} {} {}", K::kind(&self.dyntype), name.name), error)
+    }
+}
+
+impl<K: KubeObject + PartialEq + Serialize> ApiClient<K> {
+    /// Creates an object. Returns false if the name is taken.
+    pub async fn create(&self, object: &K) -> Result<bool> {
+        self.create_from_json(&Name::of(object), &K::api_version(&self.dyntype), json!(object)).await
+    }
+
+    /// Creates an object that was just seen not to exist.
+    pub async fn create_new(&self, object: &K) -> Result<()> {
+        if self.create(object).await? { Ok(()) } else { Err(Error::Stale) }
+    }
+
+    /// Writes what `edit` changes outside the status, if anything.
+    pub async fn update(&self, object: &K, edit: impl FnOnce(&mut K)) -> Result<()> {
+        let mut wanted = object.clone();
+        edit(&mut wanted);
+        self.patch(object, wanted, None).await.map(drop)
+    }
+
+    /// Writes the difference between two versions of an object. Returns the stored object, or none without a difference.
+    pub(crate) async fn patch(
+        &self,
+        seen: &K,
+        wanted: K,
+        subresource: Option<&str>,
+    ) -> Result<Option<Decoded<K>>> {
+        if wanted == *seen {
+            return Ok(None);
+        }
+        let difference =
+            merge_patch::between(seen, &wanted).map_err(|error| Error::Failed(error.to_string()))?;
+        drop(wanted);
+        let Some(Value::Object(mut patch)) = difference else { return Ok(None) };
+        tracing::debug!(kind = %K::kind(&self.dyntype), name = seen.name_any(), fields = merge_patch::field_names(&patch), "patching");
+        if let Value::Object(metadata) = patch.entry("metadata").or_insert(json!({})) {
+            metadata.insert("uid".into(), json!(seen.uid()));
+            metadata.insert("resourceVersion".into(), json!(seen.resource_version()));
+        }
+        let (name, params) = (Name::of(seen), PatchParams::default());
+        let (api, patch) = (self.kube_api(&name.namespace), Patch::Merge(patch));
+        let (action, answer) = match subresource {
+            Some(part) => {
+                ("update the status of", api.patch_subresource(part, &name.name, &params, &patch).await)
+            }
+            None => ("update", api.patch(&name.name, &params, &patch).await),
+        };
+        match answer {
+            Err(error) if is_not_found(&error) => Err(Error::Stale),
+            answer => self.check_write(action, &name, answer).map(Some),
+        }
+    }
+}

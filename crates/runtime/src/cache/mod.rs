@@ -1,0 +1,413 @@
+//! kube-runtime's reflector `Store`, with what it lacks: an index, event handlers, our own writes, and knowing when it
+//! is out of date.
+
+mod change;
+mod index;
+mod outage;
+mod watch;
+
+use std::{collections::BTreeSet, hash::Hash, sync::Arc};
+
+pub use change::Change;
+use index::Index;
+use kube::{
+    Resource, ResourceExt,
+    runtime::{
+        reflector::{ObjectRef, Store, store::Writer},
+        watcher::Event,
+    },
+};
+use machinist_api::Name;
+pub use outage::Outage;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::Notify;
+
+use crate::{
+    api::{ApiClient, Decoded, KubeObject, Precondition},
+    error::{Error, Result},
+    listeners::Listeners,
+};
+
+/// The bounds on the key of an index.
+pub trait IndexKey: Hash + PartialEq + Send + Sync + 'static {}
+
+impl<I: Hash + PartialEq + Send + Sync + 'static> IndexKey for I {}
+
+/// The objects of one kind, as a watch has shown them. They can be found by keys of type `I`.
+pub struct Cache<K: KubeObject, I = ()> {
+    /// For reads that must not come from the cache, and for creating objects.
+    pub api: ApiClient<K>,
+    /// Called when an object changes. A write through this cache is reported once, when its answer arrives.
+    pub changes: Listeners<Change<K>>,
+    /// Called when any object may have changed: after a list, and when the watch fails.
+    pub resyncs: Listeners<()>,
+    store: Store<Decoded<K>>,
+    keys: fn(&K) -> Vec<I>,
+    inner: Mutex<Inner<K>>,
+    /// Notified when a list succeeds or fails.
+    list_ended: Notify,
+}
+
+struct Inner<K: KubeObject> {
+    writer: Writer<Decoded<K>>,
+    index: Index,
+    undecodable: BTreeSet<Name>,
+    has_synced: bool,
+    outage: Option<Outage>,
+}
+
+impl<K: KubeObject> Cache<K> {
+    /// An empty cache without an index. [`watch`](Self::watch) fills it.
+    pub fn new(api: ApiClient<K>) -> Arc<Self> {
+        Self::indexed(api, |_| Vec::new())
+    }
+}
+
+impl<K: KubeObject, I: IndexKey> Cache<K, I> {
+    /// An empty cache in which an object can be found by each of its `keys`.
+    pub fn indexed(api: ApiClient<K>, keys: fn(&K) -> Vec<I>) -> Arc<Self> {
+        let writer = Writer::new(api.dyntype().clone());
+        Arc::new(Self {
+            api,
+            changes: Listeners::default(),
+            resyncs: Listeners::default(),
+            store: writer.as_reader(),
+            keys,
+            inner: Mutex::new(Inner {
+                writer,
+                index: Index::default(),
+                undecodable: BTreeSet::new(),
+                has_synced: false,
+                outage: Some(Outage::listing()),
+            }),
+            list_ended: Notify::new(),
+        })
+    }
+
+    /// Calls `handler` for each change and each resync, while `owner` exists.
+    pub fn on_any_change<O: Send + Sync + 'static>(
+        &self,
+        owner: &Arc<O>,
+        handler: impl Fn(&O) + Clone + Send + Sync + 'static,
+    ) {
+        let on_resync = handler.clone();
+        self.resyncs.subscribe(owner, move |owner, ()| on_resync(owner));
+        self.changes.subscribe(owner, move |owner, _| handler(owner));
+    }
+
+    /// Which kind is cached.
+    pub fn dyntype(&self) -> &K::DynamicType {
+        self.api.dyntype()
+    }
+
+    /// None while the cache is synced.
+    pub fn outage(&self) -> Option<Outage> {
+        self.inner.lock().outage.clone()
+    }
+
+    /// Waits while a list is in progress, and fails if the cache cannot be synced.
+    pub async fn synced(&self) -> Result<&Self> {
+        loop {
+            let list_ended = self.list_ended.notified();
+            match self.outage().map(|outage| outage.cause) {
+                None => return Ok(self),
+                Some(Some(cause)) => {
+                    return Err(Error::Failed(format!(
+                        "cannot watch {}: {cause}",
+                        K::plural(self.dyntype())
+                    )));
+                }
+                Some(None) => list_ended.await,
+            }
+        }
+    }
+
+    /// Waits until the cache has been synced once, however long that takes.
+    pub async fn wait_for_sync(&self) {
+        loop {
+            let list_ended = self.list_ended.notified();
+            if self.inner.lock().has_synced {
+                return;
+            }
+            list_ended.await;
+        }
+    }
+
+    /// One object.
+    pub fn get(&self, name: &Name) -> Option<Decoded<K>> {
+        self.store.get(&self.object_ref(name.clone())).map(Arc::unwrap_or_clone)
+    }
+
+    /// One object, unless it cannot be decoded.
+    pub fn get_valid(&self, name: &Name) -> Option<Arc<K>> {
+        self.get(name)?.valid().cloned()
+    }
+
+    /// Every object, in no particular order.
+    pub fn all(&self) -> impl Iterator<Item = Decoded<K>> + use<K, I> {
+        self.store.state().into_iter().map(Arc::unwrap_or_clone)
+    }
+
+    /// The name of every object.
+    pub fn all_names(&self) -> Vec<Name> {
+        self.all().map(|object| Name::of(&object)).collect()
+    }
+
+    /// The names of the objects that have this key.
+    pub fn names(&self, key: &I) -> Vec<Name> {
+        self.inner.lock().index.names(key).cloned().collect()
+    }
+
+    /// The names of the objects that have any key for which `is_wanted` is true. This looks at every object.
+    pub fn names_where(&self, is_wanted: impl Fn(&I) -> bool) -> Vec<Name> {
+        let has_key =
+            |object: &Decoded<K>| object.valid().is_some_and(|it| (self.keys)(it).iter().any(&is_wanted));
+        self.all().filter(has_key).map(|object| Name::of(&object)).collect()
+    }
+
+    /// The objects that have this key. An object that cannot be decoded has no keys.
+    pub fn find(&self, key: &I) -> Vec<Arc<K>> {
+        self.inner.lock().index.names(key).filter_map(|name| self.get_valid(name)).collect()
+    }
+
+    /// The objects that cannot be decoded, in the order of their names.
+    pub fn undecodable(&self) -> Vec<Decoded<K>> {
+        self.inner.lock().undecodable.iter().filter_map(|name| self.get(name)).collect()
+    }
+
+    /// Fails if an object that `may_matter` cannot be decoded, so that it is not mistaken for an absent one.
+    pub fn require_decoded(&self, may_matter: impl Fn(&Decoded<K>) -> bool) -> Result<()> {
+        self.undecodable()
+            .into_iter()
+            .filter(may_matter)
+            .try_for_each(|it| self.api.require_valid(it).map(drop))
+    }
+
+    /// Deletes an object. Returns it if finalizers keep it.
+    pub async fn delete(&self, object: &K, precondition: Precondition) -> Result<Option<Arc<K>>> {
+        self.api.delete(object, precondition).await?.map(|kept| self.apply_own_write(kept)).transpose()
+    }
+
+    pub(crate) fn store(&self) -> Store<Decoded<K>> {
+        self.store.clone()
+    }
+
+    pub(crate) fn object_ref(&self, name: Name) -> ObjectRef<Decoded<K>> {
+        let mut reference = ObjectRef::new_with(&name.name, self.dyntype().clone());
+        reference.namespace = Some(name.namespace).filter(|namespace| !namespace.is_empty());
+        reference
+    }
+
+    fn apply(&self, event: Event<Decoded<K>>) {
+        match event {
+            // The store would panic on an object without a name. No real API server sends one.
+            Event::Apply(object) | Event::Delete(object) | Event::InitApply(object)
+                if object.meta().name.is_none() => {}
+            Event::Apply(object) => self.put(object, |_| true),
+            Event::Delete(object) => self.remove(object),
+            Event::Init => {
+                let mut inner = self.inner.lock();
+                inner.outage.get_or_insert_with(Outage::listing);
+                inner.writer.apply_watcher_event(&Event::Init);
+            }
+            Event::InitApply(object) => {
+                // Reusing the cached copy saves holding every object twice during the list.
+                let same = self.get(&Name::of(&object)).filter(|cached| cached.meta() == object.meta());
+                self.inner.lock().writer.apply_watcher_event(&Event::InitApply(same.unwrap_or(object)));
+            }
+            Event::InitDone => self.finish_list(),
+        }
+    }
+
+    /// Caches the answer to a write, so that the next reconcile does not repeat the write.
+    fn apply_own_write(&self, written: Decoded<K>) -> Result<Arc<K>> {
+        // The watch may have been faster, and may already have shown the object's deletion.
+        let uid = written.uid();
+        self.put(written.clone(), |cached| cached.is_some_and(|cached| cached.uid() == uid));
+        self.api.require_valid(written)
+    }
+
+    /// Stores an object that is newer than the cached one, if `may_replace` allows that.
+    fn put(&self, object: Decoded<K>, may_replace: impl FnOnce(Option<&Decoded<K>>) -> bool) {
+        let (mut inner, name) = (self.inner.lock(), Name::of(&object));
+        let before = self.get(&name);
+        if !may_replace(before.as_ref())
+            || before.as_ref().is_some_and(|cached| is_same_or_newer(cached, &object))
+        {
+            return;
+        }
+        inner.writer.apply_watcher_event(&Event::Apply(object.clone()));
+        let change = Change { name, before, after: Some(object) };
+        self.reindex(&mut inner, &change);
+        drop(inner);
+        self.changes.notify(&change);
+    }
+
+    fn remove(&self, object: Decoded<K>) {
+        let (mut inner, name) = (self.inner.lock(), Name::of(&object));
+        let change = Change { before: self.get(&name), name, after: None };
+        inner.writer.apply_watcher_event(&Event::Delete(object));
+        self.reindex(&mut inner, &change);
+        drop(inner);
+        self.changes.notify(&change);
+    }
+
+    /// Replaces the content with what was listed. Objects that the list lacks are reported as deleted.
+    fn finish_list(&self) {
+        let mut inner = self.inner.lock();
+        let earlier = self.all();
+        inner.writer.apply_watcher_event(&Event::InitDone);
+        (inner.index, inner.undecodable) = Default::default();
+        for object in self.all() {
+            self.reindex(&mut inner, &Change { name: Name::of(&object), before: None, after: Some(object) });
+        }
+        (inner.outage, inner.has_synced) = (None, true);
+        drop(inner);
+        self.list_ended.notify_waiters();
+        for object in earlier.filter(|object| self.get(&Name::of(object)).is_none()) {
+            self.changes.notify(&Change { name: Name::of(&object), before: Some(object), after: None });
+        }
+        self.resyncs.notify(&());
+    }
+
+    fn reindex(&self, inner: &mut Inner<K>, Change { name, before, after }: &Change<K>) {
+        let keys = |object: &Option<Decoded<K>>| {
+            object.as_ref().and_then(Decoded::valid).map(|object| (self.keys)(object)).unwrap_or_default()
+        };
+        inner.index.update(name, &keys(before), &keys(after));
+        if matches!(after, Some(Decoded::Invalid(_))) {
+            inner.undecodable.insert(name.clone());
+        } else {
+            inner.undecodable.remove(name);
+        }
+    }
+
+    /// Marks the cache as out of date. Returns true if the cause is new.
+    fn begin_outage(&self, cause: String) -> bool {
+        let mut inner = self.inner.lock();
+        let outage = inner.outage.get_or_insert_with(Outage::listing);
+        self.list_ended.notify_waiters();
+        outage.cause.replace(cause) != outage.cause
+    }
+}
+
+impl<K: KubeObject + PartialEq + Serialize, I: IndexKey> Cache<K, I> {
+    /// Writes what `edit` changes outside the status, if anything, and brings `object` up to date.
+    pub async fn update(&self, object: &mut Arc<K>, edit: impl FnOnce(&mut K)) -> Result<()> {
+        let mut wanted = K::clone(object);
+        edit(&mut wanted);
+        self.patch(object, wanted, None).await
+    }
+
+    /// Writes what `edit` changes in the status, if anything, and brings `object` up to date.
+    pub async fn update_status(&self, object: &mut Arc<K>, edit: impl FnOnce(&mut K)) -> Result<()> {
+        let mut wanted = K::clone(object);
+        edit(&mut wanted);
+        self.patch(object, wanted, Some("status")).await
+    }
+
+    async fn patch(&self, object: &mut Arc<K>, wanted: K, subresource: Option<&str>) -> Result<()> {
+        if let Some(written) = self.api.patch(object, wanted, subresource).await? {
+            *object = self.apply_own_write(written)?;
+        }
+        Ok(())
+    }
+}
+
+/// The resource versions of one object are increasing integers. If they are not, the version that arrives last wins.
+fn is_same_or_newer(cached: &impl Resource, other: &impl Resource) -> bool {
+    let number = |version: &Option<String>| version.as_ref()?.parse::<u128>().ok();
+    let (cached, other) = (cached.meta(), other.meta());
+    let versions = number(&cached.resource_version).zip(number(&other.resource_version));
+    cached.uid == other.uid && versions.is_some_and(|(cached, other)| cached >= other)
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use k8s_openapi::api::core::v1::Node;
+    use kube::Client;
+    use serde_json::json;
+
+    use super::*;
+
+    /// A synced cache that finds Nodes by provider ID, and never calls a server.
+    pub(crate) fn cache() -> Arc<Cache<Node, String>> {
+        let client = Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
+        let id = |node: &Node| node.spec.iter().filter_map(|spec| spec.provider_id.clone()).collect();
+        let cache = Cache::indexed(ApiClient::new(&client), id);
+        cache.apply(Event::InitDone);
+        cache
+    }
+
+    pub(crate) fn add(cache: &Cache<Node, String>, name: &str, version: u32, id: &str) {
+        cache.apply(Event::Apply(named(name, version, id)));
+    }
+
+    pub(crate) fn delete(cache: &Cache<Node, String>, name: &str) {
+        cache.apply(Event::Delete(named(name, u32::MAX, "")));
+    }
+
+    fn named(name: &str, version: u32, id: &str) -> Decoded<Node> {
+        let metadata = json!({"name": name, "uid": "u", "resourceVersion": version.to_string()});
+        serde_json::from_str(&json!({"metadata": metadata, "spec": {"providerID": id}}).to_string()).unwrap()
+    }
+
+    fn count(cache: &Cache<Node, String>, id: &str) -> usize {
+        cache.find(&id.into()).len()
+    }
+
+    /// Records each change as the versions before and after it.
+    fn record(cache: &Cache<Node, String>) -> Arc<Mutex<Vec<String>>> {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        cache.changes.subscribe(&seen, |seen, change| {
+            let version = |it: &Option<Decoded<Node>>| it.as_ref().and_then(ResourceExt::resource_version);
+            let [before, after] = [&change.before, &change.after].map(|it| version(it).unwrap_or_default());
+            seen.lock().push(format!("{before}>{after}"));
+        });
+        cache.resyncs.subscribe(&seen, |seen, ()| seen.lock().push("resync".into()));
+        seen
+    }
+
+    #[tokio::test]
+    async fn our_own_write_is_reported_once_and_a_late_watch_event_does_not_undo_it() {
+        let cache = cache();
+        let seen = record(&cache);
+        add(&cache, "n", 8, "old");
+        cache.apply_own_write(named("n", 10, "new")).unwrap();
+        add(&cache, "n", 9, "old");
+        add(&cache, "n", 10, "new");
+        assert_eq!(*seen.lock(), [">8", "8>10"]);
+        assert_eq!((count(&cache, "old"), count(&cache, "new")), (0, 1));
+    }
+
+    #[tokio::test]
+    async fn a_late_reply_does_not_bring_back_a_deleted_object() {
+        let cache = cache();
+        add(&cache, "n", 1, "id");
+        delete(&cache, "n");
+        cache.apply_own_write(named("n", 2, "id")).unwrap();
+        assert_eq!((cache.all().count(), count(&cache, "id")), (0, 0));
+    }
+
+    #[tokio::test]
+    async fn a_relist_is_an_outage_and_reports_the_objects_that_are_gone() {
+        let cache = cache();
+        add(&cache, "n", 1, "id");
+        let seen = record(&cache);
+        cache.apply(Event::Init);
+        cache.apply(Event::InitApply(named("other", 2, "other")));
+        assert!(cache.outage().is_some());
+        cache.apply(Event::InitDone);
+        assert_eq!(*seen.lock(), ["1>", "resync"]);
+        assert!(cache.outage().is_none());
+        assert_eq!((count(&cache, "id"), count(&cache, "other")), (0, 1));
+    }
+
+    #[tokio::test]
+    async fn an_object_without_a_name_is_ignored() {
+        let cache = cache();
+        cache.apply(Event::Apply(serde_json::from_str(r#"{"metadata":{}}"#).unwrap()));
+        assert_eq!(cache.all().count(), 0);
+    }
+}

@@ -1,0 +1,30 @@
+//! The state of a cache that cannot be trusted.
+
+use std::time::Instant;
+
+use crate::error::Error;
+
+/// A time in which a cache is not synced. An object that it lacks may exist all the same.
+#[derive(Clone, Debug)]
+pub struct Outage {
+    /// When it began.
+    pub since: Instant,
+    /// None if nothing has failed, and the cache is only waiting for a list.
+    pub cause: Option<String>,
+}
+
+impl Outage {
+    pub(super) fn listing() -> Self {
+        Self { since: Instant::now(), cause: None }
+    }
+
+    /// The cause, or [`Error::Stale`] if nothing has failed. The end of the list triggers another reconcile.
+    pub fn cause_or_stale(&self) -> Result<&str, Error> {
+        self.cause.as_deref().ok_or(Error::Stale)
+    }
+
+    /// The cause, for a message.
+    pub fn cause(&self) -> &str {
+        self.cause.as_deref().unwrap_or("the API server has not answered yet")
+    }
+}

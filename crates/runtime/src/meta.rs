@@ -1,0 +1,117 @@
+//! Questions about, and edits to, any object's metadata.
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
+use machinist_api::{Name, Time};
+use serde::{Deserialize, Deserializer};
+
+pub trait MetaExt: Resource + Sized {
+    fn is_deleting(&self) -> bool {
+        self.meta().deletion_timestamp.is_some()
+    }
+
+    fn is_annotated(&self, key: &str) -> bool {
+        self.annotations().contains_key(key)
+    }
+
+    /// Whether it has this annotation, with any value but `false`.
+    fn is_annotation_enabled(&self, key: &str) -> bool {
+        self.annotations().get(key).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+    }
+
+    /// Whether it was deleted with `--cascade=orphan`, and the garbage collector has yet to disown its dependents.
+    /// That takes milliseconds. Afterwards only the dependents show it.
+    fn is_orphaning(&self) -> bool {
+        self.has_finalizer("orphan")
+    }
+
+    fn is_owned_by(&self, owner: &impl Resource) -> bool {
+        self.owner_references().iter().any(|known| Some(&known.uid) == owner.meta().uid.as_ref())
+    }
+
+    /// The owner that controls it. The API server allows at most one.
+    fn controller(&self) -> Option<&OwnerReference> {
+        self.owner_references().iter().find(|owner| owner.controller == Some(true))
+    }
+
+    /// The name of its controller, if that is a `K`.
+    fn controller_name<K: Resource<DynamicType = ()>>(&self) -> Option<Name> {
+        self.controller()
+            .filter(|owner| is_of_kind::<K>(owner))
+            .map(|owner| Name::of(self).sibling(&owner.name))
+    }
+
+    /// Adds an owner that does not control it.
+    fn add_owner(&mut self, owner: &impl Resource<DynamicType = ()>) {
+        let is_new = |new: &OwnerReference| self.owner_references().iter().all(|known| known.uid != new.uid);
+        if let Some(owner) = owner.owner_ref(&()).filter(is_new) {
+            self.owner_references_mut().push(owner);
+        }
+    }
+
+    /// Removes every owner of the kind `K`.
+    fn remove_owners_of_kind<K: Resource<DynamicType = ()>>(&mut self) {
+        if self.owner_references().iter().any(is_of_kind::<K>) {
+            self.owner_references_mut().retain(|owner| !is_of_kind::<K>(owner));
+        }
+    }
+
+    fn created(&self) -> Time {
+        self.meta().creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0).into()
+    }
+
+    /// An empty value removes the annotation.
+    fn set_annotation(&mut self, key: &str, value: &str) {
+        if value.is_empty() {
+            self.annotations_mut().remove(key);
+        } else {
+            self.annotations_mut().insert(key.into(), value.into());
+        }
+    }
+
+    fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers().iter().any(|known| known == finalizer)
+    }
+
+    /// Whether its deletion has got past this finalizer, though others may still keep it.
+    fn is_past_finalizer(&self, finalizer: &str) -> bool {
+        self.is_deleting() && !self.has_finalizer(finalizer)
+    }
+
+    fn add_finalizer(&mut self, finalizer: &str) {
+        // The API server refuses a new finalizer on an object that is being deleted.
+        if !self.has_finalizer(finalizer) && !self.is_deleting() {
+            self.finalizers_mut().push(finalizer.into());
+        }
+    }
+
+    fn remove_finalizer(&mut self, finalizer: &str) {
+        if self.has_finalizer(finalizer) {
+            self.finalizers_mut().retain(|known| known != finalizer);
+        }
+    }
+}
+
+impl<K: Resource> MetaExt for K {}
+
+pub fn api_group(owner: &OwnerReference) -> &str {
+    owner.api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+pub fn only_version_differs(before: &ObjectMeta, after: &ObjectMeta) -> bool {
+    *after == ObjectMeta { resource_version: after.resource_version.clone(), ..before.clone() }
+}
+
+/// Whether an object could have this name. One that others wrote is checked before it goes into a request.
+pub fn is_valid_name(name: &Name) -> bool {
+    name.to_string().parse::<Name>().is_ok()
+}
+
+fn is_of_kind<K: Resource<DynamicType = ()>>(owner: &OwnerReference) -> bool {
+    owner.kind == K::kind(&()) && api_group(owner) == K::group(&())
+}
+
+/// For `#[serde(deserialize_with)]`, on a cached type whose annotations are never read.
+pub fn without_annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    Ok(ObjectMeta { annotations: None, ..ObjectMeta::deserialize(deserializer)? })
+}
