@@ -5,7 +5,7 @@ use std::time::Instant;
 use http_body_util::BodyExt;
 use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use machinist_stage::acceptor;
+use machinist_testkit::acceptor;
 use tokio::{net::TcpListener, task::JoinSet};
 use url::form_urlencoded;
 

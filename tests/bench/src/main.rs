@@ -29,7 +29,7 @@ struct Flags {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    machinist_stage::main("bench", Box::pin(compare(Flags::parse()))).await
+    machinist_testkit::main("bench", Box::pin(compare(Flags::parse()))).await
 }
 
 /// One contender's failure does not cost the others' figures.

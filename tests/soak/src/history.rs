@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use machinist_stage::{Mark, Object, kinds::Kind, node::INSTANCE_LABEL};
+use machinist_testkit::{Mark, Object, kinds::Kind, node::INSTANCE_LABEL};
 use parking_lot::Mutex;
 
 /// It names a Machine that is to be the next to go from its group.

@@ -9,7 +9,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 use instance::Instance;
-use machinist_stage::{Api, Tasks};
+use machinist_testkit::{Api, Tasks};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 pub(crate) use service::{Answer, Call};

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use machinist_sandbox::{ControlPlane, Daemon, Tools, User};
-use machinist_stage::{
+use machinist_testkit::{
     Api, Gateway, Mark, Tasks,
     kinds::{
         DEPLOYMENT, MACHINE, NODE, NODE_LEASE, POD, RECIPE_TEMPLATE, SECRET, SERVER, SERVER_TEMPLATE,

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
-use machinist_stage::{
+use machinist_testkit::{
     Api, Journal, Mark,
     kinds::{MACHINE, NAMESPACE, NODE, SERVER},
     manifests::{self, CLUSTER_LABEL},

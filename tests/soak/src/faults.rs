@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use machinist_sandbox::{ControlPlane, Daemon};
-use machinist_stage::{Api, Gateway, Line, is_refusal, kinds::LEASE};
+use machinist_testkit::{Api, Gateway, Line, is_refusal, kinds::LEASE};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::json;

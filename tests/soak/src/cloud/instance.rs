@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use fastrand::Rng;
-use machinist_stage::{
+use machinist_testkit::{
     Api, is_refusal,
     kinds::{NODE, NODE_LEASE, POD},
     manifests,

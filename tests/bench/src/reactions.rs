@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
-use machinist_stage::{
+use machinist_testkit::{
     Mark,
     kinds::{ATTACHMENT, BUDGET, MACHINE, NODE, POD, SERVER},
     manifests,

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use machinist_stage::{
+use machinist_testkit::{
     Mark,
     kinds::{DEPLOYMENT, Kind, LOCAL_MACHINE, MACHINE, NODE, POD, SERVER},
 };

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use fastrand::Rng;
-use machinist_stage::{
+use machinist_testkit::{
     Api, Journal, Mark,
     kinds::{DEPLOYMENT, Kind, LOCAL_MACHINE, LOCAL_TEMPLATE, MACHINE, SERVER, SERVER_TEMPLATE},
     manifests,

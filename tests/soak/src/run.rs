@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use machinist_sandbox::{ControlPlane, Tools, User, free_port};
-use machinist_stage::{
+use machinist_testkit::{
     Api, Gateway, Journal, Mark, Object, Tasks,
     kinds::{DEPLOYMENT, Kind, LOCAL_MACHINE, MACHINE, NODE, POD, SERVER, SERVICE_ACCOUNT, provider_crds},
     manifests, usage,

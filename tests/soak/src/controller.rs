@@ -8,7 +8,7 @@ use kube::{Config, config::Kubeconfig};
 use machinist_actuator::{Actuator, Error, Instance, Launch, Notifier, Removal, Report, State};
 use machinist_api::{LocalMachine, Name, ProviderId};
 use machinist_controller::{Builtin, Settings};
-use machinist_stage::kinds::NAMESPACE;
+use machinist_testkit::kinds::NAMESPACE;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     net::UnixStream,

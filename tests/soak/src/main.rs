@@ -21,7 +21,7 @@ struct Flags {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let Flags { plan, controller } = Flags::parse();
-    let Some(cloud) = controller else { return machinist_stage::main("soak", Box::pin(check(plan))).await };
+    let Some(cloud) = controller else { return machinist_testkit::main("soak", Box::pin(check(plan))).await };
     controller::run(cloud).await.map_or_else(
         |error| {
             eprintln!("controller: {error:#}");

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use machinist_stage::{
+use machinist_testkit::{
     Journal, Mark, Object, is_refusal,
     kinds::SERVER,
     manifests::{self, CLUSTER_LABEL, FINALIZER},

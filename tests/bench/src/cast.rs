@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use machinist_stage::{
+use machinist_testkit::{
     Api, Journal, Mark, Object, Tasks,
     kinds::{ATTACHMENT, BUDGET, Kind, MACHINE, NODE, POD, RECIPE, SERVER},
     manifests::{self, CLUSTER_LABEL},
