@@ -15,14 +15,14 @@ use machinist_actuator::{
 use machinist_actuator_local::{LocalActuator, Process};
 use machinist_api::Name;
 
-use crate::world::*;
+use crate::env::*;
 
-fn instance(world: &World, name: &str, token: Token, scope: String) -> Instance {
+fn instance(env: &TestEnv, name: &str, token: Token, scope: String) -> Instance {
     let (machine, cluster) = (name.into(), "main".into());
-    Instance { machine, cluster, ..Instance::new(Name::new(&world.namespace, name), token, scope) }
+    Instance { machine, cluster, ..Instance::new(Name::new(&env.namespace, name), token, scope) }
 }
 
-struct Local(World);
+struct Local(TestEnv);
 
 #[async_trait]
 impl Subject for Local {
@@ -45,32 +45,32 @@ impl Subject for Local {
 
 #[tokio::test]
 async fn the_local_actuator() {
-    let subject = Local(World::bare().await);
+    let subject = Local(TestEnv::without_controller().await);
     check(&subject).await.unwrap();
     assert_eq!(fs::read_dir(subject.0.state_dir()).unwrap().count(), 1, "only the directory's id may remain");
 }
 
 /// The provider-contract actuator, with a provider that has a server for each object it has seen adopted.
 struct Contract {
-    world: World,
+    env: TestEnv,
     servers: Mutex<HashMap<String, usize>>,
 }
 
 impl Contract {
     async fn provide(&self) {
-        for object in self.world.api(SERVER).list(&Default::default()).await.unwrap() {
+        for object in self.env.api(SERVER).list(&Default::default()).await.unwrap() {
             let object = json!(object);
             let name = object.name();
             if object.is_deleting() {
                 self.servers.lock().unwrap().remove(name);
-                self.world.strip_finalizers(SERVER, name).await;
+                self.env.strip_finalizers(SERVER, name).await;
             } else if object["metadata"]["ownerReferences"].is_array() && object["status"].is_null() {
                 *self.servers.lock().unwrap().entry(name.into()).or_default() += 1;
                 let (spec, status) = (
-                    json!({"providerID": self.world.provider_id(name)}),
+                    json!({"providerID": self.env.provider_id(name)}),
                     json!({"initialization": {"provisioned": true}}),
                 );
-                self.world.patch(SERVER, name, json!({"spec": spec, "status": status})).await;
+                self.env.patch(SERVER, name, json!({"spec": spec, "status": status})).await;
             }
         }
     }
@@ -79,7 +79,7 @@ impl Contract {
 #[async_trait]
 impl Subject for Contract {
     async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
-        let World { client, namespace, .. } = &self.world;
+        let TestEnv { client, namespace, .. } = &self.env;
         machinist_controller::internal::standalone_actuator(
             client.clone(),
             namespace,
@@ -90,11 +90,11 @@ impl Subject for Contract {
     }
 
     async fn prepare(&self, name: &str, scope: String) -> (Instance, Launch) {
-        self.world.held(SERVER, name, json!({})).await;
+        self.env.create_with_finalizer(SERVER, name, json!({})).await;
         // The garbage collector would delete an object whose owner does not exist.
-        let machine = self.world.machine(name, SERVER, json!({})).await;
+        let machine = self.env.machine(name, SERVER, json!({})).await;
         let token = Token::parse(machine["metadata"]["uid"].text()).unwrap();
-        (instance(&self.world, name, token, scope), Launch::default())
+        (instance(&self.env, name, token, scope), Launch::default())
     }
 
     async fn count(&self, name: &Name) -> usize {
@@ -104,7 +104,7 @@ impl Subject for Contract {
 
 #[tokio::test]
 async fn the_provider_contract_actuator() {
-    let subject = Contract { world: World::bare().await, servers: Mutex::default() };
+    let subject = Contract { env: TestEnv::without_controller().await, servers: Mutex::default() };
     let provider = async {
         loop {
             subject.provide().await;

@@ -9,7 +9,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process, test_kill_process, test_kill_process_group};
 
-use crate::world::*;
+use crate::env::*;
 
 /// Interrupts the demo once it has printed `cue`, and returns its exit code and what it printed.
 /// Only the demo itself gets the signal, so it must end the rest.

@@ -6,17 +6,17 @@ use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube::Api;
 use rustix::process::Signal;
 
-use crate::world::*;
+use crate::env::*;
 
 /// A leader whose calls go through the tap, and a standby.
-async fn pair(world: &World) -> (Replica, Tap, Replica) {
-    let release = world.release(world.with_local_cluster()).await;
-    let (tap, tapped) = Tap::to(release.kubeconfig.clone()).await;
-    let leader = world.replica(&release.args, &tapped);
+async fn pair(env: &TestEnv) -> (Replica, FaultProxy, Replica) {
+    let release = env.release(env.with_local_cluster()).await;
+    let (proxy, with_fault_proxy) = FaultProxy::to(release.kubeconfig.clone()).await;
+    let leader = env.replica(&release.args, &with_fault_proxy);
     leader.until_logged("started").await;
-    let standby = world.replica(&release.args, &release.kubeconfig);
+    let standby = env.replica(&release.args, &release.kubeconfig);
     standby.until_ready().await;
-    (leader, tap, standby)
+    (leader, proxy, standby)
 }
 
 fn time(entry: &Value) -> Timestamp {
@@ -25,17 +25,17 @@ fn time(entry: &Value) -> Timestamp {
 
 #[tokio::test]
 async fn on_sigterm_the_leader_finishes_its_pass_and_hands_over_at_once() {
-    let world = World::bare().await;
-    let (leader, tap, standby) = pair(&world).await;
-    let node = world.running_machine("m", json!({})).await;
+    let env = TestEnv::without_controller().await;
+    let (leader, proxy, standby) = pair(&env).await;
+    let node = env.running_machine("m", json!({})).await;
     standby.until_metric_is("leader", 0).await;
     leader.until_metric_is("leader", 1).await;
 
-    let removal = tap.delay("DELETE", "/servers/m");
-    world.delete(MACHINE, "m").await;
+    let removal = proxy.delay("DELETE", "/servers/m");
+    env.delete(MACHINE, "m").await;
     let removal = removal.await;
     leader.signal(Signal::TERM);
-    let leases = Api::<Lease>::namespaced(world.client.clone(), &world.namespace);
+    let leases = Api::<Lease>::namespaced(env.client.clone(), &env.namespace);
     let (signalled, spec) = (now(), async || leases.get("machinist").await.unwrap().spec.unwrap());
     eventually("a renewal", async || {
         spec().await.renew_time.filter(|it| it.0 > signalled).ok_or("none".into())
@@ -45,32 +45,32 @@ async fn on_sigterm_the_leader_finishes_its_pass_and_hands_over_at_once() {
     drop(removal);
 
     assert!(leader.until_exit().await.success());
-    assert!(world.get(SERVER, "m").await.is_deleting());
-    at_once(standby.until_logged("leading")).await;
-    world.finish_removal("m").await;
-    assert_eq!((world.find(NODE, &node).await, spec().await.lease_transitions), (None, Some(1)));
+    assert!(env.get(SERVER, "m").await.is_deleting());
+    promptly(standby.until_logged("leading")).await;
+    env.finish_removal("m").await;
+    assert_eq!((env.find(NODE, &node).await, spec().await.lease_transitions), (None, Some(1)));
 }
 
 #[tokio::test]
 async fn a_frozen_leader_is_replaced_and_writes_nothing_when_it_thaws() {
-    let world = World::bare().await;
-    let (leader, tap, standby) = pair(&world).await;
-    world.running_machine("m", json!({})).await;
+    let env = TestEnv::without_controller().await;
+    let (leader, proxy, standby) = pair(&env).await;
+    env.running_machine("m", json!({})).await;
 
     // It freezes within a pass whose very next call is a write.
-    let last_read = tap.delay("GET", "/customresourcedefinitions/machines.cluster.x-k8s.io");
-    world.delete(MACHINE, "m").await;
+    let last_read = proxy.delay("GET", "/customresourcedefinitions/machines.cluster.x-k8s.io");
+    env.delete(MACHINE, "m").await;
     let last_read = last_read.await;
     leader.signal(Signal::STOP);
     drop(last_read);
     standby.until_logged("started").await;
-    world.finish_removal("m").await;
+    env.finish_removal("m").await;
 
     let writes = Arc::new(Mutex::new(Vec::new()));
     let seen = writes.clone();
-    tap.handle(move |call| {
+    proxy.handle(move |call| {
         seen.lock().unwrap().extend((call.method != "GET").then(|| call.path.clone()));
-        Handling::Pass
+        ProxyAction::Forward
     });
     leader.signal(Signal::CONT);
     assert_eq!(leader.until_exit().await.code(), Some(1));
@@ -83,15 +83,15 @@ async fn a_frozen_leader_is_replaced_and_writes_nothing_when_it_thaws() {
 
 #[tokio::test]
 async fn a_leader_that_cannot_renew_stops_before_another_starts_even_if_the_lease_is_deleted() {
-    let world = World::bare().await;
-    let (leader, tap, standby) = pair(&world).await;
-    tap.handle(|call| if call.path.contains("/leases") { Handling::Swallow } else { Handling::Pass });
-    let leases = Api::<Lease>::namespaced(world.client.clone(), &world.namespace);
+    let env = TestEnv::without_controller().await;
+    let (leader, proxy, standby) = pair(&env).await;
+    proxy.handle(|call| if call.path.contains("/leases") { ProxyAction::Hang } else { ProxyAction::Forward });
+    let leases = Api::<Lease>::namespaced(env.client.clone(), &env.namespace);
     leases.delete("machinist", &Default::default()).await.unwrap();
 
     let stopped = leader.until_logged("could not renew").await;
     assert!(stopped["message"].text().contains("no answer within"), "{stopped}");
     assert!(time(&stopped) < time(&standby.until_logged("leading").await));
     assert_eq!(leader.until_exit().await.code(), Some(1));
-    world.running_machine("m", json!({})).await;
+    env.running_machine("m", json!({})).await;
 }

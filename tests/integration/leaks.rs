@@ -2,116 +2,116 @@
 
 use machinist_actuator::State;
 
-use crate::world::*;
+use crate::env::*;
 
 /// The create takes effect, lookups do not show it, and the controller dies without having heard back.
-async fn launched_unseen() -> (World, Cloud) {
-    let (world, cloud, controller) = World::on_a_cloud().await;
+async fn launched_unseen() -> (TestEnv, FakeActuator) {
+    let (env, cloud, controller) = TestEnv::with_fake_actuator().await;
     cloud.account().is_lagging = true;
-    cloud.account().rule = Some(Box::new(|_| Handling::WithholdReply(tokio::sync::oneshot::channel().0)));
-    world.local_machine("m", json!({})).await;
+    cloud.account().rule = Some(Box::new(|_| ProxyAction::WithholdReply(tokio::sync::oneshot::channel().0)));
+    env.local_machine("m", json!({})).await;
     cloud.until_only_instance_is(State::Running).await;
     drop(controller);
     cloud.account().rule = None;
-    assert_eq!(world.get(MACHINE, "m").await["spec"]["providerID"], Value::Null);
-    (world, cloud)
+    assert_eq!(env.get(MACHINE, "m").await["spec"]["providerID"], Value::Null);
+    (env, cloud)
 }
 
 #[tokio::test]
 async fn an_instance_that_lookups_hide_is_not_made_twice() {
-    let (world, cloud) = launched_unseen().await;
-    let _controller = Embedded::start(&world, &cloud);
-    world.until_it_says(MACHINE, "m", "InfrastructureReady", "Unknown/InstanceNotFound", "").await;
+    let (env, cloud) = launched_unseen().await;
+    let _controller = InProcessController::start(&env, &cloud);
+    env.until_condition(MACHINE, "m", "InfrastructureReady", "Unknown/InstanceNotFound", "").await;
     cloud.account().is_lagging = false;
-    world.until_it_says(MACHINE, "m", "InfrastructureReady", "True/Ready", "").await;
+    env.until_condition(MACHINE, "m", "InfrastructureReady", "True/Ready", "").await;
     assert_eq!(cloud.states(), [State::Running]);
 }
 
 #[tokio::test]
 async fn an_instance_that_lookups_hide_is_still_removed() {
-    let (world, cloud) = launched_unseen().await;
-    let node = world.node("m", &world.provider_id("m")).await;
-    world.delete(MACHINE, "m").await;
-    let _controller = Embedded::start(&world, &cloud);
-    world.until_held("m", REMOVING, "to confirm the instance gone").await;
+    let (env, cloud) = launched_unseen().await;
+    let node = env.node("m", &env.provider_id("m")).await;
+    env.delete(MACHINE, "m").await;
+    let _controller = InProcessController::start(&env, &cloud);
+    env.until_deletion_waits("m", REMOVING, "to confirm the instance gone").await;
 
     cloud.account().is_lagging = false;
 
     cloud.until_only_instance_is(State::Stopping).await;
     cloud.terminate();
-    world.until_gone(MACHINE, "m").await;
-    assert_eq!((cloud.states(), cloud.account().parts.len()), (vec![State::Gone], 0));
-    assert_eq!(world.find(NODE, &node).await, None);
+    env.until_gone(MACHINE, "m").await;
+    assert_eq!((cloud.states(), cloud.account().resources.len()), (vec![State::Gone], 0));
+    assert_eq!(env.find(NODE, &node).await, None);
 }
 
 #[tokio::test]
 async fn one_empty_lookup_costs_nothing() {
-    let (world, cloud, _controller) = World::on_a_cloud().await;
-    let node = world.running_cloud_machine("m", json!({})).await;
+    let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
+    let node = env.running_cloud_machine("m", json!({})).await;
     let start = now();
     cloud.account().misses = 1;
-    world.annotate(MACHINE, "m", "poke", Some("")).await;
+    env.annotate(MACHINE, "m", "poke", Some("")).await;
     eventually("the lookup", async || if cloud.account().misses == 0 { Ok(()) } else { Err("none".into()) })
         .await;
-    world.after_another_pass("m").await;
-    world.until_available("m").await;
-    assert!(cloud.states() == [State::Running] && world.is_intact(NODE, &node).await);
-    assert!(world.changes_since(start).await.iter().all(|what| !what.contains("nodes")));
+    env.after_next_reconcile("m").await;
+    env.until_available("m").await;
+    assert!(cloud.states() == [State::Running] && env.is_intact(NODE, &node).await);
+    assert!(env.changes_since(start).await.iter().all(|what| !what.contains("nodes")));
 }
 
 #[tokio::test]
 async fn an_empty_lookup_does_not_skip_the_drain() {
-    let (world, cloud, _controller) = World::on_a_cloud().await;
-    let node = world.running_cloud_machine("m", json!({})).await;
-    world.pod("app", &node, json!({})).await;
+    let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
+    let node = env.running_cloud_machine("m", json!({})).await;
+    env.pod("app", &node, json!({})).await;
     cloud.account().is_lagging = true;
-    world.delete(MACHINE, "m").await;
-    world.finish_evicting("app").await;
-    world.until_held("m", REMOVING, "to confirm the instance gone").await;
-    assert!(world.is_intact(NODE, &node).await);
+    env.delete(MACHINE, "m").await;
+    env.finish_evicting("app").await;
+    env.until_deletion_waits("m", REMOVING, "to confirm the instance gone").await;
+    assert!(env.is_intact(NODE, &node).await);
 }
 
 #[tokio::test]
 async fn what_a_failed_create_left_behind_is_removed() {
-    let (world, cloud, _controller) = World::on_a_cloud().await;
+    let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     cloud.account().is_over_quota = true;
-    world.local_machine("m", json!({})).await;
+    env.local_machine("m", json!({})).await;
     let failed =
-        world.until_it_says(MACHINE, "m", "InfrastructureReady", "False/ActuatorFailed", "over quota").await;
-    assert!(failed["spec"]["providerID"].is_null() && !cloud.account().parts.is_empty());
+        env.until_condition(MACHINE, "m", "InfrastructureReady", "False/ActuatorFailed", "over quota").await;
+    assert!(failed["spec"]["providerID"].is_null() && !cloud.account().resources.is_empty());
 
-    world.delete(MACHINE, "m").await;
-    world.until_gone(MACHINE, "m").await;
-    assert_eq!((world.find(LOCAL_MACHINE, "m").await, cloud.account().parts.len()), (None, 0));
+    env.delete(MACHINE, "m").await;
+    env.until_gone(MACHINE, "m").await;
+    assert_eq!((env.find(LOCAL_MACHINE, "m").await, cloud.account().resources.len()), (None, 0));
 }
 
 #[tokio::test]
 async fn an_empty_lookup_does_not_leak_the_parts_of_an_instance_that_vanished() {
-    let (world, cloud, _controller) = World::on_a_cloud().await;
-    world.running_cloud_machine("m", json!({})).await;
+    let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
+    env.running_cloud_machine("m", json!({})).await;
     cloud.terminate();
-    world.until_it_says(MACHINE, "m", "InstanceRemoved", "True/GoneUnasked", "").await;
+    env.until_condition(MACHINE, "m", "InstanceRemoved", "True/GoneUnasked", "").await;
     cloud.account().is_lagging = true;
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", REMOVING, "to confirm the instance gone").await;
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", REMOVING, "to confirm the instance gone").await;
     cloud.account().is_lagging = false;
-    world.until_gone(MACHINE, "m").await;
-    assert_eq!(cloud.account().parts.len(), 0);
+    env.until_gone(MACHINE, "m").await;
+    assert_eq!(cloud.account().resources.len(), 0);
 }
 
 #[tokio::test]
 async fn a_lost_instance_that_heartbeats_holds_its_machine_even_if_it_was_never_bound() {
-    let mut world = World::new().await;
-    world.pending_machine("older").await;
-    world.server("m", &world.provider_id("m")).await;
-    world.machine("m", SERVER, json!({})).await;
-    world.until(MACHINE, "m", |machine| machine["status"]["phase"] == "Provisioned").await;
-    world.kill();
-    let node = world.node("m", &world.provider_id("m")).await;
-    world.heartbeat(&node, 3600).await;
-    world.strip_finalizers(SERVER, "m").await;
-    world.delete(SERVER, "m").await;
-    world.delete(MACHINE, "m").await;
-    world.start();
-    world.until_held("m", REMOVING, "still heartbeats").await;
+    let mut env = TestEnv::new().await;
+    env.pending_machine("older").await;
+    env.server("m", &env.provider_id("m")).await;
+    env.machine("m", SERVER, json!({})).await;
+    env.until(MACHINE, "m", |machine| machine["status"]["phase"] == "Provisioned").await;
+    env.kill();
+    let node = env.node("m", &env.provider_id("m")).await;
+    env.heartbeat(&node, 3600).await;
+    env.strip_finalizers(SERVER, "m").await;
+    env.delete(SERVER, "m").await;
+    env.delete(MACHINE, "m").await;
+    env.start();
+    env.until_deletion_waits("m", REMOVING, "still heartbeats").await;
 }

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use crate::world::*;
+use crate::env::*;
 
-async fn started(world: &World, values: Value) -> Replica {
-    let release = world.release(merged(world.with_local_cluster(), values)).await;
-    let replica = world.replica(&release.args, &release.kubeconfig);
+async fn started(env: &TestEnv, values: Value) -> Replica {
+    let release = env.release(merged(env.with_local_cluster(), values)).await;
+    let replica = env.replica(&release.args, &release.kubeconfig);
     replica.until_ready().await;
     replica
 }
@@ -17,11 +17,11 @@ fn with_local_actuator() -> Value {
 
 #[tokio::test]
 async fn it_is_alive_at_once_and_ready_after_the_first_sync() {
-    let world = World::bare().await;
-    let release = world.release(json!({})).await;
-    let (tap, kubeconfig) = Tap::to(release.kubeconfig).await;
-    let list = tap.delay("GET", "/customresourcedefinitions");
-    let replica = world.replica(&release.args, &kubeconfig);
+    let env = TestEnv::without_controller().await;
+    let release = env.release(json!({})).await;
+    let (proxy, kubeconfig) = FaultProxy::to(release.kubeconfig).await;
+    let list = proxy.delay("GET", "/customresourcedefinitions");
+    let replica = env.replica(&release.args, &kubeconfig);
     let list = list.await;
     assert_eq!((replica.get("/healthz").await.0, replica.get("/readyz").await.0), (200, 503));
     drop(list);
@@ -31,16 +31,16 @@ async fn it_is_alive_at_once_and_ready_after_the_first_sync() {
 
 #[tokio::test]
 async fn a_deletion_shows_in_the_metrics_while_it_is_stuck_and_when_it_has_ended() {
-    let world = World::bare().await;
-    let replica = started(&world, with_local_actuator()).await;
-    world.local_machine("victim", annotated(PRE_TERMINATE_HOOK)).await;
-    world.until_available("victim").await;
-    world.delete(MACHINE, "victim").await;
+    let env = TestEnv::without_controller().await;
+    let replica = started(&env, with_local_actuator()).await;
+    env.local_machine("victim", annotated(PRE_TERMINATE_HOOK)).await;
+    env.until_available("victim").await;
+    env.delete(MACHINE, "victim").await;
     let held = r#"{step="pre_terminate_hooks"}"#;
     replica.until_metric_is(&format!("deletions_waiting{held}"), 1).await;
     replica.until_metric(&format!("oldest_deletion_age_seconds{held}"), |age| age >= 3.0).await;
     let released = now();
-    world.annotate(MACHINE, "victim", PRE_TERMINATE_HOOK, None).await;
+    env.annotate(MACHINE, "victim", PRE_TERMINATE_HOOK, None).await;
 
     for step in ["pre_drain_hooks", "drain", "volumes", "pre_terminate_hooks", "instance", "node", "tidy_up"]
     {
@@ -60,35 +60,35 @@ async fn a_deletion_shows_in_the_metrics_while_it_is_stuck_and_when_it_has_ended
         .await;
     replica.until_metric(r#"reconciles_total{controller="machine",result="ok"}"#, |n| n >= 3.0).await;
     let page = replica.get("/metrics").await.1;
-    assert!(!page.contains("victim") && !page.contains(&world.namespace), "{page}");
+    assert!(!page.contains("victim") && !page.contains(&env.namespace), "{page}");
 }
 
 #[tokio::test]
 async fn unregistered_machines_unreachable_clusters_and_tombstones_are_counted_while_they_last() {
-    let world = World::bare().await;
-    let replica = started(&world, json!({"unregistered": {"timeout": "1s", "policy": "Ignore"}})).await;
-    world.mixed_group(SET, (0, 2), autoscaled(0, 5)).await;
-    world.pending_machine("lone").await;
+    let env = TestEnv::without_controller().await;
+    let replica = started(&env, json!({"unregistered": {"timeout": "1s", "policy": "Ignore"}})).await;
+    env.mixed_group(MACHINE_SET, (0, 2), autoscaled(0, 5)).await;
+    env.pending_machine("lone").await;
     replica.until_metric_is("unregistered_machines", 3).await;
-    world.annotate(SET, "g", POLICY, Some("Trim")).await;
+    env.annotate(MACHINE_SET, "g", POLICY_ANNOTATION, Some("Trim")).await;
     replica.until_metric_is(r#"unregistered_removals_total{policy="Trim"}"#, 2).await;
-    world.remove_machine("lone").await;
+    env.remove_machine("lone").await;
     replica.until_metric_is("unregistered_machines", 0).await;
 
-    world.create(CLUSTER, "lost", json!({"spec": {"paused": false}})).await;
+    env.create(CLUSTER, "lost", json!({"spec": {"paused": false}})).await;
     let time = format!("{:.0}", now());
     let debt = json!({
-        "clusterNamespace": world.namespace, "clusterName": "lost", "machineName": "m", "machineUID": "u",
+        "clusterNamespace": env.namespace, "clusterName": "lost", "machineName": "m", "machineUID": "u",
         "machineCreated": time, "since": time, "providerID": "example://m",
     });
-    world.create(TOMBSTONE, "m", json!({"spec": debt})).await;
+    env.create(TOMBSTONE, "m", json!({"spec": debt})).await;
     for series in ["tombstones", r#"clusters{state="unreachable"}"#, r#"clusters{state="reachable"}"#] {
         replica.until_metric_is(series, 1).await;
     }
     assert!(
-        outcome(&mut world.status(&[])).unwrap().contains(&format!("NodeTombstone {}/m", world.namespace))
+        run_command(&mut env.status(&[])).unwrap().contains(&format!("NodeTombstone {}/m", env.namespace))
     );
-    world.delete(TOMBSTONE, "m").await;
+    env.delete(TOMBSTONE, "m").await;
     replica.until_metric_is("tombstones", 0).await;
 
     let page = replica.get("/metrics").await.1;
@@ -104,27 +104,26 @@ async fn unregistered_machines_unreachable_clusters_and_tombstones_are_counted_w
 
 #[tokio::test]
 async fn no_secret_reaches_the_log_an_event_a_status_or_a_metric() {
-    let world = World::bare().await;
-    let replica = started(&world, with_local_actuator()).await;
-    let mut kubeconfig = world.admin_kubeconfig();
+    let env = TestEnv::without_controller().await;
+    let replica = started(&env, with_local_actuator()).await;
+    let mut kubeconfig = env.admin_kubeconfig();
     kubeconfig["users"][0]["user"] = json!({"token": "hunter2"});
-    world.remote_cluster("refusing", &kubeconfig).await;
-    world.remote_cluster("garbled", &json!({"users": "hunter2"})).await;
+    env.remote_cluster("refusing", &kubeconfig).await;
+    env.remote_cluster("garbled", &json!({"users": "hunter2"})).await;
     for (name, size) in [("largest", 256 * 1024), ("too-large", 256 * 1024 + 1)] {
-        world.secret(name, &"hunter2 ".repeat(size)[..size]).await;
-        world.local_machine(name, json!({"spec": {"bootstrap": {"dataSecretName": name}}})).await;
+        env.secret(name, &"hunter2 ".repeat(size)[..size]).await;
+        env.local_machine(name, json!({"spec": {"bootstrap": {"dataSecretName": name}}})).await;
     }
-    world
-        .until_it_says(CLUSTER, "refusing", "RemoteConnectionProbe", "False/ProbeFailed", "Unauthorized")
+    env.until_condition(CLUSTER, "refusing", "RemoteConnectionProbe", "False/ProbeFailed", "Unauthorized")
         .await;
-    world.until_event("garbled", "SecretRefused").await;
-    world.until_available("largest").await;
-    assert!(world.until_event("too-large", "SecretRefused").await.contains("larger than 256 KiB"));
+    env.until_event("garbled", "SecretRefused").await;
+    env.until_available("largest").await;
+    assert!(env.until_event("too-large", "SecretRefused").await.contains("larger than 256 KiB"));
 
     let mut all =
-        replica.log() + &replica.get("/metrics").await.1 + &outcome(&mut world.status(&[])).unwrap();
+        replica.log() + &replica.get("/metrics").await.1 + &run_command(&mut env.status(&[])).unwrap();
     for kind in [CLUSTER, MACHINE, LOCAL_MACHINE, EVENT] {
-        all += &json!(world.list(kind).await).to_string();
+        all += &json!(env.list(kind).await).to_string();
     }
     // The second is the first in base64.
     assert!(!all.contains("hunter2") && !all.contains("aHVudGVy"), "{all}");

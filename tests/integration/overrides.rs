@@ -3,130 +3,134 @@
 use machinist_actuator::{Removal, State};
 use rustix::process::Signal;
 
-use crate::world::*;
+use crate::env::*;
 
-const FORCE: &str = "machinist.cluster.x-k8s.io/force-delete";
+const FORCE_DELETE: &str = "machinist.cluster.x-k8s.io/force-delete";
 const ABANDON: &str = "machinist.cluster.x-k8s.io/abandon";
 const ABANDONED: &str = "machinist.cluster.x-k8s.io/abandoned";
 
 #[tokio::test]
 async fn force_skips_drain_and_volumes_but_neither_hooks_nor_the_order_nor_the_node() {
-    let (world, cloud, _controller) = World::on_a_cloud().await;
-    let node = world.running_cloud_machine("m", annotated(PRE_TERMINATE_HOOK)).await;
-    world.pod("db", &node, json!({})).await;
-    world.budget("quorum", "db", 1).await;
-    world.attach("data", &node).await;
-    world.annotate(MACHINE, "m", FORCE, Some("False")).await;
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", DRAINING, "quorum").await;
+    let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
+    let node = env.running_cloud_machine("m", annotated(PRE_TERMINATE_HOOK)).await;
+    env.pod("db", &node, json!({})).await;
+    env.pdb("quorum", "db", 1).await;
+    env.attach("data", &node).await;
+    env.annotate(MACHINE, "m", FORCE_DELETE, Some("False")).await;
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", DRAINING, "quorum").await;
 
-    world.annotate(MACHINE, "m", FORCE, Some("")).await;
-    world.until_held("m", "True/WaitingForPreTerminateHook", "").await;
+    env.annotate(MACHINE, "m", FORCE_DELETE, Some("")).await;
+    env.until_deletion_waits("m", "True/WaitingForPreTerminateHook", "").await;
     assert_eq!(cloud.states(), [State::Running]);
-    world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, None).await;
-    world.until_held("m", REMOVING, "").await;
+    env.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, None).await;
+    env.until_deletion_waits("m", REMOVING, "").await;
     assert!(cloud.account().removals.iter().all(|removal| *removal == Removal::Forced));
-    assert!(cloud.states() == [State::Stopping] && world.is_intact(NODE, &node).await);
+    assert!(cloud.states() == [State::Stopping] && env.is_intact(NODE, &node).await);
 
     cloud.terminate();
-    world.until_gone(MACHINE, "m").await;
-    assert_eq!(world.find(NODE, &node).await, None);
+    env.until_gone(MACHINE, "m").await;
+    assert_eq!(env.find(NODE, &node).await, None);
 }
 
 #[tokio::test]
 async fn force_ends_a_shutdown_that_hangs() {
-    let world = World::new().await;
-    let (node, process) = world.running_local_machine("m").await;
+    let env = TestEnv::new().await;
+    let (node, process) = env.running_local_machine("m").await;
     assert!(process.signal(Signal::STOP).unwrap());
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", REMOVING, "").await;
-    world.annotate(MACHINE, "m", FORCE, Some("true")).await;
-    at_once(world.until_gone(MACHINE, "m")).await;
-    assert_eq!((process.is_running().unwrap(), world.find(NODE, &node).await), (false, None));
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", REMOVING, "").await;
+    env.annotate(MACHINE, "m", FORCE_DELETE, Some("true")).await;
+    promptly(env.until_gone(MACHINE, "m")).await;
+    assert_eq!((process.is_running().unwrap(), env.find(NODE, &node).await), (false, None));
 }
 
 #[tokio::test]
 async fn force_cannot_help_behind_a_provider_and_says_what_holds_its_object() {
-    let world = World::new().await;
-    let node = world.blocked_machine("m", annotated(FORCE)).await;
+    let env = TestEnv::new().await;
+    let node = env.blocked_machine("m", annotated(FORCE_DELETE)).await;
     let condition =
         json!({"type": "InstanceReady", "status": "False", "reason": "Protected", "message": "it is locked"});
-    world.patch(SERVER, "m", json!({"status": {"conditions": [condition]}})).await;
-    world.delete(MACHINE, "m").await;
-    let held = world.until_held("m", REMOVING, "InstanceReady=False (Protected: it is locked)").await;
+    env.patch(SERVER, "m", json!({"status": {"conditions": [condition]}})).await;
+    env.delete(MACHINE, "m").await;
+    let held = env.until_deletion_waits("m", REMOVING, "InstanceReady=False (Protected: it is locked)").await;
     assert!(
         held.message("Deleting").contains("force cannot help")
             && held.message("Deleting").contains("provider.example/busy")
     );
-    assert!(world.is_intact(NODE, &node).await);
-    assert_eq!(world.get(SERVER, "m").await["metadata"]["finalizers"], json!(["provider.example/busy"]));
+    assert!(env.is_intact(NODE, &node).await);
+    assert_eq!(env.get(SERVER, "m").await["metadata"]["finalizers"], json!(["provider.example/busy"]));
 }
 
 #[tokio::test]
 async fn abandoning_takes_the_provider_id_leaves_the_node_and_records_the_instance() {
-    let world = World::new().await;
-    let (node, id) = (world.running_machine("m", json!({})).await, world.provider_id("m"));
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", REMOVING, "").await;
+    let env = TestEnv::new().await;
+    let (node, id) = (env.running_machine("m", json!({})).await, env.provider_id("m"));
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", REMOVING, "").await;
     for wrong in ["true", "m"] {
-        world.annotate(MACHINE, "m", ABANDON, Some(wrong)).await;
-        let held = world.after_another_pass("m").await;
+        env.annotate(MACHINE, "m", ABANDON, Some(wrong)).await;
+        let held = env.after_next_reconcile("m").await;
         assert!(
             held.message("Deleting")
                 .ends_with(&format!("is ignored, because its value is not the provider ID, {id}"))
         );
     }
 
-    world.annotate(MACHINE, "m", ABANDON, Some(&id)).await;
-    world.until_gone(MACHINE, "m").await;
-    let event = world.until_event("m", "Abandoned").await;
+    env.annotate(MACHINE, "m", ABANDON, Some(&id)).await;
+    env.until_gone(MACHINE, "m").await;
+    let event = env.until_event("m", "Abandoned").await;
     assert_eq!(
         event,
         format!("Warning: the instance {id} of Server m may still run, and Node {node} was left")
     );
-    let server = world.get(SERVER, "m").await;
+    let server = env.get(SERVER, "m").await;
     assert!(server["metadata"]["annotations"][ABANDONED].text().contains(&id));
     assert_eq!(server["metadata"]["finalizers"], json!(["provider.example/busy"]));
-    world.until_it_says(CLUSTER, "main", "OrphanNodes", "True/MachineVanished", &node).await;
+    env.until_condition(CLUSTER, "main", "OrphanNodes", "True/MachineVanished", &node).await;
 }
 
 #[tokio::test]
 async fn abandoning_takes_the_name_of_a_machine_without_an_id_even_if_its_provider_refuses_writes() {
-    let (world, tap) = World::tapped().await;
-    world.pending_machine("m").await;
-    tap.handle(|call| {
-        if call.is_write() && call.path.contains("/servers/") { Handling::Forbid } else { Handling::Pass }
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    env.pending_machine("m").await;
+    proxy.handle(|call| {
+        if call.is_write() && call.path.contains("/servers/") {
+            ProxyAction::Forbid
+        } else {
+            ProxyAction::Forward
+        }
     });
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", "True/InternalError", "cannot delete Server").await;
-    world.annotate(MACHINE, "m", ABANDON, Some("true")).await;
-    world.until_held("m", "True/InternalError", "is not the Machine's name, m").await;
-    world.annotate(MACHINE, "m", ABANDON, Some("m")).await;
-    assert!(world.until_event("m", "Abandoned").await.contains("could not be disowned"));
-    world.until_gone(MACHINE, "m").await;
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", "True/InternalError", "cannot delete Server").await;
+    env.annotate(MACHINE, "m", ABANDON, Some("true")).await;
+    env.until_deletion_waits("m", "True/InternalError", "is not the Machine's name, m").await;
+    env.annotate(MACHINE, "m", ABANDON, Some("m")).await;
+    assert!(env.until_event("m", "Abandoned").await.contains("could not be disowned"));
+    env.until_gone(MACHINE, "m").await;
 }
 
 #[tokio::test]
 async fn an_abandoned_built_in_instance_runs_on_and_a_new_machine_can_take_it_over() {
-    let world = World::new().await;
-    let (node, process) = world.running_local_machine("m").await;
-    let id = world.get(MACHINE, "m").await["spec"]["providerID"].take();
-    world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
-    world.annotate(MACHINE, "m", ABANDON, id.as_str()).await;
+    let env = TestEnv::new().await;
+    let (node, process) = env.running_local_machine("m").await;
+    let id = env.get(MACHINE, "m").await["spec"]["providerID"].take();
+    env.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
+    env.annotate(MACHINE, "m", ABANDON, id.as_str()).await;
     assert_eq!(
-        world.after_another_pass("m").await["status"]["phase"],
+        env.after_next_reconcile("m").await["status"]["phase"],
         "Running",
         "it acts only on a deletion"
     );
-    world.delete(MACHINE, "m").await;
-    world.until_gone(MACHINE, "m").await;
-    let object = world.get(LOCAL_MACHINE, "m").await["metadata"].take();
+    env.delete(MACHINE, "m").await;
+    env.until_gone(MACHINE, "m").await;
+    let object = env.get(LOCAL_MACHINE, "m").await["metadata"].take();
     assert!(object["finalizers"].is_null() && object["ownerReferences"].is_null(), "{object}");
 
-    world.machine("m", LOCAL_MACHINE, json!({})).await;
-    assert_eq!(world.until_available("m").await["status"]["nodeRef"]["name"], node);
-    assert_eq!(world.get(LOCAL_MACHINE, "m").await["metadata"]["annotations"][ABANDONED], Value::Null);
-    world.delete(MACHINE, "m").await;
-    world.until_gone(MACHINE, "m").await;
+    env.machine("m", LOCAL_MACHINE, json!({})).await;
+    assert_eq!(env.until_available("m").await["status"]["nodeRef"]["name"], node);
+    assert_eq!(env.get(LOCAL_MACHINE, "m").await["metadata"]["annotations"][ABANDONED], Value::Null);
+    env.delete(MACHINE, "m").await;
+    env.until_gone(MACHINE, "m").await;
     assert!(!process.is_running().unwrap());
 }

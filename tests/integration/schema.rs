@@ -1,17 +1,17 @@
 //! What our CRDs accept and refuse.
 
-use crate::world::*;
+use crate::env::*;
 
 /// Ours are installed under a group of their own, because upstream's may be the ones that are served.
 const OUR_MACHINE: Kind = Kind { group: "schema.example", ..MACHINE };
 const OUR_RULE: Kind = Kind { group: "schema.example", ..DRAIN_RULE };
-const OUR_DEPLOYMENT: Kind = Kind { group: "schema.example", ..DEPLOYMENT };
-const OUR_SET: Kind = Kind { group: "schema.example", ..SET };
+const OUR_DEPLOYMENT: Kind = Kind { group: "schema.example", ..MACHINE_DEPLOYMENT };
+const OUR_SET: Kind = Kind { group: "schema.example", ..MACHINE_SET };
 const OUR_CLUSTER: Kind = Kind { group: "schema.example", ..CLUSTER };
 
 #[tokio::test]
 async fn the_rules_refuse_what_upstreams_webhooks_would() {
-    let world = World::bare().await;
+    let env = TestEnv::without_controller().await;
     let mut crds = machinist_api::crds();
     crds.retain(|crd| crd.spec.group == MACHINE.group);
     let renamed = crds.into_iter().map(|mut crd| {
@@ -19,24 +19,24 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
         crd.spec.group = OUR_MACHINE.group.into();
         json!(crd).to_string()
     });
-    world.kubectl.install_crds(&renamed.collect::<String>()).await.unwrap();
+    env.kubectl.install_crds(&renamed.collect::<String>()).await.unwrap();
     let machine = json!({"clusterName": "c", "bootstrap": {"dataSecretName": ""}, "infrastructureRef": SERVER.reference("s")});
     let cluster =
         json!({"infrastructureRef": NETWORK.reference("n"), "controlPlaneRef": PLANE.reference("p")});
     let long_name = "c".repeat(64);
     let group = json!({"spec": {"clusterName": "c", "replicas": 1, "template": {"spec": machine}}});
     let (.., too_long) = tokio::join!(
-        world.create(OUR_SET, "it", group.clone()),
-        world.create(OUR_DEPLOYMENT, "it", group),
-        world.create(OUR_RULE, "it", json!({"spec": {"drain": {"behavior": "Drain", "order": 1}}})),
-        world.create(OUR_MACHINE, "it", json!({"spec": machine})),
-        world.create(OUR_CLUSTER, "it", json!({"spec": cluster})),
-        world.try_create(OUR_CLUSTER, &long_name, json!({"spec": {}})),
+        env.create(OUR_SET, "it", group.clone()),
+        env.create(OUR_DEPLOYMENT, "it", group),
+        env.create(OUR_RULE, "it", json!({"spec": {"drain": {"behavior": "Drain", "order": 1}}})),
+        env.create(OUR_MACHINE, "it", json!({"spec": machine})),
+        env.create(OUR_CLUSTER, "it", json!({"spec": cluster})),
+        env.try_create(OUR_CLUSTER, &long_name, json!({"spec": {}})),
     );
     assert!(too_long.unwrap_err().to_string().contains("at most 63 characters"));
 
-    let scale = ["scale", "machinedeployments.schema.example/it", "--replicas=5001", "-n", &world.namespace];
-    assert!(world.kubectl.run(&scale, "").await.unwrap_err().to_string().contains("from 0 to 5000"));
+    let scale = ["scale", "machinedeployments.schema.example/it", "--replicas=5001", "-n", &env.namespace];
+    assert!(env.kubectl.run(&scale, "").await.unwrap_err().to_string().contains("from 0 to 5000"));
 
     let pace = |surge: Value, unavailable: Value| rolling(surge, unavailable)["spec"].take();
     let taint = |key| json!({"taints": [{"key": key, "effect": "NoExecute", "propagation": "Always"}]});
@@ -74,7 +74,7 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
         (OUR_CLUSTER, json!({"infrastructureRef": null}), Some("cannot be removed")),
         (OUR_CLUSTER, json!({"controlPlaneRef": null}), Some("cannot be removed")),
     ] {
-        match (world.try_patch(kind, "it", json!({"spec": spec})).await, refusal) {
+        match (env.try_patch(kind, "it", json!({"spec": spec})).await, refusal) {
             (Ok(_), None) => {}
             (Err(error), Some(refusal)) if error.to_string().contains(refusal) => {}
             (outcome, _) => panic!("{spec}: expected {refusal:?}, got {outcome:?}"),
@@ -84,23 +84,23 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
 
 #[tokio::test]
 async fn kubectl_knows_the_short_names_and_prints_the_columns() {
-    let world = World::new().await;
-    let (node, _) = world.running_local_machine("m").await;
+    let env = TestEnv::new().await;
+    let (node, _) = env.running_local_machine("m").await;
     let row = async |resource| {
         let table =
-            world.kubectl.run(&["get", resource, "-n", &world.namespace, "--no-headers"], "").await.unwrap();
+            env.kubectl.run(&["get", resource, "-n", &env.namespace, "--no-headers"], "").await.unwrap();
         table.split_whitespace().map(str::to_owned).collect::<Vec<_>>()
     };
     assert_eq!(row("ma.cluster.x-k8s.io").await[..6], ["m", "main", &node, "True", "True", "Running"]);
-    world.until_it_says(CLUSTER, "main", "Available", "True/Available", "").await;
+    env.until_condition(CLUSTER, "main", "Available", "True/Available", "").await;
     assert_eq!(row("cl.cluster.x-k8s.io").await[..2], ["main", "True"]);
     assert_eq!(row("localmachines").await[2], "True");
 }
 
 #[tokio::test]
 async fn a_local_machine_has_no_field_that_could_name_a_command() {
-    let world = World::bare().await;
-    let created = world
+    let env = TestEnv::without_controller().await;
+    let created = env
         .create(LOCAL_MACHINE, "m", json!({"spec": {"command": "id", "args": [], "bootSeconds": 1}}))
         .await;
     assert_eq!(created["spec"], json!({"bootSeconds": 1}));
@@ -108,9 +108,9 @@ async fn a_local_machine_has_no_field_that_could_name_a_command() {
 
 #[tokio::test]
 async fn a_built_in_template_cannot_be_changed_and_says_what_to_do() {
-    let world = World::bare().await;
-    world.local_template("t", json!({})).await;
-    let edit = |template| world.try_patch(LOCAL_TEMPLATE, "t", json!({"spec": {"template": template}}));
+    let env = TestEnv::without_controller().await;
+    env.local_template("t", json!({})).await;
+    let edit = |template| env.try_patch(LOCAL_TEMPLATE, "t", json!({"spec": {"template": template}}));
     let refusal = edit(json!({"spec": {"bootSeconds": 5}})).await.unwrap_err().to_string();
     assert!(refusal.contains("make a new one, and point the group at it"), "{refusal}");
     edit(labelled("team", "a")).await.unwrap();

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::world::tools;
+use crate::env::tools;
 
 #[test]
 fn every_promise_holds_in_a_short_soak() {

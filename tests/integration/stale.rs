@@ -1,114 +1,113 @@
 //! A Node or a Pod that is replaced under its name, while the controller's view is behind or its call is on the way.
 
-use crate::world::*;
+use crate::env::*;
 
-async fn assert_untouched(world: &World, node: &str) {
-    let node = world.get(NODE, node).await;
-    assert_eq!(node["spec"], json!({"providerID": world.provider_id("stranger")}));
+async fn assert_untouched(env: &TestEnv, node: &str) {
+    let node = env.get(NODE, node).await;
+    assert_eq!(node["spec"], json!({"providerID": env.provider_id("stranger")}));
     assert!(!node.is_deleting() && node["metadata"]["annotations"]["cluster.x-k8s.io/machine"].is_null());
 }
 
 #[tokio::test]
 async fn a_cordon_on_its_way_does_not_reach_a_successor() {
-    let (world, tap) = World::tapped().await;
-    let node = world.running_machine("m", json!({})).await;
-    let cordon = tap.delay("PATCH", &node);
-    world.delete(MACHINE, "m").await;
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let node = env.running_machine("m", json!({})).await;
+    let cordon = proxy.delay("PATCH", &node);
+    env.delete(MACHINE, "m").await;
     let cordon = cordon.await;
-    world.swap_node("m").await;
-    world.pod("theirs", &node, json!({})).await;
+    env.swap_node("m").await;
+    env.pod("theirs", &node, json!({})).await;
     drop(cordon);
-    world.finish_removal("m").await;
-    assert_untouched(&world, &node).await;
-    assert!(world.is_intact(POD, "theirs").await);
+    env.finish_removal("m").await;
+    assert_untouched(&env, &node).await;
+    assert!(env.is_intact(POD, "theirs").await);
 }
 
 #[tokio::test]
 async fn a_delete_on_its_way_does_not_reach_a_successor() {
-    let (world, tap) = World::tapped().await;
-    let node = world.running_machine("m", json!({})).await;
-    let delete = tap.delay("DELETE", &node);
-    world.delete(MACHINE, "m").await;
-    world.finish_deleting(SERVER, "m").await;
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let node = env.running_machine("m", json!({})).await;
+    let delete = proxy.delay("DELETE", &node);
+    env.delete(MACHINE, "m").await;
+    env.finish_deleting(SERVER, "m").await;
     let delete = delete.await;
-    world.swap_node("m").await;
+    env.swap_node("m").await;
     drop(delete);
-    world.until_gone(MACHINE, "m").await;
-    assert_untouched(&world, &node).await;
+    env.until_gone(MACHINE, "m").await;
+    assert_untouched(&env, &node).await;
 }
 
 #[tokio::test]
 async fn an_eviction_on_its_way_does_not_reach_a_successor() {
-    let (world, tap) = World::tapped().await;
-    let node = world.running_machine("m", json!({})).await;
-    let elsewhere = world.node("elsewhere", &world.provider_id("elsewhere")).await;
-    world.pod("db-0", &node, json!({})).await;
-    let eviction = tap.delay("POST", "/db-0/eviction");
-    world.delete(MACHINE, "m").await;
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let node = env.running_machine("m", json!({})).await;
+    let elsewhere = env.node("elsewhere", &env.provider_id("elsewhere")).await;
+    env.pod("db-0", &node, json!({})).await;
+    let eviction = proxy.delay("POST", "/db-0/eviction");
+    env.delete(MACHINE, "m").await;
     let eviction = eviction.await;
-    world.remove_pod("db-0").await;
-    world.pod("db-0", &elsewhere, json!({})).await;
+    env.remove_pod("db-0").await;
+    env.pod("db-0", &elsewhere, json!({})).await;
     drop(eviction);
-    world.finish_removal("m").await;
-    assert!(world.is_intact(POD, "db-0").await);
+    env.finish_removal("m").await;
+    assert!(env.is_intact(POD, "db-0").await);
 }
 
 #[tokio::test]
 async fn a_swap_in_mid_drain_that_the_node_watch_has_not_brought_costs_the_successor_no_pod() {
-    let (world, tap) = World::tapped().await;
-    let node = world.blocked_machine("m", json!({})).await;
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", DRAINING, "quorum").await;
-    tap.freeze("nodes");
-    world.swap_node("m").await;
-    let check = tap.delay("GET", &node);
-    world.pod("theirs", &node, json!({})).await;
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let node = env.blocked_machine("m", json!({})).await;
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", DRAINING, "quorum").await;
+    proxy.freeze("nodes");
+    env.swap_node("m").await;
+    let check = proxy.delay("GET", &node);
+    env.pod("theirs", &node, json!({})).await;
     drop(check.await);
     // The second check shows that the first pass is over.
-    drop(tap.delay("GET", &node).await);
+    drop(proxy.delay("GET", &node).await);
 
-    tap.freeze("");
-    world.finish_removal("m").await;
-    assert_untouched(&world, &node).await;
-    assert!(world.is_intact(POD, "theirs").await);
+    proxy.freeze("");
+    env.finish_removal("m").await;
+    assert_untouched(&env, &node).await;
+    assert!(env.is_intact(POD, "theirs").await);
 }
 
 #[tokio::test]
 async fn a_pod_that_the_watch_has_not_brought_is_still_drained() {
-    let (world, tap) = World::tapped().await;
-    let node = world.running_machine("m", json!({})).await;
-    world.pod("job", &node, labelled("app", "job")).await;
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", DRAINING, "job is stopping").await;
-    eventually(
-        "the watch",
-        async || if tap.watched().contains(&"pods".into()) { Ok(()) } else { Err("none".into()) },
-    )
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let node = env.running_machine("m", json!({})).await;
+    env.pod("job", &node, labelled("app", "job")).await;
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", DRAINING, "job is stopping").await;
+    eventually("the watch", async || {
+        if proxy.watched().contains(&"pods".into()) { Ok(()) } else { Err("none".into()) }
+    })
     .await;
-    tap.freeze("pods");
-    world.pod("unseen", &node, json!({})).await;
+    proxy.freeze("pods");
+    env.pod("unseen", &node, json!({})).await;
     let skip =
         json!({"drain": {"behavior": "Skip"}, "pods": [{"selector": {"matchLabels": {"app": "job"}}}]});
-    world.create(DRAIN_RULE, "job", json!({"spec": skip})).await;
-    world.until(POD, "unseen", Object::is_deleting).await;
-    assert!(world.is_intact(SERVER, "m").await);
+    env.create(DRAIN_RULE, "job", json!({"spec": skip})).await;
+    env.until(POD, "unseen", Object::is_deleting).await;
+    assert!(env.is_intact(SERVER, "m").await);
 }
 
 #[tokio::test]
 async fn a_hook_that_the_machine_watch_has_not_brought_still_holds_the_instance() {
-    let (world, tap) = World::tapped().await;
-    let node = world.running_machine("m", json!({})).await;
-    world.pod("app", &node, json!({})).await;
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", DRAINING, "app is stopping").await;
-    tap.freeze("machines");
-    world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
-    let check = tap.delay("GET", "/machines/m");
-    world.remove_pod("app").await;
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let node = env.running_machine("m", json!({})).await;
+    env.pod("app", &node, json!({})).await;
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", DRAINING, "app is stopping").await;
+    proxy.freeze("machines");
+    env.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
+    let check = proxy.delay("GET", "/machines/m");
+    env.remove_pod("app").await;
     drop(check.await);
     // The second check shows that the first pass is over.
-    drop(tap.delay("GET", "/machines/m").await);
-    tap.freeze("");
-    world.until_held("m", "True/WaitingForPreTerminateHook", "").await;
-    assert!(world.is_intact(SERVER, "m").await);
+    drop(proxy.delay("GET", "/machines/m").await);
+    proxy.freeze("");
+    env.until_deletion_waits("m", "True/WaitingForPreTerminateHook", "").await;
+    assert!(env.is_intact(SERVER, "m").await);
 }

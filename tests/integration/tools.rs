@@ -12,7 +12,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::world::{assert_fails, outcome, project_file};
+use crate::env::{assert_fails, project_file, run_command};
 
 const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
@@ -105,15 +105,15 @@ fn downloads_the_releases_for_its_platform_once() {
     for (processor, arch) in [("x86_64", "amd64"), ("aarch64", "arm64")] {
         let host = Host::new("Linux", processor);
         host.publish(arch);
-        let dir = outcome(&mut host.command("tools")).unwrap();
+        let dir = run_command(&mut host.command("tools")).unwrap();
         for program in PROGRAMS {
             assert_eq!(
-                outcome(&mut Command::new(Path::new(&dir).join(program))),
+                run_command(&mut Command::new(Path::new(&dir).join(program))),
                 Ok(format!("{program} for {arch}"))
             );
         }
         fs::remove_dir_all(host.path("site")).unwrap();
-        assert_eq!(outcome(&mut host.command("tools")), Ok(dir));
+        assert_eq!(run_command(&mut host.command("tools")), Ok(dir));
     }
 }
 
@@ -123,15 +123,15 @@ fn downloads_helm_and_kind_if_their_checksums_are_right() {
     host.script("site/linux-amd64/helm", "echo a helm");
     host.script("site/v0.31.0/kind-linux-amd64", "echo a kind");
     let run = |steps: String| {
-        outcome(Command::new("sh").args(["-c", &steps]).current_dir(host.path("site"))).unwrap()
+        run_command(Command::new("sh").args(["-c", &steps]).current_dir(host.path("site"))).unwrap()
     };
     run(format!("tar -czf {archive} linux-amd64"));
     for (program, file) in [("helm", archive), ("kind", "v0.31.0/kind-linux-amd64")] {
         run(format!("echo 0 >{file}.sha256sum"));
         assert_fails(host.command("tools").arg(program), &format!("the checksum of {program}"));
         run(format!("(sha256sum {file} || shasum -a 256 {file}) >{file}.sha256sum"));
-        let path = outcome(host.command("tools").arg(program)).unwrap();
-        assert_eq!(outcome(&mut Command::new(path)), Ok(format!("a {program}")));
+        let path = run_command(host.command("tools").arg(program)).unwrap();
+        assert_eq!(run_command(&mut Command::new(path)), Ok(format!("a {program}")));
     }
 }
 
@@ -156,7 +156,7 @@ fn turns_to_the_releases_when_conda_has_no_package() {
     host.script("path/micromamba", "echo nothing provides it; exit 1");
     assert_fails(&mut host.command("tools"), "cannot download");
     host.publish("arm64");
-    outcome(&mut host.command("tools")).unwrap();
+    run_command(&mut host.command("tools")).unwrap();
 }
 
 #[test]
@@ -171,14 +171,17 @@ fn uses_the_folder_that_it_is_given_and_names_what_that_lacks() {
     for program in PROGRAMS {
         host.script(&format!("assets/{program}"), "");
     }
-    assert_eq!(outcome(&mut command), Ok(host.path("assets").canonicalize().unwrap().display().to_string()));
+    assert_eq!(
+        run_command(&mut command),
+        Ok(host.path("assets").canonicalize().unwrap().display().to_string())
+    );
 }
 
 #[test]
 fn where_it_cannot_run_it_gives_a_command_for_a_container() {
     for system in ["Darwin", "MINGW64_NT"] {
         for script in ["demo", "test"] {
-            let complaint = outcome(&mut Host::new(system, "arm64").command(script)).unwrap_err();
+            let complaint = run_command(&mut Host::new(system, "arm64").command(script)).unwrap_err();
             assert!(
                 complaint.contains("docker run") && complaint.ends_with(&format!("hack/{script}")),
                 "{complaint}"

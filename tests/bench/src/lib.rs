@@ -1,17 +1,17 @@
-//! Measures a Machine controller from outside: it plays the users, the provider and the kubelets, and counts the
-//! controller's requests in the API server's audit log.
+//! Measures a Machine controller from outside. The benchmark acts as the users, the provider and the
+//! kubelets, and counts the controller's requests in the API server's audit log.
 #![expect(clippy::cast_precision_loss, reason = "no count comes near 2^52")]
 
-mod audit;
-mod cast;
 pub mod chart;
-mod contender;
-mod figures;
+mod fakes;
 mod floor;
 mod reactions;
+mod requests;
+mod results;
 mod run;
 pub mod table;
+mod target;
 
-pub use contender::{Contender, Manager};
-pub use figures::{Figures, Measure};
+pub use results::{Metric, Results};
 pub use run::{Load, Shape, measure};
+pub use target::{Manager, Target};

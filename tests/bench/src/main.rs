@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use machinist_bench::{Contender, Load, Manager, Shape, chart, measure, table};
+use machinist_bench::{Load, Manager, Shape, Target, chart, measure, table};
 use machinist_sandbox::Tools;
 
 /// Measures machinist, a bare client and any other managers, in turn, each on a new control plane
@@ -16,13 +16,14 @@ struct Flags {
     /// Also measure this program, which finds its cluster through KUBECONFIG. May be repeated
     #[arg(long = "manager", value_name = "NAME=COMMAND")]
     managers: Vec<Manager>,
-    /// The `config` folder of the Cluster API release that they are from [default: they get machinist's CRDs]
+    /// The `config` folder of the Cluster API release that those managers are from [default: use machinist's
+    /// CRDs]
     #[arg(long, value_name = "DIR", requires = "managers")]
     manager_config: Option<PathBuf>,
-    /// Leave out the bare client, as groups do
+    /// Leave out the floor (the bare client). `--shape groups` always leaves it out
     #[arg(long)]
     no_floor: bool,
-    /// Also draw the main figures into this SVG file
+    /// Also draw the main results into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
 }
@@ -32,18 +33,18 @@ async fn main() -> ExitCode {
     machinist_testkit::main("bench", Box::pin(compare(Flags::parse()))).await
 }
 
-/// One contender's failure does not cost the others' figures.
+/// If one target fails, the other targets are still measured.
 async fn compare(flags: Flags) -> Result<bool> {
-    let (tools, mut all, mut is_well) = (Tools::from_env()?, Vec::new(), true);
-    let floor = (!flags.no_floor && flags.load.shape == Shape::Standalone).then_some(Contender::Floor);
-    let others = flags.managers.into_iter().map(|it| Contender::Other(it, flags.manager_config.clone()));
-    for contender in [Contender::Machinist].into_iter().chain(floor).chain(others) {
-        eprintln!("==> Measuring {}", contender.name());
-        match measure(&tools, &contender, flags.load).await {
-            Ok(figures) => all.push(figures),
+    let (tools, mut all, mut succeeded) = (Tools::from_env()?, Vec::new(), true);
+    let floor = (!flags.no_floor && flags.load.shape == Shape::Standalone).then_some(Target::Floor);
+    let others = flags.managers.into_iter().map(|it| Target::Other(it, flags.manager_config.clone()));
+    for target in [Target::Machinist].into_iter().chain(floor).chain(others) {
+        eprintln!("==> Measuring {}", target.name());
+        match measure(&tools, &target, flags.load).await {
+            Ok(results) => all.push(results),
             Err(error) => {
-                eprintln!("bench: {}: {error:#}", contender.name());
-                is_well = false;
+                eprintln!("bench: {}: {error:#}", target.name());
+                succeeded = false;
             }
         }
     }
@@ -51,5 +52,5 @@ async fn compare(flags: Flags) -> Result<bool> {
     if let Some(file) = flags.chart {
         fs::write(&file, chart::svg(&all)).with_context(|| format!("cannot write {}", file.display()))?;
     }
-    Ok(is_well)
+    Ok(succeeded)
 }

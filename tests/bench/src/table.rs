@@ -1,45 +1,46 @@
-//! The figures as Markdown.
+//! The results as Markdown tables.
 
 use std::collections::BTreeSet;
 
-use crate::{Contender, Figures, Measure, figures::rounded};
+use crate::{Metric, Results, Target, results::rounded};
 
-/// Requests that are rarer than this, per Machine and in every contender, are left out.
-const RARE: f64 = 0.01;
+/// A request is left out of the table if every target makes it less often than this.
+const MIN_REQUESTS_PER_MACHINE: f64 = 0.01;
 
-/// A row for each measure, with how machinist compares to the best other manager and to the floor.
-pub fn summary(all: &[Figures]) -> String {
-    let least = |measure, is_wanted: fn(&str) -> bool| {
-        let values = all.iter().filter(|it| is_wanted(&it.name)).filter_map(|it| it.get(measure));
+/// A row for each metric, which compares machinist with the best other manager and with the floor.
+pub fn summary(all: &[Results]) -> String {
+    let least = |metric, is_wanted: fn(&str) -> bool| {
+        let values = all.iter().filter(|it| is_wanted(&it.name)).filter_map(|it| it.get(metric));
         values.min_by(f64::total_cmp)
     };
     let ratio = |above: Option<f64>, below: Option<f64>| {
         above.zip(below.filter(|below| *below > 0.0)).map(|(above, below)| rounded(above / below))
     };
-    let measures: BTreeSet<Measure> = all.iter().flat_map(|it| it.values.keys().copied()).collect();
-    let rows = measures.into_iter().map(|measure| {
-        let ours = least(measure, |name| name == Contender::MACHINIST);
-        let best = least(measure, |name| ![Contender::MACHINIST, Contender::FLOOR].contains(&name));
-        let ratios = [ratio(best, ours), ratio(ours, least(measure, |name| name == Contender::FLOOR))];
-        let values = all.iter().map(|it| it.get(measure).map(|value| measure.show(value)));
-        (measure.describe().0.to_owned(), values.chain(ratios).collect())
+    let metrics: BTreeSet<Metric> = all.iter().flat_map(|it| it.values.keys().copied()).collect();
+    let rows = metrics.into_iter().map(|metric| {
+        let ours = least(metric, |name| name == Target::MACHINIST);
+        let best = least(metric, |name| ![Target::MACHINIST, Target::FLOOR].contains(&name));
+        let ratios = [ratio(best, ours), ratio(ours, least(metric, |name| name == Target::FLOOR))];
+        let values = all.iter().map(|it| it.get(metric).map(|value| metric.show(value)));
+        (metric.describe().0.to_owned(), values.chain(ratios).collect())
     });
     let names = all.iter().map(|it| &*it.name).chain(["best other ÷ machinist", "machinist ÷ floor"]);
-    markdown("Measure", names, rows)
+    markdown("Metric", names, rows)
 }
 
-/// A row for each sort of request, with how many were made per Machine.
-pub fn requests(all: &[Figures]) -> String {
-    let common = all.iter().flat_map(|it| &it.requests).filter(|(_, count)| **count >= RARE);
-    let sorts: BTreeSet<_> = common.map(|(sort, _)| sort).collect();
-    let rows = sorts.into_iter().map(|sort| {
-        let counts = all.iter().map(|it| it.requests.get(sort).copied().map(rounded));
-        (format!("To {}: {}", sort.0, sort.1), counts.collect())
+/// A row for each type of request, with the number of such requests per Machine.
+pub fn requests(all: &[Results]) -> String {
+    let common =
+        all.iter().flat_map(|it| &it.requests).filter(|(_, count)| **count >= MIN_REQUESTS_PER_MACHINE);
+    let by_request: BTreeSet<_> = common.map(|(request, _)| request).collect();
+    let rows = by_request.into_iter().map(|request| {
+        let counts = all.iter().map(|it| it.requests.get(request).copied().map(rounded));
+        (format!("To {}: {}", request.0, request.1), counts.collect())
     });
     markdown("Requests per Machine", all.iter().map(|it| &*it.name), rows)
 }
 
-/// A column with no figures is left out.
+/// A column with no values is left out.
 fn markdown<'a>(
     corner: &str,
     columns: impl Iterator<Item = &'a str>,

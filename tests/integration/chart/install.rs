@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use machinist_sandbox::{Daemon, Kubectl};
 
-use crate::world::*;
+use crate::env::*;
 
 const SYSTEM: &str = "machinist-system";
 const MACHINES_CRD: &str = "machines.cluster.x-k8s.io";
@@ -34,13 +34,13 @@ impl Site {
     }
 
     /// With the installed Deployment's arguments, and a real token of its service account.
-    async fn start_pod(&self, world: &World) -> Daemon {
+    async fn start_pod(&self, env: &TestEnv) -> Daemon {
         let args = arguments(&[self.get(&format!("deployment machinist -n {SYSTEM}")).await]);
-        let mut kubeconfig = world.admin_kubeconfig();
+        let mut kubeconfig = env.admin_kubeconfig();
         let token = self.kubectl(&format!("create token machinist -n {SYSTEM}")).await;
         kubeconfig["users"][0]["user"] = json!({"token": token.trim()});
         kubeconfig["contexts"][0]["context"]["namespace"] = json!(SYSTEM);
-        Daemon::start(&mut world.pod_command(&args, &kubeconfig), world.dir.join("machinist.log")).unwrap()
+        Daemon::start(&mut env.pod_command(&args, &kubeconfig), env.dir.join("machinist.log")).unwrap()
     }
 
     /// Whatever must outlive the chart, by UID. None of it may be on its way out.
@@ -53,9 +53,9 @@ impl Site {
 }
 
 /// Returns the path of a chart in which Machines have another short name, as checked out on Windows.
-fn later_chart(world: &World) -> std::path::PathBuf {
-    let (copy, crds) = (world.dir.join("chart"), world.dir.join("chart/files/crds.yaml"));
-    outcome(Command::new("cp").arg("-R").arg(chart()).arg(&copy)).unwrap();
+fn later_chart(env: &TestEnv) -> std::path::PathBuf {
+    let (copy, crds) = (env.dir.join("chart"), env.dir.join("chart/files/crds.yaml"));
+    run_command(Command::new("cp").arg("-R").arg(chart()).arg(&copy)).unwrap();
     fs::write(&crds, fs::read_to_string(&crds).unwrap().replace("- ma\n", "- later\n").replace('\n', "\r\n"))
         .unwrap();
     copy
@@ -63,56 +63,56 @@ fn later_chart(world: &World) -> std::path::PathBuf {
 
 #[tokio::test]
 async fn running_machines_outlive_an_upgrade_a_rollback_a_value_turned_off_and_an_uninstall() {
-    let mut plane = private_plane().await;
-    let (site, mut world) = (Site(plane.kubectl()), World::on(plane.kubectl()).await);
+    let mut plane = start_control_plane().await;
+    let (site, mut env) = (Site(plane.kubectl()), TestEnv::on(plane.kubectl()).await);
     site.kubectl(&format!("create namespace {SYSTEM}")).await;
     site.kubectl(&format!("label namespace {SYSTEM} pod-security.kubernetes.io/enforce=restricted")).await;
-    outcome(site.helm("install").arg(chart())).unwrap();
+    run_command(site.helm("install").arg(chart())).unwrap();
     site.kubectl("wait --for=condition=Established crds --all").await;
     plane.start_controllers().await.unwrap();
-    world.namespace = SYSTEM.into();
-    world.until_count(POD, 2).await;
+    env.namespace = SYSTEM.into();
+    env.until_count(POD, 2).await;
 
     // From here on it is the trial in docs/operations.md.
-    outcome(&mut site.deploy("upgrade", "trial")).unwrap();
-    world.namespace = "default".into();
-    let pod = site.start_pod(&world).await;
+    run_command(&mut site.deploy("upgrade", "trial")).unwrap();
+    env.namespace = "default".into();
+    let pod = site.start_pod(&env).await;
     site.kubectl(&format!("apply -f {}", project_file("docs/examples/node-group.yaml").display())).await;
-    world.until(DEPLOYMENT, "pool", |group| group["status"]["availableReplicas"] == 2).await;
+    env.until(MACHINE_DEPLOYMENT, "pool", |group| group["status"]["availableReplicas"] == 2).await;
     let fleet = site.fleet().await;
 
     let short_name =
         async || site.get(&format!("crd {MACHINES_CRD}")).await["spec"]["names"]["shortNames"][0].take();
-    outcome(site.helm("upgrade").arg(later_chart(&world)).arg("--reuse-values")).unwrap();
+    run_command(site.helm("upgrade").arg(later_chart(&env)).arg("--reuse-values")).unwrap();
     assert_eq!(short_name().await, "later");
-    outcome(&mut site.helm("rollback")).unwrap();
+    run_command(&mut site.helm("rollback")).unwrap();
     assert_eq!(short_name().await, "ma");
     assert!(pod.terminate().unwrap().success());
 
     site.kubectl(&format!("annotate crd {MACHINES_CRD} helm.sh/resource-policy-")).await;
     assert_fails(&mut site.deploy("upgrade", "companion"), "is not marked to be kept");
     site.kubectl(&format!("annotate crd {MACHINES_CRD} helm.sh/resource-policy=keep")).await;
-    outcome(&mut site.deploy("upgrade", "companion")).unwrap();
-    outcome(&mut site.helm("rollback")).unwrap();
-    outcome(&mut site.helm("uninstall")).unwrap();
+    run_command(&mut site.deploy("upgrade", "companion")).unwrap();
+    run_command(&mut site.helm("rollback")).unwrap();
+    run_command(&mut site.helm("uninstall")).unwrap();
     assert_eq!(site.kubectl(&format!("get deployments,roles -n {SYSTEM} -o name")).await, "");
-    assert_eq!((site.fleet().await, world.instance_count()), (fleet.clone(), 2));
+    assert_eq!((site.fleet().await, env.instance_count()), (fleet.clone(), 2));
 
-    outcome(&mut site.deploy("install", "trial")).unwrap();
-    let _pod = site.start_pod(&world).await;
+    run_command(&mut site.deploy("install", "trial")).unwrap();
+    let _pod = site.start_pod(&env).await;
     assert_eq!(site.fleet().await, fleet);
     // The instances' token went with the old service account, so they can no longer stop a Pod.
     site.kubectl("delete replicaset web").await;
     site.kubectl("delete pods --all --all-namespaces --force").await;
     site.kubectl("scale machinedeployment pool --replicas=0").await;
-    world.until_count(MACHINE, 0).await;
-    assert_eq!((world.list(NODE).await.len(), world.instance_count()), (0, 0));
+    env.until_count(MACHINE, 0).await;
+    assert_eq!((env.list(NODE).await.len(), env.instance_count()), (0, 0));
     site.kubectl(&format!("apply -f {}", project_file("docs/examples").display())).await;
 }
 
 #[tokio::test]
 async fn upstreams_crds_are_never_overwritten_or_adopted() {
-    let plane = private_plane().await;
+    let plane = start_control_plane().await;
     let site = Site(plane.kubectl());
     site.kubectl(&format!("create namespace {SYSTEM}")).await;
     let install = || {
@@ -130,10 +130,10 @@ async fn upstreams_crds_are_never_overwritten_or_adopted() {
     let blind = ["--api-versions", "cluster.x-k8s.io/v1beta1"];
     assert_fails(site.helm("template").arg(chart()).args(blind), "use values-companion.yaml");
 
-    outcome(&mut site.deploy("install", "dry-run")).unwrap();
-    outcome(&mut site.deploy("upgrade", "companion")).unwrap();
+    run_command(&mut site.deploy("install", "dry-run")).unwrap();
+    run_command(&mut site.deploy("upgrade", "companion")).unwrap();
     assert_eq!(site.kubectl("get crds -o name").await.lines().count(), 1);
-    outcome(site.helm("upgrade").arg(chart()).arg("--set=crds.clusterAPI=false")).unwrap();
-    outcome(&mut site.helm("uninstall")).unwrap();
+    run_command(site.helm("upgrade").arg(chart()).arg("--set=crds.clusterAPI=false")).unwrap();
+    run_command(&mut site.helm("uninstall")).unwrap();
     assert_eq!(site.get(&format!("crd {MACHINES_CRD}")).await, before);
 }

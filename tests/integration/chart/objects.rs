@@ -1,6 +1,6 @@
 //! What the chart renders.
 
-use crate::world::*;
+use crate::env::*;
 
 fn rendered(values: Value) -> Vec<Value> {
     render("system", "machinist", &values).unwrap()
@@ -73,7 +73,7 @@ fn its_crds_are_the_binarys_and_no_tool_may_prune_them() {
 fn it_holds_nothing_whose_deletion_could_take_a_server_along() {
     let monitoring =
         json!({"monitoring": {"serviceMonitor": {"enabled": true}, "alerts": {"enabled": true}}});
-    let objects = rendered(merged(ready_made("trial"), monitoring));
+    let objects = rendered(merged(preset_values("trial"), monitoring));
     let mut kinds: Vec<_> = objects.iter().map(|object| object["kind"].text()).collect();
     kinds.sort_unstable();
     kinds.dedup();
@@ -86,7 +86,7 @@ fn it_holds_nothing_whose_deletion_could_take_a_server_along() {
 
 #[test]
 fn a_dry_run_can_only_read() {
-    let objects = rendered(ready_made("dry-run"));
+    let objects = rendered(preset_values("dry-run"));
     let args = arguments(&objects);
     assert!(args.contains(&"--dry-run".into()) && !args.contains(&"--leader-elect".into()));
     let rules = objects.iter().flat_map(|object| items(&object["rules"]));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::world::*;
+use crate::env::*;
 
 /// Each is a verb and a target, as the binary words them.
 fn granted(objects: &[Value]) -> BTreeSet<String> {
@@ -36,22 +36,25 @@ fn demanded(complaint: &str) -> BTreeSet<String> {
 
 #[tokio::test]
 async fn for_each_controller_the_roles_and_the_check_at_the_start_agree() {
-    let world = World::bare().await;
-    let local = merged(world.with_local_cluster(), json!({"watchNamespace": world.namespace}));
+    let env = TestEnv::without_controller().await;
+    let local = merged(env.with_local_cluster(), json!({"watchNamespace": env.namespace}));
     let singly =
         ["cluster", "machine", "machineset", "machinedeployment"].map(|it| json!({"controllers": [it]}));
     let others = [
-        ready_made("companion"),
+        preset_values("companion"),
         json!({"actuators": {"ec2": {"enabled": true}}}),
-        merged(ready_made("dry-run"), local.clone()),
-        merged(ready_made("trial"), merged(local, json!({"ignoreUpstreamLease": true, "logFormat": "json"}))),
+        merged(preset_values("dry-run"), local.clone()),
+        merged(
+            preset_values("trial"),
+            merged(local, json!({"ignoreUpstreamLease": true, "logFormat": "json"})),
+        ),
     ];
     for values in singly.into_iter().chain(others) {
         // Like a provider's kinds, JoinConfigs may never be used.
         let objects =
-            render(&world.namespace, "machinist", &merged(json!({"joinConfigs": false}), values.clone()))
+            render(&env.namespace, "machinist", &merged(json!({"joinConfigs": false}), values.clone()))
                 .unwrap();
-        let complaint = outcome(&mut world.pod_command(&arguments(&objects), &world.kubeconfig_of("nobody")))
+        let complaint = run_command(&mut env.pod_command(&arguments(&objects), &env.kubeconfig_of("nobody")))
             .unwrap_err();
         let (mut granted, mut demanded) = (granted(&objects), demanded(&complaint));
         // Which of a provider's kinds will be used is not known at the start, and few clusters ask for `finalizers`.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use crate::world::*;
+use crate::env::*;
 
 fn at(path: &str, value: Value) -> Value {
     path.rsplit('.').fold(value, |value, key| json!({key: value}))
@@ -55,8 +55,8 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
         ("ignoreUpstreamLease", json!(true), "--ignore-upstream-lease", shard),
         ("localCluster", json!("a/b.c"), "--local-cluster=a/b.c", none()),
         ("actuators.local.enabled", json!(true), "--actuators=local", json!({"replicas": 1})),
-        ("actuators.local.claimName", json!("odd"), r#""claimName":"odd""#, ready_made("trial")),
-        ("actuators.container.enabled", json!(true), "--actuators=container,local", ready_made("trial")),
+        ("actuators.local.claimName", json!("odd"), r#""claimName":"odd""#, preset_values("trial")),
+        ("actuators.container.enabled", json!(true), "--actuators=container,local", preset_values("trial")),
         ("actuators.container.namespaces", json!(["b", "c"]), "--container-namespaces=b,c", contained()),
         (
             "actuators.container.engine",
@@ -104,7 +104,7 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
         ("monitoring.alerts.stuckDeletionSeconds", json!(2_000_000), "> 2000000", alerting()),
         ("monitoring.alerts.labels", odd(), r#""odd":"one""#, alerting()),
         ("extraEnv", json!([{"name": "ODD"}]), r#""env":[{"name":"ODD"}]"#, none()),
-        ("extraVolumes", json!([{"name": "odd"}]), r#"{"name":"odd"}]"#, ready_made("trial")),
+        ("extraVolumes", json!([{"name": "odd"}]), r#"{"name":"odd"}]"#, preset_values("trial")),
         ("extraVolumeMounts", json!([{"name": "odd", "mountPath": "/odd"}]), r#""mountPath":"/odd""#, none()),
     ]
 }
@@ -139,10 +139,10 @@ async fn every_value_has_a_comment_and_an_effect_and_the_binary_takes_every_flag
         assert!(lists.iter().flatten().any(|arg| arg.starts_with(flag)), "no sample gives {flag}");
     }
     // Its first call comes after it has checked its flags, each and together.
-    let world = World::bare().await;
+    let env = TestEnv::without_controller().await;
     let stranger = json!({"users": [{"name": "admin", "user": {"token": "unknown"}}]});
     for args in lists {
-        let mut command = world.pod_command(&args, &merged(world.admin_kubeconfig(), stranger.clone()));
+        let mut command = env.pod_command(&args, &merged(env.admin_kubeconfig(), stranger.clone()));
         assert_fails(&mut command, "cannot use the API server: Unauthorized");
     }
 }

@@ -9,10 +9,10 @@ use machinist_actuator::{
 };
 use machinist_api::Name;
 
-use super::{on_both, stand::*};
+use super::{fake::*, on_both};
 
 struct Tested<B> {
-    cloud: Stand<B>,
+    cloud: FakeCloud<B>,
     namespace: String,
 }
 
@@ -39,7 +39,7 @@ impl<B: Backend> Subject for Tested<B> {
 
 async fn it_conforms<B: Backend>() {
     let namespace = format!("c{}", fastrand::u32(..));
-    check(&Tested { cloud: Stand::of(B::start(&namespace).await).await, namespace }).await.unwrap();
+    check(&Tested { cloud: FakeCloud::of(B::start(&namespace).await).await, namespace }).await.unwrap();
 }
 
 on_both!(it_conforms);

@@ -7,18 +7,19 @@ use machinist_actuator::{Credentials, Error, Notifier, Removal, State};
 use machinist_actuator_cloud::Pace;
 use machinist_api::Name;
 
-use super::stand::*;
-use crate::world::*;
+use super::fake::*;
+use crate::env::*;
 
 const POLL: Duration = Duration::from_millis(100);
 
 #[tokio::test]
 async fn a_protected_instance_spoils_nothing_for_the_others_in_its_batch() {
-    let scene = Scene::<Ec2>::bare().await;
-    let (cloud, actuator) = (&scene.cloud, scene.cloud.actuator(POLL, Pace::SETTLE, Notifier::channel().0));
+    let fixture = CloudFixture::<Ec2>::without_controller().await;
+    let (cloud, actuator) =
+        (&fixture.cloud, fixture.cloud.actuator(POLL, Pace::SETTLE, Notifier::channel().0));
     let mut all = Vec::new();
     for number in 0..6 {
-        let name = Name::new(&scene.namespace, format!("m{number}"));
+        let name = Name::new(&fixture.namespace, format!("m{number}"));
         let (instance, launch) = cloud.prepare(name, actuator.scope().await.unwrap());
         actuator.create(&instance, &launch).await.unwrap();
         all.push(instance);
@@ -28,7 +29,7 @@ async fn a_protected_instance_spoils_nothing_for_the_others_in_its_batch() {
     cloud.backend.protect(&cloud.instances().await[2].provider_id, true).await;
     let answers = join_all(all.iter().map(|instance| actuator.delete(instance, Removal::Graceful))).await;
 
-    assert_eq!(cloud.asked(Verb::Remove(Removal::Graceful))[0].list("InstanceId").len(), 6);
+    assert_eq!(cloud.requests(Verb::Remove(Removal::Graceful))[0].list("InstanceId").len(), 6);
     assert!(
         matches!(&answers[2], Err(Error::Blocked(why)) if why.contains("OperationNotPermitted")),
         "{answers:?}"
@@ -41,51 +42,51 @@ async fn a_protected_instance_spoils_nothing_for_the_others_in_its_batch() {
 
 #[tokio::test]
 async fn a_deletion_finishes_while_searches_fail_for_another_zones_sake() {
-    let mut scene = Scene::<Ec2>::new(&[]).await;
-    scene.running("m").await;
-    *scene.cloud.backend.fails_searches.lock().unwrap() = true;
-    scene.restart(&[]);
-    scene.delete(MACHINE, "m").await;
-    scene.until_all_is_gone("m").await;
+    let mut fixture = CloudFixture::<Ec2>::new(&[]).await;
+    fixture.running("m").await;
+    *fixture.cloud.backend.fails_searches.lock().unwrap() = true;
+    fixture.restart(&[]);
+    fixture.delete(MACHINE, "m").await;
+    fixture.until_all_is_gone("m").await;
 }
 
 #[tokio::test]
 async fn other_bootstrap_data_after_a_lost_launch_makes_no_second_instance() {
-    let mut scene = Scene::<Ec2>::new(&[]).await;
-    scene.cloud.controls().mood.lags = true;
-    scene.secret("data", "first").await;
-    scene.create(EC2_MACHINE, "m", json!({"spec": scene.cloud.backend.spec()})).await;
-    scene.machine("m", EC2_MACHINE, json!({"spec": {"bootstrap": {"dataSecretName": "data"}}})).await;
-    scene.cloud.until_states(&[State::Running]).await;
-    scene.crash();
-    scene.patch(SECRET, "data", json!({"stringData": {"value": "second"}})).await;
-    scene.restart(&[]);
-    scene.until_it_says(MACHINE, "m", READY, "False/ActuatorFailed", "IdempotentParameterMismatch").await;
-    scene.cloud.controls().mood.lags = false;
-    let id = at_once(scene.until_provisioned("m")).await;
-    assert_eq!(scene.cloud.until_states(&[State::Running]).await[0].provider_id, id);
+    let mut fixture = CloudFixture::<Ec2>::new(&[]).await;
+    fixture.cloud.controls().behavior.hides_instances = true;
+    fixture.secret("data", "first").await;
+    fixture.create(EC2_MACHINE, "m", json!({"spec": fixture.cloud.backend.spec()})).await;
+    fixture.machine("m", EC2_MACHINE, json!({"spec": {"bootstrap": {"dataSecretName": "data"}}})).await;
+    fixture.cloud.until_states(&[State::Running]).await;
+    fixture.crash();
+    fixture.patch(SECRET, "data", json!({"stringData": {"value": "second"}})).await;
+    fixture.restart(&[]);
+    fixture.until_condition(MACHINE, "m", READY, "False/ActuatorFailed", "IdempotentParameterMismatch").await;
+    fixture.cloud.controls().behavior.hides_instances = false;
+    let id = promptly(fixture.until_provisioned("m")).await;
+    assert_eq!(fixture.cloud.until_states(&[State::Running]).await[0].provider_id, id);
 }
 
 #[tokio::test]
 async fn a_copy_with_the_same_tags_is_left_alone() {
-    let scene = Scene::<Ec2>::new(&["--sweep-interval=200ms", "--sweep-delete-after=1ms"]).await;
-    scene.running("m").await;
-    let launch = scene.cloud.asked(Verb::Launch).remove(0);
+    let fixture = CloudFixture::<Ec2>::new(&["--sweep-interval=200ms", "--sweep-delete-after=1ms"]).await;
+    fixture.running("m").await;
+    let launch = fixture.cloud.requests(Verb::Launch).remove(0);
     let copy = launch
         .parameters
         .iter()
         .map(|(name, value)| (&**name, if name == "ClientToken" { "copy" } else { value }));
-    assert!(scene.cloud.backend.moto.call("ec2", None, &Vec::from_iter(copy)).await.status().is_success());
-    scene.delete(MACHINE, "m").await;
-    scene.until_gone(MACHINE, "m").await;
-    scene.cloud.until_asked(Verb::Look, 4).await;
-    assert_eq!(scene.cloud.states().await, [State::Gone, State::Running]);
+    assert!(fixture.cloud.backend.moto.call("ec2", None, &Vec::from_iter(copy)).await.status().is_success());
+    fixture.delete(MACHINE, "m").await;
+    fixture.until_gone(MACHINE, "m").await;
+    fixture.cloud.until_requests(Verb::Describe, 4).await;
+    assert_eq!(fixture.cloud.states().await, [State::Gone, State::Running]);
 }
 
 /// Here moto checks each signature, with Amazon's own library, and each action against the policy.
 #[tokio::test]
 async fn the_signatures_hold_and_the_documented_policy_has_every_action() {
-    let cloud = Stand::of(Ec2::on(Moto::private().await, "signed").await).await;
+    let cloud = FakeCloud::of(Ec2::on(Moto::private().await, "signed").await).await;
     let (moto, user) = (&cloud.backend.moto, ("UserName", "machinist"));
     let policy = include_str!("../../../docs/examples/ec2/policy.json");
     // moto cannot judge conditions or resources.
@@ -93,10 +94,14 @@ async fn the_signatures_hold_and_the_documented_policy_has_every_action() {
     for statement in policy["Statement"].as_array_mut().unwrap() {
         *statement = merged(statement.take(), json!({"Condition": null}));
     }
-    moto.ask("iam", "CreateUser", &[user]).await;
-    moto.ask("iam", "PutUserPolicy", &[user, ("PolicyName", "p"), ("PolicyDocument", &policy.to_string())])
-        .await;
-    let key = moto.ask("iam", "CreateAccessKey", &[user]).await;
+    moto.call_ok("iam", "CreateUser", &[user]).await;
+    moto.call_ok(
+        "iam",
+        "PutUserPolicy",
+        &[user, ("PolicyName", "p"), ("PolicyDocument", &policy.to_string())],
+    )
+    .await;
+    let key = moto.call_ok("iam", "CreateAccessKey", &[user]).await;
     assert!(
         moto.post("/moto-api/reset-auth", &[("content-type", "text/plain")], "0".into())
             .await
@@ -123,6 +128,6 @@ async fn the_signatures_hold_and_the_documented_policy_has_every_action() {
     actuator.create(&instance, &launch).await.unwrap();
     assert_eq!(actuator.list().await.unwrap().len(), 1);
     while actuator.delete(&instance, Removal::Forced).await.unwrap().state != State::Gone {
-        in_time(notifications.next()).await;
+        with_timeout(notifications.next()).await;
     }
 }

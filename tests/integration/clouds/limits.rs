@@ -11,15 +11,15 @@ use machinist_actuator::{Instance, Notifier, Removal, State, Token};
 use machinist_actuator_cloud::{Pace, tags::fingerprint};
 use machinist_api::Name;
 
-use super::stand::*;
-use crate::world::*;
+use super::fake::*;
+use crate::env::*;
 
 /// An account that only shows and terminates what it is given. moto takes minutes to search a thousand instances.
 #[derive(Default)]
 struct Fleet {
     /// As XML, by their tokens, which are their IDs too.
     instances: HashMap<String, String>,
-    log: Vec<Asked>,
+    log: Vec<CloudRequest>,
 }
 
 impl Fleet {
@@ -43,21 +43,21 @@ impl Fleet {
         self.instances.entry(id.into()).and_modify(|xml| *xml = xml.replace("running", "terminated"));
     }
 
-    fn answer(&mut self, asked: Asked) -> Reply {
-        asked.list("InstanceId").iter().for_each(|id| self.terminate(id));
-        let named = [asked.list("InstanceId"), asked.list("Filter.1.Value")].concat();
+    fn answer(&mut self, request: CloudRequest) -> Reply {
+        request.list("InstanceId").iter().for_each(|id| self.terminate(id));
+        let named = [request.list("InstanceId"), request.list("Filter.1.Value")].concat();
         let set = format!(
             "<instancesSet>{}</instancesSet>",
             String::from_iter(named.iter().map(|id| &*self.instances[id]))
         );
-        let content = match asked.get("Action") {
+        let content = match request.get("Action") {
             "GetCallerIdentity" => {
                 "<GetCallerIdentityResult><Account>1</Account></GetCallerIdentityResult>".into()
             }
             "DescribeInstances" => format!("<reservationSet><item>{set}</item></reservationSet>"),
             _ => set,
         };
-        self.log.push(asked);
+        self.log.push(request);
         reply(200, format!("<Response>{content}</Response>"))
     }
 
@@ -86,10 +86,12 @@ async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits()
     let fleet = Arc::<Mutex<Fleet>>::default();
     let shared = fleet.clone();
     let (url, _server) =
-        listen(false, move |asked| std::future::ready(Some(shared.lock().unwrap().answer(asked)))).await;
+        listen(false, move |request| std::future::ready(Some(shared.lock().unwrap().answer(request)))).await;
     let (notifier, mut notifications) = Notifier::channel();
     let pace = Pace { poll: Duration::from_millis(300), settle: Pace::SETTLE };
-    let actuator = Ec2::in_process(&url, pace, notifier).connect("eu-west-1", Some(&dummy::<Ec2>())).unwrap();
+    let actuator = Ec2::in_process(&url, pace, notifier)
+        .connect("eu-west-1", Some(&dummy_credentials::<Ec2>()))
+        .unwrap();
     let scope = actuator.scope().await.unwrap();
     let instance =
         |number| Instance::new(Name::new("a", format!("m{number}")), Token::random(), scope.clone());
@@ -100,7 +102,7 @@ async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits()
     assert!(seen.iter().all(|report| report.as_ref().unwrap().state == State::Running));
     fleet.lock().unwrap().log.clear();
     fleet.lock().unwrap().terminate(&all[777].token.to_string());
-    assert_eq!(in_time(notifications.next()).await.unwrap(), all[777].name);
+    assert_eq!(with_timeout(notifications.next()).await.unwrap(), all[777].name);
     let looks = || fleet.lock().unwrap().calls("DescribeInstances", "Filter.1.Value");
     eventually("a whole round", async || (looks().len() >= 5).then_some(()).ok_or(String::new())).await;
     assert!(looks()[..5].iter().all(|(_, count)| *count == 200), "{:?}", looks());
@@ -119,12 +121,12 @@ async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits()
 
 #[tokio::test]
 async fn a_group_is_launched_within_the_limit() {
-    let scene = Scene::<Ec2>::new(&[]).await;
-    scene.template("small", json!({})).await;
-    scene.group(SET, 12, made_from(EC2_TEMPLATE, "small")).await;
-    let is_up = |machine: &Value| machine.says(READY) == "True/Ready";
-    scene.until_all(MACHINE, |machines| machines.len() == 12 && machines.iter().all(is_up)).await;
-    let launches = scene.cloud.asked(Verb::Launch);
+    let fixture = CloudFixture::<Ec2>::new(&[]).await;
+    fixture.template("small", json!({})).await;
+    fixture.group(MACHINE_SET, 12, made_from(EC2_TEMPLATE, "small")).await;
+    let is_up = |machine: &Value| machine.status_reason(READY) == "True/Ready";
+    fixture.until_all(MACHINE, |machines| machines.len() == 12 && machines.iter().all(is_up)).await;
+    let launches = fixture.cloud.requests(Verb::Launch);
     assert_eq!(launches.len(), 12);
     assert_within(5.0, 2.0, launches.iter().map(|call| (call.at, 1)));
 }

@@ -12,7 +12,7 @@ use machinist_actuator_cloud::{Pace, Pool, Web};
 use machinist_actuator_ec2::Ec2;
 use machinist_api::Name;
 
-use crate::world::{Object, Value};
+use crate::env::{Object, Value};
 
 struct Account {
     /// An EC2Machine or an AzureVirtualMachine.

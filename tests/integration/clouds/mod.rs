@@ -6,11 +6,11 @@ mod credentials;
 mod ec2;
 mod examples;
 mod failures;
+pub mod fake;
 mod life;
 mod limits;
 mod live;
 mod sdks;
-pub mod stand;
 mod sweep;
 
 /// Makes two tests of each of these functions, which take the type of a stand-in.
@@ -19,13 +19,13 @@ macro_rules! on_both {
         mod on_ec2 {
             $(#[tokio::test]
             async fn $name() {
-                super::$name::<crate::clouds::stand::Ec2>().await;
+                super::$name::<crate::clouds::fake::Ec2>().await;
             })+
         }
         mod on_azure {
             $(#[tokio::test]
             async fn $name() {
-                super::$name::<crate::clouds::stand::Azure>().await;
+                super::$name::<crate::clouds::fake::Azure>().await;
             })+
         }
     };

@@ -6,11 +6,11 @@ use machinist_actuator::{Instance, Launch, Notifier, Removal, State, Token};
 use machinist_actuator_cloud::Pace;
 use machinist_api::Name;
 
-use super::stand::*;
-use crate::world::*;
+use super::fake::*;
+use crate::env::*;
 
 /// The scripts have this instance's tags and names written out, which also pins those stored formats.
-async fn launch_and_delete<B: Backend>(cloud: &Stand<B>, extra: Value) {
+async fn launch_and_delete<B: Backend>(cloud: &FakeCloud<B>, extra: Value) {
     let (notifier, mut notifications) = Notifier::channel();
     let actuator = cloud.actuator(Duration::from_millis(50), Pace::SETTLE, notifier);
     let (instance, launch) = cloud.prepare(Name::new("team", "m"), actuator.scope().await.unwrap());
@@ -19,28 +19,28 @@ async fn launch_and_delete<B: Backend>(cloud: &Stand<B>, extra: Value) {
     let (spec, cluster_uid) = (merged(launch.spec, extra), Some("uid".into()));
     let launch = Launch { spec, bootstrap_data: "#!/bin/sh é\n".into(), cluster_uid, ..Launch::default() };
     while actuator.create(&instance, &launch).await.unwrap().state != State::Running {
-        in_time(notifications.next()).await;
+        with_timeout(notifications.next()).await;
     }
     while actuator.delete(&instance, Removal::Forced).await.unwrap().state != State::Gone {
-        in_time(notifications.next()).await;
+        with_timeout(notifications.next()).await;
     }
 }
 
 async fn run_python(script: &str, arguments: &[&str]) {
     let mut python = Moto::python();
     python.arg(project_file("tests/python").join(script)).args(arguments);
-    tokio::task::spawn_blocking(move || outcome(&mut python))
+    tokio::task::spawn_blocking(move || run_command(&mut python))
         .await
         .unwrap()
         .unwrap_or_else(|why| panic!("{why}"));
 }
 
 /// The first request of each sort, without what only says who sent it.
-fn firsts<B: Backend>(cloud: &Stand<B>) -> [Value; 3] {
-    let requests = [Verb::Launch, Verb::Look, Verb::Remove(Removal::Forced)].map(|verb| {
-        let asked = cloud.asked(verb).remove(0);
-        let (path, body) = (asked.path.to_lowercase(), asked.body.parse::<Value>().ok());
-        let mut request = json!([asked.method, path, asked.header("if-none-match"), asked.parameters, body]);
+fn firsts<B: Backend>(cloud: &FakeCloud<B>) -> [Value; 3] {
+    let requests = [Verb::Launch, Verb::Describe, Verb::Remove(Removal::Forced)].map(|verb| {
+        let sent = cloud.requests(verb).remove(0);
+        let (path, body) = (sent.path.to_lowercase(), sent.body.parse::<Value>().ok());
+        let mut request = json!([sent.method, path, sent.header("if-none-match"), sent.parameters, body]);
         request[3].get_mut("InstanceId.1").map(Value::take);
         request
     });
@@ -50,8 +50,8 @@ fn firsts<B: Backend>(cloud: &Stand<B>) -> [Value; 3] {
 
 #[tokio::test]
 async fn amazons_client_sends_what_we_send() {
-    let cloud = Stand::of(Ec2::start("team").await).await;
-    let ids = cloud.backend.furnish().await;
+    let cloud = FakeCloud::of(Ec2::start("team").await).await;
+    let ids = cloud.backend.create_example_resources().await;
     let (subnet, group) = (&ids[1].1, &ids[2].1);
     let spec = json!({
         "securityGroupIDs": [group], "publicIP": false, "instanceProfile": "workers", "keyName": "admin",
@@ -66,7 +66,7 @@ async fn amazons_client_sends_what_we_send() {
 
 #[tokio::test]
 async fn microsofts_client_sends_what_we_send_and_accepts_the_stand_in() {
-    let cloud = Stand::of(Azure::default()).await;
+    let cloud = FakeCloud::of(Azure::default()).await;
     let id = |name: &str| format!("/subscriptions/s/{name}");
     let spec = json!({
         "image": {"marketplace": null, "id": "/CommunityGalleries/g/Images/i"}, "subnetID": id("subnet"),

@@ -9,8 +9,8 @@ use machinist_actuator::State;
 
 use super::{Fault, Saboteur, at_every_write};
 use crate::{
-    clouds::{on_both, stand::*},
-    world::*,
+    clouds::{fake::*, on_both},
+    env::*,
 };
 
 /// Returns whether the controller got as far as the faulty call. The stories on other grounds lose the API server's
@@ -18,7 +18,7 @@ use crate::{
 async fn live<B: Backend>(fault: Fault, at: usize) -> bool {
     let (mut saboteur, crashes) = Saboteur::new(fault, at);
     saboteur.is_counting = true;
-    let (saboteur, scene) = (Arc::new(Mutex::new(saboteur)), Scene::<B>::bare().await);
+    let (saboteur, fixture) = (Arc::new(Mutex::new(saboteur)), CloudFixture::<B>::without_controller().await);
     let (may_end, is_early) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
     let referee = |is_cloud: bool| {
         let (saboteur, may_end, is_early) = (saboteur.clone(), may_end.clone(), is_early.clone());
@@ -30,34 +30,34 @@ async fn live<B: Backend>(fault: Fault, at: usize) -> bool {
                 Fault::LostReply => is_cloud,
             };
             match &mut *saboteur.lock().unwrap() {
-                saboteur if saboteur.is_dead => Handling::Swallow,
+                saboteur if saboteur.is_dead => ProxyAction::Hang,
                 saboteur if counts => saboteur.handle_write(),
-                _ => Handling::Pass,
+                _ => ProxyAction::Forward,
             }
         }
     };
-    let tap = Tap::on(&scene).await;
-    tap.handle(referee(false));
-    scene.cloud.controls().rule = Some(Box::new(referee(true)));
-    scene.cloud.controls().mood.lingers = true;
+    let proxy = FaultProxy::on(&fixture).await;
+    proxy.handle(referee(false));
+    fixture.cloud.controls().rule = Some(Box::new(referee(true)));
+    fixture.cloud.controls().behavior.delays_shutdown = true;
 
     let story = async {
-        scene.credentials("keys", "tenant").await;
-        scene.order("m", with_secret("keys")).await;
-        let (_, node) = scene.until_joined("m").await;
-        scene.heartbeat(&node, 1).await;
-        scene.delete(SECRET, "keys").await;
-        scene.delete(MACHINE, "m").await;
-        scene.cloud.until_states(&[State::Stopping]).await;
+        fixture.credentials("keys", "tenant").await;
+        fixture.create_machine("m", with_secret("keys")).await;
+        let (_, node) = fixture.until_joined("m").await;
+        fixture.heartbeat(&node, 1).await;
+        fixture.delete(SECRET, "keys").await;
+        fixture.delete(MACHINE, "m").await;
+        fixture.cloud.until_states(&[State::Stopping]).await;
         may_end.store(true, Ordering::SeqCst);
-        scene.cloud.controls().mood.lingers = false;
-        scene.until_all_is_gone("m").await;
-        scene.until_gone(SECRET, "keys").await;
+        fixture.cloud.controls().behavior.delays_shutdown = false;
+        fixture.until_all_is_gone("m").await;
+        fixture.until_gone(SECRET, "keys").await;
     };
     Saboteur::supervise(
         &saboteur,
         crashes,
-        || scene.spawn_command(scene.bare_command().arg(SHORT_SETTLE)),
+        || fixture.spawn_command(fixture.command_without_credentials().arg(SHORT_SETTLE)),
         story,
     )
     .await;

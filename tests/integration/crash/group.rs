@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::{Fault, Saboteur, suites};
-use crate::world::*;
+use crate::env::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Story {
@@ -17,11 +17,11 @@ enum Story {
 }
 
 async fn live(story: Story, fault: Fault, at: usize) -> bool {
-    let (world, (saboteur, crashes)) = (World::bare().await, Saboteur::new(fault, at));
-    let (tap, saboteur) = (Tap::on(&world).await, Arc::new(Mutex::new(saboteur)));
-    Saboteur::attach(&saboteur, &tap, is_a_groups_write);
-    let story = tell(&world, story, || saboteur.lock().unwrap().is_counting = true);
-    Saboteur::supervise(&saboteur, crashes, || world.spawn(&["--actuators=local"]), story).await;
+    let (env, (saboteur, crashes)) = (TestEnv::without_controller().await, Saboteur::new(fault, at));
+    let (proxy, saboteur) = (FaultProxy::on(&env).await, Arc::new(Mutex::new(saboteur)));
+    Saboteur::attach(&saboteur, &proxy, is_a_groups_write);
+    let story = tell(&env, story, || saboteur.lock().unwrap().is_counting = true);
+    Saboteur::supervise(&saboteur, crashes, || env.spawn(&["--actuators=local"]), story).await;
     saboteur.lock().unwrap().has_struck()
 }
 
@@ -37,67 +37,67 @@ fn is_a_groups_write(Call { method, path, .. }: &Call) -> bool {
     }
 }
 
-async fn tell(world: &World, story: Story, begin_faults: impl Fn()) {
+async fn tell(env: &TestEnv, story: Story, begin_faults: impl Fn()) {
     if story == Story::Life {
         begin_faults();
     }
-    let history = History::begin(world).await;
+    let history = History::begin(env).await;
     let (created, left) = match story {
         Story::Life => {
-            world.running_group(DEPLOYMENT, 2, json!({})).await;
-            world.delete(DEPLOYMENT, "g").await;
-            world.until_gone(DEPLOYMENT, "g").await;
-            assert_eq!(world.list(SET).await, [Value::Null; 0]);
+            env.running_group(MACHINE_DEPLOYMENT, 2, json!({})).await;
+            env.delete(MACHINE_DEPLOYMENT, "g").await;
+            env.until_gone(MACHINE_DEPLOYMENT, "g").await;
+            assert_eq!(env.list(MACHINE_SET).await, [Value::Null; 0]);
             (2, 0)
         }
         Story::Rollout => {
-            world.running_group(DEPLOYMENT, 2, json!({})).await;
-            let rollout = History::begin(world).await;
+            env.running_group(MACHINE_DEPLOYMENT, 2, json!({})).await;
+            let rollout = History::begin(env).await;
             begin_faults();
-            world.patch(DEPLOYMENT, "g", at_version("v1.35.0")).await;
-            world.until_settled(DEPLOYMENT, 2).await;
-            world.until_count(SET, 1).await;
-            let record = rollout.so_far(world).await;
+            env.patch(MACHINE_DEPLOYMENT, "g", at_version("v1.35.0")).await;
+            env.until_settled(MACHINE_DEPLOYMENT, 2).await;
+            env.until_count(MACHINE_SET, 1).await;
+            let record = rollout.so_far(env).await;
             assert_eq!((record.most, record.fewest_available), (3, 2));
             (4, 2)
         }
         Story::MarkedInBothSets => {
-            scale_down_in_mid_rollout(world, begin_faults).await;
+            scale_down_in_mid_rollout(env, begin_faults).await;
             (5, 3)
         }
         Story::Vanished => {
-            let machine = world.running_group(DEPLOYMENT, 1, json!({})).await.remove(0);
+            let machine = env.running_group(MACHINE_DEPLOYMENT, 1, json!({})).await.remove(0);
             begin_faults();
-            world.kill_instance(&machine);
-            world.until_gone(MACHINE, machine.name()).await;
-            world.until_settled(DEPLOYMENT, 1).await;
+            env.kill_instance(&machine);
+            env.until_gone(MACHINE, machine.name()).await;
+            env.until_settled(MACHINE_DEPLOYMENT, 1).await;
             (2, 1)
         }
     };
-    let (record, machines) = (history.so_far(world).await, world.list(MACHINE).await);
+    let (record, machines) = (history.so_far(env).await, env.list(MACHINE).await);
     assert_eq!(
-        (record.created, record.deleted().len(), world.instance_count()),
+        (record.created, record.deleted().len(), env.instance_count()),
         (created, created - left, left)
     );
-    assert_eq!(names(&world.list(LOCAL_MACHINE).await), names(&machines), "a clone was left");
+    assert_eq!(names(&env.list(LOCAL_MACHINE).await), names(&machines), "a clone was left");
 }
 
-async fn scale_down_in_mid_rollout(world: &World, begin_faults: impl Fn()) {
-    let (old, new) = world.stalled_rollout().await;
-    world.change_group(DEPLOYMENT, json!({"spec": {"paused": true}})).await;
+async fn scale_down_in_mid_rollout(env: &TestEnv, begin_faults: impl Fn()) {
+    let (old, new) = env.stalled_rollout().await;
+    env.change_group(MACHINE_DEPLOYMENT, json!({"spec": {"paused": true}})).await;
     // Unpaid, the scale-down would take both new Machines. Paid twice, it would take all three of these.
     for marked in [&old[2], &new[0], &new[1]] {
-        world.annotate(MACHINE, marked.name(), MARK, Some("")).await;
+        env.annotate(MACHINE, marked.name(), DELETE_MACHINE, Some("")).await;
     }
     begin_faults();
-    world.patch(DEPLOYMENT, "g", replicas(1)).await;
-    let left = names(&world.until_count(MACHINE, 3).await);
+    env.patch(MACHINE_DEPLOYMENT, "g", replicas(1)).await;
+    let left = names(&env.until_count(MACHINE, 3).await);
     assert!(
         old[..2].iter().all(|it| left.contains(&it.name().to_owned()))
             && !left.contains(&old[2].name().into()),
         "{left:?}"
     );
-    world.after_another_group_pass(DEPLOYMENT).await;
+    env.after_next_group_reconcile(MACHINE_DEPLOYMENT).await;
 }
 
 suites! {

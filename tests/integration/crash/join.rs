@@ -3,37 +3,36 @@
 use std::sync::{Arc, Mutex};
 
 use super::{Fault, Saboteur, suites};
-use crate::world::*;
+use crate::env::*;
 
 async fn live(fault: Fault, at: usize) -> bool {
-    let (world, (mut saboteur, crashes)) = (World::bare().await, Saboteur::new(fault, at));
-    world.publish_cluster_info().await;
+    let (env, (mut saboteur, crashes)) = (TestEnv::without_controller().await, Saboteur::new(fault, at));
+    env.publish_cluster_info().await;
     saboteur.is_counting = true;
-    let (tap, saboteur) = (Tap::on(&world).await, Arc::new(Mutex::new(saboteur)));
-    Saboteur::attach(&saboteur, &tap, |call| {
+    let (proxy, saboteur) = (FaultProxy::on(&env).await, Arc::new(Mutex::new(saboteur)));
+    Saboteur::attach(&saboteur, &proxy, |call| {
         call.is_write()
             && (call.path.contains("/secrets")
                 || call.path.contains("/joinconfigs")
                 || call.is("PATCH", "/machines/m"))
     });
     let story = async {
-        world.joining_machine("m", json!({}), json!({})).await;
-        let secret = world.until_bootstrap_secret("m").await;
-        let valid = world
+        env.joining_machine("m", json!({}), json!({})).await;
+        let secret = env.until_bootstrap_secret("m").await;
+        let valid = env
             .tokens()
             .await
             .into_iter()
             .map(|it| format!("{}.{}", entry(&it, "token-id"), entry(&it, "token-secret")));
         assert_eq!(valid.collect::<Vec<_>>(), [entry(&secret, "token")]);
         assert!(entry(&secret, "value").contains(&entry(&secret, "token")));
-        assert_eq!(names(&world.list(SECRET).await), [secret.name()]);
-        world.join("m").await;
-        world
-            .until(MACHINE, "m", |it| !it["metadata"]["annotations"].to_string().contains("join-token-id"))
+        assert_eq!(names(&env.list(SECRET).await), [secret.name()]);
+        env.join("m").await;
+        env.until(MACHINE, "m", |it| !it["metadata"]["annotations"].to_string().contains("join-token-id"))
             .await;
-        assert_eq!(world.tokens().await, [Value::Null; 0]);
+        assert_eq!(env.tokens().await, [Value::Null; 0]);
     };
-    Saboteur::supervise(&saboteur, crashes, || world.spawn(&[]), story).await;
+    Saboteur::supervise(&saboteur, crashes, || env.spawn(&[]), story).await;
     saboteur.lock().unwrap().has_struck()
 }
 

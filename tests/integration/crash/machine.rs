@@ -11,7 +11,7 @@ use machinist_actuator_local::Process;
 use tokio::sync::Notify;
 
 use super::{Fault, Saboteur, suites};
-use crate::world::*;
+use crate::env::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ground {
@@ -42,16 +42,16 @@ enum Story {
 struct Facts {
     server_runs: bool,
     has_pod: bool,
-    is_held: bool,
+    has_unregistered_finalizer: bool,
     refuses_node_delete: bool,
     violations: Vec<&'static str>,
 }
 
 struct Run {
-    world: World,
+    env: TestEnv,
     ground: Ground,
     story: Story,
-    cloud: Cloud,
+    cloud: FakeActuator,
     facts: Arc<Mutex<Facts>>,
     saboteur: Arc<Mutex<Saboteur>>,
     moved_on: Notify,
@@ -61,19 +61,19 @@ struct Run {
 async fn live(ground: Ground, story: Story, fault: Fault, at: usize) -> bool {
     let (saboteur, mut crashes) = Saboteur::new(fault, at);
     let saboteur = Arc::new(Mutex::new(saboteur));
-    let (world, cloud) = (World::bare().await, Cloud::default());
-    let run = Run { world, ground, story, cloud, facts: Arc::default(), saboteur, moved_on: Notify::new() };
+    let (env, cloud) = (TestEnv::without_controller().await, FakeActuator::default());
+    let run = Run { env, ground, story, cloud, facts: Arc::default(), saboteur, moved_on: Notify::new() };
     // Only the ordinary story has faults while the Machine comes up. The others would repeat them.
     run.saboteur.lock().unwrap().is_counting = story == Story::Ordinary;
-    let tap = Tap::on(&run.world).await;
-    tap.handle(run.referee());
+    let proxy = FaultProxy::on(&run.env).await;
+    proxy.handle(run.referee());
     run.cloud.account().rule = Some(Box::new(run.referee()));
 
     let supervisor = async {
         loop {
             let controller: Box<dyn Any> = match ground {
-                Ground::Cloud => Box::new(Embedded::start(&run.world, &run.cloud)),
-                Ground::Provider | Ground::Local => Box::new(run.world.spawn(&["--actuators=local"])),
+                Ground::Cloud => Box::new(InProcessController::start(&run.env, &run.cloud)),
+                Ground::Provider | Ground::Local => Box::new(run.env.spawn(&["--actuators=local"])),
             };
             crashes.recv().await.unwrap().await.unwrap();
             drop(controller);
@@ -92,122 +92,121 @@ async fn live(ground: Ground, story: Story, fault: Fault, at: usize) -> bool {
 }
 
 impl Run {
-    fn referee(&self) -> impl FnMut(&Call) -> Handling + use<> {
-        let (facts, saboteur, state_dir) =
-            (self.facts.clone(), self.saboteur.clone(), self.world.state_dir());
+    fn referee(&self) -> impl FnMut(&Call) -> ProxyAction + use<> {
+        let (facts, saboteur, state_dir) = (self.facts.clone(), self.saboteur.clone(), self.env.state_dir());
         move |call| {
             let (mut facts, mut saboteur) = (facts.lock().unwrap(), saboteur.lock().unwrap());
             if saboteur.is_dead {
-                return Handling::Swallow;
+                return ProxyAction::Hang;
             }
             let deletes = |what: &str| call.method == "DELETE" && call.path.contains(what);
             if deletes("/nodes/") && (facts.server_runs || !Process::running(&state_dir).unwrap().is_empty())
             {
                 facts.violations.push("a Node was deleted while its instance ran");
             }
-            if (deletes("/servers/") || deletes("/instances")) && (facts.has_pod || facts.is_held) {
+            if (deletes("/servers/") || deletes("/instances"))
+                && (facts.has_pod || facts.has_unregistered_finalizer)
+            {
                 facts.violations.push("an instance was removed from under its Pod, volume or hook");
             }
             if deletes("/nodes/") && facts.refuses_node_delete {
-                return Handling::Forbid;
+                return ProxyAction::Forbid;
             }
             // The local Cluster is created once, at the start, and a failure there is meant to be fatal.
             if call.is_write() && !call.path.contains("/clusters") {
                 saboteur.handle_write()
             } else {
-                Handling::Pass
+                ProxyAction::Forward
             }
         }
     }
 
     async fn tell_story(&self) {
-        let Self { world, story, .. } = self;
+        let Self { env, story, .. } = self;
         let kind = if self.ground == Ground::Provider { SERVER } else { LOCAL_MACHINE };
         match self.ground {
-            Ground::Provider => world.held(SERVER, "m", json!({})).await,
-            Ground::Cloud | Ground::Local => drop(world.create(kind, "m", json!({"spec": {}})).await),
+            Ground::Provider => env.create_with_finalizer(SERVER, "m", json!({})).await,
+            Ground::Cloud | Ground::Local => drop(env.create(kind, "m", json!({"spec": {}})).await),
         }
         let timeout = if *story == Story::Tombstone { 1 } else { 0 };
-        world
-            .machine("m", kind, json!({"spec": {"deletion": {"nodeDeletionTimeoutSeconds": timeout}}}))
-            .await;
+        env.machine("m", kind, json!({"spec": {"deletion": {"nodeDeletionTimeoutSeconds": timeout}}})).await;
         let phase = if *story == Story::LateNode { "Provisioned" } else { "Running" };
-        let machine = world.until(MACHINE, "m", |machine| machine["status"]["phase"] == phase).await;
-        let node = machine["status"]["nodeRef"]["name"].as_str().map_or(world.unique("m"), String::from);
+        let machine = env.until(MACHINE, "m", |machine| machine["status"]["phase"] == phase).await;
+        let node = machine["status"]["nodeRef"]["name"].as_str().map_or(env.unique("m"), String::from);
         if matches!(story, Story::Ordinary | Story::Held) {
-            world.pod("app", &node, json!({})).await;
+            env.pod("app", &node, json!({})).await;
             self.facts.lock().unwrap().has_pod = true;
         }
-        assert_eq!(world.instance_count(), usize::from(self.ground == Ground::Local));
+        assert_eq!(env.instance_count(), usize::from(self.ground == Ground::Local));
 
         self.saboteur.lock().unwrap().is_counting = true;
         self.facts.lock().unwrap().refuses_node_delete = *story == Story::Tombstone;
         if *story == Story::Vanished {
             self.facts.lock().unwrap().server_runs = false;
             self.cloud.terminate();
-            world.until_gone(NODE, &node).await;
+            env.until_gone(NODE, &node).await;
         }
         match story {
             Story::Held => self.delete_with_holds(&node).await,
-            _ => world.delete(MACHINE, "m").await,
+            _ => env.delete(MACHINE, "m").await,
         }
-        world.until_gone(MACHINE, "m").await;
+        env.until_gone(MACHINE, "m").await;
         assert_eq!(self.facts.lock().unwrap().violations, [""; 0]);
         if *story == Story::Tombstone {
-            let tombstone = world.until_tombstone().await;
+            let tombstone = env.until_tombstone().await;
             self.facts.lock().unwrap().refuses_node_delete = false;
-            world.until_gone(TOMBSTONE, &tombstone).await;
+            env.until_gone(TOMBSTONE, &tombstone).await;
         }
 
-        assert_eq!(world.find(NODE, &node).await, None, "an orphan Node");
+        assert_eq!(env.find(NODE, &node).await, None, "an orphan Node");
         // Only a kubelet that still ran can have let the Pod go.
-        assert_eq!((world.find(kind, "m").await, world.find(POD, "app").await), (None, None));
-        assert_eq!(world.list(TOMBSTONE).await, [Value::Null; 0]);
-        world.until_gone(LEASE, &node).await;
-        assert!(!self.facts.lock().unwrap().server_runs && world.instance_count() == 0, "a leaked instance");
+        assert_eq!((env.find(kind, "m").await, env.find(POD, "app").await), (None, None));
+        assert_eq!(env.list(TOMBSTONE).await, [Value::Null; 0]);
+        env.until_gone(NODE_LEASE, &node).await;
+        assert!(!self.facts.lock().unwrap().server_runs && env.instance_count() == 0, "a leaked instance");
         let launched = if self.ground == Ground::Cloud { vec![State::Gone] } else { vec![] };
-        assert_eq!((self.cloud.states(), self.cloud.account().parts.len()), (launched, 0));
+        assert_eq!((self.cloud.states(), self.cloud.account().resources.len()), (launched, 0));
     }
 
     async fn delete_with_holds(&self, node: &str) {
-        let world = &self.world;
-        self.facts.lock().unwrap().is_held = true;
-        world.budget("quorum", "app", 1).await;
-        let volume = world.attach("data", node).await;
-        world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
-        world.delete(MACHINE, "m").await;
-        world.until_held("m", DRAINING, "quorum").await;
-        world.delete(BUDGET, "quorum").await;
-        world.until_held("m", DETACHING, &volume).await;
-        world.delete(ATTACHMENT, &volume).await;
-        world.patch_status(NODE, node, json!({"volumesAttached": null})).await;
-        world.until_held("m", "True/WaitingForPreTerminateHook", "").await;
-        self.facts.lock().unwrap().is_held = false;
-        world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, None).await;
+        let env = &self.env;
+        self.facts.lock().unwrap().has_unregistered_finalizer = true;
+        env.pdb("quorum", "app", 1).await;
+        let volume = env.attach("data", node).await;
+        env.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
+        env.delete(MACHINE, "m").await;
+        env.until_deletion_waits("m", DRAINING, "quorum").await;
+        env.delete(PDB, "quorum").await;
+        env.until_deletion_waits("m", DETACHING, &volume).await;
+        env.delete(VOLUME_ATTACHMENT, &volume).await;
+        env.patch_status(NODE, node, json!({"volumesAttached": null})).await;
+        env.until_deletion_waits("m", "True/WaitingForPreTerminateHook", "").await;
+        self.facts.lock().unwrap().has_unregistered_finalizer = false;
+        env.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, None).await;
     }
 
     /// The provider or the cloud, and the kubelet. A local instance needs none of them.
     async fn play_the_others(&self) {
-        let (world, mut has_joined) = (&self.world, false);
+        let (env, mut has_joined) = (&self.env, false);
         loop {
             let state = self.server_state().await;
             if matches!(state, State::Running | State::Stopping) {
                 self.facts.lock().unwrap().server_runs = true;
                 if !has_joined && (state == State::Stopping) == (self.story == Story::LateNode) {
                     has_joined = true;
-                    world.heartbeat(&world.unique("m"), 1).await;
-                    world.node("m", &world.provider_id("m")).await;
+                    env.heartbeat(&env.unique("m"), 1).await;
+                    env.node("m", &env.provider_id("m")).await;
                 }
-                if world.find(POD, "app").await.is_some_and(|pod| pod.is_deleting()) {
+                if env.find(POD, "app").await.is_some_and(|pod| pod.is_deleting()) {
                     self.facts.lock().unwrap().has_pod = false;
-                    world.remove_pod("app").await;
+                    env.remove_pod("app").await;
                 }
             }
             if state == State::Stopping {
                 self.facts.lock().unwrap().server_runs = false;
                 match self.ground {
                     Ground::Cloud => self.cloud.terminate(),
-                    _ => world.strip_finalizers(SERVER, "m").await,
+                    _ => env.strip_finalizers(SERVER, "m").await,
                 }
             }
             self.moved_on.notify_waiters();
@@ -219,11 +218,11 @@ impl Run {
         if self.ground != Ground::Provider {
             return self.cloud.states().pop().unwrap_or(State::Absent);
         }
-        match self.world.find(SERVER, "m").await {
+        match self.env.find(SERVER, "m").await {
             Some(server) if server.is_deleting() => State::Stopping,
             Some(server) if server["spec"]["providerID"].is_string() => State::Running,
             Some(server) if server["metadata"]["ownerReferences"].is_array() => {
-                self.world.provision("m", &self.world.provider_id("m")).await;
+                self.env.provision("m", &self.env.provider_id("m")).await;
                 State::Running
             }
             _ => State::Absent,

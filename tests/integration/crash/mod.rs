@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use machinist_sandbox::Daemon;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::world::*;
+use crate::env::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -44,12 +44,12 @@ impl Saboteur {
     }
 
     /// Has it decide on the calls through `tap` that `counts`.
-    fn attach(this: &Arc<Mutex<Self>>, tap: &Tap, counts: fn(&Call) -> bool) {
+    fn attach(this: &Arc<Mutex<Self>>, proxy: &FaultProxy, counts: fn(&Call) -> bool) {
         let this = this.clone();
-        tap.handle(move |call| match &mut *this.lock().unwrap() {
-            saboteur if saboteur.is_dead => Handling::Swallow,
+        proxy.handle(move |call| match &mut *this.lock().unwrap() {
+            saboteur if saboteur.is_dead => ProxyAction::Hang,
             saboteur if counts(call) => saboteur.handle_write(),
-            _ => Handling::Pass,
+            _ => ProxyAction::Forward,
         });
     }
 
@@ -74,16 +74,16 @@ impl Saboteur {
         }
     }
 
-    fn handle_write(&mut self) -> Handling {
+    fn handle_write(&mut self) -> ProxyAction {
         self.writes += usize::from(self.is_counting);
         match self.fault {
-            _ if !self.is_counting || self.writes != self.at => Handling::Pass,
-            Fault::LostReply => Handling::LoseReply,
+            _ if !self.is_counting || self.writes != self.at => ProxyAction::Forward,
+            Fault::LostReply => ProxyAction::LoseReply,
             Fault::Crash => {
                 let (applied, effect) = oneshot::channel();
                 self.is_dead = true;
                 self.crashed.send(effect).unwrap();
-                Handling::WithholdReply(applied)
+                ProxyAction::WithholdReply(applied)
             }
         }
     }

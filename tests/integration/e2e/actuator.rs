@@ -11,7 +11,7 @@ use machinist_actuator_docker::ContainerActuator;
 use machinist_api::Name;
 
 use super::docker::*;
-use crate::world::*;
+use crate::env::*;
 
 /// A namespace that the chart's controller does not know.
 const NAMESPACE: &str = "direct";

@@ -2,7 +2,7 @@
 
 use std::{env, process::Command};
 
-use crate::world::*;
+use crate::env::*;
 
 pub const OWNER_LABEL: &str = "machinist.cluster.x-k8s.io/instance-owner";
 
@@ -20,7 +20,7 @@ pub fn control_plane() -> String {
 }
 
 pub fn docker(args: &[&str]) -> String {
-    outcome(Command::new("docker").args(args)).unwrap()
+    run_command(Command::new("docker").args(args)).unwrap()
 }
 
 pub fn inspect(container: &str, field: &str) -> String {

@@ -9,24 +9,24 @@ use std::{fs, ops::Deref, process::Command};
 use docker::*;
 use kube::{Api, api::ListParams};
 
-use crate::world::*;
+use crate::env::*;
 
 const SYSTEM: &str = "machinist-system";
 
 /// The namespace `default`, where the chart's values-kind.yaml lets containers be made.
-struct Site(World);
+struct Site(TestEnv);
 
 impl Deref for Site {
-    type Target = World;
+    type Target = TestEnv;
 
-    fn deref(&self) -> &World {
+    fn deref(&self) -> &TestEnv {
         &self.0
     }
 }
 
 impl Site {
     async fn new() -> Self {
-        let site = Self(World::on_kind());
+        let site = Self(TestEnv::on_kind());
         assert_eq!(
             names(&site.list(MACHINE).await),
             [""; 0],
@@ -48,7 +48,7 @@ impl Site {
         let additions = [
             (CONTAINER_TEMPLATE, "workers-v1", in_template(json!({"spec": container}))),
             (JOIN_TEMPLATE, "workers-v1", in_template(json!({"spec": join}))),
-            (DEPLOYMENT, "g", group),
+            (MACHINE_DEPLOYMENT, "g", group),
         ];
         for (object, (kind, name, addition)) in objects.into_iter().zip(additions) {
             self.create(kind, name, merged(object, addition)).await;
@@ -61,11 +61,12 @@ impl Site {
         let pause =
             items(&images).iter().flat_map(|it| items(&it["names"])).find(|it| it.text().contains("/pause:"));
         let selector = json!({"matchLabels": {"app": "web"}});
-        let apart = json!([{"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}]);
+        let with_own_api_server =
+            json!([{"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}]);
         let spec = json!({
             "nodeSelector": {"example.com/pool": "workers"},
             "tolerations": [{"key": "dedicated", "operator": "Exists"}],
-            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}},
+            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": with_own_api_server}},
             "containers": [{"name": "app", "image": pause.unwrap(), "imagePullPolicy": "Never"}],
         });
         let template = merged(labelled("app", "web"), json!({"spec": spec}));
@@ -104,7 +105,7 @@ impl Site {
             .env("KUBECONFIG", self.kubectl.kubeconfig())
             .args(["upgrade", "-n", SYSTEM, "machinist"])
             .arg(chart());
-        outcome(command.args(["--reuse-values", "--wait", "--set", setting])).unwrap();
+        run_command(command.args(["--reuse-values", "--wait", "--set", setting])).unwrap();
     }
 
     /// Deletes the group, and requires that nothing of it is left anywhere, and that the chart's roles were enough.

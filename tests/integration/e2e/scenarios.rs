@@ -35,7 +35,7 @@ async fn a_group_adds_workers_that_join_and_run_pods() {
         "preCommands": [format!("cat >>/root/boots <<'END'\n{odd}\nEND")],
     });
     site.workers(join, json!({})).await;
-    let machines = site.until_settled(DEPLOYMENT, 2).await;
+    let machines = site.until_settled(MACHINE_DEPLOYMENT, 2).await;
     let pods = site.application(2).await;
     let capacity = site.get(CONTAINER_TEMPLATE, "workers-v1").await["status"]["capacity"].take();
 
@@ -71,15 +71,15 @@ async fn a_group_adds_workers_that_join_and_run_pods() {
 async fn a_deletion_drains_under_a_budget_and_removes_the_container_and_then_the_node_for_good() {
     let site = Site::new().await;
     site.workers(json!({}), json!({})).await;
-    let machines = site.until_settled(DEPLOYMENT, 2).await;
+    let machines = site.until_settled(MACHINE_DEPLOYMENT, 2).await;
     let pod = site.application(1).await.remove(0);
-    site.budget("quorum", "web", 1).await;
+    site.pdb("quorum", "web", 1).await;
     let machine = machines.iter().find(|it| pod["spec"]["nodeName"] == node_of(it)).unwrap();
     let (node, container) = (node_of(machine), container_of(machine));
     let (volume, start) = (volume_of(&container), site.api(NODE).list(&Default::default()).await.unwrap());
 
     site.delete(MACHINE, machine.name()).await;
-    site.until_held(machine.name(), DRAINING, "is held by PodDisruptionBudget").await;
+    site.until_deletion_waits(machine.name(), DRAINING, "is held by PodDisruptionBudget").await;
     assert_eq!(site.get(NODE, node).await["spec"]["unschedulable"], true);
     assert!(site.is_intact(POD, pod.name()).await && inspect(&container, "State.Status") == "running");
 
@@ -110,7 +110,7 @@ async fn a_deletion_drains_under_a_budget_and_removes_the_container_and_then_the
 
     site.until_gone(MACHINE, machine.name()).await;
     assert!(!has_volume(&volume));
-    site.until_settled(DEPLOYMENT, 2).await;
+    site.until_settled(MACHINE_DEPLOYMENT, 2).await;
     site.until_all(POD, |pods| pods.len() == 2 && pods.iter().all(is_ready)).await;
     let of_node =
         WatchParams::default().fields(&format!("metadata.name={node}")).timeout(2).disable_bookmarks();
@@ -133,17 +133,23 @@ async fn a_container_that_stops_keeps_its_node_and_one_that_is_removed_loses_it_
         merged(replicas(1), at_version("v1.30.0")),
     )
     .await;
-    let machine = site.until_settled(DEPLOYMENT, 1).await.remove(0);
+    let machine = site.until_settled(MACHINE_DEPLOYMENT, 1).await.remove(0);
     let (name, node, container) = (machine.name(), node_of(&machine), container_of(&machine));
     let volume = volume_of(&container);
     until_booted(&container, 1).await;
 
     docker(&["stop", &container]);
-    site.until_it_says(MACHINE, name, "InfrastructureReady", "False/InstanceStopped", "start it, or delete")
-        .await;
+    site.until_condition(
+        MACHINE,
+        name,
+        "InfrastructureReady",
+        "False/InstanceStopped",
+        "start it, or delete",
+    )
+    .await;
     assert!(site.is_intact(NODE, node).await);
     docker(&["start", &container]);
-    site.until_it_says(MACHINE, name, "InfrastructureReady", "True/Ready", "").await;
+    site.until_condition(MACHINE, name, "InfrastructureReady", "True/Ready", "").await;
     until_booted(&container, 2).await;
     assert_eq!(docker(&["exec", &container, "cat", "/root/boots"]), "once");
 
@@ -154,7 +160,7 @@ async fn a_container_that_stops_keeps_its_node_and_one_that_is_removed_loses_it_
     assert!(removed.elapsed() < PROMPT);
     site.until_gone(MACHINE, name).await;
     assert!(!has_volume(&volume));
-    let replacement = site.until_settled(DEPLOYMENT, 1).await.remove(0);
+    let replacement = site.until_settled(MACHINE_DEPLOYMENT, 1).await.remove(0);
     assert_eq!(containers(), [container_of(&replacement)]);
     site.clear_up().await;
 }
@@ -163,11 +169,11 @@ async fn a_container_that_stops_keeps_its_node_and_one_that_is_removed_loses_it_
 #[ignore = "needs Docker: run hack/e2e"]
 async fn a_worker_that_cannot_join_is_removed_as_unregistered() {
     let site = Site::new().await;
-    let group = merged(merged(replicas(1), autoscaled(0, 3)), rules("Ignore", "5s"));
+    let group = merged(merged(replicas(1), autoscaled(0, 3)), unregistered_policy("Ignore", "5s"));
     site.workers(json!({"preCommands": ["echo the disk is missing; false"]}), group).await;
     let name = site.until_count(MACHINE, 1).await[0].name().to_owned();
     let machine = site
-        .until_it_says(MACHINE, &name, "NodeReady", "Unknown/InspectionFailed", "waiting for a Node")
+        .until_condition(MACHINE, &name, "NodeReady", "Unknown/InspectionFailed", "waiting for a Node")
         .await;
     let container = container_of(&machine);
     eventually("the console to say why", async || {
@@ -177,8 +183,8 @@ async fn a_worker_that_cannot_join_is_removed_as_unregistered() {
     .await;
     assert_eq!(site.tokens().await.len(), 1);
 
-    site.give_up_on(DEPLOYMENT, std::slice::from_ref(&name), "Trim").await;
-    assert_eq!(site.replicas_without(DEPLOYMENT, &[name]).await, 0);
+    site.set_policy_once_overdue(MACHINE_DEPLOYMENT, std::slice::from_ref(&name), "Trim").await;
+    assert_eq!(site.replicas_without(MACHINE_DEPLOYMENT, &[name]).await, 0);
     assert_eq!((containers(), site.tokens().await), (vec![], vec![]));
     site.clear_up().await;
 }
@@ -198,14 +204,14 @@ kubeadm join '{{ join.endpoint }}' --token {{ join.token }} --discovery-token-ca
 async fn neither_a_killed_controller_nor_an_upgrade_loses_anything() {
     let site = Site::new().await;
     site.workers(json!({"nodeLabels": null, "dataTemplate": LINGERING}), json!({})).await;
-    let [first, second] = <[_; 2]>::try_from(site.until_settled(DEPLOYMENT, 2).await).unwrap();
+    let [first, second] = <[_; 2]>::try_from(site.until_settled(MACHINE_DEPLOYMENT, 2).await).unwrap();
     let (container, bystander) = (container_of(&first), container_of(&second));
     let (volume, started) = (volume_of(&container), inspect(&bystander, "State.StartedAt"));
 
     docker(&["exec", &container, "touch", "/root/linger"]);
-    site.annotate(MACHINE, first.name(), MARK, Some("")).await;
-    site.patch(DEPLOYMENT, "g", replicas(1)).await;
-    site.until_held(first.name(), REMOVING, "its container is shutting down").await;
+    site.annotate(MACHINE, first.name(), DELETE_MACHINE, Some("")).await;
+    site.patch(MACHINE_DEPLOYMENT, "g", replicas(1)).await;
+    site.until_deletion_waits(first.name(), REMOVING, "its container is shutting down").await;
     for pod in site.controller_pods().await {
         let id =
             pod["status"]["containerStatuses"][0]["containerID"].text().trim_start_matches("containerd://");
@@ -230,18 +236,18 @@ async fn neither_a_killed_controller_nor_an_upgrade_loses_anything() {
     let old_pods = site.until_controller_pods(|pods| pods.iter().any(was_killed)).await;
 
     let pod = site.application(1).await.remove(0);
-    site.budget("quorum", "web", 1).await;
+    site.pdb("quorum", "web", 1).await;
     site.delete(MACHINE, second.name()).await;
-    let held = site.until_held(second.name(), DRAINING, "is held by PodDisruptionBudget").await;
+    let held = site.until_deletion_waits(second.name(), DRAINING, "is held by PodDisruptionBudget").await;
     site.helm_upgrade("logFormat=text,podAnnotations.upgraded=yes");
     site.until_controller_pods(|pods| !names(&old_pods).iter().any(|old| names(pods).contains(old))).await;
-    let still_held = site.after_another_pass(second.name()).await;
+    let still_held = site.after_next_reconcile(second.name()).await;
     assert_eq!(still_held.message("Deleting"), held.message("Deleting"), "the wait has lost its start");
     assert!(site.is_intact(POD, pod.name()).await && inspect(&bystander, "State.StartedAt") == started);
 
-    site.delete(BUDGET, "quorum").await;
+    site.delete(PDB, "quorum").await;
     site.until_gone(MACHINE, second.name()).await;
-    let replacement = site.until_settled(DEPLOYMENT, 1).await.remove(0);
+    let replacement = site.until_settled(MACHINE_DEPLOYMENT, 1).await.remove(0);
     assert_eq!(
         (site.find(NODE, node_of(&second)).await, containers()),
         (None, vec![container_of(&replacement)])

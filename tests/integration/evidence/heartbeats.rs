@@ -5,8 +5,8 @@ use std::time::Duration;
 use machinist_actuator::State;
 
 use crate::{
-    clouds::{on_both, stand::*},
-    world::*,
+    clouds::{fake::*, on_both},
+    env::*,
 };
 
 /// These tests are about that deadline, and have to get past it.
@@ -17,55 +17,55 @@ async fn until_a_lease_would_have_lapsed() {
 #[tokio::test]
 async fn a_kubelets_clock_neither_ends_its_node_early_nor_keeps_it() {
     let story = async |skew: i64| {
-        let world = World::new().await;
-        let node = world.running_machine("m", json!({})).await;
+        let env = TestEnv::new().await;
+        let node = env.running_machine("m", json!({})).await;
         let steps = async {
-            world.strip_finalizers(SERVER, "m").await;
-            world.delete(SERVER, "m").await;
-            world.delete(MACHINE, "m").await;
-            world.until_held("m", REMOVING, "still heartbeats").await;
+            env.strip_finalizers(SERVER, "m").await;
+            env.delete(SERVER, "m").await;
+            env.delete(MACHINE, "m").await;
+            env.until_deletion_waits("m", REMOVING, "still heartbeats").await;
             until_a_lease_would_have_lapsed().await;
-            assert!(world.is_intact(NODE, &node).await, "{skew}");
+            assert!(env.is_intact(NODE, &node).await, "{skew}");
         };
-        world.while_heartbeating(&node, skew, steps).await;
-        world.until_gone(MACHINE, "m").await;
-        assert_eq!(world.find(NODE, &node).await, None);
+        env.while_heartbeating(&node, skew, steps).await;
+        env.until_gone(MACHINE, "m").await;
+        assert_eq!(env.find(NODE, &node).await, None);
     };
     tokio::join!(story(-60), story(3600));
 }
 
 async fn a_cloud_that_wrongly_says_not_found_costs_nothing_while_the_node_heartbeats<B: Backend>() {
-    let scene = Scene::<B>::new(&[SHORT_SETTLE]).await;
-    scene.template("small", json!({})).await;
-    scene.group(DEPLOYMENT, 1, made_from(B::TEMPLATE, "small")).await;
-    let name = names(&scene.until_count(MACHINE, 1).await).remove(0);
-    let (_, node) = scene.until_joined(&name).await;
+    let fixture = CloudFixture::<B>::new(&[SHORT_SETTLE]).await;
+    fixture.template("small", json!({})).await;
+    fixture.group(MACHINE_DEPLOYMENT, 1, made_from(B::TEMPLATE, "small")).await;
+    let name = names(&fixture.until_count(MACHINE, 1).await).remove(0);
+    let (_, node) = fixture.until_joined(&name).await;
     let steps = async {
-        scene.cloud.controls().mood.lags = true;
-        scene.until_it_says(MACHINE, &name, READY, "Unknown/InstanceNotFound", "still heartbeats").await;
+        fixture.cloud.controls().behavior.hides_instances = true;
+        fixture.until_condition(MACHINE, &name, READY, "Unknown/InstanceNotFound", "still heartbeats").await;
         until_a_lease_would_have_lapsed().await;
-        assert!(scene.is_intact(MACHINE, &name).await && scene.is_intact(NODE, &node).await);
+        assert!(fixture.is_intact(MACHINE, &name).await && fixture.is_intact(NODE, &node).await);
 
-        scene.patch(DEPLOYMENT, "g", replicas(0)).await;
-        scene.until_held(&name, REMOVING, &format!("Node {node} still heartbeats")).await;
-        scene.cloud.until_asked(Verb::Look, 2).await;
-        assert!(scene.is_intact(NODE, &node).await && scene.cloud.states().await == [State::Running]);
+        fixture.patch(MACHINE_DEPLOYMENT, "g", replicas(0)).await;
+        fixture.until_deletion_waits(&name, REMOVING, &format!("Node {node} still heartbeats")).await;
+        fixture.cloud.until_requests(Verb::Describe, 2).await;
+        assert!(fixture.is_intact(NODE, &node).await && fixture.cloud.states().await == [State::Running]);
     };
-    scene.while_heartbeating(&node, -60, steps).await;
-    scene.cloud.controls().mood.lags = false;
-    scene.until_all_is_gone(&name).await;
+    fixture.while_heartbeating(&node, -60, steps).await;
+    fixture.cloud.controls().behavior.hides_instances = false;
+    fixture.until_all_is_gone(&name).await;
 }
 
 async fn an_instance_that_is_not_found_is_gone_once_its_lease_has_stopped<B: Backend>() {
-    let mut scene = Scene::<B>::new(&[]).await;
-    let (id, node) = scene.running("m").await;
-    scene.heartbeat(&node, 3).await;
-    scene.crash();
-    scene.cloud.backend.destroy(&id).await;
-    scene.cloud.controls().mood.lags = true;
-    scene.restart(&[SHORT_SETTLE]);
-    scene.until_it_says(MACHINE, "m", READY, "False/InstanceGone", "").await;
-    scene.until_gone(NODE, &node).await;
+    let mut fixture = CloudFixture::<B>::new(&[]).await;
+    let (id, node) = fixture.running("m").await;
+    fixture.heartbeat(&node, 3).await;
+    fixture.crash();
+    fixture.cloud.backend.destroy(&id).await;
+    fixture.cloud.controls().behavior.hides_instances = true;
+    fixture.restart(&[SHORT_SETTLE]);
+    fixture.until_condition(MACHINE, "m", READY, "False/InstanceGone", "").await;
+    fixture.until_gone(NODE, &node).await;
 }
 
 on_both!(

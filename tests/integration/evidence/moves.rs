@@ -1,11 +1,11 @@
 //! `clusterctl move`, and what it must not cost even if it leaves something behind.
 
-use crate::world::*;
+use crate::env::*;
 
 #[tokio::test]
 async fn clusterctl_can_see_every_kind_of_ours() {
-    let world = World::bare().await;
-    let seen = world
+    let env = TestEnv::without_controller().await;
+    let seen = env
         .kubectl
         .run(&["get", "crds", "-l", "clusterctl.cluster.x-k8s.io", "-o", "name"], "")
         .await
@@ -20,30 +20,30 @@ async fn clusterctl_can_see_every_kind_of_ours() {
 #[tokio::test]
 async fn a_built_in_object_that_a_move_leaves_behind_keeps_its_instance() {
     for has_secret_moved in [false, true] {
-        let mut world = World::new().await;
-        world.remote_cluster("c", &world.kubeconfig()).await;
-        world.local_machine("m", in_cluster("c")).await;
-        let machine = world.until_available("m").await;
-        world.patch(CLUSTER, "c", json!({"spec": {"paused": true}})).await;
-        world.kill();
+        let mut env = TestEnv::new().await;
+        env.remote_cluster("c", &env.kubeconfig()).await;
+        env.local_machine("m", in_cluster("c")).await;
+        let machine = env.until_available("m").await;
+        env.patch(CLUSTER, "c", json!({"spec": {"paused": true}})).await;
+        env.kill();
         if has_secret_moved {
-            world.delete(SECRET, "c-kubeconfig").await;
+            env.delete(SECRET, "c-kubeconfig").await;
         }
         for (kind, name) in [(MACHINE, "m"), (CLUSTER, "c")] {
-            world.annotate(kind, name, "clusterctl.cluster.x-k8s.io/delete-for-move", Some("")).await;
-            world.delete(kind, name).await;
-            world.strip_finalizers(kind, name).await;
+            env.annotate(kind, name, "clusterctl.cluster.x-k8s.io/delete-for-move", Some("")).await;
+            env.delete(kind, name).await;
+            env.strip_finalizers(kind, name).await;
         }
-        world.until(LOCAL_MACHINE, "m", Object::is_deleting).await;
-        world.start();
+        env.until(LOCAL_MACHINE, "m", Object::is_deleting).await;
+        env.start();
 
-        let event = world.until_event("m", "DeletionWithheld").await;
+        let event = env.until_event("m", "DeletionWithheld").await;
         let words = if has_secret_moved { "cannot be asked" } else { node_of(&machine) };
         assert!(event.starts_with("Warning") && event.contains(words), "{event}");
-        assert!(world.process_of(&machine).is_running().unwrap());
+        assert!(env.process_of(&machine).is_running().unwrap());
 
-        world.annotate(LOCAL_MACHINE, "m", FORCE, Some("true")).await;
-        world.until_gone(LOCAL_MACHINE, "m").await;
-        assert_eq!(world.instance_count(), 0);
+        env.annotate(LOCAL_MACHINE, "m", FORCE_DELETE, Some("true")).await;
+        env.until_gone(LOCAL_MACHINE, "m").await;
+        assert_eq!(env.instance_count(), 0);
     }
 }

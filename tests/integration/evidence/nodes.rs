@@ -5,265 +5,263 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use crate::world::*;
+use crate::env::*;
 
 const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 
 /// Deletes the Machine, and shows that the Node holds it without being touched.
-async fn is_held_by(world: &World, machine: &str, node: &str, words: &str) {
-    world.pod(machine, node, json!({})).await;
-    world.delete(MACHINE, machine).await;
-    let held = world.until_held(machine, DRAINING, words).await;
+async fn is_held_by(env: &TestEnv, machine: &str, node: &str, words: &str) {
+    env.pod(machine, node, json!({})).await;
+    env.delete(MACHINE, machine).await;
+    let held = env.until_deletion_waits(machine, DRAINING, words).await;
     assert!(held.message("Deleting").contains(node), "{held}");
-    assert!(world.is_intact(SERVER, machine).await && world.is_intact(POD, machine).await);
-    assert_eq!(world.get(NODE, node).await["spec"]["unschedulable"], Value::Null);
+    assert!(env.is_intact(SERVER, machine).await && env.is_intact(POD, machine).await);
+    assert_eq!(env.get(NODE, node).await["spec"]["unschedulable"], Value::Null);
 }
 
 #[tokio::test]
 async fn a_node_that_registered_again_without_its_id_holds_the_instance_until_something_releases_it() {
-    let (_plane, mut world) = World::apart().await;
-    world.start();
+    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+    env.start();
     for release in ["timeout", "skip", "force", "empty", "deleted"] {
-        let node = world.running_machine(release, json!({})).await;
-        world.delete(NODE, &node).await;
-        world.node(release, "").await;
-        is_held_by(&world, release, &node, "no provider ID").await;
+        let node = env.running_machine(release, json!({})).await;
+        env.delete(NODE, &node).await;
+        env.node(release, "").await;
+        is_held_by(&env, release, &node, "no provider ID").await;
         match release {
-            "timeout" => world.set_timeouts(release, json!({"nodeDrainTimeoutSeconds": 1})).await,
+            "timeout" => env.set_timeouts(release, json!({"nodeDrainTimeoutSeconds": 1})).await,
             "skip" => {
-                world
-                    .annotate(MACHINE, release, "machine.cluster.x-k8s.io/exclude-node-draining", Some(""))
+                env.annotate(MACHINE, release, "machine.cluster.x-k8s.io/exclude-node-draining", Some(""))
                     .await
             }
-            "force" => world.annotate(MACHINE, release, FORCE, Some("")).await,
-            "empty" => world.remove_pod(release).await,
-            _ => world.delete(NODE, &node).await,
+            "force" => env.annotate(MACHINE, release, FORCE_DELETE, Some("")).await,
+            "empty" => env.remove_pod(release).await,
+            _ => env.delete(NODE, &node).await,
         }
-        at_once(world.finish_removal(release)).await;
+        promptly(env.finish_removal(release)).await;
     }
 }
 
 #[tokio::test]
 async fn a_node_that_was_never_bound_holds_the_instance_that_it_may_run_on() {
-    let (_plane, mut world) = World::apart().await;
-    world.start();
+    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+    env.start();
     for (name, id, words) in
         [("anonymous", "", "no provider ID"), ("misspelled", "k3s://host", "both go by 10.0.0.10")]
     {
-        let (node, address) = (world.node(name, id).await, format!("10.0.0.{}", name.len()));
+        let (node, address) = (env.node(name, id).await, format!("10.0.0.{}", name.len()));
         let addresses = json!({"addresses": [{"type": "InternalIP", "address": address}]});
-        world.patch_status(NODE, &node, addresses.clone()).await;
-        world.server(name, &world.provider_id(name)).await;
-        world.patch(SERVER, name, json!({"status": addresses})).await;
-        world.machine(name, SERVER, json!({})).await;
-        world.until(MACHINE, name, |machine| machine["status"]["phase"] == "Provisioned").await;
-        is_held_by(&world, name, &node, words).await;
+        env.patch_status(NODE, &node, addresses.clone()).await;
+        env.server(name, &env.provider_id(name)).await;
+        env.patch(SERVER, name, json!({"status": addresses})).await;
+        env.machine(name, SERVER, json!({})).await;
+        env.until(MACHINE, name, |machine| machine["status"]["phase"] == "Provisioned").await;
+        is_held_by(&env, name, &node, words).await;
         // Otherwise it could also hold the next Machine, if that is made within the same second.
-        world.delete(NODE, &node).await;
+        env.delete(NODE, &node).await;
     }
 
-    world.pending_machine("unreported").await;
-    let node = world.node("ip-10-0-0-7", &world.provider_id("i-7")).await;
-    is_held_by(&world, "unreported", &node, "has no provider ID yet").await;
-    world.provision("unreported", &world.provider_id("i-7")).await;
-    at_once(world.finish_evicting("unreported")).await;
+    env.pending_machine("unreported").await;
+    let node = env.node("ip-10-0-0-7", &env.provider_id("i-7")).await;
+    is_held_by(&env, "unreported", &node, "has no provider ID yet").await;
+    env.provision("unreported", &env.provider_id("i-7")).await;
+    promptly(env.finish_evicting("unreported")).await;
 }
 
 #[tokio::test]
 async fn an_outage_holds_a_machine_without_an_id_once_its_provider_has_begun() {
-    let (world, relay) = World::relayed().await;
-    world.remote_cluster("c", &relay.kubeconfig).await;
-    world.until_it_says(CLUSTER, "c", "ControlPlaneInitialized", "True/Initialized", "").await;
-    relay.set(Line::Cut);
-    world.until_it_says(CLUSTER, "c", "RemoteConnectionProbe", "False/ProbeFailed", "").await;
-    world.held(SERVER, "m", json!({})).await;
-    world.until_observed(&world.machine("m", SERVER, in_cluster("c")).await).await;
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", DRAINING, "cannot be reached").await;
-    assert!(world.is_intact(SERVER, "m").await);
-    relay.set(Line::Up);
-    world.finish_removal("m").await;
+    let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
+    env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
+    env.until_condition(CLUSTER, "c", "ControlPlaneInitialized", "True/Initialized", "").await;
+    tcp_proxy.set(ProxyState::Cut);
+    env.until_condition(CLUSTER, "c", "RemoteConnectionProbe", "False/ProbeFailed", "").await;
+    env.create_with_finalizer(SERVER, "m", json!({})).await;
+    env.until_observed(&env.machine("m", SERVER, in_cluster("c")).await).await;
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", DRAINING, "cannot be reached").await;
+    assert!(env.is_intact(SERVER, "m").await);
+    tcp_proxy.set(ProxyState::Up);
+    env.finish_removal("m").await;
 }
 
 #[tokio::test]
 async fn a_node_that_was_bound_under_an_earlier_id_is_drained_and_goes_once_its_lease_has_stopped() {
-    let world = World::new().await;
-    let first = world.blocked_machine("m", json!({})).await;
-    world.heartbeat(&first, 1).await;
-    world.provision("m", &world.provider_id("rebuilt")).await;
-    world.until_it_says(MACHINE, "m", "NodeReady", "Unknown/NodeConflict", &first).await;
-    let second = world.node("rebuilt", &world.provider_id("rebuilt")).await;
-    world.until(MACHINE, "m", |machine| node_of(machine) == second).await;
-    world.pod("app", &second, json!({})).await;
+    let env = TestEnv::new().await;
+    let first = env.blocked_machine("m", json!({})).await;
+    env.heartbeat(&first, 1).await;
+    env.provision("m", &env.provider_id("rebuilt")).await;
+    env.until_condition(MACHINE, "m", "NodeReady", "Unknown/NodeConflict", &first).await;
+    let second = env.node("rebuilt", &env.provider_id("rebuilt")).await;
+    env.until(MACHINE, "m", |machine| node_of(machine) == second).await;
+    env.pod("app", &second, json!({})).await;
 
-    world.delete(MACHINE, "m").await;
-    world.finish_evicting("app").await;
-    world.until_held("m", DRAINING, "quorum").await;
-    world.let_drain_finish().await;
-    world.finish_removal("m").await;
+    env.delete(MACHINE, "m").await;
+    env.finish_evicting("app").await;
+    env.until_deletion_waits("m", DRAINING, "quorum").await;
+    env.let_drain_finish().await;
+    env.finish_removal("m").await;
     for node in [first, second] {
-        world.until_gone(NODE, &node).await;
+        env.until_gone(NODE, &node).await;
     }
 }
 
 #[tokio::test]
 async fn a_node_is_drained_although_its_providers_object_is_missing() {
-    let world = World::new().await;
-    let node = world.blocked_machine("m", json!({})).await;
-    world.strip_finalizers(SERVER, "m").await;
-    world.delete(SERVER, "m").await;
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", DRAINING, "quorum").await;
-    assert!(world.is_intact(NODE, &node).await);
+    let env = TestEnv::new().await;
+    let node = env.blocked_machine("m", json!({})).await;
+    env.strip_finalizers(SERVER, "m").await;
+    env.delete(SERVER, "m").await;
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", DRAINING, "quorum").await;
+    assert!(env.is_intact(NODE, &node).await);
 }
 
 #[tokio::test]
 async fn a_node_with_a_taint_from_the_year_9999_is_drained_and_keeps_the_taint() {
-    let world = World::new().await;
-    let node = world.blocked_machine("m", json!({})).await;
+    let env = TestEnv::new().await;
+    let node = env.blocked_machine("m", json!({})).await;
     let taint = json!({"key": "odd", "effect": "NoSchedule", "timeAdded": "9999-12-31T23:59:59Z"});
-    world.patch(NODE, &node, json!({"spec": {"taints": [taint]}})).await;
+    env.patch(NODE, &node, json!({"spec": {"taints": [taint]}})).await;
     let ours = json!({"key": "ours", "effect": "NoSchedule", "propagation": "Always"});
-    world.patch(MACHINE, "m", json!({"spec": {"taints": [ours]}})).await;
-    let tainted = world.until(NODE, &node, |node| items(&node["spec"]["taints"]).len() == 2).await;
+    env.patch(MACHINE, "m", json!({"spec": {"taints": [ours]}})).await;
+    let tainted = env.until(NODE, &node, |node| items(&node["spec"]["taints"]).len() == 2).await;
     assert_eq!(tainted["spec"]["taints"][0], taint);
 
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", DRAINING, "quorum").await;
-    world.let_drain_finish().await;
-    world.finish_removal("m").await;
-    assert_eq!(world.find(NODE, &node).await, None);
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", DRAINING, "quorum").await;
+    env.let_drain_finish().await;
+    env.finish_removal("m").await;
+    assert_eq!(env.find(NODE, &node).await, None);
 }
 
 #[tokio::test]
 async fn a_node_that_cannot_be_decoded_holds_what_it_may_concern_and_is_named() {
-    let (_plane, mut world) = World::apart().await;
-    world.start();
-    let node = world.running_machine("m", json!({})).await;
-    world.running_machine("bystander", json!({})).await;
+    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+    env.start();
+    let node = env.running_machine("m", json!({})).await;
+    env.running_machine("bystander", json!({})).await;
     // With a label of this name, the managed fields are decoded too.
     let entry = json!({
         "manager": "odd", "operation": "Update", "apiVersion": "v1", "time": "9999-12-31T23:59:59Z",
         "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:providerID": {}}},
     });
     let damage = json!({"metadata": {"labels": {"spec": ""}, "managedFields": [entry]}}).to_string();
-    world.kubectl.run(&["patch", "node", &node, "--type=merge", "-p", &damage], "").await.unwrap();
+    env.kubectl.run(&["patch", "node", &node, "--type=merge", "-p", &damage], "").await.unwrap();
     let words = format!("Node {node} cannot be decoded");
-    world.until_it_says(MACHINE, "m", "NodeReady", "Unknown/InspectionFailed", &words).await;
+    env.until_condition(MACHINE, "m", "NodeReady", "Unknown/InspectionFailed", &words).await;
 
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", DRAINING, &words).await;
-    world.remove_machine("bystander").await;
-    assert!(world.is_intact(SERVER, "m").await);
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", DRAINING, &words).await;
+    env.remove_machine("bystander").await;
+    assert!(env.is_intact(SERVER, "m").await);
     let repair = json!({"metadata": {"managedFields": [{}]}});
-    world.patch(NODE, &node, repair).await;
-    at_once(world.finish_removal("m")).await;
-    assert_eq!(world.find(NODE, &node).await, None);
+    env.patch(NODE, &node, repair).await;
+    promptly(env.finish_removal("m")).await;
+    assert_eq!(env.find(NODE, &node).await, None);
 }
 
 #[tokio::test]
 async fn a_drain_that_has_finished_does_not_cover_pods_that_cannot_be_listed() {
-    let (world, tap) = World::tapped().await;
-    world.running_machine("m", annotated(PRE_TERMINATE_HOOK)).await;
-    world.delete(MACHINE, "m").await;
-    world.until_held("m", "True/WaitingForPreTerminateHook", "").await;
-    tap.handle(|call| if call.is("GET", "/pods") { Handling::Forbid } else { Handling::Pass });
-    world.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, None).await;
-    world.until_held("m", DRAINING, "cannot list pods").await;
-    assert!(world.is_intact(SERVER, "m").await);
-    tap.handle(|_| Handling::Pass);
-    world.finish_removal("m").await;
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    env.running_machine("m", annotated(PRE_TERMINATE_HOOK)).await;
+    env.delete(MACHINE, "m").await;
+    env.until_deletion_waits("m", "True/WaitingForPreTerminateHook", "").await;
+    proxy.handle(|call| if call.is("GET", "/pods") { ProxyAction::Forbid } else { ProxyAction::Forward });
+    env.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, None).await;
+    env.until_deletion_waits("m", DRAINING, "cannot list pods").await;
+    assert!(env.is_intact(SERVER, "m").await);
+    proxy.handle(|_| ProxyAction::Forward);
+    env.finish_removal("m").await;
 }
 
 #[tokio::test]
 async fn a_node_that_the_watch_has_not_brought_is_drained() {
-    let (world, tap) = World::tapped().await;
-    world.server("m", &world.provider_id("m")).await;
-    world.machine("m", SERVER, json!({})).await;
-    world.until_it_says(MACHINE, "m", "NodeReady", "Unknown/InspectionFailed", "waiting for a Node").await;
-    tap.freeze("nodes");
-    let node = world.node("m", &world.provider_id("m")).await;
-    world.pod("app", &node, json!({})).await;
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    env.server("m", &env.provider_id("m")).await;
+    env.machine("m", SERVER, json!({})).await;
+    env.until_condition(MACHINE, "m", "NodeReady", "Unknown/InspectionFailed", "waiting for a Node").await;
+    proxy.freeze("nodes");
+    let node = env.node("m", &env.provider_id("m")).await;
+    env.pod("app", &node, json!({})).await;
     let calls = Arc::new(AtomicUsize::new(0));
     let counter = calls.clone();
-    tap.handle(move |call| {
+    proxy.handle(move |call| {
         counter.fetch_add(call.is("GET", "/nodes").into(), Relaxed);
-        Handling::Pass
+        ProxyAction::Forward
     });
-    world.delete(MACHINE, "m").await;
+    env.delete(MACHINE, "m").await;
     // Its watch is renewed every 3 s, so this many show that passes have come and gone.
     eventually("lists", async || (calls.load(Relaxed) > 4).then_some(()).ok_or("too few".into())).await;
-    assert!(world.is_intact(SERVER, "m").await);
-    tap.freeze("");
-    world.finish_evicting("app").await;
+    assert!(env.is_intact(SERVER, "m").await);
+    proxy.freeze("");
+    env.finish_evicting("app").await;
 }
 
 #[tokio::test]
 async fn a_node_that_the_watch_brings_during_the_list_is_drained() {
-    let (world, tap) = World::tapped().await;
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
     for name in ["m", "witness"] {
-        world.server(name, &world.provider_id(name)).await;
-        world.machine(name, SERVER, json!({})).await;
-        world
-            .until_it_says(MACHINE, name, "NodeReady", "Unknown/InspectionFailed", "waiting for a Node")
+        env.server(name, &env.provider_id(name)).await;
+        env.machine(name, SERVER, json!({})).await;
+        env.until_condition(MACHINE, name, "NodeReady", "Unknown/InspectionFailed", "waiting for a Node")
             .await;
     }
-    tap.freeze("nodes");
-    let node = world.node("m", &world.provider_id("m")).await;
-    world.pod("app", &node, json!({})).await;
-    world.node("witness", &world.provider_id("witness")).await;
-    let list = tap.delay("GET", "/nodes");
-    world.delete(MACHINE, "m").await;
+    proxy.freeze("nodes");
+    let node = env.node("m", &env.provider_id("m")).await;
+    env.pod("app", &node, json!({})).await;
+    env.node("witness", &env.provider_id("witness")).await;
+    let list = proxy.delay("GET", "/nodes");
+    env.delete(MACHINE, "m").await;
     let list = list.await;
-    tap.freeze("");
+    proxy.freeze("");
     // The cache has the later Node, so it has the earlier one too.
-    world.until_available("witness").await;
+    env.until_available("witness").await;
     drop(list);
-    world.finish_evicting("app").await;
+    env.finish_evicting("app").await;
 }
 
 #[tokio::test]
 async fn the_last_control_plane_machine_keeps_its_node_unless_the_control_plane_outlives_it() {
-    let (_plane, mut world) = World::apart().await;
-    world.start();
+    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+    env.start();
     let role = || labelled(CONTROL_PLANE, "");
     let (first, last) =
-        (world.running_machine("first", role()).await, world.running_machine("last", role()).await);
-    world.pod("app", &last, json!({})).await;
-    world.remove_machine("first").await;
-    world.remove_machine("last").await;
-    assert_eq!(world.find(NODE, &first).await, None);
-    assert!(world.is_intact(NODE, &last).await && world.is_intact(POD, "app").await);
+        (env.running_machine("first", role()).await, env.running_machine("last", role()).await);
+    env.pod("app", &last, json!({})).await;
+    env.remove_machine("first").await;
+    env.remove_machine("last").await;
+    assert_eq!(env.find(NODE, &first).await, None);
+    assert!(env.is_intact(NODE, &last).await && env.is_intact(POD, "app").await);
 
-    let unmanaged = world.node("unmanaged", &world.provider_id("unmanaged")).await;
-    world.patch(NODE, &unmanaged, labelled("node-role.kubernetes.io/control-plane", "")).await;
-    let only = world.running_machine("only", role()).await;
-    world.pod("other", &only, json!({})).await;
-    world.delete(CLUSTER, "main").await;
-    world.finish_evicting("other").await;
-    world.finish_removal("only").await;
-    assert_eq!(world.find(NODE, &only).await, None);
+    let unmanaged = env.node("unmanaged", &env.provider_id("unmanaged")).await;
+    env.patch(NODE, &unmanaged, labelled("node-role.kubernetes.io/control-plane", "")).await;
+    let only = env.running_machine("only", role()).await;
+    env.pod("other", &only, json!({})).await;
+    env.delete(CLUSTER, "main").await;
+    env.finish_evicting("other").await;
+    env.finish_removal("only").await;
+    assert_eq!(env.find(NODE, &only).await, None);
 }
 
 #[tokio::test]
 async fn a_control_plane_that_outlives_its_machine_is_remembered_through_a_restart_and_an_outage() {
-    let (_plane, mut world) = World::apart().await;
-    world.start();
-    let relay = Relay::to(world.kubeconfig()).await;
-    world.remote_cluster("c", &relay.kubeconfig).await;
-    let unmanaged = world.node("unmanaged", &world.provider_id("unmanaged")).await;
-    world.patch(NODE, &unmanaged, labelled("node-role.kubernetes.io/control-plane", "")).await;
-    let node = world.running_machine("only", merged(labelled(CONTROL_PLANE, ""), in_cluster("c"))).await;
-    world.until_it_says(MACHINE, "only", "ControlPlaneShared", "True/NodeWithoutMachine", "").await;
-    world.pod("app", &node, json!({})).await;
+    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+    env.start();
+    let tcp_proxy = env.tcp_proxy().await;
+    env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
+    let unmanaged = env.node("unmanaged", &env.provider_id("unmanaged")).await;
+    env.patch(NODE, &unmanaged, labelled("node-role.kubernetes.io/control-plane", "")).await;
+    let node = env.running_machine("only", merged(labelled(CONTROL_PLANE, ""), in_cluster("c"))).await;
+    env.until_condition(MACHINE, "only", "ControlPlaneShared", "True/NodeWithoutMachine", "").await;
+    env.pod("app", &node, json!({})).await;
 
-    world.kill();
-    relay.set(Line::Cut);
-    world.set_readiness(&unmanaged, "Unknown").await;
-    world.delete(MACHINE, "only").await;
-    world.start();
-    world.until_held("only", DRAINING, "cannot be reached").await;
-    relay.set(Line::Up);
-    world.finish_evicting("app").await;
-    world.finish_removal("only").await;
+    env.kill();
+    tcp_proxy.set(ProxyState::Cut);
+    env.set_readiness(&unmanaged, "Unknown").await;
+    env.delete(MACHINE, "only").await;
+    env.start();
+    env.until_deletion_waits("only", DRAINING, "cannot be reached").await;
+    tcp_proxy.set(ProxyState::Up);
+    env.finish_evicting("app").await;
+    env.finish_removal("only").await;
 }

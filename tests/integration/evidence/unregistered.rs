@@ -4,40 +4,43 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::world::*;
+use crate::env::*;
 
-async fn deleted_at(world: &World, machine: &str) -> Timestamp {
-    let machine = world.until(MACHINE, machine, Object::is_deleting).await;
+async fn deleted_at(env: &TestEnv, machine: &str) -> Timestamp {
+    let machine = env.until(MACHINE, machine, Object::is_deleting).await;
     machine["metadata"]["deletionTimestamp"].text().parse().unwrap()
 }
 
 #[tokio::test]
 async fn an_unclaimed_worker_that_registered_later_holds_a_machine_without_an_id() {
-    let (_plane, mut world) = World::apart().await;
-    world.start();
-    let (_, dead) = world.mixed_group(DEPLOYMENT, (0, 1), autoscaled(0, 5)).await;
-    let node = world.node("ip-10-0-0-7", &world.provider_id("i-7")).await;
+    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+    env.start();
+    let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), autoscaled(0, 5)).await;
+    let node = env.node("ip-10-0-0-7", &env.provider_id("i-7")).await;
     let taint = json!({"key": "odd", "effect": "NoSchedule", "timeAdded": "9999-12-31T23:59:59Z"});
-    world.patch(NODE, &node, json!({"spec": {"taints": [taint]}})).await;
-    world.patch(DEPLOYMENT, "g", rules("Trim", "1s")).await;
-    world
-        .until_reported(DEPLOYMENT, "UnmatchedNodes", &format!("Node {node}, which no Machine claims"))
-        .await;
-    assert!(world.is_intact(MACHINE, &dead[0]).await);
+    env.patch(NODE, &node, json!({"spec": {"taints": [taint]}})).await;
+    env.patch(MACHINE_DEPLOYMENT, "g", unregistered_policy("Trim", "1s")).await;
+    env.until_reported(
+        MACHINE_DEPLOYMENT,
+        "UnmatchedNodes",
+        &format!("Node {node}, which no Machine claims"),
+    )
+    .await;
+    assert!(env.is_intact(MACHINE, &dead[0]).await);
 
-    world.server("other", &world.provider_id("i-7")).await;
-    world.machine("other", SERVER, json!({})).await;
-    assert_eq!(world.replicas_without(DEPLOYMENT, &dead).await, 0);
+    env.server("other", &env.provider_id("i-7")).await;
+    env.machine("other", SERVER, json!({})).await;
+    assert_eq!(env.replicas_without(MACHINE_DEPLOYMENT, &dead).await, 0);
 }
 
 #[tokio::test]
 async fn a_providers_progress_restarts_the_clock_up_to_twelve_timeouts() {
-    let world = World::new().await;
-    let (_, dead) = world.mixed_group(DEPLOYMENT, (0, 2), autoscaled(0, 5)).await;
+    let env = TestEnv::new().await;
+    let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 2), autoscaled(0, 5)).await;
     let report = async |name: &str, step: u32| {
-        let _ = world.try_patch(SERVER, name, json!({"status": {"step": step}})).await;
+        let _ = env.try_patch(SERVER, name, json!({"status": {"step": step}})).await;
     };
-    let (began, timeout) = (created(&world.get(MACHINE, &dead[1]).await), Duration::from_secs(3));
+    let (began, timeout) = (created(&env.get(MACHINE, &dead[1]).await), Duration::from_secs(3));
     // The first stalls after three timeouts, and the second reports for ever.
     let stalls = now() + timeout * 3;
     let provider = async {
@@ -50,10 +53,10 @@ async fn a_providers_progress_restarts_the_clock_up_to_twelve_timeouts() {
         }
     };
     let outcome = async {
-        world.until(SERVER, &dead[1], |server| server["status"]["step"].as_u64() > Some(1)).await;
-        world.patch(DEPLOYMENT, "g", rules("Trim", "3s")).await;
-        assert!(deleted_at(&world, &dead[0]).await > stalls);
-        assert!(deleted_at(&world, &dead[1]).await >= began + timeout * 12);
+        env.until(SERVER, &dead[1], |server| server["status"]["step"].as_u64() > Some(1)).await;
+        env.patch(MACHINE_DEPLOYMENT, "g", unregistered_policy("Trim", "3s")).await;
+        assert!(deleted_at(&env, &dead[0]).await > stalls);
+        assert!(deleted_at(&env, &dead[1]).await >= began + timeout * 12);
     };
     tokio::select! {
         () = provider => {}
@@ -63,10 +66,10 @@ async fn a_providers_progress_restarts_the_clock_up_to_twelve_timeouts() {
 
 #[tokio::test]
 async fn the_default_timeout_comes_after_the_autoscalers() {
-    let mut world = World::bare().await;
-    world.start_with(&["--unregistered-timeout=1s"]);
+    let mut env = TestEnv::without_controller().await;
+    env.start_with(&["--unregistered-timeout=1s"]);
     let patient = json!({"metadata": {"annotations": {"cluster.x-k8s.io/autoscaling-options-maxnodeprovisiontime": "9s"}}});
-    let (_, dead) = world.mixed_group(DEPLOYMENT, (0, 1), merged(autoscaled(0, 5), patient)).await;
-    let began = created(&world.get(MACHINE, &dead[0]).await);
-    assert!(deleted_at(&world, &dead[0]).await >= began + Duration::from_secs(12));
+    let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), merged(autoscaled(0, 5), patient)).await;
+    let began = created(&env.get(MACHINE, &dead[0]).await);
+    assert!(deleted_at(&env, &dead[0]).await >= began + Duration::from_secs(12));
 }

@@ -1,15 +1,15 @@
 use machinist_sandbox::Daemon;
 
 use super::{clear_up, program};
-use crate::world::*;
+use crate::env::*;
 
 #[tokio::test]
 #[ignore = "needs clusterctl: run hack/interop"]
 async fn describe_prints_the_tree() {
-    let world = World::new().await;
-    let machines = world.running_group(DEPLOYMENT, 2, json!({})).await;
-    let set = world.list(SET).await.remove(0);
-    let mut command = program(&world, "INTEROP_CLUSTERCTL");
+    let env = TestEnv::new().await;
+    let machines = env.running_group(MACHINE_DEPLOYMENT, 2, json!({})).await;
+    let set = env.list(MACHINE_SET).await.remove(0);
+    let mut command = program(&env, "INTEROP_CLUSTERCTL");
     // It would otherwise ask the internet for its latest release.
     command.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true");
     command.args([
@@ -17,7 +17,7 @@ async fn describe_prints_the_tree() {
         "cluster",
         "main",
         "-n",
-        &world.namespace,
+        &env.namespace,
         "--show-machinesets",
         "--grouping=false",
         "--echo",
@@ -47,29 +47,29 @@ async fn describe_prints_the_tree() {
         assert!(branch.map(depth).is_sorted_by(|parent, child| parent < child));
     }
     assert!(tree.lines().any(|line| line.contains("MachineDeployment/g") && line.contains("2/2")));
-    clear_up(&world).await;
+    clear_up(&env).await;
 }
 
 #[tokio::test]
 #[ignore = "needs clusterctl: run hack/interop"]
 async fn move_takes_every_object_along_and_costs_no_instance() {
-    let workload = World::bare().await;
+    let workload = TestEnv::without_controller().await;
     let ((_from, source), (_to, mut target)) =
-        tokio::join!(World::apart_with_controllers(), World::apart_with_controllers());
+        tokio::join!(TestEnv::with_own_control_plane(), TestEnv::with_own_control_plane());
     target.namespace.clone_from(&source.namespace);
-    let start = async |world: &World| {
+    let start = async |env: &TestEnv| {
         let provider = format!("crd/{}.{}", SERVER.plural, SERVER.group);
-        world.kubectl.run(&["label", &provider, "clusterctl.cluster.x-k8s.io="], "").await.unwrap();
+        env.kubectl.run(&["label", &provider, "clusterctl.cluster.x-k8s.io="], "").await.unwrap();
         // Both see the same local instances, as both would see a cloud.
         let mut command = source.command();
-        command.env("KUBECONFIG", world.file("admin", world.admin_kubeconfig())).arg("--actuators=local");
-        Daemon::start(&mut command, world.dir.join("machinist.log")).unwrap()
+        command.env("KUBECONFIG", env.file("admin", env.admin_kubeconfig())).arg("--actuators=local");
+        Daemon::start(&mut command, env.dir.join("machinist.log")).unwrap()
     };
     let _controllers = [start(&source).await, start(&target).await];
 
     source.remote_cluster("c", &workload.admin_kubeconfig()).await;
     source.annotate(CLUSTER, "c", "machinist.cluster.x-k8s.io/protect", Some("true")).await;
-    source.running_group(DEPLOYMENT, 2, merged(in_cluster("c"), in_template(in_cluster("c")))).await;
+    source.running_group(MACHINE_DEPLOYMENT, 2, merged(in_cluster("c"), in_template(in_cluster("c")))).await;
     source.server("m", &source.provider_id("m")).await;
     let node = workload.node("m", &source.provider_id("m")).await;
     source.machine("m", SERVER, in_cluster("c")).await;
@@ -83,12 +83,12 @@ async fn move_takes_every_object_along_and_costs_no_instance() {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
-    for kind in [CLUSTER, DEPLOYMENT, SET, MACHINE, LOCAL_MACHINE, SERVER] {
+    for kind in [CLUSTER, MACHINE_DEPLOYMENT, MACHINE_SET, MACHINE, LOCAL_MACHINE, SERVER] {
         source.until_count(kind, 0).await;
     }
     assert_eq!(names(&target.list(LOCAL_TEMPLATE).await), ["good"]);
     target.provision("m", &source.provider_id("m")).await;
-    let is_up = |all: &[Value]| all.iter().all(|it| it.says("Available") == "True/Available");
+    let is_up = |all: &[Value]| all.iter().all(|it| it.status_reason("Available") == "True/Available");
     assert_eq!((ids(target.until_all(MACHINE, is_up).await), source.instance_count()), (before, 2));
     let (server, machine) = (target.get(SERVER, "m").await, target.get(MACHINE, "m").await);
     assert_eq!(

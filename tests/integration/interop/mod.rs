@@ -9,26 +9,26 @@ use std::{env, fs, net::TcpListener, path::PathBuf, process::Command};
 
 use machinist_sandbox::Daemon;
 
-use crate::world::*;
+use crate::env::*;
 
 fn path(variable: &str) -> PathBuf {
     env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: see CONTRIBUTING.md")).into()
 }
 
 /// The program in `variable`, as this world's administrator, and with nothing of the user's environment.
-fn program(world: &World, variable: &str) -> Command {
+fn program(env: &TestEnv, variable: &str) -> Command {
     let mut command = Command::new(path(variable));
     command
         .env_clear()
-        .env("HOME", &world.dir)
-        .arg(format!("--kubeconfig={}", world.kubectl.kubeconfig().display()));
+        .env("HOME", &env.dir)
+        .arg(format!("--kubeconfig={}", env.kubectl.kubeconfig().display()));
     command
 }
 
 /// One of Cluster API's managers, and the port on which it serves its webhooks.
-fn manager(world: &World, variable: &str) -> (Command, u16) {
-    let (mut command, kubeconfig) = (program(world, variable), world.kubectl.kubeconfig());
-    command.args(["--namespace", &world.namespace, "--health-addr=127.0.0.1:0", "--diagnostics-address=0"]);
+fn manager(env: &TestEnv, variable: &str) -> (Command, u16) {
+    let (mut command, kubeconfig) = (program(env, variable), env.kubectl.kubeconfig());
+    command.args(["--namespace", &env.namespace, "--health-addr=127.0.0.1:0", "--diagnostics-address=0"]);
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     command.arg(format!("--webhook-port={port}")).arg("--webhook-cert-dir").arg(kubeconfig.parent().unwrap());
     command.args(["--webhook-cert-name=server.crt", "--webhook-key-name=server.key"]);
@@ -39,8 +39,8 @@ fn manager(world: &World, variable: &str) -> (Command, u16) {
 struct Running(Daemon, PathBuf);
 
 impl Running {
-    fn start(world: &World, command: &mut Command) -> Self {
-        let log = world.dir.join("interop.log");
+    fn start(env: &TestEnv, command: &mut Command) -> Self {
+        let log = env.dir.join("interop.log");
         Self(Daemon::start(command, log.clone()).unwrap(), log)
     }
 
@@ -59,7 +59,7 @@ impl Drop for Running {
 }
 
 /// Leaves no Node for the next test's autoscaler to find.
-async fn clear_up(world: &World) {
-    world.delete(DEPLOYMENT, "g").await;
-    world.until_gone(DEPLOYMENT, "g").await;
+async fn clear_up(env: &TestEnv) {
+    env.delete(MACHINE_DEPLOYMENT, "g").await;
+    env.until_gone(MACHINE_DEPLOYMENT, "g").await;
 }

@@ -4,22 +4,22 @@ use std::{fs, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::world::*;
+use crate::env::*;
 
 const READY: &str = "BootstrapConfigReady";
 
 /// Runs a script in the world's folder, where `kubeadm` prints the configuration that it is given.
-fn run(world: &World, script: &str) -> Result<Value, String> {
+fn run(env: &TestEnv, script: &str) -> Result<Value, String> {
     let kubeadm = "kubeadm() { [ \"$1 $2\" = 'join --config' ] && cat \"$3\"; }";
     let mut shell = Command::new("sh");
-    shell.arg("-c").arg(format!("{kubeadm}\n{script}")).current_dir(&world.dir).env("TMPDIR", &world.dir);
-    outcome(&mut shell).map(|yaml| serde_saphyr::from_str(&yaml).unwrap())
+    shell.arg("-c").arg(format!("{kubeadm}\n{script}")).current_dir(&env.dir).env("TMPDIR", &env.dir);
+    run_command(&mut shell).map(|yaml| serde_saphyr::from_str(&yaml).unwrap())
 }
 
 #[tokio::test]
 async fn values_stay_data_in_the_script_and_in_the_configuration() {
-    let world = World::new().await;
-    world.publish_cluster_info().await;
+    let env = TestEnv::new().await;
+    env.publish_cluster_info().await;
     let (odd, sly) =
         ("it's \"$(touch hacked)\"\n`touch hacked` \\ %s\u{2028}é", "$(touch${IFS}hacked);`id`#{a:[b]}%s");
     let spec = json!({
@@ -31,16 +31,16 @@ async fn values_stay_data_in_the_script_and_in_the_configuration() {
         "ignorePreflightErrors": ["Swap"],
         "providerIDCommand": "echo 'example://a/(b)'",
     });
-    world.joining_machine("new", spec.clone(), json!({})).await;
+    env.joining_machine("new", spec.clone(), json!({})).await;
     let old = json!({"spec": {"version": "v1.30.1"}});
-    world.joining_machine("old", merged(spec, json!({"format": "CloudInit"})), old).await;
+    env.joining_machine("old", merged(spec, json!({"format": "CloudInit"})), old).await;
 
-    let secret = world.until_bootstrap_secret("new").await;
+    let secret = env.until_bootstrap_secret("new").await;
     assert_eq!(
         (secret["type"].text(), &*entry(&secret, "format")),
         ("cluster.x-k8s.io/secret", "cloud-config")
     );
-    let config = run(&world, &entry(&secret, "value")).unwrap();
+    let config = run(&env, &entry(&secret, "value")).unwrap();
     let discovery = &config["discovery"]["bootstrapToken"];
     assert_eq!(
         (discovery["apiServerEndpoint"].text(), discovery["token"].text()),
@@ -66,29 +66,29 @@ async fn values_stay_data_in_the_script_and_in_the_configuration() {
         (config["apiVersion"].text(), &config["nodeRegistration"]),
         ("kubeadm.k8s.io/v1beta4", &expected)
     );
-    assert_eq!(fs::read_to_string(world.dir.join("order")).unwrap(), format!("{odd}\nsecond\n"));
+    assert_eq!(fs::read_to_string(env.dir.join("order")).unwrap(), format!("{odd}\nsecond\n"));
 
-    let data = entry(&world.until_bootstrap_secret("old").await, "value");
+    let data = entry(&env.until_bootstrap_secret("old").await, "value");
     let cloud: Value = serde_saphyr::from_str(data.strip_prefix("#cloud-config\n").unwrap()).unwrap();
     assert_eq!(cloud["runcmd"], json!([["sh", cloud["write_files"][0]["path"]]]));
     let script =
         String::from_utf8(BASE64_STANDARD.decode(cloud["write_files"][0]["content"].text()).unwrap())
             .unwrap();
-    let config = run(&world, &script).unwrap();
+    let config = run(&env, &script).unwrap();
     let as_map: Value = arguments.into_iter().collect();
     assert_eq!(
         (config["apiVersion"].text(), &config["nodeRegistration"]["kubeletExtraArgs"]),
         ("kubeadm.k8s.io/v1beta3", &as_map)
     );
     let files: Vec<_> =
-        fs::read_dir(&world.dir).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        fs::read_dir(&env.dir).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
     assert!(files.iter().all(|file| file != "hacked" && !file.starts_with("tmp.")), "{files:?}");
 }
 
 #[tokio::test]
 async fn nothing_joins_after_a_command_that_fails_or_without_a_sound_provider_id() {
-    let world = World::new().await;
-    world.publish_cluster_info().await;
+    let env = TestEnv::new().await;
+    env.publish_cluster_info().await;
     for (name, spec, complaint) in [
         ("fails", json!({"preCommands": ["echo broken >&2; false; true", "echo on >&2"]}), "broken"),
         ("silent", json!({"providerIDCommand": "true"}), "no valid provider ID was printed"),
@@ -98,35 +98,33 @@ async fn nothing_joins_after_a_command_that_fails_or_without_a_sound_provider_id
             "no valid provider ID was printed",
         ),
     ] {
-        world.joining_machine(name, spec, json!({})).await;
-        let script = entry(&world.until_bootstrap_secret(name).await, "value");
-        assert_eq!(run(&world, &script), Err(complaint.into()));
+        env.joining_machine(name, spec, json!({})).await;
+        let script = entry(&env.until_bootstrap_secret(name).await, "value");
+        assert_eq!(run(&env, &script), Err(complaint.into()));
     }
 }
 
 #[tokio::test]
 async fn the_clusters_endpoint_comes_first_and_kubeadm_waits_for_cluster_info() {
-    let (_plane, mut world) = World::apart().await;
-    world.start();
+    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+    env.start();
     let template =
         "{{ join.endpoint }} {{ join.caHash }} {{ join.token }} {{ join.machineName }} {{ v1.other }}";
-    world.joining_machine("kubeadm", json!({}), json!({})).await;
-    world.joining_machine("own", json!({"dataTemplate": template}), json!({})).await;
+    env.joining_machine("kubeadm", json!({}), json!({})).await;
+    env.joining_machine("own", json!({"dataTemplate": template}), json!({})).await;
     let waiting = "False/WaitingForClusterInfo";
-    world
-        .until_it_says(MACHINE, "kubeadm", READY, waiting, "kube-public/cluster-info, which is missing")
+    env.until_condition(MACHINE, "kubeadm", READY, waiting, "kube-public/cluster-info, which is missing")
         .await;
-    world.until_it_says(MACHINE, "own", READY, waiting, "set the Cluster's spec.controlPlaneEndpoint").await;
-    assert_eq!((world.tokens().await, world.list(SECRET).await), (vec![], vec![]));
+    env.until_condition(MACHINE, "own", READY, waiting, "set the Cluster's spec.controlPlaneEndpoint").await;
+    assert_eq!((env.tokens().await, env.list(SECRET).await), (vec![], vec![]));
 
-    world
-        .patch(CLUSTER, "main", json!({"spec": {"controlPlaneEndpoint": {"host": "fd00::1", "port": 443}}}))
+    env.patch(CLUSTER, "main", json!({"spec": {"controlPlaneEndpoint": {"host": "fd00::1", "port": 443}}}))
         .await;
-    let own = at_once(world.until_bootstrap_secret("own")).await;
-    world.after_another_pass("kubeadm").await;
-    world.publish_cluster_info().await;
-    let script = entry(&at_once(world.until_bootstrap_secret("kubeadm")).await, "value");
-    let discovery = run(&world, &script).unwrap()["discovery"]["bootstrapToken"].take();
+    let own = promptly(env.until_bootstrap_secret("own")).await;
+    env.after_next_reconcile("kubeadm").await;
+    env.publish_cluster_info().await;
+    let script = entry(&promptly(env.until_bootstrap_secret("kubeadm")).await, "value");
+    let discovery = run(&env, &script).unwrap()["discovery"]["bootstrapToken"].take();
     assert_eq!(discovery["apiServerEndpoint"], "[fd00::1]:443");
     let (hash, token) = (discovery["caCertHashes"][0].text(), entry(&own, "token"));
     assert_eq!(entry(&own, "value"), format!("[fd00::1]:443 {hash} {token} own {{{{ v1.other }}}}"));
@@ -134,8 +132,8 @@ async fn the_clusters_endpoint_comes_first_and_kubeadm_waits_for_cluster_info() 
 
 #[tokio::test]
 async fn a_mistake_is_named_on_the_machine_and_costs_no_token() {
-    let world = World::new().await;
-    world.publish_cluster_info().await;
+    let env = TestEnv::new().await;
+    env.publish_cluster_info().await;
     let control_plane = labelled("cluster.x-k8s.io/control-plane", "");
     for (name, spec, extra, verdict, words) in [
         (
@@ -156,17 +154,17 @@ async fn a_mistake_is_named_on_the_machine_and_costs_no_token() {
         ("master", json!({}), control_plane, "Unsupported", "only workers"),
         ("lost", json!({}), in_cluster("absent"), "WaitingForCluster", "Cluster absent does not exist"),
     ] {
-        world.joining_machine(name, spec, extra).await;
-        world.until_it_says(MACHINE, name, READY, &format!("False/{verdict}"), words).await;
+        env.joining_machine(name, spec, extra).await;
+        env.until_condition(MACHINE, name, READY, &format!("False/{verdict}"), words).await;
     }
-    assert_eq!((world.tokens().await, world.list(SECRET).await), (vec![], vec![]));
-    world.patch(JOIN_CONFIG, "name", json!({"spec": {"nodeName": "mended"}})).await;
-    at_once(world.until_bootstrap_secret("name")).await;
+    assert_eq!((env.tokens().await, env.list(SECRET).await), (vec![], vec![]));
+    env.patch(JOIN_CONFIG, "name", json!({"spec": {"nodeName": "mended"}})).await;
+    promptly(env.until_bootstrap_secret("name")).await;
 }
 
 #[tokio::test]
 async fn the_schema_refuses_what_could_not_stay_data_or_would_have_no_effect() {
-    let world = World::bare().await;
+    let env = TestEnv::without_controller().await;
     let argument = |name, value| json!({"kubeletArgs": [{"name": name, "value": value}]});
     for (spec, words) in [
         (argument("v", "2 --anonymous-auth"), "no space, quote or backslash"),
@@ -179,17 +177,12 @@ async fn the_schema_refuses_what_could_not_stay_data_or_would_have_no_effect() {
         (json!({"nodeName": "fixed"}), "every Machine would have the same Node"),
     ] {
         let refusal =
-            world.try_create(JOIN_TEMPLATE, "t", in_template(json!({"spec": spec}))).await.unwrap_err();
+            env.try_create(JOIN_TEMPLATE, "t", in_template(json!({"spec": spec}))).await.unwrap_err();
         assert!(refusal.to_string().contains(words), "{refusal}");
     }
-    world.create(JOIN_TEMPLATE, "t", in_template(json!({"spec": {}}))).await;
+    env.create(JOIN_TEMPLATE, "t", in_template(json!({"spec": {}}))).await;
     let edit = in_template(json!({"spec": {"format": "CloudInit"}}));
     assert!(
-        world
-            .try_patch(JOIN_TEMPLATE, "t", edit)
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("cannot be changed")
+        env.try_patch(JOIN_TEMPLATE, "t", edit).await.unwrap_err().to_string().contains("cannot be changed")
     );
 }

@@ -8,19 +8,29 @@ use machinist_actuator::{Actuator, Instance, Launch, Notifier, Token};
 use machinist_actuator_local::LocalActuator;
 use machinist_api::Name;
 
-use crate::world::*;
+use crate::env::*;
 
-const KINDS: [Kind; 10] =
-    [NODE, CLUSTER, LOCAL_TEMPLATE, DEPLOYMENT, SET, MACHINE, LOCAL_MACHINE, SERVER, RECIPE, TOMBSTONE];
+const KINDS: [Kind; 10] = [
+    NODE,
+    CLUSTER,
+    LOCAL_TEMPLATE,
+    MACHINE_DEPLOYMENT,
+    MACHINE_SET,
+    MACHINE,
+    LOCAL_MACHINE,
+    SERVER,
+    RECIPE,
+    TOMBSTONE,
+];
 
 /// Owners come before their dependents in `recording`. Local instances are started too. Returns what was recorded.
-pub async fn restore(world: &World, recording: &str) -> Vec<Value> {
+pub async fn restore(env: &TestEnv, recording: &str) -> Vec<Value> {
     let actuator =
-        LocalActuator::new(tools().machinist().into(), &world.state_dir(), Notifier::channel().0).unwrap();
+        LocalActuator::new(tools().machinist().into(), &env.state_dir(), Notifier::channel().0).unwrap();
     let scope = actuator.scope().await.unwrap();
-    let cluster_uid = world.get(NAMESPACE, "kube-system").await["metadata"]["uid"].text().to_owned();
+    let cluster_uid = env.get(NAMESPACE, "kube-system").await["metadata"]["uid"].text().to_owned();
     let mut replacements = BTreeMap::from(
-        [("NAMESPACE", world.namespace.clone()), ("SCOPE", scope.clone()), ("CLUSTER-UID", cluster_uid)]
+        [("NAMESPACE", env.namespace.clone()), ("SCOPE", scope.clone()), ("CLUSTER-UID", cluster_uid)]
             .map(|(name, value)| (name.to_owned(), value)),
     );
 
@@ -28,16 +38,15 @@ pub async fn restore(world: &World, recording: &str) -> Vec<Value> {
     let age = now().duration_since(recorded.iter().map(created).max().unwrap());
     for object in &recorded {
         let kind = KINDS.into_iter().find(|kind| kind.kind == object["kind"]).unwrap();
-        let new = put_back(world, kind, object, &mut replacements, age).await;
+        let new = put_back(env, kind, object, &mut replacements, age).await;
         if kind.kind == LOCAL_MACHINE.kind {
             let token = new["metadata"]["annotations"]["machinist.cluster.x-k8s.io/instance-token"].text();
             let instance = Instance::new(
-                Name::new(&world.namespace, new.name()),
+                Name::new(&env.namespace, new.name()),
                 Token::parse(token).unwrap(),
                 scope.clone(),
             );
-            let access =
-                Config::try_from(Kubeconfig::read_from(world.kubectl.kubeconfig()).unwrap()).unwrap();
+            let access = Config::try_from(Kubeconfig::read_from(env.kubectl.kubeconfig()).unwrap()).unwrap();
             let launch = Launch { spec: json!({}), cluster_access: Some(access), ..Launch::default() };
             actuator.create(&instance, &launch).await.unwrap();
         }
@@ -46,7 +55,7 @@ pub async fn restore(world: &World, recording: &str) -> Vec<Value> {
 }
 
 async fn put_back(
-    world: &World,
+    env: &TestEnv,
     kind: Kind,
     recorded: &Value,
     replacements: &mut BTreeMap<String, String>,
@@ -57,16 +66,16 @@ async fn put_back(
         merged(translate(recorded, replacements, age), json!({"metadata": server_fields}))
     };
     let name = content(replacements).name().to_owned();
-    let uid = world.create(kind, &name, content(replacements)).await["metadata"]["uid"].text().to_owned();
+    let uid = env.create(kind, &name, content(replacements)).await["metadata"]["uid"].text().to_owned();
     // Some of its annotations repeat its own UID.
     replacements.insert(recorded["metadata"]["uid"].text().into(), uid);
     let content = content(replacements);
-    let object = world.patch(kind, &name, json!({"metadata": content["metadata"]})).await;
+    let object = env.patch(kind, &name, json!({"metadata": content["metadata"]})).await;
     if object["status"].is_null() && content["status"].is_object() {
-        world.patch_status(kind, &name, content["status"].clone()).await;
+        env.patch_status(kind, &name, content["status"].clone()).await;
     }
     if recorded.is_deleting() {
-        world.delete(kind, &name).await;
+        env.delete(kind, &name).await;
     }
     object
 }

@@ -4,40 +4,41 @@ use std::fs;
 
 use machinist_sandbox::Daemon;
 
-use crate::world::*;
+use crate::env::*;
 
 #[tokio::test]
 async fn it_shows_each_machine_under_its_groups_and_the_troubled_ones_first() {
     // It ends by listing every namespace, which on the shared control plane holds all that other tests have left.
-    let (_plane, mut world) = World::apart().await;
-    world.start();
-    let (healthy, dead) = world.mixed_group(DEPLOYMENT, (1, 1), json!({})).await;
-    world.running_machine("a-fine", json!({})).await;
-    world.running_machine("z-stuck", json!({})).await;
-    world.machine("stray", SERVER, in_cluster("nowhere")).await;
-    world.delete(MACHINE, "z-stuck").await;
-    world.until_held("z-stuck", REMOVING, "").await;
-    world.until(DEPLOYMENT, "g", |group| group["status"]["readyReplicas"] == 1).await;
+    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+    env.start();
+    let (healthy, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (1, 1), json!({})).await;
+    env.running_machine("a-fine", json!({})).await;
+    env.running_machine("z-stuck", json!({})).await;
+    env.machine("stray", SERVER, in_cluster("nowhere")).await;
+    env.delete(MACHINE, "z-stuck").await;
+    env.until_deletion_waits("z-stuck", REMOVING, "").await;
+    env.until(MACHINE_DEPLOYMENT, "g", |group| group["status"]["readyReplicas"] == 1).await;
 
-    let (text, set) = (outcome(&mut world.status(&[])).unwrap(), world.list(SET).await.remove(0));
+    let (text, set) = (run_command(&mut env.status(&[])).unwrap(), env.list(MACHINE_SET).await.remove(0));
     let wanted = [
         ("NAME".into(), "DETAIL"),
-        (format!("Cluster {}/main", world.namespace), "Provisioned"),
+        (format!("Cluster {}/main", env.namespace), "Provisioned"),
         ("├─ Machine z-stuck".into(), "! Deleting"),
         ("├─ MachineDeployment g".into(), "1/2 ready"),
         (format!("│  └─ MachineSet {}", set.name()), ""),
         (format!("│     ├─ Machine {}", dead[0]), "! "),
         (format!("│     └─ Machine {}", healthy[0]), "  Running"),
         ("└─ Machine a-fine".into(), "Node a-fine"),
-        (format!("Cluster {}/nowhere", world.namespace), "! Missing"),
+        (format!("Cluster {}/nowhere", env.namespace), "! Missing"),
         ("└─ Machine stray".into(), "! "),
     ];
     assert_eq!(text.lines().count(), wanted.len(), "{text}");
     for (line, (start, words)) in text.lines().zip(wanted) {
         assert!(line.starts_with(&start) && line.contains(words), "expected {start} and {words} in\n{text}");
     }
-    let all: Value = outcome(&mut world.status(&["-n", "default", "-A", "-ojson"])).unwrap().parse().unwrap();
-    let ours = items(&all["clusters"]).iter().find(|it| it["namespace"] == world.namespace).unwrap();
+    let all: Value =
+        run_command(&mut env.status(&["-n", "default", "-A", "-ojson"])).unwrap().parse().unwrap();
+    let ours = items(&all["clusters"]).iter().find(|it| it["namespace"] == env.namespace).unwrap();
     assert!(
         ours["children"][0]["detail"]
             .text()
@@ -47,32 +48,31 @@ async fn it_shows_each_machine_under_its_groups_and_the_troubled_ones_first() {
 
 #[tokio::test]
 async fn a_watch_shows_each_change_and_ends_with_its_machine() {
-    let world = World::new().await;
-    world.running_machine("m", json!({})).await;
-    let watch =
-        |args: &[&str], file: &str| Daemon::start(&mut world.status(args), world.dir.join(file)).unwrap();
+    let env = TestEnv::new().await;
+    env.running_machine("m", json!({})).await;
+    let watch = |args: &[&str], file: &str| Daemon::start(&mut env.status(args), env.dir.join(file)).unwrap();
     let (_tree, one) =
         (watch(&["-w"], "tree"), std::cell::RefCell::new(watch(&["m", "--watch", "-o", "json"], "one")));
     let until_both_show = async |words: &str| {
         for file in ["tree", "one"] {
             let read = async || {
-                let text = fs::read_to_string(world.dir.join(file)).unwrap();
+                let text = fs::read_to_string(env.dir.join(file)).unwrap();
                 if text.contains(words) { Ok(()) } else { Err(text) }
             };
             eventually(words, read).await;
         }
     };
-    until_both_show(&world.unique("m")).await;
-    world.delete(MACHINE, "m").await;
+    until_both_show(&env.unique("m")).await;
+    env.delete(MACHINE, "m").await;
     until_both_show("WaitingForInfrastructureDeletion").await;
-    world.finish_removal("m").await;
+    env.finish_removal("m").await;
     assert!(
         eventually("its exit", async || one.borrow_mut().exit_status().unwrap().ok_or("none".into()))
             .await
             .success()
     );
 
-    let text = fs::read_to_string(world.dir.join("one")).unwrap();
+    let text = fs::read_to_string(env.dir.join("one")).unwrap();
     let views: Vec<Value> =
         serde_json::Deserializer::from_str(&text).into_iter().map(Result::unwrap).collect();
     assert_eq!(views.last().unwrap()["gone"]["name"], "m");

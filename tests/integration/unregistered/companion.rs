@@ -2,73 +2,77 @@
 
 use std::fs;
 
-use crate::world::*;
+use crate::env::*;
 
 #[tokio::test]
 async fn with_the_charts_role_it_trims_and_writes_only_a_condition_of_its_own() {
-    let mut world = World::bare().await;
-    world.start_with(&[ALL_BUT_UNREGISTERED]);
-    world.secret("main-kubeconfig", &world.kubeconfig().to_string()).await;
-    let (_, dead) =
-        world.mixed_group(DEPLOYMENT, (0, 3), merged(autoscaled(1, 5), rules("Ignore", "1s"))).await;
-    world.after_another_group_pass(DEPLOYMENT).await;
-    world.stop();
-    let (before, machines) = (world.get(DEPLOYMENT, "g").await, world.list(MACHINE).await);
-    let _companion = world.companion().await;
-    let mut after = world.until_reported(DEPLOYMENT, "Ignored", &dead.join(", ")).await;
+    let mut env = TestEnv::without_controller().await;
+    env.start_with(&[ALL_BUT_UNREGISTERED]);
+    env.secret("main-kubeconfig", &env.kubeconfig().to_string()).await;
+    let (_, dead) = env
+        .mixed_group(
+            MACHINE_DEPLOYMENT,
+            (0, 3),
+            merged(autoscaled(1, 5), unregistered_policy("Ignore", "1s")),
+        )
+        .await;
+    env.after_next_group_reconcile(MACHINE_DEPLOYMENT).await;
+    env.stop();
+    let (before, machines) = (env.get(MACHINE_DEPLOYMENT, "g").await, env.list(MACHINE).await);
+    let _companion = env.companion().await;
+    let mut after = env.until_reported(MACHINE_DEPLOYMENT, "Ignored", &dead.join(", ")).await;
     after["status"]["conditions"].as_array_mut().unwrap().retain(|it| it["type"] != UNREGISTERED);
-    assert_eq!((&after["status"], world.list(MACHINE).await), (&before["status"], machines));
+    assert_eq!((&after["status"], env.list(MACHINE).await), (&before["status"], machines));
 
-    world.start_with(&[ALL_BUT_UNREGISTERED]);
-    let history = History::begin(&world).await;
-    world.annotate(DEPLOYMENT, "g", POLICY, None).await;
-    world.until_count(MACHINE, 1).await;
-    assert_eq!(world.until_reported(DEPLOYMENT, "AtMinimumSize", "").await["spec"]["replicas"], 1);
-    assert_eq!(history.so_far(&world).await.created, 0);
-    world.until_event("g", "ReplicasLowered").await;
+    env.start_with(&[ALL_BUT_UNREGISTERED]);
+    let history = History::begin(&env).await;
+    env.annotate(MACHINE_DEPLOYMENT, "g", POLICY_ANNOTATION, None).await;
+    env.until_count(MACHINE, 1).await;
+    assert_eq!(env.until_reported(MACHINE_DEPLOYMENT, "AtMinimumSize", "").await["spec"]["replicas"], 1);
+    assert_eq!(history.so_far(&env).await.created, 0);
+    env.until_event("g", "ReplicasLowered").await;
 }
 
 #[tokio::test]
 async fn a_dry_run_counts_what_each_policy_would_remove_and_writes_nothing() {
-    let mut world = World::new().await;
-    let (_, dead) = world.mixed_group(DEPLOYMENT, (0, 3), autoscaled(1, 5)).await;
-    world.another_group(SET, "h", merged(made_from(SERVER_TEMPLATE, "small"), replicas(1))).await;
-    world.pending_machine("lone").await;
-    world.until_count(MACHINE, 5).await;
-    world.stop();
+    let mut env = TestEnv::new().await;
+    let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 3), autoscaled(1, 5)).await;
+    env.another_group(MACHINE_SET, "h", merged(made_from(SERVER_TEMPLATE, "small"), replicas(1))).await;
+    env.pending_machine("lone").await;
+    env.until_count(MACHINE, 5).await;
+    env.stop();
     let start = now();
 
-    world.start_with(&["--dry-run", "--unregistered-timeout=1s"]);
-    world.until_logged("in all groups: Trim=2 Replace=4 Force=4 Ignore=0").await;
-    world
-        .until_logged(&format!("Force would remove 3 ({}) and leave replicas at 0 of 3", dead.join(", ")))
+    env.start_with(&["--dry-run", "--unregistered-timeout=1s"]);
+    env.until_logged("in all groups: Trim=2 Replace=4 Force=4 Ignore=0").await;
+    env.until_logged(&format!("Force would remove 3 ({}) and leave replicas at 0 of 3", dead.join(", ")))
         .await;
-    world.until_logged("NeverJoined").await;
-    world.until_logged("AtMinimumSize").await;
-    world.stop();
-    assert!(!world.log().contains("being removed"), "{}", world.log());
-    assert_eq!(world.writes_since(start).await.into_iter().map(|it| it.what).collect::<Vec<_>>(), [""; 0]);
+    env.until_logged("NeverJoined").await;
+    env.until_logged("AtMinimumSize").await;
+    env.stop();
+    assert!(!env.log().contains("being removed"), "{}", env.log());
+    assert_eq!(env.writes_since(start).await.into_iter().map(|it| it.what).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[tokio::test]
 async fn it_says_why_if_the_other_manager_would_never_bind_a_node_or_start_the_clock() {
-    let mut world = World::new().await;
-    let (_, dead) = world.mixed_group(SET, (0, 1), json!({})).await;
-    world.provision(&dead[0], &format!("azure:///{}/VM", world.namespace)).await;
-    world.until_it_says(MACHINE, &dead[0], "InfrastructureReady", "True/Ready", "").await;
-    world.stop();
-    world.node("late", &format!("azure:///{}/vm", world.namespace)).await;
-    world.start_with(&[
+    let mut env = TestEnv::new().await;
+    let (_, dead) = env.mixed_group(MACHINE_SET, (0, 1), json!({})).await;
+    env.provision(&dead[0], &format!("azure:///{}/VM", env.namespace)).await;
+    env.until_condition(MACHINE, &dead[0], "InfrastructureReady", "True/Ready", "").await;
+    env.stop();
+    env.node("late", &format!("azure:///{}/vm", env.namespace)).await;
+    env.start_with(&[
         "--controllers=unregistered",
         "--unregistered-timeout=1s",
         "--unregistered-policy=Force",
     ]);
-    world.until_reported(SET, "UnmatchedNodes", &format!("as azure:///{}/vm", world.namespace)).await;
+    env.until_reported(MACHINE_SET, "UnmatchedNodes", &format!("as azure:///{}/vm", env.namespace)).await;
 
     let closed = json!({"conditions": null, "initialization": {"controlPlaneInitialized": false}});
-    world.patch_status(CLUSTER, "main", closed).await;
-    world.until_reported(SET, "WaitingForCluster", "that its control plane is initialized").await;
-    assert!(world.is_intact(MACHINE, &dead[0]).await);
+    env.patch_status(CLUSTER, "main", closed).await;
+    env.until_reported(MACHINE_SET, "WaitingForCluster", "that its control plane is initialized").await;
+    assert!(env.is_intact(MACHINE, &dead[0]).await);
 }
 
 /// With upstream's schema for that version where we have it, and otherwise with none.
@@ -89,11 +93,11 @@ fn old_crd(kind: Kind) -> String {
 
 #[tokio::test]
 async fn it_works_where_only_v1beta1_is_served() {
-    let (plane, kinds) = (private_plane().await, core_kinds("v1beta1"));
+    let (plane, kinds) = (start_control_plane().await, core_kinds("v1beta1"));
     let [cluster, deployment, set, machine] = kinds;
     plane.kubectl().install_crds(&kinds.map(old_crd).concat()).await.unwrap();
-    let mut world = World::on(plane.kubectl()).await;
-    let refusal = world.command().output().unwrap().stderr;
+    let mut env = TestEnv::on(plane.kubectl()).await;
+    let refusal = env.command().output().unwrap().stderr;
     assert!(String::from_utf8(refusal).unwrap().contains("only --controllers=unregistered works"));
 
     let spec = |kind, name| {
@@ -106,47 +110,45 @@ async fn it_works_where_only_v1beta1_is_served() {
     };
     let says = |type_, status| json!([{"type": type_, "status": status, "lastTransitionTime": "2026-01-01T00:00:00Z"}]);
     let group = json!({"spec": {"clusterName": "main", "replicas": 4, "selector": {}, "template": spec("ServerTemplate", "small")}});
-    world.create(cluster, "main", json!({"spec": {"paused": false}})).await;
-    world.patch_status(cluster, "main", json!({"conditions": says("ControlPlaneInitialized", "True")})).await;
-    let owner = world
+    env.create(cluster, "main", json!({"spec": {"paused": false}})).await;
+    env.patch_status(cluster, "main", json!({"conditions": says("ControlPlaneInitialized", "True")})).await;
+    let owner = env
         .create(
             deployment,
             "g",
-            [autoscaled(0, 5), rules("Trim", "1s")].into_iter().fold(group.clone(), merged),
+            [autoscaled(0, 5), unregistered_policy("Trim", "1s")].into_iter().fold(group.clone(), merged),
         )
         .await;
-    let owner = world.create(set, "g", merged(group, owned_by(&owner))).await;
+    let owner = env.create(set, "g", merged(group, owned_by(&owner))).await;
     for name in ["joined", "paused", "unnoticed", "dead"] {
-        let id = json!({"spec": {"providerID": world.provider_id(name)}});
-        world
-            .create(machine, name, [id, owned_by(&owner)].into_iter().fold(spec("Server", name), merged))
+        let id = json!({"spec": {"providerID": env.provider_id(name)}});
+        env.create(machine, name, [id, owned_by(&owner)].into_iter().fold(spec("Server", name), merged))
             .await;
     }
-    world.patch_status(machine, "joined", json!({"nodeRef": {"kind": "Node", "name": "n"}})).await;
+    env.patch_status(machine, "joined", json!({"nodeRef": {"kind": "Node", "name": "n"}})).await;
     let paused = merged(says("Paused", "True")[0].clone(), json!({"reason": "Paused", "message": ""}));
-    world.patch_status(machine, "paused", json!({"v1beta2": {"conditions": [paused]}})).await;
-    world
-        .patch_status(
-            machine,
-            "dead",
-            json!({"infrastructureReady": true, "conditions": says("InfrastructureReady", "True")}),
-        )
-        .await;
-    world.node("unnoticed", &world.provider_id("unnoticed")).await;
-    let tree = outcome(&mut world.status(&[])).unwrap();
+    env.patch_status(machine, "paused", json!({"v1beta2": {"conditions": [paused]}})).await;
+    env.patch_status(
+        machine,
+        "dead",
+        json!({"infrastructureReady": true, "conditions": says("InfrastructureReady", "True")}),
+    )
+    .await;
+    env.node("unnoticed", &env.provider_id("unnoticed")).await;
+    let tree = run_command(&mut env.status(&[])).unwrap();
     assert!(tree.contains("MachineDeployment g") && tree.contains("Machine dead"), "{tree}");
-    let (start, mut expected) = (now(), world.get(deployment, "g").await["spec"].take());
+    let (start, mut expected) = (now(), env.get(deployment, "g").await["spec"].take());
 
-    world.start_with(&["--controllers=unregistered"]);
+    env.start_with(&["--controllers=unregistered"]);
     expected["replicas"] = json!(3);
-    world.until(deployment, "g", |group| group["spec"] == expected).await;
-    assert!(is_held(&world.get(machine, "dead").await), "the set has yet to follow");
-    world.patch(set, "g", replicas(3)).await;
-    at_once(world.until_gone(machine, "dead")).await;
-    world.until_event("g", "ReplicasLowered").await;
+    env.until(deployment, "g", |group| group["spec"] == expected).await;
+    assert!(has_unregistered_finalizer(&env.get(machine, "dead").await), "the set has yet to follow");
+    env.patch(set, "g", replicas(3)).await;
+    promptly(env.until_gone(machine, "dead")).await;
+    env.until_event("g", "ReplicasLowered").await;
     let [of_group, of_machine] = ["patch machinedeployments g", "patch machines dead"];
     assert_eq!(
-        world.changes_since(start).await,
+        env.changes_since(start).await,
         [of_group, of_machine, "delete machines dead", of_group, of_machine]
     );
 }

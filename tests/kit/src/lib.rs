@@ -1,32 +1,35 @@
-//! What the benchmark and the soak need to play the world around a manager: its users, its providers and its
-//! kubelets. It knows Cluster API's wire format, and nothing of machinist.
+//! The test kit that the integration tests, the benchmark and the soak share: a JSON client, manifests, a
+//! watch recorder, an audit-log reader and a TCP proxy. The kit depends on Cluster API's wire format and not
+//! on machinist's types, so the benchmark can drive other managers too.
 
-mod api;
-mod gateway;
-mod journal;
+mod audit;
+mod client;
 pub mod kinds;
 pub mod manifests;
 pub mod node;
 mod object;
+mod recorder;
 mod tasks;
+mod tcp_proxy;
 pub mod usage;
 
 use std::process::ExitCode;
 
-pub use api::{Api, is_refusal};
-pub use gateway::{Gateway, Line, acceptor};
-pub use journal::{Entry, Journal};
+pub use audit::{AuditEntry, AuditLog};
+pub use client::{DEFAULT_NAMESPACE, JsonClient, WatchStart, has_status_code};
 use machinist_sandbox::{INTERRUPTED, interruption};
-pub use object::{Mark, Object};
+pub use object::{Object, items, merged};
+pub use recorder::{Milestone, Reached, Recorder, Totals};
 pub use tasks::Tasks;
+pub use tcp_proxy::{ProxyState, TcpProxy, tls_acceptor};
 
-/// Runs a program's `work` until it ends or a signal comes. It says whether all was well.
+/// Runs a program's `work` until the work ends or a signal arrives. `work` returns whether it succeeded.
 pub async fn main(program: &str, work: impl Future<Output = anyhow::Result<bool>>) -> ExitCode {
     let outcome = async {
         anyhow::Ok(tokio::select! {
             biased;
             () = interruption()? => ExitCode::from(INTERRUPTED),
-            is_well = work => if is_well? { ExitCode::SUCCESS } else { ExitCode::FAILURE },
+            succeeded = work => if succeeded? { ExitCode::SUCCESS } else { ExitCode::FAILURE },
         })
     };
     outcome.await.unwrap_or_else(|error| {

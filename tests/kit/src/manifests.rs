@@ -1,20 +1,25 @@
 //! The objects that users and providers write.
 
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    Api,
+    JsonClient,
     kinds::{CLUSTER, NETWORK, PLANE, SECRET},
+    merged,
 };
 
-/// Says which Cluster an object belongs to. On the stage, Nodes have it too.
+/// Names the Cluster that an object belongs to. The kit's Nodes have this label too.
 pub const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
-/// The provider's, on a Server.
+/// Selects a Machine as the next to be deleted when its MachineSet scales down.
+pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
+/// The fake provider's finalizer on a Server.
 pub const FINALIZER: &str = "provider.example/server";
 
-/// Makes a Cluster whose providers are done. Upstream drains and deletes Nodes only where there is a control plane.
-pub async fn add_cluster(api: &Api, name: &str, kubeconfig: &str) -> Result<()> {
+/// Creates a Cluster whose infrastructure and control plane are ready. Upstream drains and deletes Nodes only
+/// in a Cluster that has a control plane.
+pub async fn add_cluster(api: &JsonClient, name: &str, kubeconfig: &str) -> Result<()> {
     let done = json!({
         "spec": {"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}},
         "status": {
@@ -34,12 +39,23 @@ pub async fn add_cluster(api: &Api, name: &str, kubeconfig: &str) -> Result<()> 
     api.create(CLUSTER, name, json!({"spec": spec})).await.map(drop)
 }
 
-/// A Machine, or a group's template for one. Without a bootstrap object, it names the Cluster's Secret.
-pub fn machine(cluster: &str, infrastructure: &Value, bootstrap: Option<Value>) -> Value {
-    let bootstrap = bootstrap.map_or_else(
-        || json!({"dataSecretName": format!("{cluster}-bootstrap")}),
-        |reference| json!({"configRef": reference}),
-    );
+/// Where a Machine's bootstrap data comes from.
+pub enum Bootstrap {
+    /// The Machine has no bootstrap data.
+    Empty,
+    /// From the Secret that [`add_cluster`] creates.
+    ClusterSecret,
+    /// From the bootstrap config with this reference.
+    Config(Value),
+}
+
+/// A Machine, or the Machine template of a MachineSet or MachineDeployment.
+pub fn machine(cluster: &str, infrastructure: &Value, bootstrap: Bootstrap) -> Value {
+    let bootstrap = match bootstrap {
+        Bootstrap::Empty => json!({"dataSecretName": ""}),
+        Bootstrap::ClusterSecret => json!({"dataSecretName": format!("{cluster}-bootstrap")}),
+        Bootstrap::Config(reference) => json!({"configRef": reference}),
+    };
     json!({"spec": {"clusterName": cluster, "bootstrap": bootstrap, "infrastructureRef": infrastructure}})
 }
 
@@ -48,32 +64,38 @@ pub fn deployment(cluster: &str, replicas: usize, machine: &Value) -> Value {
     json!({"spec": {"clusterName": cluster, "replicas": replicas, "selector": {}, "template": machine}})
 }
 
-/// A provider's template.
-pub fn template(object: &Value) -> Value {
-    json!({"spec": {"template": object}})
+/// An object with `content` as its `spec.template`.
+pub fn in_template(content: impl Serialize) -> Value {
+    json!({"spec": {"template": content}})
 }
 
-/// A Server, as a user asks for it.
+/// A Server as a user creates it.
 pub fn server() -> Value {
     json!({"spec": {"size": "medium", "image": "linux-1.34", "subnet": "private-a", "diskGiB": 100}})
 }
 
-/// The provider's patch that says that a Server runs.
-pub fn provisioned(provider_id: &str, addresses: &Value) -> Value {
-    json!({
-        "metadata": {"finalizers": [FINALIZER]},
-        "spec": {"providerID": provider_id},
-        "status": {"initialization": {"provisioned": true}, "addresses": addresses},
-    })
+/// The fields by which a provider reports that an instance runs.
+pub fn provisioned(provider_id: &str) -> Value {
+    json!({"spec": {"providerID": provider_id}, "status": {"initialization": {"provisioned": true}}})
 }
 
-/// The patch that lets an object go.
-pub fn released() -> Value {
+/// Like [`provisioned`], with addresses and the fake provider's finalizer.
+pub fn provisioned_server(provider_id: &str, addresses: &Value) -> Value {
+    let extra = json!({"metadata": {"finalizers": [FINALIZER]}, "status": {"addresses": addresses}});
+    merged(provisioned(provider_id), extra)
+}
+
+/// A patch that removes all finalizers.
+pub fn no_finalizers() -> Value {
     json!({"metadata": {"finalizers": null}})
 }
 
 /// A Pod that has been scheduled.
 pub fn pod(node: &str, labels: &Value) -> Value {
-    let container = json!({"name": "app", "image": "registry.example/app:1"});
-    json!({"metadata": {"labels": labels}, "spec": {"nodeName": node, "containers": [container]}})
+    json!({"metadata": {"labels": labels}, "spec": pod_spec(node)})
+}
+
+/// The spec of a Pod that has been scheduled to `node`.
+pub fn pod_spec(node: &str) -> Value {
+    json!({"nodeName": node, "containers": [{"name": "app", "image": "registry.example/app:1"}]})
 }

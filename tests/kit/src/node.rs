@@ -3,29 +3,39 @@
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use serde_json::{Value, json};
 
-use crate::{kinds::NODE, manifests::CLUSTER_LABEL};
+use crate::{kinds::NODE, manifests::CLUSTER_LABEL, merged};
 
 /// A label on a Node or a Pod, which names the instance that it runs on.
 pub const INSTANCE_LABEL: &str = "provider.example/instance";
-/// As many as a kubelet lists, by default. They are most of a real Node.
-pub const MOST_IMAGES: usize = 50;
+/// The number of images that a kubelet lists by default. The list is most of a real Node's size.
+pub const MAX_IMAGES: usize = 50;
 
-/// The Node of one instance.
+const HEALTHY_CONDITIONS: [(&str, &str); 4] =
+    [("Ready", "True"), ("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False")];
+
+/// A healthy Node with only the fields that the scheduler and a Machine controller need.
+pub fn minimal(provider_id: &str) -> Value {
+    let conditions = HEALTHY_CONDITIONS.map(|(type_, status)| json!({"type": type_, "status": status}));
+    let status = json!({"conditions": conditions, "capacity": {"pods": "110"}});
+    json!({"spec": {"providerID": provider_id}, "status": status})
+}
+
+/// The Node of one instance, with the size of a real Node.
 pub struct Node<'a> {
-    /// Its name.
+    /// The Node's name.
     pub name: &'a str,
-    /// The Cluster that it joins.
+    /// The Cluster that the Node joins.
     pub cluster: &'a str,
-    /// Its provider ID.
+    /// The Node's provider ID.
     pub provider_id: &'a str,
     /// The value of [`INSTANCE_LABEL`].
     pub instance: &'a str,
-    /// How many container images it lists.
+    /// How many container images the Node lists.
     pub images: usize,
 }
 
 impl Node<'_> {
-    /// As its kubelet registers it.
+    /// The Node as its kubelet registers it.
     pub fn manifest(&self) -> Value {
         let resources = json!({"cpu": "4", "memory": "16Gi", "ephemeral-storage": "100Gi", "pods": "110"});
         let image = |number: usize| {
@@ -59,7 +69,7 @@ impl Node<'_> {
     }
 }
 
-/// Those of the Node or the instance of this name.
+/// The addresses of the Node or instance with this name.
 pub fn addresses(name: &str) -> Value {
     json!([{"type": "Hostname", "address": name}, {"type": "InternalDNS", "address": format!("{name}.internal")}])
 }
@@ -81,10 +91,13 @@ pub fn heartbeat() -> Value {
 
 /// A Node's Lease, just renewed.
 pub fn lease(name: &str, node_uid: &str) -> Value {
-    json!({
-        "metadata": {"ownerReferences": [NODE.owner(name, node_uid)]},
-        "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": MicroTime(Timestamp::now())},
-    })
+    let owner = json!({"metadata": {"ownerReferences": [NODE.owner(name, node_uid)]}});
+    merged(merged(owner, json!({"spec": {"holderIdentity": name}})), lease_renewal(40, Timestamp::now()))
+}
+
+/// The fields of a Lease that was renewed at `time` and lasts for `seconds`.
+pub fn lease_renewal(seconds: u64, time: Timestamp) -> Value {
+    json!({"spec": {"leaseDurationSeconds": seconds, "renewTime": MicroTime(time)}})
 }
 
 fn conditions() -> Value {
@@ -94,7 +107,5 @@ fn conditions() -> Value {
             "lastHeartbeatTime": Timestamp::now().to_string(), "lastTransitionTime": "2020-01-01T00:00:00Z",
         })
     };
-    let all =
-        [("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False"), ("Ready", "True")];
-    all.into_iter().map(condition).collect()
+    HEALTHY_CONDITIONS.into_iter().map(condition).collect()
 }

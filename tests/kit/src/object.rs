@@ -1,106 +1,146 @@
+//! Objects are plain JSON, so that tests check the wire format and not machinist's own types.
+#![allow(clippy::indexing_slicing, reason = "reading a missing field of a JSON value gives null")]
+
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-/// The little that is read of an object of any kind. The driver shares its cores with what it measures.
-#[derive(Clone, Debug, Default, Deserialize)]
+/// Accessors for a Kubernetes object in JSON. A missing field reads as null or as an empty string.
+pub trait Object {
+    /// This value as a string.
+    fn text(&self) -> &str;
+
+    /// The object's name.
+    fn name(&self) -> &str;
+
+    /// The object's UID.
+    fn uid(&self) -> &str;
+
+    /// The resourceVersion as a number. It is etcd's revision, so it orders changes across all objects.
+    fn revision(&self) -> u64;
+
+    /// The value of a label.
+    fn label(&self, key: &str) -> Option<&str>;
+
+    /// Whether the object has this annotation.
+    fn has_annotation(&self, key: &str) -> bool;
+
+    /// Whether the object has a deletionTimestamp.
+    fn is_deleting(&self) -> bool;
+
+    /// The condition of this type.
+    fn condition(&self, type_: &str) -> &Value;
+
+    /// The condition of this type, as `status/reason`.
+    fn status_reason(&self, type_: &str) -> String {
+        format!("{}/{}", self.condition(type_)["status"].text(), self.condition(type_)["reason"].text())
+    }
+
+    /// The message of the condition of this type.
+    fn message(&self, type_: &str) -> &str {
+        self.condition(type_)["message"].text()
+    }
+}
+
+impl Object for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn name(&self) -> &str {
+        self["metadata"]["name"].text()
+    }
+
+    fn uid(&self) -> &str {
+        self["metadata"]["uid"].text()
+    }
+
+    fn revision(&self) -> u64 {
+        self["metadata"]["resourceVersion"].text().parse().unwrap_or_default()
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self["metadata"]["labels"][key].as_str()
+    }
+
+    fn has_annotation(&self, key: &str) -> bool {
+        self["metadata"]["annotations"][key].is_string()
+    }
+
+    fn is_deleting(&self) -> bool {
+        self["metadata"]["deletionTimestamp"].is_string()
+    }
+
+    fn condition(&self, type_: &str) -> &Value {
+        let mut conditions = items(&self["status"]["conditions"]).iter();
+        conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
+    }
+}
+
+/// Applies `patch` to `base` as a JSON merge patch. A null in `patch` removes the field.
+pub fn merged(base: Value, patch: Value) -> Value {
+    match (base, patch) {
+        (Value::Object(mut base), Value::Object(patch)) => {
+            for (key, value) in patch {
+                let earlier = base.remove(&key).unwrap_or_default();
+                base.extend((!value.is_null()).then(|| (key, merged(earlier, value))));
+            }
+            Value::Object(base)
+        }
+        (_, patch) => patch,
+    }
+}
+
+/// The items of a JSON array. Any other value has none.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The fields that [`JsonClient::with_essential_fields`](crate::JsonClient::with_essential_fields) decodes.
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Object {
+pub(crate) struct EssentialFields {
     metadata: Metadata,
     spec: Spec,
     status: Status,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
     name: String,
     uid: String,
     resource_version: String,
-    deletion_timestamp: Option<IgnoredAny>,
+    deletion_timestamp: Option<String>,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     owner_references: Vec<Owner>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Deserialize, Serialize)]
 struct Owner {
     kind: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 struct Spec {
     #[serde(rename = "providerID")]
-    provider_id: Option<IgnoredAny>,
+    provider_id: Option<String>,
     unschedulable: bool,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
     disruptions_allowed: u32,
 }
 
-/// A point in an object's life.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum Mark {
-    /// It exists.
-    Created,
-    /// A Machine owns it.
-    Owned,
-    /// It has a provider ID.
-    Identified,
-    /// That is its phase.
-    Running,
-    /// It is a Node that takes no more Pods.
-    Cordoned,
-    /// It is a budget that allows an eviction.
-    Open,
-    /// Its deletion has begun.
-    Deleting,
-    /// Its deletion has ended.
-    Gone,
-}
-
-impl Object {
-    /// Its name.
-    pub fn name(&self) -> &str {
-        &self.metadata.name
-    }
-
-    /// Its UID.
-    pub fn uid(&self) -> &str {
-        &self.metadata.uid
-    }
-
-    /// With one etcd behind them, the versions of all objects are points on one clock.
-    pub fn revision(&self) -> u64 {
-        self.metadata.resource_version.parse().unwrap_or_default()
-    }
-
-    /// The value of a label.
-    pub fn label(&self, key: &str) -> Option<&str> {
-        self.metadata.labels.get(key).map(String::as_str)
-    }
-
-    /// Whether it has an annotation.
-    pub fn is_annotated(&self, key: &str) -> bool {
-        self.metadata.annotations.contains_key(key)
-    }
-
-    pub(crate) fn marks(&self, is_gone: bool) -> impl Iterator<Item = Mark> {
-        let marks = [
-            (Mark::Created, true),
-            (Mark::Owned, self.metadata.owner_references.iter().any(|owner| owner.kind == "Machine")),
-            (Mark::Identified, self.spec.provider_id.is_some()),
-            (Mark::Running, self.status.phase == "Running"),
-            (Mark::Cordoned, self.spec.unschedulable),
-            (Mark::Open, self.status.disruptions_allowed > 0),
-            (Mark::Deleting, is_gone || self.metadata.deletion_timestamp.is_some()),
-            (Mark::Gone, is_gone),
-        ];
-        marks.into_iter().filter_map(|(mark, is_reached)| is_reached.then_some(mark))
+impl From<EssentialFields> for Value {
+    fn from(fields: EssentialFields) -> Self {
+        // Every key is a string, so this cannot fail.
+        serde_json::to_value(fields).unwrap_or_default()
     }
 }

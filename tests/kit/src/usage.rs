@@ -1,24 +1,24 @@
-//! What a process has used, as Linux tells it.
+//! The CPU time and memory that a process has used, from Linux's `/proc`.
 
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
 
-/// In user and kernel mode together.
+/// The CPU time, in user and kernel mode together.
 pub fn cpu(process: u32) -> Result<Duration> {
     let stat = read(process, "stat")?;
-    // The program's name comes before these, and may hold spaces.
+    // The program's name comes before these fields, and can contain spaces.
     let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
     let ticks: u32 = fields.map(str::parse::<u32>).sum::<Result<_, _>>()?;
     Ok(Duration::from_secs(ticks.into()) / u32::try_from(rustix::param::clock_ticks_per_second())?)
 }
 
-/// Its resident memory, in MiB.
+/// The resident memory, in MiB.
 pub fn memory(process: u32) -> Result<f64> {
     mebibytes(process, "VmRSS:")
 }
 
-/// The most that this has been.
+/// The peak resident memory, in MiB.
 pub fn peak_memory(process: u32) -> Result<f64> {
     mebibytes(process, "VmHWM:")
 }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::{Daemon, Kubectl, Tools, pki, user::AUDIT_POLICY};
 
-pub(crate) const PATIENCE: Duration = Duration::from_mins(2);
+pub(crate) const TIMEOUT: Duration = Duration::from_mins(2);
 const PORT_ATTEMPTS: u32 = 3;
 
 /// Running control-plane processes and their files. Dropping it ends and removes them all.
@@ -38,7 +38,7 @@ impl ControlPlane {
                 .tempdir_in(parent)?;
             let mut plane = Self { daemons: Vec::new(), dir, tools: tools.clone(), etcd: String::new() };
             match plane.start_api_server().await {
-                // Someone took a port between our finding it free and its use.
+                // Another process took a port after it was found to be free.
                 Err(error)
                     if attempt < PORT_ATTEMPTS && error.to_string().contains("address already in use") =>
                 {
@@ -69,12 +69,12 @@ impl ControlPlane {
         self.wait_for("the controller manager", async || accounts.get("default").await.is_ok()).await
     }
 
-    /// Where its files are. Others may keep theirs here too, to have them removed with it.
+    /// The directory of the control plane's files. Files that callers add are removed with it.
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
 
-    /// An administrator's access to it.
+    /// An administrator's access to the control plane.
     pub fn kubectl(&self) -> Kubectl {
         Kubectl::new(&self.tools, self.dir())
     }
@@ -84,7 +84,7 @@ impl ControlPlane {
         self.daemons.iter().map(Daemon::id).collect()
     }
 
-    /// Starts another API server on the same etcd, for the caller to wait for and to end. It keeps no audit log.
+    /// Starts another API server on the same etcd, with no audit log. The caller waits for it and stops it.
     pub fn another_api_server(&self, port: u16) -> Result<Daemon> {
         Daemon::start(&mut self.api_server(port), self.dir().join(format!("kube-apiserver-{port}.log")))
     }
@@ -140,7 +140,8 @@ impl ControlPlane {
             "--service-account-issuer=sandbox",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
-            // It taints new Nodes as not ready, for the node-lifecycle controller to undo.
+            // This plugin taints new Nodes as not ready, and only the node-lifecycle controller would remove
+            // the taint.
             "--disable-admission-plugins=TaintNodesByCondition",
         ]);
         command
@@ -162,12 +163,12 @@ impl ControlPlane {
     }
 
     async fn wait_for(&mut self, what: &str, is_up: impl AsyncFn() -> bool) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while tokio::time::timeout(Duration::from_secs(5), is_up()).await != Ok(true) {
             self.daemons.iter_mut().try_for_each(Daemon::check)?;
             if Instant::now() > deadline {
                 let logs: Vec<_> = self.daemons.iter().map(Daemon::log_tail).collect();
-                bail!("{what} did not come up within {PATIENCE:?}\n{}", logs.join("\n"));
+                bail!("{what} did not come up within {TIMEOUT:?}\n{}", logs.join("\n"));
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }

@@ -33,7 +33,7 @@ impl Daemon {
         self.child.id()
     }
 
-    /// Fails, with the end of its log, if it has exited.
+    /// Fails, with the end of the log, if the process has exited.
     pub fn check(&mut self) -> Result<()> {
         match self.exit_status()? {
             Some(status) => bail!("a process ended ({status}); {}", self.log_tail()),
@@ -41,18 +41,18 @@ impl Daemon {
         }
     }
 
-    /// None while it runs.
+    /// Returns `None` while the process runs.
     pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         Ok(self.child.try_wait()?)
     }
 
-    /// Fails if it has exited, since its ID may be another's by now.
+    /// Sends a signal. Fails if the process has exited, because another process may have its ID by now.
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
         self.check()?;
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
-    /// Asks it to stop, and waits.
+    /// Sends SIGTERM, and waits for the process to exit.
     pub fn terminate(mut self) -> Result<ExitStatus> {
         self.signal(Signal::TERM)?;
         Ok(self.child.wait()?)
@@ -68,7 +68,7 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        // Both fail only if it has already been waited for.
+        // Both calls fail only if the process has already been waited for.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

@@ -70,7 +70,7 @@ impl Kubectl {
         let mut child =
             command.spawn().with_context(|| format!("cannot start {}", self.program.display()))?;
         let mut stdin = child.stdin.take().context("kubectl has no standard input")?;
-        // If kubectl does not read it all, its own message says why.
+        // If kubectl does not read all the input, its own error message says why.
         let feed = async move { drop(stdin.write_all(input.as_bytes()).await) };
         let output = tokio::join!(child.wait_with_output(), feed).0?;
         ensure!(
@@ -89,7 +89,7 @@ impl Kubectl {
         for name in names.lines().filter_map(|line| line.strip_prefix(CRD_PREFIX)) {
             let established = kube::runtime::conditions::is_crd_established();
             let served = kube::runtime::wait::await_condition(crds.clone(), name, established);
-            tokio::time::timeout(crate::control_plane::PATIENCE, served)
+            tokio::time::timeout(crate::control_plane::TIMEOUT, served)
                 .await
                 .with_context(|| format!("{name} is not served"))??;
         }

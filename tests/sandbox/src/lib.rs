@@ -1,4 +1,5 @@
-//! A real Kubernetes control plane on loopback, for the demo, the tests and the benchmark. It needs no Docker and no root.
+//! A real Kubernetes control plane on loopback, for the demo, the tests and the benchmark. It needs no Docker
+//! and no root.
 
 mod control_plane;
 mod daemon;
@@ -28,7 +29,8 @@ pub const DIR_VARIABLE: &str = "SANDBOX_DIR";
 /// What a shell reports for a program that Ctrl-C ended.
 pub const INTERRUPTED: u8 = 130;
 
-/// Ends at a signal to stop. Everything that is started is ended by a `Drop`, so the caller need only drop its work.
+/// Resolves at SIGINT, SIGTERM or SIGHUP. Every child process is stopped by a `Drop`, so the caller only
+/// needs to drop its work.
 pub fn interruption() -> io::Result<impl Future<Output = ()>> {
     let mut signals =
         [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];

@@ -15,7 +15,8 @@ pub struct Tools {
 }
 
 impl Tools {
-    /// Reads `KUBEBUILDER_ASSETS`, `SANDBOX_MACHINIST` and, to serve upstream's CRDs, `SANDBOX_UPSTREAM_CRDS`.
+    /// Reads `KUBEBUILDER_ASSETS`, `SANDBOX_MACHINIST` and, to serve upstream's CRDs,
+    /// `SANDBOX_UPSTREAM_CRDS`.
     pub fn from_env() -> Result<Self> {
         let existing = |variable: &str| -> Result<PathBuf> {
             let path = env::var_os(variable)
@@ -46,7 +47,8 @@ impl Tools {
         self.upstream_crds.as_deref()
     }
 
-    /// The CRDs to serve, as YAML: what `machinist crds` prints, with upstream's for the kinds that both have.
+    /// The CRDs to serve, as YAML: what `machinist crds` prints, with upstream's for the kinds that both
+    /// have.
     pub(crate) fn crds(&self) -> Result<String> {
         let output =
             Command::new(&self.machinist).arg("crds").output().context("cannot run machinist crds")?;

@@ -1,4 +1,4 @@
-/// The audit log has the writes of [`User::Admin`], and of those who are none of these.
+/// The last rule records the writes of [`User::Admin`], and of every user that is not a [`User`].
 pub(crate) const AUDIT_POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -9,21 +9,21 @@ rules:
   - {level: Metadata, verbs: [create, update, patch, delete, deletecollection]}
 ";
 
-/// An administrator of a sandbox. They differ only in what the audit log keeps of their requests.
+/// An administrator of a sandbox. The users differ only in what the audit log records of their requests.
 #[derive(Clone, Copy)]
 pub enum User {
-    /// Each write, as it arrives and once it is answered.
+    /// Each write is recorded when it arrives and when it is answered.
     Admin,
-    /// Each request, once it is answered.
+    /// Each request is recorded when it is answered.
     Measured,
-    /// Nothing.
+    /// Nothing is recorded.
     Unrecorded,
 }
 
 impl User {
     pub(crate) const ALL: [Self; 3] = [Self::Admin, Self::Measured, Self::Unrecorded];
 
-    /// As the audit log has it.
+    /// The user name in the audit log.
     pub fn name(self) -> &'static str {
         match self {
             Self::Admin => "admin",

@@ -1,4 +1,5 @@
-//! The process under test: machinist's controllers, with an actuator for the soak's cloud behind `LocalMachine`.
+//! The process under test: machinist's controllers, with an actuator for the soak's cloud behind
+//! `LocalMachine`.
 
 use std::{io, path::PathBuf};
 
@@ -8,7 +9,7 @@ use kube::{Config, config::Kubeconfig};
 use machinist_actuator::{Actuator, Error, Instance, Launch, Notifier, Removal, Report, State};
 use machinist_api::{LocalMachine, Name, ProviderId};
 use machinist_controller::{Builtin, Settings};
-use machinist_testkit::kinds::NAMESPACE;
+use machinist_testkit::DEFAULT_NAMESPACE;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     net::UnixStream,
@@ -16,7 +17,7 @@ use tokio::{
 };
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::cloud::{Answer, Call, Order, Phase};
+use crate::cloud::{Answer, Call, InstanceTags, Phase};
 
 /// Runs until it is told to stop, or loses its Lease.
 pub async fn run(socket: PathBuf) -> Result<()> {
@@ -38,15 +39,15 @@ struct Remote {
 }
 
 impl Remote {
-    async fn ask(&self, call: fn(Order) -> Call, instance: &Instance) -> Result<Report, Error> {
-        let order = Order {
+    async fn ask(&self, call: fn(InstanceTags) -> Call, instance: &Instance) -> Result<Report, Error> {
+        let tags = InstanceTags {
             token: instance.token.to_string(),
             machine: instance.machine.clone(),
             cluster: instance.cluster.clone(),
         };
         let answer = async {
             self.subscription.get_or_try_init(|| self.subscribe()).await?;
-            let line = self.send(&call(order)).await?.next_line().await?;
+            let line = self.send(&call(tags)).await?.next_line().await?;
             io::Result::Ok(serde_json::from_str(&line.unwrap_or_default())?)
         };
         match answer.await.map_err(|error| Error::Transient(error.to_string()))? {
@@ -71,7 +72,7 @@ impl Remote {
         names.next_line().await?;
         tokio::spawn(async move {
             while let Ok(Some(name)) = names.next_line().await {
-                notifier.notify(Name::new(NAMESPACE, name));
+                notifier.notify(Name::new(DEFAULT_NAMESPACE, name));
             }
         });
         Ok(())

@@ -1,27 +1,27 @@
-//! What goes wrong with the controller, its API server and its clusters.
+//! The faults that the soak injects into the controller, its API server and its workload clusters.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use machinist_sandbox::{ControlPlane, Daemon};
-use machinist_testkit::{Api, Gateway, Line, is_refusal, kinds::LEASE};
+use machinist_testkit::{JsonClient, ProxyState, TcpProxy, has_status_code, kinds::LEASE};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::{lives::up_to, replicas::Replicas};
+use crate::{replicas::Replicas, scenarios::random_duration};
 
 /// Longer than a Lease lasts.
 const FREEZE: Duration = Duration::from_secs(17);
 const TICK: Duration = Duration::from_millis(250);
 
-/// How often each thing has gone wrong.
+/// How often each fault has been injected.
 #[derive(Clone, Default)]
-pub(crate) struct Tally(Arc<Mutex<BTreeMap<&'static str, usize>>>);
+pub(crate) struct FaultCounts(Arc<Mutex<BTreeMap<&'static str, usize>>>);
 
-impl Tally {
+impl FaultCounts {
     pub(crate) fn count(&self, fault: &'static str) {
         *self.0.lock().entry(fault).or_default() += 1;
     }
@@ -33,79 +33,82 @@ impl Tally {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Fault {
-    /// `kill -9`. The other copy waits for the Lease to run out.
+    /// `kill -9` of the leader. The other replica waits for the Lease to expire.
     Kill,
-    /// The same, and the Lease is cleared, so that the next leader meets the last one's calls on their way.
-    KillAndSucceed,
+    /// `kill -9` of the leader, and the Lease is cleared, so the next leader starts while the calls of the
+    /// previous leader are still in flight.
+    KillAndClearLease,
     Handover,
-    /// The leader stands still until another has taken over, and then goes on.
+    /// The leader gets SIGSTOP, and SIGCONT after another replica has taken over.
     Freeze,
     ApiServerRestart,
-    Outage(Line),
+    Outage(ProxyState),
 }
 
 impl Fault {
-    /// They are dealt in this order, so that a short run has one of each sort, and from then on shuffled.
-    pub(crate) const DECK: [Self; 10] = [
-        Self::KillAndSucceed,
-        Self::Outage(Line::Cut),
+    /// The first round of faults has this order, so that a short run has one of each type. Later rounds are
+    /// shuffled.
+    pub(crate) const SEQUENCE: [Self; 10] = [
+        Self::KillAndClearLease,
+        Self::Outage(ProxyState::Cut),
         Self::ApiServerRestart,
         Self::Handover,
         Self::Kill,
-        Self::Outage(Line::Hung),
-        Self::KillAndSucceed,
+        Self::Outage(ProxyState::HungThenCut),
+        Self::KillAndClearLease,
         Self::Freeze,
-        Self::KillAndSucceed,
-        Self::KillAndSucceed,
+        Self::KillAndClearLease,
+        Self::KillAndClearLease,
     ];
 
-    /// The last `calm` lifetimes keep one leader, to show a leak. Their second half has no outage either, because the
-    /// end of one wakes every Machine, and would hide one that had been forgotten.
-    pub(crate) fn may_strike(self, lifetimes_left: usize, calm: usize) -> bool {
+    /// The last `calm` lifetimes keep one leader, so that a memory leak can show. Their second half has no
+    /// outage either: the end of an outage enqueues every Machine, which would hide a Machine that the
+    /// controller had forgotten.
+    pub(crate) fn is_allowed(self, lifetimes_left: usize, calm: usize) -> bool {
         lifetimes_left > if matches!(self, Self::Outage(_)) { calm / 2 } else { calm }
     }
 }
 
-/// What faults strike.
-pub(crate) struct Targets<'a> {
-    pub api: Api,
+/// The things that faults are injected into.
+pub(crate) struct FaultTargets<'a> {
+    pub api: JsonClient,
     pub plane: &'a ControlPlane,
-    /// The controller's own, and its port.
+    /// The API server that only the controller uses, and its port.
     pub api_server: (Option<Daemon>, u16),
     pub replicas: Replicas,
-    pub gateways: Vec<Arc<Gateway>>,
-    pub tally: Tally,
+    pub proxies: Vec<Arc<TcpProxy>>,
+    pub fault_counts: FaultCounts,
 }
 
-impl Targets<'_> {
+impl FaultTargets<'_> {
     /// Waits until there is a leader.
     pub(crate) async fn leader(&mut self) -> Result<u32> {
         loop {
             self.api_server.0.iter_mut().try_for_each(Daemon::check)?;
-            if let Some(leader) = self.replicas.tend()? {
+            if let Some(leader) = self.replicas.restart_exited()? {
                 return Ok(leader.id());
             }
             sleep(TICK).await;
         }
     }
 
-    /// Lets time pass, with the controller running.
+    /// Waits for `time`, and meanwhile restarts any replica that exits.
     pub(crate) async fn idle(&mut self, time: Duration) -> Result<()> {
         let end = Instant::now() + time;
         while Instant::now() < end {
-            self.replicas.tend()?;
+            self.replicas.restart_exited()?;
             sleep(TICK).await;
         }
         Ok(())
     }
 
-    pub(crate) async fn strike(&mut self, fault: Fault, dice: &mut Rng) -> Result<()> {
+    pub(crate) async fn inject(&mut self, fault: Fault, rng: &mut Rng) -> Result<()> {
         match fault {
             Fault::Kill => self.signal(Signal::KILL, "kill -9").await.map(drop),
-            Fault::KillAndSucceed => {
+            Fault::KillAndClearLease => {
                 self.signal(Signal::KILL, "kill -9").await?;
                 match self.api.patch(LEASE, "machinist", json!({"spec": {"holderIdentity": null}})).await {
-                    Err(error) if !is_refusal(&error, 404) => Err(error),
+                    Err(error) if !has_status_code(&error, 404) => Err(error),
                     _ => Ok(()),
                 }
             }
@@ -116,17 +119,17 @@ impl Targets<'_> {
                 self.replicas.find(frozen).context("the frozen leader has gone")?.signal(Signal::CONT)
             }
             Fault::ApiServerRestart => {
-                self.tally.count("API server restarts");
+                self.fault_counts.count("API server restarts");
                 self.api_server.0 = None;
                 self.api_server.0 = Some(self.plane.another_api_server(self.api_server.1)?);
                 Ok(())
             }
-            Fault::Outage(line) => {
-                self.tally.count("workload-cluster outages");
-                let gateway = dice.choice(&self.gateways).cloned().context("there is no cluster")?;
-                gateway.set(line);
-                self.idle(up_to(20_000, dice)).await?;
-                gateway.set(Line::Up);
+            Fault::Outage(state) => {
+                self.fault_counts.count("workload-cluster outages");
+                let proxy = rng.choice(&self.proxies).cloned().context("there is no cluster")?;
+                proxy.set(state);
+                self.idle(random_duration(20_000, rng)).await?;
+                proxy.set(ProxyState::Up);
                 Ok(())
             }
         }
@@ -135,9 +138,9 @@ impl Targets<'_> {
     async fn signal(&mut self, signal: Signal, name: &'static str) -> Result<u32> {
         loop {
             let leader = self.leader().await?;
-            // It may have lost its Lease, and ended, just now.
+            // The leader may have just lost its Lease and exited.
             if self.replicas.find(leader).is_some_and(|leader| leader.signal(signal).is_ok()) {
-                self.tally.count(name);
+                self.fault_counts.count(name);
                 return Ok(leader);
             }
         }

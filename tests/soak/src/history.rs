@@ -2,11 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use machinist_testkit::{Mark, Object, kinds::Kind, node::INSTANCE_LABEL};
+use machinist_testkit::{Milestone, Object, kinds::Kind, manifests::DELETE_MACHINE, node::INSTANCE_LABEL};
 use parking_lot::Mutex;
+use serde_json::Value;
 
-/// It names a Machine that is to be the next to go from its group.
-pub(crate) const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
 const DEPLOYMENT_LABEL: &str = "cluster.x-k8s.io/deployment-name";
 
 /// By UID.
@@ -21,38 +20,39 @@ pub(crate) struct Trace {
     pub instance: Option<String>,
     /// A Machine's MachineDeployment.
     pub group: Option<String>,
-    /// It had [`DELETE_MACHINE`].
-    pub was_chosen: bool,
-    /// The revision at which it reached each.
-    pub marks: HashMap<Mark, u64>,
+    /// The Machine had [`DELETE_MACHINE`] when its deletion began.
+    pub had_delete_annotation: bool,
+    /// The revision at which the object reached each milestone.
+    pub milestones: HashMap<Milestone, u64>,
 }
 
 impl History {
-    pub(crate) fn note(&self, kind: Kind, mark: Mark, object: &Object) {
+    pub(crate) fn note(&self, kind: Kind, milestone: Milestone, object: &Value) {
         let mut traces = self.0.lock();
         let trace = traces.entry(object.uid().into()).or_insert_with(|| Trace {
             kind,
             name: object.name().into(),
             instance: object.label(INSTANCE_LABEL).map(Into::into),
             group: object.label(DEPLOYMENT_LABEL).map(Into::into),
-            was_chosen: false,
-            marks: HashMap::new(),
+            had_delete_annotation: false,
+            milestones: HashMap::new(),
         });
-        trace.was_chosen |= mark == Mark::Deleting && object.is_annotated(DELETE_MACHINE);
-        trace.marks.insert(mark, object.revision());
+        trace.had_delete_annotation |=
+            milestone == Milestone::Deleting && object.has_annotation(DELETE_MACHINE);
+        trace.milestones.insert(milestone, object.revision());
     }
 
     pub(crate) fn traces(&self) -> Vec<Trace> {
         self.0.lock().values().cloned().collect()
     }
 
-    pub(crate) fn has_survivors(&self) -> bool {
-        self.0.lock().values().any(|trace| trace.at(Mark::Gone).is_none())
+    pub(crate) fn has_remaining_objects(&self) -> bool {
+        self.0.lock().values().any(|trace| trace.at(Milestone::Gone).is_none())
     }
 }
 
 impl Trace {
-    pub(crate) fn at(&self, mark: Mark) -> Option<u64> {
-        self.marks.get(&mark).copied()
+    pub(crate) fn at(&self, milestone: Milestone) -> Option<u64> {
+        self.milestones.get(&milestone).copied()
     }
 }

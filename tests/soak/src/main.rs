@@ -5,23 +5,25 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use clap::Parser;
 use machinist_sandbox::Tools;
-use machinist_soak::{Plan, controller, soak};
+use machinist_soak::{Options, controller, soak};
 
-/// Runs Machines through their lives under random faults, and checks that every promise held
+/// Creates and deletes Machines under random faults, and checks that every promise held
 #[derive(Parser)]
 #[command(bin_name = "hack/soak")]
 struct Flags {
     #[command(flatten)]
-    plan: Plan,
-    /// Be the controller, with the cloud at this socket
+    options: Options,
+    /// Run as the controller, with the simulated cloud at this socket
     #[arg(long, hide = true)]
     controller: Option<PathBuf>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Flags { plan, controller } = Flags::parse();
-    let Some(cloud) = controller else { return machinist_testkit::main("soak", Box::pin(check(plan))).await };
+    let Flags { options, controller } = Flags::parse();
+    let Some(cloud) = controller else {
+        return machinist_testkit::main("soak", Box::pin(check(options))).await;
+    };
     controller::run(cloud).await.map_or_else(
         |error| {
             eprintln!("controller: {error:#}");
@@ -31,8 +33,8 @@ async fn main() -> ExitCode {
     )
 }
 
-async fn check(plan: Plan) -> Result<bool> {
-    let report = soak(&Tools::from_env()?, &plan).await?;
+async fn check(options: Options) -> Result<bool> {
+    let report = soak(&Tools::from_env()?, &options).await?;
     print!("{report}");
     Ok(report.is_clean())
 }

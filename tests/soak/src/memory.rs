@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// With fewer, what it keeps for a few minutes after each deletion has not levelled off.
+/// The controller keeps some state for a few minutes after each deletion. With fewer lifetimes, that state
+/// has not levelled off.
 const FEWEST_LIFETIMES: usize = 3000;
 const TOLERANCE: f64 = 1.1;
 
@@ -21,7 +22,7 @@ impl Memory {
         self.samples.push((lifetimes, mebibytes));
     }
 
-    /// None if too little has passed through the process to tell.
+    /// Returns `None` if the process has handled too few Machines to tell.
     pub(crate) fn is_flat(&self) -> Option<bool> {
         let [_, _, middle, _, last] = self.fifths();
         (self.lifetimes() >= FEWEST_LIFETIMES).then_some(last <= middle * TOLERANCE)
@@ -31,7 +32,7 @@ impl Memory {
         self.samples.first().zip(self.samples.last()).map_or(0, |(first, last)| last.0 - first.0)
     }
 
-    /// The most in each fifth of its time.
+    /// The peak in each fifth of the samples.
     fn fifths(&self) -> [f64; 5] {
         let mut fifths = self.samples.chunks(self.samples.len().div_ceil(5).max(1));
         [(); 5].map(|()| fifths.next().into_iter().flatten().map(|sample| sample.1).fold(0.0, f64::max))

@@ -1,4 +1,4 @@
-//! Two copies of the controller, which are started again whenever they end, as a Deployment's would be.
+//! Two replicas of the controller. A replica that exits is restarted, as in a Deployment.
 
 use std::{
     env, fs,
@@ -30,8 +30,8 @@ impl Replicas {
         Self { kubeconfig, socket, logs: logs.into(), started: 0, running: Vec::new() }
     }
 
-    /// Replaces those that have ended, and returns the one that took the Lease, if any has.
-    pub(crate) fn tend(&mut self) -> Result<Option<&mut Daemon>> {
+    /// Replaces the replicas that have exited, and returns the leader if there is one.
+    pub(crate) fn restart_exited(&mut self) -> Result<Option<&mut Daemon>> {
         for mut replica in std::mem::take(&mut self.running) {
             if replica.daemon.exit_status()?.is_some() {
                 replica.read_log()?;
@@ -58,7 +58,7 @@ impl Replicas {
         self.running.iter_mut().map(|replica| &mut replica.daemon).find(|daemon| daemon.id() == process)
     }
 
-    /// Fails if one has panicked, even if it went on.
+    /// Fails if a replica has logged a panic, even if the replica kept running.
     pub(crate) fn finish(&self) -> Result<()> {
         self.running.iter().try_for_each(|replica| replica.read_log().map(drop))
     }

@@ -1,27 +1,27 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use crate::{checker::Breach, memory::Memory};
+use crate::{checker::Violation, memory::Memory};
 
 const EXAMPLES: usize = 10;
 
-/// What a soak came to.
+/// The result of a soak.
 pub struct Report {
     pub(crate) seed: u64,
     pub(crate) took: Duration,
-    /// As the watches counted them.
+    /// The number of Machines that the watches saw.
     pub(crate) lifetimes: usize,
     pub(crate) pods: usize,
     pub(crate) faults: BTreeMap<&'static str, usize>,
-    pub(crate) breaches: Vec<(Breach, String)>,
+    pub(crate) violations: Vec<(Violation, String)>,
     pub(crate) memory: Memory,
     /// What was wrong with the controller's processes, if anything.
-    pub(crate) trouble: Option<String>,
+    pub(crate) error: Option<String>,
 }
 
 impl Report {
     /// Whether every promise held.
     pub fn is_clean(&self) -> bool {
-        self.breaches.is_empty() && self.memory.is_flat() != Some(false) && self.trouble.is_none()
+        self.violations.is_empty() && self.memory.is_flat() != Some(false) && self.error.is_none()
     }
 }
 
@@ -33,12 +33,12 @@ impl fmt::Display for Report {
             writeln!(f, "{count:>7} {fault}")?;
         }
         writeln!(f, "\nFound:")?;
-        for (breach, title) in Breach::ALL {
-            let cases = || self.breaches.iter().filter(move |(found, _)| *found == breach);
+        for (violation, title) in Violation::ALL {
+            let cases = || self.violations.iter().filter(move |(found, _)| *found == violation);
             writeln!(f, "{:>7} {title}", cases().count())?;
             cases().take(EXAMPLES).try_for_each(|(_, case)| writeln!(f, "          {case}"))?;
         }
         writeln!(f, "\nMemory is {}", self.memory)?;
-        self.trouble.iter().try_for_each(|trouble| writeln!(f, "The run ended early: {trouble}"))
+        self.error.iter().try_for_each(|error| writeln!(f, "The run ended early: {error}"))
     }
 }

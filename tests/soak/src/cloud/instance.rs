@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use fastrand::Rng;
 use machinist_testkit::{
-    Api, is_refusal,
+    JsonClient, Object, has_status_code,
     kinds::{NODE, NODE_LEASE, POD},
     manifests,
     node::{self, INSTANCE_LABEL, Node},
@@ -18,14 +18,14 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Cloud, Order, Phase, Record};
-use crate::lives::up_to;
+use super::{Cloud, InstanceTags, Phase, Record};
+use crate::scenarios::random_duration;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const REGISTRATION_RETRY: Duration = Duration::from_millis(500);
 
 pub(super) struct Instance {
-    pub order: Order,
+    pub tags: InstanceTags,
     pub phase: watch::Sender<Phase>,
     pub provider_id: SetOnce<String>,
     pub record: Mutex<Record>,
@@ -33,11 +33,10 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    pub(super) fn new(order: Order) -> Self {
-        let record =
-            Record { token: order.token.clone(), machine: order.machine.clone(), ..Record::default() };
+    pub(super) fn new(tags: InstanceTags) -> Self {
+        let record = Record { token: tags.token.clone(), machine: tags.machine.clone(), ..Record::default() };
         Self {
-            order,
+            tags,
             phase: watch::Sender::new(Phase::Pending),
             provider_id: SetOnce::new(),
             record: Mutex::new(record),
@@ -56,60 +55,63 @@ impl Instance {
         }
     }
 
-    pub(super) async fn live(self: Arc<Self>, cloud: Cloud, mut dice: Rng) -> Result<()> {
-        let (api, machine) = (&cloud.api, &self.order.machine);
-        let (name, provider_id) = self.identity(&cloud, &mut dice).await?;
+    pub(super) async fn run(self: Arc<Self>, cloud: Cloud, mut rng: Rng) -> Result<()> {
+        let (api, machine) = (&cloud.api, &self.tags.machine);
+        let (name, provider_id) = self.identity(&cloud, &mut rng).await?;
         self.provider_id.set(provider_id.clone())?;
         let enter = |phase| {
             self.phase.send_replace(phase);
-            cloud.announce(machine);
+            cloud.notify(machine);
         };
         let pods: Vec<_> =
-            (0..dice.usize(1..=3)).map(|number| format!("{}-{number}", self.order.token)).collect();
-        if self.outlasts(up_to(500, &mut dice)).await {
+            (0..rng.usize(1..=3)).map(|number| format!("{}-{number}", self.tags.token)).collect();
+        if self.sleep_unless_stopped(random_duration(500, &mut rng)).await {
             enter(Phase::Running);
         }
-        if self.outlasts(up_to(1000, &mut dice)).await {
-            let Order { token, cluster, .. } = &self.order;
+        if self.sleep_unless_stopped(random_duration(1000, &mut rng)).await {
+            let InstanceTags { token, cluster, .. } = &self.tags;
             let node = Node { name: &name, cluster, provider_id: &provider_id, instance: token, images: 0 };
             self.run_kubelet(api, &node, &pods).await?;
         }
         self.stopping.cancelled().await;
-        // Half of them go at once, which is the harder case for a controller that was just killed.
-        sleep(up_to(3000, &mut dice).saturating_sub(Duration::from_millis(1500))).await;
+        // Half of the instances stop without delay, which is the harder case for a controller that was just
+        // killed.
+        sleep(random_duration(3000, &mut rng).saturating_sub(Duration::from_millis(1500))).await;
         self.record.lock().ran_until = Some(api.revision().await?);
         enter(Phase::Gone);
 
-        // As the Pod garbage collector would.
+        // Delete the Pods, as the Pod garbage collector would.
         for pod in &pods {
-            api.delete(POD, pod).await?;
+            api.force_delete(POD, pod).await?;
         }
-        cloud.vacated.lock().push((name, provider_id));
+        cloud.free_node_names.lock().push((name, provider_id));
         Ok(())
     }
 
-    /// Half take the name of the instance that went last, even while its Node is there. Some take its ID too.
-    async fn identity(&self, cloud: &Cloud, dice: &mut Rng) -> Result<(String, String)> {
-        let own_id = format!("soak://{}", self.order.token);
-        let Some((name, earlier_id)) = dice.bool().then(|| cloud.vacated.lock().pop()).flatten() else {
-            return Ok((format!("node-{}", self.order.token), own_id));
+    /// Returns the Node name and the provider ID. Half of the instances reuse the Node name of the last
+    /// instance that ended, even while that Node still exists. Some reuse its provider ID too.
+    async fn identity(&self, cloud: &Cloud, rng: &mut Rng) -> Result<(String, String)> {
+        let own_id = format!("soak://{}", self.tags.token);
+        let Some((name, earlier_id)) = rng.bool().then(|| cloud.free_node_names.lock().pop()).flatten()
+        else {
+            return Ok((format!("node-{}", self.tags.token), own_id));
         };
         cloud.faults.count("Node names reused");
-        if dice.bool() && cloud.api.get(NODE, &name).await?.is_none() {
+        if rng.bool() && cloud.api.get(NODE, &name).await?.is_none() {
             cloud.faults.count("provider IDs reused");
             return Ok((name, earlier_id));
         }
         Ok((name, own_id))
     }
 
-    /// No call is cut short, so no Node registers after its instance has gone.
-    async fn run_kubelet(&self, api: &Api, node: &Node<'_>, pods: &[String]) -> Result<()> {
+    /// No API call here is cancelled, so no Node can register after its instance is gone.
+    async fn run_kubelet(&self, api: &JsonClient, node: &Node<'_>, pods: &[String]) -> Result<()> {
         let registered = loop {
             match api.create(NODE, node.name, node.manifest()).await {
-                Err(error) if is_refusal(&error, 409) => {}
+                Err(error) if has_status_code(&error, 409) => {}
                 outcome => break outcome?,
             }
-            if !self.outlasts(REGISTRATION_RETRY).await {
+            if !self.sleep_unless_stopped(REGISTRATION_RETRY).await {
                 return Ok(());
             }
         };
@@ -118,14 +120,14 @@ impl Instance {
         for pod in pods {
             api.create(POD, pod, manifests::pod(node.name, &json!({INSTANCE_LABEL: node.instance}))).await?;
         }
-        while self.outlasts(HEARTBEAT).await {
+        while self.sleep_unless_stopped(HEARTBEAT).await {
             renew().await?;
         }
         Ok(())
     }
 
-    /// False if it is stopped first.
-    async fn outlasts(&self, time: Duration) -> bool {
+    /// Returns false if the instance is stopped first.
+    async fn sleep_unless_stopped(&self, time: Duration) -> bool {
         self.stopping.run_until_cancelled(sleep(time)).await.is_some()
     }
 }

@@ -3,9 +3,9 @@ use std::{env, path::PathBuf, process::Command, time::Duration};
 use anyhow::{Context, Result};
 use machinist_sandbox::{ControlPlane, Daemon, Tools, kill_instances};
 
-use crate::{story::Story, timeline::Timeline};
+use crate::{steps::Steps, timeline::Timeline};
 
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Fields drop in order: the controller stops making instances before they are killed.
 pub(crate) struct Demo {
@@ -42,16 +42,16 @@ pub(crate) async fn run(tools: &Tools) -> Result<Demo> {
 
     let demo = Demo { controller, instances, plane };
     let outcome =
-        tokio::time::timeout(PATIENCE, demo.play()).await.context("the demo did not finish in time");
+        tokio::time::timeout(TIMEOUT, demo.run_steps()).await.context("the demo did not finish in time");
     outcome.flatten().map_err(|error| anyhow::anyhow!("{error:#}\n{}", demo.controller.log_tail()))?;
     Ok(demo)
 }
 
 impl Demo {
-    async fn play(&self) -> Result<()> {
+    async fn run_steps(&self) -> Result<()> {
         let (kubectl, instances) = (self.plane.kubectl(), &self.instances.0);
         let timeline = Timeline::start(kubectl.client()?).await?;
-        Story { kubectl, instances, timeline }.tell().await
+        Steps { kubectl, instances, timeline }.run().await
     }
 
     pub(crate) fn print_things_to_try(&self, tools: &Tools) {

@@ -1,7 +1,7 @@
 //! Runs the demo, or any command, beside a control plane that ends when it does.
 
 mod demo;
-mod story;
+mod steps;
 mod timeline;
 
 use std::{
@@ -34,7 +34,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    // Local instances outlive their parent. This makes them our children then, so that we can wait for them.
+    // Local instances outlive their parent. As a subreaper this process adopts them, and so can wait for
+    // them.
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     let outcome = run(Command::parse());
@@ -47,7 +48,7 @@ fn main() -> ExitCode {
 
 fn wait_for_children() -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(10);
-    // It fails once there are none.
+    // `wait` fails when no child is left.
     while let Ok(ended) = wait(WaitOptions::NOHANG) {
         if ended.is_none() {
             ensure!(Instant::now() < deadline, "a process that was started here is still running");
@@ -97,7 +98,7 @@ struct Group(Option<Pid>);
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // It fails if the group is empty, as it is after a clean run.
+        // This fails if the process group is empty, as it is after a clean run.
         let _ = self.0.map(|leader| kill_process_group(leader, Signal::KILL));
     }
 }

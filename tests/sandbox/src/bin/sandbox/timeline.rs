@@ -1,4 +1,4 @@
-//! What watches, and the kernel, say happened. Nothing here comes from machinist's own account of itself.
+//! A timeline of watch events and process exits. Nothing here comes from machinist's logs.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -23,7 +23,7 @@ use machinist_actuator_local::Process;
 use machinist_api::{Machine, MachineDeployment, condition::types};
 use tokio::{sync::mpsc, task::JoinSet};
 
-enum Happening {
+enum TimelineEvent {
     Machine(Box<Event<Machine>>),
     Group(Box<Event<MachineDeployment>>),
     Node(Box<Event<Node>>),
@@ -32,8 +32,8 @@ enum Happening {
 }
 
 #[derive(Default)]
-pub(crate) struct Seen {
-    /// The last line printed for each.
+pub(crate) struct Observed {
+    /// The last line printed for each Machine.
     pub machines: HashMap<String, String>,
     pub available: HashSet<String>,
     pub groups: HashMap<String, Group>,
@@ -50,29 +50,29 @@ pub(crate) struct Seen {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Group {
     pub replicas: Option<i32>,
-    /// What it says of its Machines that never joined.
-    pub trouble: Option<String>,
+    /// The reason of the `UnregisteredMachines` condition.
+    pub unregistered_reason: Option<String>,
 }
 
 pub(crate) struct Timeline {
-    sender: mpsc::UnboundedSender<(Instant, Happening)>,
-    receiver: mpsc::UnboundedReceiver<(Instant, Happening)>,
+    sender: mpsc::UnboundedSender<(Instant, TimelineEvent)>,
+    receiver: mpsc::UnboundedReceiver<(Instant, TimelineEvent)>,
     watches: JoinSet<()>,
     /// None until the first line, because the API server holds creates for 2 s while a CRD is new.
     began: Option<Instant>,
-    seen: Seen,
+    observed: Observed,
 }
 
 impl Timeline {
     pub(crate) async fn start(client: Client) -> Result<Self> {
         let (sender, receiver) = mpsc::unbounded_channel();
         let mut timeline =
-            Self { sender, receiver, watches: JoinSet::new(), began: None, seen: Seen::default() };
-        timeline.watch(Api::all(client.clone()), Happening::Machine);
-        timeline.watch(Api::all(client.clone()), Happening::Group);
-        timeline.watch(Api::all(client.clone()), Happening::Node);
-        timeline.watch(Api::all(client), Happening::Pod);
-        timeline.until(|seen| seen.watches_open >= 4).await?;
+            Self { sender, receiver, watches: JoinSet::new(), began: None, observed: Observed::default() };
+        timeline.watch(Api::all(client.clone()), TimelineEvent::Machine);
+        timeline.watch(Api::all(client.clone()), TimelineEvent::Group);
+        timeline.watch(Api::all(client.clone()), TimelineEvent::Node);
+        timeline.watch(Api::all(client), TimelineEvent::Pod);
+        timeline.until(|observed| observed.watches_open >= 4).await?;
 
         Ok(timeline)
     }
@@ -81,21 +81,21 @@ impl Timeline {
         self.began = Some(Instant::now());
     }
 
-    /// Adds the end of a Machine's process to what is followed.
+    /// Adds the exit of a Machine's process to the timeline.
     pub(crate) fn follow(&mut self, machine: &str, process: Process) {
         let (sender, machine) = (self.sender.clone(), machine.to_owned());
         std::thread::spawn(move || {
-            process.wait().map(|()| sender.send((Instant::now(), Happening::InstanceGone(machine))))
+            process.wait().map(|()| sender.send((Instant::now(), TimelineEvent::InstanceGone(machine))))
         });
     }
 
     /// Prints what happens until `is_reached`.
-    pub(crate) async fn until(&mut self, is_reached: impl Fn(&Seen) -> bool) -> Result<()> {
-        while !is_reached(&self.seen) {
-            let (when, happening) = self.receiver.recv().await.context("the watches ended")?;
-            if let Some((kind, name, news)) = self.seen.take_in(when, happening) {
+    pub(crate) async fn until(&mut self, is_reached: impl Fn(&Observed) -> bool) -> Result<()> {
+        while !is_reached(&self.observed) {
+            let (when, event) = self.receiver.recv().await.context("the watches ended")?;
+            if let Some((kind, name, message)) = self.observed.record(when, event) {
                 println!(
-                    "{:>8.3} s  {kind:<9} {name:<22} {news}",
+                    "{:>8.3} s  {kind:<9} {name:<22} {message}",
                     when.duration_since(*self.began.get_or_insert(when)).as_secs_f64()
                 );
             }
@@ -103,11 +103,11 @@ impl Timeline {
         Ok(())
     }
 
-    pub(crate) fn seen(&self) -> &Seen {
-        &self.seen
+    pub(crate) fn observed(&self) -> &Observed {
+        &self.observed
     }
 
-    fn watch<K>(&mut self, api: Api<K>, wrap: fn(Box<Event<K>>) -> Happening)
+    fn watch<K>(&mut self, api: Api<K>, wrap: fn(Box<Event<K>>) -> TimelineEvent)
     where
         K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
     {
@@ -122,19 +122,19 @@ impl Timeline {
     }
 }
 
-impl Seen {
-    fn take_in(&mut self, when: Instant, happening: Happening) -> Option<(&'static str, String, String)> {
-        let (kind, (name, news)) = match happening {
-            Happening::Machine(event) => ("Machine", self.machine(*event)?),
-            Happening::Group(event) => ("group", self.group(*event)?),
-            Happening::Node(event) => ("Node", self.node(when, *event)?),
-            Happening::Pod(event) => ("Pod", self.pod(*event)?),
-            Happening::InstanceGone(machine) => {
+impl Observed {
+    fn record(&mut self, when: Instant, event: TimelineEvent) -> Option<(&'static str, String, String)> {
+        let (kind, (name, message)) = match event {
+            TimelineEvent::Machine(event) => ("Machine", self.machine(*event)?),
+            TimelineEvent::Group(event) => ("group", self.group(*event)?),
+            TimelineEvent::Node(event) => ("Node", self.node(when, *event)?),
+            TimelineEvent::Pod(event) => ("Pod", self.pod(*event)?),
+            TimelineEvent::InstanceGone(machine) => {
                 self.instances_gone.insert(machine.clone(), when);
                 ("instance", (machine, "gone: its process has ended".into()))
             }
         };
-        Some((kind, name, news))
+        Some((kind, name, message))
     }
 
     fn machine(&mut self, event: Event<Machine>) -> Option<(String, String)> {
@@ -154,22 +154,24 @@ impl Seen {
         }
         let waiting =
             status.conditions.get(types::DELETING).filter(|_| status.conditions.is_true(types::DELETING));
-        let news = match (status.phase, waiting) {
+        let message = match (status.phase, waiting) {
             (None, _) => "created".into(),
             (Some(phase), None) => format!("{phase:?}"),
             (Some(phase), Some(waiting)) => format!("{phase:?}: {}", waiting.reason),
         };
-        (self.machines.insert(name.clone(), news.clone()).as_ref() != Some(&news)).then_some((name, news))
+        (self.machines.insert(name.clone(), message.clone()).as_ref() != Some(&message))
+            .then_some((name, message))
     }
 
     fn group(&mut self, event: Event<MachineDeployment>) -> Option<(String, String)> {
         let (Event::Apply(group) | Event::InitApply(group)) = event else { return self.count_open(&event) };
         let (name, conditions) = (group.name_any(), group.status.unwrap_or_default().group.conditions);
-        let trouble = conditions.get(types::UNREGISTERED_MACHINES).map(|it| it.reason.clone());
-        let remark = trouble.as_ref().map(|why| format!(", {}: {why}", types::UNREGISTERED_MACHINES));
-        let news = format!("replicas {}{}", group.spec.group.replicas?, remark.unwrap_or_default());
-        let group = Group { replicas: group.spec.group.replicas, trouble };
-        (self.groups.insert(name.clone(), group.clone()) != Some(group)).then_some((name, news))
+        let unregistered_reason = conditions.get(types::UNREGISTERED_MACHINES).map(|it| it.reason.clone());
+        let remark =
+            unregistered_reason.as_ref().map(|why| format!(", {}: {why}", types::UNREGISTERED_MACHINES));
+        let message = format!("replicas {}{}", group.spec.group.replicas?, remark.unwrap_or_default());
+        let group = Group { replicas: group.spec.group.replicas, unregistered_reason };
+        (self.groups.insert(name.clone(), group.clone()) != Some(group)).then_some((name, message))
     }
 
     fn node(&mut self, when: Instant, event: Event<Node>) -> Option<(String, String)> {
@@ -194,7 +196,7 @@ impl Seen {
         let (name, node, status) = (pod.name_any(), pod.spec?.node_name?, pod.status?);
         let was_evicted =
             status.conditions.iter().flatten().any(|condition| condition.type_ == "DisruptionTarget");
-        let news = match status.phase.as_deref() {
+        let message = match status.phase.as_deref() {
             _ if was_evicted => {
                 self.running_pods.remove(&name);
                 "evicted".into()
@@ -205,7 +207,8 @@ impl Seen {
             }
             _ => return None,
         };
-        (self.pods.insert(name.clone(), news.clone()).as_ref() != Some(&news)).then_some((name, news))
+        (self.pods.insert(name.clone(), message.clone()).as_ref() != Some(&message))
+            .then_some((name, message))
     }
 
     fn count_open<K>(&mut self, event: &Event<K>) -> Option<(String, String)> {

@@ -1,0 +1,194 @@
+//! Records what watches show: when each object reached each milestone, and totals for each kind.
+#![allow(clippy::indexing_slicing, reason = "reading a missing field of a JSON value gives null")]
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Instant,
+};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::{JsonClient, Object, WatchStart, client::Change, items, kinds::Kind};
+
+/// A record of watch events. If a name is reused, the newer object replaces the older one at each milestone.
+#[derive(Clone, Default)]
+pub struct Recorder {
+    milestones: Arc<Mutex<ByMilestone>>,
+    totals: Arc<Mutex<HashMap<Kind, Totals>>>,
+}
+
+type ByMilestone = HashMap<(Kind, Milestone), watch::Sender<ByName>>;
+type ByName = BTreeMap<String, Reached>;
+
+/// A state that an object can reach.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Milestone {
+    /// The object exists.
+    Created,
+    /// The object has an owner reference to a Machine.
+    OwnedByMachine,
+    /// The object has `spec.providerID`.
+    HasProviderId,
+    /// The object's phase is `Running`.
+    Running,
+    /// The Node is unschedulable.
+    Cordoned,
+    /// The PodDisruptionBudget allows at least one disruption.
+    AllowsEviction,
+    /// The object's deletion has begun.
+    Deleting,
+    /// The object no longer exists.
+    Gone,
+}
+
+/// One object's arrival at one milestone.
+#[derive(Clone)]
+pub struct Reached {
+    /// When the watch event arrived.
+    pub at: Instant,
+    /// The object's UID.
+    pub uid: String,
+}
+
+/// What has happened to the objects of one kind since its watch began.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    /// How many objects were created after the first list.
+    pub created: usize,
+    /// The highest number of objects that existed at one time.
+    pub most: usize,
+    /// The lowest number of objects that were `Available` and not being deleted at one time. It stays 0 for a
+    /// client that does not decode conditions.
+    pub fewest_available: usize,
+    deleted: Vec<String>,
+    /// The revision of each object that exists, and whether the object is available.
+    present: HashMap<String, (u64, bool)>,
+    available: usize,
+    has_synced: bool,
+}
+
+impl Recorder {
+    /// Watches one kind, and calls `on_milestone` the first time that an object reaches each milestone.
+    /// Returns only if the watch fails.
+    pub async fn record(
+        self,
+        client: JsonClient,
+        kind: Kind,
+        start: WatchStart,
+        mut on_milestone: impl FnMut(Milestone, &Value),
+    ) -> Result<()> {
+        let on_change = |change: Change| {
+            if let Change::Applied(object) | Change::Deleted(object) = change {
+                let at = Instant::now();
+                for milestone in milestones(object, matches!(change, Change::Deleted(_))) {
+                    if self.reached(kind, milestone).send_if_modified(|all| insert_if_new(all, object, at)) {
+                        on_milestone(milestone, object);
+                    }
+                }
+            }
+            self.totals.lock().entry(kind).or_default().update(&change);
+        };
+        client.watch(kind, start, on_change).await
+    }
+
+    /// Waits for one object to reach a milestone.
+    pub async fn until(&self, kind: Kind, name: &str, milestone: Milestone) -> Result<Reached> {
+        let mut all = self.reached(kind, milestone).subscribe();
+        loop {
+            if let Some(reached) = all.borrow_and_update().get(name) {
+                return Ok(reached.clone());
+            }
+            all.changed().await?;
+        }
+    }
+
+    /// Waits until at least `count` objects whose names begin with `prefix` have reached a milestone, and
+    /// returns their names.
+    pub async fn until_count(
+        &self,
+        kind: Kind,
+        milestone: Milestone,
+        prefix: &str,
+        count: usize,
+    ) -> Result<Vec<String>> {
+        let mut all = self.reached(kind, milestone).subscribe();
+        let matching = |all: &ByName| {
+            let names = all.range(prefix.to_owned()..).map(|(name, _)| name);
+            names.take_while(|name| name.starts_with(prefix)).cloned().collect::<Vec<_>>()
+        };
+        Ok(matching(&*all.wait_for(|all| all.len() >= count && matching(all).len() >= count).await?))
+    }
+
+    /// The totals so far, or `None` until the watch has read its first list.
+    pub fn totals(&self, kind: Kind) -> Option<Totals> {
+        let totals = self.totals.lock().get(&kind).filter(|totals| totals.has_synced)?.clone();
+        let deleted = self.reached(kind, Milestone::Deleting).borrow().keys().cloned().collect();
+        Some(Totals { deleted, ..totals })
+    }
+
+    fn reached(&self, kind: Kind, milestone: Milestone) -> watch::Sender<ByName> {
+        self.milestones.lock().entry((kind, milestone)).or_default().clone()
+    }
+}
+
+fn insert_if_new(all: &mut ByName, object: &Value, at: Instant) -> bool {
+    let is_new = all.get(object.name()).is_none_or(|reached| reached.uid != object.uid());
+    if is_new {
+        all.insert(object.name().into(), Reached { at, uid: object.uid().into() });
+    }
+    is_new
+}
+
+fn milestones(object: &Value, is_gone: bool) -> impl Iterator<Item = Milestone> {
+    let (owners, spec, status) =
+        (items(&object["metadata"]["ownerReferences"]), &object["spec"], &object["status"]);
+    let all = [
+        (Milestone::Created, true),
+        (Milestone::OwnedByMachine, owners.iter().any(|owner| owner["kind"] == "Machine")),
+        (Milestone::HasProviderId, spec["providerID"].is_string()),
+        (Milestone::Running, status["phase"] == "Running"),
+        (Milestone::Cordoned, spec["unschedulable"] == true),
+        (Milestone::AllowsEviction, status["disruptionsAllowed"].as_u64() > Some(0)),
+        (Milestone::Deleting, is_gone || object.is_deleting()),
+        (Milestone::Gone, is_gone),
+    ];
+    all.into_iter().filter_map(|(milestone, is_reached)| is_reached.then_some(milestone))
+}
+
+impl Totals {
+    /// The sorted names of the objects whose deletion has begun or ended.
+    pub fn deleted(&self) -> Vec<&str> {
+        self.deleted.iter().map(String::as_str).collect()
+    }
+
+    /// Whether the watch has seen exactly these objects, in exactly these versions.
+    pub fn is_current_with(&self, objects: &[Value]) -> bool {
+        let is_seen = |it: &Value| self.present.get(it.name()).is_some_and(|seen| seen.0 == it.revision());
+        self.present.len() == objects.len() && objects.iter().all(is_seen)
+    }
+
+    fn update(&mut self, change: &Change) {
+        let previous = match change {
+            Change::Applied(object) => {
+                let is_available =
+                    !object.is_deleting() && object.status_reason("Available") == "True/Available";
+                let previous = self.present.insert(object.name().into(), (object.revision(), is_available));
+                self.available += usize::from(is_available);
+                self.created += usize::from(previous.is_none() && self.has_synced);
+                previous
+            }
+            Change::Deleted(object) => self.present.remove(object.name()),
+            Change::Synced => {
+                (self.has_synced, self.fewest_available) = (true, usize::MAX);
+                None
+            }
+        };
+        self.available -= usize::from(previous.is_some_and(|(_, was_available)| was_available));
+        self.fewest_available = self.fewest_available.min(self.available);
+        self.most = self.most.max(self.present.len());
+    }
+}

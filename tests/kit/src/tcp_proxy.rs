@@ -1,0 +1,147 @@
+//! A proxy on loopback in front of an API server, which a test can cut or hang.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::{Context, Result};
+use http::{Request, Response, header::HOST};
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use kube::{Client, client::Body};
+use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use serde_json::Value;
+use tokio::{
+    io,
+    net::{TcpListener, TcpStream},
+    sync::watch,
+};
+use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
+
+use crate::{Object, Tasks, manifests::CLUSTER_LABEL};
+
+const SERVER_URL: &str = "/clusters/0/cluster/server";
+
+/// A handle to a proxy. The proxy keeps running without the handle, until its [`Tasks`] end.
+pub struct TcpProxy {
+    /// The kubeconfig that the proxy was given, with the proxy as its server.
+    pub kubeconfig: Value,
+    state: watch::Sender<ProxyState>,
+}
+
+/// What a proxy does with its connections, both existing and new.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProxyState {
+    /// Serves them.
+    Up,
+    /// Closes them.
+    Cut,
+    /// Keeps them open and never sends on them again, even after the proxy is back up.
+    Hung,
+    /// Keeps them open without sending, and closes them when the state changes.
+    HungThenCut,
+}
+
+enum Backend {
+    /// Copies bytes to and from this address.
+    Passthrough(String),
+    /// Terminates TLS, and adds a label selector to each list and watch of Nodes.
+    NodeFilter { tls: TlsAcceptor, server: Client, selector: String },
+}
+
+impl TcpProxy {
+    /// Starts a proxy that passes bytes unchanged to the server in `kubeconfig`.
+    pub async fn passthrough(kubeconfig: Value, tasks: &Tasks) -> Result<Self> {
+        let url = kubeconfig.pointer(SERVER_URL).context("the kubeconfig has no server")?;
+        let backend = Backend::Passthrough(url.text().trim_start_matches("https://").into());
+        Self::start(kubeconfig, backend, tasks).await
+    }
+
+    /// Starts a proxy that shows only the Nodes of `cluster`, so that one API server can act as many workload
+    /// clusters. The proxy serves the certificate of the control plane in `dir`, and calls through `server`.
+    pub async fn for_cluster(
+        cluster: &str,
+        kubeconfig: Value,
+        server: Client,
+        dir: &Path,
+        tasks: &Tasks,
+    ) -> Result<Self> {
+        let selector = format!("labelSelector={CLUSTER_LABEL}%3D{cluster}");
+        Self::start(kubeconfig, Backend::NodeFilter { tls: tls_acceptor(dir)?, server, selector }, tasks)
+            .await
+    }
+
+    /// Begins or ends an outage.
+    pub fn set(&self, state: ProxyState) {
+        self.state.send_replace(state);
+    }
+
+    async fn start(mut kubeconfig: Value, backend: Backend, tasks: &Tasks) -> Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        *kubeconfig.pointer_mut(SERVER_URL).context("the kubeconfig has no server")? =
+            format!("https://{}", listener.local_addr()?).into();
+        let proxy = Self { kubeconfig, state: watch::Sender::new(ProxyState::Up) };
+        let (backend, state, connections) = (Arc::new(backend), proxy.state.clone(), tasks.clone());
+        tasks.spawn(async move {
+            loop {
+                let (stream, _) = listener.accept().await?;
+                connections.spawn(handle_connection(stream, backend.clone(), state.subscribe()));
+            }
+        });
+        Ok(proxy)
+    }
+}
+
+async fn handle_connection(
+    mut stream: TcpStream,
+    backend: Arc<Backend>,
+    mut state: watch::Receiver<ProxyState>,
+) -> Result<()> {
+    let outage = tokio::select! {
+        biased;
+        outage = state.wait_for(|state| *state != ProxyState::Up) => *outage?,
+        // Tests kill clients, so a broken connection is not an error.
+        _ = backend.serve(&mut stream) => return Ok(()),
+    };
+    match outage {
+        ProxyState::Hung => drop(io::copy(&mut stream, &mut io::sink()).await),
+        ProxyState::HungThenCut => drop(state.wait_for(|state| *state != outage).await?),
+        ProxyState::Up | ProxyState::Cut => {}
+    }
+    Ok(())
+}
+
+impl Backend {
+    async fn serve(&self, stream: &mut TcpStream) -> Result<()> {
+        match self {
+            Self::Passthrough(address) => {
+                io::copy_bidirectional(stream, &mut TcpStream::connect(address).await?).await?;
+            }
+            Self::NodeFilter { tls, server, selector } => {
+                stream.set_nodelay(true)?;
+                let stream = TokioIo::new(tls.accept(stream).await?);
+                let service = service_fn(|request| forward(server, selector, request));
+                http1::Builder::new().serve_connection(stream, service).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn forward(server: &Client, node_selector: &str, request: Request<Incoming>) -> Result<Response<Body>> {
+    let (mut head, body) = request.into_parts();
+    head.headers.remove(HOST);
+    if head.uri.path() == "/api/v1/nodes" {
+        let query = head.uri.query().unwrap_or_default();
+        head.uri = format!("/api/v1/nodes?{node_selector}&{query}").parse()?;
+    }
+    Ok(server.send(Request::from_parts(head, body.collect().await?.to_bytes().into())).await?)
+}
+
+/// Serves TLS with the certificate of the control plane in `dir`.
+#[allow(deprecated, reason = "it picks the crypto provider that the product uses")]
+pub fn tls_acceptor(dir: &Path) -> Result<TlsAcceptor> {
+    let certificate = CertificateDer::from_pem_file(dir.join("server.crt"))?;
+    let key = PrivateKeyDer::from_pem_file(dir.join("server.key"))?;
+    Ok(Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key)?)
+        .into())
+}
