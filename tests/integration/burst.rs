@@ -12,29 +12,55 @@ use crate::env::*;
 const LANE: usize = 8;
 const URGENT_LANE: usize = 32;
 
-/// The benchmark's writes to bring one Machine up, at rest and to delete one, and its reads to delete one.
-async fn requests(target: Target) -> [f64; 4] {
+/// What the benchmark counts for a burst of 40 Machines in two Clusters.
+#[derive(Debug, PartialEq)]
+struct Requests {
+    /// Per Machine.
+    up_writes: f64,
+    /// In total, while nothing changes.
+    rest_writes: f64,
+    /// Per Machine.
+    down_writes: f64,
+    /// Gets and Pod lists per Machine, in both phases.
+    reads: f64,
+    /// Per Machine, in both phases.
+    node_lists: f64,
+}
+
+async fn requests(target: Target) -> Requests {
     let [machines, clusters] = [40, 2].map(|count| count.try_into().unwrap());
     let load = Load { machines, clusters, shape: Shape::Standalone, clutter: 0, samples: 0 };
     let results = measure(&tools(), &target, load).await.unwrap();
     println!("{:?}", results.requests);
-    let count =
-        |sort: &str| results.requests.iter().filter(|it| it.0.1.starts_with(sort)).map(|it| it.1).sum();
-    let [up, rest, down] =
-        [Metric::UpWrites, Metric::RestWrites, Metric::DownWrites].map(|it| results.values[&it]);
-    [up, rest, down, [count("get "), count("list pods")].iter().sum()]
+    let count = |prefix: &str| -> f64 {
+        results.requests.iter().filter(|((_, request), _)| request.starts_with(prefix)).map(|it| it.1).sum()
+    };
+    Requests {
+        up_writes: results.values[&Metric::UpWrites],
+        rest_writes: results.values[&Metric::RestWrites],
+        down_writes: results.values[&Metric::DownWrites],
+        reads: count("get ") + count("list pods"),
+        node_lists: count("list nodes"),
+    }
 }
 
 #[tokio::test]
 async fn a_burst_stays_within_its_budget_of_requests() {
-    let [up, rest, down, reads] = requests(Target::Machinist).await;
-    assert!((5.0..=8.0).contains(&up) && rest == 0.0 && (4.0..=6.0).contains(&down), "{up}, {rest}, {down}");
-    assert!((3.0..=6.0).contains(&reads), "{reads}");
+    let sent = requests(Target::Machinist).await;
+    assert!((5.0..=8.0).contains(&sent.up_writes), "{sent:?}");
+    assert_eq!(sent.rest_writes, 0.0, "{sent:?}");
+    assert!((4.0..=6.0).contains(&sent.down_writes), "{sent:?}");
+    assert!((3.0..=6.0).contains(&sent.reads), "{sent:?}");
+    // A list returns every Node, so a list for each Machine would make a burst quadratic. A Machine whose
+    // Node is cached needs no list. The limit allows for a watch that has to start again.
+    assert!(sent.node_lists <= 0.1, "{sent:?}");
 }
 
 #[tokio::test]
 async fn the_benchmark_counts_exactly_what_its_floor_sends() {
-    assert_eq!(requests(Target::Floor).await, [5.0, 0.0, 5.0, 0.0]);
+    let expected =
+        Requests { up_writes: 5.0, rest_writes: 0.0, down_writes: 5.0, reads: 0.0, node_lists: 0.0 };
+    assert_eq!(requests(Target::Floor).await, expected);
 }
 
 #[tokio::test]
