@@ -7,6 +7,7 @@ mod fixtures;
 mod garbage_collection;
 mod groups;
 mod history;
+mod in_process_log;
 mod joining;
 
 mod objects;
@@ -273,7 +274,7 @@ impl TestEnv {
     /// Like [`spawn`](Self::spawn), for a [`command`](Self::command) that the caller has changed.
     pub fn spawn_command(&self, command: &mut Command) -> Daemon {
         command.arg(format!("--local-cluster={}/main", self.namespace));
-        Daemon::start(command, self.dir.join("machinist.log")).unwrap()
+        Daemon::start(command, self.log_path()).unwrap()
     }
 
     /// Like [`new`](Self::new), with a [`FaultProxy`] between the controller and the API server.
@@ -307,8 +308,13 @@ impl TestEnv {
         assert!(self.controller.take().unwrap().terminate().unwrap().success());
     }
 
+    /// Every controller of this test appends to this file. Dropping the environment checks its content.
+    fn log_path(&self) -> PathBuf {
+        self.dir.join("machinist.log")
+    }
+
     pub fn log(&self) -> String {
-        fs::read_to_string(self.dir.join("machinist.log")).unwrap_or_default()
+        fs::read_to_string(self.log_path()).unwrap_or_default()
     }
 
     pub async fn until_logged(&self, words: &str) {
@@ -330,7 +336,7 @@ impl Drop for TestEnv {
         } else {
             killed.unwrap();
             let log = self.log();
-            assert!(!log.contains("panicked"), "{log}");
+            assert!(!log.contains("panicked"), "the controller panicked: {log}");
             assert!(!log.contains("system:serviceaccount:"), "the chart's role lacks a permission: {log}");
         }
     }

@@ -88,10 +88,6 @@ impl TestEnv {
     /// kubeconfig Secret.
     pub async fn companion(&self) -> Daemon {
         let release = self.release(preset_values("companion")).await;
-        Daemon::start(
-            &mut self.pod_command(&release.args, &release.kubeconfig),
-            self.dir.join("machinist.log"),
-        )
-        .unwrap()
+        Daemon::start(&mut self.pod_command(&release.args, &release.kubeconfig), self.log_path()).unwrap()
     }
 }
