@@ -3,6 +3,7 @@
 mod checker;
 mod cloud;
 pub mod controller;
+mod driver;
 mod faults;
 mod history;
 mod memory;

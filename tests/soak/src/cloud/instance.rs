@@ -56,17 +56,13 @@ impl Instance {
     }
 
     pub(super) async fn run(self: Arc<Self>, cloud: Cloud, mut rng: Rng) -> Result<()> {
-        let (api, machine) = (&cloud.api, &self.tags.machine);
+        let api = &cloud.api;
         let (name, provider_id) = self.identity(&cloud, &mut rng).await?;
         self.provider_id.set(provider_id.clone())?;
-        let enter = |phase| {
-            self.phase.send_replace(phase);
-            cloud.notify(machine);
-        };
         let pods: Vec<_> =
             (0..rng.usize(1..=3)).map(|number| format!("{}-{number}", self.tags.token)).collect();
         if self.sleep_unless_stopped(random_duration(500, &mut rng)).await {
-            enter(Phase::Running);
+            self.phase.send_replace(Phase::Running);
         }
         if self.sleep_unless_stopped(random_duration(1000, &mut rng)).await {
             let InstanceTags { token, cluster, .. } = &self.tags;
@@ -78,7 +74,7 @@ impl Instance {
         // killed.
         sleep(random_duration(3000, &mut rng).saturating_sub(Duration::from_millis(1500))).await;
         self.record.lock().ran_until = Some(api.revision().await?);
-        enter(Phase::Gone);
+        self.phase.send_replace(Phase::Gone);
 
         // Delete the Pods, as the Pod garbage collector would.
         for pod in &pods {

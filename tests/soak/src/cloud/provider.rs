@@ -26,23 +26,16 @@ impl Cloud {
             outcome => outcome?,
         };
         let cluster = server.label(CLUSTER_LABEL).unwrap_or_default().into();
-        if let Some(instance) =
-            self.create(&InstanceTags { token: token.into(), machine: name.into(), cluster })
-        {
-            let mut phase = instance.phase.subscribe();
-            phase.wait_for(|phase| *phase != Phase::Pending).await?;
-            api.patch(
-                SERVER,
-                name,
-                manifests::provisioned_server(instance.provider_id.wait().await, &json!([])),
-            )
+        let instance = self.create(&InstanceTags { token: token.into(), machine: name.into(), cluster });
+        let mut phase = instance.phase.subscribe();
+        phase.wait_for(|phase| *phase != Phase::Pending).await?;
+        api.patch(SERVER, name, manifests::provisioned_server(instance.provider_id.wait().await, &json!([])))
             .await?;
 
-            recorder.until(SERVER, name, Milestone::Deleting).await?;
-            sleep(self.stall(name)).await;
-            self.delete(token).await?;
-            phase.wait_for(|phase| *phase == Phase::Gone).await?;
-        }
+        recorder.until(SERVER, name, Milestone::Deleting).await?;
+        sleep(self.stall(name)).await;
+        self.delete(token).await?;
+        phase.wait_for(|phase| *phase == Phase::Gone).await?;
         api.patch(SERVER, name, manifests::no_finalizers()).await.map(drop)
     }
 
