@@ -66,7 +66,7 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
         (OUR_DEPLOYMENT, pace(json!(0), json!(0)), Some("cannot both be 0")),
         (OUR_DEPLOYMENT, pace(json!("25"), json!(0)), Some("a percentage such as")),
         (OUR_DEPLOYMENT, pace(json!(1), json!(-1)), Some("a count such as")),
-        (OUR_RULE, json!({"drain": {"behavior": "Skip"}}), Some("order goes only with")),
+        (OUR_RULE, json!({"drain": {"behavior": "Skip"}}), Some("order can be set only when")),
         (OUR_RULE, json!({"drain": {"behavior": "Skip", "order": null}}), None),
         (OUR_CLUSTER, pods("fd00::/64"), None),
         (OUR_CLUSTER, pods("192.0.2.1/24"), None),
@@ -112,6 +112,6 @@ async fn a_built_in_template_cannot_be_changed_and_says_what_to_do() {
     env.local_template("t", json!({})).await;
     let edit = |template| env.try_patch(LOCAL_TEMPLATE, "t", json!({"spec": {"template": template}}));
     let refusal = edit(json!({"spec": {"bootSeconds": 5}})).await.unwrap_err().to_string();
-    assert!(refusal.contains("make a new one, and point the group at it"), "{refusal}");
+    assert!(refusal.contains("create a new template, and reference it"), "{refusal}");
     edit(labelled("team", "a")).await.unwrap();
 }

@@ -1,4 +1,5 @@
-# The garbage collector and the namespace controller would delete a provider's object before its Node is drained.
+# Prevents the garbage collector and the namespace controller from deleting a provider's object before its
+# Node is drained.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -18,19 +19,20 @@ spec:
   variables:
     - name: keptFor
       expression: oldObject.metadata.labels['machinist.cluster.x-k8s.io/kept-for']
-    # The label means nothing on an object that has been orphaned, copied or moved.
+    # The label has no effect on an object that has been orphaned, copied or moved.
     - name: isKept
       expression: >-
         variables.keptFor == 'drain' ||
         has(oldObject.metadata.ownerReferences) &&
         oldObject.metadata.ownerReferences.exists(owner, owner.uid == variables.keptFor)
-    # Deleting it again changes nothing, and a built-in object keeps its instance by our finalizer.
+    # A second delete request changes nothing. On a built-in object, machinist's finalizer keeps the instance.
     - name: isHarmless
       expression: >-
         has(oldObject.metadata.deletionTimestamp) ||
         has(oldObject.metadata.finalizers) && 'machinist.cluster.x-k8s.io/instance' in oldObject.metadata.finalizers
-    # Their user names differ from cluster to cluster, so they are known by their requests. Both send a propagation
-    # policy, which machinist and clusterctl do not. The garbage collector also sends a UID, which kubectl does not.
+    # The user names of the two controllers differ between clusters, so the policy recognizes their requests.
+    # Both send a propagation policy, which machinist and clusterctl do not. The garbage collector also sends
+    # a UID, which kubectl does not.
     - name: isAutomatic
       expression: >-
         has(request.options.propagationPolicy) &&
@@ -38,8 +40,8 @@ spec:
   validations:
     - expression: "!variables.isKept || variables.isHarmless || !variables.isAutomatic"
       message: >-
-        machinist keeps this object until the Machine or Cluster that needs it is ready for it to go.
-        If that no longer exists, remove the label machinist.cluster.x-k8s.io/kept-for
+        machinist keeps this object until the Machine or Cluster no longer needs it.
+        If that Machine or Cluster no longer exists, remove the label machinist.cluster.x-k8s.io/kept-for
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -54,7 +56,7 @@ spec:
   policyName: deletion-order.machinist.cluster.x-k8s.io
   validationActions: [Deny]
 ---
-# A deletion cannot be taken back, so that of a protected object is refused.
+# Rejects the deletion of a protected object, because a deletion cannot be cancelled.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -77,7 +79,8 @@ spec:
         !('machinist.cluster.x-k8s.io/protect' in oldObject.metadata.annotations) ||
         oldObject.metadata.annotations['machinist.cluster.x-k8s.io/protect'].trim().lowerAscii() == 'false' ||
         'clusterctl.cluster.x-k8s.io/delete-for-move' in oldObject.metadata.annotations
-      message: it is protected. To delete it, first remove the annotation machinist.cluster.x-k8s.io/protect
+      message: >-
+        this object is protected. To delete it, first remove the annotation machinist.cluster.x-k8s.io/protect
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

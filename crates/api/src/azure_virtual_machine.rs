@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ProviderId, Template,
     builtin::{BuiltinStatus, Spot, TemplateStatus},
-    schema::{DNS_NAME, cloud_tags, fixed_at_launch, is_default},
+    schema::{DNS_NAME, cloud_tags, immutable_cloud_spec, is_default},
 };
 
 const RESOURCE_ID: &str = "^/[sS]ubscriptions/[^/]+/.+$";
-const WORD: &str = "^[A-Za-z0-9][-A-Za-z0-9_.]*$";
+const AZURE_NAME: &str = "^[A-Za-z0-9][-A-Za-z0-9_.]*$";
 
-/// What the VM is made of. Only `credentialsSecretName` can be changed.
+/// The configuration of the VM. Only `credentialsSecretName` can be changed.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
@@ -35,38 +35,39 @@ const WORD: &str = "^[A-Za-z0-9][-A-Za-z0-9_.]*$";
     printcolumn(name = "Provider ID", type_ = "string", json_path = ".spec.providerID", priority = 10),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
-#[schemars(transform = fixed_at_launch)]
+#[schemars(transform = immutable_cloud_spec)]
 #[serde(rename_all = "camelCase")]
 pub struct AzureVirtualMachineSpec {
     /// The subscription's GUID.
     #[serde(rename = "subscriptionID")]
     #[schemars(length(max = 36), pattern("^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"))]
     pub subscription_id: String,
-    /// A resource group that exists.
+    /// The name of an existing resource group.
     #[schemars(length(max = 90), pattern("^[-A-Za-z0-9_.()]*[-A-Za-z0-9_()]$"))]
     pub resource_group: String,
-    /// Such as `westeurope`.
+    /// The Azure region, such as `westeurope`.
     #[schemars(length(max = 64), pattern("^[a-z0-9]+$"))]
     pub location: String,
-    /// A Secret in this namespace with `AZURE_TENANT_ID`, `AZURE_CLIENT_ID` and `AZURE_CLIENT_SECRET`. Without it the
-    /// controller's own identity is used, if this namespace may use it.
+    /// The name of a Secret in this namespace that has the keys `AZURE_TENANT_ID`, `AZURE_CLIENT_ID` and
+    /// `AZURE_CLIENT_SECRET`. If unset, the controller uses its own identity, if this namespace is allowed to
+    /// use that identity.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DNS_NAME))]
     pub credentials_secret_name: Option<String>,
-    /// Such as `Standard_D4s_v5`.
-    #[schemars(length(max = 64), pattern(WORD))]
+    /// The VM size, such as `Standard_D4s_v5`.
+    #[schemars(length(max = 64), pattern(AZURE_NAME))]
     pub size: String,
-    /// The image. Give one of its fields.
+    /// The VM image. Set exactly one of `id` and `marketplace`.
     pub image: Image,
     /// The subnet's resource ID.
     #[serde(rename = "subnetID")]
     #[schemars(length(max = 512), pattern(RESOURCE_ID))]
     pub subnet_id: String,
-    /// The resource ID of a network security group for the interface.
+    /// The resource ID of a network security group for the network interface.
     #[serde(rename = "securityGroupID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), pattern(RESOURCE_ID))]
     pub security_group_id: Option<String>,
-    /// Lets the interface carry other addresses than its own, as a routed Pod network needs.
+    /// Enables IP forwarding on the network interface. A routed Pod network needs IP forwarding.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ip_forwarding: bool,
     /// The OS disk. It is deleted with the VM.
@@ -76,7 +77,7 @@ pub struct AzureVirtualMachineSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2), pattern("^[0-9]+$"))]
     pub zone: Option<String>,
-    /// Gives the VM an identity of its own.
+    /// Gives the VM a system-assigned managed identity.
     #[serde(default, skip_serializing_if = "is_default")]
     pub system_assigned_identity: bool,
     /// The resource IDs of user-assigned identities.
@@ -87,24 +88,26 @@ pub struct AzureVirtualMachineSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(transform = cloud_tags)]
     pub tags: BTreeMap<String, String>,
-    /// If present, even empty, it is a spot VM, and is deleted when Azure takes it back.
+    /// If set, even to `{}`, the VM is a Spot VM. Azure deletes the VM when it evicts the VM.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spot: Option<Spot>,
-    /// The resource ID of a scale set, in Flexible mode, for the VM to be a member of.
+    /// The resource ID of a scale set to add the VM to. The scale set must use Flexible orchestration.
     #[serde(rename = "scaleSetID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), pattern(RESOURCE_ID))]
     pub scale_set_id: Option<String>,
-    /// The administrator's account. `azureuser` by default.
+    /// The user name of the administrator. Defaults to `azureuser`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern("^[a-z_][-a-z0-9_]*$"))]
     pub admin_username: Option<String>,
-    /// That account's key, as a line of `authorized_keys`. Azure makes no VM without a way in.
+    /// The administrator's SSH public key, in the format of `authorized_keys`. Azure requires a way to log in
+    /// to every VM.
     #[schemars(length(max = 8192), pattern("^ssh-"))]
     pub ssh_public_key: String,
-    /// Secure boot and a virtual TPM. Some images require them.
+    /// Enables secure boot and a virtual TPM. Some images require these features.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trusted_launch: bool,
-    /// The instance's ID. The controller sets it, and never picks an instance by it.
+    /// The instance's provider ID. The controller sets this field, and never uses it as proof of which
+    /// instance it owns.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = ProviderId::MAX_LENGTH))]
     pub provider_id: Option<ProviderId>,
@@ -114,8 +117,8 @@ pub struct AzureVirtualMachineSpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
 pub struct Image {
-    /// The resource ID of an image or of a gallery's image version, or an ID that begins with `/SharedGalleries/` or
-    /// `/CommunityGalleries/`.
+    /// The resource ID of an image or of a gallery's image version, or an ID that begins with
+    /// `/SharedGalleries/` or `/CommunityGalleries/`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), pattern("^/.+$"))]
     pub id: Option<String>,
@@ -127,30 +130,30 @@ pub struct Image {
 /// The four parts of a marketplace image's URN.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct MarketplaceImage {
-    /// Such as `Canonical`.
-    #[schemars(length(max = 128), pattern(WORD))]
+    /// The image's publisher, such as `Canonical`.
+    #[schemars(length(max = 128), pattern(AZURE_NAME))]
     pub publisher: String,
-    /// Such as `ubuntu-24_04-lts`.
-    #[schemars(length(max = 128), pattern(WORD))]
+    /// The image's offer, such as `ubuntu-24_04-lts`.
+    #[schemars(length(max = 128), pattern(AZURE_NAME))]
     pub offer: String,
-    /// Such as `server`.
-    #[schemars(length(max = 128), pattern(WORD))]
+    /// The image's SKU, such as `server`.
+    #[schemars(length(max = 128), pattern(AZURE_NAME))]
     pub sku: String,
-    /// A version, or `latest`.
-    #[schemars(length(max = 128), pattern(WORD))]
+    /// The image's version, or `latest`.
+    #[schemars(length(max = 128), pattern(AZURE_NAME))]
     pub version: String,
 }
 
-/// A managed disk. What is left out is Azure's to choose.
+/// A managed disk. Azure chooses the value of each unset field.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct OsDisk {
-    /// No less than the image's own.
+    /// The size of the disk in GiB. It must be at least the size of the image.
     #[serde(rename = "sizeGiB", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub size_gib: Option<i32>,
-    /// Such as `Premium_LRS`.
+    /// The storage account type, such as `Premium_LRS`.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32), pattern(WORD))]
+    #[schemars(length(max = 32), pattern(AZURE_NAME))]
     pub type_: Option<String>,
     /// The resource ID of a disk encryption set.
     #[serde(rename = "encryptionSetID", skip_serializing_if = "Option::is_none")]
@@ -158,13 +161,13 @@ pub struct OsDisk {
     pub encryption_set_id: Option<String>,
 }
 
-/// What a group's AzureVirtualMachines are cloned from.
+/// A template from which AzureVirtualMachines are cloned.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1alpha1",
     kind = "AzureVirtualMachineTemplate",
-    doc = "What a MachineSet or MachineDeployment clones its AzureVirtualMachines from.",
+    doc = "A template from which a MachineSet or MachineDeployment clones its AzureVirtualMachines.",
     namespaced,
     status = "TemplateStatus",
     category = "cluster-api",

@@ -1,4 +1,4 @@
-//! What the built-in infrastructure kinds share.
+//! Types shared by the built-in infrastructure kinds.
 
 use std::collections::BTreeMap;
 
@@ -10,24 +10,25 @@ use crate::{condition::Conditions, machine::Address, schema::is_default};
 /// The field of a cloud's spec that names the Secret with its credentials.
 pub const CREDENTIALS_FIELD: &str = "credentialsSecretName";
 
-/// Spare capacity, which is cheaper and which the cloud may take back.
+/// Settings for a spot instance, which is cheaper but which the cloud may reclaim at any time.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Spot {
-    /// The most to pay for an hour, in US dollars, such as `"0.05"`. By default the regular price.
+    /// The maximum price per hour in US dollars, such as `"0.05"`. Defaults to the on-demand price.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 16), pattern("^[0-9]+(\\.[0-9]+)?$"))]
     pub max_price: Option<String>,
 }
 
-/// What is known of the instances that a built-in template makes.
+/// Describes the Nodes that are created from this template.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TemplateStatus {
-    /// The resources of each one's Node. The autoscaler reads them to scale a group up from zero.
+    /// The resources of each Node. cluster-autoscaler reads this field to scale a node group up from zero.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub capacity: BTreeMap<String, String>,
-    /// What each one's Node runs on. The autoscaler reads this too.
+    /// The architecture and operating system of each Node. cluster-autoscaler reads this field to scale a
+    /// node group up from zero.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_info: Option<Platform>,
 }
@@ -41,18 +42,19 @@ impl TemplateStatus {
     }
 }
 
-/// A Node's platform, in the words of its labels.
+/// A Node's platform, with the same values as the Node's labels.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Platform {
-    /// Such as `amd64` or `arm64`.
+    /// The CPU architecture, such as `amd64` or `arm64`.
     pub architecture: String,
-    /// Such as `linux`.
+    /// The operating system, such as `linux`.
     pub operating_system: String,
 }
 
 impl Platform {
-    /// Linux, on an architecture that may be spelled as a cloud or `uname` does. None for one that is unknown.
+    /// Returns Linux on `architecture`, which may use a cloud's name or the name from `uname`. Returns `None`
+    /// for an unknown architecture.
     pub fn linux_on(architecture: &str) -> Option<Self> {
         let architecture = match architecture.to_ascii_lowercase().as_str() {
             "amd64" | "x64" | "x86_64" => "amd64",
@@ -63,13 +65,13 @@ impl Platform {
     }
 }
 
-/// What is known of a built-in actuator's instance.
+/// The observed state of the instance.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct BuiltinStatus {
-    /// `Ready` says whether the instance runs, and if not, why.
+    /// The `Ready` condition says whether the instance is running, and if not, why.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
-    /// Milestones of provisioning. They never go back.
+    /// The provisioning steps that have completed. A completed step is never reset.
     #[serde(default, skip_serializing_if = "is_default")]
     pub initialization: Initialization,
     /// The instance's addresses.
@@ -77,10 +79,10 @@ pub struct BuiltinStatus {
     pub addresses: Vec<Address>,
 }
 
-/// Milestones of provisioning.
+/// The provisioning steps that have completed.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Initialization {
-    /// The instance has been seen running.
+    /// True once the instance has been observed running.
     #[serde(default, skip_serializing_if = "is_default")]
     pub provisioned: bool,
 }

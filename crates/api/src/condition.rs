@@ -9,36 +9,36 @@ use crate::{Time, schema::QUALIFIED_NAME};
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// Which aspect.
+    /// The type of the condition, such as `Ready`.
     #[serde(rename = "type")]
     #[schemars(length(max = 316), pattern(QUALIFIED_NAME))]
     pub type_: String,
-    /// Whether it holds.
+    /// The status of the condition: `True`, `False` or `Unknown`.
     pub status: Truth,
-    /// Why, as one word for programs.
+    /// A machine-readable reason for the status.
     #[schemars(length(min = 1, max = 1024), pattern("^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$"))]
     pub reason: String,
-    /// Why, for people.
+    /// A human-readable explanation of the status.
     #[schemars(length(max = 32768))]
     pub message: String,
     /// When `status` last changed.
     pub last_transition_time: Time,
-    /// The generation of the object that this was worked out from.
+    /// The `metadata.generation` of the object when the condition was computed.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub observed_generation: Option<i64>,
 }
 
-/// Whether a condition holds.
+/// The status of a condition.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
-#[expect(missing_docs, reason = "the names say it all")]
+#[expect(missing_docs, reason = "the names are self-explanatory")]
 pub enum Truth {
     True,
     False,
     Unknown,
 }
 
-/// An object's conditions, at most one of each type. Other controllers add theirs to the same list.
+/// An object's conditions, at most one of each type. Other controllers add their conditions to the same list.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(transparent)]
 pub struct Conditions(
@@ -52,12 +52,12 @@ impl Conditions {
         self.0.iter().find(|condition| condition.type_ == type_)
     }
 
-    /// All of them.
+    /// Iterates over all conditions.
     pub fn iter(&self) -> impl Iterator<Item = &Condition> {
         self.0.iter()
     }
 
-    /// Whether the condition of this type is there and true.
+    /// Whether the condition of this type exists and is true.
     pub fn is_true(&self, type_: &str) -> bool {
         self.get(type_).is_some_and(|condition| condition.status == Truth::True)
     }
@@ -67,49 +67,50 @@ impl Conditions {
         self.0.retain(|condition| condition.type_ != type_);
     }
 
-    /// Adds or replaces a condition. Its transition time moves only if its status does.
+    /// Adds or replaces a condition. The transition time changes only if the status changes.
     pub fn set(&mut self, mut condition: Condition) {
-        match self.0.iter_mut().find(|known| known.type_ == condition.type_) {
-            Some(known) => {
-                if known.status == condition.status {
-                    condition.last_transition_time = known.last_transition_time;
+        match self.0.iter_mut().find(|existing| existing.type_ == condition.type_) {
+            Some(existing) => {
+                if existing.status == condition.status {
+                    condition.last_transition_time = existing.last_transition_time;
                 }
-                *known = condition;
+                *existing = condition;
             }
             None => self.0.push(condition),
         }
     }
 }
 
-/// A further condition that counts towards a summary such as `Ready`.
+/// An additional condition that is included in a summary condition such as `Ready`.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Gate {
     /// The type of the condition.
     #[schemars(length(min = 1, max = 316), pattern(QUALIFIED_NAME))]
     pub condition_type: String,
-    /// `Negative` if the condition is good when it is false. `Positive` by default.
+    /// `Positive` if `True` is the healthy status of the condition, or `Negative` if `False` is. Defaults to
+    /// `Positive`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub polarity: Option<Polarity>,
 }
 
-/// Whether a condition is good when true or when false.
+/// Whether `True` or `False` is the healthy status of a condition.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
-#[expect(missing_docs, reason = "the names say it all")]
+#[expect(missing_docs, reason = "the names are self-explanatory")]
 pub enum Polarity {
     Positive,
     Negative,
 }
 
-macro_rules! words {
-    ($($name:ident = $word:literal,)*) => {
-        $(#[doc = concat!("`", $word, "`")] pub const $name: &str = $word;)*
+macro_rules! string_constants {
+    ($($name:ident = $value:literal,)*) => {
+        $(#[doc = concat!("`", $value, "`")] pub const $name: &str = $value;)*
     };
 }
 
 /// Condition types.
 pub mod types {
-    words! {
+    string_constants! {
         AVAILABLE = "Available",
         BOOTSTRAP_CONFIG_READY = "BootstrapConfigReady",
         CONTROL_PLANE_AVAILABLE = "ControlPlaneAvailable",
@@ -132,8 +133,8 @@ pub mod types {
         UPDATING = "Updating",
         UP_TO_DATE = "UpToDate",
     }
-    // Ours, not upstream's.
-    words! {
+    // These are specific to machinist. Cluster API does not define them.
+    string_constants! {
         BLOCKED = "Blocked",
         CERTIFICATES_EXPIRY_READ = "CertificatesExpiryRead",
         CONTROL_PLANE_SHARED = "ControlPlaneShared",
@@ -152,7 +153,7 @@ pub mod types {
 
 /// Condition reasons.
 pub mod reasons {
-    words! {
+    string_constants! {
         AVAILABLE = "Available",
         AVAILABLE_UNKNOWN = "AvailableUnknown",
         CONNECTION_DOWN = "ConnectionDown",
@@ -209,8 +210,8 @@ pub mod reasons {
         WAITING_FOR_VOLUME_DETACH = "WaitingForVolumeDetach",
         WAITING_FOR_WORKERS_DELETION = "WaitingForWorkersDeletion",
     }
-    // Ours, not upstream's.
-    words! {
+    // These are specific to machinist. Cluster API does not define them.
+    string_constants! {
         ACCEPTED = "Accepted",
         ACTUATOR_DISABLED = "ActuatorDisabled",
         ACTUATOR_FAILED = "ActuatorFailed",

@@ -1,4 +1,4 @@
-//! The ContainerMachine: an instance that is a node container, as kind makes them, on a Docker Engine.
+//! The ContainerMachine: an instance that is a kind-style node container on a Docker Engine.
 
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -11,13 +11,14 @@ use crate::{
 
 const DOCKER_NAME: &str = "^[a-zA-Z0-9][-a-zA-Z0-9_.]*$";
 
-/// What the container is made of. It is read once, when the container is made.
+/// The configuration of the container. The controller reads it only when it creates the container.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1alpha1",
     kind = "ContainerMachine",
-    doc = "A privileged container that runs systemd and a kubelet, as kind's nodes do. It is root on its Docker Engine's host.",
+    doc = "A privileged container that runs systemd and a kubelet, as kind's nodes do. It has root \
+           access to the Docker host.",
     namespaced,
     status = "BuiltinStatus",
     category = "cluster-api",
@@ -33,33 +34,36 @@ const DOCKER_NAME: &str = "^[a-zA-Z0-9][-a-zA-Z0-9_.]*$";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerMachineSpec {
-    /// A node image for kind, which is pulled if the engine lacks it. By default `kindest/node`, with the Machine's
-    /// version as its tag.
+    /// A kind node image. The image is pulled if the Docker Engine does not have it. Defaults to
+    /// `kindest/node`, with the Machine's version as the tag.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), pattern("^[a-zA-Z0-9]([.:/@]?[-a-zA-Z0-9_])*$"))]
     pub image: Option<String>,
-    /// The Docker network on which the cluster's nodes are. `kind` by default.
+    /// The Docker network of the cluster's nodes. Defaults to `kind`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DOCKER_NAME))]
-    #[x_kube(validation = Rule::new("self != 'host'").message("a node would take over its host's network"))]
+    #[x_kube(validation = Rule::new("self != 'host'")
+        .message("must not be host, because the node would reconfigure the host's network"))]
     pub network: Option<String>,
-    /// The kind cluster to count the container in, so that `kind load` and `kind delete cluster` reach it.
+    /// The name of a kind cluster to add the container to, so that `kind load` and `kind delete cluster`
+    /// include the container.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DOCKER_NAME))]
     pub kind_cluster: Option<String>,
-    /// The instance's ID. The controller sets it, and never picks an instance by it.
+    /// The instance's provider ID. The controller sets this field, and never uses it as proof of which
+    /// instance it owns.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = ProviderId::MAX_LENGTH))]
     pub provider_id: Option<ProviderId>,
 }
 
-/// What a group's ContainerMachines are cloned from.
+/// A template from which ContainerMachines are cloned.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1alpha1",
     kind = "ContainerMachineTemplate",
-    doc = "What a MachineSet or MachineDeployment clones its ContainerMachines from.",
+    doc = "A template from which a MachineSet or MachineDeployment clones its ContainerMachines.",
     namespaced,
     status = "TemplateStatus",
     category = "cluster-api",

@@ -9,24 +9,24 @@ use crate::{
     Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone, machine_pool::MachinePool,
 };
 
-/// Deleting a CRD deletes every object of its kind, and providers then destroy their servers.
-/// These tell Helm, Argo CD and Flux never to.
-const KEEP: [(&str, &str); 3] = [
+/// These annotations tell Helm, Argo CD and Flux never to delete a CRD. Deleting a CRD deletes every object
+/// of its kind, and providers then destroy the instances.
+const KEEP_ANNOTATIONS: [(&str, &str); 3] = [
     ("helm.sh/resource-policy", "keep"),
     ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
     ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
 ];
 
-/// `clusterctl move` sees only the kinds whose CRDs have this label, and leaves all others behind in silence.
+/// `clusterctl move` moves only the kinds whose CRDs have this label, and silently skips all other kinds.
 const CLUSTERCTL_LABEL: &str = "clusterctl.cluster.x-k8s.io";
 
 /// The admission policies that are installed with the CRDs, and their bindings, as YAML.
 pub const ADMISSION_POLICIES: &str = include_str!("admission.yaml");
-/// The name of each policy, which is its binding's too.
+/// The name of each policy. A policy's binding has the same name.
 pub const ADMISSION_POLICY_NAMES: [&str; 2] =
     ["deletion-order.machinist.cluster.x-k8s.io", "protect.machinist.cluster.x-k8s.io"];
 
-/// A CRD's name, and what builds the rest of it.
+/// A CRD's name, and the function that builds the CRD.
 type Kind = (&'static str, fn() -> CustomResourceDefinition);
 
 fn kinds() -> Vec<Kind> {
@@ -63,25 +63,30 @@ pub fn crd_names() -> impl Iterator<Item = &'static str> {
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds: Vec<_> = kinds().into_iter().map(|(_, build)| build()).collect();
     for crd in &mut crds {
-        crd.annotations_mut().extend(KEEP.map(|(key, value)| (key.into(), value.into())));
+        crd.annotations_mut().extend(KEEP_ANNOTATIONS.map(|(key, value)| (key.into(), value.into())));
         crd.labels_mut().insert(CLUSTERCTL_LABEL.into(), String::new());
     }
     let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);
     versions
         .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
-        .for_each(store_as_sent);
+        .for_each(remove_nullable_and_defaults);
     crds
 }
 
-/// Undoes what the derives add. Like upstream's, our schemas drop a null and fill in no default.
-fn store_as_sent(schema: &mut JSONSchemaProps) {
+/// Removes the `nullable` and `default` that the derive macros add. As with Cluster API's schemas, the API
+/// server then drops null values and sets no defaults.
+fn remove_nullable_and_defaults(schema: &mut JSONSchemaProps) {
     schema.nullable = None;
     schema.default = None;
     if let Some(choices) = &mut schema.enum_ {
         choices.retain(|choice| !choice.0.is_null());
     }
-    schema.properties.iter_mut().flat_map(|properties| properties.values_mut()).for_each(store_as_sent);
+    schema
+        .properties
+        .iter_mut()
+        .flat_map(|properties| properties.values_mut())
+        .for_each(remove_nullable_and_defaults);
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
-        store_as_sent(items);
+        remove_nullable_and_defaults(items);
     }
 }

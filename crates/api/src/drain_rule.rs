@@ -1,4 +1,4 @@
-//! The MachineDrainRule: which Pods a drain leaves, awaits, or evicts in which order.
+//! The MachineDrainRule: which Pods a drain skips, waits for or evicts, and in which order.
 
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -9,7 +9,8 @@ use crate::{LabelSelector, schema::is_default};
 /// Label on a Pod, which overrides every rule: `skip` or `wait-completed`, in any letter case.
 pub const POD_LABEL: &str = "cluster.x-k8s.io/drain";
 
-/// What to do with which Pods. Of the rules that match a Pod, the first by name counts.
+/// How to drain the selected Pods. If several rules match a Pod, the first rule in alphabetical order
+/// applies.
 #[derive(Clone, CustomResource, Debug, Deserialize, KubeSchema, PartialEq, Serialize)]
 #[kube(
     group = "cluster.x-k8s.io",
@@ -24,15 +25,16 @@ pub const POD_LABEL: &str = "cluster.x-k8s.io/drain";
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 pub struct MachineDrainRuleSpec {
-    /// What to do.
+    /// How to drain the selected Pods.
     #[x_kube(validation = Rule::new("!has(self.order) || self.behavior == 'Drain'")
-        .message("order goes only with the behavior Drain"))]
+        .message("order can be set only when behavior is Drain"))]
     pub drain: Drain,
-    /// The rule applies to Machines that match any entry. To all, if there is none.
+    /// The rule applies to Machines that match any entry. If the list is empty, the rule applies to all
+    /// Machines.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "atomic"))]
     pub machines: Vec<MachineSelector>,
-    /// The rule applies to Pods that match any entry. To all, if there is none.
+    /// The rule applies to Pods that match any entry. If the list is empty, the rule applies to all Pods.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "atomic"))]
     pub pods: Vec<PodSelector>,
@@ -41,14 +43,15 @@ pub struct MachineDrainRuleSpec {
 /// What a drain does with a Pod.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Drain {
-    /// `Drain` evicts it, `Skip` leaves it, and `WaitCompleted` waits for it to end by itself.
+    /// `Drain` evicts the Pod. `Skip` ignores the Pod. `WaitCompleted` waits for the Pod to complete, and
+    /// does not evict it.
     pub behavior: Behavior,
-    /// Pods are evicted once those of every lower order have gone. 0 by default.
+    /// Pods are evicted after all Pods with a lower order are gone. Defaults to 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<i32>,
 }
 
-/// Whether a Pod is evicted, left or awaited.
+/// Whether a drain evicts a Pod, skips it or waits for it.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[expect(missing_docs, reason = "explained on the field")]
 pub enum Behavior {
@@ -61,10 +64,10 @@ pub enum Behavior {
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineSelector {
-    /// On the Machine's labels.
+    /// Selects Machines by their labels.
     #[serde(default, skip_serializing_if = "is_default")]
     pub selector: LabelSelector,
-    /// On its Cluster's labels.
+    /// Selects Machines by the labels of their Cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cluster_selector: LabelSelector,
 }
@@ -73,10 +76,10 @@ pub struct MachineSelector {
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSelector {
-    /// On the Pod's labels.
+    /// Selects Pods by their labels.
     #[serde(default, skip_serializing_if = "is_default")]
     pub selector: LabelSelector,
-    /// On its namespace's labels.
+    /// Selects Pods by the labels of their namespace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub namespace_selector: LabelSelector,
 }

@@ -1,27 +1,30 @@
 //! Labels, annotations and taints that several kinds share.
 
-/// How the keys that are machinist's own begin.
+/// The prefix of machinist's own keys.
 pub const OWN_PREFIX: &str = "machinist.cluster.x-k8s.io/";
 /// Label, and annotation on Nodes: the Cluster that an object belongs to.
 pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 /// Label, any value: the Machine is part of the control plane.
 pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
-/// Labels that say a group will adopt the Machine, so that its Cluster need not.
+/// Labels that show that a MachineSet, a MachinePool or a control plane will adopt the Machine, so that the
+/// Cluster does not need to.
 pub const GROUP_NAMES: [&str; 3] =
     [group::SET_NAME, "cluster.x-k8s.io/pool-name", "cluster.x-k8s.io/control-plane-name"];
-/// Annotation, any value: leave the object alone.
+/// Annotation, any value: do not reconcile the object.
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// Annotation: the object is being deleted only because it has moved to another management cluster.
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
-/// Annotation on a Cluster or a MachineDeployment, any value but `false`: deleting it destroys nothing.
+/// Annotation on a Cluster or a MachineDeployment, any value except `false`: protects the object, so that a
+/// delete request destroys nothing.
 pub const PROTECT: &str = "machinist.cluster.x-k8s.io/protect";
-/// Label that the controller sets: the UID of the Machine or Cluster that has adopted a provider's object. An admission
-/// policy then refuses to let the garbage collector or the namespace controller delete the object.
+/// Label that the controller sets: the UID of the Machine or Cluster that has adopted a provider's object. An
+/// admission policy then prevents the garbage collector and the namespace controller from deleting the
+/// object.
 pub const KEPT_FOR: &str = "machinist.cluster.x-k8s.io/kept-for";
-/// The value of that label on a kubeconfig Secret, which has no such owner.
+/// The value of [`KEPT_FOR`] on a kubeconfig Secret, which has no such owner.
 pub const KEPT_FOR_DRAIN: &str = "drain";
-/// Annotation that the controller sets on a Cluster or a Machine that is being deleted: its UID, once it is known that
-/// the deletion is to take its dependents along.
+/// Annotation that the controller sets on a Cluster or a Machine that is being deleted, once the deletion is
+/// known to cascade to the dependents. The value is the object's UID.
 pub const CASCADE: &str = "machinist.cluster.x-k8s.io/cascade";
 /// The type of Secrets that belong to Cluster API.
 pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
@@ -36,13 +39,13 @@ pub mod contract {
     pub const V1BETA1: &str = "cluster.x-k8s.io/v1beta1";
 }
 
-/// What MachineSets and MachineDeployments read and write.
+/// Labels and annotations of MachineSets and MachineDeployments.
 pub mod group {
     /// Label: the MachineSet that an object belongs to.
     pub const SET_NAME: &str = "cluster.x-k8s.io/set-name";
     /// Label: the MachineDeployment that an object belongs to.
     pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
-    /// Label that tells the MachineSets of a MachineDeployment apart.
+    /// Label that distinguishes the MachineSets of a MachineDeployment.
     pub const TEMPLATE_HASH: &str = "machine-template-hash";
     /// Annotation on a clone: the name of its template.
     pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
@@ -50,47 +53,51 @@ pub mod group {
     pub const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
     /// Annotation on a MachineSet, `true`: create no Machines.
     pub const DISABLE_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
-    /// Annotation: the fewest replicas that the autoscaler may ask for.
+    /// Annotation: the minimum `replicas` that cluster-autoscaler may set.
     pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
-    /// Annotation: the most replicas that the autoscaler may ask for.
+    /// Annotation: the maximum `replicas` that cluster-autoscaler may set.
     pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
-    /// Annotation: how long the autoscaler waits for a new Node of the group.
+    /// Annotation: how long cluster-autoscaler waits for a new Node of the node group.
     pub const MAX_PROVISION_TIME: &str = "cluster.x-k8s.io/autoscaling-options-maxnodeprovisiontime";
-    /// Annotation: a number that rises with each rollout.
+    /// Annotation: a number that increases with each rollout.
     pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
-    /// Annotation on a MachineSet: the `replicas` of its MachineDeployment that have been acted on.
+    /// Annotation on a MachineSet: the MachineDeployment's `replicas` when the controller last scaled for it.
     pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/desired-replicas";
-    /// Annotation on a MachineSet: the `replicas` of its MachineDeployment, and the surge.
+    /// Annotation on a MachineSet: the MachineDeployment's `replicas` plus `maxSurge`.
     pub const MAX_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/max-replicas";
-    /// Annotation: the start of the UID of each Machine that pays for the group's scale-down.
+    /// Annotation: the UID prefix of each Machine that was selected for deletion in a scale-down.
     pub const SURPLUS: &str = "machinist.cluster.x-k8s.io/surplus";
-    /// Annotation on a MachineSet: how many rounds of replacements there were, when the last was, and of what template.
+    /// Annotation on a MachineSet, for backoff: how many times failed Machines were replaced, the time of the
+    /// last replacement, and which template was used.
     pub const REPLACEMENTS: &str = "machinist.cluster.x-k8s.io/replacements";
-    /// Annotation: the labels, annotations and fields that came from the object's group.
+    /// Annotation: the labels, annotations and fields that were propagated from the object's MachineSet or
+    /// MachineDeployment.
     pub const INHERITED: &str = "machinist.cluster.x-k8s.io/inherited";
 }
 
-/// What ties a built-in infrastructure object to its instance.
+/// The finalizer and the annotations that link a built-in infrastructure object to its instance.
 pub mod instance {
     /// Finalizer that stays until the instance is gone.
     pub const FINALIZER: &str = "machinist.cluster.x-k8s.io/instance";
     /// Annotation: the random token that the instance is tagged with.
     pub const TOKEN: &str = "machinist.cluster.x-k8s.io/instance-token";
-    /// Annotation: where the instance was made, such as an account and region.
+    /// Annotation: where the instance was created, such as an account and region.
     pub const SCOPE: &str = "machinist.cluster.x-k8s.io/instance-scope";
-    /// Annotation: the `namespace/name` that the token was made for, which tells a copy from its original.
+    /// Annotation: the `namespace/name` that the token was generated for. It distinguishes a copy of the
+    /// object from the original.
     pub const OWNER: &str = "machinist.cluster.x-k8s.io/instance-owner";
-    /// Annotation, on an outside provider's object too: its Machine was abandoned, and its instance may still run.
+    /// Annotation, also used on an external provider's object: the object's Machine was abandoned, and the
+    /// instance may still be running.
     pub const ABANDONED: &str = "machinist.cluster.x-k8s.io/abandoned";
 }
 
-/// The Leases that say who is in charge.
+/// Names, labels and annotations of the leader election Leases.
 pub mod leader {
-    /// The name of the Lease of upstream's manager.
+    /// The name of the Lease of Cluster API's controller manager.
     pub const UPSTREAM_LEASE: &str = "controller-leader-election-capi";
-    /// Label on our own Lease.
+    /// Label on machinist's Lease.
     pub const LABEL: &str = "app.kubernetes.io/name";
-    /// Its value.
+    /// The value of [`LABEL`].
     pub const LABEL_VALUE: &str = "machinist";
     /// Annotation: the holder's version.
     pub const VERSION: &str = "machinist.cluster.x-k8s.io/version";
@@ -100,7 +107,7 @@ pub mod leader {
     pub const NAMESPACE: &str = "machinist.cluster.x-k8s.io/namespace";
 }
 
-/// What a Machine puts on its Node.
+/// The labels, annotations and taints that the Machine controller sets on a Node.
 pub mod node {
     /// Annotation: the namespace of the Node's Cluster.
     pub const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
@@ -118,11 +125,11 @@ pub mod node {
     pub const ANNOTATIONS_FROM_MACHINE: &str = "cluster.x-k8s.io/annotations-from-machine";
     /// Annotation: the `key:effect` of each taint that the Machine keeps in place.
     pub const TAINTS_FROM_MACHINE: &str = "cluster.x-k8s.io/taints-from-machine";
-    /// Label: the cloud may take the instance back.
+    /// Label: the cloud may reclaim the instance, as with a spot instance.
     pub const INTERRUPTIBLE: &str = "cluster.x-k8s.io/interruptible";
     /// Taint that keeps Pods off a new Node until it has its Machine's labels.
     pub const UNINITIALIZED: &str = "node.cluster.x-k8s.io/uninitialized";
-    /// Taint that steers Pods away from a Node that a rollout will replace.
+    /// Taint that discourages scheduling on a Node that a rollout will replace.
     pub const OUTDATED: &str = "node.cluster.x-k8s.io/outdated-revision";
     /// Labels with this prefix are copied from the Machine.
     pub const ROLE_PREFIX: &str = "node-role.kubernetes.io";
@@ -133,6 +140,6 @@ pub mod node {
     /// Labels that mark a control-plane Node.
     pub const CONTROL_PLANE_ROLES: [&str; 2] =
         ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
-    /// Where kubelets keep their heartbeat Leases.
+    /// The namespace of the kubelets' heartbeat Leases.
     pub const LEASE_NAMESPACE: &str = "kube-node-lease";
 }

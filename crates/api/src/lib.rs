@@ -1,5 +1,5 @@
-//! What machinist stores in a cluster: Cluster API's `v1beta2` kinds, its own kinds, and the labels,
-//! annotations and conditions that go with them. Nothing here does I/O.
+//! The API types of machinist: Cluster API's `v1beta2` kinds, machinist's own kinds, and their labels,
+//! annotations and conditions. This crate does no I/O.
 
 #![expect(unreachable_pub, reason = "the KubeSchema derive makes private copies of public structs")]
 

@@ -1,4 +1,4 @@
-//! The LocalMachine: an instance that is a process beside the controller.
+//! The LocalMachine: an instance that is a process on the controller's host.
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -10,13 +10,15 @@ use crate::{
     schema::is_default,
 };
 
-/// How the process behaves. It is read once, when the process starts, and cannot say what to run.
+/// The behavior of the process. The spec is read only when the process starts, and cannot choose which
+/// program runs.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1alpha1",
     kind = "LocalMachine",
-    doc = "A process beside the controller that acts as a kubelet and runs no containers. For trying and testing.",
+    doc = "A process on the controller's host that acts as a kubelet but runs no containers. \
+           Use it for demos and tests.",
     namespaced,
     status = "BuiltinStatus",
     category = "cluster-api",
@@ -31,27 +33,28 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct LocalMachineSpec {
-    /// The instance's ID. The controller sets it, and never picks an instance by it.
+    /// The instance's provider ID. The controller sets this field, and never uses it as proof of which
+    /// instance it owns.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = ProviderId::MAX_LENGTH))]
     pub provider_id: Option<ProviderId>,
-    /// How long the instance waits before it registers its Node. 0 by default.
+    /// How many seconds the instance waits before it registers its Node. Defaults to 0.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 86400), extend("format" = "int32"))]
     pub boot_seconds: u32,
-    /// How long the instance takes to stop when asked. 0 by default.
+    /// How many seconds the instance takes to shut down gracefully. Defaults to 0.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 86400), extend("format" = "int32"))]
     pub shutdown_seconds: u32,
 }
 
-/// What a group's LocalMachines are cloned from.
+/// A template from which LocalMachines are cloned.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1alpha1",
     kind = "LocalMachineTemplate",
-    doc = "What a MachineSet or MachineDeployment clones its LocalMachines from.",
+    doc = "A template from which a MachineSet or MachineDeployment clones its LocalMachines.",
     namespaced,
     status = "TemplateStatus",
     category = "cluster-api",

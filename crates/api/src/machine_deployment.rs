@@ -1,4 +1,4 @@
-//! The MachineDeployment: a group of Machines that follows its template by replacing them.
+//! The MachineDeployment: a set of Machines that are replaced when their template changes.
 
 use std::borrow::Cow;
 
@@ -15,13 +15,14 @@ use crate::{
 /// Stays on a MachineDeployment until its MachineSets are gone.
 pub const FINALIZER: &str = "cluster.x-k8s.io/machinedeployment";
 
-/// The Machines that are wanted, and how to get from one template to the next.
+/// The desired state of a MachineDeployment.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
     group = "cluster.x-k8s.io",
     version = "v1beta2",
     kind = "MachineDeployment",
-    doc = "Keeps a number of Machines, and replaces them when its template changes. Deleting it deletes them.",
+    doc = "Keeps a number of Machines, and replaces them when its template changes. Deleting the \
+           MachineDeployment deletes its Machines.",
     namespaced,
     status = "MachineDeploymentStatus",
     derive = "PartialEq",
@@ -59,41 +60,43 @@ pub struct MachineDeploymentSpec {
     /// The fields that a MachineSet has too.
     #[serde(flatten)]
     pub group: MachineSetSpec,
-    /// When and how Machines are exchanged for new ones.
+    /// When and how old Machines are replaced with new Machines.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
     /// Limits on replacing Machines that have failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub remediation: Remediation,
-    /// Stops rollouts. The group still scales.
+    /// Pauses rollouts. Scaling continues.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<bool>,
 }
 
-/// When and how Machines are exchanged for new ones.
+/// When and how old Machines are replaced with new Machines.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Rollout {
-    /// Once this time has passed, MachineSets that are older than it are replaced, even if the template is the same.
+    /// After this time, MachineSets that were created before this time are replaced, even if the template has
+    /// not changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<Time>,
-    /// `RollingUpdate` by default.
+    /// The rollout strategy. Defaults to `RollingUpdate`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strategy: Option<Strategy>,
 }
 
-/// How Machines are exchanged for new ones.
+/// How old Machines are replaced with new Machines.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Strategy {
-    /// `RollingUpdate` deletes old Machines itself. `OnDelete` waits for someone else to.
+    /// With `RollingUpdate`, the controller deletes old Machines. With `OnDelete`, the controller replaces an
+    /// old Machine only after someone else deletes it.
     #[serde(rename = "type")]
     pub type_: StrategyType,
-    /// The pace of a `RollingUpdate`.
+    /// The limits for the `RollingUpdate` strategy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rolling_update: RollingUpdate,
 }
 
-/// Who deletes old Machines.
+/// The type of a rollout strategy.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 #[expect(missing_docs, reason = "explained on the field")]
 pub enum StrategyType {
@@ -101,16 +104,17 @@ pub enum StrategyType {
     OnDelete,
 }
 
-/// The pace of a rolling update.
+/// The limits for a rolling update.
 #[derive(Clone, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
 #[x_kube(validation = Rule::new("!has(self.maxSurge) || self.maxSurge != 0 || has(self.maxUnavailable) && self.maxUnavailable != 0")
     .message("maxSurge and maxUnavailable cannot both be 0"))]
 #[serde(rename_all = "camelCase")]
 pub struct RollingUpdate {
-    /// How many Machines there may be beyond `replicas`. A percentage is rounded up. 1 by default.
+    /// The maximum number of Machines above `replicas`. A percentage is rounded up. Defaults to 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_surge: Option<Amount>,
-    /// How many fewer than `replicas` may be available. A percentage is rounded down. 0 by default.
+    /// How far the number of available Machines may fall below `replicas`. A percentage is rounded down.
+    /// Defaults to 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<Amount>,
 }
@@ -119,7 +123,8 @@ pub struct RollingUpdate {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Remediation {
-    /// How many Machines of a MachineSet may be in replacement at once. A percentage is rounded up. All by default.
+    /// The maximum number of Machines in a MachineSet that are replaced at the same time. A percentage is
+    /// rounded up. By default there is no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_in_flight: Option<Amount>,
 }
@@ -128,9 +133,9 @@ pub struct Remediation {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Amount {
-    /// This many.
+    /// An absolute number.
     Count(i64),
-    /// A share of `replicas`, such as `25%`.
+    /// A percentage of `replicas`, such as `25%`.
     Percentage(String),
 }
 
@@ -150,20 +155,20 @@ impl JsonSchema for Amount {
     }
 }
 
-/// What is known of a MachineDeployment.
+/// The observed state of a MachineDeployment.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct MachineDeploymentStatus {
     /// The fields that a MachineSet has too.
     #[serde(flatten)]
     pub group: MachineSetStatus,
-    /// The group's state in one word.
+    /// The MachineDeployment's lifecycle phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
 }
 
-/// A MachineDeployment's state in one word.
+/// A MachineDeployment's lifecycle phase.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
-#[expect(missing_docs, reason = "the names say it all")]
+#[expect(missing_docs, reason = "the names are self-explanatory")]
 pub enum Phase {
     ScalingUp,
     ScalingDown,

@@ -1,16 +1,18 @@
-//! The MachinePool's CRD, and nothing more. `clusterctl describe` and upstream's providers fail without it.
+//! Only the CRD of the MachinePool, which has no controller. `clusterctl describe` and Cluster API's
+//! providers fail without this CRD.
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Kept as it is, and ignored.
+/// machinist preserves this field, but ignores it.
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
 #[kube(
     group = "cluster.x-k8s.io",
     version = "v1beta2",
     kind = "MachinePool",
-    doc = "Not reconciled by machinist: creating one does nothing. It is served because other tools list it.",
+    doc = "machinist does not reconcile MachinePools, so creating one has no effect. The kind exists \
+           because other tools list it.",
     namespaced,
     status = "MachinePoolSpec",
     shortname = "mp",

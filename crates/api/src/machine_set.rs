@@ -11,21 +11,22 @@ use crate::{
     LabelSelector,
     condition::Conditions,
     machine::MachineSpec,
-    schema::{is_default, preserved},
+    schema::{is_default, preserve_unknown_fields},
 };
 
 /// Stays on a MachineSet until its Machines are gone.
 pub const FINALIZER: &str = "cluster.x-k8s.io/machineset";
-/// The most replicas that a group may have. It is as many Nodes as Kubernetes supports.
+/// The maximum `replicas` of a MachineSet or MachineDeployment. It equals the number of Nodes that Kubernetes
+/// supports.
 pub const MAX_REPLICAS: usize = 5000;
 
-/// The Machines that are wanted.
+/// The desired state of a MachineSet.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
 #[kube(
     group = "cluster.x-k8s.io",
     version = "v1beta2",
     kind = "MachineSet",
-    doc = "Keeps a number of Machines made from one template. Deleting it deletes them.",
+    doc = "Keeps a number of Machines made from one template. Deleting the MachineSet deletes its Machines.",
     namespaced,
     status = "MachineSetStatus",
     derive = "PartialEq",
@@ -53,42 +54,44 @@ pub const MAX_REPLICAS: usize = 5000;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct MachineSetSpec {
-    /// The Cluster, in the same namespace, that the Machines join.
+    /// The name of the Cluster that the Machines join. The Cluster must be in the same namespace.
     #[schemars(length(min = 1, max = 63))]
-    #[x_kube(validation = Rule::new("self == oldSelf").message("a group cannot move to another Cluster"))]
+    #[x_kube(validation = Rule::new("self == oldSelf")
+        .message("a MachineSet or MachineDeployment cannot move to another Cluster"))]
     pub cluster_name: String,
-    /// How many Machines there should be. If unset, the controller fills in the present size, or else 1, kept within
-    /// the autoscaler's bounds.
+    /// The desired number of Machines. If unset, the controller sets it to the current size, or to 1 if there
+    /// is no current size, limited by cluster-autoscaler's minimum and maximum size.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Rule::new(format!("self >= 0 && self <= {MAX_REPLICAS}"))
         .message(format!("must be from 0 to {MAX_REPLICAS}").as_str()))]
     pub replicas: Option<i32>,
-    /// Which Machines belong. It must match the template's labels. If empty, the controller fills it in.
+    /// Selects the Machines to manage. The selector must match the template's labels. If it is empty, the
+    /// controller sets it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub selector: LabelSelector,
-    /// What each Machine is made from.
+    /// The template for new Machines.
     pub template: MachineTemplate,
     /// How new Machines are named.
     #[serde(default, skip_serializing_if = "is_default")]
     pub machine_naming: Naming,
-    /// Which Machines go in a scale-down.
+    /// Which Machines are deleted first in a scale-down.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletion: Deletion,
 }
 
-/// What Machines are made from.
+/// A template for Machines.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct MachineTemplate {
     /// Labels and annotations for each Machine, and for its infrastructure and bootstrap objects.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: TemplateMeta,
-    /// Each Machine's spec, except that its references name templates to clone.
+    /// The spec of each Machine. Its references name templates, which are cloned for each Machine.
     pub spec: MachineSpec,
 }
 
-/// Labels and annotations to hand down.
+/// Labels and annotations to propagate to the objects that are created from a template.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[expect(missing_docs, reason = "the names say it all")]
+#[expect(missing_docs, reason = "the names are self-explanatory")]
 pub struct TemplateMeta {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
@@ -99,59 +102,61 @@ pub struct TemplateMeta {
 /// How new Machines are named.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Naming {
-    /// Text with `{{ .random }}` in it, and perhaps `{{ .cluster.name }}` and `{{ .machineSet.name }}`.
+    /// A template for Machine names. It must contain `{{ .random }}`, and may contain `{{ .cluster.name }}`
+    /// and `{{ .machineSet.name }}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub template: Option<String>,
 }
 
-/// Which Machines go in a scale-down.
+/// Which Machines are deleted first in a scale-down.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Deletion {
-    /// Decides between Machines that are otherwise alike. `Random`, the default, goes by name.
+    /// The deletion order of Machines that otherwise have the same priority: `Random`, `Newest` or `Oldest`.
+    /// Defaults to `Random`, which orders Machines by name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
 }
 
-/// Which of two like Machines goes first.
+/// The deletion order of Machines that have the same priority.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
-#[expect(missing_docs, reason = "the names say it all")]
+#[expect(missing_docs, reason = "the names are self-explanatory")]
 pub enum Order {
     Random,
     Newest,
     Oldest,
 }
 
-/// What is known of a group's Machines.
+/// The observed state of a MachineSet.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineSetStatus {
-    /// The group's state in detail, and what it is waiting for.
+    /// Conditions that describe the current state, and what the controller is waiting for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
     /// The selector as text, for the scale subresource.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MachineSetStatus::MAX_SELECTOR_LENGTH))]
     pub selector: Option<String>,
-    /// How many Machines there are, with those that are being deleted.
+    /// The number of Machines, including Machines that are being deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
-    /// How many of them are `Ready`.
+    /// The number of Machines that are `Ready`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<i32>,
-    /// How many of them are `Available`.
+    /// The number of Machines that are `Available`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub available_replicas: Option<i32>,
-    /// How many of them are `UpToDate`.
+    /// The number of Machines that are `UpToDate`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub up_to_date_replicas: Option<i32>,
     /// The last generation that was reconciled without an error.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub observed_generation: Option<i64>,
-    /// Fields left over from v1beta1. Kept, but not set.
+    /// Deprecated v1beta1 fields. machinist preserves these fields, but does not set them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "preserved")]
+    #[schemars(schema_with = "preserve_unknown_fields")]
     pub deprecated: Option<Value>,
 }
 

@@ -7,9 +7,9 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The ID by which an instance and its Node find each other.
+/// The provider ID, which links an instance to its Node.
 //
-// Two IDs are equal when they name the same instance by their cloud's own rule, however they are spelled.
+// Two IDs are equal when their cloud treats them as the same instance, even if their text differs.
 #[derive(Clone, Debug, Deserialize, Eq, JsonSchema, Serialize)]
 #[serde(transparent)]
 pub struct ProviderId(String);
@@ -18,17 +18,18 @@ impl ProviderId {
     /// The longest ID that a Machine can store.
     pub const MAX_LENGTH: usize = 512;
 
-    /// Wraps an ID. The empty string, which Kubernetes uses for "not known yet", is none.
+    /// Wraps an ID. Returns `None` for the empty string, which Kubernetes uses for "not known yet".
     pub fn new(id: impl Into<String>) -> Option<Self> {
         Some(Self(id.into())).filter(|id| !id.0.is_empty())
     }
 
-    /// The ID as it was spelled.
+    /// The ID's original text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// Whether another instance may come to have this ID. Only EC2's and those that we make are known not to.
+    /// Whether a later instance may get the same ID. Only EC2 IDs and the IDs that machinist generates are
+    /// known to be unique.
     pub fn can_be_reused(&self) -> bool {
         let id = self.canonical();
         !["i-", "local:///", "container:///"].iter().any(|prefix| id.starts_with(prefix))
@@ -95,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn an_id_can_be_reused_unless_known_not_to() {
+    fn an_id_can_be_reused_unless_known_to_be_unique() {
         let ids = [
             "aws:///eu-west-1a/i-1",
             "local:///0",
@@ -111,7 +112,7 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_id_is_no_id() {
+    fn an_empty_id_is_none() {
         assert_eq!(ProviderId::new(""), None);
     }
 }

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema::DNS_NAME;
 
-/// A provider's object in the same namespace. Its API version comes from the labels on its CRD.
+/// A reference to a provider's object in the same namespace. The API version is read from the contract labels
+/// on the object's CRD.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProviderRef {

@@ -5,7 +5,7 @@ use kube::core::{ParseExpressionError, Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Picks objects by their labels. All its parts must match, so an empty one picks everything.
+/// Selects objects by their labels. All requirements must match. An empty selector selects every object.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
@@ -13,14 +13,14 @@ pub struct LabelSelector {
     /// Labels that must have exactly these values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: BTreeMap<String, String>,
-    /// Further requirements.
+    /// Additional requirements on labels.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     match_expressions: Vec<Requirement>,
 }
 
 impl LabelSelector {
-    /// Drops each part that `labels` do not satisfy.
+    /// Removes each requirement that `labels` do not satisfy.
     pub fn widen_to(&mut self, labels: &BTreeMap<String, String>) {
         self.match_labels.retain(|key, value| labels.get(key) == Some(value));
         self.match_expressions.retain(|requirement| {
@@ -37,7 +37,7 @@ struct Requirement {
     key: String,
     /// `In`, `NotIn`, `Exists` or `DoesNotExist`.
     operator: String,
-    /// For `In` and `NotIn`.
+    /// The values for `In` and `NotIn`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     values: Vec<String>,
@@ -48,13 +48,13 @@ impl TryFrom<&LabelSelector> for Selector {
 
     fn try_from(selector: &LabelSelector) -> Result<Self, Self::Error> {
         let requirements = selector.match_expressions.iter().cloned().map(|Requirement { key, operator, values }| {
-            // kube would take an empty list, or ignore one that Kubernetes refuses.
-            let is_sound = match operator.as_str() {
+            // The kube crate would accept an empty list, or ignore a list that Kubernetes rejects.
+            let is_valid = match operator.as_str() {
                 "In" | "NotIn" => !values.is_empty(),
                 "Exists" | "DoesNotExist" => values.is_empty(),
                 _ => false,
             };
-            if !is_sound {
+            if !is_valid {
                 return Err(ParseExpressionError(format!(
                     "the operator {operator:?} on {key:?} must be In or NotIn with values, or Exists or DoesNotExist without"
                 )));

@@ -7,20 +7,21 @@ use crate::{
     schema::{RULES, is_default},
 };
 
-/// An object of a built-in kind, for a group to clone.
+/// A template for an object of a built-in kind. A MachineSet clones the template for each Machine.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Template<S> {
     /// Labels and annotations for each clone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: TemplateMeta,
-    /// Each clone's spec. It cannot be changed, because that would roll nothing out.
-    #[schemars(transform = unchangeable)]
+    /// The spec of each clone. This field is immutable, because a change would not start a rollout.
+    #[schemars(transform = immutable)]
     pub spec: S,
 }
 
-fn unchangeable(schema: &mut Schema) {
-    let message = "a template cannot be changed: make a new one, and point the group at it";
-    // Of the spec's own rules, those against a change would only repeat this one.
+fn immutable(schema: &mut Schema) {
+    let message = "a template cannot be changed: create a new template, and reference it from the \
+                   MachineDeployment or MachineSet";
+    // The spec's own immutability rules are removed, because this rule covers them.
     if let Value::Array(rules) = schema.ensure_object().entry(RULES).or_insert(json!([])) {
         rules.retain(|rule| !rule.to_string().contains("oldSelf"));
         rules.push(json!({"rule": "self == oldSelf", "message": message}));

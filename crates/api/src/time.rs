@@ -4,7 +4,8 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1 as meta, jiff::Timestamp};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// An instant in whole seconds, as the API server stores it, so that it compares equal once read back.
+/// A timestamp in whole seconds. The API server stores the same precision, so a value is unchanged when it is
+/// read back.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(from = "meta::Time", into = "meta::Time")]
 pub struct Time(Timestamp);

@@ -1,4 +1,4 @@
-//! The NodeTombstone: a Node's deletion that is still owed after its Machine has gone.
+//! The NodeTombstone: a record of a Node that must still be deleted after its Machine is gone.
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, ProviderId, Time, condition::Conditions, schema::is_default};
 
-/// Which Node is owed a deletion, in which cluster, and since when.
+/// Identifies the Node to delete and its cluster.
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
     group = "machinist.cluster.x-k8s.io",
     version = "v1alpha1",
     kind = "NodeTombstone",
-    doc = "A Node that could not be deleted before its Machine went. Only the controller writes these. Deleting one leaves the Node.",
+    doc = "Records a Node that must still be deleted after its Machine is gone. Only the controller \
+           creates NodeTombstones. If you delete a NodeTombstone, the Node is not deleted.",
     namespaced,
     status = "NodeTombstoneStatus",
     derive = "PartialEq",
@@ -30,39 +31,43 @@ use crate::{Name, ProviderId, Time, condition::Conditions, schema::is_default};
 pub struct NodeTombstoneSpec {
     /// The namespace of the Cluster and the Machine.
     pub cluster_namespace: String,
-    /// The Cluster, whose kubeconfig leads to the Node.
+    /// The name of the Cluster whose kubeconfig is used to delete the Node.
     pub cluster_name: String,
-    /// The UID of the cluster's `kube-system` namespace, if it was ever seen. No other cluster is touched.
+    /// The UID of the cluster's `kube-system` namespace, if the controller ever saw it. The controller does
+    /// not delete Nodes in a cluster with a different UID.
     #[serde(rename = "clusterUID", skip_serializing_if = "Option::is_none")]
     pub cluster_uid: Option<String>,
-    /// The Machine that the Node belonged to.
+    /// The name of the Machine that the Node belonged to.
     pub machine_name: String,
-    /// That Machine's UID.
+    /// The Machine's UID.
     #[serde(rename = "machineUID")]
     pub machine_uid: String,
-    /// When that Machine was created.
+    /// When the Machine was created.
     pub machine_created: Time,
-    /// Whether that Machine was part of the control plane.
+    /// Whether the Machine was part of the control plane.
     #[serde(default, skip_serializing_if = "is_default")]
     pub control_plane: bool,
-    /// The instance's ID, as its actuator reported it.
+    /// The instance's provider ID, as its actuator reported it.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<ProviderId>,
-    /// The name under which the instance registers, if its actuator knows. It finds a Node that has no ID.
+    /// The name under which the instance registers its Node, if the actuator knows the name. The controller
+    /// uses this name to find a Node that has no provider ID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub registers_as: Option<String>,
-    /// The name that the Node last had. Alone, it proves nothing.
+    /// The Node's last known name. The controller never deletes a Node only because this name matches.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
     /// The UID of the Node that was seen while the instance still ran.
     #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
     pub node_uid: Option<String>,
-    /// When the instance was seen gone, or found missing.
+    /// When the instance was observed to be gone or missing.
     pub since: Time,
-    /// Whether an actuator confirmed the instance gone. If not, the Node's heartbeat must lapse first.
+    /// Whether an actuator confirmed that the instance is gone. If not, the Node is deleted only after its
+    /// heartbeats stop.
     #[serde(default, skip_serializing_if = "is_default")]
     pub confirmed: bool,
-    /// When to give up and report the Node. Never, if unset.
+    /// When the controller stops trying to delete the Node, and reports the Node instead. If unset, the
+    /// controller never stops.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires: Option<Time>,
 }
@@ -77,7 +82,7 @@ impl NodeTombstoneSpec {
 /// Why the Node has not been deleted yet.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct NodeTombstoneStatus {
-    /// `Deleting` names what holds it.
+    /// The `Deleting` condition says what blocks the Node's deletion.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
 }

@@ -1,37 +1,42 @@
-//! What is done about Machines that never join their cluster, and how that is stored.
+//! Settings and stored state for unregistered Machines, which are Machines that never get a Node. Here, a
+//! node group is a MachineDeployment or a MachineSet.
 
 use std::{fmt, str::FromStr, time::Duration};
 
 use k8s_openapi::jiff::SignedDuration;
 
-/// Annotation on a group: how long its Machines have to get a Node. See [`parse_timeout`].
+/// Annotation on a node group: how long its Machines may take to get a Node. See [`parse_timeout`].
 pub const TIMEOUT: &str = "machinist.cluster.x-k8s.io/unregistered-timeout";
-/// Annotation on a group: its [`Policy`].
+/// Annotation on a node group: its [`Policy`].
 pub const POLICY: &str = "machinist.cluster.x-k8s.io/unregistered-policy";
-/// Annotation that the controller sets on a group: its last round of removals, as JSON.
+/// Annotation that the controller sets on a node group: the last batch of unregistered Machines that it
+/// removed, as JSON.
 pub const REMOVALS: &str = "machinist.cluster.x-k8s.io/unregistered-removals";
-/// Finalizer that keeps a deleted Machine's place until its group's `replicas` have been lowered for it.
+/// Finalizer that keeps a deleted Machine until its node group's `replicas` has been lowered, so that the
+/// Machine is not replaced.
 pub const FINALIZER: &str = "machinist.cluster.x-k8s.io/unregistered";
-/// Annotation that comes with the finalizer: the group's UID, a space, and its generation at the time.
+/// Annotation that is set together with the finalizer: the node group's UID, a space, and the node group's
+/// generation at that time.
 pub const HELD_FOR: &str = "machinist.cluster.x-k8s.io/unregistered-in";
-/// Annotation that the controller sets on a Machine: ask for forced removal, but drain any Node first.
+/// Annotation that the controller sets on a Machine: force the removal of the instance, but first drain the
+/// Node if there is one.
 pub const FORCED: &str = "machinist.cluster.x-k8s.io/unregistered-forced";
 
-/// Longer than cluster-autoscaler's 15 minutes, so that it has the first go.
+/// Longer than cluster-autoscaler's timeout of 15 minutes, so that cluster-autoscaler acts first.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_mins(20);
 
-/// What to do with a group's Machines that have had no Node for too long.
+/// What to do with a node group's Machines that have had no Node for too long.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum Policy {
-    /// Remove as many as the group can spare above its minimum size, and lower `replicas`.
+    /// Remove as many Machines as possible without going below the minimum size, and lower `replicas`.
     #[default]
     Trim,
-    /// Trim, and delete the rest so that fresh ones are made.
+    /// Do the same as `Trim`, and also delete the remaining unregistered Machines so that they are replaced.
     Replace,
-    /// Remove them all, below the minimum size too, with the actuator's forced deletion.
+    /// Remove all unregistered Machines with the actuator's forced deletion, even below the minimum size.
     Force,
-    /// Only report them.
+    /// Only report the unregistered Machines.
     Ignore,
 }
 
@@ -39,7 +44,7 @@ impl Policy {
     /// Every policy.
     pub const ALL: &[Self] = &[Self::Trim, Self::Replace, Self::Force, Self::Ignore];
 
-    /// As it is written in an annotation.
+    /// The policy's name, as written in an annotation.
     pub fn name(self) -> &'static str {
         match self {
             Self::Trim => "Trim",
@@ -66,7 +71,8 @@ impl FromStr for Policy {
     }
 }
 
-/// Reads a duration such as `5s` or `1h30m`. Zero is refused: it means "never" to some, and "at once" to others.
+/// Parses a duration such as `5s` or `1h30m`. Zero is rejected, because it could mean either "never" or
+/// "immediately".
 pub fn parse_timeout(text: &str) -> Result<Duration, InvalidSetting> {
     let duration = text.trim().parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
     duration
@@ -74,7 +80,7 @@ pub fn parse_timeout(text: &str) -> Result<Duration, InvalidSetting> {
         .ok_or(InvalidSetting("a duration above zero, such as 90s, 20m or 1h30m"))
 }
 
-/// A policy or a timeout that cannot be read.
+/// A policy or a timeout that cannot be parsed.
 #[derive(Debug, thiserror::Error)]
 #[error("expected {0}")]
 pub struct InvalidSetting(&'static str);
@@ -84,7 +90,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_policy_is_read_whatever_its_case_and_spaces() {
+    fn parsing_a_policy_ignores_case_and_surrounding_whitespace() {
         let read = |text: &str| text.parse::<Policy>().ok();
         assert_eq!(
             ["trim", " REPLACE\r\n", "Force\u{a0}", "Ignore"].map(read).map(Option::unwrap),
@@ -100,8 +106,8 @@ mod tests {
             ["5s", "1h30m", " 900s\n", "1.5h", "1h0m0s"].map(seconds),
             [5, 5400, 900, 5400, 3600].map(Some)
         );
-        for refused in ["", "20", "0", "0s", "-5m", "5m ago", "1d", "soon", "5m5", "99999999999999999999h"] {
-            assert_eq!(seconds(refused), None, "{refused}");
+        for invalid in ["", "20", "0", "0s", "-5m", "5m ago", "1d", "soon", "5m5", "99999999999999999999h"] {
+            assert_eq!(seconds(invalid), None, "{invalid}");
         }
     }
 }

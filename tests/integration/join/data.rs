@@ -172,9 +172,12 @@ async fn the_schema_refuses_what_could_not_stay_data_or_would_have_no_effect() {
         (argument("v", "\""), "no space, quote or backslash"),
         (argument("--v", "2"), "kubeletArgs[0].name"),
         (argument("provider-id", "a"), "use providerIDCommand"),
-        (json!({"dataTemplate": "a", "preCommands": ["true"]}), "only tokenTTLSeconds has any effect"),
+        (
+            json!({"dataTemplate": "a", "preCommands": ["true"]}),
+            "the only other allowed field is tokenTTLSeconds",
+        ),
         (json!({"tokenTTLSeconds": 86400}), "tokenTTLSeconds"),
-        (json!({"nodeName": "fixed"}), "every Machine would have the same Node"),
+        (json!({"nodeName": "fixed"}), "so that each Node has a different name"),
     ] {
         let refusal =
             env.try_create(JOIN_TEMPLATE, "t", in_template(json!({"spec": spec}))).await.unwrap_err();

@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use status::{ClusterStatus, FailureDomain, Initialization, Phase};
 
-use crate::{ProviderRef, condition::Gate, schema::preserved};
+use crate::{ProviderRef, condition::Gate, schema::preserve_unknown_fields};
 
 /// Stays on a Cluster until its Machines, control plane and infrastructure are gone.
 pub const FINALIZER: &str = "cluster.cluster.x-k8s.io";
 
-/// The cluster that is wanted. With no references, it is one that exists already.
+/// The desired state of a Cluster. Without `infrastructureRef` and `controlPlaneRef`, the Cluster describes a
+/// cluster that already exists.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
 #[kube(
     group = "cluster.x-k8s.io",
@@ -54,26 +55,28 @@ pub const FINALIZER: &str = "cluster.cluster.x-k8s.io";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSpec {
-    /// Stops all work on the Cluster and its Machines, deletion included.
+    /// Pauses the reconciliation of the Cluster and its Machines, including deletion.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<bool>,
     /// The cluster's networks, for providers to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_network: Option<Network>,
-    /// Where the cluster's API server listens. Taken from a provider if not set.
+    /// The endpoint of the cluster's API server. If unset, the controller copies the endpoint from a
+    /// provider.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<Endpoint>,
-    /// A control-plane provider's object.
+    /// A reference to a control-plane provider's object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_ref: Option<ProviderRef>,
-    /// An infrastructure provider's object for what the Machines share.
+    /// A reference to an infrastructure provider's object, for the infrastructure that the Machines share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub infrastructure_ref: Option<ProviderRef>,
-    /// A ClusterClass topology. Kept, and reported as unsupported.
+    /// A ClusterClass topology. machinist preserves this field, but does not support it and reports that in
+    /// the status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "preserved")]
+    #[schemars(schema_with = "preserve_unknown_fields")]
     pub topology: Option<Value>,
-    /// Further conditions that count towards Available.
+    /// Additional conditions that the Cluster must meet to be Available.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     #[x_kube(merge_strategy = ListMerge::Map(vec!["conditionType".into()]))]
@@ -88,10 +91,10 @@ pub struct Network {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 65535))]
     pub api_server_port: Option<i32>,
-    /// Where Pod addresses come from.
+    /// The IP ranges for Pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pods: Option<Ranges>,
-    /// Where Service addresses come from.
+    /// The IP ranges for Services.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub services: Option<Ranges>,
     /// The DNS domain of Services.
@@ -113,21 +116,21 @@ pub struct Ranges {
     pub cidr_blocks: Vec<String>,
 }
 
-/// Where an API server listens.
+/// The endpoint of an API server.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Endpoint {
-    /// Its name or IP address.
+    /// The API server's host name or IP address.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub host: Option<String>,
-    /// Its port.
+    /// The API server's port.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 65535))]
     pub port: Option<i32>,
 }
 
 impl Endpoint {
-    /// Whether it has a host and a port that a Cluster can store.
+    /// Whether the endpoint has a host and a port that a Cluster can store.
     pub fn is_complete(&self) -> bool {
         self.host.as_ref().is_some_and(|host| (1..=512).contains(&host.len()))
             && self.port.is_some_and(|port| (1..=65535).contains(&port))

@@ -1,4 +1,4 @@
-//! The Machine: one server, from before it exists until after it is gone.
+//! The Machine: the lifecycle of one instance and its Node.
 
 mod status;
 
@@ -18,30 +18,33 @@ use crate::{
 
 /// Stays on a Machine until its instance and its Node are gone.
 pub const FINALIZER: &str = "machine.cluster.x-k8s.io";
-/// An annotation with this prefix holds a deletion before its first step.
+/// An annotation with this prefix blocks a deletion before its first step.
 pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io";
-/// An annotation with this prefix holds a deletion just before the instance is removed.
+/// An annotation with this prefix blocks a deletion just before the instance is removed.
 pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
 
 /// Annotation, any value: do not cordon or drain.
 pub const SKIP_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
 /// Annotation, any value: do not wait for volumes to detach.
 pub const SKIP_VOLUME_WAIT: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
-/// Annotation, any value: be the first to go when the group scales down.
+/// Annotation, any value: delete this Machine first when its MachineSet or MachineDeployment scales down.
 pub const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
 /// Annotation, any value: do not replace the Machine when it fails.
 pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 /// Annotation on a control-plane Machine or its bootstrap object: when its certificates expire, in RFC 3339.
 pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
-/// Annotation, any value but `false`: skip the drain and the volumes, and ask for forced removal.
+/// Annotation, any value except `false`: skip the drain and the wait for volumes, and force the removal of
+/// the instance.
 pub const FORCE_DELETE: &str = "machinist.cluster.x-k8s.io/force-delete";
-/// Annotation whose value repeats the provider ID, or else the name: let the Machine go, and leave the rest.
+/// Annotation: finish deleting the Machine without removing its instance or its Node. The value must be the
+/// provider ID, or the Machine's name if there is no provider ID.
 pub const ABANDON: &str = "machinist.cluster.x-k8s.io/abandon";
 /// Annotation that the controller sets: the Machine's UID, a space, and the ID that its actuator reported.
 pub const REPORTED_ID: &str = "machinist.cluster.x-k8s.io/reported-provider-id";
 /// Annotation that the controller sets: the UID of `kube-system` in the cluster where the Node is.
 pub const CLUSTER_UID: &str = "machinist.cluster.x-k8s.io/cluster-uid";
-/// Annotation that the controller sets: the public half of a bootstrap token that has yet to be revoked.
+/// Annotation that the controller sets: the ID (the public part) of a bootstrap token that has not been
+/// revoked yet.
 pub const JOIN_TOKEN_ID: &str = "machinist.cluster.x-k8s.io/join-token-id";
 
 const SEMANTIC_VERSION: &str = concat!(
@@ -54,13 +57,14 @@ const UNRESERVED_TAINT: &str = "self == 'node.kubernetes.io/out-of-service' || !
     self in ['node.cluster.x-k8s.io/uninitialized', 'node.cluster.x-k8s.io/outdated-revision', \
     'node-role.kubernetes.io/master'])";
 
-/// The server that is wanted.
+/// The desired state of a Machine.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, KubeSchema, PartialEq, Serialize)]
 #[kube(
     group = "cluster.x-k8s.io",
     version = "v1beta2",
     kind = "Machine",
-    doc = "A server that joins a Cluster as a Node. Deleting it drains the Node, removes the instance, then deletes the Node.",
+    doc = "An instance that joins a Cluster as a Node. Deleting it drains the Node, removes the instance, \
+           then deletes the Node.",
     namespaced,
     status = "MachineStatus",
     derive = "PartialEq",
@@ -110,39 +114,41 @@ const UNRESERVED_TAINT: &str = "self == 'node.kubernetes.io/out-of-service' || !
 )]
 #[serde(rename_all = "camelCase")]
 pub struct MachineSpec {
-    /// The Cluster, in the same namespace, that this Machine joins.
+    /// The name of the Cluster that this Machine joins. The Cluster must be in the same namespace.
     #[schemars(length(min = 1, max = 63))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("a Machine cannot move to another Cluster"))]
     pub cluster_name: String,
-    /// Where the data that turns the server into a Node comes from.
+    /// The source of the bootstrap data, which makes the instance join the cluster as a Node.
     #[x_kube(validation = Rule::new("has(self.configRef) || has(self.dataSecretName)")
         .message("set configRef or dataSecretName"))]
     pub bootstrap: Bootstrap,
-    /// The object that describes the instance. Its kind picks the actuator.
+    /// The infrastructure object that describes the instance. Its kind selects the provider or the built-in
+    /// actuator.
     pub infrastructure_ref: ProviderRef,
-    /// The Kubernetes version, for the providers to install.
+    /// The Kubernetes version that the providers install.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     #[x_kube(validation = Rule::new(SEMANTIC_VERSION).message("must be a full version, such as v1.34.3"))]
     pub version: Option<String>,
-    /// The instance's ID. The controller sets it from what the actuator reports.
+    /// The instance's provider ID. The controller sets this field to the ID that the provider or the actuator
+    /// reports.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = ProviderId::MAX_LENGTH))]
     pub provider_id: Option<ProviderId>,
-    /// The zone, or the like, to place the instance in.
+    /// The failure domain, such as a zone, to create the instance in.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub failure_domain: Option<String>,
-    /// How long the Machine must be Ready before it is Available. 0 by default.
+    /// How many seconds the Machine must be Ready before it is Available. Defaults to 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub min_ready_seconds: Option<i32>,
-    /// Further conditions that count towards Ready.
+    /// Additional conditions that the Machine must meet to be Ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     #[x_kube(merge_strategy = ListMerge::Map(vec!["conditionType".into()]))]
     pub readiness_gates: Vec<Gate>,
-    /// Limits on the steps of deletion.
+    /// Timeouts for the steps of the Machine's deletion.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletion: DeletionTimeouts,
     /// Taints to put on the Node.
@@ -160,12 +166,12 @@ impl MachineSpec {
 }
 
 impl Machine {
-    /// Its condition of this type.
+    /// The Machine's condition of this type.
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.status.as_ref()?.conditions.get(type_)
     }
 
-    /// Whether it has ever had a Node.
+    /// Whether the Machine has ever had a Node.
     pub fn has_joined(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.node_ref.is_some())
     }
@@ -185,29 +191,33 @@ impl Machine {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Bootstrap {
-    /// A bootstrap provider's object, which will name the Secret.
+    /// A reference to a bootstrap provider's object. The provider creates the Secret with the bootstrap data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config_ref: Option<ProviderRef>,
-    /// The Secret that holds the data. The empty string means that none is needed.
+    /// The name of the Secret that holds the bootstrap data. An empty string means that no bootstrap data is
+    /// needed.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub data_secret_name: Option<String>,
 }
 
-/// Limits on the steps of deletion, in seconds.
+/// Timeouts for the steps of a deletion, in seconds.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeletionTimeouts {
-    /// For draining the Node, from when the drain began. Unset or 0 waits for ever.
+    /// The timeout for draining the Node, measured from the start of the drain. If unset or 0, there is no
+    /// timeout.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_drain_timeout_seconds: Option<i32>,
-    /// For volumes to detach, from when that wait began. Unset or 0 waits for ever.
+    /// The timeout for volumes to detach, measured from the start of that wait. If unset or 0, there is no
+    /// timeout.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_volume_detach_timeout_seconds: Option<i32>,
-    /// For deleting the Node, from when the instance was seen gone. A NodeTombstone then takes over.
-    /// 10 by default; 0 waits for ever.
+    /// The timeout for deleting the Node, measured from when the instance was observed to be gone. After the
+    /// timeout the Machine's deletion continues, and the controller creates a NodeTombstone to delete the
+    /// Node later. Defaults to 10. If 0, there is no timeout.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_deletion_timeout_seconds: Option<i32>,
@@ -224,10 +234,11 @@ pub struct Taint {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63), pattern(LABEL_VALUE))]
     pub value: Option<String>,
-    /// What it does to Pods that do not tolerate it.
+    /// The effect of the taint on Pods that do not tolerate it.
     #[schemars(extend("enum" = ["NoSchedule", "PreferNoSchedule", "NoExecute"]))]
     pub effect: String,
-    /// `Always` keeps it on the Node. `OnInitialization` adds it once, for something else to remove.
+    /// `Always` keeps the taint on the Node. `OnInitialization` adds the taint once, and does not add it
+    /// again after it is removed.
     pub propagation: Propagation,
 }
 

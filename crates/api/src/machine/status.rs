@@ -5,34 +5,34 @@ use serde_json::Value;
 use crate::{
     Time,
     condition::Conditions,
-    schema::{DNS_NAME, is_default, preserved},
+    schema::{DNS_NAME, is_default, preserve_unknown_fields},
 };
 
-/// What is known of a Machine.
+/// The observed state of a Machine.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineStatus {
-    /// The Machine's state in detail, and what it is waiting for.
+    /// Conditions that describe the Machine's current state, and what the controller is waiting for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Conditions,
-    /// Milestones of provisioning. They never go back.
+    /// The provisioning steps that have completed. A completed step is never reset.
     #[serde(default, skip_serializing_if = "is_default")]
     pub initialization: Initialization,
     /// The Node that has the Machine's provider ID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_ref: Option<NodeRef>,
-    /// What the Node says about its system.
+    /// The system information that the Node reports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_info: Option<NodeInfo>,
     /// The instance's addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = Address::MAX_COUNT), extend("x-kubernetes-list-type" = "atomic"))]
     pub addresses: Vec<Address>,
-    /// Where the instance was placed.
+    /// The failure domain, such as a zone, that the instance is in.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub failure_domain: Option<String>,
-    /// The Machine's state in one word.
+    /// The Machine's lifecycle phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     /// When the phase last changed.
@@ -45,12 +45,12 @@ pub struct MachineStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub observed_generation: Option<i64>,
-    /// When the steps of deletion that had to wait began.
+    /// The start times of the deletion steps that had to wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion: Option<DeletionClocks>,
-    /// Fields left over from v1beta1. Kept, but not set.
+    /// Deprecated v1beta1 fields. machinist preserves these fields, but does not set them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "preserved")]
+    #[schemars(schema_with = "preserve_unknown_fields")]
     pub deprecated: Option<Value>,
 }
 
@@ -61,14 +61,14 @@ impl MachineStatus {
     }
 }
 
-/// Milestones of provisioning.
+/// The provisioning steps that have completed.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Initialization {
-    /// The instance has been seen running.
+    /// True once the instance has been observed running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub infrastructure_provisioned: Option<bool>,
-    /// The bootstrap provider has named its Secret.
+    /// True once the bootstrap provider has created the Secret with the bootstrap data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap_data_secret_created: Option<bool>,
 }
@@ -106,18 +106,18 @@ pub struct NodeInfo {
 /// A Node's swap space.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Swap {
-    /// Its size in bytes.
+    /// The size of the swap space in bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity: Option<i64>,
 }
 
-/// One way to reach an instance.
+/// An address of an instance.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Address {
-    /// What sort of address it is.
+    /// The type of the address.
     #[serde(rename = "type")]
     pub type_: AddressType,
-    /// The IP address or name.
+    /// The IP address, host name or DNS name.
     #[schemars(length(min = 1, max = Address::MAX_LENGTH))]
     pub address: String,
 }
@@ -129,9 +129,9 @@ impl Address {
     pub const MAX_LENGTH: usize = 256;
 }
 
-/// A sort of address.
+/// The type of an address.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
-#[expect(missing_docs, reason = "the names say it all")]
+#[expect(missing_docs, reason = "the names are self-explanatory")]
 pub enum AddressType {
     Hostname,
     ExternalIP,
@@ -140,9 +140,9 @@ pub enum AddressType {
     InternalDNS,
 }
 
-/// A Machine's state in one word.
+/// A Machine's lifecycle phase.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
-#[expect(missing_docs, reason = "the names say it all")]
+#[expect(missing_docs, reason = "the names are self-explanatory")]
 pub enum Phase {
     Pending,
     Provisioning,
@@ -155,14 +155,14 @@ pub enum Phase {
     Unknown,
 }
 
-/// When steps of deletion began.
+/// The start times of deletion steps.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeletionClocks {
     /// When the drain began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_drain_start_time: Option<Time>,
-    /// When the wait for volumes began.
+    /// When the wait for volumes to detach began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_for_node_volume_detach_start_time: Option<Time>,
 }
