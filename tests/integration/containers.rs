@@ -26,7 +26,7 @@ async fn a_namespace_that_was_not_named_gets_no_container() {
     let instance = Instance::new(Name::new("trusted-not", "m"), Token::random(), "any".into());
     let answer = actuator.create(&instance, &Launch::default()).await;
     assert!(
-        matches!(&answer, Err(Error::Blocked(why)) if why.contains("trusted-not is not among")),
+        matches!(&answer, Err(Error::Blocked(why)) if why.contains("trusted-not is not in")),
         "{answer:?}"
     );
 }
@@ -54,7 +54,7 @@ async fn an_engine_that_is_down_is_named_and_proves_nothing_gone() {
 async fn the_schema_refuses_the_hosts_network_and_an_image_that_is_no_name() {
     let env = TestEnv::without_controller().await;
     for (spec, words) in [
-        (json!({"network": "host"}), "take over its host's network"),
+        (json!({"network": "host"}), "reconfigure the host's network"),
         (json!({"network": "container:other"}), "spec.network"),
         (json!({"image": "a/../../containers"}), "spec.image"),
         (json!({"image": "a?all=1"}), "spec.image"),

@@ -1,4 +1,5 @@
-//! Calls to Azure Resource Manager about one resource group, within its rate limits.
+//! A client for Azure Resource Manager (ARM). It makes the calls for one resource group, within ARM's rate
+//! limits.
 
 use std::sync::Arc;
 
@@ -7,39 +8,40 @@ use http::{
     header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, IF_NONE_MATCH},
 };
 use machinist_actuator::Error;
-use machinist_actuator_cloud::{Bucket, Failure, Fault, Web};
+use machinist_actuator_cloud::{Failure, FailureKind, HttpClient, TokenBucket};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use url::Url;
 
 use crate::{
     Azure, Identity,
-    identity::Tokens,
-    names::{Kind, Place},
-    refusal::Refusal,
+    error::ApiError,
+    identity::TokenSource,
+    names::{ResourceGroup, ResourceType},
 };
 
-/// Far more than a resource group can fill, in case the pages never end.
-const MOST_PAGES: usize = 200;
-/// The provider of VMs allows fewer writes than Resource Manager does.
+/// Protects against endless pagination. No resource group has enough resources to reach this limit.
+const MAX_PAGES: usize = 200;
+/// The Compute resource provider allows fewer writes than ARM does.
 const WRITES_PER_SECOND: f64 = 500.0 / 60.0;
 
-pub(crate) type Answer = Response<Vec<u8>>;
+pub(crate) type HttpResponse = Response<Vec<u8>>;
 
-/// The limits of one principal in a subscription.
-pub(crate) struct Limits {
-    reads: Bucket,
-    /// Azure throttles these apart, and for long. That must not hold up the reads that confirm a deletion.
-    lists: Bucket,
-    writes: Bucket,
-    deletes: Bucket,
+/// The rate limits of one principal in one subscription.
+pub(crate) struct RateLimits {
+    reads: TokenBucket,
+    /// Azure throttles list calls separately, and for a long time. That throttling must not delay the reads
+    /// that confirm a deletion.
+    lists: TokenBucket,
+    writes: TokenBucket,
+    deletes: TokenBucket,
 }
 
-impl Default for Limits {
+impl Default for RateLimits {
     fn default() -> Self {
-        let [writes, deletes] = [(); 2].map(|()| Bucket::new(200, WRITES_PER_SECOND));
-        // Together the two have the 250 reads, and 25 a second, that Resource Manager allows.
-        Self { reads: Bucket::new(200, 20.0), lists: Bucket::new(50, 5.0), writes, deletes }
+        let [writes, deletes] = [(); 2].map(|()| TokenBucket::new(200, WRITES_PER_SECOND));
+        // `reads` and `lists` add up to ARM's read limit: a burst of 250, and 25 per second.
+        Self { reads: TokenBucket::new(200, 20.0), lists: TokenBucket::new(50, 5.0), writes, deletes }
     }
 }
 
@@ -50,22 +52,26 @@ struct Page<T> {
     next_link: Option<String>,
 }
 
-pub(crate) struct Arm {
-    pub place: Place,
+pub(crate) struct ArmClient {
+    pub resource_group: ResourceGroup,
     endpoint: Url,
-    web: Web,
-    tokens: Tokens,
-    limits: Arc<Limits>,
+    http: HttpClient,
+    tokens: TokenSource,
+    limits: Arc<RateLimits>,
 }
 
-impl Arm {
-    pub(crate) fn new(azure: &Azure, place: Place, identity: &Identity) -> Result<Self, Error> {
+impl ArmClient {
+    pub(crate) fn new(
+        azure: &Azure,
+        resource_group: ResourceGroup,
+        identity: &Identity,
+    ) -> Result<Self, Error> {
         Ok(Self {
             endpoint: azure.endpoint.clone(),
-            web: azure.web.clone(),
-            tokens: Tokens::new(azure, identity)?,
-            limits: azure.limits.of(&format!("{} {}", place.subscription, identity.principal())),
-            place,
+            http: azure.http_client.clone(),
+            tokens: TokenSource::new(azure, identity)?,
+            limits: azure.limits.get(&format!("{} {}", resource_group.subscription, identity.principal())),
+            resource_group,
         })
     }
 
@@ -76,62 +82,75 @@ impl Arm {
         url
     }
 
-    /// For the group's resources of a kind, or with `names` for one of them or an action on it.
-    pub(crate) fn url_of(&self, kind: Kind, names: &[&str]) -> Url {
-        let mut url = self.url(&format!("{}/providers/{}", self.place.id(), kind.path), kind.version);
+    /// Returns the URL that lists the resources of this type in the resource group. With `names`, returns the
+    /// URL of one resource, or of an action on that resource.
+    pub(crate) fn url_of(&self, resource_type: ResourceType, names: &[&str]) -> Url {
+        let mut url = self.url(
+            &format!("{}/providers/{}", self.resource_group.id(), resource_type.path),
+            resource_type.version,
+        );
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.extend(names);
         }
         url
     }
 
-    /// A link from an answer, if our token may go there.
-    pub(crate) fn link(&self, text: &str) -> Option<Url> {
+    /// Parses a link from a response. Rejects a link to another origin, which must not receive the access
+    /// token.
+    pub(crate) fn parse_link(&self, text: &str) -> Option<Url> {
         Url::parse(text).ok().filter(|url| url.origin() == self.endpoint.origin())
     }
 
-    /// `action` completes "cannot …".
-    pub(crate) async fn get<T: DeserializeOwned>(&self, action: &str, url: &Url) -> Result<T, Refusal> {
-        let answer = self.call(action, Method::GET, url, None).await?;
-        serde_json::from_slice(answer.body()).map_err(|error| {
-            Failure::new(Fault::Unsure, format!("cannot {action}: the answer cannot be read: {error}")).into()
+    /// Reads one resource. Error messages start with "cannot `action`".
+    pub(crate) async fn get<T: DeserializeOwned>(&self, action: &str, url: &Url) -> Result<T, ApiError> {
+        let response = self.call(action, Method::GET, url, None).await?;
+        serde_json::from_slice(response.body()).map_err(|error| {
+            Failure::new(
+                FailureKind::OutcomeUnknown,
+                format!("cannot {action}: cannot parse the response: {error}"),
+            )
+            .into()
         })
     }
 
-    /// Every page, or nothing.
+    /// Reads all pages of a list. Fails if any page fails.
     pub(crate) async fn list<T: DeserializeOwned>(
         &self,
         action: &str,
         mut url: Url,
-    ) -> Result<Vec<T>, Refusal> {
+    ) -> Result<Vec<T>, ApiError> {
         let (mut all, failure) =
-            (Vec::new(), |why| Failure::new(Fault::Busy, format!("cannot {action}: {why}")));
-        for _ in 0..MOST_PAGES {
+            (Vec::new(), |cause| Failure::new(FailureKind::Temporary, format!("cannot {action}: {cause}")));
+        for _ in 0..MAX_PAGES {
             let page: Page<T> = self.get(action, &url).await?;
             all.extend(page.value);
-            let Some(next) = page.next_link.filter(|link| !link.is_empty()) else { return Ok(all) };
-            url = self.link(&next).ok_or_else(|| failure("its next page is on another host"))?;
+            let Some(next) = page.next_link.filter(|parse_link| !parse_link.is_empty()) else {
+                return Ok(all);
+            };
+            url = self
+                .parse_link(&next)
+                .ok_or_else(|| failure("the link to the next page points to another host"))?;
         }
-        Err(failure("its pages do not end").into())
+        Err(failure("the response has too many pages").into())
     }
 
-    /// A `PUT` only ever creates.
+    /// Sends one request. A `PUT` has `If-None-Match: *`, so it can create a resource but never update one.
     pub(crate) async fn call(
         &self,
         action: &str,
         method: Method,
         url: &Url,
         body: Option<&Value>,
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<HttpResponse, ApiError> {
         let token = self.tokens.current().await?;
-        let Limits { reads, lists, writes, deletes } = &*self.limits;
-        let (bucket, turn) = match method {
+        let RateLimits { reads, lists, writes, deletes } = &*self.limits;
+        let (bucket, acquired) = match method {
             Method::GET if is_list(url) => (lists, lists.take(1).await),
             Method::GET => (reads, reads.take(1).await),
             Method::DELETE => (deletes, deletes.take(1).await),
             _ => (writes, writes.take_or_queue().await),
         };
-        turn?;
+        acquired?;
 
         let body = body.map(Value::to_string).unwrap_or_default();
         let mut request =
@@ -146,18 +165,18 @@ impl Arm {
             ..failure
         };
         let request = (request.method(method).body(body.into()))
-            .map_err(|error| failed(Failure::new(Fault::Busy, error.to_string())))?;
-        let answer = self.web.send(request).await.map_err(failed)?;
-        if answer.status().is_success() {
-            return Ok(answer);
+            .map_err(|error| failed(Failure::new(FailureKind::Temporary, error.to_string())))?;
+        let response = self.http.send(request).await.map_err(failed)?;
+        if response.status().is_success() {
+            return Ok(response);
         }
-        let refusal = Refusal::read(action, &answer);
-        refusal.pause().into_iter().for_each(|pause| bucket.pause(pause));
-        Err(refusal)
+        let error = ApiError::parse(action, &response);
+        error.pause().into_iter().for_each(|pause| bucket.pause(pause));
+        Err(error)
     }
 }
 
-/// A resource's path is pairs of a kind and a name. A list's ends in a kind.
+/// The path of a resource consists of pairs of a type and a name. The path of a list ends with a type.
 fn is_list(url: &Url) -> bool {
     let segments = url.path_segments().into_iter().flatten();
     segments.skip_while(|segment| !segment.eq_ignore_ascii_case("subscriptions")).count() % 2 == 1

@@ -1,4 +1,4 @@
-//! What a Node of each size has.
+//! Looks up the Node capacity of each VM size.
 
 use std::collections::HashMap;
 
@@ -6,9 +6,9 @@ use machinist_actuator_cloud::Failure;
 use machinist_api::builtin::{Platform, TemplateStatus};
 use serde::Deserialize;
 
-use crate::arm::Arm;
+use crate::arm::ArmClient;
 
-/// By their names in lower case.
+/// The capacity of each VM size, keyed by the size's name in lower case.
 pub(crate) type Sizes = HashMap<String, TemplateStatus>;
 
 #[derive(Deserialize)]
@@ -25,19 +25,19 @@ struct Capability {
     value: Option<String>,
 }
 
-/// Azure can filter by location, and not by size.
-pub(crate) async fn sizes(arm: &Arm, location: &str) -> Result<Sizes, Failure> {
-    let path = format!("/subscriptions/{}/providers/Microsoft.Compute/skus", arm.place.subscription);
+/// Lists all VM sizes in a location. The API can filter by location, but not by size.
+pub(crate) async fn sizes(arm: &ArmClient, location: &str) -> Result<Sizes, Failure> {
+    let path = format!("/subscriptions/{}/providers/Microsoft.Compute/skus", arm.resource_group.subscription);
     let mut url = arm.url(&path, "2021-07-01");
     url.query_pairs_mut().append_pair("$filter", &format!("location eq '{}'", location.replace('\'', "''")));
-    let skus: Vec<Sku> = arm.list(&format!("list the sizes in {location}"), url).await?;
-    let of_vms = skus.iter().filter(|sku| sku.resource_type.as_deref() == Some("virtualMachines"));
-    Ok(of_vms.filter_map(|sku| Some((sku.name.as_ref()?.to_ascii_lowercase(), sku.status()?))).collect())
+    let skus: Vec<Sku> = arm.list(&format!("list the VM sizes in {location}"), url).await?;
+    let vm_skus = skus.iter().filter(|sku| sku.resource_type.as_deref() == Some("virtualMachines"));
+    Ok(vm_skus.filter_map(|sku| Some((sku.name.as_ref()?.to_ascii_lowercase(), sku.status()?))).collect())
 }
 
 impl Sku {
     fn status(&self) -> Option<TemplateStatus> {
-        // Some sizes have cores switched off, for the sake of licences.
+        // Some sizes have cores disabled to reduce licence costs.
         let cpus = self.number("vCPUsAvailable").or(self.number("vCPUs"))?;
         let amounts = [
             ("cpu", Some(cpus.to_string())),

@@ -1,8 +1,9 @@
-//! The one request that makes a VM, its disk and its interface. An interface made apart would leak if the VM failed.
+//! Builds the single request that creates a VM, its disk and its network interface. A separately created
+//! interface would leak if the VM's creation failed.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use machinist_actuator::{Instance, Launch};
-use machinist_actuator_cloud::{Failure, Fault, read_spec};
+use machinist_actuator_cloud::{Failure, FailureKind, parse_spec};
 use machinist_api::azure_virtual_machine::{AzureVirtualMachineSpec as Spec, Image, OsDisk};
 use serde_json::{Map, Value, json};
 
@@ -11,7 +12,7 @@ use crate::{TAGS, names};
 const MAX_CUSTOM_DATA: usize = 65_535;
 
 pub(crate) fn body(instance: &Instance, launch: &Launch) -> Result<Value, Failure> {
-    let spec: Spec = read_spec(&launch.spec)?;
+    let spec: Spec = parse_spec(&launch.spec)?;
     let reference = |id: &Option<String>| id.as_ref().map(|id| json!({"id": id}));
     let OsDisk { size_gib, type_, encryption_set_id } = spec.os_disk.clone().unwrap_or_default();
     let managed_disk =
@@ -26,7 +27,7 @@ pub(crate) fn body(instance: &Instance, launch: &Launch) -> Result<Value, Failur
         "ipConfigurations": [address],
     });
     let secure_boot = json!({"securityType": "TrustedLaunch", "uefiSettings": {"secureBootEnabled": true, "vTpmEnabled": true}});
-    // At -1 the VM is never evicted for its price.
+    // With a maximum price of -1, the VM is never evicted because of the price.
     let price =
         spec.spot.as_ref().map(|spot| spot.max_price.as_ref().and_then(|it| it.parse().ok()).unwrap_or(-1.0));
     let mut body = json!({
@@ -62,13 +63,16 @@ pub(crate) fn body(instance: &Instance, launch: &Launch) -> Result<Value, Failur
     Ok(body)
 }
 
-/// Custom data, unlike user data, cannot be read from the metadata service by whatever runs on the VM.
+/// The bootstrap data is sent as custom data, because any process on the VM could read user data from the
+/// metadata service.
 fn os_profile(instance: &Instance, launch: &Launch, spec: &Spec) -> Result<Value, Failure> {
     let data = &launch.bootstrap_data;
     if data.len() > MAX_CUSTOM_DATA {
-        let message =
-            format!("the bootstrap data has {} bytes, and Azure takes {MAX_CUSTOM_DATA}", data.len());
-        return Err(Failure::new(Fault::Invalid, message));
+        let message = format!(
+            "the bootstrap data has {} bytes, but Azure allows at most {MAX_CUSTOM_DATA}",
+            data.len()
+        );
+        return Err(Failure::new(FailureKind::Invalid, message));
     }
     let user = spec.admin_username.as_deref().unwrap_or("azureuser");
     let key =

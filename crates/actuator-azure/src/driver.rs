@@ -4,39 +4,45 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use http::{Method, StatusCode};
 use machinist_actuator::{Launch, Listed, Removal, Report, State};
-use machinist_actuator_cloud::{Driver, Failure, Fault, Memo, Pace, Sighting, read_spec};
+use machinist_actuator_cloud::{Driver, Failure, FailureKind, Observation, PollConfig, TtlCache, parse_spec};
 use machinist_api::{azure_virtual_machine::AzureVirtualMachineSpec, builtin::TemplateStatus};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::{
-    arm::{Answer, Arm},
-    blueprint,
+    arm::{ArmClient, HttpResponse},
     capacity::{self, Sizes},
-    lookup::{self, Notes},
+    create_request,
+    error::ApiError,
+    leftovers::LeftoverCleaner,
+    lookup::{self, DriverState},
     names::{self, VMS},
     operation::Operation,
-    parts::Parts,
-    refusal::Refusal,
 };
 
-pub(crate) type Subject = machinist_actuator_cloud::Subject<Notes>;
+pub(crate) type TrackedInstance = machinist_actuator_cloud::TrackedInstance<DriverState>;
 
-/// One resource group, as one principal sees it.
-pub struct ResourceGroup {
-    arm: Arm,
-    parts: Parts,
-    exists: Memo<IgnoredAny>,
-    sizes: Memo<Arc<Sizes>>,
+/// The driver for one resource group and one principal.
+pub struct ResourceGroupDriver {
+    arm: ArmClient,
+    leftovers: LeftoverCleaner,
+    exists: TtlCache<IgnoredAny>,
+    sizes: TtlCache<Arc<Sizes>>,
 }
 
-impl ResourceGroup {
-    pub(crate) fn new(arm: Arm, pace: Pace) -> Self {
-        Self { arm, parts: Parts::new(pace), exists: Memo::new(pace.poll), sizes: Memo::new(pace.rest()) }
+impl ResourceGroupDriver {
+    pub(crate) fn new(arm: ArmClient, poll_config: PollConfig) -> Self {
+        Self {
+            arm,
+            leftovers: LeftoverCleaner::new(poll_config),
+            exists: TtlCache::new(poll_config.interval),
+            sizes: TtlCache::new(poll_config.idle_interval()),
+        }
     }
 
-    /// A member of a scale set is deleted like any other VM. Writing the set's capacity would have Azure pick victims.
-    async fn delete(&self, name: &str, removal: Removal) -> Result<Answer, Refusal> {
+    /// A member of a scale set is deleted like any other VM. If machinist lowered the capacity of the scale
+    /// set instead, Azure would choose which VMs to delete.
+    async fn delete(&self, name: &str, removal: Removal) -> Result<HttpResponse, ApiError> {
         let mut url = self.arm.url_of(VMS, &[name]);
         if removal == Removal::Forced {
             url.query_pairs_mut().append_pair("forceDeletion", "true");
@@ -46,73 +52,79 @@ impl ResourceGroup {
 }
 
 #[async_trait]
-impl Driver for ResourceGroup {
-    type Notes = Notes;
+impl Driver for ResourceGroupDriver {
+    type DriverState = DriverState;
 
-    const BATCH: usize = 1;
+    const BATCH_SIZE: usize = 1;
 
     async fn scope(&self) -> Result<String, Failure> {
-        Ok(self.arm.place.scope())
+        Ok(self.arm.resource_group.scope())
     }
 
-    /// An instance that is assigned to a mistyped group would take long to be called gone.
-    async fn admit(&self) -> Result<(), Failure> {
-        let (place, url) = (&self.arm.place, self.arm.url(&self.arm.place.id(), "2021-04-01"));
-        let read = async { Ok(self.arm.get(&format!("read resource group {}", place.group), &url).await?) };
+    /// Without this check, an instance in a misspelled resource group would take a long time to count as
+    /// gone.
+    async fn check_place_exists(&self) -> Result<(), Failure> {
+        let (resource_group, url) =
+            (&self.arm.resource_group, self.arm.url(&self.arm.resource_group.id(), "2021-04-01"));
+        let read =
+            async { Ok(self.arm.get(&format!("read resource group {}", resource_group.name), &url).await?) };
         self.exists.get("", read).await.map(drop)
     }
 
-    async fn look(&self, subjects: &[Subject]) -> Vec<Result<Sighting, Failure>> {
-        join_all(subjects.iter().map(|subject| lookup::look(&self.arm, subject))).await
+    async fn poll(&self, instances: &[TrackedInstance]) -> Vec<Result<Observation, Failure>> {
+        join_all(instances.iter().map(|tracked| lookup::poll(&self.arm, tracked))).await
     }
 
-    async fn sift(&self, resting: Vec<Subject>) -> Vec<Subject> {
-        lookup::sift(&self.arm, resting).await
+    async fn filter_idle(&self, idle: Vec<TrackedInstance>) -> Vec<TrackedInstance> {
+        lookup::filter_idle(&self.arm, idle).await
     }
 
-    async fn launch(&self, subject: &Subject, launch: &Launch) -> Result<Report, Failure> {
-        let (arm, name) = (&self.arm, names::vm(&subject.instance));
-        let has_failed = matches!(subject.notes.lock().glance, Some((Some(_), _)));
-        let answer = if has_failed {
+    async fn launch(&self, tracked: &TrackedInstance, launch: &Launch) -> Result<Report, Failure> {
+        let (arm, name) = (&self.arm, names::vm(&tracked.instance));
+        let has_failed = matches!(tracked.driver_state.lock().last_poll, Some((Some(_), _)));
+        let response = if has_failed {
             arm.call(&format!("reapply VM {name}"), Method::POST, &arm.url_of(VMS, &[&name, "reapply"]), None)
                 .await?
         } else {
-            let body = blueprint::body(&subject.instance, launch)?;
+            let body = create_request::body(&tracked.instance, launch)?;
             arm.call(&format!("create VM {name}"), Method::PUT, &arm.url_of(VMS, &[&name]), Some(&body))
                 .await?
         };
         {
-            let mut notes = subject.notes.lock();
-            (notes.creation, notes.setback) = (Operation::begun_by(&answer, arm), None);
+            let mut driver_state = tracked.driver_state.lock();
+            (driver_state.create_operation, driver_state.launch_failure) =
+                (Operation::from_response(&response, arm), None);
         }
-        Ok(lookup::report(arm, subject, State::Pending, "Azure is creating its VM".into()))
+        Ok(lookup::report(arm, tracked, State::Pending, "Azure is creating the VM".into()))
     }
 
-    async fn remove(&self, subject: &Subject, removal: Removal) -> Result<(), Failure> {
-        let name = names::vm(&subject.instance);
-        let answer = match self.delete(&name, removal).await {
-            // Dedicated hosts and isolated sizes refuse force, and the latter cannot be told in advance.
-            Err(refusal) if removal == Removal::Forced && refusal.is_prohibition() => {
-                if subject.notes.lock().is_going == Some(true) {
+    async fn remove(&self, tracked: &TrackedInstance, removal: Removal) -> Result<(), Failure> {
+        let name = names::vm(&tracked.instance);
+        let response = match self.delete(&name, removal).await {
+            // Azure rejects forced deletion on dedicated hosts and for isolated VM sizes. Isolated sizes
+            // cannot be detected in advance.
+            Err(error) if removal == Removal::Forced && error.is_operation_not_allowed() => {
+                if tracked.driver_state.lock().is_deleting == Some(true) {
                     return Ok(());
                 }
                 self.delete(&name, Removal::Graceful).await?
             }
-            answer => answer?,
+            response => response?,
         };
-        if answer.status() == StatusCode::NO_CONTENT {
+        if response.status() == StatusCode::NO_CONTENT {
             return Err(Failure::new(
-                Fault::Busy,
-                format!("Azure found no VM {name} to delete, but may be lagging"),
+                FailureKind::Temporary,
+                format!("Azure found no VM {name} to delete, but its API may be lagging"),
             ));
         }
-        let mut notes = subject.notes.lock();
-        (notes.deletion, notes.is_going) = (Operation::begun_by(&answer, &self.arm), Some(true));
+        let mut driver_state = tracked.driver_state.lock();
+        (driver_state.delete_operation, driver_state.is_deleting) =
+            (Operation::from_response(&response, &self.arm), Some(true));
         Ok(())
     }
 
-    async fn tidy(&self, subject: &Subject) -> Result<Option<String>, Failure> {
-        self.parts.remove(&self.arm, subject).await
+    async fn clean_up(&self, tracked: &TrackedInstance) -> Result<Option<String>, Failure> {
+        self.leftovers.remove(&self.arm, tracked).await
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Failure> {
@@ -120,12 +132,13 @@ impl Driver for ResourceGroup {
     }
 
     async fn capacity(&self, spec: &Value) -> Result<TemplateStatus, Failure> {
-        let AzureVirtualMachineSpec { location, size, os_disk, .. } = read_spec(spec)?;
+        let AzureVirtualMachineSpec { location, size, os_disk, .. } = parse_spec(spec)?;
         let sizes =
             self.sizes.get(&location, async { capacity::sizes(&self.arm, &location).await.map(Arc::new) });
         let status = sizes.await?.get(&size.to_ascii_lowercase()).cloned();
-        let status =
-            status.ok_or_else(|| Failure::new(Fault::Invalid, format!("{location} has no size {size}")))?;
+        let status = status.ok_or_else(|| {
+            Failure::new(FailureKind::Invalid, format!("location {location} has no VM size {size}"))
+        })?;
         Ok(status.with_disk(os_disk.and_then(|disk| disk.size_gib)))
     }
 }

@@ -1,12 +1,12 @@
-//! Which of Azure's errors can heal, and what each sort of 404 means.
+//! Classifies Azure's errors by whether a retry can succeed, and interprets the different kinds of 404.
 
 use std::time::Duration;
 
 use http::{HeaderMap, Response, header::RETRY_AFTER};
-use machinist_actuator_cloud::{Absence, Failure, Fault};
+use machinist_actuator_cloud::{Failure, FailureKind, NotFound};
 use serde::Deserialize;
 
-const PASSING: [&str; 7] = [
+const TRANSIENT_CODES: [&str; 7] = [
     "AnotherOperationInProgress",
     "Conflict",
     "ConflictingUserInput",
@@ -15,14 +15,14 @@ const PASSING: [&str; 7] = [
     "ReferencedResourceNotProvisioned",
     "RetryableError",
 ];
-const SHORTAGES: [&str; 4] = [
+const CAPACITY_CODES: [&str; 4] = [
     "OverconstrainedAllocationRequest",
     "OverconstrainedZonalAllocationRequest",
     "SkuNotAvailable",
     "SubnetIsFull",
 ];
-/// What a person can mend in the subscription, with no change to the request.
-const DENIALS: [&str; 6] = [
+/// Errors that a user can fix in the subscription, without a change to the request.
+const DENIED_CODES: [&str; 6] = [
     "MissingSubscriptionRegistration",
     "ReadOnlyDisabledSubscription",
     "ResourceGroupBeingDeleted",
@@ -31,90 +31,96 @@ const DENIALS: [&str; 6] = [
     "SubscriptionNotFound",
 ];
 
-/// A failure, with the status and the code that came with it.
-pub(crate) struct Refusal {
+/// A failed API call, with its HTTP status and Azure's error code.
+pub(crate) struct ApiError {
     pub status: u16,
     code: String,
     failure: Failure,
 }
 
 #[derive(Deserialize)]
-struct Envelope {
-    error: Complaint,
+struct ErrorResponse {
+    error: ErrorDetail,
 }
 
-/// An error as Azure words it, in an answer or in the state of an operation or a VM.
+/// Azure's error format, used in responses and in the status of an operation or a VM.
 #[derive(Default, Deserialize)]
-pub(crate) struct Complaint {
+pub(crate) struct ErrorDetail {
     pub code: String,
     pub message: Option<String>,
 }
 
-impl Refusal {
-    pub(crate) fn read(action: &str, answer: &Response<Vec<u8>>) -> Self {
-        let (status, retry_after) = (answer.status().as_u16(), retry_after(answer.headers()));
-        let complaint = serde_json::from_slice(answer.body()).ok().map(|Envelope { error }| error);
-        let fault = match (status, &complaint) {
-            (429, _) => Fault::Busy,
-            (401 | 403, _) => Fault::Denied,
-            // The VM exists, perhaps through a call of ours whose answer was lost.
-            (412, _) | (_, None) => Fault::Unsure,
-            (408 | 500.., Some(complaint)) => complaint.fault().unwrap_or(Fault::Unsure),
-            (_, Some(complaint)) => complaint.fault().unwrap_or(Fault::Invalid),
+impl ApiError {
+    pub(crate) fn parse(action: &str, response: &Response<Vec<u8>>) -> Self {
+        let (status, retry_after) = (response.status().as_u16(), retry_after(response.headers()));
+        let detail = serde_json::from_slice(response.body()).ok().map(|ErrorResponse { error }| error);
+        let kind = match (status, &detail) {
+            (429, _) => FailureKind::Temporary,
+            (401 | 403, _) => FailureKind::Denied,
+            // A 412 means that the VM already exists, possibly because of an earlier call whose response was
+            // lost.
+            (412, _) | (_, None) => FailureKind::OutcomeUnknown,
+            (408 | 500.., Some(detail)) => detail.kind().unwrap_or(FailureKind::OutcomeUnknown),
+            (_, Some(detail)) => detail.kind().unwrap_or(FailureKind::Invalid),
         };
-        let words = complaint
-            .as_ref()
-            .map_or_else(|| format!("HTTP {status}, with no error of Azure's"), Complaint::words);
-        let failure = Failure { fault, message: format!("cannot {action}: {words}"), retry_after };
-        Self { status, code: complaint.unwrap_or_default().code, failure }
+        let text = detail.as_ref().map_or_else(
+            || format!("HTTP {status}, and the response is not an Azure error"),
+            ErrorDetail::text,
+        );
+        let failure = Failure { kind, message: format!("cannot {action}: {text}"), retry_after };
+        Self { status, code: detail.unwrap_or_default().code, failure }
     }
 
-    /// Any other 404 is the fault of a setting, an identity or a proxy, and says nothing about the resource.
-    pub(crate) fn absence(&self) -> Option<Absence> {
+    /// Returns `Some` if the error means that the resource does not exist. A 404 with any other code is
+    /// caused by a setting, an identity or a proxy, and says nothing about the resource.
+    pub(crate) fn not_found(&self) -> Option<NotFound> {
         match (self.status, self.code.as_str()) {
-            (404, "ResourceNotFound" | "NotFound") => Some(Absence::Unexplained),
-            (404, "ResourceGroupNotFound") => Some(Absence::Unplaced),
+            (404, "ResourceNotFound" | "NotFound") => Some(NotFound::Unexplained),
+            (404, "ResourceGroupNotFound") => Some(NotFound::PlaceMissing),
             _ => None,
         }
     }
 
-    /// The provider of VMs uses the same code when it throttles.
-    pub(crate) fn is_prohibition(&self) -> bool {
+    /// The Compute resource provider also uses this code when it throttles a request.
+    pub(crate) fn is_operation_not_allowed(&self) -> bool {
         self.code == "OperationNotAllowed" && self.status != 429
     }
 
-    /// How long Resource Manager wants no more calls. The network's provider also says 429 of one busy resource.
+    /// How long to pause all calls after throttling. The Network resource provider also returns 429 when a
+    /// single resource is busy, which is not throttling.
     pub(crate) fn pause(&self) -> Option<Duration> {
         (self.status == 429 && !self.code.starts_with("Retryable"))
             .then(|| self.failure.retry_after.unwrap_or(Duration::from_secs(1)))
     }
 }
 
-impl Complaint {
-    /// For work that Azure had accepted.
-    pub(crate) fn setback(&self) -> Failure {
-        let otherwise = if self.code.contains("Internal") { Fault::Busy } else { Fault::Invalid };
-        Failure::new(self.fault().unwrap_or(otherwise), self.words())
+impl ErrorDetail {
+    /// Converts the error of an operation that Azure had accepted.
+    pub(crate) fn operation_failure(&self) -> Failure {
+        let default_kind =
+            if self.code.contains("Internal") { FailureKind::Temporary } else { FailureKind::Invalid };
+        Failure::new(self.kind().unwrap_or(default_kind), self.text())
     }
 
-    fn words(&self) -> String {
+    fn text(&self) -> String {
         format!("{}: {}", self.code, self.message.as_deref().unwrap_or_default())
     }
 
-    fn fault(&self) -> Option<Fault> {
+    fn kind(&self) -> Option<FailureKind> {
         let code = self.code.as_str();
-        // The usual code for a quota is `OperationNotAllowed`, which means much else besides.
-        let is_quota = self.words().to_ascii_lowercase().contains("quota");
-        if PASSING.contains(&code) {
-            Some(Fault::Busy)
+        // The usual code for an exceeded quota is `OperationNotAllowed`, but that code has many other
+        // meanings.
+        let is_quota = self.text().to_ascii_lowercase().contains("quota");
+        if TRANSIENT_CODES.contains(&code) {
+            Some(FailureKind::Temporary)
         } else if is_quota
             || code.ends_with("AllocationFailed")
             || code.ends_with("LimitReached")
-            || SHORTAGES.contains(&code)
+            || CAPACITY_CODES.contains(&code)
         {
-            Some(Fault::Shortage)
+            Some(FailureKind::OutOfCapacity)
         } else {
-            DENIALS.contains(&code).then_some(Fault::Denied)
+            DENIED_CODES.contains(&code).then_some(FailureKind::Denied)
         }
     }
 }
@@ -124,14 +130,14 @@ pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     Some(Duration::from_secs(seconds).min(Duration::from_hours(1)))
 }
 
-impl From<Failure> for Refusal {
+impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         Self { status: 0, code: String::new(), failure }
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        refusal.failure
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        error.failure
     }
 }

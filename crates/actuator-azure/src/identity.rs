@@ -1,4 +1,4 @@
-//! Who we are to Azure, and the tokens that prove it.
+//! Azure identities and their access tokens.
 
 use std::{env, error::Error as _, path::PathBuf, sync::Arc, time::Duration};
 
@@ -13,7 +13,7 @@ use azure_identity::{
     WorkloadIdentityCredentialOptions,
 };
 use machinist_actuator::{Credentials, Error};
-use machinist_actuator_cloud::{Failure, Fault, Memo, root_cause};
+use machinist_actuator_cloud::{Failure, FailureKind, TtlCache, root_cause};
 
 use crate::Azure;
 
@@ -23,65 +23,71 @@ const SECRET: &str = "AZURE_CLIENT_SECRET";
 const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// The library renews a token five minutes before its end, so one that it gives is good for this long.
-const REUSE: Duration = Duration::from_mins(1);
+/// How long a token is cached. The Azure SDK renews a token five minutes before it expires, so every token
+/// that the SDK returns is valid for at least this long.
+const TOKEN_TTL: Duration = Duration::from_mins(1);
 
-/// A way to sign in.
+/// An identity with which to sign in to Azure.
 #[derive(Clone)]
 pub struct Identity {
-    client: Option<String>,
-    proof: Proof,
+    client_id: Option<String>,
+    method: AuthMethod,
 }
 
 #[derive(Clone)]
-enum Proof {
+enum AuthMethod {
     Workload { tenant: String, token_file: PathBuf },
     Secret { tenant: String, secret: Secret },
     Managed,
 }
 
 impl Identity {
-    /// What the usual variables say: a workload identity, or else a client secret, or else none.
+    /// Reads the standard `AZURE_*` environment variables. A workload identity takes precedence over a client
+    /// secret. Returns `None` if neither is configured.
     pub fn from_env() -> Result<Option<Self>, String> {
-        let tenant = || variable(TENANT).ok_or(format!("credentials for Azure need {TENANT} too"));
-        let proof = match (variable(TOKEN_FILE), variable(SECRET)) {
-            (Some(file), _) => Proof::Workload { tenant: tenant()?, token_file: file.into() },
-            (None, Some(secret)) => Proof::Secret { tenant: tenant()?, secret: secret.into() },
+        let tenant = || env_var(TENANT).ok_or(format!("the credentials for Azure also need {TENANT}"));
+        let method = match (env_var(TOKEN_FILE), env_var(SECRET)) {
+            (Some(file), _) => AuthMethod::Workload { tenant: tenant()?, token_file: file.into() },
+            (None, Some(secret)) => AuthMethod::Secret { tenant: tenant()?, secret: secret.into() },
             (None, None) => return Ok(None),
         };
-        let client = variable(CLIENT).ok_or(format!("credentials for Azure need {CLIENT} too"))?;
-        Ok(Some(Self { client: Some(client), proof }))
+        let client = env_var(CLIENT).ok_or(format!("the credentials for Azure also need {CLIENT}"))?;
+        Ok(Some(Self { client_id: Some(client), method }))
     }
 
-    /// That of the VM which we run on. `AZURE_CLIENT_ID` picks a user-assigned one.
+    /// The managed identity of the VM that the controller runs on. `AZURE_CLIENT_ID` selects a user-assigned
+    /// identity.
     pub fn managed() -> Self {
-        Self { client: variable(CLIENT), proof: Proof::Managed }
+        Self { client_id: env_var(CLIENT), method: AuthMethod::Managed }
     }
 
-    pub(crate) fn given(secret: &Credentials) -> Result<Self, Error> {
+    pub(crate) fn from_secret(secret: &Credentials) -> Result<Self, Error> {
         let [tenant, client, secret] =
             [TENANT, CLIENT, SECRET].map(|key| secret.require(key).map(String::from));
-        Ok(Self { proof: Proof::Secret { tenant: tenant?, secret: secret?.into() }, client: Some(client?) })
+        Ok(Self {
+            method: AuthMethod::Secret { tenant: tenant?, secret: secret?.into() },
+            client_id: Some(client?),
+        })
     }
 
-    pub(crate) fn lacking() -> Error {
-        let remedy = "name a Secret in spec.credentialsSecretName, or give the controller one";
-        Error::Blocked(format!("the controller has no identity of its own in Azure; {remedy}"))
+    pub(crate) fn not_configured_error() -> Error {
+        let advice = "name a Secret in spec.credentialsSecretName, or give the controller an identity";
+        Error::Blocked(format!("the controller has no identity of its own in Azure; {advice}"))
     }
 
-    /// Azure counts calls for each of these.
+    /// Azure applies its rate limits to each principal separately.
     pub(crate) fn principal(&self) -> &str {
-        self.client.as_deref().unwrap_or_default()
+        self.client_id.as_deref().unwrap_or_default()
     }
 
     fn credential(&self, client_options: ClientOptions) -> azure_core::Result<Arc<dyn TokenCredential>> {
-        let client_id = self.client.clone();
-        Ok(match self.proof.clone() {
-            Proof::Secret { tenant, secret } => {
+        let client_id = self.client_id.clone();
+        Ok(match self.method.clone() {
+            AuthMethod::Secret { tenant, secret } => {
                 let options = Some(ClientSecretCredentialOptions { client_options });
                 ClientSecretCredential::new(&tenant, client_id.unwrap_or_default(), secret, options)?
             }
-            Proof::Workload { tenant, token_file } => {
+            AuthMethod::Workload { tenant, token_file } => {
                 WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
                     credential_options: ClientAssertionCredentialOptions { client_options },
                     client_id,
@@ -89,7 +95,7 @@ impl Identity {
                     token_file_path: Some(token_file),
                 }))?
             }
-            Proof::Managed => {
+            AuthMethod::Managed => {
                 let user_assigned_id = client_id.map(UserAssignedId::ClientId);
                 let options = ManagedIdentityCredentialOptions { user_assigned_id, client_options };
                 ManagedIdentityCredential::new(Some(options))?
@@ -98,31 +104,33 @@ impl Identity {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
+fn env_var(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Tokens for Resource Manager.
-pub(crate) struct Tokens {
+/// Provides access tokens for Azure Resource Manager.
+pub(crate) struct TokenSource {
     credential: Arc<dyn TokenCredential>,
     audience: String,
-    current: Memo<Secret>,
+    current: TtlCache<Secret>,
 }
 
-impl Tokens {
+impl TokenSource {
     pub(crate) fn new(azure: &Azure, identity: &Identity) -> Result<Self, Error> {
         let cloud = azure.authority.as_ref().map(|authority| {
             let mut cloud = CustomConfiguration::default();
             cloud.authority_host = authority.to_string();
             Arc::new(cloud.into())
         });
-        let transport = Some(Transport::new(Arc::new(azure.web.client())));
+        let transport = Some(Transport::new(Arc::new(azure.http_client.inner())));
         let options =
             ClientOptions { transport, cloud, retry: RetryOptions::none(), ..ClientOptions::default() };
         Ok(Self {
-            credential: identity.credential(options).map_err(|error| Error::Blocked(complaint(&error)))?,
+            credential: identity
+                .credential(options)
+                .map_err(|error| Error::Blocked(sign_in_message(&error)))?,
             audience: format!("{}/.default", azure.endpoint.origin().ascii_serialization()),
-            current: Memo::new(azure.pace.poll),
+            current: TtlCache::new(azure.poll_config.interval),
         })
     }
 
@@ -130,22 +138,29 @@ impl Tokens {
         let fetch = async {
             match tokio::time::timeout(TIMEOUT, self.credential.get_token(&[&self.audience], None)).await {
                 Ok(Ok(token)) => Ok(token.token),
-                Ok(Err(error)) => Err(Failure::new(fault(&error), complaint(&error))),
-                Err(_) => Err(Failure::new(Fault::Busy, "cannot sign in to Azure: no answer came")),
+                Ok(Err(error)) => Err(Failure::new(classify(&error), sign_in_message(&error))),
+                Err(_) => Err(Failure::new(
+                    FailureKind::Temporary,
+                    "cannot sign in to Azure: the request timed out",
+                )),
             }
         };
-        self.current.get_expiring("", fetch, |_| REUSE).await
+        self.current.get_with_ttl("", fetch, |_| TOKEN_TTL).await
     }
 }
 
-fn fault(error: &azure_core::Error) -> Fault {
+fn classify(error: &azure_core::Error) -> FailureKind {
     let mut causes = std::iter::successors(error.source(), |error| (*error).source());
     let status = causes.find_map(|cause| cause.downcast_ref::<azure_core::Error>()?.http_status());
-    if matches!(status.map(u16::from), Some(400..=403)) { Fault::Denied } else { Fault::Busy }
+    if matches!(status.map(u16::from), Some(400..=403)) {
+        FailureKind::Denied
+    } else {
+        FailureKind::Temporary
+    }
 }
 
-/// Without the trace and the time, which would change a Machine's status at every try.
-fn complaint(error: &azure_core::Error) -> String {
+/// Omits the trace ID and the timestamp, which would change the Machine's status on every attempt.
+fn sign_in_message(error: &azure_core::Error) -> String {
     let cause = root_cause(error);
     format!("cannot sign in to Azure: {}", cause.split("Trace ID").next().unwrap_or_default().trim())
 }

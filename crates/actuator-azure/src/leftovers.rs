@@ -1,89 +1,120 @@
-//! A VM's disks and interface. Azure is told to delete the OS disk and the interface with it, and does not always.
-//! It always leaves the data disks that came with the image.
+//! Deletes the disks and the network interface that remain after a VM is gone. The create request tells Azure
+//! to delete the OS disk and the interface with the VM, but Azure sometimes does not. Azure never deletes the
+//! data disks that came from the image.
 
 use http::Method;
-use machinist_actuator_cloud::{Failure, Memo, Pace};
+use machinist_actuator_cloud::{Failure, PollConfig, TtlCache};
 
 use crate::{
-    arm::Arm,
-    driver::Subject,
-    names::{self, DISKS, INTERFACES, Kind},
-    wire::Part,
+    arm::ArmClient,
+    driver::TrackedInstance,
+    models::AttachedResource,
+    names::{self, DISKS, INTERFACES, ResourceType},
 };
 
-pub(crate) struct Parts {
-    /// The names of the group's interfaces, for when we never learnt what Azure called a VM's.
-    interfaces: Memo<Vec<String>>,
-    /// The names of the group's disks that were made from an image.
-    image_disks: Memo<Vec<String>>,
-    pace: Pace,
+pub(crate) struct LeftoverCleaner {
+    /// The names of the resource group's network interfaces. They are used when this process never saw the
+    /// name that Azure gave to a VM's interface.
+    interfaces: TtlCache<Vec<String>>,
+    /// The names of the resource group's disks that were created from an image.
+    image_disks: TtlCache<Vec<String>>,
+    poll_config: PollConfig,
 }
 
-impl Parts {
-    pub(crate) fn new(pace: Pace) -> Self {
-        Self { interfaces: Memo::new(pace.poll), image_disks: Memo::new(pace.poll), pace }
+impl LeftoverCleaner {
+    pub(crate) fn new(poll_config: PollConfig) -> Self {
+        Self {
+            interfaces: TtlCache::new(poll_config.interval),
+            image_disks: TtlCache::new(poll_config.interval),
+            poll_config,
+        }
     }
 
-    /// Says what is still there.
-    pub(crate) async fn remove(&self, arm: &Arm, subject: &Subject) -> Result<Option<String>, Failure> {
-        let interfaces = self.interfaces_of(arm, subject).await?.into_iter().map(|name| (INTERFACES, name));
-        let (vm_id, mut left) = (arm.place.vm_id(&names::vm(&subject.instance)), Vec::new());
+    /// Starts deleting the VM's leftover resources. Returns a message that names the resources that still
+    /// exist.
+    pub(crate) async fn remove(
+        &self,
+        arm: &ArmClient,
+        tracked: &TrackedInstance,
+    ) -> Result<Option<String>, Failure> {
+        let interfaces = self.interfaces_of(arm, tracked).await?.into_iter().map(|name| (INTERFACES, name));
+        let (vm_id, mut remaining) = (arm.resource_group.vm_id(&names::vm(&tracked.instance)), Vec::new());
         let disks =
-            self.data_disks_of(arm, subject).await?.into_iter().chain([names::disk(&subject.instance)]);
-        for (kind, name) in interfaces.chain(disks.map(|name| (DISKS, name))) {
-            if remove_one(arm, kind, &name, &vm_id).await? {
-                left.push(name);
+            self.data_disks_of(arm, tracked).await?.into_iter().chain([names::disk(&tracked.instance)]);
+        for (resource_type, name) in interfaces.chain(disks.map(|name| (DISKS, name))) {
+            if remove_one(arm, resource_type, &name, &vm_id).await? {
+                remaining.push(name);
             }
         }
-        Ok((!left.is_empty())
-            .then(|| format!("its VM is gone, and Azure is deleting {}", left.join(" and "))))
+        Ok((!remaining.is_empty())
+            .then(|| format!("the VM is gone, and Azure is deleting {}", remaining.join(" and "))))
     }
 
-    async fn interfaces_of(&self, arm: &Arm, subject: &Subject) -> Result<Vec<String>, Failure> {
-        if let Some(name) = subject.notes.lock().interface.clone() {
+    async fn interfaces_of(
+        &self,
+        arm: &ArmClient,
+        tracked: &TrackedInstance,
+    ) -> Result<Vec<String>, Failure> {
+        if let Some(name) = tracked.driver_state.lock().interface.clone() {
             return Ok(vec![name]);
         }
         let list = list(arm, "list network interfaces", INTERFACES, |_| true);
-        let (all, asked_for) = (
-            self.interfaces.get_expiring("", list, |_| self.pace.poll).await?,
-            names::interface(&subject.instance),
+        let (all, requested_name) = (
+            self.interfaces.get_with_ttl("", list, |_| self.poll_config.interval).await?,
+            names::interface(&tracked.instance),
         );
-        let ours: Vec<_> = all.into_iter().filter(|name| name.starts_with(&asked_for)).collect();
-        Ok(if ours.is_empty() { vec![asked_for] } else { ours })
+        let matching: Vec<_> = all.into_iter().filter(|name| name.starts_with(&requested_name)).collect();
+        Ok(if matching.is_empty() { vec![requested_name] } else { matching })
     }
 
-    /// Azure names them after the VM. So does its portal with an empty disk that a person adds, which stays.
-    async fn data_disks_of(&self, arm: &Arm, subject: &Subject) -> Result<Vec<String>, Failure> {
-        if subject.notes.lock().lacks_data_disks {
+    /// Azure names the image's data disks after the VM. The Azure portal uses the same prefix for an empty
+    /// disk that a user adds, and such a disk must not be deleted.
+    async fn data_disks_of(
+        &self,
+        arm: &ArmClient,
+        tracked: &TrackedInstance,
+    ) -> Result<Vec<String>, Failure> {
+        if tracked.driver_state.lock().lacks_data_disks {
             return Ok(Vec::new());
         }
-        let list = list(arm, "list disks", DISKS, Part::is_from_image);
-        let mut disks = self.image_disks.get_expiring("", list, |_| self.pace.poll).await?;
-        let prefix = format!("{}_", names::vm(&subject.instance));
+        let list = list(arm, "list disks", DISKS, AttachedResource::is_from_image);
+        let mut disks = self.image_disks.get_with_ttl("", list, |_| self.poll_config.interval).await?;
+        let prefix = format!("{}_", names::vm(&tracked.instance));
         disks.retain(|name| name.starts_with(&prefix));
         Ok(disks)
     }
 }
 
-async fn list(arm: &Arm, what: &str, kind: Kind, wanted: fn(&Part) -> bool) -> Result<Vec<String>, Failure> {
-    match arm.list::<Part>(what, arm.url_of(kind, &[])).await {
-        Ok(parts) => Ok(parts.into_iter().filter(wanted).map(|part| part.name).collect()),
-        Err(refusal) if refusal.absence().is_some() => Ok(Vec::new()),
-        Err(refusal) => Err(refusal.into()),
+async fn list(
+    arm: &ArmClient,
+    action: &str,
+    resource_type: ResourceType,
+    wanted: fn(&AttachedResource) -> bool,
+) -> Result<Vec<String>, Failure> {
+    match arm.list::<AttachedResource>(action, arm.url_of(resource_type, &[])).await {
+        Ok(resources) => Ok(resources.into_iter().filter(wanted).map(|resource| resource.name).collect()),
+        Err(error) if error.not_found().is_some() => Ok(Vec::new()),
+        Err(error) => Err(error.into()),
     }
 }
 
-/// True if it is still there. One that somebody has attached to another VM is theirs now.
-async fn remove_one(arm: &Arm, kind: Kind, name: &str, vm_id: &str) -> Result<bool, Failure> {
-    let url = arm.url_of(kind, &[name]);
-    let part: Part = match arm.get(&format!("read {name}"), &url).await {
-        Err(refusal) if refusal.absence().is_some() => return Ok(false),
-        part => part?,
+/// Starts deleting a resource, and returns true if the resource still exists. A resource that has been
+/// attached to another VM is not deleted, and returns false.
+async fn remove_one(
+    arm: &ArmClient,
+    resource_type: ResourceType,
+    name: &str,
+    vm_id: &str,
+) -> Result<bool, Failure> {
+    let url = arm.url_of(resource_type, &[name]);
+    let resource: AttachedResource = match arm.get(&format!("read {name}"), &url).await {
+        Err(error) if error.not_found().is_some() => return Ok(false),
+        resource => resource?,
     };
-    if part.holder().is_some_and(|holder| !holder.eq_ignore_ascii_case(vm_id)) {
+    if resource.attached_vm_id().is_some_and(|id| !id.eq_ignore_ascii_case(vm_id)) {
         return Ok(false);
     }
-    if !part.is_being_deleted() {
+    if !resource.is_being_deleted() {
         arm.call(&format!("delete {name}"), Method::DELETE, &url, None).await?;
     }
     Ok(true)

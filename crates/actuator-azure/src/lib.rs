@@ -1,37 +1,38 @@
-//! An actuator for Azure's virtual machines. It makes the few REST calls itself, because Microsoft publishes no
-//! current crate for them.
+//! An actuator for Azure virtual machines. It implements the few REST calls that it needs, because Microsoft
+//! publishes no up-to-date crate for them.
 
 mod arm;
-mod blueprint;
 mod capacity;
+mod create_request;
 mod driver;
+mod error;
 mod identity;
+mod leftovers;
 mod lookup;
+mod models;
 mod names;
 mod operation;
-mod parts;
-mod refusal;
-mod wire;
 
 use std::time::Duration;
 
 pub use identity::Identity;
 use machinist_actuator::{Credentials, Error};
-use machinist_actuator_cloud::{Commons, Pace, Vendor, Web, read_spec, tags::Scheme};
+use machinist_actuator_cloud::{HttpClient, PerAccount, PollConfig, Vendor, parse_spec, tags::TagScheme};
 use machinist_api::azure_virtual_machine::AzureVirtualMachineSpec;
 use serde_json::Value;
 use url::Url;
 
 use crate::{
-    arm::{Arm, Limits},
-    driver::ResourceGroup,
-    names::Place,
+    arm::{ArmClient, RateLimits},
+    driver::ResourceGroupDriver,
+    names::ResourceGroup,
 };
 
 /// The address of Azure Resource Manager in the public cloud.
 pub const PUBLIC_ENDPOINT: &str = "https://management.azure.com";
 
-/// Prints a VM's provider ID, on the VM, as Azure's cloud controller manager would spell it.
+/// A shell script that runs on a VM and prints its provider ID, in the same format as the Azure cloud
+/// controller manager.
 pub const PROVIDER_ID_COMMAND: &str = r#"url=${MACHINIST_METADATA_URL:-http://169.254.169.254}/metadata/instance/compute
 ask() {
   curl --fail --silent --show-error --noproxy '*' --retry 5 --retry-connrefused --max-time 10 \
@@ -43,48 +44,62 @@ name=$(ask name)
 group=$(printf %s "$group" | tr '[:upper:]' '[:lower:]')
 echo "azure:///subscriptions/$subscription/resourceGroups/$group/providers/Microsoft.Compute/virtualMachines/$name""#;
 
-/// Azure allows no slash in a key.
-const TAGS: Scheme = Scheme("machinist.cluster.x-k8s.io_");
+/// Azure does not allow a slash in a tag key.
+const TAGS: TagScheme = TagScheme("machinist.cluster.x-k8s.io_");
 
-/// Azure, in every subscription and resource group.
+/// The Azure vendor, which serves every subscription and resource group.
 pub struct Azure {
-    /// Where Microsoft Entra ID is. By default `AZURE_AUTHORITY_HOST` says, or else it is the public one.
+    /// The URL of Microsoft Entra ID. The default is `AZURE_AUTHORITY_HOST` if that variable is set, and
+    /// otherwise the public cloud's URL.
     pub authority: Option<Url>,
     /// The controller's own identity, if it has one.
     pub identity: Option<Identity>,
-    /// How often to ask.
-    pub pace: Pace,
+    /// How often to poll Azure.
+    pub poll_config: PollConfig,
     endpoint: Url,
-    web: Web,
-    limits: Commons<Limits>,
+    http_client: HttpClient,
+    limits: PerAccount<RateLimits>,
 }
 
 impl Azure {
-    /// With Resource Manager at `endpoint`, and a look every five seconds, which is all that Azure allows for one VM.
-    pub fn new(web: Web, endpoint: Url) -> Self {
-        let pace = Pace { poll: Duration::from_secs(5), settle: Pace::SETTLE };
-        Self { authority: None, identity: None, pace, endpoint, web, limits: Commons::default() }
+    /// Uses Azure Resource Manager at `endpoint`, and a poll interval of five seconds, which is the fastest
+    /// that Azure allows for one VM.
+    pub fn new(http_client: HttpClient, endpoint: Url) -> Self {
+        let poll_config =
+            PollConfig { interval: Duration::from_secs(5), settle_window: PollConfig::DEFAULT_SETTLE_WINDOW };
+        Self {
+            authority: None,
+            identity: None,
+            poll_config,
+            endpoint,
+            http_client,
+            limits: PerAccount::default(),
+        }
     }
 }
 
 impl Vendor for Azure {
-    type Driver = ResourceGroup;
+    type Driver = ResourceGroupDriver;
 
-    fn pace(&self) -> Pace {
-        self.pace
+    fn poll_config(&self) -> PollConfig {
+        self.poll_config
     }
 
     fn place(&self, spec: &Value) -> Result<String, Error> {
-        let spec: AzureVirtualMachineSpec = read_spec(spec)?;
+        let spec: AzureVirtualMachineSpec = parse_spec(spec)?;
         Ok(format!("{}/{}", spec.subscription_id, spec.resource_group).to_ascii_lowercase())
     }
 
-    fn driver(&self, place: &str, credentials: Option<&Credentials>) -> Result<ResourceGroup, Error> {
-        let place = Place::parse(place)?;
+    fn driver(
+        &self,
+        resource_group: &str,
+        credentials: Option<&Credentials>,
+    ) -> Result<ResourceGroupDriver, Error> {
+        let resource_group = ResourceGroup::parse(resource_group)?;
         let identity = match credentials {
-            Some(credentials) => Identity::given(credentials)?,
-            None => self.identity.clone().ok_or_else(Identity::lacking)?,
+            Some(credentials) => Identity::from_secret(credentials)?,
+            None => self.identity.clone().ok_or_else(Identity::not_configured_error)?,
         };
-        Ok(ResourceGroup::new(Arm::new(self, place, &identity)?, self.pace))
+        Ok(ResourceGroupDriver::new(ArmClient::new(self, resource_group, &identity)?, self.poll_config))
     }
 }

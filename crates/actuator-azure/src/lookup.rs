@@ -1,191 +1,208 @@
-//! Looking at VMs. A list may be wrongly empty, so only a VM's own URL can say that it is missing.
+//! Polls VMs. A list response can wrongly be empty, so only a request for the VM itself can show that the VM
+//! is missing.
 
 use std::{collections::HashMap, net::IpAddr, time::Duration};
 
 use machinist_actuator::{Instance, Listed, Report, State};
-use machinist_actuator_cloud::{Absence, Failure, Fault, Sighting};
+use machinist_actuator_cloud::{Failure, FailureKind, NotFound, Observation};
 use machinist_api::machine::{Address, AddressType};
 use tokio::time::Instant;
 
 use crate::{
     TAGS,
-    arm::Arm,
-    driver::Subject,
+    arm::ArmClient,
+    driver::TrackedInstance,
+    models::{AttachedResource, Vm},
     names::{self, INTERFACES, VMS},
-    operation::{Operation, Progress},
-    wire::{Part, Vm},
+    operation::{Operation, OperationStatus},
 };
 
-/// Up to so many are cheaper to look at than to list.
-const FEW: usize = 8;
-/// A list does not show that a VM has been shut down from within.
-const LIST_SUFFICES_FOR: Duration = Duration::from_mins(10);
+/// Up to this many VMs, reading each VM is cheaper than listing the resource group.
+const MAX_VMS_WITHOUT_LIST: usize = 8;
+/// An idle VM is read individually at least this often, because a list does not show that a VM was shut down
+/// from inside its operating system.
+const MAX_TIME_BETWEEN_READS: Duration = Duration::from_mins(10);
 
-/// What we have learnt of one VM.
+/// What the driver remembers about one VM.
 #[derive(Clone, Default)]
-pub struct Notes {
-    pub(crate) creation: Option<Operation>,
-    pub(crate) deletion: Option<Operation>,
-    /// Whether Azure has agreed to delete it, or showed that it is doing so. None until this process has found it.
-    pub(crate) is_going: Option<bool>,
+pub struct DriverState {
+    pub(crate) create_operation: Option<Operation>,
+    pub(crate) delete_operation: Option<Operation>,
+    /// Whether Azure has accepted a deletion of the VM, or reports that it is deleting the VM. `None` until
+    /// this process has found the VM.
+    pub(crate) is_deleting: Option<bool>,
     pub(crate) interface: Option<String>,
-    /// Whether it has been seen running without any data disk from its image.
+    /// Whether the VM has been seen running without any data disk from its image.
     pub(crate) lacks_data_disks: bool,
-    /// Why its creation ended without a VM.
-    pub(crate) setback: Option<Failure>,
-    /// Its [version](Vm::version) at the last look, or none if it was missing, and when that was.
-    pub(crate) glance: Option<(Option<String>, Instant)>,
-    failed_deletion: Option<String>,
+    /// The error of a create operation that ended without a VM.
+    pub(crate) launch_failure: Option<Failure>,
+    /// The VM's [version](Vm::version) at the last poll, or `None` if the VM was missing, and the time of
+    /// that poll.
+    pub(crate) last_poll: Option<(Option<String>, Instant)>,
+    deletion_error: Option<String>,
     address: Option<IpAddr>,
 }
 
-pub(crate) async fn look(arm: &Arm, subject: &Subject) -> Result<Sighting, Failure> {
-    let (instance, name) = (&subject.instance, names::vm(&subject.instance));
-    let deletion = subject.notes.lock().deletion.clone();
-    let progress = follow(arm, deletion).await?;
-    if let Progress::Running(operation) = progress {
-        subject.notes.lock().deletion = Some(operation);
-        return Ok(Ok(report(arm, subject, State::Stopping, format!("Azure is deleting VM {name}"))).into());
+pub(crate) async fn poll(arm: &ArmClient, tracked: &TrackedInstance) -> Result<Observation, Failure> {
+    let (instance, name) = (&tracked.instance, names::vm(&tracked.instance));
+    let delete_operation = tracked.driver_state.lock().delete_operation.clone();
+    let operation_status = poll_operation(arm, delete_operation).await?;
+    if let OperationStatus::Running(operation) = operation_status {
+        tracked.driver_state.lock().delete_operation = Some(operation);
+        return Ok(Ok(report(arm, tracked, State::Stopping, format!("Azure is deleting VM {name}"))).into());
     }
-    if let Progress::Failed(failure) = &progress {
-        let mut notes = subject.notes.lock();
-        (notes.deletion, notes.is_going, notes.failed_deletion) =
+    if let OperationStatus::Failed(failure) = &operation_status {
+        let mut driver_state = tracked.driver_state.lock();
+        (driver_state.delete_operation, driver_state.is_deleting, driver_state.deletion_error) =
             (None, Some(false), Some(failure.message.clone()));
     }
 
     let mut url = arm.url_of(VMS, &[&name]);
     url.query_pairs_mut().append_pair("$expand", "instanceView");
-    let refusal = match arm.get::<Vm>(&format!("read VM {name}"), &url).await {
-        Ok(vm) => return found(arm, subject, &vm).await,
-        Err(refusal) => refusal,
+    let error = match arm.get::<Vm>(&format!("read VM {name}"), &url).await {
+        Ok(vm) => return observe_found(arm, tracked, &vm).await,
+        Err(error) => error,
     };
-    subject.notes.lock().glance = refusal.absence().map(|_| (None, Instant::now()));
-    let absence = refusal.absence().ok_or(refusal)?;
-    if let Progress::Succeeded = progress {
-        return Ok(Ok(report(arm, subject, State::Gone, format!("Azure has deleted VM {name}"))).into());
+    tracked.driver_state.lock().last_poll = error.not_found().map(|_| (None, Instant::now()));
+    let reason = error.not_found().ok_or(error)?;
+    if let OperationStatus::Succeeded = operation_status {
+        return Ok(Ok(report(arm, tracked, State::Gone, format!("Azure has deleted VM {name}"))).into());
     }
-    let was_going = subject.notes.lock().is_going.unwrap_or(instance.has_run && instance.removal_begun);
-    missing(
+    let was_deleting =
+        tracked.driver_state.lock().is_deleting.unwrap_or(instance.has_run && instance.removal_begun);
+    observe_missing(
         arm,
-        subject,
-        if was_going && absence == Absence::Unexplained { Absence::Expected } else { absence },
+        tracked,
+        if was_deleting && reason == NotFound::Unexplained { NotFound::AfterRemoval } else { reason },
     )
     .await
 }
 
-/// Those that have changed by the group's list, or have not been looked at for long.
-pub(crate) async fn sift(arm: &Arm, mut resting: Vec<Subject>) -> Vec<Subject> {
-    if resting.len() > FEW
-        && let Ok(vms) = all(arm).await
+/// Keeps the VMs that have changed according to the resource group's list, or that have not been polled for a
+/// long time.
+pub(crate) async fn filter_idle(arm: &ArmClient, mut idle: Vec<TrackedInstance>) -> Vec<TrackedInstance> {
+    if idle.len() > MAX_VMS_WITHOUT_LIST
+        && let Ok(vms) = list_vms(arm).await
     {
         let versions: HashMap<_, _> =
             vms.iter().map(|vm| (vm.name.to_ascii_lowercase(), vm.version())).collect();
-        resting.retain(|subject| {
-            let listed = versions.get(&names::vm(&subject.instance));
+        idle.retain(|tracked| {
+            let listed = versions.get(&names::vm(&tracked.instance));
             let is_current = |(version, at): &(Option<_>, Instant)| {
-                version.as_ref() == listed && at.elapsed() < LIST_SUFFICES_FOR
+                version.as_ref() == listed && at.elapsed() < MAX_TIME_BETWEEN_READS
             };
-            !subject.notes.lock().glance.as_ref().is_some_and(is_current)
+            !tracked.driver_state.lock().last_poll.as_ref().is_some_and(is_current)
         });
     }
-    resting
+    idle
 }
 
-/// A list does not show the power, so each counts as pending unless it is being deleted.
-pub(crate) async fn list(arm: &Arm) -> Result<Vec<Listed>, Failure> {
+/// A list does not include the power state, so each VM is reported as pending unless it is being deleted.
+pub(crate) async fn list(arm: &ArmClient) -> Result<Vec<Listed>, Failure> {
     let listed = |vm: &Vm| {
         let report = Report {
-            provider_id: arm.place.provider_id(&vm.name),
+            provider_id: arm.resource_group.provider_id(&vm.name),
             node_name: Some(vm.name.clone()),
             ..Report::new(vm.state(true).0, "")
         };
-        // A copy has the tags, but cannot have the name.
-        TAGS.listed(&vm.tags(), &arm.place.scope(), report).filter(|it| names::vm(&it.instance) == vm.name)
+        // A copy of a VM has the same tags, but cannot have the same name.
+        TAGS.to_listed(&vm.tags(), &arm.resource_group.scope(), report)
+            .filter(|it| names::vm(&it.instance) == vm.name)
     };
-    Ok(all(arm).await?.iter().filter_map(listed).collect())
+    Ok(list_vms(arm).await?.iter().filter_map(listed).collect())
 }
 
-pub(crate) fn report(arm: &Arm, subject: &Subject, state: State, mut detail: String) -> Report {
-    let (name, notes) = (names::vm(&subject.instance), subject.notes.lock());
-    if let Some(why) = notes.failed_deletion.as_ref().filter(|_| state != State::Gone) {
-        let joint = if detail.is_empty() { "" } else { "; " };
-        detail = format!("{detail}{joint}an earlier try to delete it failed: {why}");
+pub(crate) fn report(arm: &ArmClient, tracked: &TrackedInstance, state: State, mut detail: String) -> Report {
+    let (name, driver_state) = (names::vm(&tracked.instance), tracked.driver_state.lock());
+    if let Some(cause) = driver_state.deletion_error.as_ref().filter(|_| state != State::Gone) {
+        let separator = if detail.is_empty() { "" } else { "; " };
+        detail = format!("{detail}{separator}an earlier attempt to delete the VM failed: {cause}");
     }
-    let addresses = notes.address.map(|ip| (AddressType::InternalIP, ip.to_string())).into_iter();
+    let addresses = driver_state.address.map(|ip| (AddressType::InternalIP, ip.to_string())).into_iter();
     let addresses = addresses.chain([(AddressType::Hostname, name.clone())]);
     Report {
-        provider_id: arm.place.provider_id(&name),
+        provider_id: arm.resource_group.provider_id(&name),
         addresses: addresses.map(|(type_, address)| Address { type_, address }).collect(),
         node_name: Some(name),
         ..Report::new(state, detail)
     }
 }
 
-async fn all(arm: &Arm) -> Result<Vec<Vm>, Failure> {
-    Ok(arm.list(&format!("list the VMs of {}", arm.place.group), arm.url_of(VMS, &[])).await?)
+async fn list_vms(arm: &ArmClient) -> Result<Vec<Vm>, Failure> {
+    Ok(arm.list(&format!("list the VMs of {}", arm.resource_group.name), arm.url_of(VMS, &[])).await?)
 }
 
-async fn follow(arm: &Arm, operation: Option<Operation>) -> Result<Progress, Failure> {
+async fn poll_operation(arm: &ArmClient, operation: Option<Operation>) -> Result<OperationStatus, Failure> {
     match operation {
-        Some(operation) => operation.follow(arm).await,
-        None => Ok(Progress::Lost),
+        Some(operation) => operation.poll(arm).await,
+        None => Ok(OperationStatus::Unknown),
     }
 }
 
-async fn found(arm: &Arm, subject: &Subject, vm: &Vm) -> Result<Sighting, Failure> {
-    let instance = &subject.instance;
-    require_ours(instance, vm).inspect_err(|_| subject.notes.lock().glance = None)?;
+async fn observe_found(arm: &ArmClient, tracked: &TrackedInstance, vm: &Vm) -> Result<Observation, Failure> {
+    let instance = &tracked.instance;
+    require_owned(instance, vm).inspect_err(|_| tracked.driver_state.lock().last_poll = None)?;
     let (state, detail) = vm.state(instance.has_run);
-    let ours = names::interface(instance);
-    let interface = vm.interface_names().find(|name| name.starts_with(&ours));
-    let lacks_address = state == State::Running && subject.notes.lock().address.is_none();
+    let prefix = names::interface(instance);
+    let interface = vm.interface_names().find(|name| name.starts_with(&prefix));
+    let lacks_address = state == State::Running && tracked.driver_state.lock().address.is_none();
     let address = match interface.filter(|_| lacks_address) {
-        // The VM runs whether or not this can be read, and the next look tries again.
-        Some(name) => arm.get::<Part>("read an interface", &arm.url_of(INTERFACES, &[name])).await.ok(),
+        // A failure to read the address is ignored: the VM is running anyway, and the next poll tries again.
+        Some(name) => arm
+            .get::<AttachedResource>("read a network interface", &arm.url_of(INTERFACES, &[name]))
+            .await
+            .ok(),
         None => None,
     };
     {
-        let mut notes = subject.notes.lock();
-        notes.address = notes.address.or(address.as_ref().and_then(Part::address));
-        notes.interface = interface.map(String::from).or(notes.interface.take());
-        notes.lacks_data_disks |= state == State::Running && !vm.has_data_disks_from_image();
-        notes.is_going = Some(state == State::Stopping);
-        // A creation that fails may take its VM with it, and then only the operation can say why.
-        notes.creation.take_if(|_| state != State::Pending);
-        notes.setback = None;
-        notes.glance = Some((Some(vm.version()), Instant::now()));
+        let mut driver_state = tracked.driver_state.lock();
+        driver_state.address = driver_state.address.or(address.as_ref().and_then(AttachedResource::address));
+        driver_state.interface = interface.map(String::from).or(driver_state.interface.take());
+        driver_state.lacks_data_disks |= state == State::Running && !vm.has_data_disks_from_image();
+        driver_state.is_deleting = Some(state == State::Stopping);
+        // The operation is kept while the VM is pending. A failed creation may delete the VM, and then only
+        // the operation has the error.
+        driver_state.create_operation.take_if(|_| state != State::Pending);
+        driver_state.launch_failure = None;
+        driver_state.last_poll = Some((Some(vm.version()), Instant::now()));
     }
     let report = Report {
         failure_domain: vm.zone(),
         interruptible: vm.is_spot(),
-        ..report(arm, subject, state, detail)
+        ..report(arm, tracked, state, detail)
     };
-    Ok(Sighting { found: Ok(report), setback: vm.failure().filter(|_| state == State::Pending) })
+    Ok(Observation { found: Ok(report), launch_failure: vm.failure().filter(|_| state == State::Pending) })
 }
 
-fn require_ours(instance: &Instance, vm: &Vm) -> Result<(), Failure> {
+fn require_owned(instance: &Instance, vm: &Vm) -> Result<(), Failure> {
     let tags = vm.tags();
     match TAGS.owner(&tags) {
-        _ if TAGS.identify(&tags, instance) => Ok(()),
-        Some((name, _)) => {
-            Err(Failure::new(Fault::Foreign, format!("VM {} was made for another {name}", vm.name)))
-        }
-        None => Err(TAGS.lost(&format!("VM {}", vm.name), instance)),
+        _ if TAGS.matches(&tags, instance) => Ok(()),
+        Some((name, _)) => Err(Failure::new(
+            FailureKind::Foreign,
+            format!("VM {} belongs to another instance of {name}", vm.name),
+        )),
+        None => Err(TAGS.missing_tags_failure(&format!("VM {}", vm.name), instance)),
     }
 }
 
-/// A creation that is still under way, or has failed, explains more than the VM's absence does.
-async fn missing(arm: &Arm, subject: &Subject, absence: Absence) -> Result<Sighting, Failure> {
-    let creation = subject.notes.lock().creation.clone();
-    match follow(arm, creation).await? {
-        Progress::Running(operation) => {
-            subject.notes.lock().creation = Some(operation);
-            return Ok(Ok(report(arm, subject, State::Pending, "Azure is creating its VM".into())).into());
+/// Handles a VM that was not found. If its create operation is still running or has failed, the operation's
+/// status is reported, because that status explains why there is no VM.
+async fn observe_missing(
+    arm: &ArmClient,
+    tracked: &TrackedInstance,
+    reason: NotFound,
+) -> Result<Observation, Failure> {
+    let create_operation = tracked.driver_state.lock().create_operation.clone();
+    match poll_operation(arm, create_operation).await? {
+        OperationStatus::Running(operation) => {
+            tracked.driver_state.lock().create_operation = Some(operation);
+            return Ok(Ok(report(arm, tracked, State::Pending, "Azure is creating the VM".into())).into());
         }
-        Progress::Failed(failure) => subject.notes.lock().setback = Some(failure),
-        Progress::Succeeded | Progress::Lost => {}
+        OperationStatus::Failed(failure) => tracked.driver_state.lock().launch_failure = Some(failure),
+        OperationStatus::Succeeded | OperationStatus::Unknown => {}
     }
-    let mut notes = subject.notes.lock();
-    notes.creation = None;
-    Ok(Sighting { found: Err(absence), setback: notes.setback.clone() })
+    let mut driver_state = tracked.driver_state.lock();
+    driver_state.create_operation = None;
+    Ok(Observation { found: Err(reason), launch_failure: driver_state.launch_failure.clone() })
 }

@@ -1,10 +1,10 @@
-//! The parts of Azure's resources that we read. Azure may send `null` for anything that is absent.
+//! The fields of Azure's resources that machinist reads. Azure may send `null` for any absent field.
 
 use machinist_actuator::State;
 use machinist_actuator_cloud::{Failure, tags::Tags};
 use serde::Deserialize;
 
-use crate::refusal::Complaint;
+use crate::error::ErrorDetail;
 
 #[derive(Deserialize)]
 pub(crate) struct Vm {
@@ -28,17 +28,17 @@ struct VmProperties {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct StorageProfile {
-    data_disks: Option<Vec<Creation>>,
+    data_disks: Option<Vec<CreationData>>,
 }
 
-/// How a disk was made.
+/// How a disk was created.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Creation {
+struct CreationData {
     create_option: Option<String>,
 }
 
-impl Creation {
+impl CreationData {
     fn is_from_image(&self) -> bool {
         self.create_option.as_deref().is_some_and(|it| it.eq_ignore_ascii_case("FromImage"))
     }
@@ -79,9 +79,9 @@ impl Vm {
         self.properties.priority.as_deref() == Some("Spot")
     }
 
-    /// What a list shows of it that changes when it does.
+    /// A value that is available in a list response, and that changes when the VM is updated.
     pub(crate) fn version(&self) -> String {
-        format!("{} {}", self.etag.as_deref().unwrap_or_default(), self.provisioning())
+        format!("{} {}", self.etag.as_deref().unwrap_or_default(), self.provisioning_state())
     }
 
     pub(crate) fn interface_names(&self) -> impl Iterator<Item = &str> {
@@ -92,14 +92,15 @@ impl Vm {
 
     pub(crate) fn has_data_disks_from_image(&self) -> bool {
         let profile = self.properties.storage_profile.iter();
-        profile.flat_map(|it| it.data_disks.iter().flatten()).any(Creation::is_from_image)
+        profile.flat_map(|it| it.data_disks.iter().flatten()).any(CreationData::is_from_image)
     }
 
-    /// The power decides: a VM whose provisioning lasts, or has timed out, may well have joined its cluster.
+    /// The power state takes precedence over the provisioning state. A VM whose provisioning is slow or has
+    /// timed out may already have joined its cluster.
     pub(crate) fn state(&self, has_run: bool) -> (State, String) {
         let (power, name) = (self.status("PowerState/").map(|(state, _)| state), &self.name);
         let state = match power {
-            _ if self.provisioning().eq_ignore_ascii_case("Deleting") => {
+            _ if self.provisioning_state().eq_ignore_ascii_case("Deleting") => {
                 return (State::Stopping, format!("Azure is deleting VM {name}"));
             }
             Some("running") => return (State::Running, String::new()),
@@ -112,23 +113,25 @@ impl Vm {
         };
         let detail = match self.failure() {
             Some(failure) => format!("VM {name} has failed: {}", failure.message),
-            None => format!("VM {name} is {}", power.unwrap_or(self.provisioning()).to_ascii_lowercase()),
+            None => {
+                format!("VM {name} is {}", power.unwrap_or(self.provisioning_state()).to_ascii_lowercase())
+            }
         };
         (state, detail)
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {
-        self.provisioning().eq_ignore_ascii_case("Failed").then(|| {
+        self.provisioning_state().eq_ignore_ascii_case("Failed").then(|| {
             let (code, message) = self.status("ProvisioningState/failed/").unwrap_or(("InternalError", None));
-            Complaint { code: code.into(), message: message.map(String::from) }.setback()
+            ErrorDetail { code: code.into(), message: message.map(String::from) }.operation_failure()
         })
     }
 
-    fn provisioning(&self) -> &str {
-        self.properties.provisioning_state.as_deref().unwrap_or("in no known state")
+    fn provisioning_state(&self) -> &str {
+        self.properties.provisioning_state.as_deref().unwrap_or("in an unknown state")
     }
 
-    /// The rest of the code that begins so, and its message.
+    /// Finds the status whose code starts with `prefix`. Returns the rest of the code, and the message.
     fn status(&self, prefix: &str) -> Option<(&str, Option<&str>)> {
         let mut statuses = self.properties.instance_view.as_ref()?.statuses.iter().flatten();
         statuses.find_map(|it| Some((it.code.as_deref()?.strip_prefix(prefix)?, it.message.as_deref())))
@@ -138,19 +141,19 @@ impl Vm {
 /// A disk or a network interface.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Part {
+pub(crate) struct AttachedResource {
     pub name: String,
     managed_by: Option<String>,
-    properties: PartProperties,
+    properties: AttachedResourceProperties,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct PartProperties {
+struct AttachedResourceProperties {
     provisioning_state: Option<String>,
     virtual_machine: Option<Reference>,
     ip_configurations: Option<Vec<IpConfiguration>>,
-    creation_data: Option<Creation>,
+    creation_data: Option<CreationData>,
 }
 
 #[derive(Deserialize)]
@@ -164,16 +167,16 @@ struct IpProperties {
     private_ip_address: Option<String>,
 }
 
-impl Part {
-    /// The ID of the VM that it is attached to.
-    pub(crate) fn holder(&self) -> Option<&str> {
-        let holder =
+impl AttachedResource {
+    /// The ID of the VM that the resource is attached to.
+    pub(crate) fn attached_vm_id(&self) -> Option<&str> {
+        let vm_id =
             self.managed_by.as_deref().or_else(|| self.properties.virtual_machine.as_ref()?.id.as_deref());
-        holder.filter(|id| !id.is_empty())
+        vm_id.filter(|id| !id.is_empty())
     }
 
     pub(crate) fn is_from_image(&self) -> bool {
-        self.properties.creation_data.as_ref().is_some_and(Creation::is_from_image)
+        self.properties.creation_data.as_ref().is_some_and(CreationData::is_from_image)
     }
 
     pub(crate) fn is_being_deleted(&self) -> bool {

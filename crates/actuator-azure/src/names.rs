@@ -1,49 +1,53 @@
-//! What things are called. All follows from the object's name and token, so a crash loses none of it.
+//! The names of Azure resources. Every name is derived from the object's name and token, so no name is lost
+//! in a crash.
 
 use machinist_actuator::{Error, Instance};
 use machinist_actuator_cloud::tags::fingerprint;
 use machinist_api::ProviderId;
 
-/// A kind of resource, and the version of its API that we speak.
+/// A resource type, and the API version that machinist uses for it.
 #[derive(Clone, Copy)]
-pub(crate) struct Kind {
+pub(crate) struct ResourceType {
     pub path: &'static str,
     pub version: &'static str,
 }
 
-pub(crate) const VMS: Kind = Kind { path: "Microsoft.Compute/virtualMachines", version: "2024-07-01" };
-pub(crate) const DISKS: Kind = Kind { path: "Microsoft.Compute/disks", version: "2024-03-02" };
-pub(crate) const INTERFACES: Kind =
-    Kind { path: "Microsoft.Network/networkInterfaces", version: "2024-05-01" };
+pub(crate) const VMS: ResourceType =
+    ResourceType { path: "Microsoft.Compute/virtualMachines", version: "2024-07-01" };
+pub(crate) const DISKS: ResourceType =
+    ResourceType { path: "Microsoft.Compute/disks", version: "2024-03-02" };
+pub(crate) const INTERFACES: ResourceType =
+    ResourceType { path: "Microsoft.Network/networkInterfaces", version: "2024-05-01" };
 
-/// A resource group, in lower case.
-pub(crate) struct Place {
+/// A subscription ID and a resource group name, in lower case.
+pub(crate) struct ResourceGroup {
     pub subscription: String,
-    pub group: String,
+    pub name: String,
 }
 
-impl Place {
-    /// A user has written both parts, and they go into paths.
+impl ResourceGroup {
+    /// Parses `subscription/group`. Both parts are user input and are used in URL paths, so they are
+    /// validated.
     pub(crate) fn parse(text: &str) -> Result<Self, Error> {
         let is_name = |name: &str| {
             name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.()".contains(c))
                 && name.ends_with(|c: char| c != '.')
         };
         match text.split_once('/').filter(|(subscription, group)| is_name(subscription) && is_name(group)) {
-            Some((subscription, group)) => {
-                Ok(Self { subscription: subscription.into(), group: group.into() })
-            }
-            None => Err(Error::Blocked(format!("{text:?} is not a subscription and a resource group"))),
+            Some((subscription, group)) => Ok(Self { subscription: subscription.into(), name: group.into() }),
+            None => Err(Error::Blocked(format!(
+                "{text:?} is not a valid subscription ID and resource group name"
+            ))),
         }
     }
 
-    /// Objects store it, so its form is fixed.
+    /// Objects store this value, so its format must not change.
     pub(crate) fn scope(&self) -> String {
-        format!("azure:{}:{}", self.subscription, self.group)
+        format!("azure:{}:{}", self.subscription, self.name)
     }
 
     pub(crate) fn id(&self) -> String {
-        format!("/subscriptions/{}/resourceGroups/{}", self.subscription, self.group)
+        format!("/subscriptions/{}/resourceGroups/{}", self.subscription, self.name)
     }
 
     pub(crate) fn vm_id(&self, name: &str) -> String {
@@ -55,21 +59,22 @@ impl Place {
     }
 }
 
-/// It is the host's name too, which would end at a dot.
+/// The VM's name is also its host name, and a host name would be cut off at the first dot.
 pub(crate) fn vm(instance: &Instance) -> String {
     instance.host_name().replace('.', "-")
 }
 
 pub(crate) fn disk(instance: &Instance) -> String {
-    part(instance, "os")
+    attached_resource(instance, "os")
 }
 
-/// Azure may add a suffix of its own.
+/// Azure may append a suffix to this name.
 pub(crate) fn interface(instance: &Instance) -> String {
-    part(instance, "nic")
+    attached_resource(instance, "nic")
 }
 
-/// These cannot be tagged in the VM's request, so the name is the proof of whose they are.
-fn part(instance: &Instance, role: &str) -> String {
-    format!("{:.36}-{:.20}-{role}", vm(instance), fingerprint(instance))
+/// The request that creates a VM cannot tag its disk or its network interface, so their names prove who owns
+/// them.
+fn attached_resource(instance: &Instance, suffix: &str) -> String {
+    format!("{:.36}-{:.20}-{suffix}", vm(instance), fingerprint(instance))
 }

@@ -1,4 +1,5 @@
-//! The actuator that a driver becomes. It answers from its dossiers, which polling keeps current.
+//! Implements `Actuator` on top of a `Driver`. Results come from the tracked state of each instance, which
+//! background polling keeps up to date.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -13,118 +14,124 @@ use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Batcher, Driver, Failure, Subject,
-    dossier::{Chore, Purpose, Tempo},
-    register::{Entry, Register, require_scope},
+    Batcher, Driver, Failure, TrackedInstance,
+    instance_state::{DeletionStep, Intent, PollInterval},
+    tracker::{Entry, Tracker, require_scope},
 };
 
-pub(crate) struct Polled<D: Driver> {
-    register: Arc<Register<D>>,
-    first_looks: Batcher<Subject<D::Notes>, ()>,
-    _loops: [AbortOnDropHandle<()>; 2],
+pub(crate) struct PollingActuator<D: Driver> {
+    tracker: Arc<Tracker<D>>,
+    immediate_polls: Batcher<TrackedInstance<D::DriverState>, ()>,
+    _poll_loops: [AbortOnDropHandle<()>; 2],
 }
 
-impl<D: Driver> Polled<D> {
-    pub(crate) fn start(register: Register<D>) -> Self {
-        let register = Arc::new(register);
-        let spawn = |tempo| AbortOnDropHandle::new(tokio::spawn(register.clone().poll(tempo)));
-        Self { _loops: [Tempo::Quick, Tempo::Resting].map(spawn), first_looks: Batcher::default(), register }
+impl<D: Driver> PollingActuator<D> {
+    pub(crate) fn start(tracker: Tracker<D>) -> Self {
+        let tracker = Arc::new(tracker);
+        let spawn = |interval| AbortOnDropHandle::new(tokio::spawn(tracker.clone().run_poll_loop(interval)));
+        Self {
+            _poll_loops: [PollInterval::Active, PollInterval::Idle].map(spawn),
+            immediate_polls: Batcher::default(),
+            tracker,
+        }
     }
 
-    async fn open(&self, instance: &Instance, purpose: Purpose) -> Result<Arc<Entry<D::Notes>>, Error> {
-        let (entry, register) = (self.register.entry(instance), self.register.clone());
-        if entry.dossier.lock().ask(instance, purpose) {
-            let look = async move |subjects: Vec<_>| {
-                register.look(&subjects).await;
-                vec![Ok(()); subjects.len()]
+    /// Records the call, and polls the instance first if its state is unknown or too old.
+    async fn track(&self, instance: &Instance, intent: Intent) -> Result<Arc<Entry<D::DriverState>>, Error> {
+        let (entry, tracker) = (self.tracker.entry(instance), self.tracker.clone());
+        if entry.state.lock().record_call(instance, intent) {
+            let poll = async move |instances: Vec<_>| {
+                tracker.poll(&instances).await;
+                vec![Ok(()); instances.len()]
             };
-            self.first_looks.join(entry.subject(), look).await?;
+            self.immediate_polls.submit(entry.to_tracked(), poll).await?;
         }
         Ok(entry)
     }
 
-    /// The driver, for a call that changes something.
+    /// Returns the driver for a mutating call, after checking that the driver's scope is the instance's
+    /// scope.
     async fn driver_for(&self, instance: &Instance) -> Result<&D, Failure> {
-        let driver = &self.register.driver;
-        require_scope(instance, &driver.scope().await.map_err(Failure::beforehand)?).map(|()| driver)
+        let driver = &self.tracker.driver;
+        require_scope(instance, &driver.scope().await.map_err(Failure::before_request)?).map(|()| driver)
     }
 
-    fn announce_end_of_hold(&self, entry: &Entry<D::Notes>) {
-        let dossier = entry.dossier.lock();
-        if let Some(wait) = dossier.held_for() {
-            let (notifier, name) = (self.register.notifier.clone(), dossier.instance.name.clone());
+    fn notify_after_backoff(&self, entry: &Entry<D::DriverState>) {
+        let state = entry.state.lock();
+        if let Some(delay) = state.remaining_backoff() {
+            let (notifier, name) = (self.tracker.notifier.clone(), state.instance.name.clone());
             tokio::spawn(async move {
-                tokio::time::sleep(wait).await;
+                tokio::time::sleep(delay).await;
                 notifier.notify(name);
             });
         }
     }
 }
 
-impl<D: Driver> Drop for Polled<D> {
+impl<D: Driver> Drop for PollingActuator<D> {
     fn drop(&mut self) {
-        self.register.hand_over();
+        self.tracker.notify_all();
     }
 }
 
 #[async_trait]
-impl<D: Driver> Actuator for Polled<D> {
+impl<D: Driver> Actuator for PollingActuator<D> {
     async fn scope(&self) -> Result<String, Error> {
-        self.register.driver.admit().await?;
-        Ok(self.register.driver.scope().await?)
+        self.tracker.driver.check_place_exists().await?;
+        Ok(self.tracker.driver.scope().await?)
     }
 
     async fn create(&self, instance: &Instance, launch: &Launch) -> Result<Report, Error> {
-        let entry = self.open(instance, Purpose::Create).await?;
-        let mut request = DefaultHasher::new();
-        (&launch.spec, &launch.bootstrap_data).hash(&mut request);
-        let (was_held, step) = {
-            let mut dossier = entry.dossier.lock();
-            (dossier.held_for().is_some(), dossier.begin_launch(request.finish()))
+        let entry = self.track(instance, Intent::Create).await?;
+        let mut hasher = DefaultHasher::new();
+        (&launch.spec, &launch.bootstrap_data).hash(&mut hasher);
+        let (was_in_backoff, step) = {
+            let mut state = entry.state.lock();
+            (state.remaining_backoff().is_some(), state.begin_launch(hasher.finish()))
         };
-        let answer = match step {
-            Break(answer) if was_held => return answer,
-            Break(answer) => answer,
-            Continue(before) => {
+        let result = match step {
+            Break(result) if was_in_backoff => return result,
+            Break(result) => result,
+            Continue(previous_launch) => {
                 let outcome =
-                    async { self.driver_for(instance).await?.launch(&entry.subject(), launch).await };
+                    async { self.driver_for(instance).await?.launch(&entry.to_tracked(), launch).await };
                 let outcome = outcome.await;
-                self.register.launches.note(instance.token);
-                entry.dossier.lock().end_launch(outcome, before)
+                self.tracker.launches.record(instance.token);
+                entry.state.lock().end_launch(outcome, previous_launch)
             }
         };
-        self.announce_end_of_hold(&entry);
-        answer
+        self.notify_after_backoff(&entry);
+        result
     }
 
     async fn observe(&self, instance: &Instance) -> Result<Report, Error> {
-        self.open(instance, Purpose::Observe).await?.dossier.lock().answer()
+        self.track(instance, Intent::Observe).await?.state.lock().report_to_controller()
     }
 
     async fn delete(&self, instance: &Instance, removal: Removal) -> Result<Report, Error> {
-        let entry = self.open(instance, Purpose::Delete).await?;
-        let (subject, step) = (entry.subject(), entry.dossier.lock().begin_deletion(removal));
-        let answer = match step {
-            Break(answer) => return answer,
-            Continue(Chore::Remove) => {
+        let entry = self.track(instance, Intent::Delete).await?;
+        let (tracked, step) = (entry.to_tracked(), entry.state.lock().begin_deletion(removal));
+        let result = match step {
+            Break(result) => return result,
+            Continue(DeletionStep::Remove) => {
                 let outcome =
-                    async { self.driver_for(instance).await?.remove(&subject, removal).await }.await;
-                entry.dossier.lock().end_removal(outcome, removal)
+                    async { self.driver_for(instance).await?.remove(&tracked, removal).await }.await;
+                entry.state.lock().end_removal(outcome, removal)
             }
-            Continue(Chore::Tidy) => {
-                let outcome = async { self.driver_for(instance).await?.tidy(&subject).await }.await;
-                entry.dossier.lock().end_tidying(outcome)
+            Continue(DeletionStep::CleanUp) => {
+                let outcome = async { self.driver_for(instance).await?.clean_up(&tracked).await }.await;
+                entry.state.lock().end_clean_up(outcome)
             }
         };
-        self.announce_end_of_hold(&entry);
-        answer
+        self.notify_after_backoff(&entry);
+        result
     }
 
     async fn capacity(&self, spec: &Value) -> Result<TemplateStatus, Error> {
-        Ok(self.register.driver.capacity(spec).await?)
+        Ok(self.tracker.driver.capacity(spec).await?)
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Error> {
-        Ok(self.register.driver.list().await?)
+        Ok(self.tracker.driver.list().await?)
     }
 }

@@ -3,51 +3,59 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{Failure, Fault};
+use crate::{Failure, FailureKind};
 
-/// How long the first of a batch waits for company.
-const LINGER: Duration = Duration::from_millis(50);
+/// How long the first request of a batch waits for more requests.
+const BATCH_DELAY: Duration = Duration::from_millis(50);
 
 type Waiting<T, R> = Vec<(T, oneshot::Sender<Result<R, Failure>>)>;
 
-/// Gathers requests into batches, and runs one batch at a time. So the slower the cloud, the larger they get.
+/// Collects requests into batches, and runs one batch at a time. When the cloud is slower, the batches are
+/// larger.
 pub struct Batcher<T, R> {
     waiting: Arc<Mutex<Waiting<T, R>>>,
-    turn: Arc<tokio::sync::Mutex<()>>,
+    run_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl<T, R> Default for Batcher<T, R> {
     fn default() -> Self {
-        Self { waiting: Arc::default(), turn: Arc::default() }
+        Self { waiting: Arc::default(), run_lock: Arc::default() }
     }
 }
 
 impl<T: Send + 'static, R: Send + 'static> Batcher<T, R> {
-    /// Adds `item` to the next batch. If it is the first, its `run` serves them all, with one answer for each.
-    pub async fn join<F>(&self, item: T, run: impl FnOnce(Vec<T>) -> F + Send + 'static) -> Result<R, Failure>
+    /// Adds `item` to the next batch, and waits for its result. The `run` function of the first caller
+    /// processes the whole batch, and must return one result for each item.
+    pub async fn submit<F>(
+        &self,
+        item: T,
+        run: impl FnOnce(Vec<T>) -> F + Send + 'static,
+    ) -> Result<R, Failure>
     where
         F: Future<Output = Vec<Result<R, Failure>>> + Send,
     {
-        let (sender, answer) = oneshot::channel();
+        let (sender, receiver) = oneshot::channel();
         let is_first = {
             let mut waiting = self.waiting.lock();
             waiting.push((item, sender));
             waiting.len() == 1
         };
         if is_first {
-            let (waiting, turn) = (self.waiting.clone(), self.turn.clone());
-            // A task of its own, so that the others do not depend on the first caller's staying.
+            let (waiting, run_lock) = (self.waiting.clone(), self.run_lock.clone());
+            // The batch runs in its own task, so that it completes even if the first caller is cancelled.
             tokio::spawn(async move {
-                tokio::time::sleep(LINGER).await;
-                let _turn = turn.lock().await;
+                tokio::time::sleep(BATCH_DELAY).await;
+                let _guard = run_lock.lock().await;
                 let batch = std::mem::take(&mut *waiting.lock());
                 let (items, senders): (_, Vec<_>) =
                     batch.into_iter().filter(|(_, it)| !it.is_closed()).unzip();
-                for (sender, answer) in senders.into_iter().zip(run(items).await) {
-                    let _ = sender.send(answer);
+                for (sender, result) in senders.into_iter().zip(run(items).await) {
+                    let _ = sender.send(result);
                 }
             });
         }
-        answer.await.unwrap_or_else(|_| Err(Failure::new(Fault::Unsure, "a batch of calls broke off")))
+        receiver.await.unwrap_or_else(|_| {
+            Err(Failure::new(FailureKind::OutcomeUnknown, "a batch of cloud API calls was interrupted"))
+        })
     }
 }

@@ -7,56 +7,80 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Failure, Fault, Pace};
+use crate::{Failure, FailureKind, PollConfig};
 
-/// A cloud as a whole.
+/// A cloud vendor, such as EC2. A vendor creates one [`Driver`] for each place (a region or a resource group)
+/// and set of credentials.
 pub trait Vendor: Send + Sync {
-    /// What makes its calls.
+    /// The type that makes the vendor's API calls.
     type Driver: Driver;
 
-    /// How often to ask it.
-    fn pace(&self) -> Pace;
+    /// How often to poll the vendor's API.
+    fn poll_config(&self) -> PollConfig;
 
     /// See [`Cloud::place`](machinist_actuator::Cloud::place).
     fn place(&self, spec: &Value) -> Result<String, Error>;
 
-    /// A driver for a place. Without credentials it uses the controller's own. This does no I/O.
+    /// Creates a driver for a place. Without `credentials`, the driver uses the controller's own credentials.
+    /// This method does no I/O.
     fn driver(&self, place: &str, credentials: Option<&Credentials>) -> Result<Self::Driver, Error>;
 }
 
-/// The calls to one place, with one set of credentials. It neither repeats a call that failed nor waits for a change.
+/// Makes the API calls for one place, with one set of credentials. A driver never retries a failed call, and
+/// never waits for an instance to change.
 #[async_trait]
 pub trait Driver: Send + Sync + 'static {
-    /// What it notes about an instance. All of it may be lost.
-    type Notes: Default + Send;
-    /// How many instances [`look`](Self::look) takes at once.
-    const BATCH: usize;
+    /// What the driver remembers about an instance between calls. This state is only in memory, and may be
+    /// lost at any time.
+    type DriverState: Default + Send;
+    /// The maximum number of instances in one call to [`poll`](Self::poll).
+    const BATCH_SIZE: usize;
 
-    /// Where its calls go. This is asked around every lookup, so it must be cheap.
+    /// Returns the scope of the driver's calls, such as an account and region. This method is called before
+    /// and after every poll, so it must be cheap.
     async fn scope(&self) -> Result<String, Failure>;
 
-    /// Fails unless the place exists. This is asked before an instance is first assigned to it.
-    async fn admit(&self) -> Result<(), Failure> {
+    /// Fails unless the place exists. This method is called before an instance is first assigned to the
+    /// place.
+    async fn check_place_exists(&self) -> Result<(), Failure> {
         Ok(())
     }
 
-    /// One answer for each subject, in their order.
-    async fn look(&self, subjects: &[Subject<Self::Notes>]) -> Vec<Result<Sighting, Failure>>;
+    /// Reads the state of the instances. Returns one result for each instance, in the same order.
+    async fn poll(
+        &self,
+        instances: &[TrackedInstance<Self::DriverState>],
+    ) -> Vec<Result<Observation, Failure>>;
 
-    /// Of instances in which no change is expected, those that are worth a look.
-    async fn sift(&self, resting: Vec<Subject<Self::Notes>>) -> Vec<Subject<Self::Notes>> {
-        resting
+    /// Selects which idle instances need a poll. An instance is idle when no change of its state is expected.
+    async fn filter_idle(
+        &self,
+        idle: Vec<TrackedInstance<Self::DriverState>>,
+    ) -> Vec<TrackedInstance<Self::DriverState>> {
+        idle
     }
 
-    /// Starts an instance that is missing, or tries again with one that had a setback. However often it is called,
-    /// it makes one at most.
-    async fn launch(&self, subject: &Subject<Self::Notes>, launch: &Launch) -> Result<Report, Failure>;
+    /// Launches an instance that does not exist, or retries a launch that failed after the cloud accepted it.
+    /// Repeating the call never creates a second instance.
+    async fn launch(
+        &self,
+        tracked: &TrackedInstance<Self::DriverState>,
+        launch: &Launch,
+    ) -> Result<Report, Failure>;
 
-    /// Has the cloud begin to remove the instance that the last look found.
-    async fn remove(&self, subject: &Subject<Self::Notes>, removal: Removal) -> Result<(), Failure>;
+    /// Asks the cloud to start removing the instance that the last poll found.
+    async fn remove(
+        &self,
+        tracked: &TrackedInstance<Self::DriverState>,
+        removal: Removal,
+    ) -> Result<(), Failure>;
 
-    /// Removes what an instance that is gone has left behind. Names what is still there, if anything is.
-    async fn tidy(&self, _subject: &Subject<Self::Notes>) -> Result<Option<String>, Failure> {
+    /// Removes the resources, such as disks, that remain after the instance is gone. Returns a message that
+    /// names the resources that still exist, if there are any.
+    async fn clean_up(
+        &self,
+        _tracked: &TrackedInstance<Self::DriverState>,
+    ) -> Result<Option<String>, Failure> {
         Ok(None)
     }
 
@@ -67,42 +91,42 @@ pub trait Driver: Send + Sync + 'static {
     async fn capacity(&self, spec: &Value) -> Result<TemplateStatus, Failure>;
 }
 
-/// An instance, and a driver's notes on it.
-pub struct Subject<N> {
-    /// As the controller last described it.
+/// An instance that is being polled, and the driver's state for the instance.
+pub struct TrackedInstance<S> {
+    /// The instance, as given in the controller's latest call.
     pub instance: Instance,
-    /// Kept from call to call.
-    pub notes: Arc<Mutex<N>>,
+    /// What the driver remembers about the instance between calls.
+    pub driver_state: Arc<Mutex<S>>,
 }
 
-/// What one look showed.
+/// The result of polling one instance.
 #[derive(Clone, Debug)]
-pub struct Sighting {
-    /// The instance, or what to make of its not being there.
-    pub found: Result<Report, Absence>,
-    /// Why a launch that the cloud had accepted came to nothing.
-    pub setback: Option<Failure>,
+pub struct Observation {
+    /// The instance's status, or the circumstances in which the instance was not found.
+    pub found: Result<Report, NotFound>,
+    /// The error of a launch that failed after the cloud had accepted it.
+    pub launch_failure: Option<Failure>,
 }
 
-/// What to make of an instance's not being found.
+/// The circumstances in which an instance was not found. They decide how soon the instance counts as gone.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Absence {
-    /// It was being removed, in a cloud that shows no final state.
-    Expected,
-    /// It may be too new to be found.
+pub enum NotFound {
+    /// The instance was being removed, in a cloud that has no final state such as `terminated`.
+    AfterRemoval,
+    /// There is no known reason. The instance may be too new for the API to return it.
     Unexplained,
-    /// The place that it should be in is not found either.
-    Unplaced,
+    /// The place that should contain the instance, such as its resource group, was not found either.
+    PlaceMissing,
 }
 
-impl From<Result<Report, Absence>> for Sighting {
-    fn from(found: Result<Report, Absence>) -> Self {
-        Self { found, setback: None }
+impl From<Result<Report, NotFound>> for Observation {
+    fn from(found: Result<Report, NotFound>) -> Self {
+        Self { found, launch_failure: None }
     }
 }
 
 /// Decodes the `spec` of an object.
-pub fn read_spec<S: DeserializeOwned>(spec: &Value) -> Result<S, Failure> {
+pub fn parse_spec<S: DeserializeOwned>(spec: &Value) -> Result<S, Failure> {
     S::deserialize(spec)
-        .map_err(|error| Failure::new(Fault::Invalid, format!("its spec cannot be read: {error}")))
+        .map_err(|error| Failure::new(FailureKind::Invalid, format!("the spec is not valid: {error}")))
 }

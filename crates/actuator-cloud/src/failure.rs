@@ -5,57 +5,65 @@ use machinist_actuator::Error;
 /// Why a call to a cloud failed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
-    /// What sort of failure it is.
-    pub fault: Fault,
-    /// For the Machine's status: the call, and the cloud's own words.
+    /// The kind of failure.
+    pub kind: FailureKind,
+    /// The text for the Machine's status. It names the call and quotes the cloud's error message.
     pub message: String,
-    /// When to ask again, if the cloud has said.
+    /// How long to wait before a retry, if known.
     pub retry_after: Option<Duration>,
 }
 
-/// Failures, sorted by whether and when to try again.
+/// Classifies failures by whether and when to retry.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Fault {
-    /// Nothing was done, and a try soon may work.
-    Busy,
-    /// No clear answer came, so it may have been done all the same.
-    Unsure,
-    /// It was not sent, to stay within a rate limit.
+pub enum FailureKind {
+    /// The call had no effect, and a retry may succeed soon.
+    Temporary,
+    /// There was no clear response, so the call may have taken effect.
+    OutcomeUnknown,
+    /// The client-side rate limiter postponed the call, or the cloud is still deleting leftover resources.
     Queued,
-    /// A quota or the cloud's capacity has run out. That heals, slowly.
-    Shortage,
-    /// A person must grant a permission or lift a protection, in a place that we cannot watch.
+    /// A quota or the cloud's capacity is exhausted. A retry may succeed, but not soon.
+    OutOfCapacity,
+    /// A user must grant a permission or remove a protection in the cloud. The controller cannot watch for
+    /// that change.
     Denied,
-    /// The same request will never work.
+    /// The same request will never succeed.
     Invalid,
-    /// The instance is someone else's.
+    /// The instance belongs to another object.
     Foreign,
 }
 
 impl Failure {
-    /// One that comes with no advice on when to ask again.
-    pub fn new(fault: Fault, message: impl Into<String>) -> Self {
-        Self { fault, message: message.into(), retry_after: None }
+    /// Creates a failure without a `retry_after`.
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), retry_after: None }
     }
 
-    /// The same failure, of a call that only prepared for another, which was therefore not made.
+    /// Converts the failure of a preparatory call into the failure of the main request. The main request was
+    /// not sent, so its outcome is not unknown.
     #[must_use]
-    pub fn beforehand(self) -> Self {
-        Self { fault: if self.fault == Fault::Unsure { Fault::Busy } else { self.fault }, ..self }
+    pub fn before_request(self) -> Self {
+        Self {
+            kind: if self.kind == FailureKind::OutcomeUnknown { FailureKind::Temporary } else { self.kind },
+            ..self
+        }
     }
 
-    /// Whether it says nothing about the instance, and is likely to pass.
-    pub fn is_passing(&self) -> bool {
-        matches!(self.fault, Fault::Busy | Fault::Unsure | Fault::Queued)
+    /// Whether the failure is likely to end soon, and says nothing about the instance.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind, FailureKind::Temporary | FailureKind::OutcomeUnknown | FailureKind::Queued)
     }
 }
 
 impl From<Failure> for Error {
-    fn from(Failure { fault, message, .. }: Failure) -> Self {
-        match fault {
-            Fault::Busy | Fault::Unsure | Fault::Queued | Fault::Shortage => Self::Transient(message),
-            Fault::Denied | Fault::Invalid => Self::Blocked(message),
-            Fault::Foreign => Self::Foreign(message),
+    fn from(Failure { kind, message, .. }: Failure) -> Self {
+        match kind {
+            FailureKind::Temporary
+            | FailureKind::OutcomeUnknown
+            | FailureKind::Queued
+            | FailureKind::OutOfCapacity => Self::Transient(message),
+            FailureKind::Denied | FailureKind::Invalid => Self::Blocked(message),
+            FailureKind::Foreign => Self::Foreign(message),
         }
     }
 }

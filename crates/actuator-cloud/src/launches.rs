@@ -4,22 +4,22 @@ use machinist_actuator::Token;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// The recent launches of all of a cloud's actuators. One may be asked about an instance that another has just
-/// launched, because an object can be given other credentials.
-pub(crate) struct Launches {
-    kept_for: Duration,
+/// The times of recent launches, shared by all actuators of a cloud. An object's credentials can change, so
+/// one actuator may be asked about an instance that another actuator has just launched.
+pub(crate) struct RecentLaunches {
+    retention: Duration,
     recent: Mutex<HashMap<Token, Instant>>,
 }
 
-impl Launches {
-    pub(crate) fn new(kept_for: Duration) -> Self {
-        Self { kept_for, recent: Mutex::default() }
+impl RecentLaunches {
+    pub(crate) fn new(retention: Duration) -> Self {
+        Self { retention, recent: Mutex::default() }
     }
 
-    pub(crate) fn note(&self, token: Token) {
+    pub(crate) fn record(&self, token: Token) {
         let mut recent = self.recent.lock();
         if recent.len() == recent.capacity() {
-            recent.retain(|_, launched| launched.elapsed() < self.kept_for);
+            recent.retain(|_, launched| launched.elapsed() < self.retention);
         }
         recent.insert(token, Instant::now());
     }

@@ -1,27 +1,28 @@
-//! What machinist's cloud actuators share. A cloud announces nothing, limits the rate of calls, and may deny for
-//! minutes that an instance exists. A [`Driver`] makes one cloud's calls, and a [`Pool`] turns drivers into actuators
-//! that poll, back off, and tell gone from not found.
+//! Code shared by machinist's cloud actuators. A cloud's API has no watch, is rate limited, and is eventually
+//! consistent: it may not return an existing instance for minutes. A [`Driver`] makes the API calls of one
+//! cloud. A [`Pool`] turns drivers into actuators that poll, back off, and decide when an instance that is
+//! not found is gone.
 
+mod actuator;
 mod batcher;
-mod bucket;
-mod dossier;
 mod driver;
 mod failure;
+mod http_client;
+mod instance_state;
 mod launches;
-mod memo;
-mod pace;
-mod polled;
+mod poll_config;
 mod pool;
-mod register;
+mod rate_limit;
 pub mod tags;
-mod web;
+mod tracker;
+mod ttl_cache;
 
 pub use batcher::Batcher;
-pub use bucket::{Bucket, Commons};
-pub use driver::{Absence, Driver, Sighting, Subject, Vendor, read_spec};
-pub use failure::{Failure, Fault};
-pub use memo::Memo;
-pub use pace::Pace;
+pub use driver::{Driver, NotFound, Observation, TrackedInstance, Vendor, parse_spec};
+pub use failure::{Failure, FailureKind};
+pub use http_client::{HttpClient, parse_endpoint, root_cause};
+pub use poll_config::PollConfig;
 pub use pool::Pool;
+pub use rate_limit::{PerAccount, TokenBucket};
+pub use ttl_cache::TtlCache;
 pub use url::Url;
-pub use web::{Web, endpoint, root_cause};

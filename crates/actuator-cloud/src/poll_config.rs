@@ -1,20 +1,20 @@
 use std::time::Duration;
 
-/// How often to ask a cloud, and how long to doubt it.
+/// How often to poll a cloud, and how long to allow for its eventual consistency.
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
-    /// Between two looks at an instance that is coming or going.
-    pub poll: Duration,
-    /// For how long after a launch the cloud may deny that the instance exists.
-    pub settle: Duration,
+pub struct PollConfig {
+    /// The time between two polls of an instance that is being created or deleted.
+    pub interval: Duration,
+    /// How long after a launch the cloud's API may still report that the instance does not exist.
+    pub settle_window: Duration,
 }
 
-impl Pace {
-    /// The longest lag that AWS tells callers to allow for. Azure names none.
-    pub const SETTLE: Duration = Duration::from_mins(5);
+impl PollConfig {
+    /// The longest delay that AWS tells callers to allow for. Azure documents no such limit.
+    pub const DEFAULT_SETTLE_WINDOW: Duration = Duration::from_mins(5);
 
-    /// Between two looks at any other instance.
-    pub fn rest(self) -> Duration {
-        self.poll.saturating_mul(10)
+    /// The time between two polls of an instance whose state is not expected to change.
+    pub fn idle_interval(self) -> Duration {
+        self.interval.saturating_mul(10)
     }
 }

@@ -6,33 +6,34 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::{Vendor, launches::Launches, polled::Polled, register::Register};
+use crate::{Vendor, actuator::PollingActuator, launches::RecentLaunches, tracker::Tracker};
 
-/// The controller asks about each instance more often than this.
-const UNUSED: Duration = Duration::from_mins(30);
+/// An actuator that is unused for this long is dropped. The controller reconciles every instance more often
+/// than this.
+const IDLE_TIMEOUT: Duration = Duration::from_mins(30);
 
-/// A cloud's actuators: one for each place and Secret.
+/// Creates and caches the actuators of one cloud: one actuator for each place and credentials Secret.
 pub struct Pool<V> {
     vendor: V,
     notifier: Notifier,
-    launches: Arc<Launches>,
-    members: Mutex<HashMap<(String, Option<Name>), Member>>,
+    launches: Arc<RecentLaunches>,
+    actuators: Mutex<HashMap<(String, Option<Name>), CachedActuator>>,
 }
 
-struct Member {
+struct CachedActuator {
     credentials: Option<Credentials>,
     actuator: Arc<dyn Actuator>,
-    used: Instant,
+    last_used: Instant,
 }
 
 impl<V: Vendor> Pool<V> {
-    /// It makes no call until an actuator is asked something.
+    /// Creates an empty pool. No API call is made until an actuator is used.
     pub fn new(vendor: V, notifier: Notifier) -> Self {
         Self {
-            launches: Arc::new(Launches::new(vendor.pace().settle)),
+            launches: Arc::new(RecentLaunches::new(vendor.poll_config().settle_window)),
             vendor,
             notifier,
-            members: Mutex::default(),
+            actuators: Mutex::default(),
         }
     }
 }
@@ -43,19 +44,21 @@ impl<V: Vendor> Cloud for Pool<V> {
     }
 
     fn connect(&self, place: &str, credentials: Option<&Credentials>) -> Result<Arc<dyn Actuator>, Error> {
-        let (mut members, now) = (self.members.lock(), Instant::now());
+        let (mut actuators, now) = (self.actuators.lock(), Instant::now());
         let key = (place.to_owned(), credentials.map(|it| it.secret().clone()));
-        if let Some(member) = members.get_mut(&key).filter(|it| it.credentials.as_ref() == credentials) {
-            member.used = now;
-            return Ok(member.actuator.clone());
+        if let Some(cached) = actuators.get_mut(&key).filter(|it| it.credentials.as_ref() == credentials) {
+            cached.last_used = now;
+            return Ok(cached.actuator.clone());
         }
         let driver = self.vendor.driver(place, credentials)?;
-        let register =
-            Register::new(driver, self.vendor.pace(), self.notifier.clone(), self.launches.clone());
-        let actuator = Arc::new(Polled::start(register));
-        members.retain(|_, member| now - member.used < UNUSED);
-        members
-            .insert(key, Member { credentials: credentials.cloned(), actuator: actuator.clone(), used: now });
+        let tracker =
+            Tracker::new(driver, self.vendor.poll_config(), self.notifier.clone(), self.launches.clone());
+        let actuator = Arc::new(PollingActuator::start(tracker));
+        actuators.retain(|_, cached| now - cached.last_used < IDLE_TIMEOUT);
+        actuators.insert(
+            key,
+            CachedActuator { credentials: credentials.cloned(), actuator: actuator.clone(), last_used: now },
+        );
         Ok(actuator)
     }
 }

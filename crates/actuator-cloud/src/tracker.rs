@@ -1,4 +1,5 @@
-//! The instances that the controller has asked about, and the looks that keep their dossiers current.
+//! Tracks the instances that the controller has made calls for, and polls the cloud to keep their state up to
+//! date.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -9,111 +10,136 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Driver, Failure, Fault, Pace, Sighting, Subject,
-    dossier::{Dossier, Tempo},
-    launches::Launches,
+    Driver, Failure, FailureKind, Observation, PollConfig, TrackedInstance,
+    instance_state::{InstanceState, PollInterval},
+    launches::RecentLaunches,
 };
 
-/// More than twice the time in which the controller passes over every Machine.
-const FORGOTTEN_AFTER: Duration = Duration::from_mins(25);
-const LOOKS_AT_ONCE: usize = 8;
+/// An instance is no longer tracked after this long without a call. The value is more than twice the
+/// controller's resync period.
+const UNTRACK_AFTER: Duration = Duration::from_mins(25);
+const MAX_CONCURRENT_POLLS: usize = 8;
 
 type Key = (Name, Token, String);
 
-pub(crate) struct Register<D: Driver> {
+pub(crate) struct Tracker<D: Driver> {
     pub driver: D,
     pub notifier: Notifier,
-    pub launches: Arc<Launches>,
-    pace: Pace,
-    /// An earlier process may have launched anything until then.
-    started: Instant,
-    entries: Mutex<HashMap<Key, Arc<Entry<D::Notes>>>>,
+    pub launches: Arc<RecentLaunches>,
+    poll_config: PollConfig,
+    /// When the tracker was created. An earlier process may have launched any instance up to this time.
+    created_at: Instant,
+    entries: Mutex<HashMap<Key, Arc<Entry<D::DriverState>>>>,
 }
 
-pub(crate) struct Entry<N> {
-    pub dossier: Mutex<Dossier>,
-    notes: Arc<Mutex<N>>,
+pub(crate) struct Entry<S> {
+    pub state: Mutex<InstanceState>,
+    driver_state: Arc<Mutex<S>>,
 }
 
-impl<N> Entry<N> {
-    pub(crate) fn subject(&self) -> Subject<N> {
-        Subject { instance: self.dossier.lock().instance.clone(), notes: self.notes.clone() }
+impl<S> Entry<S> {
+    pub(crate) fn to_tracked(&self) -> TrackedInstance<S> {
+        TrackedInstance {
+            instance: self.state.lock().instance.clone(),
+            driver_state: self.driver_state.clone(),
+        }
     }
 }
 
-impl<D: Driver> Register<D> {
-    pub(crate) fn new(driver: D, pace: Pace, notifier: Notifier, launches: Arc<Launches>) -> Self {
-        Self { driver, notifier, launches, pace, started: Instant::now(), entries: Mutex::default() }
+impl<D: Driver> Tracker<D> {
+    pub(crate) fn new(
+        driver: D,
+        poll_config: PollConfig,
+        notifier: Notifier,
+        launches: Arc<RecentLaunches>,
+    ) -> Self {
+        Self {
+            driver,
+            notifier,
+            launches,
+            poll_config,
+            created_at: Instant::now(),
+            entries: Mutex::default(),
+        }
     }
 
-    pub(crate) fn entry(&self, instance: &Instance) -> Arc<Entry<D::Notes>> {
+    pub(crate) fn entry(&self, instance: &Instance) -> Arc<Entry<D::DriverState>> {
         let new = || {
             let last_launch =
-                self.launches.last(instance.token).map_or(self.started, |it| it.max(self.started));
-            let dossier = Dossier::new(instance.clone(), self.pace, last_launch);
-            Arc::new(Entry { dossier: Mutex::new(dossier), notes: Arc::default() })
+                self.launches.last(instance.token).map_or(self.created_at, |it| it.max(self.created_at));
+            let state = InstanceState::new(instance.clone(), self.poll_config, last_launch);
+            Arc::new(Entry { state: Mutex::new(state), driver_state: Arc::default() })
         };
         self.entries.lock().entry(key(instance)).or_insert_with(new).clone()
     }
 
-    /// Never returns. Each tempo has a loop of its own, so that a long round of the one does not delay the other.
-    pub(crate) async fn poll(self: Arc<Self>, tempo: Tempo) {
+    /// Polls forever. Each interval has its own loop, so that polling many idle instances does not delay the
+    /// active instances.
+    pub(crate) async fn run_poll_loop(self: Arc<Self>, interval: PollInterval) {
         loop {
-            sleep(if tempo == Tempo::Quick { self.pace.poll } else { self.pace.rest() }).await;
-            let mut due = self.due(tempo);
-            if tempo == Tempo::Resting && !due.is_empty() {
-                due = self.driver.sift(due).await;
+            sleep(if interval == PollInterval::Active {
+                self.poll_config.interval
+            } else {
+                self.poll_config.idle_interval()
+            })
+            .await;
+            let mut due = self.due(interval);
+            if interval == PollInterval::Idle && !due.is_empty() {
+                due = self.driver.filter_idle(due).await;
             }
-            self.look(&due).await;
+            self.poll(&due).await;
         }
     }
 
-    /// Brings these dossiers up to date, and announces each change as soon as it is known.
-    pub(crate) async fn look(&self, subjects: &[Subject<D::Notes>]) {
-        let batches: Vec<_> = subjects.chunks(D::BATCH).map(|batch| self.look_at_batch(batch)).collect();
-        stream::iter(batches).buffer_unordered(LOOKS_AT_ONCE).collect::<()>().await;
+    /// Polls these instances, and notifies the controller of each change as soon as the change is known.
+    pub(crate) async fn poll(&self, instances: &[TrackedInstance<D::DriverState>]) {
+        let batches: Vec<_> = instances.chunks(D::BATCH_SIZE).map(|batch| self.poll_batch(batch)).collect();
+        stream::iter(batches).buffer_unordered(MAX_CONCURRENT_POLLS).collect::<()>().await;
     }
 
-    /// Has the controller ask again about every instance, for when another actuator takes over.
-    pub(crate) fn hand_over(&self) {
+    /// Makes the controller reconcile every tracked instance, so that the actuator that replaces this one
+    /// starts to track them.
+    pub(crate) fn notify_all(&self) {
         self.entries.lock().keys().for_each(|(name, ..)| self.notifier.notify(name.clone()));
     }
 
-    fn due(&self, tempo: Tempo) -> Vec<Subject<D::Notes>> {
+    fn due(&self, interval: PollInterval) -> Vec<TrackedInstance<D::DriverState>> {
         let mut entries = self.entries.lock();
         entries.retain(|_, entry| {
-            Arc::strong_count(entry) > 1 || entry.dossier.lock().asked.elapsed() < FORGOTTEN_AFTER
+            Arc::strong_count(entry) > 1 || entry.state.lock().last_call.elapsed() < UNTRACK_AFTER
         });
-        let due = entries.values().filter(|entry| entry.dossier.lock().tempo() == Some(tempo));
-        due.map(|entry| entry.subject()).collect()
+        let due = entries.values().filter(|entry| entry.state.lock().poll_interval() == Some(interval));
+        due.map(|entry| entry.to_tracked()).collect()
     }
 
-    async fn look_at_batch(&self, batch: &[Subject<D::Notes>]) {
-        let began = Instant::now();
+    async fn poll_batch(&self, batch: &[TrackedInstance<D::DriverState>]) {
+        let started = Instant::now();
         let outcomes =
-            self.look_in_scope(batch).await.unwrap_or_else(|failure| vec![Err(failure); batch.len()]);
-        for (Subject { instance, .. }, outcome) in batch.iter().zip(outcomes) {
+            self.poll_in_scope(batch).await.unwrap_or_else(|failure| vec![Err(failure); batch.len()]);
+        for (TrackedInstance { instance, .. }, outcome) in batch.iter().zip(outcomes) {
             let Some(entry) = self.entries.lock().get(&key(instance)).cloned() else { continue };
-            let mut dossier = entry.dossier.lock();
-            dossier.see(outcome, began);
-            if dossier.has_news() {
+            let mut state = entry.state.lock();
+            state.record_poll(outcome, started);
+            if state.should_notify() {
                 self.notifier.notify(instance.name.clone());
             }
         }
     }
 
-    /// Credentials can come to mean another account at any time, and there every instance of ours is missing.
-    async fn look_in_scope(
+    /// Checks the scope before and after the poll. Credentials can change to another account at any time, and
+    /// in that account every instance would appear to be missing.
+    async fn poll_in_scope(
         &self,
-        batch: &[Subject<D::Notes>],
-    ) -> Result<Vec<Result<Sighting, Failure>>, Failure> {
+        batch: &[TrackedInstance<D::DriverState>],
+    ) -> Result<Vec<Result<Observation, Failure>>, Failure> {
         let before = self.driver.scope().await?;
-        let outcomes = self.driver.look(batch).await;
+        let outcomes = self.driver.poll(batch).await;
         let after = self.driver.scope().await?;
-        let vouch = |(Subject { instance, .. }, outcome): (&Subject<D::Notes>, _)| {
-            require_scope(instance, &before).and(require_scope(instance, &after)).and(outcome)
-        };
-        Ok(batch.iter().zip(outcomes).map(vouch).collect())
+        let check_scope =
+            |(TrackedInstance { instance, .. }, outcome): (&TrackedInstance<D::DriverState>, _)| {
+                require_scope(instance, &before).and(require_scope(instance, &after)).and(outcome)
+            };
+        Ok(batch.iter().zip(outcomes).map(check_scope).collect())
     }
 }
 
@@ -122,10 +148,11 @@ pub(crate) fn require_scope(instance: &Instance, scope: &str) -> Result<(), Fail
         return Ok(());
     }
     let message = format!(
-        "the instance was created in {}, but its credentials now lead to {scope}; restore the earlier ones",
+        "the instance was created in {}, but its credentials now belong to {scope}; \
+         restore the earlier credentials",
         instance.scope
     );
-    Err(Failure::new(Fault::Denied, message))
+    Err(Failure::new(FailureKind::Denied, message))
 }
 
 fn key(instance: &Instance) -> Key {

@@ -7,53 +7,56 @@ use crate::Failure;
 
 type Slot<V> = Arc<tokio::sync::Mutex<Option<(Instant, Result<V, Failure>)>>>;
 
-/// Answers that rarely change. However many ask at once, one call is made, and even its failure stands for a while.
-pub struct Memo<V> {
+/// A cache for API results that rarely change. Concurrent callers share one API call, and failures are cached
+/// too.
+pub struct TtlCache<V> {
     slots: Mutex<HashMap<String, Slot<V>>>,
-    failure_lasts: Duration,
+    failure_ttl: Duration,
 }
 
-impl<V: Clone> Memo<V> {
-    /// How long an answer stands, unless it says otherwise.
-    const LASTS: Duration = Duration::from_hours(1);
+impl<V: Clone> TtlCache<V> {
+    /// The default and maximum time for which a result is cached.
+    const MAX_TTL: Duration = Duration::from_hours(1);
 
-    /// An empty one.
-    pub fn new(failure_lasts: Duration) -> Self {
-        Self { slots: Mutex::default(), failure_lasts }
+    /// Creates an empty cache that keeps each failure for `failure_ttl`.
+    pub fn new(failure_ttl: Duration) -> Self {
+        Self { slots: Mutex::default(), failure_ttl }
     }
 
-    /// The answer for `key`. `fetch` runs only if there is none.
+    /// Returns the cached result for `key`. `fetch` runs only if there is no unexpired result.
     pub async fn get(
         &self,
         key: &str,
         fetch: impl Future<Output = Result<V, Failure>>,
     ) -> Result<V, Failure> {
-        self.get_expiring(key, fetch, |_| Self::LASTS).await
+        self.get_with_ttl(key, fetch, |_| Self::MAX_TTL).await
     }
 
-    /// The same, for an answer that knows how long it lasts.
-    pub async fn get_expiring(
+    /// Like [`get`](Self::get), but `ttl` computes from the value how long to cache it.
+    pub async fn get_with_ttl(
         &self,
         key: &str,
         fetch: impl Future<Output = Result<V, Failure>>,
-        lasts: impl FnOnce(&V) -> Duration,
+        ttl: impl FnOnce(&V) -> Duration,
     ) -> Result<V, Failure> {
         let slot = self.slot(key);
         let mut slot = slot.lock().await;
-        if let Some((_, answer)) = slot.as_ref().filter(|(until, _)| Instant::now() < *until) {
-            return answer.clone();
+        if let Some((_, result)) = slot.as_ref().filter(|(expires_at, _)| Instant::now() < *expires_at) {
+            return result.clone();
         }
-        let answer = fetch.await;
-        let lasts = answer.as_ref().map_or(self.failure_lasts, lasts).min(Self::LASTS);
-        *slot = Some((Instant::now() + lasts, answer.clone()));
-        answer
+        let result = fetch.await;
+        let ttl = result.as_ref().map_or(self.failure_ttl, ttl).min(Self::MAX_TTL);
+        *slot = Some((Instant::now() + ttl, result.clone()));
+        result
     }
 
     fn slot(&self, key: &str) -> Slot<V> {
         let (mut slots, now) = (self.slots.lock(), Instant::now());
         slots.retain(|_, slot| {
             Arc::strong_count(slot) > 1
-                || slot.try_lock().is_ok_and(|it| it.as_ref().is_some_and(|(until, _)| now < *until))
+                || slot
+                    .try_lock()
+                    .is_ok_and(|it| it.as_ref().is_some_and(|(expires_at, _)| now < *expires_at))
         });
         slots.entry(key.into()).or_default().clone()
     }

@@ -1,4 +1,4 @@
-//! The calls to a Docker Engine.
+//! A client for the Docker Engine API.
 
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -17,11 +17,11 @@ use tokio::{sync::OnceCell, time::timeout};
 
 use crate::labels;
 
-/// For a call that only looks.
-const DEADLINE: Duration = Duration::from_secs(10);
-/// For one that copies a volume, or waits for a shutdown.
-const LONG_DEADLINE_SECONDS: u64 = 300;
-const PULL_DEADLINE: Duration = Duration::from_mins(30);
+/// The timeout for a read-only call.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// The timeout for a call that copies a volume or waits for a shutdown.
+const WRITE_TIMEOUT_SECONDS: u64 = 300;
+const PULL_TIMEOUT: Duration = Duration::from_mins(30);
 const SHUTDOWN_SECONDS: i32 = 30;
 
 /// Where a Docker Engine listens: `unix:///PATH`, or `tcp://HOST:PORT` without TLS.
@@ -50,13 +50,13 @@ impl fmt::Display for EngineAddress {
     }
 }
 
-/// It connects at first use, so that an engine which is down holds up only its own Machines.
+/// The client connects on first use, so that an unavailable engine blocks only the Machines that use it.
 pub(crate) struct Engine {
     address: EngineAddress,
     client: OnceCell<Docker>,
 }
 
-/// One that is known to be the instance's.
+/// A container that has been verified to belong to the instance.
 pub(crate) struct Container {
     id: String,
     pub status: Status,
@@ -74,23 +74,27 @@ impl Engine {
         let connect =
             if address.starts_with("unix:") { Docker::connect_with_unix } else { Docker::connect_with_http };
         let negotiate =
-            async || connect(address, LONG_DEADLINE_SECONDS, API_DEFAULT_VERSION)?.negotiate_version().await;
-        promptly(&format!("reach the Docker Engine at {address}"), self.client.get_or_try_init(negotiate))
-            .await
+            async || connect(address, WRITE_TIMEOUT_SECONDS, API_DEFAULT_VERSION)?.negotiate_version().await;
+        with_read_timeout(
+            &format!("reach the Docker Engine at {address}"),
+            self.client.get_or_try_init(negotiate),
+        )
+        .await
     }
 
     pub(crate) async fn info(&self) -> Result<SystemInfo, Error> {
-        promptly("ask the Docker Engine who it is", self.client().await?.info()).await
+        with_read_timeout("get information about the Docker Engine", self.client().await?.info()).await
     }
 
-    /// Looks by name, and then by label in case it has been renamed.
+    /// Finds the container by name, or by its labels if it has been renamed.
     pub(crate) async fn find(&self, instance: &Instance) -> Result<Option<Container>, Error> {
         if let Some(container) = self.inspect(&instance.host_name(), instance).await? {
             return Ok(Some(container));
         }
         let filters = Some(labels::filter(instance));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
-        let listed = promptly("list containers", self.client().await?.list_containers(Some(options))).await?;
+        let listed =
+            with_read_timeout("list containers", self.client().await?.list_containers(Some(options))).await?;
         for id in listed.into_iter().filter_map(|container| container.id) {
             if let Some(container) = self.inspect(&id, instance).await? {
                 return Ok(Some(container));
@@ -101,63 +105,72 @@ impl Engine {
 
     async fn inspect(&self, reference: &str, instance: &Instance) -> Result<Option<Container>, Error> {
         let client = self.client().await?;
-        let call = async { unless(404, client.inspect_container(reference, None).await) };
-        let found = promptly("inspect the container", call).await?;
-        let is_ours = |it: &ContainerInspectResponse| {
-            it.config.as_ref().is_some_and(|it| labels::identify(it, instance))
+        let call = async { ignore_status(404, client.inspect_container(reference, None).await) };
+        let found = with_read_timeout("inspect the container", call).await?;
+        let is_owned = |it: &ContainerInspectResponse| {
+            it.config.as_ref().is_some_and(|it| labels::matches(it, instance))
         };
-        Ok(found.filter(is_ours).map(Container::from))
+        Ok(found.filter(is_owned).map(Container::from))
     }
 
     pub(crate) async fn has_image(&self, image: &str) -> Result<bool, Error> {
         let client = self.client().await?;
-        let call = async { unless(404, client.inspect_image(image).await) };
-        Ok(promptly(&format!("look for the image {image}"), call).await?.is_some())
+        let call = async { ignore_status(404, client.inspect_image(image).await) };
+        Ok(with_read_timeout(&format!("inspect the image {image}"), call).await?.is_some())
     }
 
     pub(crate) async fn pull(&self, image: &str) -> Result<(), Error> {
         let options = CreateImageOptions { from_image: Some(image.into()), ..Default::default() };
         let progress = self.client().await?.create_image(Some(options), None, None);
-        within(PULL_DEADLINE, &format!("pull {image}"), progress.try_for_each(async |_| Ok(()))).await
+        with_timeout(PULL_TIMEOUT, &format!("pull {image}"), progress.try_for_each(async |_| Ok(()))).await
     }
 
-    /// The name is taken from the start of the call, so no second call can make a second container.
+    /// The engine reserves the name at the start of the call, so a second call cannot create a second
+    /// container.
     pub(crate) async fn create(&self, container: ContainerCreateBody) -> Result<(), Error> {
         let options = CreateContainerOptions { name: container.hostname.clone(), ..Default::default() };
         let created = self.client().await?.create_container(Some(options), container).await;
-        created.map(drop).map_err(failed("create the container"))
+        created.map(drop).map_err(transient_error("create the container"))
     }
 
     pub(crate) async fn start(&self, container: &Container, files: Vec<u8>) -> Result<(), Error> {
         let (client, files) = (self.client().await?, body_full(files.into()));
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         let uploaded = client.upload_to_container(&container.id, Some(options), files).await;
-        uploaded.map_err(failed("give the container its bootstrap data"))?;
-        client.start_container(&container.id, None).await.map(drop).map_err(failed("start the container"))
+        uploaded.map_err(transient_error("copy the bootstrap data into the container"))?;
+        client
+            .start_container(&container.id, None)
+            .await
+            .map(drop)
+            .map_err(transient_error("start the container"))
     }
 
-    /// Takes its volume too. False if someone else is removing it already.
+    /// Removes the container and its volume. Returns false if another removal is already in progress.
     pub(crate) async fn remove(&self, container: &Container, removal: Removal) -> Result<bool, Error> {
         let client = self.client().await?;
         if removal == Removal::Graceful && container.status == Status::RUNNING {
             let options = StopContainerOptions { t: Some(SHUTDOWN_SECONDS), ..Default::default() };
-            unless(404, client.stop_container(&container.id, Some(options)).await)
-                .map_err(failed("stop the container"))?;
+            ignore_status(404, client.stop_container(&container.id, Some(options)).await)
+                .map_err(transient_error("stop the container"))?;
         }
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-        let removed = unless(409, unless(404, client.remove_container(&container.id, Some(options)).await));
-        Ok(removed.map_err(failed("remove the container"))?.is_some())
+        let removed = ignore_status(
+            409,
+            ignore_status(404, client.remove_container(&container.id, Some(options)).await),
+        );
+        Ok(removed.map_err(transient_error("remove the container"))?.is_some())
     }
 
     pub(crate) async fn find_volume(&self, instance: &Instance) -> Result<Option<String>, Error> {
         let options = ListVolumesOptions { filters: Some(labels::filter(instance)) };
-        let listed = promptly("list volumes", self.client().await?.list_volumes(Some(options))).await?;
+        let listed =
+            with_read_timeout("list volumes", self.client().await?.list_volumes(Some(options))).await?;
         Ok(listed.volumes.into_iter().flatten().map(|volume| volume.name).min())
     }
 
     pub(crate) async fn remove_volume(&self, name: &str) -> Result<(), Error> {
         let removed = self.client().await?.remove_volume(name, None::<RemoveVolumeOptions>).await;
-        unless(404, removed).map(drop).map_err(failed("remove the container's volume"))
+        ignore_status(404, removed).map(drop).map_err(transient_error("remove the container's volume"))
     }
 }
 
@@ -180,31 +193,38 @@ impl From<ContainerInspectResponse> for Container {
     }
 }
 
-fn unless<T>(status: u16, answer: Result<T, DockerError>) -> Result<Option<T>, DockerError> {
-    match answer {
+fn ignore_status<T>(status: u16, result: Result<T, DockerError>) -> Result<Option<T>, DockerError> {
+    match result {
         Err(DockerError::DockerResponseServerError { status_code, .. }) if status_code == status => Ok(None),
-        answer => answer.map(Some),
+        result => result.map(Some),
     }
 }
 
-async fn promptly<T>(action: &str, call: impl Future<Output = Result<T, DockerError>>) -> Result<T, Error> {
-    within(DEADLINE, action, call).await
-}
-
-async fn within<T>(
-    deadline: Duration,
+async fn with_read_timeout<T>(
     action: &str,
     call: impl Future<Output = Result<T, DockerError>>,
 ) -> Result<T, Error> {
-    timeout(deadline, call).await.unwrap_or(Err(DockerError::RequestTimeoutError)).map_err(failed(action))
+    with_timeout(READ_TIMEOUT, action, call).await
 }
 
-/// Nothing tells us when an image, a network or a permission is mended, so every failure is worth another try.
-fn failed(action: &str) -> impl Fn(DockerError) -> Error {
+async fn with_timeout<T>(
+    duration: Duration,
+    action: &str,
+    call: impl Future<Output = Result<T, DockerError>>,
+) -> Result<T, Error> {
+    timeout(duration, call)
+        .await
+        .unwrap_or(Err(DockerError::RequestTimeoutError))
+        .map_err(transient_error(action))
+}
+
+/// Every error is transient, because no event reports that an image, a network or a permission has been
+/// fixed.
+fn transient_error(action: &str) -> impl Fn(DockerError) -> Error {
     move |error| {
         let cause = match &error {
             DockerError::DockerResponseServerError { message, .. } => message.clone(),
-            DockerError::RequestTimeoutError => "the engine does not answer".into(),
+            DockerError::RequestTimeoutError => "the Docker Engine does not respond".into(),
             other => {
                 let causes =
                     std::iter::successors(Some(other as &dyn std::error::Error), |error| error.source());

@@ -1,4 +1,5 @@
-//! One stream of the engine's events announces every change in a container of ours.
+//! Watches the Docker Engine's event stream, and notifies the controller when one of machinist's containers
+//! changes.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -11,53 +12,56 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::labels;
 
-const PAUSE_AFTER_BREAK: Duration = Duration::from_secs(1);
-/// A connection that has died is just quiet.
-const LONGEST_LIFE: Duration = Duration::from_mins(2);
+const RECONNECT_DELAY: Duration = Duration::from_secs(1);
+/// The stream is restarted after this long, because a dead connection looks the same as a stream without
+/// events.
+const MAX_STREAM_DURATION: Duration = Duration::from_mins(2);
 
-pub(crate) struct Events {
-    /// None until the first call, and again once the stream has broken.
-    listening: Arc<Mutex<Option<Listening>>>,
+pub(crate) struct EventWatcher {
+    /// `None` before the first call, and after the stream has ended.
+    watch: Arc<Mutex<Option<Watch>>>,
     notifier: Notifier,
 }
 
-struct Listening {
+struct Watch {
     names: HashSet<Name>,
     _stream: AbortOnDropHandle<()>,
 }
 
-impl Events {
+impl EventWatcher {
     pub(crate) fn new(notifier: Notifier) -> Self {
-        Self { listening: Arc::default(), notifier }
+        Self { watch: Arc::default(), notifier }
     }
 
-    /// If the stream breaks, `name` is announced, and the next call that the engine answers starts another.
-    pub(crate) fn listen_for(&self, name: &Name, client: &Docker) {
+    /// Starts the event stream if necessary. When the stream ends, the controller is notified about `name`,
+    /// and the next successful call to the engine starts a new stream.
+    pub(crate) fn watch(&self, name: &Name, client: &Docker) {
         let start = || {
             let (client, notifier) = (client.clone(), self.notifier.clone());
-            let listening = Arc::downgrade(&self.listening);
+            let watch = Arc::downgrade(&self.watch);
             let stream = tokio::spawn(async move {
-                let _ = tokio::time::timeout(LONGEST_LIFE, follow(&client, &notifier)).await;
-                tokio::time::sleep(PAUSE_AFTER_BREAK).await;
-                let broken = listening.upgrade().and_then(|listening| listening.lock().take());
-                broken.into_iter().flat_map(|it| it.names).for_each(|name| notifier.notify(name));
+                let _ = tokio::time::timeout(MAX_STREAM_DURATION, forward_events(&client, &notifier)).await;
+                tokio::time::sleep(RECONNECT_DELAY).await;
+                let ended = watch.upgrade().and_then(|watch| watch.lock().take());
+                ended.into_iter().flat_map(|it| it.names).for_each(|name| notifier.notify(name));
             });
-            Listening { names: HashSet::new(), _stream: AbortOnDropHandle::new(stream) }
+            Watch { names: HashSet::new(), _stream: AbortOnDropHandle::new(stream) }
         };
-        self.listening.lock().get_or_insert_with(start).names.insert(name.clone());
+        self.watch.lock().get_or_insert_with(start).names.insert(name.clone());
     }
 
     pub(crate) fn forget(&self, name: &Name) {
-        if let Some(listening) = &mut *self.listening.lock() {
-            listening.names.remove(name);
+        if let Some(watch) = &mut *self.watch.lock() {
+            watch.names.remove(name);
         }
     }
 }
 
-async fn follow(client: &Docker, notifier: &Notifier) {
+async fn forward_events(client: &Docker, notifier: &Notifier) {
     let filters = [("type", "container"), ("label", OWNER), ("event", "start die destroy")]
         .map(|(key, values)| (key.into(), values.split(' ').map(Into::into).collect()));
-    // The engine's short backlog covers the moment between a look at a container and the stream's start.
+    // The engine replays its recent events, which covers the gap between inspecting a container and starting
+    // the stream.
     let options =
         EventsOptions { since: Some("1".into()), filters: Some(filters.into()), ..Default::default() };
     let mut events = client.events(Some(options));

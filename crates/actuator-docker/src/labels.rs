@@ -1,4 +1,4 @@
-//! What ties a container and its volume to its infrastructure object.
+//! The labels that link a container and its volume to their infrastructure object.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ pub(crate) fn of(instance: &Instance) -> HashMap<String, String> {
     [(TOKEN.into(), instance.token.to_string()), (OWNER.into(), instance.name.to_string())].into()
 }
 
-/// For a list of the containers or volumes that have them all.
+/// A list filter that selects the containers or volumes that have all of the instance's labels.
 pub(crate) fn filter(instance: &Instance) -> HashMap<String, Vec<String>> {
     [("label".into(), of(instance).into_iter().map(|(key, value)| format!("{key}={value}")).collect())].into()
 }
@@ -22,8 +22,9 @@ pub(crate) fn owner(labels: &HashMap<String, String>) -> Option<Name> {
     labels.get(OWNER)?.parse().ok()
 }
 
-/// `docker commit` passes a container's labels on to others, but not its host name.
-pub(crate) fn identify(container: &ContainerConfig, instance: &Instance) -> bool {
+/// Also compares the host name, because `docker commit` copies a container's labels to other containers, but
+/// not its host name.
+pub(crate) fn matches(container: &ContainerConfig, instance: &Instance) -> bool {
     let has = |(key, value): (String, String)| {
         container.labels.as_ref().and_then(|it| it.get(&key)) == Some(&value)
     };

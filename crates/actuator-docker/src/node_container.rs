@@ -1,4 +1,4 @@
-//! What a node container is made of.
+//! Builds the configuration and the files of a node container.
 
 use std::{collections::HashMap, io};
 
@@ -12,7 +12,8 @@ use tar::{Builder, EntryType, Header};
 
 use crate::labels;
 
-/// The script is removed once it has succeeded, because a join cannot be repeated.
+/// The systemd unit that runs the bootstrap script. The script is removed after it succeeds, because a join
+/// cannot be repeated.
 const UNIT: &str = "\
 [Unit]
 Description=Bootstrap data from machinist
@@ -28,43 +29,47 @@ StandardOutput=journal+console
 ";
 const UNIT_NAME: &str = "machinist-bootstrap.service";
 
-pub(crate) struct Blueprint {
+pub(crate) struct NodeContainerConfig {
     pub image: String,
-    /// A tar file to unpack in the container before it starts. With that, it needs no further call to join.
+    /// A tar archive to unpack in the container before it starts. With these files, the container joins the
+    /// cluster without any further call from the controller.
     pub files: Vec<u8>,
     spec: ContainerMachineSpec,
 }
 
-impl Blueprint {
+impl NodeContainerConfig {
     pub(crate) fn new(instance: &Instance, launch: &Launch) -> Result<Self, Error> {
         let spec: ContainerMachineSpec = serde_json::from_value(launch.spec.clone())
             .map_err(|error| Error::Blocked(format!("the spec is not valid: {error}")))?;
         let image = image(spec.image.as_deref(), launch.version.as_deref()).ok_or(Error::Blocked(
-            "it has no spec.image, and its Machine has no version to choose one by".into(),
+            "no image is specified; set spec.image, or set spec.version on the Machine".into(),
         ))?;
         if !launch.bootstrap_data.is_empty() && !launch.bootstrap_data.starts_with(b"#!") {
-            let why =
+            let message =
                 "a container has no cloud-init, so its bootstrap data must be a script that begins with #!";
-            return Err(Error::Blocked(why.into()));
+            return Err(Error::Blocked(message.into()));
         }
         let files = files(instance, &launch.bootstrap_data)
-            .map_err(|error| Error::Blocked(format!("cannot pack the bootstrap data: {error}")))?;
+            .map_err(|error| Error::Blocked(format!("cannot archive the bootstrap data: {error}")))?;
         Ok(Self { image, files, spec })
     }
 
-    /// As kind makes its workers. `driver` is the engine's storage driver.
-    pub(crate) fn container(&self, instance: &Instance, driver: &str) -> ContainerCreateBody {
+    /// Uses the same settings as kind's worker nodes. `storage_driver` is the engine's storage driver.
+    pub(crate) fn container(&self, instance: &Instance, storage_driver: &str) -> ContainerCreateBody {
         let mut labels = labels::of(instance);
         if let Some(cluster) = &self.spec.kind_cluster {
             labels.insert("io.x-k8s.kind.cluster".into(), cluster.clone());
             labels.insert("io.x-k8s.kind.role".into(), "worker".into());
         }
         let mut binds = vec!["/lib/modules:/lib/modules:ro".into()];
-        // The kubelet looks for the device behind its file system.
+        // The kubelet needs the block device that backs its file system.
         binds.extend(
-            ["btrfs", "zfs", "devicemapper"].contains(&driver).then(|| "/dev/mapper:/dev/mapper".into()),
+            ["btrfs", "zfs", "devicemapper"]
+                .contains(&storage_driver)
+                .then(|| "/dev/mapper:/dev/mapper".into()),
         );
-        // Pods' overlay file systems cannot lie on the container's own.
+        // `/var` is a volume, because the overlay file systems of Pods cannot be stacked on the container's
+        // overlay file system.
         let var = Mount {
             typ: Some(MountType::VOLUME),
             target: Some("/var".into()),
@@ -101,8 +106,8 @@ impl Blueprint {
     }
 }
 
-fn image(named: Option<&str>, version: Option<&str>) -> Option<String> {
-    match named {
+fn image(configured: Option<&str>, version: Option<&str>) -> Option<String> {
+    match configured {
         // A pull without a tag would fetch every tag.
         Some(image) if !image.rsplit('/').next()?.contains(':') => Some(format!("{image}:latest")),
         Some(image) => Some(image.into()),
@@ -137,8 +142,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_image_is_kinds_own_unless_one_is_named_and_always_has_a_tag() {
-        for (named, version, expected) in [
+    fn the_image_defaults_to_kindest_node_and_always_has_a_tag() {
+        for (configured, version, expected) in [
             (None, Some("v1.34.3"), Some("kindest/node:v1.34.3")),
             (None, Some("1.34.3"), Some("kindest/node:v1.34.3")),
             (None, None, None),
@@ -146,7 +151,7 @@ mod tests {
             (Some("localhost:5000/mine"), None, Some("localhost:5000/mine:latest")),
             (Some("mine@sha256:ab"), None, Some("mine@sha256:ab")),
         ] {
-            assert_eq!(image(named, version).as_deref(), expected);
+            assert_eq!(image(configured, version).as_deref(), expected);
         }
     }
 }

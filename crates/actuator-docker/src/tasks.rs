@@ -1,4 +1,4 @@
-//! The engine's slow calls run in the background, because an actuator's may not wait.
+//! Runs slow Docker Engine calls in background tasks, because an actuator's methods must not wait.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -8,71 +8,70 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-/// The end of a job wakes the caller, which would start it again at once.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// The end of a task triggers a reconcile, which would restart a failed task immediately without this delay.
+const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
-pub(crate) enum Stage {
+pub(crate) enum Operation {
     Pull,
     Create,
     Start,
     Shutdown,
     Kill,
-    Sweep,
+    RemoveVolume,
 }
 
-type Key = (Name, Token, Stage);
+type Key = (Name, Token, Operation);
 
 #[derive(Default)]
-struct Job {
-    task: Option<AbortOnDropHandle<()>>,
+struct Task {
+    handle: Option<AbortOnDropHandle<()>>,
     failure: Option<(Error, Instant)>,
 }
 
-/// Dropping it ends them all.
-pub(crate) struct Jobs {
-    all: Arc<Mutex<HashMap<Key, Job>>>,
+/// The background tasks of all instances. Dropping this value aborts the tasks.
+pub(crate) struct Tasks {
+    all: Arc<Mutex<HashMap<Key, Task>>>,
     notifier: Notifier,
 }
 
-impl Jobs {
+impl Tasks {
     pub(crate) fn new(notifier: Notifier) -> Self {
         Self { all: Arc::default(), notifier }
     }
 
-    /// Starts `work` unless this stage is under way, and announces its end. A failure stands until a try succeeds.
+    /// Starts `work` unless this operation is already running, and notifies the controller when the work
+    /// ends. Returns the operation's last error until an attempt succeeds.
     pub(crate) fn ensure(
         &self,
         instance: &Instance,
-        stage: Stage,
+        operation: Operation,
         work: impl Future<Output = Result<(), Error>> + Send + 'static,
     ) -> Result<(), Error> {
-        let (mut all, key) = (self.all.lock(), key(instance, stage));
-        let job = all.entry(key.clone()).or_default();
-        if job.task.is_none()
-            && job.failure.as_ref().is_none_or(|(_, at)| at.elapsed() >= PAUSE_AFTER_FAILURE)
-        {
+        let (mut all, key) = (self.all.lock(), key(instance, operation));
+        let task = all.entry(key.clone()).or_default();
+        if task.handle.is_none() && task.failure.as_ref().is_none_or(|(_, at)| at.elapsed() >= RETRY_DELAY) {
             let (all, notifier) = (Arc::downgrade(&self.all), self.notifier.clone());
-            job.task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            task.handle = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                 let failure = work.await.err().map(|error| (error, Instant::now()));
                 if let Some(all) = all.upgrade()
-                    && let Some(job) = all.lock().get_mut(&key)
+                    && let Some(task) = all.lock().get_mut(&key)
                 {
-                    *job = Job { task: None, failure };
+                    *task = Task { handle: None, failure };
                 }
                 notifier.notify(key.0);
             })));
         }
-        job.failure.clone().map_or(Ok(()), |(error, _)| Err(error))
+        task.failure.clone().map_or(Ok(()), |(error, _)| Err(error))
     }
 
-    pub(crate) fn is_running(&self, instance: &Instance, stage: Stage) -> bool {
-        self.all.lock().get(&key(instance, stage)).is_some_and(|job| job.task.is_some())
+    pub(crate) fn is_running(&self, instance: &Instance, operation: Operation) -> bool {
+        self.all.lock().get(&key(instance, operation)).is_some_and(|task| task.handle.is_some())
     }
 
-    /// When this stage last failed, unless it has succeeded since.
-    pub(crate) fn failed_at(&self, instance: &Instance, stage: Stage) -> Option<Instant> {
-        self.all.lock().get(&key(instance, stage))?.failure.as_ref().map(|(_, at)| *at)
+    /// When this operation last failed, unless it has succeeded since.
+    pub(crate) fn failed_at(&self, instance: &Instance, operation: Operation) -> Option<Instant> {
+        self.all.lock().get(&key(instance, operation))?.failure.as_ref().map(|(_, at)| *at)
     }
 
     pub(crate) fn forget(&self, instance: &Instance) {
@@ -80,8 +79,8 @@ impl Jobs {
     }
 }
 
-fn key(instance: &Instance, stage: Stage) -> Key {
-    (instance.name.clone(), instance.token, stage)
+fn key(instance: &Instance, operation: Operation) -> Key {
+    (instance.name.clone(), instance.token, operation)
 }
 
 #[cfg(test)]
@@ -93,23 +92,29 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_job_runs_once_at_a_time_and_its_failure_stands_until_it_succeeds() {
+    async fn a_task_never_runs_concurrently_and_returns_its_error_until_it_succeeds() {
         let (notifier, mut notifications) = Notifier::channel();
-        let (jobs, tries) = (Jobs::new(notifier), Arc::new(AtomicU32::new(0)));
+        let (tasks, attempts) = (Tasks::new(notifier), Arc::new(AtomicU32::new(0)));
         let instance = Instance::new(Name::new("default", "m"), Token::random(), "here".into());
         let ensure = || {
-            let tries = tries.clone();
-            jobs.ensure(&instance, Stage::Pull, async move {
-                if tries.fetch_add(1, Ordering::Relaxed) == 0 { Err(Error::Stale) } else { Ok(()) }
+            let attempts = attempts.clone();
+            tasks.ensure(&instance, Operation::Pull, async move {
+                if attempts.fetch_add(1, Ordering::Relaxed) == 0 { Err(Error::Stale) } else { Ok(()) }
             })
         };
-        assert!(ensure().is_ok() && ensure().is_ok() && jobs.is_running(&instance, Stage::Pull));
+        assert!(ensure().is_ok() && ensure().is_ok() && tasks.is_running(&instance, Operation::Pull));
         assert_eq!(notifications.next().await, Some(instance.name.clone()));
-        assert!(ensure().is_err() && !jobs.is_running(&instance, Stage::Pull), "it must pause");
+        assert!(
+            ensure().is_err() && !tasks.is_running(&instance, Operation::Pull),
+            "the retry must be delayed"
+        );
 
-        sleep(PAUSE_AFTER_FAILURE).await;
-        assert!(ensure().is_err() && jobs.is_running(&instance, Stage::Pull));
+        sleep(RETRY_DELAY).await;
+        assert!(ensure().is_err() && tasks.is_running(&instance, Operation::Pull));
         notifications.next().await;
-        assert_eq!((tries.load(Ordering::Relaxed), jobs.failed_at(&instance, Stage::Pull)), (2, None));
+        assert_eq!(
+            (attempts.load(Ordering::Relaxed), tasks.failed_at(&instance, Operation::Pull)),
+            (2, None)
+        );
     }
 }

@@ -1,22 +1,22 @@
-//! What a Node of an instance type has.
+//! Looks up the Node capacity of an instance type.
 
-use machinist_actuator_cloud::{Failure, Fault};
+use machinist_actuator_cloud::{Failure, FailureKind};
 use machinist_api::builtin::{Platform, TemplateStatus};
 use serde::Deserialize;
 
 use crate::{
-    client::{Client, Query},
-    wire::List,
+    client::{Ec2Client, Query},
+    models::List,
 };
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Types {
-    instance_type_set: List<Type>,
+struct DescribeInstanceTypesResponse {
+    instance_type_set: List<InstanceType>,
 }
 
 #[derive(Deserialize)]
-struct Type {
+struct InstanceType {
     #[serde(rename = "vCpuInfo")]
     cpus: Cpus,
     #[serde(rename = "memoryInfo")]
@@ -58,20 +58,23 @@ struct Gpu {
     count: u16,
 }
 
-pub(crate) async fn of(client: &Client, name: &str) -> Result<TemplateStatus, Failure> {
-    let types: Types =
+pub(crate) async fn of_instance_type(client: &Ec2Client, name: &str) -> Result<TemplateStatus, Failure> {
+    let types: DescribeInstanceTypesResponse =
         client.describe(Query::new("DescribeInstanceTypes").set("InstanceType.1", name)).await?;
-    let Some(Type { cpus, memory, processor, gpus }) = types.instance_type_set.item.into_iter().next() else {
+    let Some(InstanceType { cpus, memory, processor, gpus }) =
+        types.instance_type_set.item.into_iter().next()
+    else {
         return Err(Failure::new(
-            Fault::Invalid,
-            format!("DescribeInstanceTypes: this region has no {name}"),
+            FailureKind::Invalid,
+            format!("DescribeInstanceTypes: this region has no instance type {name}"),
         ));
     };
     let mut capacity =
         vec![("cpu", cpus.default_v_cpus.to_string()), ("memory", format!("{}Mi", memory.size_in_mi_b))];
-    for (maker, resource) in [("NVIDIA", "nvidia.com/gpu"), ("AMD", "amd.com/gpu")] {
-        let made = gpus.gpus.item.iter().filter(|gpu| gpu.manufacturer.eq_ignore_ascii_case(maker));
-        let count: u64 = made.map(|gpu| u64::from(gpu.count)).sum();
+    for (manufacturer, resource) in [("NVIDIA", "nvidia.com/gpu"), ("AMD", "amd.com/gpu")] {
+        let matching =
+            gpus.gpus.item.iter().filter(|gpu| gpu.manufacturer.eq_ignore_ascii_case(manufacturer));
+        let count: u64 = matching.map(|gpu| u64::from(gpu.count)).sum();
         capacity.extend((count > 0).then(|| (resource, count.to_string())));
     }
     Ok(TemplateStatus {

@@ -1,4 +1,4 @@
-//! Signed Query calls to one region, within the account's rate limits.
+//! Sends signed Query API calls to one region, within the account's rate limits.
 
 use std::{
     sync::Arc,
@@ -12,36 +12,36 @@ use aws_sigv4::{
 };
 use http::{Request, header::CONTENT_TYPE};
 use machinist_actuator::Error;
-use machinist_actuator_cloud::{Bucket, Commons, Failure, Fault, Memo, Web};
+use machinist_actuator_cloud::{Failure, FailureKind, HttpClient, PerAccount, TokenBucket, TtlCache};
 use serde::de::DeserializeOwned;
 use url::{Url, form_urlencoded::Serializer};
 
-use crate::{Ec2, endpoint::resolve, keys::Keys, refusal::Refusal, wire};
+use crate::{Ec2, endpoint::resolve, error::ApiError, keys::AccessKeys, models};
 
-const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
-/// EC2 does not say how long to stay away.
+const FORM_CONTENT_TYPE: &str = "application/x-www-form-urlencoded; charset=utf-8";
+/// EC2's throttling errors do not say how long to wait.
 const PAUSE_WHEN_THROTTLED: Duration = Duration::from_secs(1);
 
-/// The default limits of an account in a region.
-pub(crate) struct Limits {
-    describe: Bucket,
-    run: Bucket,
-    terminate: Bucket,
-    terminated_instances: Bucket,
+/// EC2's default rate limits for one account in one region.
+pub(crate) struct RateLimits {
+    describe: TokenBucket,
+    run_instances: TokenBucket,
+    terminate: TokenBucket,
+    terminated_instances: TokenBucket,
 }
 
-impl Default for Limits {
+impl Default for RateLimits {
     fn default() -> Self {
         Self {
-            describe: Bucket::new(100, 20.0),
-            run: Bucket::new(5, 2.0),
-            terminate: Bucket::new(100, 5.0),
-            terminated_instances: Bucket::new(1000, 20.0),
+            describe: TokenBucket::new(100, 20.0),
+            run_instances: TokenBucket::new(5, 2.0),
+            terminate: TokenBucket::new(100, 5.0),
+            terminated_instances: TokenBucket::new(1000, 20.0),
         }
     }
 }
 
-/// An action and its parameters. It may hold bootstrap data, so it is not `Debug`.
+/// An API action and its parameters. A query may hold bootstrap data, so it does not implement `Debug`.
 pub(crate) struct Query {
     action: &'static str,
     pub parameters: Vec<(String, String)>,
@@ -75,90 +75,101 @@ struct Service {
     url: Url,
 }
 
-pub(crate) struct Client {
-    web: Web,
+pub(crate) struct Ec2Client {
+    http: HttpClient,
     region: String,
     ec2: Service,
     sts: Service,
-    keys: Keys,
-    /// By the ID of the key that leads to each.
-    scopes: Memo<String>,
-    limits: Arc<Commons<Limits>>,
+    keys: AccessKeys,
+    /// The scope of each access key ID.
+    scopes: TtlCache<String>,
+    limits: Arc<PerAccount<RateLimits>>,
 }
 
-impl Client {
-    pub(crate) fn new(cloud: &Ec2, region: &str, keys: Keys) -> Result<Self, Error> {
+impl Ec2Client {
+    pub(crate) fn new(cloud: &Ec2, region: &str, keys: AccessKeys) -> Result<Self, Error> {
         let service =
-            |name, version, setting| resolve(setting, name, region).map(|url| Service { name, version, url });
+            |name, version, custom| resolve(custom, name, region).map(|url| Service { name, version, url });
         Ok(Self {
-            web: cloud.web.clone(),
+            http: cloud.http_client.clone(),
             region: region.into(),
             ec2: service("ec2", "2016-11-15", cloud.endpoint.as_ref())?,
             sts: service("sts", "2011-06-15", cloud.sts_endpoint.as_ref())?,
             keys,
-            scopes: Memo::new(cloud.pace.poll),
+            scopes: TtlCache::new(cloud.poll_config.interval),
             limits: cloud.limits.clone(),
         })
     }
 
-    /// The account and the region. Objects store it, so its form is fixed.
+    /// Returns the account and the region. Objects store this value, so its format must not change.
     pub(crate) async fn scope(&self) -> Result<String, Failure> {
         let keys = self.keys.current().await?;
-        let ask = async {
-            let answer: wire::CallerIdentity = self.send(&self.sts, &Query::new("GetCallerIdentity")).await?;
-            Ok(format!("aws:{}:{}", answer.result.account, self.region))
+        let fetch = async {
+            let response: models::CallerIdentity =
+                self.send(&self.sts, &Query::new("GetCallerIdentity")).await?;
+            Ok(format!("aws:{}:{}", response.result.account, self.region))
         };
-        self.scopes.get(keys.access_key_id(), ask).await.map_err(Failure::beforehand)
+        self.scopes.get(keys.access_key_id(), fetch).await.map_err(Failure::before_request)
     }
 
-    pub(crate) async fn describe<T: DeserializeOwned>(&self, query: &Query) -> Result<T, Refusal> {
-        let bucket = &self.limits.of(&self.scope().await?).describe;
+    pub(crate) async fn describe<T: DeserializeOwned>(&self, query: &Query) -> Result<T, ApiError> {
+        let bucket = &self.limits.get(&self.scope().await?).describe;
         bucket.take(1).await?;
-        self.send_within(bucket, query).await
+        self.send_rate_limited(bucket, query).await
     }
 
-    /// Launches are so few a second that a large group's have to queue, and must not hold up their passes.
-    pub(crate) async fn run(&self, query: &Query) -> Result<wire::Reservation, Refusal> {
-        let bucket = &self.limits.of(&self.scope().await?).run;
+    /// The rate limit for launches is low, so a large scale-up must queue. A queued launch returns
+    /// immediately, so that it does not block a reconcile.
+    pub(crate) async fn run_instances(&self, query: &Query) -> Result<models::Reservation, ApiError> {
+        let bucket = &self.limits.get(&self.scope().await?).run_instances;
         bucket.take_or_queue().await?;
-        self.send_within(bucket, query).await
+        self.send_rate_limited(bucket, query).await
     }
 
-    pub(crate) async fn terminate(&self, query: &Query, count: usize) -> Result<wire::Termination, Refusal> {
-        let limits = self.limits.of(&self.scope().await?);
+    pub(crate) async fn terminate(
+        &self,
+        query: &Query,
+        count: usize,
+    ) -> Result<models::TerminateInstancesResponse, ApiError> {
+        let limits = self.limits.get(&self.scope().await?);
         limits.terminated_instances.take(count).await?;
         limits.terminate.take(1).await?;
-        self.send_within(&limits.terminate, query).await
+        self.send_rate_limited(&limits.terminate, query).await
     }
 
-    async fn send_within<T: DeserializeOwned>(&self, bucket: &Bucket, query: &Query) -> Result<T, Refusal> {
-        let answer = self.send(&self.ec2, query).await;
-        if answer.as_ref().is_err_and(Refusal::is_throttling) {
+    async fn send_rate_limited<T: DeserializeOwned>(
+        &self,
+        bucket: &TokenBucket,
+        query: &Query,
+    ) -> Result<T, ApiError> {
+        let response = self.send(&self.ec2, query).await;
+        if response.as_ref().is_err_and(ApiError::is_throttling) {
             bucket.pause(PAUSE_WHEN_THROTTLED);
         }
-        answer
+        response
     }
 
-    async fn send<T: DeserializeOwned>(&self, service: &Service, query: &Query) -> Result<T, Refusal> {
+    async fn send<T: DeserializeOwned>(&self, service: &Service, query: &Query) -> Result<T, ApiError> {
         let (action, keys) = (query.action, self.keys.current().await?);
-        let request = self
-            .signed(service, query, keys)
-            .map_err(|error| Failure::new(Fault::Denied, format!("{action} cannot be signed: {error}")))?;
-        let answer = self
-            .web
+        let request = self.signed_request(service, query, keys).map_err(|error| {
+            Failure::new(FailureKind::Denied, format!("cannot sign the {action} request: {error}"))
+        })?;
+        let response = self
+            .http
             .send(request)
             .await
             .map_err(|failure| Failure { message: format!("{action}: {}", failure.message), ..failure })?;
-        let text = String::from_utf8_lossy(answer.body());
-        if !answer.status().is_success() {
-            return Err(Refusal::read(action, answer.status(), &text));
+        let text = String::from_utf8_lossy(response.body());
+        if !response.status().is_success() {
+            return Err(ApiError::parse(action, response.status(), &text));
         }
         quick_xml::de::from_str(&text).map_err(|error| {
-            Failure::new(Fault::Unsure, format!("the answer to {action} cannot be read: {error}")).into()
+            Failure::new(FailureKind::OutcomeUnknown, format!("cannot parse the {action} response: {error}"))
+                .into()
         })
     }
 
-    fn signed(
+    fn signed_request(
         &self,
         service: &Service,
         query: &Query,
@@ -176,10 +187,10 @@ impl Client {
             .time(SystemTime::now())
             .settings(SigningSettings::default())
             .build()?;
-        let (url, headers) = (service.url.as_str(), [("content-type", FORM)].into_iter());
+        let (url, headers) = (service.url.as_str(), [("content-type", FORM_CONTENT_TYPE)].into_iter());
         let signable = SignableRequest::new("POST", url, headers, SignableBody::Bytes(body.as_bytes()))?;
         let (signature, _) = sign(signable, &parameters.into())?.into_parts();
-        let request = Request::post(url).header(CONTENT_TYPE, FORM);
+        let request = Request::post(url).header(CONTENT_TYPE, FORM_CONTENT_TYPE);
         Ok(signature.headers().fold(request, |it, (name, value)| it.header(name, value)).body(body.into())?)
     }
 }

@@ -2,68 +2,83 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use machinist_actuator::{Launch, Listed, Removal, Report};
-use machinist_actuator_cloud::{Batcher, Driver, Failure, Fault, Memo, Pace, Sighting, read_spec};
+use machinist_actuator_cloud::{
+    Batcher, Driver, Failure, FailureKind, Observation, PollConfig, TtlCache, parse_spec,
+};
 use machinist_api::{builtin::TemplateStatus, ec2_machine::Ec2MachineSpec};
 use serde_json::Value;
 
 use crate::{
     capacity,
-    client::Client,
+    client::Ec2Client,
     launch::{self, Volume},
-    lookup, terminate,
-    wire::Handle,
+    lookup,
+    models::InstanceRef,
+    terminate,
 };
 
-pub(crate) type Subject = machinist_actuator_cloud::Subject<Option<Handle>>;
+pub(crate) type TrackedInstance = machinist_actuator_cloud::TrackedInstance<Option<InstanceRef>>;
 
-/// One region of one account.
-pub struct Region {
-    client: Arc<Client>,
-    images: Memo<Vec<Volume>>,
-    types: Memo<TemplateStatus>,
-    terminations: Batcher<(Handle, Removal), ()>,
+/// The driver for one region of one account.
+pub struct RegionDriver {
+    client: Arc<Ec2Client>,
+    image_volumes: TtlCache<Vec<Volume>>,
+    capacities: TtlCache<TemplateStatus>,
+    terminations: Batcher<(InstanceRef, Removal), ()>,
 }
 
-impl Region {
-    pub(crate) fn new(client: Client, pace: Pace) -> Self {
-        let (images, types) = (Memo::new(pace.poll), Memo::new(pace.rest()));
-        Self { client: Arc::new(client), images, types, terminations: Batcher::default() }
+impl RegionDriver {
+    pub(crate) fn new(client: Ec2Client, poll_config: PollConfig) -> Self {
+        let (image_volumes, capacities) =
+            (TtlCache::new(poll_config.interval), TtlCache::new(poll_config.idle_interval()));
+        Self { client: Arc::new(client), image_volumes, capacities, terminations: Batcher::default() }
     }
 }
 
 #[async_trait]
-impl Driver for Region {
-    /// Which instance it has turned out to be.
-    type Notes = Option<Handle>;
+impl Driver for RegionDriver {
+    /// The zone and ID of the EC2 instance, once they are known.
+    type DriverState = Option<InstanceRef>;
 
-    const BATCH: usize = lookup::BATCH;
+    const BATCH_SIZE: usize = lookup::BATCH_SIZE;
 
     async fn scope(&self) -> Result<String, Failure> {
         self.client.scope().await
     }
 
-    async fn look(&self, subjects: &[Subject]) -> Vec<Result<Sighting, Failure>> {
-        lookup::look(&self.client, subjects).await
+    async fn poll(&self, instances: &[TrackedInstance]) -> Vec<Result<Observation, Failure>> {
+        lookup::poll(&self.client, instances).await
     }
 
-    async fn launch(&self, subject: &Subject, launch: &Launch) -> Result<Report, Failure> {
-        let spec: Ec2MachineSpec = read_spec(&launch.spec)?;
-        let volumes = self.images.get(&spec.image_id, launch::volumes(&self.client, &spec.image_id)).await;
-        let query = launch::query(&subject.instance, launch, &spec, &volumes.map_err(Failure::beforehand)?)?;
-        let servers = self.client.run(&query).await?.instances_set.item;
-        let Some(server) = servers.iter().find(|server| !server.instance_id.is_empty()) else {
-            return Err(Failure::new(Fault::Unsure, "the answer to RunInstances names no instance"));
+    async fn launch(&self, tracked: &TrackedInstance, launch: &Launch) -> Result<Report, Failure> {
+        let spec: Ec2MachineSpec = parse_spec(&launch.spec)?;
+        let volumes =
+            self.image_volumes.get(&spec.image_id, launch::image_volumes(&self.client, &spec.image_id)).await;
+        let query = launch::run_instances_query(
+            &tracked.instance,
+            launch,
+            &spec,
+            &volumes.map_err(Failure::before_request)?,
+        )?;
+        let ec2_instances = self.client.run_instances(&query).await?.instances_set.item;
+        let Some(ec2_instance) = ec2_instances.iter().find(|it| !it.instance_id.is_empty()) else {
+            return Err(Failure::new(
+                FailureKind::OutcomeUnknown,
+                "the RunInstances response contains no instance",
+            ));
         };
-        *subject.notes.lock() = Some(server.handle());
-        Ok(server.report())
+        *tracked.driver_state.lock() = Some(ec2_instance.instance_ref());
+        Ok(ec2_instance.report())
     }
 
-    async fn remove(&self, subject: &Subject, removal: Removal) -> Result<(), Failure> {
-        let (client, handle) = (self.client.clone(), subject.notes.lock().clone());
-        let handle =
-            handle.ok_or_else(|| Failure::new(Fault::Busy, "the instance has not been found yet"))?;
+    async fn remove(&self, tracked: &TrackedInstance, removal: Removal) -> Result<(), Failure> {
+        let (client, instance_ref) = (self.client.clone(), tracked.driver_state.lock().clone());
+        let instance_ref = instance_ref
+            .ok_or_else(|| Failure::new(FailureKind::Temporary, "the instance has not been found yet"))?;
         self.terminations
-            .join((handle, removal), async move |orders| terminate::all(&client, orders).await)
+            .submit((instance_ref, removal), async move |requests| {
+                terminate::terminate_all(&client, requests).await
+            })
             .await
     }
 
@@ -72,8 +87,11 @@ impl Driver for Region {
     }
 
     async fn capacity(&self, spec: &Value) -> Result<TemplateStatus, Failure> {
-        let Ec2MachineSpec { instance_type, root_volume, .. } = read_spec(spec)?;
-        let status = self.types.get(&instance_type, capacity::of(&self.client, &instance_type)).await?;
+        let Ec2MachineSpec { instance_type, root_volume, .. } = parse_spec(spec)?;
+        let status = self
+            .capacities
+            .get(&instance_type, capacity::of_instance_type(&self.client, &instance_type))
+            .await?;
         Ok(status.with_disk(root_volume.and_then(|volume| volume.size_gib)))
     }
 }

@@ -1,12 +1,12 @@
 use std::str::FromStr;
 
 use machinist_actuator::Error;
-use machinist_actuator_cloud::endpoint;
+use machinist_actuator_cloud::parse_endpoint;
 use url::Url;
 
 const PLACEHOLDER: &str = "{region}";
 
-/// The address of one of AWS's services. `{region}` in it stands for an instance's region.
+/// The URL of an AWS service. `{region}` in the URL is replaced with an instance's region.
 #[derive(Clone, Debug)]
 pub struct Endpoint(String);
 
@@ -14,16 +14,18 @@ impl FromStr for Endpoint {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        endpoint(&text.replace(PLACEHOLDER, "eu-west-1")).map(|_| Self(text.into()))
+        parse_endpoint(&text.replace(PLACEHOLDER, "eu-west-1")).map(|_| Self(text.into()))
     }
 }
 
-/// Where `service` is for `region`, which a user has written and which must not lead to another host.
-pub(crate) fn resolve(setting: Option<&Endpoint>, service: &str, region: &str) -> Result<Url, Error> {
-    let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9'));
+/// Returns the URL of `service` in `region`. The region is user input, so it is validated to prevent requests
+/// to another host.
+pub(crate) fn resolve(custom: Option<&Endpoint>, service: &str, region: &str) -> Result<Url, Error> {
+    let is_alphanumeric =
+        |part: &str| !part.is_empty() && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9'));
     let is_numbered = region.rsplit_once('-').is_some_and(|(_, number)| number.parse::<u8>().is_ok());
-    if !is_numbered || !region.split('-').all(is_word) {
-        return Err(Error::Blocked(format!("{region:?} is not the name of a region")));
+    if !is_numbered || !region.split('-').all(is_alphanumeric) {
+        return Err(Error::Blocked(format!("{region:?} is not a valid AWS region name")));
     }
     let domain = match region.split('-').next() {
         Some("cn") => "amazonaws.com.cn",
@@ -31,7 +33,8 @@ pub(crate) fn resolve(setting: Option<&Endpoint>, service: &str, region: &str) -
         _ => "amazonaws.com",
     };
     let public = || format!("https://{service}.{region}.{domain}");
-    endpoint(&setting.map_or_else(public, |it| it.0.replace(PLACEHOLDER, region))).map_err(Error::Blocked)
+    parse_endpoint(&custom.map_or_else(public, |it| it.0.replace(PLACEHOLDER, region)))
+        .map_err(Error::Blocked)
 }
 
 #[cfg(test)]
@@ -39,9 +42,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_region_picks_a_host_of_the_service_and_no_other() {
-        let at = |setting: Option<&str>, region| {
-            resolve(setting.map(|it| it.parse().unwrap()).as_ref(), "ec2", region).ok().map(String::from)
+    fn a_region_resolves_only_to_a_host_of_the_service() {
+        let at = |custom: Option<&str>, region| {
+            resolve(custom.map(|it| it.parse().unwrap()).as_ref(), "ec2", region).ok().map(String::from)
         };
         assert_eq!(at(None, "eu-west-1").unwrap(), "https://ec2.eu-west-1.amazonaws.com/");
         assert_eq!(at(None, "cn-north-1").unwrap(), "https://ec2.cn-north-1.amazonaws.com.cn/");

@@ -1,20 +1,21 @@
-//! Which of EC2's errors can heal. The code decides: a lack of capacity has the status of a server's fault.
+//! Classifies EC2's errors by whether a retry can succeed. The error code decides, not the HTTP status: for
+//! example, insufficient capacity has a 5xx status.
 
 use http::StatusCode;
-use machinist_actuator_cloud::{Failure, Fault};
+use machinist_actuator_cloud::{Failure, FailureKind};
 use serde::Deserialize;
 
-const THROTTLING: [&str; 4] =
+const THROTTLING_CODES: [&str; 4] =
     ["RequestLimitExceeded", "RequestResourceCountExceeded", "Throttling", "ThrottlingException"];
-const SHORTAGES: [&str; 5] = [
+const CAPACITY_CODES: [&str; 5] = [
     "MaxSpotInstanceCountExceeded",
     "ReservationCapacityExceeded",
     "ResourceCountExceeded",
     "SpotMaxPriceTooLow",
     "UnfulfillableCapacity",
 ];
-/// What a person can mend in the account, with no change to the request.
-const DENIALS: [&str; 15] = [
+/// Errors that a user can fix in the account, without a change to the request.
+const DENIED_CODES: [&str; 15] = [
     "AccessDenied",
     "AuthFailure",
     "Blocked",
@@ -32,8 +33,8 @@ const DENIALS: [&str; 15] = [
     "UnauthorizedOperation",
 ];
 
-/// A failure, with EC2's code for it if it has one.
-pub(crate) struct Refusal {
+/// A failed API call, with EC2's error code if there is one.
+pub(crate) struct ApiError {
     code: String,
     failure: Failure,
 }
@@ -41,79 +42,82 @@ pub(crate) struct Refusal {
 /// EC2 wraps its error in a list, and STS does not.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Envelope {
-    errors: Option<Box<Envelope>>,
+struct ErrorResponse {
+    errors: Option<Box<ErrorResponse>>,
     #[serde(default)]
-    error: Vec<Complaint>,
+    error: Vec<ErrorDetail>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Complaint {
+struct ErrorDetail {
     code: String,
     #[serde(default)]
     message: String,
 }
 
-impl Refusal {
-    pub(crate) fn read(action: &str, status: StatusCode, body: &str) -> Self {
-        let envelope = quick_xml::de::from_str::<Envelope>(body).ok();
-        let complaints = envelope.map(|outer| outer.errors.map_or(outer.error, |inner| inner.error));
-        let Some(Complaint { code, message }) = complaints.into_iter().flatten().next() else {
+impl ApiError {
+    pub(crate) fn parse(action: &str, status: StatusCode, body: &str) -> Self {
+        let response = quick_xml::de::from_str::<ErrorResponse>(body).ok();
+        let details = response.map(|outer| outer.errors.map_or(outer.error, |inner| inner.error));
+        let Some(ErrorDetail { code, message }) = details.into_iter().flatten().next() else {
             return Failure::new(
-                Fault::Unsure,
-                format!("{action}: HTTP {status}, from something that is not AWS"),
+                FailureKind::OutcomeUnknown,
+                format!("{action}: HTTP {status}, and the response is not an AWS error"),
             )
             .into();
         };
         let advice = if code == "IdempotentParameterMismatch" {
-            "; an earlier try had other bootstrap data, so delete the Machine unless that instance appears"
+            "; an earlier attempt used different bootstrap data. If its instance does not appear, \
+             delete the Machine"
         } else {
             ""
         };
         let failure =
-            Failure::new(fault(&code, &message, status), format!("{action}: {code}: {message}{advice}"));
+            Failure::new(classify(&code, &message, status), format!("{action}: {code}: {message}{advice}"));
         Self { code, failure }
     }
 
     pub(crate) fn is_throttling(&self) -> bool {
-        THROTTLING.contains(&&*self.code)
+        THROTTLING_CODES.contains(&&*self.code)
     }
 
-    /// Whether one of the instances that the call named could have caused it.
+    /// Whether a single instance in the request could have caused the error.
     pub(crate) fn may_be_due_to_one_instance(&self) -> bool {
-        !self.code.is_empty() && !self.is_throttling() && self.failure.fault != Fault::Unsure
+        !self.code.is_empty() && !self.is_throttling() && self.failure.kind != FailureKind::OutcomeUnknown
     }
 }
 
-fn fault(code: &str, message: &str, status: StatusCode) -> Fault {
-    if THROTTLING.contains(&code) || code == "InvalidInstanceID.NotFound" {
-        Fault::Busy
-    } else if code.starts_with("Insufficient") || code.ends_with("LimitExceeded") || SHORTAGES.contains(&code)
+fn classify(code: &str, message: &str, status: StatusCode) -> FailureKind {
+    if THROTTLING_CODES.contains(&code) || code == "InvalidInstanceID.NotFound" {
+        FailureKind::Temporary
+    } else if code.starts_with("Insufficient")
+        || code.ends_with("LimitExceeded")
+        || CAPACITY_CODES.contains(&code)
     {
-        Fault::Shortage
-    } else if DENIALS.contains(&code)
+        FailureKind::OutOfCapacity
+    } else if DENIED_CODES.contains(&code)
         || code.starts_with("AuthFailure.")
         || message.contains("Invalid IAM Instance Profile")
     {
-        // A profile that was made a moment ago gets the same answer as one that never was.
-        Fault::Denied
+        // A newly created instance profile causes the same error as a profile that does not exist.
+        FailureKind::Denied
     } else if status.is_client_error() {
-        Fault::Invalid
+        FailureKind::Invalid
     } else {
-        Fault::Unsure
+        FailureKind::OutcomeUnknown
     }
 }
 
-impl From<Failure> for Refusal {
+impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         Self { code: String::new(), failure }
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        refusal.failure
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        error.failure
     }
 }
 
@@ -122,25 +126,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_code_decides_and_the_words_are_kept() {
+    fn classifies_by_error_code_and_keeps_the_message() {
         for (status, code, message, expected) in [
-            (503, "RequestLimitExceeded", "Slow down.", Fault::Busy),
-            (500, "InsufficientInstanceCapacity", "None left.", Fault::Shortage),
-            (400, "VcpuLimitExceeded", "Over 32.", Fault::Shortage),
-            (403, "UnauthorizedOperation", "No.", Fault::Denied),
-            (400, "InvalidParameterValue", "Invalid IAM Instance Profile name", Fault::Denied),
-            (400, "AuthFailure.ServiceLinkedRoleCreationNotPermitted", "No.", Fault::Denied),
-            (400, "InvalidParameterValue", "No such type.", Fault::Invalid),
-            (500, "InternalError", "Oh.", Fault::Unsure),
+            (503, "RequestLimitExceeded", "Slow down.", FailureKind::Temporary),
+            (500, "InsufficientInstanceCapacity", "None left.", FailureKind::OutOfCapacity),
+            (400, "VcpuLimitExceeded", "Over 32.", FailureKind::OutOfCapacity),
+            (403, "UnauthorizedOperation", "No.", FailureKind::Denied),
+            (400, "InvalidParameterValue", "Invalid IAM Instance Profile name", FailureKind::Denied),
+            (400, "AuthFailure.ServiceLinkedRoleCreationNotPermitted", "No.", FailureKind::Denied),
+            (400, "InvalidParameterValue", "No such type.", FailureKind::Invalid),
+            (500, "InternalError", "Oh.", FailureKind::OutcomeUnknown),
         ] {
             let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
             for body in [format!("<Response><Errors>{error}</Errors></Response>"), format!("<R>{error}</R>")]
             {
-                let failure = Refusal::read("Act", status.try_into().unwrap(), &body).failure;
+                let failure = ApiError::parse("Act", status.try_into().unwrap(), &body).failure;
                 assert_eq!(failure, Failure::new(expected, format!("Act: {code}: {message}")));
             }
         }
-        let from_a_proxy = Refusal::read("Act", StatusCode::NOT_FOUND, "<html>secret</html>").failure;
-        assert!(from_a_proxy.fault == Fault::Unsure && !from_a_proxy.message.contains("secret"));
+        let from_a_proxy = ApiError::parse("Act", StatusCode::NOT_FOUND, "<html>secret</html>").failure;
+        assert!(from_a_proxy.kind == FailureKind::OutcomeUnknown && !from_a_proxy.message.contains("secret"));
     }
 }

@@ -1,14 +1,15 @@
-//! The call that launches an instance. The same object and data always give the same call, or a repeat would be refused.
+//! Builds the `RunInstances` request. The same object and bootstrap data always give the same request,
+//! because EC2 rejects a retry that has the same client token and different parameters.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use machinist_actuator::{Instance, Launch};
-use machinist_actuator_cloud::{Failure, Fault, tags::fingerprint};
+use machinist_actuator_cloud::{Failure, FailureKind, tags::fingerprint};
 use machinist_api::ec2_machine::{Ec2MachineSpec, RootVolume};
 
 use crate::{
     TAGS,
-    client::{Client, Query},
-    wire::{Images, Mapping},
+    client::{Ec2Client, Query},
+    models::{BlockDeviceMapping, DescribeImagesResponse},
 };
 
 const MAX_USER_DATA: usize = 16 * 1024;
@@ -21,21 +22,22 @@ pub(crate) struct Volume {
     is_root: bool,
 }
 
-pub(crate) async fn volumes(client: &Client, image_id: &str) -> Result<Vec<Volume>, Failure> {
-    let images: Images = client.describe(Query::new("DescribeImages").set("ImageId.1", image_id)).await?;
+pub(crate) async fn image_volumes(client: &Ec2Client, image_id: &str) -> Result<Vec<Volume>, Failure> {
+    let images: DescribeImagesResponse =
+        client.describe(Query::new("DescribeImages").set("ImageId.1", image_id)).await?;
     let Some(image) = images.images_set.item.into_iter().next() else {
         return Err(Failure::new(
-            Fault::Denied,
-            format!("DescribeImages: this account cannot see {image_id}"),
+            FailureKind::Denied,
+            format!("DescribeImages: image {image_id} is not visible to this account"),
         ));
     };
-    let volume = |Mapping { device_name: device, ebs }| {
+    let volume = |BlockDeviceMapping { device_name: device, ebs }| {
         Some(Volume { size_gib: ebs?.volume_size, is_root: device == image.root_device_name, device })
     };
     Ok(image.block_device_mapping.item.into_iter().filter_map(volume).collect())
 }
 
-pub(crate) fn query(
+pub(crate) fn run_instances_query(
     instance: &Instance,
     launch: &Launch,
     spec: &Ec2MachineSpec,
@@ -43,8 +45,9 @@ pub(crate) fn query(
 ) -> Result<Query, Failure> {
     let data = &launch.bootstrap_data;
     if data.len() > MAX_USER_DATA {
-        let message = format!("the bootstrap data has {} bytes, and EC2 takes {MAX_USER_DATA}", data.len());
-        return Err(Failure::new(Fault::Invalid, message));
+        let message =
+            format!("the bootstrap data has {} bytes, but EC2 allows at most {MAX_USER_DATA}", data.len());
+        return Err(Failure::new(FailureKind::Invalid, message));
     }
     let is_arn = spec.instance_profile.as_ref().is_some_and(|profile| profile.starts_with("arn:"));
     let mut query = Query::new("RunInstances");
@@ -68,7 +71,8 @@ pub(crate) fn query(
         .set("MetadataOptions.HttpEndpoint", "enabled")
         .set("MetadataOptions.HttpTokens", "required")
         .set("MetadataOptions.HttpPutResponseHopLimit", &spec.metadata_hop_limit.unwrap_or(1))
-        // An account may turn this on by default, and it forbids the slash in our keys.
+        // An account may enable this option by default, and the option forbids the slash in machinist's tag
+        // keys.
         .set("MetadataOptions.InstanceMetadataTags", "disabled");
     if let Some(spot) = &spec.spot {
         query
@@ -82,11 +86,13 @@ pub(crate) fn query(
     Ok(query)
 }
 
-/// An image may say that its volumes are to outlive the instance.
+/// Sets `DeleteOnTermination` on every volume, because an image may specify that its volumes outlive the
+/// instance.
 fn add_volumes(query: &mut Query, spec: &Ec2MachineSpec, volumes: &[Volume]) -> Result<(), Failure> {
     if spec.root_volume.is_some() && !volumes.iter().any(|volume| volume.is_root) {
-        let message = format!("rootVolume is set, but the root of {} is not on EBS", spec.image_id);
-        return Err(Failure::new(Fault::Invalid, message));
+        let message =
+            format!("rootVolume is set, but the root device of {} is not an EBS volume", spec.image_id);
+        return Err(Failure::new(FailureKind::Invalid, message));
     }
     for (index, volume) in (1..).zip(volumes) {
         let key = |field: &str| format!("BlockDeviceMapping.{index}.{field}");

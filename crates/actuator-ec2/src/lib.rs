@@ -1,32 +1,33 @@
-//! An actuator for Amazon EC2. It makes the few Query calls itself, because the official client for EC2 takes longer
-//! to build than all the rest of machinist.
+//! An actuator for Amazon EC2. It implements the few Query API calls that it needs, because the official EC2
+//! SDK takes longer to build than all the rest of machinist.
 
 mod capacity;
 mod client;
 mod driver;
 mod endpoint;
+mod error;
 mod keys;
 mod launch;
 mod lookup;
-mod refusal;
+mod models;
 mod terminate;
-mod wire;
 
 use std::{sync::Arc, time::Duration};
 
 pub use endpoint::Endpoint;
 use machinist_actuator::{Credentials, Error};
-use machinist_actuator_cloud::{Commons, Pace, Vendor, Web, read_spec, tags::Scheme};
+use machinist_actuator_cloud::{HttpClient, PerAccount, PollConfig, Vendor, parse_spec, tags::TagScheme};
 use machinist_api::{ec2_machine::Ec2MachineSpec, keys::OWN_PREFIX};
 use serde_json::Value;
 
 use crate::{
-    client::{Client, Limits},
-    driver::Region,
-    keys::Keys,
+    client::{Ec2Client, RateLimits},
+    driver::RegionDriver,
+    keys::AccessKeys,
 };
 
-/// Prints an instance's provider ID, on the instance, as AWS's cloud controller manager would spell it.
+/// A shell script that runs on an instance and prints its provider ID, in the same format as the AWS cloud
+/// controller manager.
 pub const PROVIDER_ID_COMMAND: &str = r#"url=${MACHINIST_METADATA_URL:-http://169.254.169.254}/latest
 ask() { curl --fail --silent --show-error --noproxy '*' --retry 5 --retry-connrefused --max-time 10 "$@"; }
 token=$(ask -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 300' "$url/api/token")
@@ -34,44 +35,45 @@ zone=$(ask -H "X-aws-ec2-metadata-token: $token" "$url/meta-data/placement/avail
 id=$(ask -H "X-aws-ec2-metadata-token: $token" "$url/meta-data/instance-id")
 echo "aws:///$zone/$id""#;
 
-const TAGS: Scheme = Scheme(OWN_PREFIX);
+const TAGS: TagScheme = TagScheme(OWN_PREFIX);
 
-/// EC2, in every region and account.
+/// The EC2 vendor, which serves every region and account.
 pub struct Ec2 {
-    /// Where EC2's API is, if not at its public address.
+    /// Overrides the public endpoint of the EC2 API.
     pub endpoint: Option<Endpoint>,
-    /// The same for STS, which says whose credentials are in use.
+    /// Overrides the public endpoint of STS, which is used to find the account of the credentials.
     pub sts_endpoint: Option<Endpoint>,
-    /// How often to ask.
-    pub pace: Pace,
-    web: Web,
-    limits: Arc<Commons<Limits>>,
+    /// How often to poll EC2.
+    pub poll_config: PollConfig,
+    http_client: HttpClient,
+    limits: Arc<PerAccount<RateLimits>>,
 }
 
 impl Ec2 {
-    /// With the public endpoints, and a look every two seconds.
-    pub fn new(web: Web) -> Self {
-        let pace = Pace { poll: Duration::from_secs(2), settle: Pace::SETTLE };
-        Self { endpoint: None, sts_endpoint: None, pace, web, limits: Arc::default() }
+    /// Uses the public endpoints, and a poll interval of two seconds.
+    pub fn new(http_client: HttpClient) -> Self {
+        let poll_config =
+            PollConfig { interval: Duration::from_secs(2), settle_window: PollConfig::DEFAULT_SETTLE_WINDOW };
+        Self { endpoint: None, sts_endpoint: None, poll_config, http_client, limits: Arc::default() }
     }
 }
 
 impl Vendor for Ec2 {
-    type Driver = Region;
+    type Driver = RegionDriver;
 
-    fn pace(&self) -> Pace {
-        self.pace
+    fn poll_config(&self) -> PollConfig {
+        self.poll_config
     }
 
     fn place(&self, spec: &Value) -> Result<String, Error> {
-        Ok(read_spec::<Ec2MachineSpec>(spec)?.region)
+        Ok(parse_spec::<Ec2MachineSpec>(spec)?.region)
     }
 
-    fn driver(&self, region: &str, credentials: Option<&Credentials>) -> Result<Region, Error> {
+    fn driver(&self, region: &str, credentials: Option<&Credentials>) -> Result<RegionDriver, Error> {
         let keys = match credentials {
-            Some(credentials) => Keys::given(credentials)?,
-            None => Keys::own(self.web.clone(), region, self.pace),
+            Some(credentials) => AccessKeys::from_secret(credentials)?,
+            None => AccessKeys::default_chain(self.http_client.clone(), region, self.poll_config),
         };
-        Ok(Region::new(Client::new(self, region, keys)?, self.pace))
+        Ok(RegionDriver::new(Ec2Client::new(self, region, keys)?, self.poll_config))
     }
 }

@@ -1,142 +1,170 @@
-//! Finding instances by their tags, many in one call.
+//! Finds instances by their tags, many in one API call.
 
 use std::collections::{BTreeMap, HashMap};
 
 use futures::future::join_all;
 use machinist_actuator::{Instance, Listed, State, Token};
-use machinist_actuator_cloud::{Absence, Failure, Fault, Sighting, tags::fingerprint};
+use machinist_actuator_cloud::{Failure, FailureKind, NotFound, Observation, tags::fingerprint};
 
 use crate::{
     TAGS,
-    client::{Client, Query},
-    driver::Subject,
-    wire::{Handle, Page, Server},
+    client::{Ec2Client, Query},
+    driver::TrackedInstance,
+    models::{DescribeInstancesResponse, Ec2Instance, InstanceRef},
 };
 
-/// The most values that the filters of one call may have.
-pub(crate) const BATCH: usize = 200;
-/// Far more than an account's instances can fill, in case the pages never end.
-const MOST_PAGES: usize = 200;
+/// The maximum number of filter values that EC2 allows in one call.
+pub(crate) const BATCH_SIZE: usize = 200;
+/// Protects against endless pagination. No account has enough instances to reach this limit.
+const MAX_PAGES: usize = 200;
 
-type Outcome = Result<Sighting, Failure>;
+type Outcome = Result<Observation, Failure>;
 
-pub(crate) async fn look(client: &Client, subjects: &[Subject]) -> Vec<Outcome> {
-    match search(client, subjects).await {
-        Ok(servers) => judge_all(&servers, subjects),
-        Err(failure) if failure.fault == Fault::Unsure => look_zone_by_zone(client, subjects, failure).await,
-        Err(failure) => vec![Err(failure); subjects.len()],
+pub(crate) async fn poll(client: &Ec2Client, instances: &[TrackedInstance]) -> Vec<Outcome> {
+    match search(client, instances).await {
+        Ok(ec2_instances) => observe_all(&ec2_instances, instances),
+        Err(failure) if failure.kind == FailureKind::OutcomeUnknown => {
+            poll_by_zone(client, instances, failure).await
+        }
+        Err(failure) => vec![Err(failure); instances.len()],
     }
 }
 
-pub(crate) async fn list(client: &Client) -> Result<Vec<Listed>, Failure> {
+pub(crate) async fn list(client: &Ec2Client) -> Result<Vec<Listed>, Failure> {
     let scope = client.scope().await?;
-    let listed = |server: Server| {
-        let listed = TAGS.listed(&server.tags(), &scope, server.report())?;
-        (server.state() != State::Gone && server.client_token == fingerprint(&listed.instance))
+    let listed = |ec2_instance: Ec2Instance| {
+        let listed = TAGS.to_listed(&ec2_instance.tags(), &scope, ec2_instance.report())?;
+        (ec2_instance.state() != State::Gone && ec2_instance.client_token == fingerprint(&listed.instance))
             .then_some(listed)
     };
-    Ok(filtered(client, "tag-key", &[TAGS.token_key()]).await?.into_iter().filter_map(listed).collect())
+    Ok(describe_with_filter(client, "tag-key", &[TAGS.token_key()])
+        .await?
+        .into_iter()
+        .filter_map(listed)
+        .collect())
 }
 
-/// An instance whose tags have been removed is not gone, so one that is missed is also sought by its ID.
-async fn search(client: &Client, subjects: &[Subject]) -> Result<Vec<Server>, Failure> {
-    let tokens: Vec<_> = subjects.iter().map(|subject| subject.instance.token.to_string()).collect();
-    let mut servers = filtered(client, &format!("tag:{}", TAGS.token_key()), &tokens).await?;
-    let is_missed = |id: &String| servers.iter().all(|server| server.instance_id != *id);
-    let missed: Vec<_> =
-        subjects.iter().filter_map(known).map(|handle| handle.id).filter(is_missed).collect();
-    if !missed.is_empty() {
-        servers.extend(filtered(client, "instance-id", &missed).await?);
+/// Searches by tag, and then by ID for the instances that were not found. An instance whose tags were removed
+/// is not gone.
+async fn search(client: &Ec2Client, instances: &[TrackedInstance]) -> Result<Vec<Ec2Instance>, Failure> {
+    let tokens: Vec<_> = instances.iter().map(|tracked| tracked.instance.token.to_string()).collect();
+    let mut ec2_instances =
+        describe_with_filter(client, &format!("tag:{}", TAGS.token_key()), &tokens).await?;
+    let is_missing = |id: &String| ec2_instances.iter().all(|ec2_instance| ec2_instance.instance_id != *id);
+    let missing_ids: Vec<_> =
+        instances.iter().filter_map(known_ref).map(|it| it.id).filter(is_missing).collect();
+    if !missing_ids.is_empty() {
+        ec2_instances.extend(describe_with_filter(client, "instance-id", &missing_ids).await?);
     }
-    Ok(servers)
+    Ok(ec2_instances)
 }
 
-/// While one zone is down, a search fails, and a call that names only other zones' instances works.
-async fn look_zone_by_zone(client: &Client, subjects: &[Subject], failure: Failure) -> Vec<Outcome> {
+/// Describes the instances of each zone separately, by ID. During a zone outage a filtered search fails, but
+/// a call that names only instances in other zones succeeds.
+async fn poll_by_zone(client: &Ec2Client, instances: &[TrackedInstance], failure: Failure) -> Vec<Outcome> {
     let mut zones = BTreeMap::<_, Vec<_>>::new();
-    subjects.iter().filter_map(known).for_each(|Handle { zone, id }| zones.entry(zone).or_default().push(id));
-    let ask = async |ids| {
-        client.describe::<Page>(Query::new("DescribeInstances").set_list("InstanceId", ids)).await
+    instances
+        .iter()
+        .filter_map(known_ref)
+        .for_each(|InstanceRef { zone, id }| zones.entry(zone).or_default().push(id));
+    let describe = async |ids| {
+        client
+            .describe::<DescribeInstancesResponse>(
+                Query::new("DescribeInstances").set_list("InstanceId", ids),
+            )
+            .await
     };
-    let pages = join_all(zones.into_values().map(ask)).await;
-    let servers: Vec<_> = pages.into_iter().flatten().flat_map(servers_of).collect();
+    let pages = join_all(zones.into_values().map(describe)).await;
+    let ec2_instances: Vec<_> = pages.into_iter().flatten().flat_map(instances_of).collect();
     let if_found =
         |outcome: Outcome| outcome.ok().filter(|it| it.found.is_ok()).ok_or_else(|| failure.clone());
-    judge_all(&servers, subjects).into_iter().map(if_found).collect()
+    observe_all(&ec2_instances, instances).into_iter().map(if_found).collect()
 }
 
-/// A filter, unlike a list of IDs, does not fail for the sake of one that is unknown.
-async fn filtered(client: &Client, filter: &str, values: &[String]) -> Result<Vec<Server>, Failure> {
-    let (mut servers, mut token) = (Vec::new(), None);
-    for _ in 0..MOST_PAGES {
+/// Uses a filter instead of a list of IDs, because a list fails the whole call if one ID is unknown.
+async fn describe_with_filter(
+    client: &Ec2Client,
+    filter: &str,
+    values: &[String],
+) -> Result<Vec<Ec2Instance>, Failure> {
+    let (mut ec2_instances, mut token) = (Vec::new(), None);
+    for _ in 0..MAX_PAGES {
         let mut query = Query::new("DescribeInstances");
         query.set("Filter.1.Name", filter).set_list("Filter.1.Value", values);
-        let page: Page =
+        let page: DescribeInstancesResponse =
             client.describe(query.set("MaxResults", "1000").set_some("NextToken", token)).await?;
         token = Some(page.next_token.clone()).filter(|token| !token.is_empty());
-        servers.extend(servers_of(page));
+        ec2_instances.extend(instances_of(page));
         if token.is_none() {
-            return Ok(servers);
+            return Ok(ec2_instances);
         }
     }
-    Err(Failure::new(Fault::Busy, format!("DescribeInstances had more than {MOST_PAGES} pages")))
+    Err(Failure::new(FailureKind::Temporary, format!("DescribeInstances had more than {MAX_PAGES} pages")))
 }
 
-fn servers_of(page: Page) -> impl Iterator<Item = Server> {
+fn instances_of(page: DescribeInstancesResponse) -> impl Iterator<Item = Ec2Instance> {
     page.reservation_set.item.into_iter().flat_map(|reservation| reservation.instances_set.item)
 }
 
-fn known(subject: &Subject) -> Option<Handle> {
-    subject.notes.lock().clone().or_else(|| Handle::of(subject.instance.provider_id.as_ref()?))
+fn known_ref(tracked: &TrackedInstance) -> Option<InstanceRef> {
+    tracked
+        .driver_state
+        .lock()
+        .clone()
+        .or_else(|| InstanceRef::from_provider_id(tracked.instance.provider_id.as_ref()?))
 }
 
-fn judge_all(servers: &[Server], subjects: &[Subject]) -> Vec<Outcome> {
+fn observe_all(ec2_instances: &[Ec2Instance], instances: &[TrackedInstance]) -> Vec<Outcome> {
     let mut tagged = HashMap::<(_, Token), Vec<_>>::new();
-    for server in servers {
-        TAGS.owner(&server.tags())
+    for ec2_instance in ec2_instances {
+        TAGS.owner(&ec2_instance.tags())
             .into_iter()
-            .for_each(|owner| tagged.entry(owner).or_default().push(server));
+            .for_each(|owner| tagged.entry(owner).or_default().push(ec2_instance));
     }
-    let judge_one = |subject: &Subject| {
-        let Instance { name, token, .. } = &subject.instance;
+    let observe_one = |tracked: &TrackedInstance| {
+        let Instance { name, token, .. } = &tracked.instance;
         let tagged = tagged.get(&(name.clone(), *token)).map_or(&[][..], Vec::as_slice);
-        let Some(server) = pick(&subject.instance, known(subject).as_ref(), tagged, servers)? else {
-            return Ok(Err(Absence::Unexplained).into());
+        let Some(ec2_instance) =
+            select_owned(&tracked.instance, known_ref(tracked).as_ref(), tagged, ec2_instances)?
+        else {
+            return Ok(Err(NotFound::Unexplained).into());
         };
-        *subject.notes.lock() = Some(server.handle());
-        Ok(Ok(server.report()).into())
+        *tracked.driver_state.lock() = Some(ec2_instance.instance_ref());
+        Ok(Ok(ec2_instance.report()).into())
     };
-    subjects.iter().map(judge_one).collect()
+    instances.iter().map(observe_one).collect()
 }
 
-/// The console passes an instance's tags on to a copy of it, but not its client token.
-fn pick<'a>(
+/// Selects the EC2 instance that belongs to `instance`. The AWS console copies the tags to a copy of an
+/// instance, but does not copy the client token.
+fn select_owned<'a>(
     instance: &Instance,
-    known: Option<&Handle>,
-    tagged: &[&'a Server],
-    all: &'a [Server],
-) -> Result<Option<&'a Server>, Failure> {
+    known: Option<&InstanceRef>,
+    tagged: &[&'a Ec2Instance],
+    all: &'a [Ec2Instance],
+) -> Result<Option<&'a Ec2Instance>, Failure> {
     let client_token = fingerprint(instance);
-    let is_known = |server: &Server| known.is_some_and(|known| known.id == server.instance_id);
-    let genuine = tagged.iter().filter(|server| server.client_token == client_token || is_known(server));
-    if let Some(server) = genuine.min_by_key(|server| server.state() == State::Gone) {
-        return Ok(Some(server));
+    let is_known =
+        |ec2_instance: &Ec2Instance| known.is_some_and(|known| known.id == ec2_instance.instance_id);
+    let owned = tagged.iter().filter(|it| it.client_token == client_token || is_known(it));
+    if let Some(ec2_instance) = owned.min_by_key(|ec2_instance| ec2_instance.state() == State::Gone) {
+        return Ok(Some(ec2_instance));
     }
-    if let Some(server) = all.iter().find(|server| is_known(server)) {
-        let id = &server.instance_id;
-        return if server.client_token != client_token {
-            Err(Failure::new(Fault::Foreign, format!("{id} was not launched for {}", instance.name)))
-        } else if instance.has_run && server.state() != State::Gone {
-            Err(TAGS.lost(id, instance))
+    if let Some(ec2_instance) = all.iter().find(|ec2_instance| is_known(ec2_instance)) {
+        let id = &ec2_instance.instance_id;
+        return if ec2_instance.client_token != client_token {
+            Err(Failure::new(FailureKind::Foreign, format!("{id} was not launched for {}", instance.name)))
+        } else if instance.has_run && ec2_instance.state() != State::Gone {
+            Err(TAGS.missing_tags_failure(id, instance))
         } else {
-            Ok(Some(server))
+            Ok(Some(ec2_instance))
         };
     }
-    match tagged.iter().find(|server| known.is_none() && server.state() != State::Gone) {
-        Some(Server { instance_id: id, .. }) => {
+    match tagged.iter().find(|ec2_instance| known.is_none() && ec2_instance.state() != State::Gone) {
+        Some(Ec2Instance { instance_id: id, .. }) => {
             let message =
-                format!("{id} has this object's tags, but was launched by something else; remove them");
-            Err(Failure::new(Fault::Denied, message))
+                format!("{id} has this object's tags, but was not launched for it; remove the tags");
+            Err(Failure::new(FailureKind::Denied, message))
         }
         None => Ok(None),
     }

@@ -1,5 +1,5 @@
-//! The parts of EC2's answers that we read. A list that must be there has no default, so that some other page of XML
-//! cannot pass for an empty answer.
+//! The fields of EC2's responses that machinist reads. A required list has no default, so that an unrelated
+//! XML document is not mistaken for an empty result.
 
 use machinist_actuator::{Report, State};
 use machinist_actuator_cloud::tags::Tags;
@@ -35,7 +35,7 @@ pub(crate) struct Caller {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Page {
+pub(crate) struct DescribeInstancesResponse {
     pub reservation_set: List<Reservation>,
     #[serde(default)]
     pub next_token: String,
@@ -44,22 +44,22 @@ pub(crate) struct Page {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Reservation {
-    pub instances_set: List<Server>,
+    pub instances_set: List<Ec2Instance>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Termination {
-    pub instances_set: List<Server>,
+pub(crate) struct TerminateInstancesResponse {
+    pub instances_set: List<Ec2Instance>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Server {
+pub(crate) struct Ec2Instance {
     pub instance_id: String,
     pub client_token: String,
-    instance_state: Named,
-    state_reason: Reason,
+    instance_state: InstanceState,
+    state_reason: StateReason,
     placement: Placement,
     instance_lifecycle: String,
     private_ip_address: String,
@@ -72,13 +72,13 @@ pub(crate) struct Server {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Named {
+struct InstanceState {
     name: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reason {
+struct StateReason {
     message: String,
 }
 
@@ -95,24 +95,24 @@ struct Tag {
     value: String,
 }
 
-/// An instance as calls name it.
+/// The zone and the ID of an EC2 instance.
 #[derive(Clone, PartialEq)]
-pub struct Handle {
+pub struct InstanceRef {
     pub(crate) zone: String,
     pub(crate) id: String,
 }
 
-impl Handle {
-    pub(crate) fn of(provider_id: &ProviderId) -> Option<Self> {
+impl InstanceRef {
+    pub(crate) fn from_provider_id(provider_id: &ProviderId) -> Option<Self> {
         let (zone, id) = provider_id.as_str().strip_prefix("aws:///")?.split_once('/')?;
         let is_valid = id.strip_prefix("i-")?.chars().all(|c| c.is_ascii_hexdigit());
         is_valid.then(|| Self { zone: zone.into(), id: id.into() })
     }
 }
 
-impl Server {
-    pub(crate) fn handle(&self) -> Handle {
-        Handle { zone: self.placement.availability_zone.clone(), id: self.instance_id.clone() }
+impl Ec2Instance {
+    pub(crate) fn instance_ref(&self) -> InstanceRef {
+        InstanceRef { zone: self.placement.availability_zone.clone(), id: self.instance_id.clone() }
     }
 
     pub(crate) fn tags(&self) -> Tags {
@@ -122,7 +122,7 @@ impl Server {
     pub(crate) fn state(&self) -> State {
         match self.instance_state.name.as_str() {
             "running" => State::Running,
-            // One that is `stopping` is not on its way out: it can be started again.
+            // EC2's `stopping` does not mean removal: the instance can be started again.
             "stopping" | "stopped" => State::Stopped,
             "shutting-down" => State::Stopping,
             "terminated" => State::Gone,
@@ -131,7 +131,7 @@ impl Server {
     }
 
     pub(crate) fn report(&self) -> Report {
-        let (Handle { zone, id }, state) = (self.handle(), self.state());
+        let (InstanceRef { zone, id }, state) = (self.instance_ref(), self.state());
         let detail = match (state, self.state_reason.message.as_str()) {
             (State::Running, _) => String::new(),
             (State::Pending, _) | (_, "") => format!("{id} is {}", self.instance_state.name),
@@ -159,7 +159,7 @@ impl Server {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Images {
+pub(crate) struct DescribeImagesResponse {
     pub images_set: List<Image>,
 }
 
@@ -167,12 +167,12 @@ pub(crate) struct Images {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Image {
     pub root_device_name: String,
-    pub block_device_mapping: List<Mapping>,
+    pub block_device_mapping: List<BlockDeviceMapping>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Mapping {
+pub(crate) struct BlockDeviceMapping {
     pub device_name: String,
     pub ebs: Option<Ebs>,
 }

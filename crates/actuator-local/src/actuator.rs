@@ -21,13 +21,13 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::{
+    config::InstanceConfig,
     kubelet::CAPACITY,
-    process::{ID_PREFIX, Process, if_found, write_whole},
-    record::Record,
+    process::{ID_PREFIX, Process, ignore_not_found, write_atomically},
 };
 
-/// How soon to try again when a process is too new to be signalled.
-const STARTUP_GRACE: Duration = Duration::from_millis(20);
+/// The delay before a retry when a process has not written its PID yet, and so cannot be signalled.
+const SIGNAL_RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// Runs each instance as a process, with a directory of its own under a state directory.
 pub struct LocalActuator {
@@ -42,37 +42,38 @@ impl LocalActuator {
     pub fn new(program: PathBuf, state_dir: &Path, notifier: Notifier) -> io::Result<Self> {
         create_private_dir(state_dir)?;
         let state_dir = state_dir.canonicalize()?;
-        // Replicas may start at the same moment. The lock lets only one of them choose the ID.
+        // Replicas may start at the same time. The lock ensures that only one replica generates the ID.
         let lock = File::open(&state_dir)?;
         lock.lock()?;
         if !state_dir.join("id").exists() {
-            write_whole(&state_dir.join("id"), Token::random().to_string().as_bytes())?;
+            write_atomically(&state_dir.join("id"), Token::random().to_string().as_bytes())?;
         }
         Ok(Self { program, state_dir, notifier, watched: Arc::default() })
     }
 
-    /// The instance's process, once it is certain that scope and tags are the caller's.
+    /// Returns the instance's process, after checking that the scope and the owner match `instance`.
     async fn locate(&self, instance: &Instance) -> Result<Process, Error> {
         instance.require_scope(&self.scope().await?)?;
         let process = Process { dir: self.state_dir.join(instance.token.to_string()) };
-        match Record::read(&process).map_err(failed("read the instance's record"))? {
-            Some(record) if record.owner != instance.name => {
-                Err(Error::Foreign(format!("instance {} was made for {}", instance.token, record.owner)))
+        match InstanceConfig::read(&process).map_err(transient_error("read the instance's configuration"))? {
+            Some(config) if config.owner != instance.name => {
+                Err(Error::Foreign(format!("instance {} belongs to {}", instance.token, config.owner)))
             }
             _ => Ok(process),
         }
     }
 
-    /// Whether the process runs. If it does, its end will be announced.
+    /// Returns whether the process is running. If so, the controller is notified when the process exits.
     fn watch(&self, instance: &Instance, process: &Process) -> Result<bool, Error> {
-        if !process.is_running().map_err(failed("check the instance's lock"))? {
+        if !process.is_running().map_err(transient_error("check the instance's lock"))? {
             return Ok(false);
         }
         let mut watched = self.watched.lock();
         if !watched.contains(&instance.token) {
             let (token, name, process) = (instance.token, instance.name.clone(), process.clone());
             let (all_watched, notifier) = (self.watched.clone(), self.notifier.clone());
-            // A file lock can only be awaited by blocking. One thread is little beside the process it waits for.
+            // Waiting for a file lock requires a blocking call. One thread is cheap compared with the process
+            // that it waits for.
             let wait = move || {
                 if let Err(error) = process.wait() {
                     tracing::warn!(instance = %name, %error, "cannot wait for the process");
@@ -81,7 +82,7 @@ impl LocalActuator {
                 all_watched.lock().remove(&token);
                 notifier.notify(name);
             };
-            thread::Builder::new().spawn(wait).map_err(failed("start a thread"))?;
+            thread::Builder::new().spawn(wait).map_err(transient_error("start a thread"))?;
             watched.insert(token);
         }
         Ok(true)
@@ -93,10 +94,10 @@ impl LocalActuator {
         let Some(access) = &launch.cluster_access else {
             return Ok(Report::new(
                 State::Pending,
-                "waiting for a connection to the cluster, for the process to use",
+                "waiting for a connection to the workload cluster, which the process needs",
             ));
         };
-        let record = Record {
+        let config = InstanceConfig {
             owner: instance.name.clone(),
             provider_id: provider_id(instance),
             node_name: instance.host_name(),
@@ -105,22 +106,26 @@ impl LocalActuator {
             access: access.into(),
         };
         create_private_dir(&process.dir)
-            .and_then(|()| record.write(process))
+            .and_then(|()| config.write(process))
             .and_then(|()| process.spawn(&self.program))
-            .map_err(failed("start the process"))?;
+            .map_err(transient_error("start the process"))?;
         if self.watch(instance, process)? {
             return Ok(report(instance, State::Running));
         }
-        Err(Error::Transient(format!("the process ended at once; see {}", process.dir.join("log").display())))
+        Err(Error::Transient(format!(
+            "the process exited immediately; see {}",
+            process.dir.join("log").display()
+        )))
     }
 }
 
 #[async_trait]
 impl Actuator for LocalActuator {
-    /// The directory, with a random ID: one that was wiped and made again knows nothing of earlier processes.
+    /// The scope is the state directory and a random ID. A directory that was deleted and created again gets
+    /// a new ID, because it has no record of earlier processes.
     async fn scope(&self) -> Result<String, Error> {
-        let id =
-            fs::read_to_string(self.state_dir.join("id")).map_err(failed("read the state directory's id"))?;
+        let id = fs::read_to_string(self.state_dir.join("id"))
+            .map_err(transient_error("read the state directory's ID"))?;
         Ok(format!("{}#{id}", self.state_dir.display()))
     }
 
@@ -128,7 +133,7 @@ impl Actuator for LocalActuator {
         let process = self.locate(instance).await?;
         if self.watch(instance, &process)? {
             Ok(report(instance, State::Running))
-        } else if process.has_run().map_err(failed("read the process ID"))? {
+        } else if process.has_run().map_err(transient_error("read the process ID"))? {
             Ok(report(instance, State::Gone))
         } else {
             self.start(instance, &process, launch)
@@ -143,17 +148,18 @@ impl Actuator for LocalActuator {
     async fn delete(&self, instance: &Instance, removal: Removal) -> Result<Report, Error> {
         let process = self.locate(instance).await?;
         if !self.watch(instance, &process)? {
-            if_found(fs::remove_dir_all(&process.dir)).map_err(failed("remove the instance's directory"))?;
+            ignore_not_found(fs::remove_dir_all(&process.dir))
+                .map_err(transient_error("remove the instance's directory"))?;
             return Ok(report(instance, State::Gone));
         }
         let signal = match removal {
             Removal::Graceful => Signal::TERM,
             Removal::Forced => Signal::KILL,
         };
-        if !process.signal(signal).map_err(failed("signal the process"))? {
+        if !process.signal(signal).map_err(transient_error("signal the process"))? {
             let (notifier, name) = (self.notifier.clone(), instance.name.clone());
             tokio::spawn(async move {
-                tokio::time::sleep(STARTUP_GRACE).await;
+                tokio::time::sleep(SIGNAL_RETRY_DELAY).await;
                 notifier.notify(name);
             });
         }
@@ -168,8 +174,8 @@ impl Actuator for LocalActuator {
 
 fn report(instance: &Instance, state: State) -> Report {
     let detail = match state {
-        State::Stopping => "its process has been told to stop",
-        State::Gone => "its process has ended",
+        State::Stopping => "the process has been told to stop",
+        State::Gone => "the process has exited",
         State::Pending | State::Running | State::Stopped | State::Absent => "",
     };
     let addresses = vec![
@@ -188,7 +194,7 @@ fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-fn failed(action: &'static str) -> impl Fn(io::Error) -> Error {
+fn transient_error(action: &'static str) -> impl Fn(io::Error) -> Error {
     move |error| Error::Transient(format!("cannot {action}: {error}"))
 }
 
@@ -203,9 +209,9 @@ mod tests {
     #[test]
     fn replicas_that_start_together_agree_on_the_scope() {
         for _ in 0..200 {
-            let (dir, together) = (tempfile::tempdir().unwrap(), Barrier::new(4));
+            let (dir, barrier) = (tempfile::tempdir().unwrap(), Barrier::new(4));
             let start = || {
-                together.wait();
+                barrier.wait();
                 let actuator =
                     LocalActuator::new("unused".into(), dir.path(), Notifier::channel().0).unwrap();
                 actuator.scope().now_or_never().unwrap().unwrap()

@@ -4,37 +4,38 @@ use kube::config::AuthInfo;
 use machinist_api::{Name, ProviderId, local_machine::LocalMachineSpec};
 use serde::{Deserialize, Serialize};
 
-use crate::process::{Process, if_found, write_whole};
+use crate::process::{Process, ignore_not_found, write_atomically};
 
 const FILE: &str = "instance.json";
 
-/// What the actuator hands to a new process. Its directory's name and `owner` are the instance's tags.
+/// The configuration that the actuator writes for a new process. The directory's name (the token) and `owner`
+/// identify the instance, as tags do in a cloud.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Record {
+pub(crate) struct InstanceConfig {
     pub owner: Name,
     pub provider_id: Option<ProviderId>,
     pub node_name: String,
     pub version: Option<String>,
     pub spec: LocalMachineSpec,
-    pub access: Access,
+    pub access: ClientConfig,
 }
 
-impl Record {
+impl InstanceConfig {
     pub(crate) fn read(process: &Process) -> io::Result<Option<Self>> {
-        let content = if_found(fs::read(process.dir.join(FILE)))?;
+        let content = ignore_not_found(fs::read(process.dir.join(FILE)))?;
         Ok(content.map(|content| serde_json::from_slice(&content)).transpose()?)
     }
 
     pub(crate) fn write(&self, process: &Process) -> io::Result<()> {
-        write_whole(&process.dir.join(FILE), &serde_json::to_vec(self)?)
+        write_atomically(&process.dir.join(FILE), &serde_json::to_vec(self)?)
     }
 }
 
-/// A client's configuration, in a form that can be stored.
+/// A Kubernetes client configuration in a form that can be serialized.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Access {
+pub(crate) struct ClientConfig {
     server: String,
     server_name: Option<String>,
     proxy: Option<String>,
@@ -44,7 +45,7 @@ pub(crate) struct Access {
     user: AuthInfo,
 }
 
-impl From<&kube::Config> for Access {
+impl From<&kube::Config> for ClientConfig {
     fn from(config: &kube::Config) -> Self {
         Self {
             server: config.cluster_url.to_string(),
@@ -58,10 +59,10 @@ impl From<&kube::Config> for Access {
     }
 }
 
-impl TryFrom<&Access> for kube::Config {
+impl TryFrom<&ClientConfig> for kube::Config {
     type Error = http::uri::InvalidUri;
 
-    fn try_from(access: &Access) -> Result<Self, Self::Error> {
+    fn try_from(access: &ClientConfig) -> Result<Self, Self::Error> {
         let mut config = Self::new(access.server.parse()?);
         config.tls_server_name.clone_from(&access.server_name);
         config.proxy_url = access.proxy.as_deref().map(str::parse).transpose()?;

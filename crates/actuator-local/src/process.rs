@@ -14,17 +14,18 @@ use crate::SUBCOMMAND;
 
 pub(crate) const ID_PREFIX: &str = "local:///";
 
-/// An instance's process, known by its directory.
+/// An instance's process, identified by its directory.
 ///
-/// The process holds a file lock there from before it starts until it ends. The kernel lets go of the lock
-/// however the process dies, so it is proof of life where a process ID, which gets reused, is not.
+/// The process holds a file lock in that directory from before it starts until it exits. The kernel releases
+/// the lock however the process dies, so the lock proves that the process is running. A PID does not, because
+/// PIDs are reused.
 #[derive(Clone, Debug)]
 pub struct Process {
     pub(crate) dir: PathBuf,
 }
 
 impl Process {
-    /// The process with this provider ID, if that is a local instance's.
+    /// Returns the process with this provider ID, if the ID belongs to a local instance.
     pub fn find(state_dir: &Path, id: &ProviderId) -> Option<Self> {
         let token = machinist_actuator::Token::parse(id.as_str().strip_prefix(ID_PREFIX)?)?;
         Some(Self { dir: state_dir.join(token.to_string()) })
@@ -33,7 +34,7 @@ impl Process {
     /// Every process that runs under `state_dir`.
     pub fn running(state_dir: &Path) -> io::Result<Vec<Self>> {
         let mut running = Vec::new();
-        for entry in if_found(fs::read_dir(state_dir))?.into_iter().flatten() {
+        for entry in ignore_not_found(fs::read_dir(state_dir))?.into_iter().flatten() {
             let process = Self { dir: entry?.path() };
             if process.dir.is_dir() && process.is_running()? {
                 running.push(process);
@@ -42,7 +43,7 @@ impl Process {
         Ok(running)
     }
 
-    /// Whether it runs at this instant.
+    /// Whether the process is running now.
     pub fn is_running(&self) -> io::Result<bool> {
         match self.open_lock()?.map(|lock| lock.try_lock_shared()) {
             None | Some(Ok(())) => Ok(false),
@@ -51,12 +52,13 @@ impl Process {
         }
     }
 
-    /// Blocks until it has ended.
+    /// Blocks until the process has exited.
     pub fn wait(&self) -> io::Result<()> {
         self.open_lock()?.map_or(Ok(()), |lock| lock.lock_shared())
     }
 
-    /// Sends it a signal. False if it has ended, or is too new to have said who it is.
+    /// Sends a signal to the process. Returns false if the process has exited, or has not written its PID
+    /// yet.
     pub fn signal(&self, signal: Signal) -> io::Result<bool> {
         match self.pid()? {
             Some(pid) if self.is_running()? => match kill_process(pid, signal) {
@@ -75,7 +77,7 @@ impl Process {
     pub(crate) fn spawn(&self, program: &Path) -> io::Result<()> {
         let lock = File::create(self.dir.join("lock"))?;
         lock.try_lock()?;
-        // The child inherits the lock as its standard input, so there is no instant at which it runs unlocked.
+        // The child inherits the lock as its standard input, so the child never runs without the lock.
         let mut child = Command::new(program)
             .arg(SUBCOMMAND)
             .arg(&self.dir)
@@ -89,31 +91,32 @@ impl Process {
     }
 
     /// Called by the process itself, once it is ready for signals.
-    pub(crate) fn announce(&self) -> io::Result<()> {
-        write_whole(&self.dir.join("pid"), std::process::id().to_string().as_bytes())
+    pub(crate) fn write_pid(&self) -> io::Result<()> {
+        write_atomically(&self.dir.join("pid"), std::process::id().to_string().as_bytes())
     }
 
     fn pid(&self) -> io::Result<Option<Pid>> {
-        let text = if_found(fs::read_to_string(self.dir.join("pid")))?;
+        let text = ignore_not_found(fs::read_to_string(self.dir.join("pid")))?;
         Ok(text.and_then(|text| text.parse().ok()).filter(|pid| *pid > 1).and_then(Pid::from_raw))
     }
 
     fn open_lock(&self) -> io::Result<Option<File>> {
-        if_found(File::open(self.dir.join("lock")))
+        ignore_not_found(File::open(self.dir.join("lock")))
     }
 }
 
-pub(crate) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn ignore_not_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
 }
 
-/// Writes a private file that a reader sees whole or not at all, even if we are killed half-way.
-pub(crate) fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+/// Writes a file that only its owner can read. A reader never sees partial content, even if this process is
+/// killed during the write.
+pub(crate) fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    let temporary = path.with_extension("draft");
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
     io::Write::write_all(&mut file, content)?;
-    fs::rename(draft, path)
+    fs::rename(temporary, path)
 }

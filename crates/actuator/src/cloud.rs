@@ -5,17 +5,19 @@ use serde_json::Value;
 
 use crate::{Actuator, Error};
 
-/// The actuators of a kind whose objects each say where their instance goes, and with whose credentials.
+/// Provides the actuators for an infrastructure kind in which each object chooses its own place and
+/// credentials. A place is where instances are created: an EC2 region, or an Azure resource group.
 pub trait Cloud: Send + Sync {
-    /// The part of a spec that says where, such as a region.
+    /// Returns the place that a spec names, such as a region.
     fn place(&self, spec: &Value) -> Result<String, Error>;
 
-    /// The actuator for a place. Without credentials it uses the controller's own. This is called for every pass
-    /// over a Machine, so it does no I/O, and gives the same actuator for as long as the credentials stay the same.
+    /// Returns the actuator for a place. Without `credentials`, the actuator uses the controller's own
+    /// credentials. Every reconcile of a Machine calls this method, so it does no I/O, and returns the same
+    /// actuator for as long as the credentials stay the same.
     fn connect(&self, place: &str, credentials: Option<&Credentials>) -> Result<Arc<dyn Actuator>, Error>;
 }
 
-/// What a Secret holds. It is not `Debug`, so that it cannot reach a log.
+/// The content of a credentials Secret. The type does not implement `Debug`, so that it cannot be logged.
 #[derive(Clone, PartialEq)]
 pub struct Credentials {
     secret: Name,
@@ -23,26 +25,31 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// The `data` of the Secret called `secret`.
+    /// Wraps the `data` of the Secret named `secret`.
     pub fn new(secret: Name, data: BTreeMap<String, Vec<u8>>) -> Self {
         Self { secret, data }
     }
 
-    /// Where they came from.
+    /// The name of the Secret.
     pub fn secret(&self) -> &Name {
         &self.secret
     }
 
-    /// The text under a key, without the line end or the byte-order mark that a file leaves.
+    /// Returns the value of a key as text, without the surrounding whitespace or byte-order mark that an
+    /// editor may add to a file. Returns `None` if the value is missing, empty or not UTF-8.
     pub fn get(&self, key: &str) -> Option<&str> {
         let text = str::from_utf8(self.data.get(key)?).ok()?;
         Some(text.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty())
     }
 
-    /// The same, for a key that must be there.
+    /// Like [`get`](Self::get), but fails if there is no value.
     pub fn require(&self, key: &str) -> Result<&str, Error> {
-        self.get(key)
-            .ok_or_else(|| Error::Blocked(format!("Secret {} has no text under {key}", self.secret.name)))
+        self.get(key).ok_or_else(|| {
+            Error::Blocked(format!(
+                "Secret {} needs a non-empty UTF-8 value for the key {key}",
+                self.secret.name
+            ))
+        })
     }
 }
 
@@ -51,7 +58,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_key_is_read_as_an_editor_saved_it() {
+    fn trims_whitespace_and_byte_order_mark_and_rejects_empty_or_binary_values() {
         let read = |bytes: &[u8]| {
             let credentials = Credentials::new(Name::new("a", "b"), [("KEY".into(), bytes.into())].into());
             credentials.require("KEY").map(String::from).map_err(|error| error.to_string())
@@ -60,7 +67,7 @@ mod tests {
             assert_eq!(read(text.as_bytes()).as_deref(), Ok("a/b+c"));
         }
         for bytes in [&b"\n"[..], b"\xff\xfea\0"] {
-            assert_eq!(read(bytes), Err("Secret b has no text under KEY".into()));
+            assert_eq!(read(bytes), Err("Secret b needs a non-empty UTF-8 value for the key KEY".into()));
         }
     }
 }

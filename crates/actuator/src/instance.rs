@@ -6,33 +6,37 @@ use uuid::Uuid;
 
 use crate::Error;
 
-/// Which instance a call is about. An actuator touches an instance only if name and token both match its tags.
+/// Identifies the instance that a call is about. An actuator changes an instance only if the name and the
+/// token both match the instance's tags.
 #[derive(Clone, Debug)]
 pub struct Instance {
-    /// The infrastructure object that describes it.
+    /// The infrastructure object that describes the instance.
     pub name: Name,
-    /// What tells it from every other instance that has had this name.
+    /// Distinguishes the instance from every other instance that has had this name.
     pub token: Token,
-    /// What [`Actuator::scope`](crate::Actuator::scope) said before it was created.
+    /// What [`Actuator::scope`](crate::Actuator::scope) returned before the instance was created.
     pub scope: String,
-    /// The Machine that it serves.
+    /// The name of the instance's Machine.
     pub machine: String,
-    /// The Cluster that it joins.
+    /// The name of the Cluster that the instance joins.
     pub cluster: String,
-    /// Whether an earlier call, perhaps by an earlier process, reported it running. Its creation is then long over,
-    /// and cannot be why it is not found.
+    /// Whether an earlier call, possibly by an earlier process, reported the instance as running. If so, an
+    /// unfinished creation cannot be the reason why the instance is not found.
     pub has_run: bool,
-    /// Whether an earlier call, perhaps by an earlier process, found it and reported it stopping or gone.
+    /// Whether an earlier call, possibly by an earlier process, found the instance and reported it as
+    /// stopping or gone.
     pub removal_begun: bool,
-    /// Whether its Node may still heartbeat. What it leaves behind is then not removed on an
-    /// [inferred](crate::Report::is_inferred) absence.
+    /// Whether the instance's Node may still be sending heartbeats. If so, the actuator must not remove disks
+    /// or other leftover resources when the instance is only [inferred](crate::Report::is_inferred) to be
+    /// gone.
     pub may_heartbeat: bool,
-    /// The ID that an earlier call reported. It may help to find the instance, and never proves whose it is.
+    /// The provider ID that an earlier call reported. The ID may help to find the instance, but never proves
+    /// who owns the instance.
     pub provider_id: Option<ProviderId>,
 }
 
 impl Instance {
-    /// One of which nothing else is known, not even its Machine.
+    /// Creates an instance of which only the name, the token and the scope are known.
     pub fn new(name: Name, token: Token, scope: String) -> Self {
         let (machine, cluster) = (String::new(), String::new());
         Self {
@@ -48,30 +52,33 @@ impl Instance {
         }
     }
 
-    /// A name that is short enough for the hostname label, and distinct for objects of one name in two namespaces.
+    /// Returns a host name that is short enough for the hostname label, and that differs for objects with the
+    /// same name in two namespaces.
     pub fn host_name(&self) -> String {
-        let stem: String = self.name.name.chars().take(57).collect();
-        format!("{}-{:.5}", stem.trim_end_matches('.'), self.token.to_string())
+        let prefix: String = self.name.name.chars().take(57).collect();
+        format!("{}-{:.5}", prefix.trim_end_matches('.'), self.token.to_string())
     }
 
-    /// Refuses to judge this instance from any scope but its own.
+    /// Fails if the instance was created in a scope other than `current`, where a lookup would prove nothing.
     pub fn require_scope(&self, current: &str) -> Result<(), Error> {
         if self.scope == current {
             return Ok(());
         }
         Err(Error::Blocked(format!(
-            "the instance was created in {}, but this controller works in {current}; run it with its earlier settings",
+            "the instance was created in {}, but this controller works in {current}; \
+             run the controller with its earlier settings",
             self.scope
         )))
     }
 }
 
-/// A random identity. It is a UUID, so it is safe in a path, a tag or a query wherever it was read from.
+/// A random ID for an instance. A token is always a UUID, so it is safe to use in a path, a tag or a query,
+/// even if it was read from an untrusted source.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub struct Token(Uuid);
 
 impl Token {
-    /// A token that nothing has had before.
+    /// Generates a new, unique token.
     pub fn random() -> Self {
         Self(Uuid::new_v4())
     }
@@ -88,7 +95,7 @@ impl fmt::Display for Token {
     }
 }
 
-/// What it takes to start an instance. It holds credentials, so it is not `Debug`.
+/// The inputs for starting an instance. The type holds credentials, so it does not implement `Debug`.
 #[derive(Clone, Default)]
 pub struct Launch {
     /// The `spec` of the infrastructure object.
@@ -97,17 +104,19 @@ pub struct Launch {
     pub version: Option<String>,
     /// The content of the Machine's bootstrap Secret.
     pub bootstrap_data: Vec<u8>,
-    /// How the controller reaches the cluster, if it can. Only for instances that cannot run bootstrap data.
+    /// The controller's client configuration for the workload cluster, if the cluster is reachable. Only
+    /// instances that cannot run bootstrap data use this field.
     pub cluster_access: Option<kube::Config>,
-    /// The UID of the cluster's `kube-system`, if it can be reached. It tells two clusters of one name apart.
+    /// The UID of the workload cluster's `kube-system` namespace, if the cluster is reachable. The UID
+    /// distinguishes two clusters that have the same name.
     pub cluster_uid: Option<String>,
 }
 
 /// How to remove an instance.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Removal {
-    /// Let it shut down.
+    /// Let the operating system shut down.
     Graceful,
-    /// Cut the power, where the actuator can. Where it cannot, this is the same as graceful.
+    /// Power the instance off immediately. An actuator that cannot do so removes the instance gracefully.
     Forced,
 }

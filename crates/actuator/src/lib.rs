@@ -1,7 +1,7 @@
-//! The boundary between the Machine controller and whatever runs its instances.
+//! The interface between the Machine controller and the infrastructure that runs its instances.
 //!
-//! An [`Actuator`] keeps nothing in memory that it cannot do without: the process may be killed between any
-//! two calls, and the next one must find the same instance. [`conformance::check`] tests that, and the rest.
+//! An [`Actuator`] must not depend on state in memory. The process may be killed between any two calls, and
+//! the next process must find the same instance. [`conformance::check`] tests this rule and the others.
 
 mod cloud;
 pub mod conformance;
@@ -19,49 +19,54 @@ use serde_json::Value;
 
 /// Creates, observes and deletes instances of one kind.
 ///
-/// No call waits for an instance to change state. When one that was last reported as neither gone nor
-/// absent does change, the actuator says so through the [`Notifier`] that it was built with.
+/// No call waits for an instance to change state. When an instance changes, the actuator sends a notification
+/// through its [`Notifier`], unless it last reported the instance as gone or absent.
 #[async_trait]
 pub trait Actuator: Send + Sync {
-    /// Where new instances go, such as an account and region. It is stored before the first
-    /// [`create`](Self::create), because an instance that is missing from another scope is not gone.
+    /// Returns the scope in which new instances are created, such as an account and region. The controller
+    /// stores the scope before the first [`create`](Self::create), because an instance that is not found in a
+    /// different scope may still exist.
     async fn scope(&self) -> Result<String, Error>;
 
-    /// Starts the instance unless it has been started before. Repeating the call never makes a second one.
+    /// Starts the instance unless it has been started before. Repeating the call never creates a second
+    /// instance.
     async fn create(&self, instance: &Instance, launch: &Launch) -> Result<Report, Error>;
 
-    /// Says what state the instance is in, and changes nothing.
+    /// Reports the state of the instance, and changes nothing.
     async fn observe(&self, instance: &Instance) -> Result<Report, Error>;
 
-    /// Removes the instance and all that was made for it, even if it never got as far as running.
-    /// The caller repeats this until it reports [`State::Gone`] or [`State::Absent`].
+    /// Removes the instance and every resource that was created for it, even if the instance never ran. The
+    /// caller repeats this call until it reports [`State::Gone`] or [`State::Absent`].
     async fn delete(&self, instance: &Instance, removal: Removal) -> Result<Report, Error>;
 
-    /// The resources and the platform of a Node made from this spec. The autoscaler needs them to scale a group up
-    /// from zero. Empty if they are not known.
+    /// Returns the resources and the platform of a Node created from this spec, or an empty status if they
+    /// are not known. cluster-autoscaler needs them to scale a node group up from zero.
     async fn capacity(&self, _spec: &Value) -> Result<TemplateStatus, Error> {
         Ok(TemplateStatus::default())
     }
 
-    /// Every instance in its scope that has our tags and is not gone. Only a [`Cloud`]'s actuators are asked.
+    /// Lists every instance in the actuator's scope that has machinist's tags and is not gone. The controller
+    /// calls this only on the actuators of a [`Cloud`].
     async fn list(&self) -> Result<Vec<Listed>, Error> {
         Ok(Vec::new())
     }
 }
 
-/// Why a call failed, sorted by what the caller does next. Users read the text in the Machine's status.
+/// Why a call failed, classified by what the caller does next. Users read the text in the Machine's status.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    /// It may heal by itself: try again, with back-off.
+    /// The error may be temporary. The caller retries with backoff.
     #[error("{0}")]
     Transient(String),
-    /// The actuator's view was out of date, and it did nothing: try again soon, and report nothing.
-    #[error("the actuator's view is out of date")]
+    /// The actuator's cached state was out of date, and the actuator did nothing. The caller retries soon,
+    /// and reports no error.
+    #[error("the actuator's cached state is out of date")]
     Stale,
-    /// Someone must change the spec, a permission or a setting: report it, and wait.
+    /// A user must change the spec, a permission or a setting. The caller reports the error and waits.
     #[error("{0}")]
     Blocked(String),
-    /// The instance is someone else's, and was left alone: neither it nor its Node is the caller's to remove.
+    /// The instance belongs to another object, and was not changed. The caller must not remove the instance
+    /// or its Node.
     #[error("{0}")]
     Foreign(String),
 }

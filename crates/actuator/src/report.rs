@@ -2,58 +2,61 @@ use machinist_api::{ProviderId, machine::Address};
 
 use crate::Instance;
 
-/// Where an instance is in its life.
+/// The lifecycle state of an instance.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum State {
-    /// Not running yet.
+    /// The instance is not running yet.
     Pending,
-    /// Running, and known by a provider ID.
+    /// The instance is running and has a provider ID.
     Running,
-    /// It exists and does not run, but could be started again.
+    /// The instance exists and is not running, but could be started again.
     Stopped,
-    /// On its way out. It may still be running Pods.
+    /// The instance is being removed. It may still be running Pods.
     Stopping,
-    /// Gone for good. Unless that [is inferred](Report::is_inferred), its Node is deleted at once.
+    /// The instance can never run again. Unless this state [is inferred](Report::is_inferred), the controller
+    /// deletes the Node immediately.
     Gone,
-    /// Nothing was found, and the actuator cannot tell whether anything runs. The caller asks again later.
+    /// The instance was not found, but the actuator cannot tell yet whether it exists. The caller asks again
+    /// later.
     Absent,
 }
 
-/// What an actuator knows of an instance.
+/// The observed status of an instance.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
-    /// Where it is in its life.
+    /// The lifecycle state.
     pub state: State,
-    /// Whether it counts as [gone](State::Gone) only because lookups have not found it. The controller believes that
-    /// only once its Node has stopped heartbeating.
+    /// Whether the instance is reported as [gone](State::Gone) only because lookups have not found it. The
+    /// controller accepts an inferred state only after the Node's heartbeats have stopped.
     pub is_inferred: bool,
-    /// What it is waiting for, in words for the Machine's status.
+    /// What the instance is waiting for, as text for the Machine's status.
     pub detail: String,
-    /// The ID that its Node has or will have, as soon as that is known.
+    /// The provider ID that the instance's Node has or will have, as soon as the ID is known.
     pub provider_id: Option<ProviderId>,
-    /// The name under which it registers its Node, if the actuator is certain of it. That finds a Node with no ID.
+    /// The name under which the instance registers its Node, if the actuator is certain of the name. The
+    /// controller uses the name to find a Node that has no provider ID.
     pub node_name: Option<String>,
-    /// Its addresses.
+    /// The instance's addresses.
     pub addresses: Vec<Address>,
-    /// Where it was placed.
+    /// The failure domain, such as a zone, that the instance is in.
     pub failure_domain: Option<String>,
-    /// Whether the cloud may take it back.
+    /// Whether the cloud may reclaim the instance, as with a spot instance.
     pub interruptible: bool,
 }
 
-/// An instance that a search by tags turned up.
+/// An instance that [`Actuator::list`](crate::Actuator::list) found by its tags.
 #[derive(Clone, Debug)]
 pub struct Listed {
-    /// What its tags say it is.
+    /// The instance's identity, as read from its tags.
     pub instance: Instance,
-    /// The [`cluster_uid`](crate::Launch::cluster_uid) that it was launched with.
+    /// The [`cluster_uid`](crate::Launch::cluster_uid) that the instance was launched with.
     pub cluster_uid: Option<String>,
-    /// What the search showed of it.
+    /// The instance's status in the list response.
     pub report: Report,
 }
 
 impl Report {
-    /// A report of nothing but a state.
+    /// Creates a report that has only a state and a detail message.
     pub fn new(state: State, detail: impl Into<String>) -> Self {
         Self {
             state,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use machinist_actuator::{Error, Instance, Notifier, Removal, State};
-use machinist_actuator_cloud::Pace;
+use machinist_actuator_cloud::PollConfig;
 use machinist_api::Name;
 
 use super::fake::*;
@@ -279,6 +279,10 @@ async fn resting_vms_are_polled_by_a_list_and_the_token_follows_no_link_to_anoth
 async fn a_size_counts_only_the_cores_that_are_on() {
     let cloud = FakeCloud::of(Azure::default()).await;
     let spec = merged(cloud.backend.spec(), json!({"size": "ODD"}));
-    let status = cloud.actuator(POLL, Pace::SETTLE, Notifier::channel().0).capacity(&spec).await.unwrap();
+    let status = cloud
+        .actuator(POLL, PollConfig::DEFAULT_SETTLE_WINDOW, Notifier::channel().0)
+        .capacity(&spec)
+        .await
+        .unwrap();
     assert_eq!(json!(status.capacity), json!({"cpu": "2", "memory": "3584Mi", "nvidia.com/gpu": "1"}));
 }

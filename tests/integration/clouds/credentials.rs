@@ -45,7 +45,7 @@ async fn a_lack_of_credentials_is_named<B: Backend>() {
         ("own", json!({}), "the controller has no "),
         ("absent", with_secret("absent"), "Secret absent, for the credentials, does not exist"),
         ("unmarked", with_secret("unmarked"), "Secret unmarked is not marked for this cluster"),
-        ("empty", with_secret("empty"), "Secret empty has no text under A"),
+        ("empty", with_secret("empty"), "Secret empty needs a non-empty UTF-8 value for the key A"),
     ] {
         fixture.create_machine(name, spec).await;
         fixture.until(MACHINE, name, |machine| machine.message(READY).contains(words)).await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use machinist_actuator::{Credentials, Error, Notifier, Removal, State};
-use machinist_actuator_cloud::Pace;
+use machinist_actuator_cloud::PollConfig;
 use machinist_api::Name;
 
 use super::fake::*;
@@ -25,7 +25,7 @@ async fn a_protected_instance_spoils_nothing_for_the_others_in_its_batch() {
         all.push(instance);
     }
     // Another actuator looks at them all at once, and so sends them off together.
-    let actuator = cloud.actuator(POLL, Pace::SETTLE, Notifier::channel().0);
+    let actuator = cloud.actuator(POLL, PollConfig::DEFAULT_SETTLE_WINDOW, Notifier::channel().0);
     cloud.backend.protect(&cloud.instances().await[2].provider_id, true).await;
     let answers = join_all(all.iter().map(|instance| actuator.delete(instance, Removal::Graceful))).await;
 
@@ -110,7 +110,11 @@ async fn the_signatures_hold_and_the_documented_policy_has_every_action() {
     );
 
     let (notifier, mut notifications) = Notifier::channel();
-    let direct = Ec2::in_process(&moto.url, Pace { poll: POLL, settle: Pace::SETTLE }, notifier);
+    let direct = Ec2::in_process(
+        &moto.url,
+        PollConfig { interval: POLL, settle_window: PollConfig::DEFAULT_SETTLE_WINDOW },
+        notifier,
+    );
     let connect = |secret: &str| {
         let data =
             [("AWS_ACCESS_KEY_ID", elements(&key, "AccessKeyId")[0]), ("AWS_SECRET_ACCESS_KEY", secret)];

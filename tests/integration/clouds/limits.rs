@@ -8,7 +8,7 @@ use std::{
 
 use futures::future::join_all;
 use machinist_actuator::{Instance, Notifier, Removal, State, Token};
-use machinist_actuator_cloud::{Pace, tags::fingerprint};
+use machinist_actuator_cloud::{PollConfig, tags::fingerprint};
 use machinist_api::Name;
 
 use super::fake::*;

@@ -8,7 +8,7 @@ use machinist_actuator::{
     conformance::{Subject, check},
 };
 use machinist_actuator_azure::{Azure, Identity, PUBLIC_ENDPOINT};
-use machinist_actuator_cloud::{Pace, Pool, Web};
+use machinist_actuator_cloud::{HttpClient, PollConfig, Pool};
 use machinist_actuator_ec2::Ec2;
 use machinist_api::Name;
 
@@ -23,7 +23,7 @@ struct Account {
 #[async_trait]
 impl Subject for Account {
     async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
-        let web = Web::new().unwrap();
+        let web = HttpClient::new().unwrap();
         let cloud: Box<dyn Cloud> = match self.object["kind"].text() {
             "EC2Machine" => Box::new(Pool::new(Ec2::new(web), notifier)),
             "AzureVirtualMachine" => {
@@ -54,7 +54,7 @@ impl Subject for Account {
     }
 
     fn settle_window(&self) -> Duration {
-        Pace::SETTLE
+        PollConfig::DEFAULT_SETTLE_WINDOW
     }
 }
 

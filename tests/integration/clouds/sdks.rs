@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use machinist_actuator::{Instance, Launch, Notifier, Removal, State, Token};
-use machinist_actuator_cloud::Pace;
+use machinist_actuator_cloud::PollConfig;
 use machinist_api::Name;
 
 use super::fake::*;
@@ -12,7 +12,7 @@ use crate::env::*;
 /// The scripts have this instance's tags and names written out, which also pins those stored formats.
 async fn launch_and_delete<B: Backend>(cloud: &FakeCloud<B>, extra: Value) {
     let (notifier, mut notifications) = Notifier::channel();
-    let actuator = cloud.actuator(Duration::from_millis(50), Pace::SETTLE, notifier);
+    let actuator = cloud.actuator(Duration::from_millis(50), PollConfig::DEFAULT_SETTLE_WINDOW, notifier);
     let (instance, launch) = cloud.prepare(Name::new("team", "m"), actuator.scope().await.unwrap());
     let instance =
         Instance { token: Token::parse("11111111-2222-4333-8444-555555555555").unwrap(), ..instance };

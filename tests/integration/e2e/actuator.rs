@@ -122,7 +122,7 @@ async fn is_not_done_while_the_volume_is_held() {
 #[ignore = "needs Docker: run hack/e2e"]
 async fn names_what_is_wrong_with_a_spec_and_leaves_nothing_behind() {
     for (spec, data, words) in [
-        (json!({"image": null}), "", "it has no spec.image, and its Machine has no version"),
+        (json!({"image": null}), "", "set spec.image, or set spec.version on the Machine"),
         (json!({}), "#cloud-config\n", "must be a script that begins with #!"),
         (json!({"image": "127.0.0.1:1/absent"}), "", "cannot pull 127.0.0.1:1/absent:latest: "),
         (json!({"network": "absent"}), "", "network absent not found"),

@@ -1,26 +1,28 @@
-//! When a call that failed may be made again. The controller asks far sooner, and is given the same failure.
+//! Decides when a failed launch or deletion may be retried. Until then, the controller's calls return the
+//! same failure without calling the cloud.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Failure, Fault, Pace};
+use crate::{Failure, FailureKind, PollConfig};
 
-const MOST_DOUBLINGS: u32 = 4;
-const LONGEST_ADVICE: Duration = Duration::from_hours(24);
+const MAX_DOUBLINGS: u32 = 4;
+const MAX_RETRY_AFTER: Duration = Duration::from_hours(24);
 
 #[derive(Default)]
-pub(super) struct Hold {
-    /// With no time, it stands for as long as the request is the same.
+pub(super) struct Backoff {
+    /// The last failure, and when to retry. Without a time, there is no retry until the request changes.
     current: Option<(Failure, Option<Instant>)>,
-    failures: u32,
-    request: u64,
-    /// The last launch has been paid for with a wait.
-    is_launch_judged: bool,
+    failure_count: u32,
+    /// The hash of the last launch request.
+    request_hash: u64,
+    /// Whether the failure of the last launch has already started a backoff.
+    is_launch_failure_counted: bool,
 }
 
-impl Hold {
-    pub(super) fn cause(&self) -> Option<&Failure> {
+impl Backoff {
+    pub(super) fn active_failure(&self) -> Option<&Failure> {
         let (failure, until) = self.current.as_ref()?;
         until.is_none_or(|until| Instant::now() < until).then_some(failure)
     }
@@ -29,41 +31,50 @@ impl Hold {
         Some(self.current.as_ref()?.1?.saturating_duration_since(Instant::now()))
     }
 
-    /// Another request gets a try at once. A setback counts as the failure of the launch before it.
-    pub(super) fn before_launch(&mut self, request: u64, setback: Option<&Failure>, pace: Pace) {
-        if std::mem::replace(&mut self.request, request) != request {
+    /// A changed request may be tried immediately. A `launch_failure` that a poll found counts once, as the
+    /// failure of the last launch.
+    pub(super) fn before_launch(
+        &mut self,
+        request_hash: u64,
+        launch_failure: Option<&Failure>,
+        poll_config: PollConfig,
+    ) {
+        if std::mem::replace(&mut self.request_hash, request_hash) != request_hash {
             self.current = None;
         }
-        if let Some(setback) = setback.filter(|_| !self.is_launch_judged) {
-            self.after_launch(setback.clone(), pace);
+        if let Some(launch_failure) = launch_failure.filter(|_| !self.is_launch_failure_counted) {
+            self.after_launch(launch_failure.clone(), poll_config);
         }
     }
 
-    /// The count stays, because a launch that was accepted may yet fail.
-    pub(super) fn lift(&mut self) {
-        (self.current, self.is_launch_judged) = (None, false);
+    /// Ends the current backoff. The failure count is kept, because an accepted launch may still fail.
+    pub(super) fn clear(&mut self) {
+        (self.current, self.is_launch_failure_counted) = (None, false);
     }
 
-    pub(super) fn after_launch(&mut self, failure: Failure, pace: Pace) {
-        let wait = (failure.fault != Fault::Invalid).then(|| self.next_wait(&failure, pace, Duration::MAX));
-        (self.current, self.is_launch_judged) =
-            (Some((failure, wait.map(|wait| Instant::now() + wait))), true);
+    pub(super) fn after_launch(&mut self, failure: Failure, poll_config: PollConfig) {
+        let delay = (failure.kind != FailureKind::Invalid)
+            .then(|| self.next_delay(&failure, poll_config, Duration::MAX));
+        (self.current, self.is_launch_failure_counted) =
+            (Some((failure, delay.map(|delay| Instant::now() + delay))), true);
     }
 
-    /// A deletion must finish, so it is tried again whatever the failure, and never left for long.
-    pub(super) fn after_deletion(&mut self, failure: Failure, pace: Pace) {
-        let wait = self.next_wait(&failure, pace, pace.rest().saturating_mul(3));
-        self.current = Some((failure, Some(Instant::now() + wait)));
+    /// A deletion must finish, so it is retried after every kind of failure, and with a shorter maximum
+    /// delay.
+    pub(super) fn after_deletion(&mut self, failure: Failure, poll_config: PollConfig) {
+        let delay = self.next_delay(&failure, poll_config, poll_config.idle_interval().saturating_mul(3));
+        self.current = Some((failure, Some(Instant::now() + delay)));
     }
 
-    fn next_wait(&mut self, failure: &Failure, pace: Pace, longest: Duration) -> Duration {
-        let advice = failure.retry_after.map(|advice| advice.min(LONGEST_ADVICE));
-        if failure.fault == Fault::Queued {
-            return advice.unwrap_or(pace.poll);
+    fn next_delay(&mut self, failure: &Failure, poll_config: PollConfig, max_delay: Duration) -> Duration {
+        let retry_after = failure.retry_after.map(|retry_after| retry_after.min(MAX_RETRY_AFTER));
+        if failure.kind == FailureKind::Queued {
+            return retry_after.unwrap_or(poll_config.interval);
         }
-        let first = if failure.is_passing() { pace.poll } else { pace.rest() };
-        let wait = first.saturating_mul(1 << self.failures.min(MOST_DOUBLINGS)).min(longest);
-        self.failures = self.failures.saturating_add(1);
-        wait.max(advice.unwrap_or_default())
+        let base_delay =
+            if failure.is_transient() { poll_config.interval } else { poll_config.idle_interval() };
+        let delay = base_delay.saturating_mul(1 << self.failure_count.min(MAX_DOUBLINGS)).min(max_delay);
+        self.failure_count = self.failure_count.saturating_add(1);
+        delay.max(retry_after.unwrap_or_default())
     }
 }

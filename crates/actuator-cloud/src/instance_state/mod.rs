@@ -1,278 +1,308 @@
-//! What is known of one instance, and what follows from it. Nothing here does I/O.
+//! The state machine for one instance. It records the results of polls and calls, and decides what to report
+//! and what to do next. This module does no I/O.
 
-mod hold;
+mod backoff;
 #[cfg(test)]
 mod tests;
 
 use std::{mem::discriminant, ops::ControlFlow, time::Duration};
 
-use hold::Hold;
+use backoff::Backoff;
 use machinist_actuator::{Error, Instance, Removal, Report, State};
 use tokio::time::Instant;
 
-use crate::{Absence, Failure, Fault, Pace, Sighting};
+use crate::{Failure, FailureKind, NotFound, Observation, PollConfig};
 
-pub(crate) type Answer = Result<Report, Error>;
+pub(crate) type ActuatorResult = Result<Report, Error>;
 
-/// What the controller wants of the instance.
+/// The actuator method that the controller called for the instance.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
+pub(crate) enum Intent {
     Create,
     Observe,
     Delete,
 }
 
-/// How soon the next look is due.
+/// Which poll interval applies to an instance.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Tempo {
-    Quick,
-    Resting,
+pub(crate) enum PollInterval {
+    /// A change of state is expected soon.
+    Active,
+    /// No change of state is expected.
+    Idle,
 }
 
-/// What a deletion needs next.
-pub(crate) enum Chore {
+/// The next step of a deletion.
+pub(crate) enum DeletionStep {
     Remove,
-    Tidy,
+    CleanUp,
 }
 
-pub(crate) struct Dossier {
+pub(crate) struct InstanceState {
     pub instance: Instance,
-    pub asked: Instant,
-    pace: Pace,
-    purpose: Purpose,
-    /// No launch that could still bear fruit was made after this, by us or by an earlier process.
+    /// When the controller last made a call for this instance.
+    pub last_call: Instant,
+    poll_config: PollConfig,
+    intent: Intent,
+    /// The latest time at which this process, or an earlier process, may have sent a launch that could still
+    /// create the instance.
     last_launch: Instant,
     may_have_launched: bool,
-    /// The removal that the cloud accepted last.
+    /// The last removal that the cloud accepted, and when.
     removal: Option<(Removal, Instant)>,
-    is_tidied: bool,
-    hold: Hold,
-    /// A look that began before this is out of date.
-    current_from: Instant,
-    /// From the last time that it was found.
+    is_cleaned_up: bool,
+    backoff: Backoff,
+    /// The result of a poll that started before this time is out of date.
+    stale_before: Instant,
+    /// The report from the last time that the instance was found.
     found: Option<Report>,
-    missing: Option<Missing>,
-    /// The last look that worked did not find it.
-    was_missed: bool,
-    setback: Option<Failure>,
-    /// Since when looks have failed, and why.
-    trouble: Option<(Instant, Failure)>,
-    /// What the controller last heard, or was told to ask for.
-    told: Option<Answer>,
+    not_found_streak: Option<NotFoundStreak>,
+    /// Whether the last successful poll did not find the instance.
+    was_not_found: bool,
+    launch_failure: Option<Failure>,
+    /// When polls started to fail, and the latest failure.
+    poll_failure: Option<(Instant, Failure)>,
+    /// The last result that the controller received or was notified about.
+    last_reported: Option<ActuatorResult>,
 }
 
-/// An unbroken run of looks that did not find the instance.
+/// A series of consecutive polls that did not find the instance.
 #[derive(Clone, Copy)]
-struct Missing {
-    absence: Absence,
+struct NotFoundStreak {
+    reason: NotFound,
     first: Instant,
     last: Instant,
 }
 
-impl Dossier {
-    pub(crate) fn new(instance: Instance, pace: Pace, last_launch: Instant) -> Self {
+impl InstanceState {
+    pub(crate) fn new(instance: Instance, poll_config: PollConfig, last_launch: Instant) -> Self {
         Self {
             instance,
-            asked: Instant::now(),
-            pace,
-            purpose: Purpose::Observe,
+            last_call: Instant::now(),
+            poll_config,
+            intent: Intent::Observe,
             last_launch,
             may_have_launched: false,
             removal: None,
-            is_tidied: false,
-            hold: Hold::default(),
-            current_from: last_launch,
+            is_cleaned_up: false,
+            backoff: Backoff::default(),
+            stale_before: last_launch,
             found: None,
-            missing: None,
-            was_missed: false,
-            setback: None,
-            trouble: None,
-            told: None,
+            not_found_streak: None,
+            was_not_found: false,
+            launch_failure: None,
+            poll_failure: None,
+            last_reported: None,
         }
     }
 
-    /// Notes a call. True if it cannot be answered without a look.
-    pub(crate) fn ask(&mut self, instance: &Instance, purpose: Purpose) -> bool {
-        (self.instance, self.asked) = (instance.clone(), Instant::now());
-        let deletion_begins = purpose == Purpose::Delete && self.purpose != Purpose::Delete;
+    /// Records a call from the controller. Returns true if the instance must be polled before the call
+    /// returns.
+    pub(crate) fn record_call(&mut self, instance: &Instance, intent: Intent) -> bool {
+        (self.instance, self.last_call) = (instance.clone(), Instant::now());
+        let deletion_begins = intent == Intent::Delete && self.intent != Intent::Delete;
         if deletion_begins {
-            self.hold = Hold::default();
+            self.backoff = Backoff::default();
         }
-        if self.purpose != Purpose::Delete {
-            self.purpose = purpose;
+        if self.intent != Intent::Delete {
+            self.intent = intent;
         }
-        let is_blank = self.found.is_none() && self.missing.is_none() && self.trouble.is_none();
-        // Nothing is destroyed on the strength of an old look.
-        is_blank || deletion_begins && self.current_from.elapsed() > self.pace.poll && !self.has_ended()
+        let was_never_polled =
+            self.found.is_none() && self.not_found_streak.is_none() && self.poll_failure.is_none();
+        // A deletion never starts from an old poll result.
+        was_never_polled
+            || deletion_begins && self.stale_before.elapsed() > self.poll_config.interval && !self.is_gone()
     }
 
-    /// Takes in the outcome of a look that began at `began`.
-    pub(crate) fn see(&mut self, outcome: Result<Sighting, Failure>, began: Instant) {
-        if began < self.current_from || self.has_ended() {
+    /// Records the outcome of a poll that started at `started`.
+    pub(crate) fn record_poll(&mut self, outcome: Result<Observation, Failure>, started: Instant) {
+        if started < self.stale_before || self.is_gone() {
             return;
         }
-        self.current_from = began;
-        let Sighting { found, setback } = match outcome {
-            Ok(sighting) => sighting,
+        self.stale_before = started;
+        let Observation { found, launch_failure } = match outcome {
+            Ok(observation) => observation,
             Err(failure) => {
-                // Time in which nobody could look is no evidence.
-                self.missing = self.missing.filter(|missing| self.is_conclusive(*missing));
-                self.trouble = Some((self.trouble.as_ref().map_or(began, |(since, _)| *since), failure));
+                // The time during which polls fail does not count towards declaring the instance gone.
+                self.not_found_streak = self.not_found_streak.filter(|streak| self.is_conclusive(*streak));
+                self.poll_failure =
+                    Some((self.poll_failure.as_ref().map_or(started, |(since, _)| *since), failure));
                 return;
             }
         };
-        (self.trouble, self.setback, self.was_missed) = (None, setback, found.is_err());
+        (self.poll_failure, self.launch_failure, self.was_not_found) = (None, launch_failure, found.is_err());
         match found {
-            Ok(report) => (self.found, self.missing) = (Some(report), None),
-            Err(absence) => {
-                let first = self.missing.filter(|it| it.absence == absence).map_or(began, |it| it.first);
-                self.missing = Some(Missing { absence, first, last: began });
+            Ok(report) => (self.found, self.not_found_streak) = (Some(report), None),
+            Err(reason) => {
+                let first =
+                    self.not_found_streak.filter(|it| it.reason == reason).map_or(started, |it| it.first);
+                self.not_found_streak = Some(NotFoundStreak { reason, first, last: started });
             }
         }
     }
 
-    /// The answer to a call that changes nothing.
-    pub(crate) fn answer(&mut self) -> Answer {
-        self.told.insert(self.outlook()).clone()
+    /// Returns the current result, and records that the controller has received it.
+    pub(crate) fn report_to_controller(&mut self) -> ActuatorResult {
+        self.last_reported.insert(self.current_result()).clone()
     }
 
-    /// Whether that answer has changed since the controller heard it. A failure in other words is no change.
-    pub(crate) fn has_news(&mut self) -> bool {
-        let outlook = self.outlook();
-        let is_news = match (&self.told, &outlook) {
-            (Some(Err(told)), Err(error)) => discriminant(told) != discriminant(error),
-            (told, _) => told.as_ref().is_some_and(|told| *told != outlook),
+    /// Returns true, once, if the result has changed since the controller received it. An error of the same
+    /// kind with a different message is not a change.
+    pub(crate) fn should_notify(&mut self) -> bool {
+        let current = self.current_result();
+        let has_changed = match (&self.last_reported, &current) {
+            (Some(Err(last)), Err(error)) => discriminant(last) != discriminant(error),
+            (last, _) => last.as_ref().is_some_and(|last| *last != current),
         };
-        if is_news {
-            self.told = Some(outlook);
+        if has_changed {
+            self.last_reported = Some(current);
         }
-        is_news
+        has_changed
     }
 
-    /// None once there is nothing more to learn.
-    pub(crate) fn tempo(&self) -> Option<Tempo> {
-        let is_in_motion = match self.outlook().map(|report| report.state) {
-            _ if self.has_ended() => return None,
-            // The controller waits for news, and a removal can lapse with no change that a resting look would notice.
-            _ if matches!(self.told, Some(Ok(Report { state: State::Stopping, .. }))) => true,
+    /// Returns `None` once the instance is known to be gone and needs no more polls.
+    pub(crate) fn poll_interval(&self) -> Option<PollInterval> {
+        let expects_change = match self.current_result().map(|report| report.state) {
+            _ if self.is_gone() => return None,
+            // The controller is waiting for a notification. An accepted removal can time out without any
+            // change in the cloud, and the idle poll skips unchanged instances.
+            _ if matches!(self.last_reported, Some(Ok(Report { state: State::Stopping, .. }))) => true,
             Err(Error::Transient(_) | Error::Stale) | Ok(State::Stopping | State::Absent) => true,
-            Ok(State::Pending) => self.setback.is_none() && (self.found.is_some() || self.may_have_launched),
+            Ok(State::Pending) => {
+                self.launch_failure.is_none() && (self.found.is_some() || self.may_have_launched)
+            }
             Err(Error::Blocked(_) | Error::Foreign(_))
             | Ok(State::Running | State::Stopped | State::Gone) => false,
         };
-        Some(if is_in_motion { Tempo::Quick } else { Tempo::Resting })
+        Some(if expects_change { PollInterval::Active } else { PollInterval::Idle })
     }
 
-    /// How long the next call that changes something has to wait, unless that is for ever.
-    pub(crate) fn held_for(&self) -> Option<Duration> {
-        self.hold.remaining()
+    /// The time until a failed launch or deletion may be retried. Returns `None` if no retry is scheduled.
+    pub(crate) fn remaining_backoff(&self) -> Option<Duration> {
+        self.backoff.remaining()
     }
 
-    /// Goes on if a launch is due, which from then on counts as perhaps made. `request` tells one from another.
-    pub(crate) fn begin_launch(&mut self, request: u64) -> ControlFlow<Answer, (Instant, bool)> {
-        let answer = self.answer();
-        if answer.is_err()
-            || self.purpose != Purpose::Create
-            || self.found.is_some() && self.setback.is_none()
+    /// Returns `Continue` if the caller should launch the instance now, and records that a launch may have
+    /// been sent. `Continue` holds the previous launch record, for `end_launch`. `request_hash` identifies
+    /// the request.
+    pub(crate) fn begin_launch(&mut self, request_hash: u64) -> ControlFlow<ActuatorResult, (Instant, bool)> {
+        let result = self.report_to_controller();
+        if result.is_err()
+            || self.intent != Intent::Create
+            || self.found.is_some() && self.launch_failure.is_none()
         {
-            return ControlFlow::Break(answer);
+            return ControlFlow::Break(result);
         }
-        self.hold.before_launch(request, self.setback.as_ref(), self.pace);
-        if let Some(failure) = self.hold.cause() {
-            return ControlFlow::Break(waiting_to_launch(failure.clone()));
+        self.backoff.before_launch(request_hash, self.launch_failure.as_ref(), self.poll_config);
+        if let Some(failure) = self.backoff.active_failure() {
+            return ControlFlow::Break(launch_backoff_result(failure.clone()));
         }
-        let before = (self.last_launch, self.may_have_launched);
+        let previous_launch = (self.last_launch, self.may_have_launched);
         (self.last_launch, self.may_have_launched) = (Instant::now(), true);
-        ControlFlow::Continue(before)
+        ControlFlow::Continue(previous_launch)
     }
 
-    pub(crate) fn end_launch(&mut self, outcome: Result<Report, Failure>, before: (Instant, bool)) -> Answer {
+    pub(crate) fn end_launch(
+        &mut self,
+        outcome: Result<Report, Failure>,
+        previous_launch: (Instant, bool),
+    ) -> ActuatorResult {
         match outcome {
             Ok(report) => {
                 self.last_launch = Instant::now();
-                self.hold.lift();
-                self.see(Ok(Ok(report).into()), self.last_launch);
-                self.answer()
+                self.backoff.clear();
+                self.record_poll(Ok(Ok(report).into()), self.last_launch);
+                self.report_to_controller()
             }
             Err(failure) => {
-                (self.last_launch, self.may_have_launched) =
-                    if failure.fault == Fault::Unsure { (Instant::now(), true) } else { before };
-                self.hold.after_launch(failure.clone(), self.pace);
-                waiting_to_launch(failure)
+                (self.last_launch, self.may_have_launched) = if failure.kind == FailureKind::OutcomeUnknown {
+                    (Instant::now(), true)
+                } else {
+                    previous_launch
+                };
+                self.backoff.after_launch(failure.clone(), self.poll_config);
+                launch_backoff_result(failure)
             }
         }
     }
 
-    /// Goes on if the cloud is to be asked for something.
-    pub(crate) fn begin_deletion(&mut self, removal: Removal) -> ControlFlow<Answer, Chore> {
-        let answer = self.answer();
-        let escalates = removal == Removal::Forced && self.removal.is_none_or(|(sent, _)| sent != removal);
-        let is_in_doubt = self.instance.may_heartbeat && answer.as_ref().is_ok_and(|it| it.is_inferred);
-        let chore = match answer.as_ref().map(|report| report.state) {
-            _ if is_in_doubt => return ControlFlow::Break(answer),
-            Ok(State::Gone) if !self.is_tidied => Chore::Tidy,
-            Ok(State::Stopping) if escalates && self.missing.is_none() => Chore::Remove,
-            Ok(State::Pending | State::Running | State::Stopped) => Chore::Remove,
-            Ok(State::Gone | State::Stopping | State::Absent) | Err(_) => return ControlFlow::Break(answer),
+    /// Returns `Continue` with the next step if the caller should call the cloud now.
+    pub(crate) fn begin_deletion(&mut self, removal: Removal) -> ControlFlow<ActuatorResult, DeletionStep> {
+        let result = self.report_to_controller();
+        let needs_force = removal == Removal::Forced && self.removal.is_none_or(|(sent, _)| sent != removal);
+        let is_unconfirmed = self.instance.may_heartbeat && result.as_ref().is_ok_and(|it| it.is_inferred);
+        let step = match result.as_ref().map(|report| report.state) {
+            _ if is_unconfirmed => return ControlFlow::Break(result),
+            Ok(State::Gone) if !self.is_cleaned_up => DeletionStep::CleanUp,
+            Ok(State::Stopping) if needs_force && self.not_found_streak.is_none() => DeletionStep::Remove,
+            Ok(State::Pending | State::Running | State::Stopped) => DeletionStep::Remove,
+            Ok(State::Gone | State::Stopping | State::Absent) | Err(_) => return ControlFlow::Break(result),
         };
-        match self.hold.cause().cloned() {
-            Some(failure) => ControlFlow::Break(self.waiting_to_delete(failure)),
-            None => ControlFlow::Continue(chore),
+        match self.backoff.active_failure().cloned() {
+            Some(failure) => ControlFlow::Break(self.deletion_backoff_result(failure)),
+            None => ControlFlow::Continue(step),
         }
     }
 
-    pub(crate) fn end_removal(&mut self, outcome: Result<(), Failure>, removal: Removal) -> Answer {
+    pub(crate) fn end_removal(&mut self, outcome: Result<(), Failure>, removal: Removal) -> ActuatorResult {
         if let Err(failure) = outcome {
-            self.hold.after_deletion(failure.clone(), self.pace);
-            return self.waiting_to_delete(failure);
+            self.backoff.after_deletion(failure.clone(), self.poll_config);
+            return self.deletion_backoff_result(failure);
         }
-        self.current_from = Instant::now();
-        (self.removal, self.hold) = (Some((removal, self.current_from)), Hold::default());
-        self.answer()
+        self.stale_before = Instant::now();
+        (self.removal, self.backoff) = (Some((removal, self.stale_before)), Backoff::default());
+        self.report_to_controller()
     }
 
-    pub(crate) fn end_tidying(&mut self, outcome: Result<Option<String>, Failure>) -> Answer {
+    pub(crate) fn end_clean_up(&mut self, outcome: Result<Option<String>, Failure>) -> ActuatorResult {
         let failure = match outcome {
             Ok(None) => {
-                // Its Node is about to go, so nothing may take this back.
-                (self.found, self.missing, self.is_tidied) = (Some(self.answer()?), None, true);
-                return self.answer();
+                // The Node is about to be deleted, so a later poll must not change the state from gone.
+                (self.found, self.not_found_streak, self.is_cleaned_up) =
+                    (Some(self.report_to_controller()?), None, true);
+                return self.report_to_controller();
             }
-            Ok(Some(left)) => Failure::new(Fault::Queued, left),
+            Ok(Some(remaining)) => Failure::new(FailureKind::Queued, remaining),
             Err(failure) => failure,
         };
-        self.hold.after_deletion(failure.clone(), self.pace);
-        self.waiting_to_delete(failure)
+        self.backoff.after_deletion(failure.clone(), self.poll_config);
+        self.deletion_backoff_result(failure)
     }
 
-    /// A removal that is under way is not held up by a failure to hurry it.
-    fn waiting_to_delete(&self, failure: Failure) -> Answer {
-        let report = self.outlook()?;
-        if report.state == State::Stopping || report.state == State::Gone && failure.fault == Fault::Queued {
+    /// The result for a deletion that is in backoff. If a removal is already in progress, a failure to force
+    /// it is only a detail of the `Stopping` state, not an error.
+    fn deletion_backoff_result(&self, failure: Failure) -> ActuatorResult {
+        let report = self.current_result()?;
+        if report.state == State::Stopping
+            || report.state == State::Gone && failure.kind == FailureKind::Queued
+        {
             let (state, detail) = (State::Stopping, failure.message);
             return Ok(Report { state, is_inferred: false, detail, ..report });
         }
         Err(failure.into())
     }
 
-    fn has_ended(&self) -> bool {
+    fn is_gone(&self) -> bool {
         self.found.as_ref().is_some_and(|report| report.state == State::Gone)
     }
 
-    fn outlook(&self) -> Answer {
-        if let Some((since, failure)) = &self.trouble {
+    fn current_result(&self) -> ActuatorResult {
+        if let Some((since, failure)) = &self.poll_failure {
             // A short outage of the cloud's API should not make every Machine unready.
             let was_running =
-                !self.was_missed && self.found.as_ref().is_some_and(|it| it.state == State::Running);
-            if !(was_running && failure.is_passing() && since.elapsed() < self.pace.settle) {
+                !self.was_not_found && self.found.as_ref().is_some_and(|it| it.state == State::Running);
+            if !(was_running && failure.is_transient() && since.elapsed() < self.poll_config.settle_window) {
                 return Err(failure.clone().into());
             }
         }
-        match (self.found.clone(), self.missing) {
-            (found, Some(missing)) => Ok(self.explain(missing, found)),
-            (Some(report), None) if self.has_yet_to_show_removal(&report) => {
-                let joint = if report.detail.is_empty() { "" } else { ": " };
-                let detail = format!("the cloud has agreed to remove it{joint}{}", report.detail);
+        match (self.found.clone(), self.not_found_streak) {
+            (found, Some(streak)) => Ok(self.not_found_report(streak, found)),
+            (Some(report), None) if self.is_removal_pending(&report) => {
+                let separator = if report.detail.is_empty() { "" } else { ": " };
+                let detail = format!(
+                    "the cloud has accepted the request to remove the instance{separator}{}",
+                    report.detail
+                );
                 Ok(Report { state: State::Stopping, detail, ..report })
             }
             (Some(report), None) => Ok(report),
@@ -280,25 +310,30 @@ impl Dossier {
         }
     }
 
-    /// If a removal does not show for long, it has failed, and is asked for again.
-    fn has_yet_to_show_removal(&self, report: &Report) -> bool {
+    /// Whether the cloud recently accepted a removal that `report` does not show yet. After one idle interval
+    /// the removal counts as failed, and is requested again.
+    fn is_removal_pending(&self, report: &Report) -> bool {
         !matches!(report.state, State::Stopping | State::Gone)
-            && self.removal.is_some_and(|(_, accepted)| accepted.elapsed() < self.pace.rest())
+            && self.removal.is_some_and(|(_, accepted)| accepted.elapsed() < self.poll_config.idle_interval())
     }
 
-    fn explain(&self, missing: Missing, found: Option<Report>) -> Report {
-        let is_going = self.removal.is_some() || found.as_ref().is_some_and(|it| it.state == State::Stopping);
-        let (state, detail) = if let (Purpose::Create, Some(setback)) = (self.purpose, &self.setback) {
-            (State::Pending, setback.message.clone())
-        } else if self.purpose == Purpose::Create && found.is_none() {
-            (State::Pending, "it has not been launched".into())
-        } else if self.is_conclusive(missing) {
-            (State::Gone, "the cloud does not have it".into())
-        } else if self.purpose == Purpose::Create {
-            (State::Pending, "the cloud does not show it yet".into())
+    fn not_found_report(&self, streak: NotFoundStreak, found: Option<Report>) -> Report {
+        let is_being_removed =
+            self.removal.is_some() || found.as_ref().is_some_and(|it| it.state == State::Stopping);
+        let (state, detail) = if let (Intent::Create, Some(failure)) = (self.intent, &self.launch_failure) {
+            (State::Pending, failure.message.clone())
+        } else if self.intent == Intent::Create && found.is_none() {
+            (State::Pending, "the instance has not been launched".into())
+        } else if self.is_conclusive(streak) {
+            (State::Gone, "the instance does not exist in the cloud".into())
+        } else if self.intent == Intent::Create {
+            (State::Pending, "the cloud API does not return the instance yet".into())
         } else {
-            let doubt = format!("the cloud does not show it, but may lag by up to {:?}", self.pace.settle);
-            (if is_going { State::Stopping } else { State::Absent }, doubt)
+            let detail = format!(
+                "the cloud API does not return the instance, but may lag by up to {:?}",
+                self.poll_config.settle_window
+            );
+            (if is_being_removed { State::Stopping } else { State::Absent }, detail)
         };
         let known = found.unwrap_or_else(|| Report {
             provider_id: self.instance.provider_id.clone(),
@@ -307,22 +342,25 @@ impl Dossier {
         Report { state, is_inferred: state == State::Gone, detail, ..known }
     }
 
-    fn is_conclusive(&self, Missing { absence, first, last }: Missing) -> bool {
-        let (settle, watched) = (self.pace.settle, last - first);
-        let has_settled = last.saturating_duration_since(self.last_launch) >= settle;
+    /// Whether the instance has been missing for long enough to count as gone.
+    fn is_conclusive(&self, NotFoundStreak { reason, first, last }: NotFoundStreak) -> bool {
+        let (settle_window, streak_duration) = (self.poll_config.settle_window, last - first);
+        let has_settled = last.saturating_duration_since(self.last_launch) >= settle_window;
         let has_existed = self.found.is_some() || self.instance.has_run;
-        !watched.is_zero()
-            && match absence {
-                Absence::Expected => true,
-                Absence::Unexplained => has_settled && (!has_existed || watched >= settle / 5),
-                Absence::Unplaced => has_settled && watched >= settle,
+        !streak_duration.is_zero()
+            && match reason {
+                NotFound::AfterRemoval => true,
+                NotFound::Unexplained => {
+                    has_settled && (!has_existed || streak_duration >= settle_window / 5)
+                }
+                NotFound::PlaceMissing => has_settled && streak_duration >= settle_window,
             }
     }
 }
 
-fn waiting_to_launch(failure: Failure) -> Answer {
-    match failure.fault {
-        Fault::Queued => Ok(Report::new(State::Pending, failure.message)),
+fn launch_backoff_result(failure: Failure) -> ActuatorResult {
+    match failure.kind {
+        FailureKind::Queued => Ok(Report::new(State::Pending, failure.message)),
         _ => Err(failure.into()),
     }
 }

@@ -2,149 +2,158 @@ use tokio::time::advance;
 
 use super::*;
 
-const PACE: Pace = Pace { poll: Duration::from_secs(2), settle: Duration::from_mins(5) };
+const POLL_CONFIG: PollConfig =
+    PollConfig { interval: Duration::from_secs(2), settle_window: Duration::from_mins(5) };
 
-fn dossier(has_run: bool, purpose: Purpose) -> Dossier {
+fn new_state(has_run: bool, intent: Intent) -> InstanceState {
     let name = machinist_api::Name::new("a", "m");
     let instance =
         Instance { has_run, ..Instance::new(name, machinist_actuator::Token::random(), String::new()) };
-    let mut dossier = Dossier::new(instance.clone(), PACE, Instant::now());
-    dossier.ask(&instance, purpose);
-    dossier
+    let mut state = InstanceState::new(instance.clone(), POLL_CONFIG, Instant::now());
+    state.record_call(&instance, intent);
+    state
 }
 
-fn missed(absence: Absence) -> Sighting {
-    Err(absence).into()
+fn not_found(reason: NotFound) -> Observation {
+    Err(reason).into()
 }
 
-fn found(state: State) -> Sighting {
+fn found(state: State) -> Observation {
     Ok(Report::new(state, "")).into()
 }
 
-fn failure(fault: Fault) -> Failure {
-    Failure::new(fault, "no")
+fn failure(kind: FailureKind) -> Failure {
+    Failure::new(kind, "no")
 }
 
-impl Dossier {
-    async fn after(&mut self, seconds: u64, look: Result<Sighting, Failure>) -> Option<State> {
+impl InstanceState {
+    async fn poll_after(&mut self, seconds: u64, outcome: Result<Observation, Failure>) -> Option<State> {
         advance(Duration::from_secs(seconds)).await;
-        self.see(look, Instant::now());
-        self.answer().ok().map(|report| report.state)
+        self.record_poll(outcome, Instant::now());
+        self.report_to_controller().ok().map(|report| report.state)
     }
 
-    /// How many seconds of misses, one each second, it takes.
-    async fn time_to_gone(&mut self, absence: Absence) -> u64 {
+    /// Polls once a second without finding the instance, and returns the seconds until the instance is gone.
+    async fn time_to_gone(&mut self, reason: NotFound) -> u64 {
         let mut seconds = 0;
-        while self.after(1, Ok(missed(absence))).await != Some(State::Gone) {
+        while self.poll_after(1, Ok(not_found(reason))).await != Some(State::Gone) {
             seconds += 1;
         }
         seconds
     }
 
-    fn try_launch(&mut self, request: u64, fault: Fault) -> bool {
-        let step = self.begin_launch(request).continue_value();
-        step.map(|before| self.end_launch(Err(failure(fault)), before)).is_some()
+    fn try_launch(&mut self, request_hash: u64, kind: FailureKind) -> bool {
+        let step = self.begin_launch(request_hash).continue_value();
+        step.map(|before| self.end_launch(Err(failure(kind)), before)).is_some()
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn absence_takes_the_settle_window_and_then_a_run_of_misses() {
-    for (has_run, uptime, absence, expected) in [
-        (false, 0, Absence::Unexplained, 299),
-        (true, 0, Absence::Unexplained, 299),
-        (false, 600, Absence::Unexplained, 1),
-        (true, 600, Absence::Unexplained, 60),
-        (true, 600, Absence::Unplaced, 300),
-        (true, 0, Absence::Expected, 1),
+async fn gone_requires_the_settle_window_and_consecutive_not_found_polls() {
+    for (has_run, uptime, reason, expected) in [
+        (false, 0, NotFound::Unexplained, 299),
+        (true, 0, NotFound::Unexplained, 299),
+        (false, 600, NotFound::Unexplained, 1),
+        (true, 600, NotFound::Unexplained, 60),
+        (true, 600, NotFound::PlaceMissing, 300),
+        (true, 0, NotFound::AfterRemoval, 1),
     ] {
-        let mut dossier = dossier(has_run, Purpose::Observe);
+        let mut state = new_state(has_run, Intent::Observe);
         advance(Duration::from_secs(uptime)).await;
-        assert_eq!(dossier.time_to_gone(absence).await, expected, "{has_run} {uptime} {absence:?}");
+        assert_eq!(state.time_to_gone(reason).await, expected, "{has_run} {uptime} {reason:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_sighting_or_a_failed_look_breaks_the_run() {
-    for interruption in [Ok(found(State::Running)), Err(failure(Fault::Busy))] {
-        let mut dossier = dossier(true, Purpose::Observe);
-        dossier.after(600, Ok(missed(Absence::Unexplained))).await;
-        dossier.after(100, interruption).await;
-        assert_eq!(dossier.time_to_gone(Absence::Unexplained).await, 60);
+async fn a_found_instance_or_a_failed_poll_resets_the_not_found_streak() {
+    for interruption in [Ok(found(State::Running)), Err(failure(FailureKind::Temporary))] {
+        let mut state = new_state(true, Intent::Observe);
+        state.poll_after(600, Ok(not_found(NotFound::Unexplained))).await;
+        state.poll_after(100, interruption).await;
+        assert_eq!(state.time_to_gone(NotFound::Unexplained).await, 60);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_launch_that_may_have_been_made_restarts_the_window() {
-    for (fault, expected) in [(Fault::Unsure, 299), (Fault::Shortage, 0), (Fault::Queued, 0)] {
-        let mut dossier = dossier(false, Purpose::Create);
-        dossier.after(600, Ok(missed(Absence::Unexplained))).await;
-        assert!(dossier.try_launch(1, fault));
-        dossier.ask(&dossier.instance.clone(), Purpose::Delete);
-        assert_eq!(dossier.time_to_gone(Absence::Unexplained).await, expected, "{fault:?}");
+async fn only_a_launch_with_an_unknown_outcome_restarts_the_settle_window() {
+    for (kind, expected) in
+        [(FailureKind::OutcomeUnknown, 299), (FailureKind::OutOfCapacity, 0), (FailureKind::Queued, 0)]
+    {
+        let mut state = new_state(false, Intent::Create);
+        state.poll_after(600, Ok(not_found(NotFound::Unexplained))).await;
+        assert!(state.try_launch(1, kind));
+        state.record_call(&state.instance.clone(), Intent::Delete);
+        assert_eq!(state.time_to_gone(NotFound::Unexplained).await, expected, "{kind:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_launch_backs_off_and_an_invalid_one_waits_for_another_request() {
-    let mut dossier = dossier(false, Purpose::Create);
-    dossier.after(0, Ok(missed(Absence::Unexplained))).await;
+async fn a_failed_launch_backs_off_and_an_invalid_launch_waits_for_a_changed_request() {
+    let mut state = new_state(false, Intent::Create);
+    state.poll_after(0, Ok(not_found(NotFound::Unexplained))).await;
     for wait in [20, 40, 80, 160, 320, 320] {
-        assert!(dossier.try_launch(1, Fault::Shortage) && !dossier.try_launch(1, Fault::Shortage));
-        assert_eq!(dossier.held_for(), Some(Duration::from_secs(wait)));
+        assert!(
+            state.try_launch(1, FailureKind::OutOfCapacity)
+                && !state.try_launch(1, FailureKind::OutOfCapacity)
+        );
+        assert_eq!(state.remaining_backoff(), Some(Duration::from_secs(wait)));
         advance(Duration::from_secs(wait)).await;
     }
-    assert!(dossier.try_launch(1, Fault::Invalid));
+    assert!(state.try_launch(1, FailureKind::Invalid));
     advance(Duration::from_hours(100)).await;
-    assert!(!dossier.try_launch(1, Fault::Invalid) && dossier.try_launch(2, Fault::Invalid));
+    assert!(!state.try_launch(1, FailureKind::Invalid) && state.try_launch(2, FailureKind::Invalid));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_running_instance_rides_out_only_a_short_and_passing_outage() {
-    let mut dossier = dossier(true, Purpose::Observe);
-    dossier.after(0, Ok(found(State::Running))).await;
-    assert_eq!(dossier.after(1, Err(failure(Fault::Unsure))).await, Some(State::Running));
-    assert_eq!(dossier.after(300, Err(failure(Fault::Unsure))).await, None);
-    dossier.after(1, Ok(found(State::Running))).await;
-    assert_eq!(dossier.after(1, Err(failure(Fault::Denied))).await, None);
-    dossier.after(1, Ok(missed(Absence::Unexplained))).await;
-    assert_eq!(dossier.after(1, Err(failure(Fault::Unsure))).await, None);
+async fn an_instance_stays_running_only_during_a_short_transient_api_outage() {
+    let mut state = new_state(true, Intent::Observe);
+    state.poll_after(0, Ok(found(State::Running))).await;
+    assert_eq!(state.poll_after(1, Err(failure(FailureKind::OutcomeUnknown))).await, Some(State::Running));
+    assert_eq!(state.poll_after(300, Err(failure(FailureKind::OutcomeUnknown))).await, None);
+    state.poll_after(1, Ok(found(State::Running))).await;
+    assert_eq!(state.poll_after(1, Err(failure(FailureKind::Denied))).await, None);
+    state.poll_after(1, Ok(not_found(NotFound::Unexplained))).await;
+    assert_eq!(state.poll_after(1, Err(failure(FailureKind::OutcomeUnknown))).await, None);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_removal_that_never_shows_is_announced_and_asked_for_again() {
-    let mut dossier = dossier(true, Purpose::Delete);
-    dossier.after(0, Ok(found(State::Running))).await;
-    dossier.end_removal(Ok(()), Removal::Graceful).unwrap();
-    assert_eq!(dossier.after(19, Ok(found(State::Running))).await, Some(State::Stopping));
-    assert!(dossier.begin_deletion(Removal::Graceful).is_break());
+async fn an_accepted_removal_that_never_starts_notifies_the_controller_and_is_retried() {
+    let mut state = new_state(true, Intent::Delete);
+    state.poll_after(0, Ok(found(State::Running))).await;
+    state.end_removal(Ok(()), Removal::Graceful).unwrap();
+    assert_eq!(state.poll_after(19, Ok(found(State::Running))).await, Some(State::Stopping));
+    assert!(state.begin_deletion(Removal::Graceful).is_break());
 
-    advance(PACE.poll).await;
-    assert!(dossier.tempo() == Some(Tempo::Quick) && dossier.has_news());
-    assert!(matches!(dossier.begin_deletion(Removal::Graceful), ControlFlow::Continue(Chore::Remove)));
+    advance(POLL_CONFIG.interval).await;
+    assert!(state.poll_interval() == Some(PollInterval::Active) && state.should_notify());
+    assert!(matches!(state.begin_deletion(Removal::Graceful), ControlFlow::Continue(DeletionStep::Remove)));
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_old_or_lagging_look_undoes_nothing() {
-    let (mut dossier, long_ago) = (dossier(true, Purpose::Observe), Instant::now());
-    dossier.after(1, Ok(found(State::Stopping))).await;
-    dossier.see(Ok(found(State::Running)), long_ago);
-    assert_eq!(dossier.answer().unwrap().state, State::Stopping);
-    dossier.after(1, Ok(found(State::Gone))).await;
-    assert_eq!(dossier.after(1, Ok(found(State::Running))).await, Some(State::Gone));
+async fn a_stale_poll_result_does_not_revert_the_state() {
+    let (mut state, long_ago) = (new_state(true, Intent::Observe), Instant::now());
+    state.poll_after(1, Ok(found(State::Stopping))).await;
+    state.record_poll(Ok(found(State::Running)), long_ago);
+    assert_eq!(state.report_to_controller().unwrap().state, State::Stopping);
+    state.poll_after(1, Ok(found(State::Gone))).await;
+    assert_eq!(state.poll_after(1, Ok(found(State::Running))).await, Some(State::Gone));
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_absence_is_marked_as_inferred_and_removes_nothing_while_the_node_may_heartbeat() {
-    for absence in [Absence::Expected, Absence::Unexplained, Absence::Unplaced] {
-        let mut dossier = dossier(true, Purpose::Delete);
-        dossier.time_to_gone(absence).await;
-        assert!(dossier.answer().unwrap().is_inferred);
-        assert!(matches!(dossier.begin_deletion(Removal::Graceful), ControlFlow::Continue(Chore::Tidy)));
+async fn an_inferred_gone_state_cleans_up_nothing_while_the_node_may_heartbeat() {
+    for reason in [NotFound::AfterRemoval, NotFound::Unexplained, NotFound::PlaceMissing] {
+        let mut state = new_state(true, Intent::Delete);
+        state.time_to_gone(reason).await;
+        assert!(state.report_to_controller().unwrap().is_inferred);
+        assert!(matches!(
+            state.begin_deletion(Removal::Graceful),
+            ControlFlow::Continue(DeletionStep::CleanUp)
+        ));
 
-        dossier.ask(&Instance { may_heartbeat: true, ..dossier.instance.clone() }, Purpose::Delete);
-        assert!(dossier.begin_deletion(Removal::Graceful).is_break());
-        assert_eq!(dossier.after(1, Ok(found(State::Running))).await, Some(State::Running));
-        dossier.after(1, Ok(found(State::Gone))).await;
-        assert!(!dossier.answer().unwrap().is_inferred);
+        state.record_call(&Instance { may_heartbeat: true, ..state.instance.clone() }, Intent::Delete);
+        assert!(state.begin_deletion(Removal::Graceful).is_break());
+        assert_eq!(state.poll_after(1, Ok(found(State::Running))).await, Some(State::Running));
+        state.poll_after(1, Ok(found(State::Gone))).await;
+        assert!(!state.report_to_controller().unwrap().is_inferred);
     }
 }

@@ -1,4 +1,4 @@
-//! The inside of an instance's process.
+//! The hollow kubelet that runs in an instance's process.
 
 mod node;
 mod pods;
@@ -12,60 +12,61 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{process::Process, record::Record};
+use crate::{config::InstanceConfig, process::Process};
 
 pub(crate) const CAPACITY: [(&str, &str); 3] = [("cpu", "4"), ("memory", "16Gi"), ("pods", "110")];
-const RETRY: Duration = Duration::from_secs(1);
-/// The deadline of every call. Watches end sooner by themselves.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The timeout for every API call. Watches use a shorter server-side timeout.
 const READ_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// Acts as the instance in `dir` until it is told to stop.
+/// Runs the instance whose directory is `dir`, until the process receives `SIGTERM`.
 pub async fn run_instance(dir: &Path) -> io::Result<()> {
     let process = Process { dir: dir.into() };
     let mut terminate = signal(SignalKind::terminate())?;
-    let record = Record::read(&process)?
+    let config = InstanceConfig::read(&process)?
         .ok_or_else(|| io::Error::other(format!("{} is not an instance's directory", dir.display())))?;
-    process.announce()?;
-    let client = connect(&record)?;
+    process.write_pid()?;
+    let client = connect(&config)?;
 
-    let life = async {
-        sleep(Duration::from_secs(record.spec.boot_seconds.into())).await;
-        let node = node::register(&client, &record).await;
-        tokio::join!(node::heartbeat(&client, &node), pods::run(&client, &record.node_name));
+    let kubelet = async {
+        sleep(Duration::from_secs(config.spec.boot_seconds.into())).await;
+        let node = node::register(&client, &config).await;
+        tokio::join!(node::heartbeat(&client, &node), pods::run(&client, &config.node_name));
     };
     let shutdown = async {
         terminate.recv().await;
-        sleep(Duration::from_secs(record.spec.shutdown_seconds.into())).await;
+        sleep(Duration::from_secs(config.spec.shutdown_seconds.into())).await;
     };
-    // Without its directory nobody could find the process again.
-    let forgotten = async {
+    // The process exits when its directory is removed, because the actuator could never find the process
+    // again.
+    let dir_removed = async {
         while dir.exists() {
-            sleep(RETRY).await;
+            sleep(RETRY_DELAY).await;
         }
     };
     tokio::select! {
-        () = life => {}
+        () = kubelet => {}
         () = shutdown => {}
-        () = forgotten => {}
+        () = dir_removed => {}
     }
     Ok(())
 }
 
-fn connect(record: &Record) -> io::Result<Client> {
-    let mut config = kube::Config::try_from(&record.access).map_err(io::Error::other)?;
-    config.read_timeout = Some(READ_TIMEOUT);
-    config.default_retry = false;
-    config.headers.push((USER_AGENT, HeaderValue::from_static("machinist-local-instance")));
-    Client::try_from(config).map_err(io::Error::other)
+fn connect(config: &InstanceConfig) -> io::Result<Client> {
+    let mut client_config = kube::Config::try_from(&config.access).map_err(io::Error::other)?;
+    client_config.read_timeout = Some(READ_TIMEOUT);
+    client_config.default_retry = false;
+    client_config.headers.push((USER_AGENT, HeaderValue::from_static("machinist-local-instance")));
+    Client::try_from(client_config).map_err(io::Error::other)
 }
 
 /// Repeats a call until it succeeds.
-async fn persist<T, F: Future<Output = kube::Result<T>>>(action: &str, call: impl Fn() -> F) -> T {
+async fn retry<T, F: Future<Output = kube::Result<T>>>(action: &str, call: impl Fn() -> F) -> T {
     loop {
         match call().await {
             Ok(value) => return value,
             Err(error) => tracing::warn!(%error, "cannot {action}"),
         }
-        sleep(RETRY).await;
+        sleep(RETRY_DELAY).await;
     }
 }

@@ -18,22 +18,24 @@ use kube::{
 use machinist_api::keys;
 use serde_json::json;
 
-use super::{CAPACITY, persist};
-use crate::record::Record;
+use super::{CAPACITY, retry};
+use crate::config::InstanceConfig;
 
-/// A real kubelet's figures.
-const HEARTBEAT: Duration = Duration::from_secs(10);
+/// The same values as a real kubelet's defaults.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 const LEASE_SECONDS: i32 = 40;
 
-/// Creates the Node. Like a real kubelet it does so once, and does not bring back a Node that was deleted.
-pub(super) async fn register(client: &Client, record: &Record) -> Node {
-    let (nodes, node) = (Api::<Node>::all(client.clone()), describe(record));
+/// Creates the Node. Like a real kubelet, the process registers only once, and does not recreate a deleted
+/// Node.
+pub(super) async fn register(client: &Client, config: &InstanceConfig) -> Node {
+    let (nodes, node) = (Api::<Node>::all(client.clone()), build_node(config));
     let provider_id = |node: &Node| node.spec.as_ref().and_then(|spec| spec.provider_id.clone());
-    persist("register the Node", || async {
+    retry("register the Node", || async {
         match nodes.create(&PostParams::default(), &node).await {
-            // An earlier try may have worked and lost its reply. Another instance's Node is never taken over.
+            // An earlier attempt may have succeeded although its response was lost. Another instance's Node
+            // is never adopted.
             Err(kube::Error::Api(status)) if status.is_already_exists() => {
-                let existing = nodes.get(&record.node_name).await?;
+                let existing = nodes.get(&config.node_name).await?;
                 if provider_id(&existing) == provider_id(&node) {
                     Ok(existing)
                 } else {
@@ -50,7 +52,7 @@ pub(super) async fn heartbeat(client: &Client, node: &Node) {
     let leases = Api::<Lease>::namespaced(client.clone(), keys::node::LEASE_NAMESPACE);
     let (name, params) = (node.name_any(), PatchParams::apply("machinist-local-instance").force());
     loop {
-        persist("renew the Lease", || async {
+        retry("renew the Lease", || async {
             let lease = json!({
                 "apiVersion": "coordination.k8s.io/v1",
                 "kind": "Lease",
@@ -64,34 +66,35 @@ pub(super) async fn heartbeat(client: &Client, node: &Node) {
             leases.patch(&name, &params, &Patch::Apply(lease)).await
         })
         .await;
-        tokio::time::sleep(HEARTBEAT).await;
+        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
     }
 }
 
-fn describe(record: &Record) -> Node {
-    let labels = [("kubernetes.io/hostname", record.node_name.as_str()), ("kubernetes.io/os", "linux")];
-    // kubeadm joins a worker with this taint, and leaves it to the Machine controller to lift.
+fn build_node(config: &InstanceConfig) -> Node {
+    let labels = [("kubernetes.io/hostname", config.node_name.as_str()), ("kubernetes.io/os", "linux")];
+    // kubeadm registers a worker with this taint, and the Machine controller removes the taint.
     let uninitialized =
         Taint { key: keys::node::UNINITIALIZED.into(), effect: "NoSchedule".into(), ..Taint::default() };
-    // Controllers of other namespaces may share the cluster. This tells them that the Node is not one of theirs.
-    let namespace = (keys::node::CLUSTER_NAMESPACE.into(), record.owner.namespace.clone());
+    // Controllers for other namespaces may share the cluster. This annotation tells those controllers that
+    // they do not own the Node.
+    let namespace = (keys::node::CLUSTER_NAMESPACE.into(), config.owner.namespace.clone());
     Node {
         metadata: ObjectMeta {
-            name: Some(record.node_name.clone()),
+            name: Some(config.node_name.clone()),
             annotations: Some([namespace].into()),
             labels: Some(labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect()),
             ..ObjectMeta::default()
         },
         spec: Some(NodeSpec {
-            provider_id: record.provider_id.as_ref().map(ToString::to_string),
+            provider_id: config.provider_id.as_ref().map(ToString::to_string),
             taints: Some(vec![uninitialized]),
             ..NodeSpec::default()
         }),
-        status: Some(healthy(record)),
+        status: Some(healthy_status(config)),
     }
 }
 
-fn healthy(record: &Record) -> NodeStatus {
+fn healthy_status(config: &InstanceConfig) -> NodeStatus {
     let now = Some(Time(Timestamp::now()));
     let conditions =
         [("Ready", "True"), ("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False")];
@@ -105,7 +108,7 @@ fn healthy(record: &Record) -> NodeStatus {
     });
     let capacity: BTreeMap<_, _> =
         CAPACITY.into_iter().map(|(resource, amount)| (resource.into(), Quantity(amount.into()))).collect();
-    let version = record.version.as_deref().unwrap_or("0.0.0").trim_start_matches('v');
+    let version = config.version.as_deref().unwrap_or("0.0.0").trim_start_matches('v');
     NodeStatus {
         conditions: Some(conditions.into()),
         allocatable: Some(capacity.clone()),

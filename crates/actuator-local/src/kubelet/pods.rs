@@ -9,22 +9,23 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{READ_TIMEOUT, persist};
+use super::{READ_TIMEOUT, retry};
 
-/// Starts the Pods that are bound to this Node, completes those of Jobs, and lets deleted ones go.
+/// Marks the Pods on this Node as running, marks the Pods of Jobs as succeeded, and finishes the deletion of
+/// terminating Pods.
 pub(super) async fn run(client: &Client, node: &str) {
     let watch_seconds = u32::try_from(READ_TIMEOUT.as_secs() / 2).unwrap_or(u32::MAX);
     let config = watcher::Config::default().fields(&format!("spec.nodeName={node}")).timeout(watch_seconds);
     let mut pods = pin!(watcher(Api::<Pod>::all(client.clone()), config).default_backoff().applied_objects());
     while let Some(event) = pods.next().await {
         match event {
-            Ok(pod) => persist("update a Pod", || advance(client, &pod)).await,
+            Ok(pod) => retry("update a Pod", || sync_pod(client, &pod)).await,
             Err(error) => tracing::warn!(%error, "cannot watch Pods"),
         }
     }
 }
 
-async fn advance(client: &Client, pod: &Pod) -> kube::Result<()> {
+async fn sync_pod(client: &Client, pod: &Pod) -> kube::Result<()> {
     let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
     let result = if pod.metadata.deletion_timestamp.is_some() {
         let preconditions = Preconditions { uid: pod.uid(), resource_version: None };
@@ -37,7 +38,7 @@ async fn advance(client: &Client, pod: &Pod) -> kube::Result<()> {
         Ok(())
     };
     match result {
-        // The watch brings whatever replaced this version of the Pod.
+        // The watch will deliver the newer version of the Pod, if there is one.
         Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => Ok(()),
         other => other,
     }
@@ -54,8 +55,9 @@ fn next_status(pod: &Pod) -> Option<Value> {
         }
         _ => return None,
     };
-    let conditions = [("Initialized", true), ("ContainersReady", ready), ("Ready", ready)].map(|(type_, holds)| {
-        json!({"type": type_, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now})
+    let conditions = [("Initialized", true), ("ContainersReady", ready), ("Ready", ready)];
+    let conditions = conditions.map(|(type_, is_true)| {
+        json!({"type": type_, "status": if is_true { "True" } else { "False" }, "lastTransitionTime": now})
     });
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| {
         json!({"name": container.name, "image": container.image, "ready": ready, "started": ready, "state": state})

@@ -1,4 +1,5 @@
-//! The suite is worth only what it catches, so it is run on a cloud with one fault at a time.
+//! Runs the conformance checks on a fake cloud with one fault at a time, to prove that they detect each
+//! fault.
 
 use std::sync::{
     Arc, Mutex,
@@ -12,14 +13,14 @@ use super::*;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     None,
-    /// It answers only every third call, which is allowed.
-    Hesitates,
-    /// It cannot tell at first whether what it does not find is gone, which is allowed.
-    Doubts,
-    NeverAnswers,
-    NeverStopsDoubting,
+    /// Only every third call succeeds, which is allowed.
+    FailsIntermittently,
+    /// A missing instance is reported as absent before it is reported as gone, which is allowed.
+    ReportsAbsentAtFirst,
+    AlwaysFails,
+    ReportsAbsentForever,
     CreatesAgain,
-    CallsAnAcceptedDeleteGone,
+    ReportsGoneTooEarly,
     NeverNotifies,
     IgnoresToken,
     IgnoresName,
@@ -33,18 +34,18 @@ struct Server {
 }
 
 #[derive(Clone)]
-struct Cloud {
+struct FakeCloud {
     fault: Fault,
     servers: Arc<Mutex<Vec<Server>>>,
     notifier: Notifier,
     calls: Arc<AtomicU32>,
 }
 
-impl Cloud {
+impl FakeCloud {
     fn find(&self, servers: &[Server], instance: &Instance) -> Result<Option<usize>, Error> {
         match (self.fault, self.calls.fetch_add(1, Ordering::Relaxed) % 3) {
-            (Fault::NeverAnswers, _) | (Fault::Hesitates, 0) => return Err(Error::Stale),
-            (Fault::Hesitates, 1) => return Err(Error::Transient("busy".into())),
+            (Fault::AlwaysFails, _) | (Fault::FailsIntermittently, 0) => return Err(Error::Stale),
+            (Fault::FailsIntermittently, 1) => return Err(Error::Transient("busy".into())),
             _ => {}
         }
         if self.fault != Fault::IgnoresScope {
@@ -62,7 +63,7 @@ fn report(state: State) -> Report {
 }
 
 #[async_trait]
-impl Actuator for Cloud {
+impl Actuator for FakeCloud {
     async fn scope(&self) -> Result<String, Error> {
         Ok("here".into())
     }
@@ -87,11 +88,11 @@ impl Actuator for Cloud {
     async fn delete(&self, instance: &Instance, _: Removal) -> Result<Report, Error> {
         let mut servers = self.servers.lock().unwrap();
         let Some(index) = self.find(&servers, instance)? else {
-            let doubts = match self.fault {
-                Fault::Doubts => !self.calls.load(Ordering::Relaxed).is_multiple_of(5),
-                fault => fault == Fault::NeverStopsDoubting,
+            let reports_absent = match self.fault {
+                Fault::ReportsAbsentAtFirst => !self.calls.load(Ordering::Relaxed).is_multiple_of(5),
+                fault => fault == Fault::ReportsAbsentForever,
             };
-            return Ok(report(if doubts && !instance.has_run { State::Absent } else { State::Gone }));
+            return Ok(report(if reports_absent && !instance.has_run { State::Absent } else { State::Gone }));
         };
         if std::mem::replace(&mut servers[index].stopping, true) {
             servers.remove(index);
@@ -100,12 +101,12 @@ impl Actuator for Cloud {
         if self.fault != Fault::NeverNotifies {
             self.notifier.notify(instance.name.clone());
         }
-        Ok(report(if self.fault == Fault::CallsAnAcceptedDeleteGone { State::Gone } else { State::Stopping }))
+        Ok(report(if self.fault == Fault::ReportsGoneTooEarly { State::Gone } else { State::Stopping }))
     }
 }
 
 #[async_trait]
-impl Subject for Cloud {
+impl Subject for FakeCloud {
     async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
         Arc::new(Self { notifier, ..self.clone() })
     }
@@ -120,31 +121,36 @@ impl Subject for Cloud {
     }
 }
 
-async fn verdict(fault: Fault) -> Result<(), Violation> {
-    check(&Cloud { fault, servers: Arc::default(), notifier: Notifier::channel().0, calls: Arc::default() })
-        .await
+async fn check_with(fault: Fault) -> Result<(), Violation> {
+    check(&FakeCloud {
+        fault,
+        servers: Arc::default(),
+        notifier: Notifier::channel().0,
+        calls: Arc::default(),
+    })
+    .await
 }
 
 #[tokio::test(start_paused = true)]
-async fn passes_a_sound_actuator() {
-    verdict(Fault::None).await.unwrap();
-    verdict(Fault::Hesitates).await.unwrap();
-    verdict(Fault::Doubts).await.unwrap();
+async fn passes_a_correct_actuator() {
+    check_with(Fault::None).await.unwrap();
+    check_with(Fault::FailsIntermittently).await.unwrap();
+    check_with(Fault::ReportsAbsentAtFirst).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
-async fn catches_each_fault() {
+async fn detects_each_fault() {
     for (fault, rule) in [
-        (Fault::NeverAnswers, "a call failed"),
-        (Fault::NeverStopsDoubting, "not Absent"),
+        (Fault::AlwaysFails, "a call failed"),
+        (Fault::ReportsAbsentForever, "not Absent"),
         (Fault::CreatesAgain, "exactly one instance"),
-        (Fault::CallsAnAcceptedDeleteGone, "reported gone must not exist"),
-        (Fault::NeverNotifies, "must be announced"),
-        (Fault::IgnoresToken, "must spare"),
-        (Fault::IgnoresName, "must spare"),
+        (Fault::ReportsGoneTooEarly, "reported gone must not exist"),
+        (Fault::NeverNotifies, "must be reported through the notifier"),
+        (Fault::IgnoresToken, "must not remove"),
+        (Fault::IgnoresName, "must not remove"),
         (Fault::IgnoresScope, "another scope"),
     ] {
-        let violation = verdict(fault).await.expect_err("the fault went unnoticed");
+        let violation = check_with(fault).await.expect_err("the fault was not detected");
         assert!(violation.to_string().contains(rule), "{fault:?}: {violation}");
     }
 }

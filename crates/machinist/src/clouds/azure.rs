@@ -1,7 +1,7 @@
 use anyhow::{Error, Result};
 use clap::{Args, builder::BoolishValueParser};
 use machinist_actuator_azure::{Azure, Identity, PROVIDER_ID_COMMAND, PUBLIC_ENDPOINT};
-use machinist_actuator_cloud::{Url, Web, endpoint};
+use machinist_actuator_cloud::{HttpClient, Url, parse_endpoint};
 use machinist_controller::Builtin;
 
 use super::{namespace_or_all, switch_on};
@@ -21,7 +21,7 @@ pub(super) struct Flags {
 
     /// Where Azure Resource Manager is
     #[arg(long, env = "MACHINIST_AZURE_ENDPOINT", value_name = "URL")]
-    #[arg(default_value = PUBLIC_ENDPOINT, value_parser = endpoint)]
+    #[arg(default_value = PUBLIC_ENDPOINT, value_parser = parse_endpoint)]
     azure_endpoint: Url,
 }
 
@@ -29,13 +29,13 @@ impl super::Flags {
     pub(crate) fn azure(&self, kind: Builtin) -> Result<Builtin> {
         let Flags { azure_credential_namespaces: trusted, azure_managed_identity, azure_endpoint } =
             &self.azure;
-        let mut azure = Azure::new(Web::new().map_err(Error::msg)?, azure_endpoint.clone());
+        let mut azure = Azure::new(HttpClient::new().map_err(Error::msg)?, azure_endpoint.clone());
         azure.identity = if *azure_managed_identity {
             Some(Identity::managed())
         } else {
             Identity::from_env().map_err(Error::msg)?
         };
-        azure.pace = self.pace(azure.pace);
+        azure.poll_config = self.poll_config(azure.poll_config);
         Ok(switch_on(kind.with_provider_id_command(PROVIDER_ID_COMMAND), azure, trusted))
     }
 }

@@ -1,6 +1,6 @@
 use anyhow::{Error, Result};
 use clap::Args;
-use machinist_actuator_cloud::Web;
+use machinist_actuator_cloud::HttpClient;
 use machinist_actuator_ec2::{Ec2, Endpoint, PROVIDER_ID_COMMAND};
 use machinist_controller::Builtin;
 
@@ -25,9 +25,9 @@ pub(super) struct Flags {
 
 impl super::Flags {
     pub(crate) fn ec2(&self, kind: Builtin) -> Result<Builtin> {
-        let mut ec2 = Ec2::new(Web::new().map_err(Error::msg)?);
+        let mut ec2 = Ec2::new(HttpClient::new().map_err(Error::msg)?);
         (ec2.endpoint, ec2.sts_endpoint) = (self.ec2.ec2_endpoint.clone(), self.ec2.sts_endpoint.clone());
-        ec2.pace = self.pace(ec2.pace);
+        ec2.poll_config = self.poll_config(ec2.poll_config);
         Ok(switch_on(
             kind.with_provider_id_command(PROVIDER_ID_COMMAND),
             ec2,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::Args;
 use machinist_actuator::Notifier;
-use machinist_actuator_cloud::{Pace, Pool, Vendor};
+use machinist_actuator_cloud::{PollConfig, Pool, Vendor};
 use machinist_api::unregistered::parse_timeout;
 use machinist_controller::Builtin;
 
@@ -35,9 +35,9 @@ pub(crate) struct Flags {
 }
 
 impl Flags {
-    fn pace(&self, default: Pace) -> Pace {
-        let poll = self.cloud_poll_interval.unwrap_or(default.poll);
-        Pace { poll, settle: self.cloud_settle_window.unwrap_or(default.settle) }
+    fn poll_config(&self, default: PollConfig) -> PollConfig {
+        let interval = self.cloud_poll_interval.unwrap_or(default.interval);
+        PollConfig { interval, settle_window: self.cloud_settle_window.unwrap_or(default.settle_window) }
     }
 }
 

@@ -231,10 +231,10 @@ impl Backend for Ec2 {
             .into()
     }
 
-    fn in_process(url: &str, pace: Pace, notifier: Notifier) -> Box<dyn Cloud> {
+    fn in_process(url: &str, poll_config: PollConfig, notifier: Notifier) -> Box<dyn Cloud> {
         let mut ec2 = machinist_actuator_ec2::Ec2::new(web());
-        (ec2.endpoint, ec2.sts_endpoint, ec2.pace) =
-            (Some(url.parse().unwrap()), Some(url.parse().unwrap()), pace);
+        (ec2.endpoint, ec2.sts_endpoint, ec2.poll_config) =
+            (Some(url.parse().unwrap()), Some(url.parse().unwrap()), poll_config);
         Box::new(Pool::new(ec2, notifier))
     }
 

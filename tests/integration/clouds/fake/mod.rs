@@ -18,7 +18,7 @@ pub use ec2::Ec2;
 pub use fixture::*;
 use hyper::{HeaderMap, Response};
 use machinist_actuator::{Cloud, Notifier, Removal, State};
-use machinist_actuator_cloud::{Pace, Web};
+use machinist_actuator_cloud::{HttpClient, PollConfig};
 pub use moto::{Moto, elements};
 pub use server::listen;
 use tokio::task::JoinSet;

@@ -3,7 +3,7 @@
 use std::{env, fs, path::Path, process::Command};
 
 use hyper::Request;
-use machinist_actuator_cloud::Web;
+use machinist_actuator_cloud::HttpClient;
 use machinist_sandbox::Daemon;
 use url::form_urlencoded::Serializer;
 
@@ -14,7 +14,7 @@ pub const REGION: &str = "eu-west-1";
 
 pub struct Moto {
     pub url: String,
-    web: Web,
+    web: HttpClient,
     _process: Option<Daemon>,
 }
 

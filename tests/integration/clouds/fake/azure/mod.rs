@@ -127,9 +127,9 @@ impl Backend for Azure {
         ]
     }
 
-    fn in_process(url: &str, pace: Pace, notifier: Notifier) -> Box<dyn Cloud> {
+    fn in_process(url: &str, poll_config: PollConfig, notifier: Notifier) -> Box<dyn Cloud> {
         let mut azure = machinist_actuator_azure::Azure::new(web(), url.parse().unwrap());
-        (azure.authority, azure.pace) = (Some(url.parse().unwrap()), pace);
+        (azure.authority, azure.poll_config) = (Some(url.parse().unwrap()), poll_config);
         Box::new(Pool::new(azure, notifier))
     }
 

@@ -131,7 +131,7 @@ impl Observed {
             TimelineEvent::Pod(event) => ("Pod", self.pod(*event)?),
             TimelineEvent::InstanceGone(machine) => {
                 self.instances_gone.insert(machine.clone(), when);
-                ("instance", (machine, "gone: its process has ended".into()))
+                ("instance", (machine, "gone: the process has exited".into()))
             }
         };
         Some((kind, name, message))
