@@ -236,7 +236,7 @@ async fn an_instance_that_vanishes_loses_its_node_at_once_and_is_not_made_again(
     let machine = env.until_condition(MACHINE, "m", "NodeReady", "False/NodeDeleted", "").await;
     assert_eq!(machine.status_reason("InfrastructureReady"), "False/InstanceGone");
     assert_eq!(machine.status_reason("InstanceRemoved"), "True/GoneUnasked");
-    assert!(env.until_event("m", "InstanceGone").await.contains("its process has ended"));
+    assert!(env.until_event("m", "InstanceGone").await.contains("the process has exited"));
     assert_eq!(
         (env.changes_since(start).await.remove(0), env.instance_count()),
         (format!("delete nodes {node}"), 0)

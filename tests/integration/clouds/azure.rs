@@ -241,7 +241,7 @@ async fn a_mistyped_group_is_named_and_its_machine_goes_at_once() {
 #[tokio::test]
 async fn resting_vms_are_polled_by_a_list_and_the_token_follows_no_link_to_another_origin() {
     let (cloud, other) = (FakeCloud::of(Azure::default()).await, FakeCloud::of(Azure::default()).await);
-    let actuator = cloud.actuator(POLL, Pace::SETTLE, Notifier::channel().0);
+    let actuator = cloud.actuator(POLL, PollConfig::DEFAULT_SETTLE_WINDOW, Notifier::channel().0);
     let scope = actuator.scope().await.unwrap();
     let all: Vec<_> =
         (0..12).map(|number| cloud.prepare(Name::new("a", format!("m{number}")), scope.clone())).collect();

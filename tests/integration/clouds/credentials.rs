@@ -178,7 +178,9 @@ async fn in_another_aws_account_an_instance_is_not_gone() {
     *fixture.cloud.backend.account.lock().unwrap() = Some("999999999999");
     fixture.restart(&[SHORT_SETTLE]);
     fixture.delete(MACHINE, "m").await;
-    fixture.until_deletion_waits("m", "True/ActuatorFailed", "now lead to aws:999999999999:eu-west-1").await;
+    fixture
+        .until_deletion_waits("m", "True/ActuatorFailed", "now belong to aws:999999999999:eu-west-1")
+        .await;
     fixture.cloud.until_requests(Verb::Describe, 2).await;
     assert!(fixture.is_intact(NODE, &node).await);
 

@@ -15,8 +15,10 @@ const POLL: Duration = Duration::from_millis(100);
 #[tokio::test]
 async fn a_protected_instance_spoils_nothing_for_the_others_in_its_batch() {
     let fixture = CloudFixture::<Ec2>::without_controller().await;
-    let (cloud, actuator) =
-        (&fixture.cloud, fixture.cloud.actuator(POLL, Pace::SETTLE, Notifier::channel().0));
+    let (cloud, actuator) = (
+        &fixture.cloud,
+        fixture.cloud.actuator(POLL, PollConfig::DEFAULT_SETTLE_WINDOW, Notifier::channel().0),
+    );
     let mut all = Vec::new();
     for number in 0..6 {
         let name = Name::new(&fixture.namespace, format!("m{number}"));

@@ -45,7 +45,7 @@ async fn what_no_cloud_would_take_is_refused_without_a_call<B: Backend>() {
     fixture.secret("long", &"a".repeat(70_000)).await;
     fixture.create(B::KIND, "long", json!({"spec": fixture.cloud.backend.spec()})).await;
     fixture.machine("long", B::KIND, json!({"spec": {"bootstrap": {"dataSecretName": "long"}}})).await;
-    for (name, words) in [("tagged", "the controller's own"), ("long", "has 70000 bytes")] {
+    for (name, words) in [("tagged", "uses the reserved prefix"), ("long", "has 70000 bytes")] {
         fixture.until_condition(MACHINE, name, READY, "False/ActuatorFailed", words).await;
     }
     assert!(fixture.cloud.requests(Verb::Launch).is_empty());
@@ -62,7 +62,9 @@ async fn a_launch_whose_reply_is_lost_in_a_lagging_cloud_is_neither_doubled_nor_
     fixture.cloud.controls().rule = None;
     fixture.delete(MACHINE, "m").await;
     fixture.restart(&[]);
-    fixture.until_deletion_waits("m", REMOVING, "the cloud does not show it, but may lag").await;
+    fixture
+        .until_deletion_waits("m", REMOVING, "the cloud API does not return the instance, but may lag")
+        .await;
     fixture.cloud.until_requests(Verb::Describe, 5).await;
     fixture.cloud.until_states(&[State::Running]).await;
 

@@ -94,7 +94,9 @@ async fn an_instance_that_has_lost_its_tags_is_neither_gone_nor_deleted<B: Backe
     fixture.cloud.backend.untag(&id).await;
     fixture.restart(&[SHORT_SETTLE]);
     fixture.delete(MACHINE, "m").await;
-    fixture.until_deletion_waits("m", "True/ActuatorFailed", "is left alone until it has the tags").await;
+    fixture
+        .until_deletion_waits("m", "True/ActuatorFailed", "is not managed until you restore its tags")
+        .await;
     fixture.cloud.until_requests(Verb::Describe, 3).await;
     assert!(fixture.is_intact(NODE, &node).await && fixture.cloud.removals().is_empty());
 }

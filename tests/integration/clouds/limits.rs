@@ -88,8 +88,9 @@ async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits()
     let (url, _server) =
         listen(false, move |request| std::future::ready(Some(shared.lock().unwrap().answer(request)))).await;
     let (notifier, mut notifications) = Notifier::channel();
-    let pace = Pace { poll: Duration::from_millis(300), settle: Pace::SETTLE };
-    let actuator = Ec2::in_process(&url, pace, notifier)
+    let poll_config =
+        PollConfig { interval: Duration::from_millis(300), settle_window: PollConfig::DEFAULT_SETTLE_WINDOW };
+    let actuator = Ec2::in_process(&url, poll_config, notifier)
         .connect("eu-west-1", Some(&dummy_credentials::<Ec2>()))
         .unwrap();
     let scope = actuator.scope().await.unwrap();

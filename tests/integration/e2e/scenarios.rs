@@ -211,7 +211,7 @@ async fn neither_a_killed_controller_nor_an_upgrade_loses_anything() {
     docker(&["exec", &container, "touch", "/root/linger"]);
     site.annotate(MACHINE, first.name(), DELETE_MACHINE, Some("")).await;
     site.patch(MACHINE_DEPLOYMENT, "g", replicas(1)).await;
-    site.until_deletion_waits(first.name(), REMOVING, "its container is shutting down").await;
+    site.until_deletion_waits(first.name(), REMOVING, "the container is shutting down").await;
     for pod in site.controller_pods().await {
         let id =
             pod["status"]["containerStatuses"][0]["containerID"].text().trim_start_matches("containerd://");

@@ -118,7 +118,7 @@ async fn beside(variable: &str, version: &'static str) {
     env.annotate(deployment, "g", POLICY_ANNOTATION, Some("Force")).await;
     assert_eq!(ends_with(1, 1).await, None);
     assert_eq!(names(&env.list(SERVER).await), [&**healthy]);
-    assert!(!env.log().contains("pass failed"), "{}", env.log());
+    assert!(!env.log().contains("reconcile failed"), "{}", env.log());
 
     env.annotate(machine, healthy, PRE_TERMINATE_HOOK, Some("")).await;
     env.delete(machine, healthy).await;

@@ -5,7 +5,9 @@ use std::{io, path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
 use machinist_actuator::{Credentials, Error, Instance, Launch, Listed, Removal, Report, State};
-use machinist_actuator_cloud::{Absence, Driver, Failure, Fault, Pace, Sighting, Subject, Vendor};
+use machinist_actuator_cloud::{
+    Driver, Failure, FailureKind, NotFound, Observation, PollConfig, TrackedInstance, Vendor,
+};
 use machinist_api::{ProviderId, builtin::TemplateStatus};
 use serde_json::Value;
 use tokio::{
@@ -29,8 +31,8 @@ pub(crate) struct SimulatedCloud {
 impl Vendor for SimulatedCloud {
     type Driver = Self;
 
-    fn pace(&self) -> Pace {
-        Pace { poll: POLL_INTERVAL, settle: SETTLE_WINDOW }
+    fn poll_config(&self) -> PollConfig {
+        PollConfig { interval: POLL_INTERVAL, settle_window: SETTLE_WINDOW }
     }
 
     fn place(&self, _: &Value) -> Result<String, Error> {
@@ -44,31 +46,32 @@ impl Vendor for SimulatedCloud {
 
 #[async_trait]
 impl Driver for SimulatedCloud {
-    type Notes = ();
+    type DriverState = ();
     /// Small, so that one injected fault does not hit every instance at once.
-    const BATCH: usize = 10;
+    const BATCH_SIZE: usize = 10;
 
     async fn scope(&self) -> Result<String, Failure> {
         Ok(REGION.into())
     }
 
-    async fn look(&self, instances: &[Subject<()>]) -> Vec<Result<Sighting, Failure>> {
+    async fn poll(&self, instances: &[TrackedInstance<()>]) -> Vec<Result<Observation, Failure>> {
         let tokens = instances.iter().map(|it| it.instance.token.to_string()).collect();
-        let observe = |status: Option<_>| Ok(Sighting::from(status.map(report).ok_or(Absence::Unexplained)));
+        let observe =
+            |status: Option<_>| Ok(Observation::from(status.map(report).ok_or(NotFound::Unexplained)));
         match self.call(&Call::Describe(tokens)).await {
             Ok(statuses) => statuses.into_iter().map(observe).collect(),
             Err(failure) => vec![Err(failure); instances.len()],
         }
     }
 
-    async fn launch(&self, tracked: &Subject<()>, _: &Launch) -> Result<Report, Failure> {
+    async fn launch(&self, tracked: &TrackedInstance<()>, _: &Launch) -> Result<Report, Failure> {
         let Instance { token, machine, cluster, .. } = &tracked.instance;
         let tags =
             InstanceTags { token: token.to_string(), machine: machine.clone(), cluster: cluster.clone() };
         self.change(&Call::Launch(tags)).await
     }
 
-    async fn remove(&self, tracked: &Subject<()>, _: Removal) -> Result<(), Failure> {
+    async fn remove(&self, tracked: &TrackedInstance<()>, _: Removal) -> Result<(), Failure> {
         self.change(&Call::Terminate(tracked.instance.token.to_string())).await.map(drop)
     }
 
@@ -86,15 +89,19 @@ impl SimulatedCloud {
     /// Makes a call that changes one instance. After an answer without the instance, the outcome is unknown.
     async fn change(&self, call: &Call) -> Result<Report, Failure> {
         let status = self.call(call).await?.pop().flatten();
-        status.map(report).ok_or_else(|| Failure::new(Fault::Unsure, "the answer names no instance"))
+        status
+            .map(report)
+            .ok_or_else(|| Failure::new(FailureKind::OutcomeUnknown, "the answer names no instance"))
     }
 
     async fn call(&self, call: &Call) -> Result<Vec<Option<InstanceStatus>>, Failure> {
         match self.send(call).await {
             Ok(Answer::Instances(statuses)) => Ok(statuses),
-            Ok(Answer::Unavailable) => Err(Failure::new(Fault::Busy, "the cloud is unavailable")),
-            Ok(Answer::Denied) => Err(Failure::new(Fault::Denied, "the cloud denied the call")),
-            Err(error) => Err(Failure::new(Fault::Unsure, format!("the cloud did not answer: {error}"))),
+            Ok(Answer::Unavailable) => Err(Failure::new(FailureKind::Temporary, "the cloud is unavailable")),
+            Ok(Answer::Denied) => Err(Failure::new(FailureKind::Denied, "the cloud denied the call")),
+            Err(error) => {
+                Err(Failure::new(FailureKind::OutcomeUnknown, format!("the cloud did not answer: {error}")))
+            }
         }
     }
 

@@ -132,7 +132,7 @@ pub fn dummy_credentials<B: Backend>() -> Credentials {
 
 impl<B: Backend> FakeCloud<B> {
     pub fn actuator(&self, poll: Duration, settle: Duration, notifier: Notifier) -> Arc<dyn Actuator> {
-        let cloud = B::in_process(&self.url, Pace { poll, settle }, notifier);
+        let cloud = B::in_process(&self.url, PollConfig { interval: poll, settle_window: settle }, notifier);
         cloud.connect(&cloud.place(&self.backend.spec()).unwrap(), Some(&dummy_credentials::<B>())).unwrap()
     }
 

@@ -128,7 +128,7 @@ pub trait Backend: Send + Sync + Sized + 'static {
     fn credentials(who: &str) -> Vec<(&'static str, String)>;
     /// The environment variables that point the controller at `url`.
     fn environment(url: &str) -> Vec<(&'static str, String)>;
-    fn in_process(url: &str, pace: Pace, notifier: Notifier) -> Box<dyn Cloud>;
+    fn in_process(url: &str, poll_config: PollConfig, notifier: Notifier) -> Box<dyn Cloud>;
     /// The bootstrap data of a launch request, in base64.
     fn bootstrap_data(launch: &CloudRequest) -> String;
     /// Answers as the metadata service of the only instance.
@@ -143,8 +143,8 @@ pub struct FakeCloud<B> {
 }
 
 /// An HTTP client that trusts the certificate of the fake clouds.
-pub fn web() -> Web {
-    Web::trusting(&std::fs::read(sandbox_dir().join("ca.crt")).unwrap()).unwrap()
+pub fn web() -> HttpClient {
+    HttpClient::with_root_certificate(&std::fs::read(sandbox_dir().join("ca.crt")).unwrap()).unwrap()
 }
 
 impl<B: Backend> FakeCloud<B> {
