@@ -88,6 +88,8 @@ unregistered:
 
 # text or json.
 logFormat: json
+# error, warn, info or debug. debug adds a line for each decision and each write.
+logLevel: info
 
 # CRDs are upgraded with the release. They are kept on uninstall, and when one of these is turned off.
 crds:

@@ -4,13 +4,14 @@ use std::sync::{Arc, Mutex};
 
 use futures::future::join_all;
 use machinist_bench::{Load, Metric, Shape, Target, measure};
+use rustix::process::Signal;
 use tokio::sync::oneshot;
 
 use crate::env::*;
 
-/// How many passes each of one Cluster's lanes takes.
-const LANE: usize = 8;
-const URGENT_LANE: usize = 32;
+/// How many reconciles of each priority run at once for one Cluster.
+const NORMAL_LIMIT: usize = 8;
+const HIGH_PRIORITY_LIMIT: usize = 32;
 
 /// What the benchmark counts for a burst of 40 Machines in two Clusters.
 #[derive(Debug, PartialEq)]
@@ -45,7 +46,7 @@ async fn requests(target: Target) -> Requests {
 }
 
 #[tokio::test]
-async fn a_burst_stays_within_its_budget_of_requests() {
+async fn a_burst_stays_within_its_limit_of_requests() {
     let sent = requests(Target::Machinist).await;
     assert!((5.0..=8.0).contains(&sent.up_writes), "{sent:?}");
     assert_eq!(sent.rest_writes, 0.0, "{sent:?}");
@@ -68,7 +69,7 @@ async fn a_large_group_does_not_write_its_status_for_each_machine_that_comes_up(
     let [machines, clusters] = [100, 1].map(|count| count.try_into().unwrap());
     let load = Load { machines, clusters, shape: Shape::Groups, clutter: 0, samples: 0 };
     let results = measure(&tools(), &Target::Machinist, load).await.unwrap();
-    // At this size it rests for half a second. The others are for its creation, and for the last of its Machines.
+    // A group of this size is reconciled twice a second. The ten more are for its creation and its last Machine.
     let allowed = 2.0 * results.values[&Metric::UpTime] + 10.0;
     for kind in ["machinesets", "machinedeployments"] {
         let writes = 100.0 * results.requests[&("bring up", format!("patch {kind}/status"))];
@@ -96,13 +97,51 @@ async fn a_machine_whose_provider_and_kubelet_take_their_time_comes_up_in_eight_
 }
 
 #[tokio::test]
-async fn a_controller_that_is_stopped_leaves_a_removal_that_it_asked_for_in_the_status() {
-    let mut env = TestEnv::new().await;
-    env.running_machine("m", json!({})).await;
+async fn a_deletion_is_in_the_status_before_the_node_goes_even_if_the_provider_is_instant() {
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let node = env.running_machine("m", json!({})).await;
+    let status_write = proxy.delay("PATCH", "/machines/m/status");
     env.delete(MACHINE, "m").await;
-    env.until(SERVER, "m", Object::is_deleting).await;
-    env.stop();
+    env.finish_deleting(SERVER, "m").await;
+    let release = status_write.await;
+    assert!(env.find(NODE, &node).await.is_some());
+    drop(release);
+    env.until_gone(NODE, &node).await;
+}
+
+#[tokio::test]
+async fn a_controller_that_is_stopped_finishes_its_running_reconcile() {
+    let env = TestEnv::without_controller().await;
+    let release = env.release(env.with_local_cluster()).await;
+    let (proxy, kubeconfig) = FaultProxy::to(release.kubeconfig.clone()).await;
+    let replica = env.replica(&release.args, &kubeconfig);
+    env.running_machine("m", json!({})).await;
+    let delete = proxy.delay("DELETE", "/m");
+    env.delete(MACHINE, "m").await;
+    let release = delete.await;
+    replica.signal(Signal::TERM);
+    replica.until_logged("shutting down").await;
+    drop(release);
+    assert!(replica.until_exit().await.success());
     assert_eq!(env.get(MACHINE, "m").await.status_reason("InstanceRemoved"), "False/RemovalUnderWay");
+}
+
+#[tokio::test]
+async fn the_last_event_is_recorded_even_if_replies_are_lost() {
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let node = env.running_machine("m", json!({})).await;
+    let mut has_refused_event = false;
+    proxy.handle(move |call| {
+        if writes_finalizer(call) {
+            ProxyAction::LoseReply
+        } else if call.is("POST", "/events") && !std::mem::replace(&mut has_refused_event, true) {
+            ProxyAction::Forbid
+        } else {
+            ProxyAction::Forward
+        }
+    });
+    env.remove_machine("m").await;
+    assert!(env.until_event("m", "Deleted").await.contains(&node));
 }
 
 /// Brings Machines to where they wait for their provider, and kills the controller. Returns their Nodes.
@@ -118,23 +157,23 @@ async fn leave_removing(env: &mut TestEnv, machines: &[String]) -> Vec<String> {
     nodes
 }
 
-/// Calls that the tap holds.
+/// Calls that the proxy is delaying.
 #[derive(Clone, Default)]
-struct Held(Arc<Mutex<Vec<oneshot::Sender<()>>>>);
+struct DelayedCalls(Arc<Mutex<Vec<oneshot::Sender<()>>>>);
 
-impl Held {
-    fn on(proxy: &FaultProxy, is_held: fn(&Call) -> bool) -> Self {
-        let held = Self::default();
-        let calls = held.0.clone();
+impl DelayedCalls {
+    fn on(proxy: &FaultProxy, is_delayed: fn(&Call) -> bool) -> Self {
+        let delayed = Self::default();
+        let calls = delayed.0.clone();
         proxy.handle(move |call| {
-            if !is_held(call) {
+            if !is_delayed(call) {
                 return ProxyAction::Forward;
             }
             let (release, released) = oneshot::channel();
             calls.lock().unwrap().push(release);
             ProxyAction::Delay(released)
         });
-        held
+        delayed
     }
 
     /// How many the controller still waits for, and how many it has given up on.
@@ -161,36 +200,37 @@ fn writes_finalizer(call: &Call) -> bool {
 }
 
 #[tokio::test]
-async fn a_node_is_deleted_ahead_of_the_passes_that_fill_its_clusters_lane() {
+async fn a_node_is_deleted_while_other_reconciles_use_its_clusters_whole_limit() {
     let (mut env, proxy) = TestEnv::with_fault_proxy().await;
     let node = leave_removing(&mut env, &["going".into()]).await.remove(0);
     join_all(
-        (0..LANE + 8).map(async |number| env.machine(&format!("new-{number}"), SERVER, json!({})).await),
+        (0..NORMAL_LIMIT + 8)
+            .map(async |number| env.machine(&format!("new-{number}"), SERVER, json!({})).await),
     )
     .await;
-    let held = Held::on(&proxy, writes_finalizer);
+    let delayed = DelayedCalls::on(&proxy, writes_finalizer);
     env.start();
-    held.until_at_least(LANE).await;
+    delayed.until_at_least(NORMAL_LIMIT).await;
 
     env.strip_finalizers(SERVER, "going").await;
     env.until_gone(NODE, &node).await;
-    assert_eq!(held.count().1, 0, "it waited for a place in the lane");
+    assert_eq!(delayed.count().1, 0, "the Node waited for another reconcile to time out");
 }
 
 #[tokio::test]
 async fn when_many_instances_go_at_once_no_node_waits_for_anothers_finalizer() {
     let (mut env, proxy) = TestEnv::with_fault_proxy().await;
-    let machines: Vec<_> = (0..URGENT_LANE + 2).map(|number| format!("m-{number}")).collect();
+    let machines: Vec<_> = (0..HIGH_PRIORITY_LIMIT + 2).map(|number| format!("m-{number}")).collect();
     let nodes = leave_removing(&mut env, &machines).await;
     join_all(machines.iter().map(|name| env.strip_finalizers(SERVER, name))).await;
-    let held = Held::on(&proxy, writes_finalizer);
+    let delayed = DelayedCalls::on(&proxy, writes_finalizer);
     env.start();
 
     for node in &nodes {
         env.until_gone(NODE, node).await;
     }
-    assert_eq!(held.count().1, 0, "one waited for a place in the lane");
-    held.release(&proxy);
+    assert_eq!(delayed.count().1, 0, "a Node waited for another reconcile to time out");
+    delayed.release(&proxy);
     for (name, node) in machines.iter().zip(&nodes) {
         assert!(env.until_event(name, "Deleted").await.ends_with(&format!("Node {node} was deleted")));
     }
@@ -212,11 +252,11 @@ async fn groups_that_scale_together_take_turns_to_list_their_machines() {
         .await;
     }
 
-    let held = Held::on(&proxy, |call| call.is("GET", "/machines"));
+    let delayed = DelayedCalls::on(&proxy, |call| call.is("GET", "/machines"));
     join_all(groups.map(|name| env.patch(MACHINE_SET, name, replicas(1)))).await;
-    held.until_at_least(2).await;
+    delayed.until_at_least(2).await;
     env.after_next_reconcile("m").await;
-    assert!(held.count().0 <= 2, "{:?}", held.count());
-    held.release(&proxy);
+    assert!(delayed.count().0 <= 2, "{:?}", delayed.count());
+    delayed.release(&proxy);
     env.until_count(MACHINE, groups.len() + 1).await;
 }

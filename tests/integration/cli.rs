@@ -41,6 +41,7 @@ async fn bad_settings_are_refused_with_their_cause() {
     assert_refuses(env.command().arg("--leader-elect=true"), "create leases.coordination.k8s.io in t");
     assert_refuses(env.command().arg("--leader-elct"), "'--leader-elect'");
     assert_refuses(env.command().arg("--log-format=xml"), "text, json");
+    assert_refuses(env.command().arg("--log-level=loud"), "error, warn, info, debug");
     assert_refuses(env.command().arg("--metrics-addr=8080"), "such as :8080");
     assert_refuses(
         env.command().arg(format!("--health-addr={}", taken.local_addr().unwrap())),

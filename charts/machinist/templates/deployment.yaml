@@ -54,6 +54,7 @@ spec:
             - --health-addr=:9440
             - --metrics-addr=:8080
             - --log-format={{ .Values.logFormat }}
+            - --log-level={{ .Values.logLevel | default "info" }}
             - --controllers={{ join "," .Values.controllers }}
             {{- if .Values.dryRun }}
             - --dry-run

@@ -87,6 +87,7 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
         ("unregistered.timeout", json!("1h30m900s"), "--unregistered-timeout=1h30m900s", none()),
         ("unregistered.policy", json!("Force"), "--unregistered-policy=Force", none()),
         ("logFormat", json!("text"), "--log-format=text", none()),
+        ("logLevel", json!("debug"), "--log-level=debug", none()),
         ("crds.clusterAPI", json!(true), r#""name":"machines.cluster.x-k8s.io""#, none()),
         ("crds.own", json!(true), r#""name":"nodetombstones.machinist.cluster.x-k8s.io""#, none()),
         ("serviceAccount.annotations", odd(), r#""annotations":{"odd":"one"}"#, none()),

@@ -152,7 +152,7 @@ impl InProcessController {
         Self::start_with(env, cloud, |_| {})
     }
 
-    pub fn start_with(env: &TestEnv, cloud: &FakeActuator, adjust: impl FnOnce(&mut Settings)) -> Self {
+    pub fn settings(env: &TestEnv, cloud: &FakeActuator) -> Settings {
         let (notifier, notifications) = Notifier::channel();
         cloud.account().notifier = Some(notifier);
         let mut config =
@@ -163,6 +163,11 @@ impl InProcessController {
         settings.local_cluster = Some(Name::new(&env.namespace, "main"));
         settings.builtins =
             vec![Builtin::new::<LocalMachine>("cloud").with_actuator(cloud.clone(), notifications)];
+        settings
+    }
+
+    pub fn start_with(env: &TestEnv, cloud: &FakeActuator, adjust: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Self::settings(env, cloud);
         adjust(&mut settings);
         let log = InProcessLog::open(&env.log_path());
         let thread_log = log.clone();

@@ -40,6 +40,8 @@ impl Call {
 pub enum ProxyAction {
     Forward,
     Forbid,
+    /// Answers 409, as an admission webhook can.
+    Conflict,
     /// Forwards the call when the sender is dropped.
     Delay(oneshot::Receiver<()>),
     /// Never forwards the call, and never answers it.
@@ -179,10 +181,8 @@ impl State {
         }
         let response = match &mut action {
             ProxyAction::Hang => std::future::pending().await,
-            ProxyAction::Forbid => {
-                let status = json!({"kind": "Status", "code": 403, "reason": "Forbidden", "message": "it is forbidden"});
-                Response::builder().status(403).body(status.to_string().into_bytes().into())?
-            }
+            ProxyAction::Forbid => refusal(403, "Forbidden", "it is forbidden")?,
+            ProxyAction::Conflict => refusal(409, "Conflict", "a webhook says no")?,
             ProxyAction::Delay(released) => {
                 let _ = released.await;
                 self.server.send(request).await?
@@ -212,4 +212,9 @@ impl State {
             }))
         }))
     }
+}
+
+fn refusal(code: u16, reason: &str, message: &str) -> Result<Response<Body>, Failure> {
+    let status = json!({"kind": "Status", "code": code, "reason": reason, "message": message});
+    Ok(Response::builder().status(code).body(status.to_string().into_bytes().into())?)
 }

@@ -33,12 +33,13 @@ pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Resu
     let stop = CancellationToken::new();
     let mut serving = Box::pin(serve(settings, &stop));
     let outcome = tokio::select! {
-        outcome = &mut serving => outcome,
-        () = shutdown => {
-            stop.cancel();
-            serving.await
-        }
-    };
+            outcome = &mut serving => outcome,
+            () = shutdown => {
+                tracing::info!("shutting down");
+    stop.cancel();
+    serving.await
+            }
+        };
     outcome.map_err(|why| StartError(one_line(&why)))
 }
 
