@@ -1,8 +1,8 @@
-//! Clusters.
+//! The Cluster controller.
 
 use crate::env::*;
 
-async fn provided_cluster(env: &TestEnv) {
+async fn create_cluster_with_providers(env: &TestEnv) {
     env.create_with_finalizer(NETWORK, "c", json!({})).await;
     env.create_with_finalizer(PLANE, "c", json!({})).await;
     let spec = json!({"infrastructureRef": NETWORK.reference("c"), "controlPlaneRef": PLANE.reference("c")});
@@ -10,7 +10,7 @@ async fn provided_cluster(env: &TestEnv) {
 }
 
 #[tokio::test]
-async fn the_local_cluster_is_created_and_initialized_by_answering() {
+async fn local_cluster_is_created_and_is_initialized_when_its_api_server_responds() {
     let env = TestEnv::new().await;
     let cluster = env.until_condition(CLUSTER, "main", "Available", "True/Available", "").await;
     assert_eq!(cluster["status"]["phase"], "Provisioned");
@@ -22,9 +22,9 @@ async fn the_local_cluster_is_created_and_initialized_by_answering() {
 }
 
 #[tokio::test]
-async fn a_cluster_owns_and_mirrors_its_providers_objects() {
+async fn cluster_owns_its_provider_objects_and_mirrors_their_status() {
     let env = TestEnv::new().await;
-    provided_cluster(&env).await;
+    create_cluster_with_providers(&env).await;
     env.local_machine("m", json!({"spec": {"clusterName": "c"}})).await;
     env.until_condition(
         MACHINE,
@@ -61,9 +61,9 @@ async fn a_cluster_owns_and_mirrors_its_providers_objects() {
 }
 
 #[tokio::test]
-async fn a_cluster_deletes_workers_and_their_nodes_then_its_control_plane_then_its_infrastructure() {
+async fn cluster_deletion_removes_workers_then_control_plane_then_infrastructure() {
     let env = TestEnv::new().await;
-    provided_cluster(&env).await;
+    create_cluster_with_providers(&env).await;
     env.secret("c-kubeconfig", &env.kubeconfig().to_string()).await;
     let node = env.running_machine("worker", json!({"spec": {"clusterName": "c"}})).await;
     env.running_machine("bystander", json!({})).await;
@@ -85,7 +85,7 @@ async fn a_cluster_deletes_workers_and_their_nodes_then_its_control_plane_then_i
 }
 
 #[tokio::test]
-async fn a_paused_cluster_deletes_nothing() {
+async fn paused_cluster_deletes_nothing() {
     let env = TestEnv::new().await;
     env.running_machine("m", json!({})).await;
     env.annotate(CLUSTER, "main", "cluster.x-k8s.io/paused", Some("")).await;
@@ -99,7 +99,7 @@ async fn a_paused_cluster_deletes_nothing() {
 }
 
 #[tokio::test]
-async fn a_topology_is_kept_and_reported_as_unsupported() {
+async fn topology_is_kept_and_reported_as_unsupported() {
     let env = TestEnv::new().await;
     let topology = json!({"classRef": {"name": "class"}, "version": "v1.34.3", "variables": [{"name": "a", "value": {"b": 1}}]});
     env.create(CLUSTER, "c", json!({"spec": {"topology": topology}})).await;

@@ -1,4 +1,4 @@
-//! The local and provider-contract actuators against the conformance suite.
+//! Runs the conformance suite on the local actuator and the provider-contract actuator.
 
 use std::{
     collections::HashMap,
@@ -37,27 +37,27 @@ impl Subject for Local {
         (instance(&self.0, name, Token::random(), scope), launch)
     }
 
-    /// The suite runs one instance at a time, so whatever runs is this one or a duplicate of it.
+    /// The suite runs one instance at a time, so every running process is that instance or a duplicate.
     async fn count(&self, _: &Name) -> usize {
         Process::running(&self.0.state_dir()).unwrap().len()
     }
 }
 
 #[tokio::test]
-async fn the_local_actuator() {
+async fn local_actuator_passes_the_conformance_suite() {
     let subject = Local(TestEnv::without_controller().await);
     check(&subject).await.unwrap();
-    assert_eq!(fs::read_dir(subject.0.state_dir()).unwrap().count(), 1, "only the directory's id may remain");
+    assert_eq!(fs::read_dir(subject.0.state_dir()).unwrap().count(), 1, "only the state directory's ID file may remain");
 }
 
-/// The provider-contract actuator, with a provider that has a server for each object it has seen adopted.
-struct Contract {
+/// The provider-contract actuator, with a fake provider that creates a server for each adopted object.
+struct ProviderContract {
     env: TestEnv,
     servers: Mutex<HashMap<String, usize>>,
 }
 
-impl Contract {
-    async fn provide(&self) {
+impl ProviderContract {
+    async fn reconcile_provider(&self) {
         for object in self.env.api(SERVER).list(&Default::default()).await.unwrap() {
             let object = json!(object);
             let name = object.name();
@@ -77,7 +77,7 @@ impl Contract {
 }
 
 #[async_trait]
-impl Subject for Contract {
+impl Subject for ProviderContract {
     async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
         let TestEnv { client, namespace, .. } = &self.env;
         machinist_controller::internal::standalone_actuator(
@@ -103,16 +103,16 @@ impl Subject for Contract {
 }
 
 #[tokio::test]
-async fn the_provider_contract_actuator() {
-    let subject = Contract { env: TestEnv::without_controller().await, servers: Mutex::default() };
+async fn provider_contract_actuator_passes_the_conformance_suite() {
+    let subject = ProviderContract { env: TestEnv::without_controller().await, servers: Mutex::default() };
     let provider = async {
         loop {
-            subject.provide().await;
+            subject.reconcile_provider().await;
             tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         }
     };
     tokio::select! {
-        verdict = check(&subject) => verdict.unwrap(),
+        result = check(&subject) => result.unwrap(),
         () = provider => {}
     }
 }

@@ -1,20 +1,20 @@
-//! The instance goes, then the Node, then the finalizer.
+//! Machine deletion removes the instance, then the Node, then the Machine's finalizer.
 
 use rustix::process::Signal;
 
 use crate::env::*;
 
 #[tokio::test]
-async fn the_node_outlives_a_slow_instance_and_goes_right_after_it() {
+async fn node_is_kept_during_a_slow_shutdown_and_deleted_right_after_it() {
     let env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("m").await;
-    // A frozen process takes as long to stop as the test likes.
+    // SIGSTOP keeps the instance from shutting down until the test sends SIGCONT.
     assert!(process.signal(Signal::STOP).unwrap());
     env.delete(MACHINE, "m").await;
     let waiting = env.until_condition(MACHINE, "m", "Deleting", REMOVING, "LocalMachine m").await;
     assert_eq!(waiting["status"]["phase"], "Deleting");
 
-    // A second pass, for an actuator that would call a repeated delete done.
+    // Trigger a second reconcile, to catch an actuator that reports a repeated delete as complete.
     let edited = env.patch(MACHINE, "m", json!({"spec": {"minReadySeconds": 1}})).await;
     env.until_observed(&edited).await;
     assert!(process.is_running().unwrap() && env.find(NODE, &node).await.is_some());
@@ -39,7 +39,7 @@ async fn the_node_outlives_a_slow_instance_and_goes_right_after_it() {
 }
 
 #[tokio::test]
-async fn behind_a_provider_the_node_delete_is_the_first_write_after_its_object_goes() {
+async fn node_deletion_is_the_first_write_after_the_infrastructure_object_is_gone() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.delete(MACHINE, "m").await;
@@ -55,7 +55,7 @@ async fn behind_a_provider_the_node_delete_is_the_first_write_after_its_object_g
 }
 
 #[tokio::test]
-async fn an_instance_that_went_while_the_controller_was_down_still_loses_its_node() {
+async fn node_is_deleted_if_the_instance_was_removed_while_the_controller_was_down() {
     let mut env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.heartbeat(&node, 3600).await;
@@ -70,7 +70,7 @@ async fn an_instance_that_went_while_the_controller_was_down_still_loses_its_nod
 }
 
 #[tokio::test]
-async fn an_object_that_is_merely_absent_does_not_cost_a_node_that_heartbeats() {
+async fn node_with_heartbeats_is_kept_if_the_infrastructure_object_is_missing() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.heartbeat(&node, 3600).await;
@@ -82,7 +82,8 @@ async fn an_object_that_is_merely_absent_does_not_cost_a_node_that_heartbeats() 
     env.until_condition(MACHINE, "m", "Deleting", REMOVING, "still heartbeats").await;
     assert!(env.find(NODE, &node).await.is_some());
 
-    // The wait runs to the end of the Lease that it last read, so it is made to read this short one.
+    // The controller waits until the Lease that it last read expires. Trigger a reconcile so that it reads
+    // this shorter Lease.
     env.heartbeat(&node, 2).await;
     env.annotate(MACHINE, "m", "poke", Some("")).await;
     env.until_gone(MACHINE, "m").await;
@@ -91,7 +92,7 @@ async fn an_object_that_is_merely_absent_does_not_cost_a_node_that_heartbeats() 
 }
 
 #[tokio::test]
-async fn pointing_a_deleting_machine_at_nothing_does_not_make_its_instance_gone() {
+async fn changing_infrastructure_ref_to_a_missing_object_does_not_confirm_instance_removal() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.heartbeat(&node, 3600).await;
@@ -104,7 +105,7 @@ async fn pointing_a_deleting_machine_at_nothing_does_not_make_its_instance_gone(
 }
 
 #[tokio::test]
-async fn an_object_that_no_provider_holds_does_not_vouch_for_its_instance() {
+async fn deleting_an_infrastructure_object_without_a_finalizer_does_not_confirm_instance_removal() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.heartbeat(&node, 3600).await;
@@ -115,7 +116,7 @@ async fn an_object_that_no_provider_holds_does_not_vouch_for_its_instance() {
 }
 
 #[tokio::test]
-async fn the_end_of_one_object_does_not_vouch_for_the_instance_of_another() {
+async fn deleting_a_different_infrastructure_object_does_not_confirm_instance_removal() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.heartbeat(&node, 3600).await;
@@ -129,7 +130,7 @@ async fn the_end_of_one_object_does_not_vouch_for_the_instance_of_another() {
 }
 
 #[tokio::test]
-async fn a_further_owner_does_not_take_an_object_from_its_machine() {
+async fn infrastructure_object_with_a_second_owner_is_deleted_with_its_machine() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     let cluster = env.get(MACHINE, "m").await["metadata"]["ownerReferences"][0].take();
@@ -140,7 +141,7 @@ async fn a_further_owner_does_not_take_an_object_from_its_machine() {
 }
 
 #[tokio::test]
-async fn the_node_does_not_wait_for_the_bootstrap_object() {
+async fn node_deletion_does_not_wait_for_the_bootstrap_object() {
     let env = TestEnv::new().await;
     env.create_with_finalizer(RECIPE, "m", json!({})).await;
     let node =
@@ -157,18 +158,18 @@ async fn the_node_does_not_wait_for_the_bootstrap_object() {
 }
 
 #[tokio::test]
-async fn hooks_hold_the_instance_in_turn() {
+async fn pre_drain_and_pre_terminate_hooks_block_instance_removal_in_order() {
     let env = TestEnv::new().await;
-    let [before_drain, before_termination] = ["pre-drain", "pre-terminate"]
+    let [pre_drain, pre_terminate] = ["pre-drain", "pre-terminate"]
         .map(|stage| format!("{stage}.delete.hook.machine.cluster.x-k8s.io/backup"));
-    let annotations = json!({&before_drain: "", &before_termination: ""});
+    let annotations = json!({&pre_drain: "", &pre_terminate: ""});
     env.running_machine("m", json!({"metadata": {"annotations": annotations}})).await;
     env.delete(MACHINE, "m").await;
-    for (hook, verdict) in [
-        (before_drain, "True/WaitingForPreDrainHook"),
-        (before_termination, "True/WaitingForPreTerminateHook"),
+    for (hook, status_reason) in [
+        (pre_drain, "True/WaitingForPreDrainHook"),
+        (pre_terminate, "True/WaitingForPreTerminateHook"),
     ] {
-        env.until_condition(MACHINE, "m", "Deleting", verdict, &hook).await;
+        env.until_condition(MACHINE, "m", "Deleting", status_reason, &hook).await;
         assert!(!env.get(SERVER, "m").await.is_deleting());
         env.annotate(MACHINE, "m", &hook, None).await;
     }
@@ -177,22 +178,22 @@ async fn hooks_hold_the_instance_in_turn() {
 }
 
 #[tokio::test]
-async fn a_machine_that_never_had_anything_just_goes() {
+async fn machine_that_was_never_provisioned_is_deleted() {
     let env = TestEnv::new().await;
-    for (name, kind, extra, verdict) in [
+    for (name, kind, extra, status_reason) in [
         ("no-object", SERVER, json!({}), "False/ObjectDoesNotExist"),
         ("no-crd", provider_kind("Typo", "typos"), json!({}), "False/ObjectDoesNotExist"),
         ("no-cluster", SERVER, json!({"spec": {"clusterName": "typo"}}), "False/WaitingForCluster"),
     ] {
         env.machine(name, kind, extra).await;
-        env.until_condition(MACHINE, name, "InfrastructureReady", verdict, "").await;
+        env.until_condition(MACHINE, name, "InfrastructureReady", status_reason, "").await;
         env.delete(MACHINE, name).await;
         env.until_gone(MACHINE, name).await;
     }
 }
 
 #[tokio::test]
-async fn another_finalizer_on_the_node_is_neither_stripped_nor_awaited() {
+async fn third_party_node_finalizer_is_kept_and_does_not_block_machine_deletion() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.patch(NODE, &node, json!({"metadata": {"finalizers": ["other.example/hold"]}})).await;

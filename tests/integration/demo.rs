@@ -11,18 +11,18 @@ use rustix::process::{Pid, Signal, kill_process, test_kill_process, test_kill_pr
 
 use crate::env::*;
 
-/// Interrupts the demo once it has printed `cue`, and returns its exit code and what it printed.
-/// Only the demo itself gets the signal, so it must end the rest.
-fn interrupt_at(cue: &str) -> (Option<i32>, String) {
-    let scratch = tempfile::tempdir_in(sandbox_dir()).unwrap();
+/// Sends SIGINT to the demo after it has printed `text`, and returns its exit code and output. Only the demo
+/// process gets the signal, so the demo must stop the processes that it started.
+fn interrupt_at(text: &str) -> (Option<i32>, String) {
+    let temp_dir = tempfile::tempdir_in(sandbox_dir()).unwrap();
     let mut command = Command::new(tools().machinist().with_file_name("sandbox"));
-    let command = command.args(["demo", "--keep"]).env("TMPDIR", scratch.path()).stdout(Stdio::piped());
+    let command = command.args(["demo", "--keep"]).env("TMPDIR", temp_dir.path()).stdout(Stdio::piped());
     let mut demo = command.process_group(0).spawn().unwrap();
     let (mut output, mut printed) = (BufReader::new(demo.stdout.take().unwrap()), String::new());
-    while !printed.contains(cue) && output.read_line(&mut printed).unwrap() > 0 {}
+    while !printed.contains(text) && output.read_line(&mut printed).unwrap() > 0 {}
 
     let dirs = |path| fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
-    let instances: Vec<_> = dirs(scratch.path().to_owned())
+    let instances: Vec<_> = dirs(temp_dir.path().to_owned())
         .flat_map(|sandbox| dirs(sandbox.join("instances")))
         .filter_map(|instance| Pid::from_raw(fs::read_to_string(instance.join("pid")).ok()?.parse().ok()?))
         .collect();
@@ -30,19 +30,19 @@ fn interrupt_at(cue: &str) -> (Option<i32>, String) {
     let code = demo.wait().unwrap().code();
 
     assert!(!instances.is_empty(), "{printed}");
-    assert!(instances.into_iter().all(|pid| test_kill_process(pid).is_err()), "an instance was left");
-    assert!(test_kill_process_group(Pid::from_child(&demo)).is_err(), "a process was left");
-    assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0, "files were left");
+    assert!(instances.into_iter().all(|pid| test_kill_process(pid).is_err()), "an instance is still running");
+    assert!(test_kill_process_group(Pid::from_child(&demo)).is_err(), "a child process is still running");
+    assert_eq!(fs::read_dir(temp_dir.path()).unwrap().count(), 0, "temporary files were not removed");
     (code, printed)
 }
 
 #[test]
-fn interrupted_half_way_it_fails_and_leaves_nothing() {
+fn demo_interrupted_in_the_middle_fails_and_cleans_up() {
     assert_eq!(interrupt_at("Deleting Machine").0, Some(130));
 }
 
 #[test]
-fn kept_running_it_ends_on_ctrl_c_and_leaves_nothing() {
+fn demo_with_keep_exits_on_ctrl_c_and_cleans_up() {
     let (code, printed) = interrupt_at("kubectl describe");
     assert_eq!(code, Some(0));
     assert!(printed.contains("Instance gone to Node gone: ") && printed.contains(" evicted"), "{printed}");

@@ -1,19 +1,19 @@
-//! Cordon and eviction, under budgets, timeouts and dead kubelets.
+//! Cordon and eviction, with PodDisruptionBudgets (PDBs), timeouts and unreachable Nodes.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use machinist_actuator::State;
 
 use crate::env::*;
 
-const HELD: &str = "db is held by PodDisruptionBudget quorum";
+const BLOCKED_BY_PDB: &str = "db is held by PodDisruptionBudget quorum";
 
-async fn evictions(env: &TestEnv, start: Timestamp, pod: &str) -> Vec<Timestamp> {
+async fn eviction_times(env: &TestEnv, start: Timestamp, pod: &str) -> Vec<Timestamp> {
     let writes = env.writes_since(start).await.into_iter();
     writes.filter(|write| write.what == format!("create pods/eviction {pod}")).map(|write| write.at).collect()
 }
 
 #[tokio::test]
-async fn a_cluster_of_only_workers_is_drained_then_loses_the_instance_then_the_node() {
+async fn deletion_drains_then_removes_the_instance_then_the_node_in_a_cluster_of_only_workers() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.pod("app", &node, json!({})).await;
@@ -39,7 +39,7 @@ async fn a_cluster_of_only_workers_is_drained_then_loses_the_instance_then_the_n
 }
 
 #[tokio::test]
-async fn an_empty_node_costs_six_writes_and_no_pod_watch() {
+async fn deleting_a_machine_without_pods_takes_six_writes_and_no_pod_watch() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     env.running_machine("m", json!({})).await;
     env.until_event("m", "SuccessfulSetNodeRef").await;
@@ -54,7 +54,7 @@ async fn an_empty_node_costs_six_writes_and_no_pod_watch() {
 }
 
 #[tokio::test]
-async fn pods_and_budgets_are_watched_only_while_a_drain_waits() {
+async fn pods_and_pdbs_are_watched_only_while_a_drain_waits() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let until_watched = async |count| {
         eventually("the watches", async || {
@@ -75,7 +75,7 @@ async fn pods_and_budgets_are_watched_only_while_a_drain_waits() {
 }
 
 #[tokio::test]
-async fn one_slow_eviction_does_not_hold_up_the_others() {
+async fn slow_eviction_does_not_delay_other_evictions() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node = env.running_machine("m", json!({})).await;
     for pod in ["a", "b", "c"] {
@@ -92,21 +92,21 @@ async fn one_slow_eviction_does_not_hold_up_the_others() {
 }
 
 #[tokio::test]
-async fn a_budget_on_a_live_instance_holds_is_named_and_is_followed_as_it_opens() {
+async fn pdb_blocks_the_drain_and_is_reported_until_it_allows_a_disruption() {
     let env = TestEnv::new().await;
     env.blocked_machine("m", json!({})).await;
     let start = now();
     env.delete(MACHINE, "m").await;
-    env.until_deletion_waits("m", DRAINING, HELD).await;
-    let held = env.after_next_reconcile("m").await;
-    assert!(held.message("Deleting").ends_with("nodeDrainTimeoutSeconds would limit this"));
+    env.until_deletion_waits("m", DRAINING, BLOCKED_BY_PDB).await;
+    let blocked = env.after_next_reconcile("m").await;
+    assert!(blocked.message("Deleting").ends_with("nodeDrainTimeoutSeconds would limit this"));
     assert!(env.is_intact(POD, "db").await && env.is_intact(SERVER, "m").await);
-    assert_eq!(evictions(&env, start, "db").await, [], "a closed budget is not worth asking");
+    assert_eq!(eviction_times(&env, start, "db").await, [], "no eviction may be sent while the PDB allows 0 disruptions");
 
     let elsewhere = env.node("elsewhere", &env.provider_id("elsewhere")).await;
     env.pod("replica", &elsewhere, labelled("app", "db")).await;
-    env.until(PDB, "quorum", |budget| {
-        budget["status"]["currentHealthy"] == 2 || budget["status"]["expectedPods"] == 2
+    env.until(PDB, "quorum", |pdb| {
+        pdb["status"]["currentHealthy"] == 2 || pdb["status"]["expectedPods"] == 2
     })
     .await;
     promptly(env.finish_evicting("db")).await;
@@ -115,7 +115,7 @@ async fn a_budget_on_a_live_instance_holds_is_named_and_is_followed_as_it_opens(
 }
 
 #[tokio::test]
-async fn a_budget_is_honoured_even_where_it_cannot_be_read() {
+async fn pdb_is_respected_without_permission_to_read_it() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     proxy.handle(|call| {
         if call.is("GET", "/poddisruptionbudgets") { ProxyAction::Forbid } else { ProxyAction::Forward }
@@ -128,15 +128,15 @@ async fn a_budget_is_honoured_even_where_it_cannot_be_read() {
 }
 
 #[tokio::test]
-async fn a_budget_does_not_hold_an_instance_that_is_gone_or_goes() {
-    for goes_in_mid_drain in [false, true] {
+async fn pdb_does_not_block_deletion_once_the_instance_is_gone() {
+    for terminates_during_drain in [false, true] {
         let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
         let node = env.running_cloud_machine("m", json!({})).await;
         env.pod("db", &node, json!({})).await;
         env.pdb("quorum", "db", 1).await;
-        if goes_in_mid_drain {
+        if terminates_during_drain {
             env.delete(MACHINE, "m").await;
-            env.until_deletion_waits("m", DRAINING, HELD).await;
+            env.until_deletion_waits("m", DRAINING, BLOCKED_BY_PDB).await;
             cloud.terminate();
         } else {
             cloud.account().instances.values_mut().for_each(|(_, state)| *state = State::Gone);
@@ -148,12 +148,12 @@ async fn a_budget_does_not_hold_an_instance_that_is_gone_or_goes() {
 }
 
 #[tokio::test]
-async fn a_timeout_survives_a_restart_and_names_the_pods_given_up_on() {
+async fn drain_timeout_survives_a_restart_and_reports_the_remaining_pods() {
     let mut env = TestEnv::new().await;
     env.blocked_machine("m", json!({"spec": {"deletion": {"nodeDrainTimeoutSeconds": 10}}})).await;
     let start = now();
     env.delete(MACHINE, "m").await;
-    let began = env.until_deletion_waits("m", DRAINING, HELD).await["status"]["deletion"].take();
+    let began = env.until_deletion_waits("m", DRAINING, BLOCKED_BY_PDB).await["status"]["deletion"].take();
     until_after(start + SignedDuration::from_secs(5)).await;
     env.start();
 
@@ -163,25 +163,25 @@ async fn a_timeout_survives_a_restart_and_names_the_pods_given_up_on() {
     let took = removal.unwrap().at.duration_since(start).as_secs();
     assert!((10..15).contains(&took), "{took} s");
     assert_eq!(removing.status_reason("NodeDrained"), "False/TimedOut");
-    assert!(removing.message("NodeDrained").contains(HELD));
-    assert!(env.until_event("m", "DrainTimedOut").await.contains(HELD));
+    assert!(removing.message("NodeDrained").contains(BLOCKED_BY_PDB));
+    assert!(env.until_event("m", "DrainTimedOut").await.contains(BLOCKED_BY_PDB));
 }
 
 #[tokio::test]
-async fn a_timeout_or_an_annotation_that_is_added_later_frees_a_stuck_drain() {
+async fn adding_a_timeout_or_the_exclude_annotation_unblocks_a_drain() {
     let timeout = json!({"spec": {"deletion": {"nodeDrainTimeoutSeconds": 1}}});
-    for remedy in [timeout, annotated("machine.cluster.x-k8s.io/exclude-node-draining")] {
+    for patch in [timeout, annotated("machine.cluster.x-k8s.io/exclude-node-draining")] {
         let env = TestEnv::new().await;
         env.blocked_machine("m", json!({"spec": {"deletion": {"nodeDrainTimeoutSeconds": 0}}})).await;
         env.delete(MACHINE, "m").await;
-        env.until_deletion_waits("m", DRAINING, HELD).await;
-        env.patch(MACHINE, "m", remedy).await;
+        env.until_deletion_waits("m", DRAINING, BLOCKED_BY_PDB).await;
+        env.patch(MACHINE, "m", patch).await;
         env.finish_removal("m").await;
     }
 }
 
 #[tokio::test]
-async fn a_step_that_keeps_failing_is_named_and_still_times_out() {
+async fn failing_cordon_is_reported_and_the_drain_still_times_out() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node = env.running_machine("m", json!({})).await;
     proxy
@@ -193,7 +193,7 @@ async fn a_step_that_keeps_failing_is_named_and_still_times_out() {
 }
 
 #[tokio::test]
-async fn a_pod_under_two_budgets_backs_off_is_named_and_holds_nothing_else() {
+async fn pod_with_two_pdbs_is_reported_and_retried_with_backoff_without_blocking_other_pods() {
     let env = TestEnv::new().await;
     let (node, other) =
         (env.running_machine("m", json!({})).await, env.running_machine("other", json!({})).await);
@@ -205,8 +205,8 @@ async fn a_pod_under_two_budgets_backs_off_is_named_and_holds_nothing_else() {
     let start = now();
     env.delete(MACHINE, "m").await;
     env.delete(MACHINE, "other").await;
-    let held = env.until_deletion_waits("m", DRAINING, "more than one PodDisruptionBudget").await;
-    assert!(held.message("Deleting").contains("db, under PodDisruptionBudget first and second"));
+    let blocked = env.until_deletion_waits("m", DRAINING, "more than one PodDisruptionBudget").await;
+    assert!(blocked.message("Deleting").contains("db, under PodDisruptionBudget first and second"));
     env.finish_evicting("web").await;
     env.finish_evicting("far").await;
     env.finish_removal("other").await;
@@ -219,12 +219,12 @@ async fn a_pod_under_two_budgets_backs_off_is_named_and_holds_nothing_else() {
 }
 
 #[tokio::test]
-async fn the_instance_lives_until_a_slow_pod_stops_and_the_nodes_own_pods_are_left() {
+async fn drain_waits_for_terminating_pods_and_skips_daemon_set_and_mirror_pods() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
-    let agent = env.daemon_pod(&node, json!({})).await;
-    let unmounted = json!({"spec": {"automountServiceAccountToken": false}});
-    env.pod("static", &node, merged(annotated("kubernetes.io/config.mirror"), unmounted)).await;
+    let daemon_pod = env.daemon_pod(&node, json!({})).await;
+    let no_token = json!({"spec": {"automountServiceAccountToken": false}});
+    env.pod("static", &node, merged(annotated("kubernetes.io/config.mirror"), no_token)).await;
     env.pod("app", &node, json!({})).await;
     env.delete(MACHINE, "m").await;
     let stopping = env.until(POD, "app", Object::is_deleting).await;
@@ -234,11 +234,11 @@ async fn the_instance_lives_until_a_slow_pod_stops_and_the_nodes_own_pods_are_le
 
     env.remove_pod("app").await;
     promptly(env.until(SERVER, "m", Object::is_deleting)).await;
-    assert!(env.is_intact(POD, &agent).await && env.is_intact(POD, "static").await);
+    assert!(env.is_intact(POD, &daemon_pod).await && env.is_intact(POD, "static").await);
 }
 
 #[tokio::test]
-async fn a_pod_that_has_ended_does_not_hold_by_its_finalizer() {
+async fn finalizer_on_a_finished_pod_does_not_block_the_drain() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.pod("app", &node, json!({"metadata": {"finalizers": ["other.example/hold"]}})).await;
@@ -249,7 +249,7 @@ async fn a_pod_that_has_ended_does_not_hold_by_its_finalizer() {
 }
 
 #[tokio::test]
-async fn a_pod_that_has_ended_is_left_to_its_kubelet_to_remove_but_only_for_its_grace_period() {
+async fn drain_waits_for_the_kubelet_to_remove_a_finished_pod_only_during_its_grace_period() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.pod("removed", &node, json!({})).await;
@@ -259,18 +259,18 @@ async fn a_pod_that_has_ended_is_left_to_its_kubelet_to_remove_but_only_for_its_
         env.until(POD, pod, Object::is_deleting).await;
         env.set_phase(pod, "Succeeded").await;
     }
-    let only_one_holds = |it: &Value| {
+    let waits_for_one_pod = |it: &Value| {
         it.message("Deleting").contains("/removed is stopping")
             && !it.message("Deleting").contains("forgotten")
     };
-    env.until(MACHINE, "m", only_one_holds).await;
+    env.until(MACHINE, "m", waits_for_one_pod).await;
     assert!(env.is_intact(SERVER, "m").await);
     env.remove_pod("removed").await;
     promptly(env.until(SERVER, "m", Object::is_deleting)).await;
 }
 
 #[tokio::test]
-async fn a_dead_kubelet_does_not_hold_but_a_budget_still_does() {
+async fn drain_of_an_unreachable_node_does_not_wait_for_pods_but_respects_pdbs() {
     let env = TestEnv::new().await;
     let node = env.blocked_machine("m", json!({})).await;
     env.pod("app", &node, json!({})).await;
@@ -278,8 +278,8 @@ async fn a_dead_kubelet_does_not_hold_but_a_budget_still_does() {
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", DRAINING, "app is stopping").await;
     env.set_readiness(&node, "Unknown").await;
-    let held = env.until(MACHINE, "m", |machine| !machine.message("Deleting").contains("app is")).await;
-    assert!(held.message("Deleting").contains(HELD) && !held.message("Deleting").contains("/job"));
+    let blocked = env.until(MACHINE, "m", |machine| !machine.message("Deleting").contains("app is")).await;
+    assert!(blocked.message("Deleting").contains(BLOCKED_BY_PDB) && !blocked.message("Deleting").contains("/job"));
 
     env.delete(PDB, "quorum").await;
     promptly(env.until(SERVER, "m", Object::is_deleting)).await;
@@ -287,7 +287,7 @@ async fn a_dead_kubelet_does_not_hold_but_a_budget_still_does() {
 }
 
 #[tokio::test]
-async fn an_overdue_pod_holds_only_while_its_kubelet_is_well() {
+async fn pod_past_its_grace_period_blocks_the_drain_only_while_the_kubelet_is_healthy() {
     for is_not_ready in [true, false] {
         let env = TestEnv::new().await;
         let node = env.running_machine("m", json!({})).await;
@@ -301,7 +301,8 @@ async fn an_overdue_pod_holds_only_while_its_kubelet_is_well() {
         if is_not_ready {
             env.set_readiness(&node, "False").await;
         } else {
-            // The wait runs to the end of the Lease that it last read, so it is made to read this short one.
+            // The controller waits until the Lease that it last read expires. Trigger a reconcile so that it
+            // reads this shorter Lease.
             env.heartbeat(&node, 2).await;
             env.after_next_reconcile("m").await;
         }
@@ -310,19 +311,19 @@ async fn an_overdue_pod_holds_only_while_its_kubelet_is_well() {
 }
 
 #[tokio::test]
-async fn nothing_is_cordoned_before_the_first_hook_and_the_second_comes_after_the_drain() {
+async fn drain_runs_between_the_pre_drain_and_pre_terminate_hooks() {
     let env = TestEnv::new().await;
-    let before_drain = "pre-drain.delete.hook.machine.cluster.x-k8s.io/hold";
-    let node = env.running_machine("m", merged(annotated(before_drain), annotated(PRE_TERMINATE_HOOK))).await;
+    let pre_drain_hook = "pre-drain.delete.hook.machine.cluster.x-k8s.io/hold";
+    let node = env.running_machine("m", merged(annotated(pre_drain_hook), annotated(PRE_TERMINATE_HOOK))).await;
     env.pod("app", &node, json!({})).await;
     env.delete(MACHINE, "m").await;
-    env.until_deletion_waits("m", "True/WaitingForPreDrainHook", before_drain).await;
+    env.until_deletion_waits("m", "True/WaitingForPreDrainHook", pre_drain_hook).await;
     assert_eq!(env.get(NODE, &node).await["spec"]["unschedulable"], Value::Null);
 
-    env.annotate(MACHINE, "m", before_drain, None).await;
+    env.annotate(MACHINE, "m", pre_drain_hook, None).await;
     env.finish_evicting("app").await;
     env.until_deletion_waits("m", "True/WaitingForPreTerminateHook", "").await;
-    // A Node that is put back to work meanwhile is drained again.
+    // A Node that is uncordoned while the hook waits is drained again.
     env.pod("late", &node, json!({})).await;
     env.patch(NODE, &node, json!({"spec": {"unschedulable": null}})).await;
     env.finish_evicting("late").await;
@@ -331,7 +332,7 @@ async fn nothing_is_cordoned_before_the_first_hook_and_the_second_comes_after_th
 }
 
 #[tokio::test]
-async fn nothing_is_drained_for_the_annotation() {
+async fn exclude_node_draining_annotation_skips_the_cordon_and_the_drain() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", annotated("machine.cluster.x-k8s.io/exclude-node-draining")).await;
     env.pod("app", &node, json!({})).await;
@@ -342,7 +343,7 @@ async fn nothing_is_drained_for_the_annotation() {
 }
 
 #[tokio::test]
-async fn a_pod_that_lands_on_the_cordoned_node_is_evicted_before_the_instance_goes() {
+async fn new_pod_on_the_cordoned_node_is_evicted_before_instance_removal() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", annotated(PRE_TERMINATE_HOOK)).await;
     let volume = env.attach("data", &node).await;
@@ -361,7 +362,7 @@ async fn a_pod_that_lands_on_the_cordoned_node_is_evicted_before_the_instance_go
 }
 
 #[tokio::test]
-async fn a_workload_that_keeps_coming_back_is_named_and_evicted_ever_more_slowly() {
+async fn pod_that_is_recreated_on_the_cordoned_node_is_reported_and_evicted_with_backoff() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.controlled_pod(REPLICA_SET, "pinned", env.pod_spec(&node)).await;
@@ -376,7 +377,7 @@ async fn a_workload_that_keeps_coming_back_is_named_and_evicted_ever_more_slowly
 }
 
 #[tokio::test]
-async fn a_budget_is_named_however_many_other_pods_are_stopping() {
+async fn blocking_pdb_is_reported_even_if_many_pods_are_terminating() {
     let env = TestEnv::new().await;
     let node = env.blocked_machine("m", json!({})).await;
     for index in 0..6 {
@@ -387,6 +388,6 @@ async fn a_budget_is_named_however_many_other_pods_are_stopping() {
         env.until_deletion_waits("m", DRAINING, "is stopping; and more")
             .await
             .message("Deleting")
-            .contains(HELD)
+            .contains(BLOCKED_BY_PDB)
     );
 }

@@ -2,13 +2,13 @@
 
 use crate::env::*;
 
-async fn rule(env: &TestEnv, name: &str, app: &str, drain: Value) {
+async fn create_rule(env: &TestEnv, name: &str, app: &str, drain: Value) {
     let pods = json!([{"selector": {"matchLabels": {"app": app}}}]);
     env.create(DRAIN_RULE, name, json!({"spec": {"drain": drain, "pods": pods}})).await;
 }
 
 #[tokio::test]
-async fn pods_go_in_order_and_some_are_left_or_awaited() {
+async fn rules_set_the_eviction_order_and_skip_or_wait_for_pods() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     for (app, drain) in [
@@ -16,7 +16,7 @@ async fn pods_go_in_order_and_some_are_left_or_awaited() {
         ("kept", json!({"behavior": "Skip"})),
         ("job", json!({"behavior": "WaitCompleted"})),
     ] {
-        rule(&env, app, app, drain).await;
+        create_rule(&env, app, app, drain).await;
         env.pod(app, &node, json!({})).await;
     }
     let example = include_str!("../../docs/examples/drain-rule.yaml");
@@ -47,12 +47,12 @@ async fn pods_go_in_order_and_some_are_left_or_awaited() {
 }
 
 #[tokio::test]
-async fn a_rule_frees_a_stuck_drain_once_machine_cluster_and_namespace_all_match() {
+async fn rule_applies_only_when_its_machine_cluster_and_namespace_selectors_all_match() {
     let env = TestEnv::new().await;
     env.blocked_machine("m", json!({})).await;
-    let chosen = json!({"matchExpressions": [{"key": "chosen", "operator": "Exists"}]});
+    let selector = json!({"matchExpressions": [{"key": "chosen", "operator": "Exists"}]});
     let (machines, pods) =
-        (json!([{"selector": chosen, "clusterSelector": chosen}]), json!([{"namespaceSelector": chosen}]));
+        (json!([{"selector": selector, "clusterSelector": selector}]), json!([{"namespaceSelector": selector}]));
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", DRAINING, "quorum").await;
     env.create(
@@ -70,7 +70,7 @@ async fn a_rule_frees_a_stuck_drain_once_machine_cluster_and_namespace_all_match
 }
 
 #[tokio::test]
-async fn a_broken_rule_is_named_and_nothing_is_evicted_until_it_goes() {
+async fn invalid_rule_is_reported_and_blocks_evictions_until_it_is_deleted() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.pod("app", &node, json!({})).await;
@@ -89,16 +89,16 @@ async fn a_broken_rule_is_named_and_nothing_is_evicted_until_it_goes() {
 }
 
 #[tokio::test]
-async fn a_rule_that_the_watch_has_not_brought_yet_still_protects_its_pod() {
+async fn skip_rule_that_is_not_in_the_cache_yet_still_applies() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node = env.running_machine("m", json!({})).await;
     env.pod("kept", &node, json!({})).await;
     proxy.freeze("machinedrainrules");
-    rule(&env, "kept", "kept", json!({"behavior": "Skip"})).await;
-    let check = proxy.delay("GET", "/machinedrainrules");
+    create_rule(&env, "kept", "kept", json!({"behavior": "Skip"})).await;
+    let live_read = proxy.delay("GET", "/machinedrainrules");
     env.delete(MACHINE, "m").await;
-    drop(check.await);
-    // The second check shows that the first pass is over.
+    drop(live_read.await);
+    // A second GET shows that the first reconcile has finished.
     drop(proxy.delay("GET", "/machinedrainrules").await);
     proxy.freeze("");
     env.until(SERVER, "m", Object::is_deleting).await;
@@ -106,8 +106,8 @@ async fn a_rule_that_the_watch_has_not_brought_yet_still_protects_its_pod() {
 }
 
 #[tokio::test]
-async fn a_pod_whose_namespace_was_forced_away_does_not_hang_a_rule_about_namespaces() {
-    // With no controller manager, nothing empties the namespace.
+async fn namespace_selector_does_not_block_the_drain_of_a_pod_whose_namespace_is_gone() {
+    // This API server has no kube-controller-manager, so deleting the namespace does not delete its Pods.
     let (env, plane) = (TestEnv::new().await, start_control_plane().await);
     let workload = TestEnv::on(plane.kubectl()).await;
     env.remote_cluster("c", &workload.kubeconfig()).await;
@@ -117,10 +117,10 @@ async fn a_pod_whose_namespace_was_forced_away_does_not_hang_a_rule_about_namesp
     env.until_available("m").await;
     workload.pod("stray", &node, json!({})).await;
     workload.delete(NAMESPACE, &workload.namespace).await;
-    let emptied =
+    let finalized =
         merged(workload.get(NAMESPACE, &workload.namespace).await, json!({"spec": {"finalizers": []}}));
     let path = format!("/api/v1/namespaces/{}/finalize", workload.namespace);
-    workload.kubectl.run(&["replace", "--raw", &path, "-f", "-"], &emptied.to_string()).await.unwrap();
+    workload.kubectl.run(&["replace", "--raw", &path, "-f", "-"], &finalized.to_string()).await.unwrap();
     workload.until_gone(NAMESPACE, &workload.namespace).await;
 
     let pods = json!([{"namespaceSelector": {"matchLabels": {"team": "a"}}}]);

@@ -1,23 +1,23 @@
-//! One bad object stops nothing else.
+//! One bad object does not stop the controller from reconciling other objects.
 
 use k8s_openapi::jiff::SignedDuration;
 
 use crate::env::*;
 
 #[tokio::test]
-async fn objects_that_cannot_be_decoded_are_reported_and_stop_nothing_else() {
+async fn undecodable_objects_are_reported_and_do_not_block_other_objects() {
     let mut env = TestEnv::without_controller().await;
-    // Valid to the API server, but past the last instant that our time type holds.
+    // The API server accepts this timestamp, but it is later than the maximum of the controller's time type.
     let expiry = |time: Option<&str>| json!({"certificatesExpiryDate": time, "phase": "Pending"});
     let too_late = Some("9999-12-31T23:59:59Z");
     env.local_machine("listed", json!({})).await;
     env.patch_status(MACHINE, "listed", expiry(too_late)).await;
-    // Deeper than a JSON parser will follow, so it takes kubectl to send it.
+    // This object is nested too deeply for the test client's JSON parser, so kubectl sends it.
     let (open, close) = (r#"{"a":"#.repeat(200), "}".repeat(200));
-    let abyss = format!(
+    let deeply_nested = format!(
         r#"{{"apiVersion":"provider.example/v1","kind":"Server","metadata":{{"name":"abyss"}},"spec":{open}1{close}}}"#
     );
-    env.kubectl.run(&["create", "-n", &env.namespace, "-f", "-"], &abyss).await.unwrap();
+    env.kubectl.run(&["create", "-n", &env.namespace, "-f", "-"], &deeply_nested).await.unwrap();
     env.machine("abyss", SERVER, json!({})).await;
 
     env.start();
@@ -42,7 +42,7 @@ async fn objects_that_cannot_be_decoded_are_reported_and_stop_nothing_else() {
 }
 
 #[tokio::test]
-async fn an_object_that_keeps_failing_backs_off_alone_and_says_why() {
+async fn failing_object_reports_its_error_and_backs_off_without_blocking_others() {
     let env = TestEnv::new().await;
     let policy = env.unique("frozen");
     let documents = [
@@ -58,7 +58,7 @@ async fn an_object_that_keeps_failing_backs_off_alone_and_says_why() {
     .join("\n");
     env.kubectl.run(&["create", "-f", "-"], &documents).await.unwrap();
     env.server("frozen", &env.provider_id("frozen")).await;
-    eventually("the policy", async || {
+    eventually("the admission policy to take effect", async || {
         let edit = json!({"metadata": {"annotations": {"poke": now().to_string()}}});
         env.try_patch(SERVER, "frozen", edit).await.err().ok_or("an accepted write".into())
     })
@@ -81,7 +81,7 @@ async fn an_object_that_keeps_failing_backs_off_alone_and_says_why() {
 }
 
 #[tokio::test]
-async fn a_machine_that_cannot_take_its_finalizer_says_why_and_gets_no_instance() {
+async fn machine_whose_finalizer_cannot_be_added_reports_the_error_and_gets_no_instance() {
     let env = TestEnv::new().await;
     env.local_machine("m", json!({"spec": {"clusterName": "not a label"}})).await;
     env.until_condition(MACHINE, "m", "InfrastructureReady", "Unknown/InternalError", "not a label").await;

@@ -1,11 +1,11 @@
-//! No leaked instance and no second one, on a cloud that lags and fails.
+//! No instance is leaked or duplicated when the cloud is eventually consistent or returns errors.
 
 use machinist_actuator::State;
 
 use crate::env::*;
 
-/// The create takes effect, lookups do not show it, and the controller dies without having heard back.
-async fn launched_unseen() -> (TestEnv, FakeActuator) {
+/// Creates an instance that lookups do not show yet, and kills the controller before the create call returns.
+async fn crash_during_create() -> (TestEnv, FakeActuator) {
     let (env, cloud, controller) = TestEnv::with_fake_actuator().await;
     cloud.account().is_lagging = true;
     cloud.account().rule = Some(Box::new(|_| ProxyAction::WithholdReply(tokio::sync::oneshot::channel().0)));
@@ -18,8 +18,8 @@ async fn launched_unseen() -> (TestEnv, FakeActuator) {
 }
 
 #[tokio::test]
-async fn an_instance_that_lookups_hide_is_not_made_twice() {
-    let (env, cloud) = launched_unseen().await;
+async fn instance_that_lookups_do_not_show_yet_is_not_created_twice() {
+    let (env, cloud) = crash_during_create().await;
     let _controller = InProcessController::start(&env, &cloud);
     env.until_condition(MACHINE, "m", "InfrastructureReady", "Unknown/InstanceNotFound", "").await;
     cloud.account().is_lagging = false;
@@ -28,8 +28,8 @@ async fn an_instance_that_lookups_hide_is_not_made_twice() {
 }
 
 #[tokio::test]
-async fn an_instance_that_lookups_hide_is_still_removed() {
-    let (env, cloud) = launched_unseen().await;
+async fn instance_that_lookups_do_not_show_yet_is_still_removed() {
+    let (env, cloud) = crash_during_create().await;
     let node = env.node("m", &env.provider_id("m")).await;
     env.delete(MACHINE, "m").await;
     let _controller = InProcessController::start(&env, &cloud);
@@ -45,7 +45,7 @@ async fn an_instance_that_lookups_hide_is_still_removed() {
 }
 
 #[tokio::test]
-async fn one_empty_lookup_costs_nothing() {
+async fn one_empty_lookup_does_not_affect_the_instance_or_the_node() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     let node = env.running_cloud_machine("m", json!({})).await;
     let start = now();
@@ -60,7 +60,7 @@ async fn one_empty_lookup_costs_nothing() {
 }
 
 #[tokio::test]
-async fn an_empty_lookup_does_not_skip_the_drain() {
+async fn empty_lookup_does_not_skip_the_drain() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     let node = env.running_cloud_machine("m", json!({})).await;
     env.pod("app", &node, json!({})).await;
@@ -72,7 +72,7 @@ async fn an_empty_lookup_does_not_skip_the_drain() {
 }
 
 #[tokio::test]
-async fn what_a_failed_create_left_behind_is_removed() {
+async fn resources_from_a_failed_create_are_removed() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     cloud.account().is_over_quota = true;
     env.local_machine("m", json!({})).await;
@@ -86,7 +86,7 @@ async fn what_a_failed_create_left_behind_is_removed() {
 }
 
 #[tokio::test]
-async fn an_empty_lookup_does_not_leak_the_parts_of_an_instance_that_vanished() {
+async fn empty_lookup_does_not_leak_the_resources_of_a_terminated_instance() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     env.running_cloud_machine("m", json!({})).await;
     cloud.terminate();
@@ -100,7 +100,7 @@ async fn an_empty_lookup_does_not_leak_the_parts_of_an_instance_that_vanished() 
 }
 
 #[tokio::test]
-async fn a_lost_instance_that_heartbeats_holds_its_machine_even_if_it_was_never_bound() {
+async fn node_heartbeats_block_deletion_without_an_infrastructure_object_or_a_node_ref() {
     let mut env = TestEnv::new().await;
     env.pending_machine("older").await;
     env.server("m", &env.provider_id("m")).await;

@@ -1,9 +1,9 @@
-//! A Machine's life on the local actuator.
+//! The lifecycle of a Machine on the local actuator.
 
 use crate::env::*;
 
 #[tokio::test]
-async fn a_machine_gets_an_instance_and_its_node_gets_its_marks() {
+async fn machine_gets_an_instance_and_its_node_gets_labels_annotations_and_taints() {
     let env = TestEnv::new().await;
     let labels = json!({"node-role.kubernetes.io/worker": "", "team": "a"});
     let taints = json!([{"key": "gpu", "effect": "NoSchedule", "propagation": "Always"}]);
@@ -22,7 +22,7 @@ async fn a_machine_gets_an_instance_and_its_node_gets_its_marks() {
     assert_eq!(machine["status"]["observedGeneration"], machine["metadata"]["generation"]);
     assert_eq!(machine["status"]["nodeInfo"]["kubeletVersion"], "v1.34.3");
     assert_eq!(machine["status"]["addresses"][0], json!({"type": "InternalIP", "address": "127.0.0.1"}));
-    for (type_, verdict) in [
+    for (type_, status_reason) in [
         ("Ready", "True/Ready"),
         ("BootstrapConfigReady", "True/DataSecretProvided"),
         ("InfrastructureReady", "True/Ready"),
@@ -32,7 +32,7 @@ async fn a_machine_gets_an_instance_and_its_node_gets_its_marks() {
         ("Paused", "False/NotPaused"),
         ("Updating", "False/NotUpdating"),
     ] {
-        assert_eq!(machine.status_reason(type_), verdict, "{type_}");
+        assert_eq!(machine.status_reason(type_), status_reason, "{type_}");
     }
 
     let name = node_of(&machine);
@@ -41,7 +41,7 @@ async fn a_machine_gets_an_instance_and_its_node_gets_its_marks() {
     assert_eq!(
         node["spec"]["taints"],
         json!([{"key": "gpu", "effect": "NoSchedule"}]),
-        "uninitialized must go"
+        "the uninitialized taint must be removed"
     );
     assert_eq!(node["metadata"]["labels"]["node-role.kubernetes.io/worker"], "");
     assert_eq!(node["metadata"]["labels"]["team"], Value::Null);
@@ -50,12 +50,12 @@ async fn a_machine_gets_an_instance_and_its_node_gets_its_marks() {
 
     let changes = env.changes_since(start).await;
     let first = changes.iter().find(|what| what.ends_with(" m"));
-    assert_eq!(first.unwrap(), "patch machines m", "the finalizer comes first");
+    assert_eq!(first.unwrap(), "patch machines m", "the first write must add the finalizer");
     assert_eq!(env.get(LOCAL_MACHINE, "m").await.status_reason("Ready"), "True/Ready");
 }
 
 #[tokio::test]
-async fn a_settled_machine_causes_no_writes() {
+async fn machine_in_steady_state_causes_no_writes() {
     let mut env = TestEnv::new().await;
     let (local_node, _) = env.running_local_machine("local").await;
     let outside_node = env.running_machine("outside", json!({})).await;
@@ -80,19 +80,20 @@ async fn a_settled_machine_causes_no_writes() {
     ] {
         env.annotate(kind, name, "poke", Some("")).await;
     }
-    // These come behind the pokes on the same watches, and stopping lets every pass finish.
+    // The events for these Machines arrive after the annotation changes, on the same watches. A graceful stop
+    // then lets every reconcile finish.
     env.running_machine("second-sentinel", json!({})).await;
     env.running_local_machine("third-sentinel").await;
     env.stop();
 
     let writes = env.writes_since(start).await.into_iter().map(|write| write.what);
-    let (of_sentinels, others): (Vec<_>, Vec<_>) = writes.partition(|what| what.contains("sentinel"));
-    assert!(!of_sentinels.is_empty(), "the audit log must see this controller");
+    let (sentinel_writes, others): (Vec<_>, Vec<_>) = writes.partition(|what| what.contains("sentinel"));
+    assert!(!sentinel_writes.is_empty(), "the audit log must record this controller's writes");
     assert_eq!(others, [""; 0]);
 }
 
 #[tokio::test]
-async fn an_instance_outlives_the_controller_and_is_found_again() {
+async fn instance_survives_a_controller_crash_and_is_found_after_the_restart() {
     let mut env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("m").await;
     env.kill();
@@ -103,11 +104,11 @@ async fn an_instance_outlives_the_controller_and_is_found_again() {
     env.until_gone(MACHINE, "m").await;
     assert!(!process.is_running().unwrap());
     assert_eq!((env.find(NODE, &node).await, env.find(LOCAL_MACHINE, "m").await), (None, None));
-    assert_eq!(std::fs::read_dir(env.state_dir()).unwrap().count(), 1, "only the directory's id may remain");
+    assert_eq!(std::fs::read_dir(env.state_dir()).unwrap().count(), 1, "only the state directory's ID file may remain");
 }
 
 #[tokio::test]
-async fn an_instance_heartbeats_and_starts_and_finishes_pods() {
+async fn local_instance_renews_its_lease_and_starts_and_stops_pods() {
     let env = TestEnv::new().await;
     let (node, _) = env.running_local_machine("m").await;
     let leases = env.api(NODE_LEASE);
@@ -142,12 +143,12 @@ async fn an_instance_heartbeats_and_starts_and_finishes_pods() {
 }
 
 #[tokio::test]
-async fn bootstrap_data_comes_only_from_a_marked_secret_and_is_never_run() {
+async fn bootstrap_data_is_read_only_from_a_labelled_secret_and_is_never_executed() {
     let env = TestEnv::new().await;
     env.local_machine("m", json!({"spec": {"bootstrap": {"dataSecretName": "boot"}}})).await;
-    let waits =
-        async |verdict, words| env.until_condition(MACHINE, "m", "InfrastructureReady", verdict, words).await;
-    waits("False/WaitingForBootstrapData", "Secret boot does not exist").await;
+    let until_infrastructure_ready_is =
+        async |status_reason, message| env.until_condition(MACHINE, "m", "InfrastructureReady", status_reason, message).await;
+    until_infrastructure_ready_is("False/WaitingForBootstrapData", "Secret boot does not exist").await;
 
     let marker = env.dir.join("ran");
     env.create(
@@ -156,17 +157,17 @@ async fn bootstrap_data_comes_only_from_a_marked_secret_and_is_never_run() {
         json!({"stringData": {"value": format!("#!/bin/sh\ntouch {}", marker.display())}}),
     )
     .await;
-    let refused = waits("False/SecretRefused", "kubectl label").await;
+    let refused = until_infrastructure_ready_is("False/SecretRefused", "kubectl label").await;
     assert_eq!(env.instance_count(), 0);
 
-    let remedy = refused.message("InfrastructureReady").split_once("kubectl ").unwrap().1;
-    env.kubectl.run(&remedy.split(' ').collect::<Vec<_>>(), "").await.unwrap();
+    let suggested_command = refused.message("InfrastructureReady").split_once("kubectl ").unwrap().1;
+    env.kubectl.run(&suggested_command.split(' ').collect::<Vec<_>>(), "").await.unwrap();
     env.until_available("m").await;
     assert!(!marker.exists());
 }
 
 #[tokio::test]
-async fn a_builtin_kind_that_is_off_waits_and_says_so() {
+async fn machine_waits_and_reports_when_its_built_in_actuator_is_disabled() {
     let mut env = TestEnv::without_controller().await;
     env.start_with(&[]);
     for name in ["kept", "unborn"] {
@@ -193,7 +194,7 @@ async fn a_builtin_kind_that_is_off_waits_and_says_so() {
 }
 
 #[tokio::test]
-async fn an_instance_in_another_state_directory_is_not_taken_for_gone() {
+async fn instance_in_another_state_directory_is_not_treated_as_gone() {
     let mut env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("m").await;
     env.start_with(&["--actuators=local", "--local-state-dir", env.dir.join("other").to_str().unwrap()]);
@@ -203,7 +204,7 @@ async fn an_instance_in_another_state_directory_is_not_taken_for_gone() {
 }
 
 #[tokio::test]
-async fn a_copy_of_the_yaml_gets_an_instance_of_its_own() {
+async fn copied_manifest_gets_its_own_instance() {
     let env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("original").await;
     let (object, machine) = (env.get(LOCAL_MACHINE, "original").await, env.get(MACHINE, "original").await);
@@ -219,7 +220,7 @@ async fn a_copy_of_the_yaml_gets_an_instance_of_its_own() {
 }
 
 #[tokio::test]
-async fn the_instance_of_a_machine_that_was_forced_away_is_removed_once_its_node_has_gone() {
+async fn instance_of_a_machine_whose_finalizer_was_stripped_is_removed_after_its_node_is_deleted() {
     let mut env = TestEnv::new().await;
     let (node, _) = env.running_local_machine("m").await;
     env.kill();
@@ -236,7 +237,7 @@ async fn the_instance_of_a_machine_that_was_forced_away_is_removed_once_its_node
 }
 
 #[tokio::test]
-async fn an_instance_is_removed_even_if_only_others_finalizers_keep_its_machine() {
+async fn instance_is_removed_when_its_machine_has_only_third_party_finalizers_left() {
     let env = TestEnv::new().await;
     let (node, _) = env.running_local_machine("m").await;
     env.delete(NODE, &node).await;
@@ -257,7 +258,7 @@ async fn an_instance_is_removed_even_if_only_others_finalizers_keep_its_machine(
 }
 
 #[tokio::test]
-async fn deleting_only_the_infrastructure_object_costs_nothing() {
+async fn deleting_only_the_infrastructure_object_keeps_the_instance_running() {
     let env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("m").await;
     env.delete(LOCAL_MACHINE, "m").await;
@@ -272,7 +273,7 @@ async fn deleting_only_the_infrastructure_object_costs_nothing() {
 }
 
 #[tokio::test]
-async fn a_paused_machine_gets_its_finalizer_and_nothing_else() {
+async fn paused_machine_gets_only_its_finalizer_and_the_paused_condition() {
     let env = TestEnv::new().await;
     env.local_machine("m", json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}})).await;
     let paused = env.until_condition(MACHINE, "m", "Paused", "True/Paused", "annotation").await;

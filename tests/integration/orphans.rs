@@ -1,17 +1,18 @@
-//! Once the instance is gone its Node goes too, whenever it registered and whatever else happened.
+//! A Node is deleted once its instance is gone, no matter when the Node registered. A "late Node" is a Node
+//! that registers after its instance is gone.
 
 use machinist_actuator::State;
 use rustix::process::Signal;
 
 use crate::env::*;
 
-async fn until_tombstone(env: &TestEnv, words: &str) -> Value {
+async fn until_tombstone_waits(env: &TestEnv, message: &str) -> Value {
     let tombstone = env.until_tombstone().await;
-    env.until_condition(TOMBSTONE, &tombstone, "Deleting", "True/DeletingNode", words).await
+    env.until_condition(TOMBSTONE, &tombstone, "Deleting", "True/DeletingNode", message).await
 }
 
 #[tokio::test]
-async fn a_node_that_registers_while_its_instance_is_dying_goes_before_the_finalizer() {
+async fn node_that_registers_during_instance_shutdown_is_deleted_before_the_machine() {
     for has_id_on_machine in [true, false] {
         let env = TestEnv::new().await;
         let id = env.provider_id("m");
@@ -20,13 +21,13 @@ async fn a_node_that_registers_while_its_instance_is_dying_goes_before_the_final
             env.provision("m", &id).await;
             env.until(MACHINE, "m", |machine| machine["status"]["phase"] == "Provisioned").await;
         }
-        // It could be heir to the ID, but not while the instance still runs.
+        // This Machine could reuse the provider ID later, but not while the first instance is still running.
         env.pending_machine("replacement").await;
         env.delete(MACHINE, "m").await;
         env.until(SERVER, "m", Object::is_deleting).await;
         env.patch(SERVER, "m", json!({"spec": {"providerID": id}})).await;
         let node = env.node("m", &id).await;
-        // A Machine that is bound to a later Node shows that the Node watch has brought this one.
+        // The sentinel's Node is created later. Once the sentinel has a nodeRef, both Nodes are in the cache.
         env.running_machine("sentinel", json!({})).await;
         env.after_next_reconcile("m").await;
 
@@ -36,24 +37,24 @@ async fn a_node_that_registers_while_its_instance_is_dying_goes_before_the_final
 }
 
 #[tokio::test]
-async fn an_id_that_appears_only_in_an_objects_last_moment_still_finds_its_node() {
+async fn node_is_deleted_if_the_provider_id_appears_just_before_the_infrastructure_object_is_gone() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     env.pending_machine("m").await;
-    let busy = proxy.delay("PATCH", "/machines/m/status");
+    let status_patch = proxy.delay("PATCH", "/machines/m/status");
     env.delete(MACHINE, "m").await;
-    let busy = busy.await;
+    let status_patch = status_patch.await;
     let node = env.node("m", &env.provider_id("m")).await;
     env.patch(SERVER, "m", json!({"spec": {"providerID": env.provider_id("m")}})).await;
     env.finish_deleting(SERVER, "m").await;
-    // This comes behind the object's end on the same watch.
+    // The sentinel's Server event arrives after the deletion of Server `m`, on the same watch.
     env.running_machine("sentinel", json!({})).await;
-    drop(busy);
+    drop(status_patch);
     env.until_gone(MACHINE, "m").await;
     assert_eq!(env.find(NODE, &node).await, None);
 }
 
 #[tokio::test]
-async fn a_node_that_comes_back_after_its_machine_has_gone_goes_again() {
+async fn node_that_registers_again_after_machine_deletion_is_deleted_again() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.remove_machine("m").await;
@@ -65,25 +66,25 @@ async fn a_node_that_comes_back_after_its_machine_has_gone_goes_again() {
 }
 
 #[tokio::test]
-async fn a_late_node_with_a_reusable_id_waits_for_the_machines_that_had_no_id() {
-    for is_inherited in [true, false] {
+async fn late_node_with_a_reusable_provider_id_is_kept_until_pending_machines_have_ids() {
+    for is_id_reused in [true, false] {
         let env = TestEnv::new().await;
         let id = env.provider_id("m");
         env.running_machine("m", json!({})).await;
         env.pending_machine("heir").await;
         env.remove_machine("m").await;
         let node = env.node("late", &id).await;
-        let tombstone = until_tombstone(&env, "must first get a provider ID or go: heir").await;
+        let tombstone = until_tombstone_waits(&env, "must first get a provider ID or go: heir").await;
         assert!(env.is_intact(NODE, &node).await);
 
-        env.provision("heir", &if is_inherited { id } else { env.provider_id("heir") }).await;
+        env.provision("heir", &if is_id_reused { id } else { env.provider_id("heir") }).await;
         promptly(env.until_gone(TOMBSTONE, tombstone.name())).await;
-        assert_eq!(env.is_intact(NODE, &node).await, is_inherited);
+        assert_eq!(env.is_intact(NODE, &node).await, is_id_reused);
     }
 }
 
 #[tokio::test]
-async fn a_late_node_with_an_id_that_is_never_reused_waits_for_nobody() {
+async fn late_node_with_a_provider_id_that_is_never_reused_is_deleted_immediately() {
     let env = TestEnv::new().await;
     env.pending_machine("other").await;
     env.running_local_machine("m").await;
@@ -95,7 +96,7 @@ async fn a_late_node_with_an_id_that_is_never_reused_waits_for_nobody() {
 }
 
 #[tokio::test]
-async fn a_late_node_that_a_live_machine_claims_is_spared() {
+async fn late_node_that_another_machine_claims_is_kept() {
     let env = TestEnv::new().await;
     let id = env.provider_id("m");
     env.running_machine("m", json!({})).await;
@@ -109,14 +110,15 @@ async fn a_late_node_that_a_live_machine_claims_is_spared() {
 }
 
 #[tokio::test]
-async fn two_machines_that_go_together_do_not_leave_their_node_to_each_other() {
+async fn node_is_deleted_when_both_machines_that_claim_it_are_deleted() {
     let (env, both) = (TestEnv::new().await, ["first", "second"]);
     let node = env.running_machine("first", json!({})).await;
     env.server("second", &env.provider_id("first")).await;
     env.machine("second", SERVER, json!({})).await;
     env.until_condition(MACHINE, "second", "NodeReady", "Unknown/NodeConflict", "Machine first").await;
     for name in both {
-        // The extra finalizer keeps each one's claim standing while the other is judged.
+        // The extra finalizer keeps each Machine, and its claim on the Node, while the other Machine is
+        // reconciled.
         let finalizers = json!({"finalizers": ["machine.cluster.x-k8s.io", "example.com/hold"]});
         let no_limit = json!({"deletion": {"nodeDeletionTimeoutSeconds": 0}});
         env.patch(MACHINE, name, json!({"metadata": finalizers, "spec": no_limit})).await;
@@ -138,7 +140,7 @@ async fn two_machines_that_go_together_do_not_leave_their_node_to_each_other() {
 }
 
 #[tokio::test]
-async fn a_node_without_an_id_is_drained_and_deleted_if_the_actuator_knows_its_name() {
+async fn node_without_a_provider_id_is_drained_and_deleted_if_the_actuator_knows_its_name() {
     let ((_plane, env), cloud) = (TestEnv::with_own_api_server().await, FakeActuator::default());
     let _controller = InProcessController::start(&env, &cloud);
     env.local_machine("m", json!({})).await;
@@ -156,7 +158,7 @@ async fn a_node_without_an_id_is_drained_and_deleted_if_the_actuator_knows_its_n
 }
 
 #[tokio::test]
-async fn a_node_without_an_id_is_only_reported_if_nothing_proves_it_or_another_claims_it() {
+async fn node_without_a_provider_id_is_kept_and_reported_if_its_owner_is_uncertain() {
     let ((_plane, env), cloud) = (TestEnv::with_own_api_server().await, FakeActuator::default());
     let _controller = InProcessController::start(&env, &cloud);
     env.local_machine("m", json!({})).await;
@@ -182,7 +184,7 @@ async fn a_node_without_an_id_is_only_reported_if_nothing_proves_it_or_another_c
 }
 
 #[tokio::test]
-async fn the_node_of_a_machine_whose_finalizer_was_stripped_is_reported_and_kept() {
+async fn node_of_a_machine_whose_finalizer_was_stripped_is_kept_and_reported() {
     for is_controller_down in [true, false] {
         let mut env = TestEnv::new().await;
         let node = env.running_machine("m", annotated(PRE_TERMINATE_HOOK)).await;
@@ -208,7 +210,7 @@ async fn the_node_of_a_machine_whose_finalizer_was_stripped_is_reported_and_kept
 }
 
 #[tokio::test]
-async fn an_unreachable_node_with_a_stateful_pod_stays_while_its_instance_shuts_down() {
+async fn unreachable_node_with_a_stateful_set_pod_is_kept_while_its_instance_shuts_down() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     let node = env
         .running_cloud_machine("m", json!({"spec": {"deletion": {"nodeDeletionTimeoutSeconds": 1}}}))
@@ -217,7 +219,7 @@ async fn an_unreachable_node_with_a_stateful_pod_stays_while_its_instance_shuts_
     env.set_readiness(&node, "Unknown").await;
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", REMOVING, "it is Stopping").await;
-    // The Node's timeout has not begun, however long this takes.
+    // nodeDeletionTimeoutSeconds does not start to count until the instance is gone.
     until_after(now() + std::time::Duration::from_secs(2)).await;
     assert_eq!(env.after_next_reconcile("m").await.status_reason("Deleting"), REMOVING);
     assert!(env.is_intact(NODE, &node).await && env.get(POD, &pod).await.is_deleting());
@@ -227,7 +229,7 @@ async fn an_unreachable_node_with_a_stateful_pod_stays_while_its_instance_shuts_
 }
 
 #[tokio::test]
-async fn an_instance_that_vanishes_loses_its_node_at_once_and_is_not_made_again() {
+async fn externally_terminated_instance_has_its_node_deleted_and_is_not_recreated() {
     let env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("m").await;
     let start = now();
@@ -247,7 +249,7 @@ async fn an_instance_that_vanishes_loses_its_node_at_once_and_is_not_made_again(
 }
 
 #[tokio::test]
-async fn a_hook_holds_the_machine_of_a_vanished_instance_but_not_its_node() {
+async fn hook_blocks_machine_deletion_but_not_node_deletion_once_the_instance_is_gone() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     let node = env.running_cloud_machine("m", annotated(PRE_TERMINATE_HOOK)).await;
     env.delete(MACHINE, "m").await;
@@ -261,7 +263,7 @@ async fn a_hook_holds_the_machine_of_a_vanished_instance_but_not_its_node() {
 }
 
 #[tokio::test]
-async fn an_instance_that_vanished_unseen_does_not_cost_a_possible_heir_its_node() {
+async fn node_is_kept_for_a_possible_successor_if_the_instance_termination_was_not_observed() {
     for is_restart in [true, false] {
         let (env, cloud, controller) = TestEnv::with_fake_actuator().await;
         let node = env.running_cloud_machine("m", json!({})).await;
@@ -290,21 +292,21 @@ async fn an_instance_that_vanished_unseen_does_not_cost_a_possible_heir_its_node
 }
 
 #[tokio::test]
-async fn a_lease_is_removed_only_if_nothing_else_will() {
+async fn node_lease_is_deleted_only_if_it_has_no_owner_reference() {
     let env = TestEnv::new().await;
-    let (owned, stray) =
+    let (owned, unowned) =
         (env.running_machine("owned", json!({})).await, env.running_machine("stray", json!({})).await);
     env.heartbeat(&owned, 3600).await;
-    env.heartbeat(&stray, 3600).await;
+    env.heartbeat(&unowned, 3600).await;
     let uid = env.get(NODE, &owned).await["metadata"]["uid"].take();
     let owner = json!({"apiVersion": "v1", "kind": "Node", "name": owned, "uid": uid});
     env.patch(NODE_LEASE, &owned, json!({"metadata": {"ownerReferences": [owner]}})).await;
     let start = now();
-    for (machine, node) in [("owned", &owned), ("stray", &stray)] {
+    for (machine, node) in [("owned", &owned), ("stray", &unowned)] {
         env.remove_machine(machine).await;
         env.until_gone(NODE_LEASE, node).await;
     }
     let mut changes = env.changes_since(start).await;
     changes.retain(|what| what.contains("leases"));
-    assert_eq!(changes, [format!("delete leases {stray}")]);
+    assert_eq!(changes, [format!("delete leases {unowned}")]);
 }

@@ -1,4 +1,4 @@
-//! A workload cluster that refuses, hangs or moves affects only its own Machines.
+//! A workload cluster that refuses connections, hangs or changes its address affects only its own Machines.
 
 use std::time::{Duration, Instant};
 
@@ -6,53 +6,53 @@ use futures::{StreamExt, stream};
 
 use crate::env::*;
 
-/// More than the controller works on at once, in all its clusters together.
-const FLEET: usize = 270;
+/// More Machines than the controller reconciles concurrently across all Clusters.
+const MACHINE_COUNT: usize = 270;
 
-/// For what must follow from a cluster's return.
-async fn picked_up(steps: impl Future<Output = Value>) {
-    let returned = Instant::now();
+/// Asserts that `steps` finish within ten seconds. Call this right after a cluster becomes reachable again.
+async fn within_ten_seconds(steps: impl Future<Output = Value>) {
+    let start = Instant::now();
     steps.await;
-    assert!(returned.elapsed() < Duration::from_secs(10), "it took {:?}", returned.elapsed());
+    assert!(start.elapsed() < Duration::from_secs(10), "it took {:?}", start.elapsed());
 }
 
-async fn until_all(env: &TestEnv, what: &str, holds: impl Fn(&Value) -> bool) {
-    // Slowly, since each look is a long list.
-    let (deadline, mut behind) = (Instant::now() + Duration::from_mins(3), usize::MAX);
-    while behind > 0 {
-        assert!(Instant::now() < deadline, "{behind} Machines are not {what}");
+async fn until_all(env: &TestEnv, what: &str, condition: impl Fn(&Value) -> bool) {
+    // Poll slowly, because each poll lists many Machines.
+    let (deadline, mut remaining) = (Instant::now() + Duration::from_mins(3), usize::MAX);
+    while remaining > 0 {
+        assert!(Instant::now() < deadline, "{remaining} Machines are not {what}");
         tokio::time::sleep(Duration::from_secs(1)).await;
-        behind = env
+        remaining = env
             .list(MACHINE)
             .await
             .iter()
-            .filter(|it| it["spec"]["clusterName"] == "a" && !holds(it))
+            .filter(|it| it["spec"]["clusterName"] == "a" && !condition(it))
             .count();
     }
 }
 
 #[tokio::test]
-async fn a_fleet_whose_cluster_hangs_keeps_its_timeouts_and_delays_no_other_cluster() {
-    // On a control plane of its own, so that its Nodes do not burden every other test's controller.
+async fn hung_cluster_with_many_machines_honors_timeouts_and_does_not_delay_other_clusters() {
+    // Use a separate API server, so that these Nodes do not slow down the controllers of other tests.
     let (_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
     let tcp_proxy = env.tcp_proxy().await;
     env.remote_cluster("a", &tcp_proxy.kubeconfig).await;
     let timeouts =
         json!({"spec": {"deletion": {"nodeDrainTimeoutSeconds": 1, "nodeVolumeDetachTimeoutSeconds": 1}}});
-    let fleet = || stream::iter((0..FLEET).map(|index| format!("a{index}")));
+    let machine_names = || stream::iter((0..MACHINE_COUNT).map(|index| format!("a{index}")));
     let create = async |name: String| {
         env.server(&name, &env.provider_id(&name)).await;
         env.node(&name, &env.provider_id(&name)).await;
         env.machine(&name, SERVER, merged(in_cluster("a"), timeouts.clone())).await;
     };
-    fleet().for_each(create).await;
+    machine_names().for_each(create).await;
     until_all(&env, "running", |machine| machine["status"]["phase"] == "Running").await;
     env.running_machine("b", json!({})).await;
 
-    // The pause lets all the deletions begin at one instant, before the hang has been noticed.
+    // Unpausing the Cluster starts all deletions at once, before the controller has noticed the hang.
     env.patch(CLUSTER, "a", json!({"spec": {"paused": true}})).await;
-    fleet().for_each(async |name| env.delete(MACHINE, &name).await).await;
+    machine_names().for_each(async |name| env.delete(MACHINE, &name).await).await;
     until_all(&env, "paused", |machine| {
         machine.condition("Paused")["observedGeneration"] == machine["metadata"]["generation"]
     })
@@ -68,7 +68,7 @@ async fn a_fleet_whose_cluster_hangs_keeps_its_timeouts_and_delays_no_other_clus
 }
 
 #[tokio::test]
-async fn a_drain_waits_out_an_outage_and_resumes_within_ten_seconds() {
+async fn drain_waits_during_an_outage_and_resumes_within_ten_seconds() {
     for (state, cause) in [(ProxyState::Cut, ""), (ProxyState::Hung, "no answer within 8s")] {
         let env = TestEnv::new().await;
         let tcp_proxy = env.tcp_proxy().await;
@@ -83,12 +83,12 @@ async fn a_drain_waits_out_an_outage_and_resumes_within_ten_seconds() {
         assert!(env.is_intact(SERVER, "m").await);
 
         tcp_proxy.set(ProxyState::Up);
-        picked_up(env.until(POD, "app", Object::is_deleting)).await;
+        within_ten_seconds(env.until(POD, "app", Object::is_deleting)).await;
     }
 }
 
 #[tokio::test]
-async fn a_drain_follows_a_new_kubeconfig_but_not_into_another_cluster() {
+async fn drain_uses_a_new_kubeconfig_unless_it_points_to_another_cluster() {
     let (env, plane) = (TestEnv::new().await, start_control_plane().await);
     let (tcp_proxy, other) = (env.tcp_proxy().await, TestEnv::on(plane.kubectl()).await);
     env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
@@ -104,7 +104,7 @@ async fn a_drain_follows_a_new_kubeconfig_but_not_into_another_cluster() {
     env.remove_machine("written-off").await;
     tcp_proxy.set(ProxyState::Hung);
     env.set_kubeconfig("c", &env.kubeconfig()).await;
-    picked_up(env.until_deletion_waits("m", DRAINING, "quorum")).await;
+    within_ten_seconds(env.until_deletion_waits("m", DRAINING, "quorum")).await;
     env.delete(PDB, "quorum").await;
     promptly(env.finish_evicting("db")).await;
     env.finish_removal("m").await;
@@ -112,7 +112,7 @@ async fn a_drain_follows_a_new_kubeconfig_but_not_into_another_cluster() {
 }
 
 #[tokio::test]
-async fn an_outage_does_not_send_a_drained_machine_back_from_its_hook() {
+async fn outage_does_not_restart_the_drain_of_a_machine_waiting_for_its_pre_terminate_hook() {
     let mut env = TestEnv::new().await;
     let tcp_proxy = env.tcp_proxy().await;
     env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
@@ -128,7 +128,7 @@ async fn an_outage_does_not_send_a_drained_machine_back_from_its_hook() {
 }
 
 #[tokio::test]
-async fn a_cluster_that_never_answered_holds_no_machine() {
+async fn cluster_that_was_never_reachable_does_not_block_machine_deletion() {
     let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
     tcp_proxy.set(ProxyState::Cut);
     env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
@@ -141,7 +141,7 @@ async fn a_cluster_that_never_answered_holds_no_machine() {
 }
 
 #[tokio::test]
-async fn a_drain_whose_connections_all_die_in_silence_resumes_within_ten_seconds() {
+async fn drain_resumes_within_ten_seconds_after_its_connections_are_silently_dropped() {
     let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
     env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
     env.blocked_machine("m", in_cluster("c")).await;
@@ -151,11 +151,11 @@ async fn a_drain_whose_connections_all_die_in_silence_resumes_within_ten_seconds
     tcp_proxy.set(ProxyState::Hung);
     env.delete(PDB, "quorum").await;
     tcp_proxy.set(ProxyState::Up);
-    picked_up(env.until(POD, "db", Object::is_deleting)).await;
+    within_ten_seconds(env.until(POD, "db", Object::is_deleting)).await;
 }
 
 #[tokio::test]
-async fn a_restart_does_not_skip_the_drain_of_a_machine_whose_cluster_object_has_vanished() {
+async fn drain_is_not_skipped_after_a_restart_when_the_cluster_object_is_gone() {
     let mut env = TestEnv::new().await;
     env.remote_cluster("c", &env.kubeconfig()).await;
     env.blocked_machine("m", merged(in_cluster("c"), labelled("cluster.x-k8s.io/set-name", "unowned"))).await;

@@ -2,42 +2,43 @@
 
 use crate::env::*;
 
-/// `flags` are the statuses by which the bootstrap object and the server say that they are done.
-async fn goes_through_every_phase(recipe: Kind, server: Kind, [data_created, provisioned]: [Value; 2]) {
+/// The last argument holds the statuses with which the bootstrap object and the infrastructure object report
+/// that they are ready.
+async fn assert_goes_through_every_phase(bootstrap_kind: Kind, infra_kind: Kind, [data_created, provisioned]: [Value; 2]) {
     let env = TestEnv::new().await;
-    let in_phase =
+    let until_phase =
         async |phase: &str| env.until(MACHINE, "m", |machine| machine["status"]["phase"] == phase).await;
-    env.create(recipe, "m", json!({})).await;
-    env.create_with_finalizer(server, "m", json!({})).await;
-    let bootstrap = json!({"configRef": recipe.reference("m"), "dataSecretName": null});
+    env.create(bootstrap_kind, "m", json!({})).await;
+    env.create_with_finalizer(infra_kind, "m", json!({})).await;
+    let bootstrap = json!({"configRef": bootstrap_kind.reference("m"), "dataSecretName": null});
     let uid =
-        env.machine("m", server, json!({"spec": {"bootstrap": bootstrap}})).await["metadata"]["uid"].take();
-    for kind in [recipe, server] {
+        env.machine("m", infra_kind, json!({"spec": {"bootstrap": bootstrap}})).await["metadata"]["uid"].take();
+    for kind in [bootstrap_kind, infra_kind] {
         let adopted =
             env.until(kind, "m", |object| object["metadata"]["ownerReferences"][0]["uid"] == uid).await;
         assert_eq!(adopted["metadata"]["ownerReferences"][0]["controller"], true);
         assert_eq!(adopted["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"], "main");
     }
-    in_phase("Pending").await;
+    until_phase("Pending").await;
 
-    env.patch(recipe, "m", json!({"status": merged(data_created, json!({"dataSecretName": "data"}))})).await;
-    let machine = in_phase("Provisioning").await;
+    env.patch(bootstrap_kind, "m", json!({"status": merged(data_created, json!({"dataSecretName": "data"}))})).await;
+    let machine = until_phase("Provisioning").await;
     assert_eq!(machine["spec"]["bootstrap"]["dataSecretName"], "data");
     assert_eq!(machine.status_reason("BootstrapConfigReady"), "True/Ready");
 
     let id = env.provider_id("m");
-    let complaint =
+    let not_ready =
         json!([{"type": "Ready", "status": "False", "reason": "Booting", "message": "nearly there"}]);
-    env.patch(server, "m", json!({"spec": {"providerID": id}, "status": {"conditions": complaint}})).await;
+    env.patch(infra_kind, "m", json!({"spec": {"providerID": id}, "status": {"conditions": not_ready}})).await;
     let machine =
         env.until_condition(MACHINE, "m", "InfrastructureReady", "False/Booting", "nearly there").await;
-    assert_eq!(machine["spec"]["providerID"], Value::Null, "nothing is copied before the flag");
+    assert_eq!(machine["spec"]["providerID"], Value::Null, "the provider ID must not be copied before the object is provisioned");
 
     let addresses = json!([{"type": "InternalIP", "address": "192.0.2.1"}]);
     let details = json!({"addresses": addresses, "failureDomain": "zone-a", "interruptible": true});
-    env.patch(server, "m", json!({"status": merged(provisioned, details)})).await;
-    env.patch(server, "m", json!({"status": {"conditions": null}})).await;
-    let machine = in_phase("Provisioned").await;
+    env.patch(infra_kind, "m", json!({"status": merged(provisioned, details)})).await;
+    env.patch(infra_kind, "m", json!({"status": {"conditions": null}})).await;
+    let machine = until_phase("Provisioned").await;
     assert_eq!((&machine["spec"]["providerID"], &machine["status"]["addresses"]), (&json!(id), &addresses));
     assert_eq!(machine["status"]["failureDomain"], "zone-a");
 
@@ -46,57 +47,57 @@ async fn goes_through_every_phase(recipe: Kind, server: Kind, [data_created, pro
     assert_eq!(env.get(NODE, &node).await["metadata"]["labels"]["cluster.x-k8s.io/interruptible"], "");
 
     env.delete(MACHINE, "m").await;
-    env.finish_deleting(server, "m").await;
+    env.finish_deleting(infra_kind, "m").await;
     env.until_gone(MACHINE, "m").await;
-    assert_eq!((env.find(NODE, &node).await, env.find(recipe, "m").await), (None, None));
+    assert_eq!((env.find(NODE, &node).await, env.find(bootstrap_kind, "m").await), (None, None));
 }
 
 #[tokio::test]
-async fn the_v1beta2_contract() {
-    let flags = ["dataSecretCreated", "provisioned"].map(|flag| json!({"initialization": {flag: true}}));
-    goes_through_every_phase(RECIPE, SERVER, flags).await;
+async fn machine_goes_through_every_phase_with_v1beta2_providers() {
+    let ready_statuses = ["dataSecretCreated", "provisioned"].map(|field| json!({"initialization": {field: true}}));
+    assert_goes_through_every_phase(RECIPE, SERVER, ready_statuses).await;
 }
 
 #[tokio::test]
-async fn the_v1beta1_contract() {
-    goes_through_every_phase(OLD_RECIPE, OLD_SERVER, [json!({"ready": true}), json!({"ready": true})]).await;
+async fn machine_goes_through_every_phase_with_v1beta1_providers() {
+    assert_goes_through_every_phase(OLD_RECIPE, OLD_SERVER, [json!({"ready": true}), json!({"ready": true})]).await;
 }
 
 #[tokio::test]
-async fn providers_may_be_installed_and_labelled_after_the_controller_starts() {
+async fn provider_crds_can_be_installed_and_labelled_after_the_controller_starts() {
     let env = TestEnv::new().await;
-    let (server, recipe) =
+    let (infra_kind, bootstrap_kind) =
         (provider_kind("LateServer", "lateservers"), provider_kind("LateRecipe", "laterecipes"));
-    let bootstrap = json!({"configRef": recipe.reference("m"), "dataSecretName": null});
-    env.machine("m", server, json!({"spec": {"bootstrap": bootstrap}})).await;
-    let both_say = async |verdict, words| {
+    let bootstrap = json!({"configRef": bootstrap_kind.reference("m"), "dataSecretName": null});
+    env.machine("m", infra_kind, json!({"spec": {"bootstrap": bootstrap}})).await;
+    let until_both_conditions = async |status_reason, message| {
         for type_ in ["InfrastructureReady", "BootstrapConfigReady"] {
-            env.until_condition(MACHINE, "m", type_, verdict, words).await;
+            env.until_condition(MACHINE, "m", type_, status_reason, message).await;
         }
     };
-    both_say("False/ObjectDoesNotExist", "install its provider").await;
+    until_both_conditions("False/ObjectDoesNotExist", "install its provider").await;
 
-    env.kubectl.install_crds(&(server.crd(None) + &recipe.crd(None))).await.unwrap();
-    both_say("False/Unsupported", "neither the label").await;
+    env.kubectl.install_crds(&(infra_kind.crd(None) + &bootstrap_kind.crd(None))).await.unwrap();
+    until_both_conditions("False/Unsupported", "neither the label").await;
 
-    env.kubectl.install_crds(&(server.crd(Some("v1beta1")) + &recipe.crd(Some("v1beta1")))).await.unwrap();
-    both_say("False/ObjectDoesNotExist", " m does not exist").await;
+    env.kubectl.install_crds(&(infra_kind.crd(Some("v1beta1")) + &bootstrap_kind.crd(Some("v1beta1")))).await.unwrap();
+    until_both_conditions("False/ObjectDoesNotExist", " m does not exist").await;
     let initialization = json!({"provisioned": true, "dataSecretCreated": true});
     let content = json!({
         "spec": {"providerID": env.provider_id("m")},
         "status": {"initialization": initialization, "dataSecretName": "data"},
     });
-    tokio::join!(env.create(server, "m", content.clone()), env.create(recipe, "m", content));
-    both_say("False/NotReady", " m ").await;
+    tokio::join!(env.create(infra_kind, "m", content.clone()), env.create(bootstrap_kind, "m", content));
+    until_both_conditions("False/NotReady", " m ").await;
 
     // The providers are upgraded to the contract that their objects already follow.
-    env.kubectl.install_crds(&(server.crd(Some("v1beta2")) + &recipe.crd(Some("v1beta2")))).await.unwrap();
+    env.kubectl.install_crds(&(infra_kind.crd(Some("v1beta2")) + &bootstrap_kind.crd(Some("v1beta2")))).await.unwrap();
     env.node("m", &env.provider_id("m")).await;
     env.until_available("m").await;
 }
 
 #[tokio::test]
-async fn what_a_provider_reports_cannot_make_the_status_unstorable() {
+async fn invalid_provider_status_does_not_prevent_machine_status_updates() {
     let env = TestEnv::new().await;
     env.running_machine("m", json!({})).await;
     let good = json!({"type": "Hostname", "address": "good"});
@@ -116,7 +117,7 @@ async fn what_a_provider_reports_cannot_make_the_status_unstorable() {
 }
 
 #[tokio::test]
-async fn a_node_is_matched_by_its_clouds_own_rule() {
+async fn node_is_matched_by_the_provider_id_rules_of_its_cloud() {
     let env = TestEnv::new().await;
     let tag = &env.namespace;
     for (name, on_server, on_node) in [
@@ -133,7 +134,7 @@ async fn a_node_is_matched_by_its_clouds_own_rule() {
 }
 
 #[tokio::test]
-async fn readiness_follows_the_node_and_others_conditions() {
+async fn ready_and_available_follow_the_node_and_readiness_gates() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.patch(
@@ -144,11 +145,11 @@ async fn readiness_follows_the_node_and_others_conditions() {
     .await;
     let mut machine = env.until_condition(MACHINE, "m", "Ready", "Unknown/ReadyUnknown", "Audited").await;
 
-    let theirs = json!({"type": "Audited", "status": "True", "reason": "Fine", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-    machine["status"]["conditions"].as_array_mut().unwrap().push(theirs.clone());
+    let gate_condition = json!({"type": "Audited", "status": "True", "reason": "Fine", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    machine["status"]["conditions"].as_array_mut().unwrap().push(gate_condition.clone());
     env.patch_status(MACHINE, "m", machine["status"].take()).await;
     let machine = env.until_available("m").await;
-    assert_eq!(*machine.condition("Audited"), theirs);
+    assert_eq!(*machine.condition("Audited"), gate_condition);
     assert!(
         machine.condition("Available")["lastTransitionTime"].text()
             > machine.condition("Ready")["lastTransitionTime"].text()
@@ -162,7 +163,7 @@ async fn readiness_follows_the_node_and_others_conditions() {
 }
 
 #[tokio::test]
-async fn a_control_plane_machine_says_when_its_certificates_expire() {
+async fn control_plane_machine_reports_its_certificates_expiry_date() {
     const EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
     let env = TestEnv::new().await;
     for (name, role) in [("worker", json!({})), ("m", labelled("cluster.x-k8s.io/control-plane", ""))] {
@@ -171,19 +172,19 @@ async fn a_control_plane_machine_says_when_its_certificates_expire() {
         let bootstrap = json!({"spec": {"bootstrap": {"configRef": RECIPE.reference(name)}}});
         env.running_machine(name, merged(bootstrap, role)).await;
     }
-    let expires = async |date: Value| {
+    let until_expiry_date = async |date: Value| {
         env.until(MACHINE, "m", |it| it["status"]["certificatesExpiryDate"] == date).await
     };
-    expires(json!("2030-01-01T00:00:00Z")).await;
+    until_expiry_date(json!("2030-01-01T00:00:00Z")).await;
     assert_eq!(env.get(MACHINE, "worker").await["status"]["certificatesExpiryDate"], Value::Null);
 
     env.annotate(MACHINE, "m", EXPIRY, Some("2029-01-01T00:00:00Z")).await;
-    expires(json!("2029-01-01T00:00:00Z")).await;
+    until_expiry_date(json!("2029-01-01T00:00:00Z")).await;
     env.annotate(MACHINE, "m", EXPIRY, Some("next year")).await;
     assert!(env.until_event("m", "InvalidCertificatesExpiry").await.contains("next year"));
-    expires(json!("2029-01-01T00:00:00Z")).await;
+    until_expiry_date(json!("2029-01-01T00:00:00Z")).await;
 
     env.annotate(RECIPE, "m", EXPIRY, None).await;
     env.annotate(MACHINE, "m", EXPIRY, None).await;
-    assert_eq!(*expires(Value::Null).await.condition("CertificatesExpiryRead"), Value::Null);
+    assert_eq!(*until_expiry_date(Value::Null).await.condition("CertificatesExpiryRead"), Value::Null);
 }

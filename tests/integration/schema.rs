@@ -1,8 +1,9 @@
-//! What our CRDs accept and refuse.
+//! Validation in machinist's CRDs.
 
 use crate::env::*;
 
-/// Ours are installed under a group of their own, because upstream's may be the ones that are served.
+/// The test installs machinist's CRDs in a separate API group, because the shared API server may be serving
+/// upstream's CRDs.
 const OUR_MACHINE: Kind = Kind { group: "schema.example", ..MACHINE };
 const OUR_RULE: Kind = Kind { group: "schema.example", ..DRAIN_RULE };
 const OUR_DEPLOYMENT: Kind = Kind { group: "schema.example", ..MACHINE_DEPLOYMENT };
@@ -10,7 +11,7 @@ const OUR_SET: Kind = Kind { group: "schema.example", ..MACHINE_SET };
 const OUR_CLUSTER: Kind = Kind { group: "schema.example", ..CLUSTER };
 
 #[tokio::test]
-async fn the_rules_refuse_what_upstreams_webhooks_would() {
+async fn crd_validation_rejects_what_upstream_webhooks_reject() {
     let env = TestEnv::without_controller().await;
     let mut crds = machinist_api::crds();
     crds.retain(|crd| crd.spec.group == MACHINE.group);
@@ -38,10 +39,10 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
     let scale = ["scale", "machinedeployments.schema.example/it", "--replicas=5001", "-n", &env.namespace];
     assert!(env.kubectl.run(&scale, "").await.unwrap_err().to_string().contains("from 0 to 5000"));
 
-    let pace = |surge: Value, unavailable: Value| rolling(surge, unavailable)["spec"].take();
+    let rolling_update = |surge: Value, unavailable: Value| rolling(surge, unavailable)["spec"].take();
     let taint = |key| json!({"taints": [{"key": key, "effect": "NoExecute", "propagation": "Always"}]});
     let pods = |block| json!({"clusterNetwork": {"pods": {"cidrBlocks": [block]}}});
-    for (kind, spec, refusal) in [
+    for (kind, spec, expected_error) in [
         (OUR_MACHINE, json!({"version": "v1.34.3"}), None),
         (OUR_MACHINE, json!({"version": "1.35.0-rc.1+build.7"}), None),
         (OUR_MACHINE, json!({"version": "v1.34"}), Some("must be a full version")),
@@ -61,11 +62,11 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
         (OUR_SET, json!({"replicas": -1}), Some("from 0 to 5000")),
         (OUR_SET, json!({"template": {"spec": {"version": "v1.34"}}}), Some("must be a full version")),
         (OUR_DEPLOYMENT, json!({"clusterName": "d"}), Some("cannot move to another Cluster")),
-        (OUR_DEPLOYMENT, pace(json!("25%"), json!(0)), None),
-        (OUR_DEPLOYMENT, pace(json!(0), json!("10%")), None),
-        (OUR_DEPLOYMENT, pace(json!(0), json!(0)), Some("cannot both be 0")),
-        (OUR_DEPLOYMENT, pace(json!("25"), json!(0)), Some("a percentage such as")),
-        (OUR_DEPLOYMENT, pace(json!(1), json!(-1)), Some("a count such as")),
+        (OUR_DEPLOYMENT, rolling_update(json!("25%"), json!(0)), None),
+        (OUR_DEPLOYMENT, rolling_update(json!(0), json!("10%")), None),
+        (OUR_DEPLOYMENT, rolling_update(json!(0), json!(0)), Some("cannot both be 0")),
+        (OUR_DEPLOYMENT, rolling_update(json!("25"), json!(0)), Some("a percentage such as")),
+        (OUR_DEPLOYMENT, rolling_update(json!(1), json!(-1)), Some("a count such as")),
         (OUR_RULE, json!({"drain": {"behavior": "Skip"}}), Some("order can be set only when")),
         (OUR_RULE, json!({"drain": {"behavior": "Skip", "order": null}}), None),
         (OUR_CLUSTER, pods("fd00::/64"), None),
@@ -74,16 +75,16 @@ async fn the_rules_refuse_what_upstreams_webhooks_would() {
         (OUR_CLUSTER, json!({"infrastructureRef": null}), Some("cannot be removed")),
         (OUR_CLUSTER, json!({"controlPlaneRef": null}), Some("cannot be removed")),
     ] {
-        match (env.try_patch(kind, "it", json!({"spec": spec})).await, refusal) {
+        match (env.try_patch(kind, "it", json!({"spec": spec})).await, expected_error) {
             (Ok(_), None) => {}
-            (Err(error), Some(refusal)) if error.to_string().contains(refusal) => {}
-            (outcome, _) => panic!("{spec}: expected {refusal:?}, got {outcome:?}"),
+            (Err(error), Some(expected_error)) if error.to_string().contains(expected_error) => {}
+            (outcome, _) => panic!("{spec}: expected {expected_error:?}, got {outcome:?}"),
         }
     }
 }
 
 #[tokio::test]
-async fn kubectl_knows_the_short_names_and_prints_the_columns() {
+async fn kubectl_resolves_short_names_and_prints_the_printer_columns() {
     let env = TestEnv::new().await;
     let (node, _) = env.running_local_machine("m").await;
     let row = async |resource| {
@@ -98,7 +99,7 @@ async fn kubectl_knows_the_short_names_and_prints_the_columns() {
 }
 
 #[tokio::test]
-async fn a_local_machine_has_no_field_that_could_name_a_command() {
+async fn local_machine_has_no_field_for_a_command() {
     let env = TestEnv::without_controller().await;
     let created = env
         .create(LOCAL_MACHINE, "m", json!({"spec": {"command": "id", "args": [], "bootSeconds": 1}}))
@@ -107,11 +108,11 @@ async fn a_local_machine_has_no_field_that_could_name_a_command() {
 }
 
 #[tokio::test]
-async fn a_built_in_template_cannot_be_changed_and_says_what_to_do() {
+async fn built_in_template_is_immutable_and_the_error_says_what_to_do() {
     let env = TestEnv::without_controller().await;
     env.local_template("t", json!({})).await;
     let edit = |template| env.try_patch(LOCAL_TEMPLATE, "t", json!({"spec": {"template": template}}));
-    let refusal = edit(json!({"spec": {"bootSeconds": 5}})).await.unwrap_err().to_string();
-    assert!(refusal.contains("create a new template, and reference it"), "{refusal}");
+    let error = edit(json!({"spec": {"bootSeconds": 5}})).await.unwrap_err().to_string();
+    assert!(error.contains("create a new template, and reference it"), "{error}");
     edit(labelled("team", "a")).await.unwrap();
 }

@@ -1,13 +1,13 @@
-//! A short run of `hack/soak`, with one fault of each sort.
+//! A short run of `hack/soak`, with one fault of each type.
 
 use std::process::Command;
 
 use crate::env::tools;
 
 #[test]
-fn every_promise_holds_in_a_short_soak() {
-    let plan = ["--seed=1", "--lifetimes=90", "--at-once=20", "--fault-every=11", "--calm=0", "--minutes=15"];
-    let output = Command::new(tools().machinist().with_file_name("soak")).args(plan).output().unwrap();
+fn short_soak_run_violates_no_invariant() {
+    let args = ["--seed=1", "--lifetimes=90", "--at-once=20", "--fault-every=11", "--calm=0", "--minutes=15"];
+    let output = Command::new(tools().machinist().with_file_name("soak")).args(args).output().unwrap();
     let [report, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     println!("{report}{errors}");
     assert!(output.status.success());

@@ -1,4 +1,5 @@
-//! A Node or a Pod that is replaced under its name, while the controller's view is behind or its call is on the way.
+//! Objects that change, or are recreated with the same name, while the controller's cache is stale or its
+//! request is in flight.
 
 use crate::env::*;
 
@@ -9,7 +10,7 @@ async fn assert_untouched(env: &TestEnv, node: &str) {
 }
 
 #[tokio::test]
-async fn a_cordon_on_its_way_does_not_reach_a_successor() {
+async fn in_flight_cordon_does_not_affect_a_new_node_with_the_same_name() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node = env.running_machine("m", json!({})).await;
     let cordon = proxy.delay("PATCH", &node);
@@ -24,7 +25,7 @@ async fn a_cordon_on_its_way_does_not_reach_a_successor() {
 }
 
 #[tokio::test]
-async fn a_delete_on_its_way_does_not_reach_a_successor() {
+async fn in_flight_delete_does_not_affect_a_new_node_with_the_same_name() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node = env.running_machine("m", json!({})).await;
     let delete = proxy.delay("DELETE", &node);
@@ -38,7 +39,7 @@ async fn a_delete_on_its_way_does_not_reach_a_successor() {
 }
 
 #[tokio::test]
-async fn an_eviction_on_its_way_does_not_reach_a_successor() {
+async fn in_flight_eviction_does_not_affect_a_new_pod_with_the_same_name() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node = env.running_machine("m", json!({})).await;
     let elsewhere = env.node("elsewhere", &env.provider_id("elsewhere")).await;
@@ -54,17 +55,17 @@ async fn an_eviction_on_its_way_does_not_reach_a_successor() {
 }
 
 #[tokio::test]
-async fn a_swap_in_mid_drain_that_the_node_watch_has_not_brought_costs_the_successor_no_pod() {
+async fn stale_node_cache_does_not_cause_evictions_from_a_new_node_with_the_same_name() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node = env.blocked_machine("m", json!({})).await;
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", DRAINING, "quorum").await;
     proxy.freeze("nodes");
     env.swap_node("m").await;
-    let check = proxy.delay("GET", &node);
+    let live_read = proxy.delay("GET", &node);
     env.pod("theirs", &node, json!({})).await;
-    drop(check.await);
-    // The second check shows that the first pass is over.
+    drop(live_read.await);
+    // A second GET shows that the first reconcile has finished.
     drop(proxy.delay("GET", &node).await);
 
     proxy.freeze("");
@@ -74,13 +75,13 @@ async fn a_swap_in_mid_drain_that_the_node_watch_has_not_brought_costs_the_succe
 }
 
 #[tokio::test]
-async fn a_pod_that_the_watch_has_not_brought_is_still_drained() {
+async fn pod_that_is_not_in_the_cache_yet_is_still_evicted() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node = env.running_machine("m", json!({})).await;
     env.pod("job", &node, labelled("app", "job")).await;
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", DRAINING, "job is stopping").await;
-    eventually("the watch", async || {
+    eventually("the Pod watch to start", async || {
         if proxy.watched().contains(&"pods".into()) { Ok(()) } else { Err("none".into()) }
     })
     .await;
@@ -94,7 +95,7 @@ async fn a_pod_that_the_watch_has_not_brought_is_still_drained() {
 }
 
 #[tokio::test]
-async fn a_hook_that_the_machine_watch_has_not_brought_still_holds_the_instance() {
+async fn hook_that_is_not_in_the_cache_yet_still_blocks_instance_removal() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node = env.running_machine("m", json!({})).await;
     env.pod("app", &node, json!({})).await;
@@ -102,10 +103,10 @@ async fn a_hook_that_the_machine_watch_has_not_brought_still_holds_the_instance(
     env.until_deletion_waits("m", DRAINING, "app is stopping").await;
     proxy.freeze("machines");
     env.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, Some("")).await;
-    let check = proxy.delay("GET", "/machines/m");
+    let live_read = proxy.delay("GET", "/machines/m");
     env.remove_pod("app").await;
-    drop(check.await);
-    // The second check shows that the first pass is over.
+    drop(live_read.await);
+    // A second GET shows that the first reconcile has finished.
     drop(proxy.delay("GET", "/machines/m").await);
     proxy.freeze("");
     env.until_deletion_waits("m", "True/WaitingForPreTerminateHook", "").await;

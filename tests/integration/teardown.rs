@@ -1,11 +1,12 @@
-//! Whatever is deleted first, the instance still goes, or the finalizer stays and says what is missing.
+//! Related objects can be deleted in any order. Either the instance is still removed, or the Machine keeps
+//! its finalizer and reports what is missing.
 
 use kube::api::DeleteParams;
 
 use crate::env::*;
 
 #[tokio::test]
-async fn a_machine_whose_cluster_owner_and_secrets_have_vanished_is_still_drained_and_removed() {
+async fn machine_is_drained_and_removed_after_its_cluster_owner_and_secrets_are_gone() {
     let env = TestEnv::new().await;
     env.remote_cluster("c", &env.kubeconfig()).await;
     env.secret("boot", "data").await;
@@ -31,8 +32,7 @@ async fn a_machine_whose_cluster_owner_and_secrets_have_vanished_is_still_draine
 }
 
 #[tokio::test]
-async fn without_its_kubeconfig_after_a_restart_a_drain_says_what_is_missing_even_once_the_cluster_is_deleted()
- {
+async fn drain_reports_a_missing_kubeconfig_after_a_restart_even_during_cluster_deletion() {
     let mut env = TestEnv::new().await;
     env.remote_cluster("c", &env.kubeconfig()).await;
     let node = env.running_machine("m", in_cluster("c")).await;
@@ -54,7 +54,7 @@ async fn without_its_kubeconfig_after_a_restart_a_drain_says_what_is_missing_eve
 }
 
 #[tokio::test]
-async fn foreground_deletion_does_not_cost_a_built_in_instance_its_drain() {
+async fn foreground_deletion_does_not_skip_the_drain_of_a_built_in_instance() {
     let env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("m").await;
     env.pod("db", &node, json!({})).await;
@@ -72,7 +72,7 @@ async fn foreground_deletion_does_not_cost_a_built_in_instance_its_drain() {
 }
 
 #[tokio::test]
-async fn a_providers_object_that_someone_deletes_is_drained_for_as_long_as_its_instance_lasts() {
+async fn node_is_drained_while_an_externally_deleted_infrastructure_object_is_terminating() {
     let env = TestEnv::new().await;
     let node = env.blocked_machine("m", json!({})).await;
     env.pod("app", &node, json!({})).await;
@@ -80,15 +80,15 @@ async fn a_providers_object_that_someone_deletes_is_drained_for_as_long_as_its_i
     env.delete(SERVER, "m").await;
     env.delete(MACHINE, "m").await;
     env.finish_evicting("app").await;
-    let going = env.until_condition(MACHINE, "m", "InstanceRemoved", "False/GoingUnasked", "").await;
-    assert!(going.status_reason("Deleting") == DRAINING && env.is_intact(NODE, &node).await);
+    let deleting = env.until_condition(MACHINE, "m", "InstanceRemoved", "False/GoingUnasked", "").await;
+    assert!(deleting.status_reason("Deleting") == DRAINING && env.is_intact(NODE, &node).await);
 
     promptly(env.finish_removal("m")).await;
     assert_eq!(env.find(NODE, &node).await, None);
 }
 
 #[tokio::test]
-async fn a_built_in_object_that_was_forced_away_holds_its_machine_while_the_instance_runs() {
+async fn machine_waits_for_a_running_instance_whose_built_in_object_was_force_removed() {
     let mut env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("m").await;
     env.until(NODE_LEASE, &node, |_| true).await;
@@ -102,7 +102,7 @@ async fn a_built_in_object_that_was_forced_away_holds_its_machine_while_the_inst
 }
 
 #[tokio::test]
-async fn a_node_goes_with_its_machine_after_a_providers_object_went_first_even_if_another_has_its_name() {
+async fn node_is_deleted_if_the_infrastructure_object_was_deleted_first_even_if_its_name_is_reused() {
     for is_name_reused in [false, true] {
         let env = TestEnv::new().await;
         let node = env.running_machine("m", json!({})).await;

@@ -1,4 +1,4 @@
-//! A Node that cannot be deleted in time is owed a deletion after its Machine has gone.
+//! If a Node cannot be deleted before the timeout, a NodeTombstone deletes it after the Machine is gone.
 
 use std::time::Duration;
 
@@ -6,8 +6,9 @@ use crate::env::*;
 
 const DELETING_NODE: &str = "True/DeletingNode";
 
-/// A Machine whose instance has gone while its cluster cannot be reached. Returns the name of its Node.
-async fn stranded(env: &TestEnv, tcp_proxy: &TcpProxy, timeout: u32) -> String {
+/// Creates and deletes Machine `m`, whose instance is removed while the workload cluster is unreachable. The
+/// Machine then waits to delete its Node. Returns the name of the Node.
+async fn delete_during_outage(env: &TestEnv, tcp_proxy: &TcpProxy, timeout: u32) -> String {
     env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
     let node = env.running_machine("m", in_cluster("c")).await;
     env.heartbeat(&node, 3600).await;
@@ -19,25 +20,26 @@ async fn stranded(env: &TestEnv, tcp_proxy: &TcpProxy, timeout: u32) -> String {
     assert_eq!(
         env.after_next_reconcile("m").await.status_reason("NodeReady"),
         "True/NodeReady",
-        "an outage is not a deleted Node"
+        "an outage must not be reported as a deleted Node"
     );
     env.finish_deleting(SERVER, "m").await;
     env.until_deletion_waits("m", DELETING_NODE, "cluster c cannot be reached").await;
     node
 }
 
-/// The same, once only a tombstone is left. Returns the names of the Node and the tombstone.
-async fn buried(env: &TestEnv, tcp_proxy: &TcpProxy) -> (String, String) {
-    let node = stranded(env, tcp_proxy, 0).await;
+/// Like [`delete_during_outage`], but also lets the Node deletion time out, so that only a NodeTombstone is
+/// left. Returns the names of the Node and the NodeTombstone.
+async fn tombstone_from_outage(env: &TestEnv, tcp_proxy: &TcpProxy) -> (String, String) {
+    let node = delete_during_outage(env, tcp_proxy, 0).await;
     env.set_timeouts("m", json!({"nodeDeletionTimeoutSeconds": 1})).await;
     env.until_gone(MACHINE, "m").await;
     (node, env.until_tombstone().await)
 }
 
 #[tokio::test]
-async fn the_machine_finishes_in_an_outage_and_the_node_goes_when_the_cluster_returns_across_restarts() {
+async fn tombstone_deletes_the_node_after_an_outage_and_survives_restarts() {
     let (mut env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
-    let node = stranded(&env, &tcp_proxy, 4).await;
+    let node = delete_during_outage(&env, &tcp_proxy, 4).await;
     let gone_at = env.get(MACHINE, "m").await.condition("InstanceRemoved")["lastTransitionTime"].clone();
     env.start();
     env.until_gone(MACHINE, "m").await;
@@ -58,9 +60,9 @@ async fn the_machine_finishes_in_an_outage_and_the_node_goes_when_the_cluster_re
 }
 
 #[tokio::test]
-async fn a_timeout_of_zero_keeps_the_machine_until_the_node_is_deleted() {
+async fn node_deletion_timeout_of_zero_keeps_the_machine_until_the_node_is_deleted() {
     let (mut env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
-    let node = stranded(&env, &tcp_proxy, 0).await;
+    let node = delete_during_outage(&env, &tcp_proxy, 0).await;
     env.start();
     assert!(env.after_next_reconcile("m").await.message("Deleting").ends_with("this has no limit"));
     tcp_proxy.set(ProxyState::Up);
@@ -69,9 +71,9 @@ async fn a_timeout_of_zero_keeps_the_machine_until_the_node_is_deleted() {
 }
 
 #[tokio::test]
-async fn a_node_that_has_heartbeated_since_is_spared() {
+async fn tombstone_keeps_a_node_with_a_newer_heartbeat() {
     let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
-    let (node, tombstone) = buried(&env, &tcp_proxy).await;
+    let (node, tombstone) = tombstone_from_outage(&env, &tcp_proxy).await;
     env.heartbeat(&node, 3600).await;
     tcp_proxy.set(ProxyState::Up);
     assert!(env.until_event(&tombstone, "NodeSpared").await.contains("has heartbeated since"));
@@ -80,9 +82,9 @@ async fn a_node_that_has_heartbeated_since_is_spared() {
 }
 
 #[tokio::test]
-async fn a_node_that_only_has_the_name_is_spared() {
+async fn tombstone_keeps_a_different_node_with_the_same_name() {
     let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
-    let (node, tombstone) = buried(&env, &tcp_proxy).await;
+    let (node, tombstone) = tombstone_from_outage(&env, &tcp_proxy).await;
     env.swap_node("m").await;
     tcp_proxy.set(ProxyState::Up);
     env.until_gone(TOMBSTONE, &tombstone).await;
@@ -90,10 +92,10 @@ async fn a_node_that_only_has_the_name_is_spared() {
 }
 
 #[tokio::test]
-async fn nothing_is_touched_in_another_cluster_or_in_a_paused_one() {
+async fn tombstone_deletes_nothing_in_another_cluster_or_in_a_paused_cluster() {
     let ((env, tcp_proxy), plane) = (TestEnv::with_tcp_proxy().await, start_control_plane().await);
     let other = TestEnv::on(plane.kubectl()).await;
-    let (node, tombstone) = buried(&env, &tcp_proxy).await;
+    let (node, tombstone) = tombstone_from_outage(&env, &tcp_proxy).await;
     other.create(NODE, &node, json!({"spec": {"providerID": env.provider_id("m")}})).await;
     env.set_kubeconfig("c", &other.kubeconfig()).await;
     env.until_condition(TOMBSTONE, &tombstone, "Deleting", DELETING_NODE, "leads to another cluster").await;
@@ -107,9 +109,9 @@ async fn nothing_is_touched_in_another_cluster_or_in_a_paused_one() {
 }
 
 #[tokio::test]
-async fn a_tombstone_outlives_its_cluster_and_its_secret() {
+async fn tombstone_still_works_after_its_cluster_and_kubeconfig_secret_are_deleted() {
     let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
-    let node = stranded(&env, &tcp_proxy, 3).await;
+    let node = delete_during_outage(&env, &tcp_proxy, 3).await;
     env.delete(SECRET, "c-kubeconfig").await;
     env.delete(CLUSTER, "c").await;
     env.until_gone(CLUSTER, "c").await;
@@ -118,9 +120,9 @@ async fn a_tombstone_outlives_its_cluster_and_its_secret() {
 }
 
 #[tokio::test]
-async fn a_tombstone_expires_with_a_report() {
+async fn expired_tombstone_is_deleted_with_a_warning_event() {
     let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
-    let (node, tombstone) = buried(&env, &tcp_proxy).await;
+    let (node, tombstone) = tombstone_from_outage(&env, &tcp_proxy).await;
     env.until_condition(TOMBSTONE, &tombstone, "Deleting", DELETING_NODE, "").await;
     let expires = env.get(TOMBSTONE, &tombstone).await["spec"]["expires"].take();
     assert_eq!(now().duration_until(expires.text().parse().unwrap()).as_hours(), 71);
@@ -135,25 +137,25 @@ async fn a_tombstone_expires_with_a_report() {
 }
 
 #[tokio::test]
-async fn the_finalizer_stays_until_a_refused_delete_has_its_tombstone() {
+async fn machine_keeps_its_finalizer_until_the_tombstone_for_a_forbidden_node_delete_exists() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node =
         env.running_machine("m", json!({"spec": {"deletion": {"nodeDeletionTimeoutSeconds": 1}}})).await;
-    let forbid = |also: &'static str| {
+    let forbid_node_delete = |create_path: &'static str| {
         let node = node.clone();
         proxy.handle(move |call| {
-            if call.is("DELETE", &node) || call.is("POST", also) {
+            if call.is("DELETE", &node) || call.is("POST", create_path) {
                 ProxyAction::Forbid
             } else {
                 ProxyAction::Forward
             }
         });
     };
-    forbid("/nodetombstones");
+    forbid_node_delete("/nodetombstones");
     env.delete(MACHINE, "m").await;
     env.finish_deleting(SERVER, "m").await;
     env.until_deletion_waits("m", "True/InternalError", "cannot create NodeTombstone").await;
-    forbid("/nothing");
+    forbid_node_delete("/nothing");
     env.until_gone(MACHINE, "m").await;
     let tombstone = env.until_tombstone().await;
     env.until_condition(TOMBSTONE, &tombstone, "Deleting", "True/InternalError", "cannot delete Node").await;
@@ -162,10 +164,10 @@ async fn the_finalizer_stays_until_a_refused_delete_has_its_tombstone() {
 }
 
 #[tokio::test]
-async fn an_outage_does_not_release_a_machine_whose_lost_instance_was_last_seen_running() {
+async fn outage_does_not_time_out_a_machine_whose_instance_was_last_seen_running() {
     let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
     env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
-    // Otherwise the drain might be what waits for the cluster.
+    // Skip the drain and the volume wait, because these steps would also wait for the unreachable cluster.
     let skips = merged(
         annotated("machine.cluster.x-k8s.io/exclude-node-draining"),
         annotated("machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"),
@@ -183,7 +185,7 @@ async fn an_outage_does_not_release_a_machine_whose_lost_instance_was_last_seen_
 }
 
 #[tokio::test]
-async fn a_lost_instance_that_has_fallen_silent_no_longer_keeps_its_machine_from_timing_out() {
+async fn node_deletion_times_out_once_heartbeats_stop_even_if_instance_removal_is_unconfirmed() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let node =
         env.running_machine("m", json!({"spec": {"deletion": {"nodeDeletionTimeoutSeconds": 1}}})).await;

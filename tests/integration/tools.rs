@@ -1,4 +1,4 @@
-//! `hack/tools`, with the projects' release sites played by a loopback server.
+//! Tests `hack/tools`. A loopback HTTP server acts as the download sites.
 
 use std::{
     env, fs,
@@ -18,17 +18,17 @@ const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 const UTILITIES: &str = "awk bash chmod curl dirname gzip head ln mkdir mktemp mv rm sed sort tail tar";
 
-/// A machine with no conda, on the platform that its `uname` says.
+/// A fake host without conda. Its `uname` script reports the platform that the test chooses.
 struct Host {
     dir: TempDir,
-    site: String,
+    server_url: String,
 }
 
 impl Host {
     fn new(system: &str, processor: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let host = Self { dir, site: format!("http://{}", listener.local_addr().unwrap()) };
+        let host = Self { dir, server_url: format!("http://{}", listener.local_addr().unwrap()) };
         let files = host.path("site");
         thread::spawn(move || serve(&listener, &files));
 
@@ -51,13 +51,14 @@ impl Host {
 
     fn script(&self, name: &str, body: &str) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        // A file that this process had open for writing could be "busy" when run, since other tests fork.
+        // Other tests fork, and a child can inherit a file that is open for writing. Running that file would
+        // fail with "text file busy", so `cp` creates the final file.
         fs::write(self.path("draft"), format!("#!/bin/sh\n{body}\n")).unwrap();
         fs::set_permissions(self.path("draft"), fs::Permissions::from_mode(0o755)).unwrap();
         assert!(Command::new("cp").arg(self.path("draft")).arg(self.path(name)).status().unwrap().success());
     }
 
-    /// Lays out stand-ins for the programs, and their checksums, as the two projects do.
+    /// Publishes fake programs and their checksums, at the paths that Kubernetes and etcd use for releases.
     fn publish(&self, arch: &str) {
         let (kubernetes, etcd) =
             (format!("site/v1.34.3/bin/linux/{arch}"), format!("etcd-v3.6.5-linux-{arch}"));
@@ -79,8 +80,8 @@ impl Host {
         let mut command = Command::new(project_file("hack").join(script));
         command.env_clear().env("PATH", self.path("path")).env("HOME", self.path("a home"));
         command.current_dir(self.dir.path()).env("CDPATH", ".");
-        command.env("KUBERNETES_RELEASES_URL", &self.site).env("ETCD_RELEASES_URL", &self.site);
-        command.env("HELM_RELEASES_URL", &self.site).env("KIND_RELEASES_URL", &self.site);
+        command.env("KUBERNETES_RELEASES_URL", &self.server_url).env("ETCD_RELEASES_URL", &self.server_url);
+        command.env("HELM_RELEASES_URL", &self.server_url).env("KIND_RELEASES_URL", &self.server_url);
         command
     }
 }
@@ -101,7 +102,7 @@ fn serve(listener: &TcpListener, files: &Path) {
 }
 
 #[test]
-fn downloads_the_releases_for_its_platform_once() {
+fn downloads_the_releases_for_the_host_platform_once() {
     for (processor, arch) in [("x86_64", "amd64"), ("aarch64", "arm64")] {
         let host = Host::new("Linux", processor);
         host.publish(arch);
@@ -118,7 +119,7 @@ fn downloads_the_releases_for_its_platform_once() {
 }
 
 #[test]
-fn downloads_helm_and_kind_if_their_checksums_are_right() {
+fn downloads_helm_and_kind_only_if_their_checksums_match() {
     let (host, archive) = (Host::new("Linux", "x86_64"), "helm-v4.2.0-linux-amd64.tar.gz");
     host.script("site/linux-amd64/helm", "echo a helm");
     host.script("site/v0.31.0/kind-linux-amd64", "echo a kind");
@@ -136,7 +137,7 @@ fn downloads_helm_and_kind_if_their_checksums_are_right() {
 }
 
 #[test]
-fn keeps_nothing_that_fails_its_checksum() {
+fn discards_a_download_with_a_wrong_checksum() {
     for (file, program) in [
         ("v1.34.3/bin/linux/amd64/kube-scheduler", "kube-scheduler"),
         ("v3.6.5/etcd-v3.6.5-linux-amd64.tar.gz", "etcd"),
@@ -151,7 +152,7 @@ fn keeps_nothing_that_fails_its_checksum() {
 }
 
 #[test]
-fn turns_to_the_releases_when_conda_has_no_package() {
+fn falls_back_to_release_downloads_when_conda_has_no_package() {
     let host = Host::new("Linux", "aarch64");
     host.script("path/micromamba", "echo nothing provides it; exit 1");
     assert_fails(&mut host.command("tools"), "cannot download");
@@ -160,7 +161,7 @@ fn turns_to_the_releases_when_conda_has_no_package() {
 }
 
 #[test]
-fn uses_the_folder_that_it_is_given_and_names_what_that_lacks() {
+fn uses_kubebuilder_assets_and_reports_missing_programs() {
     let host = Host::new("Linux", "x86_64");
     for program in ["etcd", "kube-apiserver", "kubectl"] {
         host.script(&format!("assets/{program}"), "");
@@ -178,20 +179,20 @@ fn uses_the_folder_that_it_is_given_and_names_what_that_lacks() {
 }
 
 #[test]
-fn where_it_cannot_run_it_gives_a_command_for_a_container() {
+fn prints_a_docker_command_on_an_unsupported_platform() {
     for system in ["Darwin", "MINGW64_NT"] {
         for script in ["demo", "test"] {
-            let complaint = run_command(&mut Host::new(system, "arm64").command(script)).unwrap_err();
+            let error = run_command(&mut Host::new(system, "arm64").command(script)).unwrap_err();
             assert!(
-                complaint.contains("docker run") && complaint.ends_with(&format!("hack/{script}")),
-                "{complaint}"
+                error.contains("docker run") && error.ends_with(&format!("hack/{script}")),
+                "{error}"
             );
         }
     }
 }
 
 #[test]
-fn the_demo_checks_rust_before_it_does_anything() {
+fn demo_checks_the_rust_version_first() {
     let host = Host::new("Linux", "x86_64");
     assert_fails(&mut host.command("demo"), "Rust 1.95 or later is needed");
     host.script("path/cargo", "");

@@ -1,18 +1,18 @@
-//! The wait for volumes to detach.
+//! Machine deletion waits for volumes to detach.
 
 use crate::env::*;
 
-fn mounting(claim: &str) -> Value {
+fn spec_with_claim(claim: &str) -> Value {
     json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]})
 }
 
 #[tokio::test]
-async fn the_instance_goes_only_after_the_attachment_and_the_nodes_list_have_both_cleared() {
+async fn instance_removal_waits_for_both_the_volume_attachment_and_volumes_attached() {
     for is_attachment_first in [true, false] {
         let env = TestEnv::new().await;
         let node = env.running_machine("m", json!({})).await;
         let volume = env.attach("data", &node).await;
-        env.pod("app", &node, json!({"spec": mounting("data")})).await;
+        env.pod("app", &node, json!({"spec": spec_with_claim("data")})).await;
         env.delete(MACHINE, "m").await;
         env.finish_evicting("app").await;
         let waiting = env.until_deletion_waits("m", DETACHING, &volume).await;
@@ -32,29 +32,29 @@ async fn the_instance_goes_only_after_the_attachment_and_the_nodes_list_have_bot
 }
 
 #[tokio::test]
-async fn the_volume_of_a_daemon_set_pod_is_not_awaited() {
+async fn volume_of_a_daemon_set_pod_does_not_block_deletion() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.attach("data", &node).await;
     env.until(PERSISTENT_VOLUME_CLAIM, "data", |claim| claim["status"]["phase"] == "Bound").await;
-    env.daemon_pod(&node, mounting("data")).await;
+    env.daemon_pod(&node, spec_with_claim("data")).await;
     env.delete(MACHINE, "m").await;
     assert_eq!(env.until_deletion_waits("m", REMOVING, "").await["status"]["deletion"], Value::Null);
 }
 
 #[tokio::test]
-async fn a_claim_name_that_is_a_path_exempts_no_volume() {
+async fn claim_name_that_contains_a_slash_does_not_exempt_a_volume() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     let volume = env.attach("data", &node).await;
-    let staying = labelled("cluster.x-k8s.io/drain", "skip");
-    env.pod("app", &node, merged(staying, json!({"spec": mounting("data/status")}))).await;
+    let skip_drain = labelled("cluster.x-k8s.io/drain", "skip");
+    env.pod("app", &node, merged(skip_drain, json!({"spec": spec_with_claim("data/status")}))).await;
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", DETACHING, &volume).await;
 }
 
 #[tokio::test]
-async fn nothing_is_awaited_on_an_unreachable_node_or_with_the_annotation() {
+async fn volume_wait_is_skipped_for_an_unreachable_node_or_with_the_exclude_annotation() {
     let skip = annotated("machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach");
     for (extra, readiness) in [(json!({}), "Unknown"), (skip, "False")] {
         let env = TestEnv::new().await;
@@ -68,7 +68,7 @@ async fn nothing_is_awaited_on_an_unreachable_node_or_with_the_annotation() {
 }
 
 #[tokio::test]
-async fn a_timeout_names_the_volume_and_proceeds_on_time_across_a_restart() {
+async fn volume_detach_timeout_survives_a_restart_and_reports_the_volume() {
     let mut env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     let volume = env.attach("data", &node).await;

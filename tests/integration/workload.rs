@@ -1,9 +1,9 @@
-//! Reaching workload clusters.
+//! Connections to workload clusters.
 
 use crate::env::*;
 
 #[tokio::test]
-async fn nodes_are_made_and_deleted_in_the_cluster_that_the_secret_names() {
+async fn nodes_are_created_and_deleted_in_the_cluster_of_the_kubeconfig_secret() {
     let (env, plane) = (TestEnv::new().await, start_control_plane().await);
     let workload = TestEnv::on(plane.kubectl()).await;
     env.remote_cluster("remote", &workload.kubeconfig()).await;
@@ -13,17 +13,18 @@ async fn nodes_are_made_and_deleted_in_the_cluster_that_the_secret_names() {
     assert!(workload.find(NODE, node).await.is_some());
     env.create(NODE, node, json!({"spec": {"providerID": machine["spec"]["providerID"]}})).await;
 
-    // The connection outlasts its Secret, which a namespace's deletion would take first.
+    // The connection must keep working without its Secret, because deleting a namespace removes the Secret
+    // before the Machines.
     env.delete(SECRET, "remote-kubeconfig").await;
     env.until_condition(CLUSTER, "remote", "KubeconfigAccepted", "False/ObjectDoesNotExist", "").await;
     env.delete(MACHINE, "m").await;
     env.until_gone(MACHINE, "m").await;
     assert_eq!(workload.find(NODE, node).await, None);
-    assert!(env.find(NODE, node).await.is_some(), "its twin in the management cluster must stay");
+    assert!(env.find(NODE, node).await.is_some(), "the Node with the same name in the management cluster must not be deleted");
 }
 
 #[tokio::test]
-async fn a_kubeconfig_that_would_run_a_command_or_read_a_file_is_refused_until_mended() {
+async fn kubeconfig_that_would_run_a_command_or_read_a_file_is_rejected_until_fixed() {
     let env = TestEnv::new().await;
     let (marker, good) = (env.dir.join("ran"), env.kubeconfig());
     let with_user = |extra: Value| {
@@ -48,7 +49,7 @@ async fn a_kubeconfig_that_would_run_a_command_or_read_a_file_is_refused_until_m
     let store = async |value: String| {
         env.patch(SECRET, "c-kubeconfig", json!({"stringData": {"value": value}})).await
     };
-    for (value, why) in [
+    for (value, message) in [
         (
             with_user(json!({"tokenFile": env.dir.join("kubeconfig")})).to_string(),
             "tokenFile would read a file",
@@ -59,7 +60,7 @@ async fn a_kubeconfig_that_would_run_a_command_or_read_a_file_is_refused_until_m
     ] {
         store(value).await;
         let cluster =
-            env.until_condition(CLUSTER, "c", "KubeconfigAccepted", "False/SecretRefused", why).await;
+            env.until_condition(CLUSTER, "c", "KubeconfigAccepted", "False/SecretRefused", message).await;
         assert!(!cluster.to_string().contains("hunter2"));
     }
     assert!(!marker.exists() && !env.log().contains("hunter2"));
@@ -69,7 +70,7 @@ async fn a_kubeconfig_that_would_run_a_command_or_read_a_file_is_refused_until_m
 }
 
 #[tokio::test]
-async fn a_secret_that_is_not_marked_for_the_cluster_is_not_used() {
+async fn kubeconfig_secret_without_the_cluster_name_label_is_not_used() {
     let env = TestEnv::new().await;
     env.create(SECRET, "c-kubeconfig", json!({"stringData": {"value": env.kubeconfig().to_string()}})).await;
     env.create(CLUSTER, "c", json!({"spec": {"paused": false}})).await;
@@ -87,7 +88,7 @@ async fn a_secret_that_is_not_marked_for_the_cluster_is_not_used() {
 }
 
 #[tokio::test]
-async fn the_documented_role_is_enough_for_a_whole_deletion() {
+async fn documented_workload_cluster_role_is_enough_to_delete_a_machine() {
     let env = TestEnv::new().await;
     env.grant_documented_role().await;
     env.remote_cluster("c", &env.kubeconfig_of("machinist")).await;

@@ -1,4 +1,5 @@
-//! Our schemas beside upstream's: whatever they accept, ours accept and keep.
+//! Compares machinist's CRD schemas with upstream's. Any object that upstream accepts must also be accepted
+//! by machinist, with no field pruned.
 
 use std::fs;
 
@@ -13,19 +14,19 @@ fn upstream_crd(name: &str) -> Value {
         .filter(|path| path.extension().is_some_and(|extension| extension == "yaml"))
         .map(|path| serde_saphyr::from_str::<Value>(&fs::read_to_string(path).unwrap()).unwrap())
         .find(|crd| crd["metadata"]["name"] == name)
-        .unwrap_or_else(|| panic!("upstream's {name} is not there"))
+        .unwrap_or_else(|| panic!("the upstream CRD {name} was not found"))
 }
 
 fn v1beta2(crd: &Value) -> &Value {
     crd["spec"]["versions"].as_array().unwrap().iter().find(|version| version["name"] == "v1beta2").unwrap()
 }
 
-/// Adds to `faults` each way in which `ours` is stricter than `theirs`, or would prune or merge differently.
-fn compare(path: &str, ours: &Value, theirs: &Value, faults: &mut Vec<String>) {
+/// Adds to `mismatches` each way in which `ours` is stricter than `theirs`, or prunes or merges differently.
+fn compare(path: &str, ours: &Value, theirs: &Value, mismatches: &mut Vec<String>) {
     let list = |schema: &Value, key: &str| schema[key].as_array().cloned().unwrap_or_default();
-    let mut fault = |what: &str| faults.push(format!("{path}: {what}"));
+    let mut report = |what: &str| mismatches.push(format!("{path}: {what}"));
     if ours["type"] != theirs["type"] {
-        return fault("is missing, or has another type");
+        return report("is missing, or has another type");
     }
     if ours["x-kubernetes-preserve-unknown-fields"] == true {
         return;
@@ -39,29 +40,29 @@ fn compare(path: &str, ours: &Value, theirs: &Value, faults: &mut Vec<String>) {
             .as_f64()
             .is_some_and(|ours| theirs[key].as_f64().is_none_or(|theirs| ours * sign < theirs * sign))
         {
-            fault(key);
+            report(key);
         }
     }
     if !list(ours, "required").iter().all(|field| list(theirs, "required").contains(field)) {
-        fault("required");
+        report("required");
     }
     if ours["enum"].is_array()
         && (theirs["enum"].is_null()
             || !list(theirs, "enum").iter().all(|it| list(ours, "enum").contains(it)))
     {
-        fault("enum");
+        report("enum");
     }
-    // Groups and escapes aside, a pattern of ours is the same as theirs.
+    // The patterns must be equal, except for parentheses and backslashes.
     let pattern =
         |schema: &Value| schema["pattern"].as_str().map(|pattern| pattern.replace(['(', ')', '\\'], ""));
     if pattern(ours).is_some() && pattern(ours) != pattern(theirs) {
-        fault("pattern");
+        report("pattern");
     }
     for key in
         ["format", "default", "x-kubernetes-list-type", "x-kubernetes-list-map-keys", "additionalProperties"]
     {
         if ours[key] != theirs[key] {
-            fault(key);
+            report(key);
         }
     }
     let fields = |schema: &Value| {
@@ -73,17 +74,17 @@ fn compare(path: &str, ours: &Value, theirs: &Value, faults: &mut Vec<String>) {
                 &format!("{path}.{field}"),
                 &ours["properties"][&field],
                 &theirs["properties"][&field],
-                faults,
+                mismatches,
             );
         }
     }
     if theirs["items"].is_object() {
-        compare(&format!("{path}[]"), &ours["items"], &theirs["items"], faults);
+        compare(&format!("{path}[]"), &ours["items"], &theirs["items"], mismatches);
     }
 }
 
 #[test]
-fn our_schemas_have_upstreams_fields_and_are_no_stricter() {
+fn crd_schemas_have_the_upstream_fields_and_are_not_stricter() {
     let shared = machinist_api::crds().into_iter().filter(|crd| crd.spec.group == "cluster.x-k8s.io");
     let shared: Vec<_> = shared.map(|crd| json!(crd)).collect();
     assert_eq!(shared.len(), 6);
@@ -93,10 +94,10 @@ fn our_schemas_have_upstreams_fields_and_are_no_stricter() {
         for key in ["kind", "plural", "singular", "shortNames", "categories"] {
             assert_eq!(ours["spec"]["names"][key], theirs["spec"]["names"][key], "{name}: {key}");
         }
-        let (ours, theirs, mut faults) = (v1beta2(&ours), v1beta2(&theirs), Vec::new());
+        let (ours, theirs, mut mismatches) = (v1beta2(&ours), v1beta2(&theirs), Vec::new());
         let subresources = |version: &Value| version["subresources"].as_object().cloned().unwrap_or_default();
         assert_eq!(subresources(ours), subresources(theirs), "{name}");
-        compare("", &ours["schema"]["openAPIV3Schema"], &theirs["schema"]["openAPIV3Schema"], &mut faults);
-        assert_eq!(faults, [""; 0], "{name}");
+        compare("", &ours["schema"]["openAPIV3Schema"], &theirs["schema"]["openAPIV3Schema"], &mut mismatches);
+        assert_eq!(mismatches, [""; 0], "{name}");
     }
 }

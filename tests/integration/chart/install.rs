@@ -1,4 +1,5 @@
-//! Install, upgrade and uninstall, on API servers of their own. There is no kubelet, so a process plays the Pod.
+//! Helm install, upgrade and uninstall. Each test has its own API server. There is no kubelet, so a local
+//! process runs in place of the controller's Pod.
 
 use std::{fs, process::Command};
 
@@ -6,45 +7,46 @@ use machinist_sandbox::{Daemon, Kubectl};
 
 use crate::env::*;
 
-const SYSTEM: &str = "machinist-system";
+const SYSTEM_NAMESPACE: &str = "machinist-system";
 const MACHINES_CRD: &str = "machines.cluster.x-k8s.io";
 
-struct Site(Kubectl);
+struct Installer(Kubectl);
 
-impl Site {
+impl Installer {
     fn helm(&self, verb: &str) -> Command {
         let mut command = helm();
-        command.env("KUBECONFIG", self.0.kubeconfig()).args([verb, "machinist", "--namespace", SYSTEM]);
+        command.env("KUBECONFIG", self.0.kubeconfig()).args([verb, "machinist", "--namespace", SYSTEM_NAMESPACE]);
         command
     }
 
-    /// An install or an upgrade, with the ready-made values of this name.
+    /// Returns a `helm install` or `helm upgrade` command that uses the chart's `values-{values}.yaml`.
     fn deploy(&self, verb: &str, values: &str) -> Command {
         let mut command = self.helm(verb);
         command.arg(chart()).arg("--values").arg(chart().join(format!("values-{values}.yaml")));
         command
     }
 
-    async fn kubectl(&self, words: &str) -> String {
-        self.0.run(&words.split(' ').collect::<Vec<_>>(), "").await.unwrap()
+    async fn kubectl(&self, args: &str) -> String {
+        self.0.run(&args.split(' ').collect::<Vec<_>>(), "").await.unwrap()
     }
 
-    async fn get(&self, words: &str) -> Value {
-        self.kubectl(&format!("get {words} -o json")).await.parse().unwrap()
+    async fn get(&self, args: &str) -> Value {
+        self.kubectl(&format!("get {args} -o json")).await.parse().unwrap()
     }
 
-    /// With the installed Deployment's arguments, and a real token of its service account.
+    /// Starts the controller with the installed Deployment's arguments and a real token of its
+    /// ServiceAccount.
     async fn start_pod(&self, env: &TestEnv) -> Daemon {
-        let args = arguments(&[self.get(&format!("deployment machinist -n {SYSTEM}")).await]);
+        let args = arguments(&[self.get(&format!("deployment machinist -n {SYSTEM_NAMESPACE}")).await]);
         let mut kubeconfig = env.admin_kubeconfig();
-        let token = self.kubectl(&format!("create token machinist -n {SYSTEM}")).await;
+        let token = self.kubectl(&format!("create token machinist -n {SYSTEM_NAMESPACE}")).await;
         kubeconfig["users"][0]["user"] = json!({"token": token.trim()});
-        kubeconfig["contexts"][0]["context"]["namespace"] = json!(SYSTEM);
+        kubeconfig["contexts"][0]["context"]["namespace"] = json!(SYSTEM_NAMESPACE);
         Daemon::start(&mut env.pod_command(&args, &kubeconfig), env.dir.join("machinist.log")).unwrap()
     }
 
-    /// Whatever must outlive the chart, by UID. None of it may be on its way out.
-    async fn fleet(&self) -> Vec<Value> {
+    /// Returns the UIDs of the objects that must survive an uninstall. Asserts that none is being deleted.
+    async fn retained_uids(&self) -> Vec<Value> {
         let objects =
             self.get("crds,clusters,machinedeployments,machinesets,machines,localmachines,nodes").await;
         assert!(!items(&objects["items"]).iter().any(Object::is_deleting));
@@ -52,8 +54,9 @@ impl Site {
     }
 }
 
-/// Returns the path of a chart in which Machines have another short name, as checked out on Windows.
-fn later_chart(env: &TestEnv) -> std::path::PathBuf {
+/// Returns the path of a copy of the chart in which Machines have another short name. Its CRD file has CRLF
+/// line endings, as in a checkout on Windows.
+fn newer_chart(env: &TestEnv) -> std::path::PathBuf {
     let (copy, crds) = (env.dir.join("chart"), env.dir.join("chart/files/crds.yaml"));
     run_command(Command::new("cp").arg("-R").arg(chart()).arg(&copy)).unwrap();
     fs::write(&crds, fs::read_to_string(&crds).unwrap().replace("- ma\n", "- later\n").replace('\n', "\r\n"))
@@ -62,78 +65,79 @@ fn later_chart(env: &TestEnv) -> std::path::PathBuf {
 }
 
 #[tokio::test]
-async fn running_machines_outlive_an_upgrade_a_rollback_a_value_turned_off_and_an_uninstall() {
+async fn machines_survive_upgrade_rollback_disabling_the_crds_and_uninstall() {
     let mut plane = start_control_plane().await;
-    let (site, mut env) = (Site(plane.kubectl()), TestEnv::on(plane.kubectl()).await);
-    site.kubectl(&format!("create namespace {SYSTEM}")).await;
-    site.kubectl(&format!("label namespace {SYSTEM} pod-security.kubernetes.io/enforce=restricted")).await;
-    run_command(site.helm("install").arg(chart())).unwrap();
-    site.kubectl("wait --for=condition=Established crds --all").await;
+    let (installer, mut env) = (Installer(plane.kubectl()), TestEnv::on(plane.kubectl()).await);
+    installer.kubectl(&format!("create namespace {SYSTEM_NAMESPACE}")).await;
+    installer.kubectl(&format!("label namespace {SYSTEM_NAMESPACE} pod-security.kubernetes.io/enforce=restricted")).await;
+    run_command(installer.helm("install").arg(chart())).unwrap();
+    installer.kubectl("wait --for=condition=Established crds --all").await;
     plane.start_controllers().await.unwrap();
-    env.namespace = SYSTEM.into();
+    env.namespace = SYSTEM_NAMESPACE.into();
     env.until_count(POD, 2).await;
 
-    // From here on it is the trial in docs/operations.md.
-    run_command(&mut site.deploy("upgrade", "trial")).unwrap();
+    // The remaining steps follow the trial installation in docs/operations.md.
+    run_command(&mut installer.deploy("upgrade", "trial")).unwrap();
     env.namespace = "default".into();
-    let pod = site.start_pod(&env).await;
-    site.kubectl(&format!("apply -f {}", project_file("docs/examples/node-group.yaml").display())).await;
+    let pod = installer.start_pod(&env).await;
+    installer.kubectl(&format!("apply -f {}", project_file("docs/examples/node-group.yaml").display())).await;
     env.until(MACHINE_DEPLOYMENT, "pool", |group| group["status"]["availableReplicas"] == 2).await;
-    let fleet = site.fleet().await;
+    let retained_uids = installer.retained_uids().await;
 
     let short_name =
-        async || site.get(&format!("crd {MACHINES_CRD}")).await["spec"]["names"]["shortNames"][0].take();
-    run_command(site.helm("upgrade").arg(later_chart(&env)).arg("--reuse-values")).unwrap();
+        async || installer.get(&format!("crd {MACHINES_CRD}")).await["spec"]["names"]["shortNames"][0].take();
+    run_command(installer.helm("upgrade").arg(newer_chart(&env)).arg("--reuse-values")).unwrap();
     assert_eq!(short_name().await, "later");
-    run_command(&mut site.helm("rollback")).unwrap();
+    run_command(&mut installer.helm("rollback")).unwrap();
     assert_eq!(short_name().await, "ma");
     assert!(pod.terminate().unwrap().success());
 
-    site.kubectl(&format!("annotate crd {MACHINES_CRD} helm.sh/resource-policy-")).await;
-    assert_fails(&mut site.deploy("upgrade", "companion"), "is not marked to be kept");
-    site.kubectl(&format!("annotate crd {MACHINES_CRD} helm.sh/resource-policy=keep")).await;
-    run_command(&mut site.deploy("upgrade", "companion")).unwrap();
-    run_command(&mut site.helm("rollback")).unwrap();
-    run_command(&mut site.helm("uninstall")).unwrap();
-    assert_eq!(site.kubectl(&format!("get deployments,roles -n {SYSTEM} -o name")).await, "");
-    assert_eq!((site.fleet().await, env.instance_count()), (fleet.clone(), 2));
+    installer.kubectl(&format!("annotate crd {MACHINES_CRD} helm.sh/resource-policy-")).await;
+    assert_fails(&mut installer.deploy("upgrade", "companion"), "is not marked to be kept");
+    installer.kubectl(&format!("annotate crd {MACHINES_CRD} helm.sh/resource-policy=keep")).await;
+    run_command(&mut installer.deploy("upgrade", "companion")).unwrap();
+    run_command(&mut installer.helm("rollback")).unwrap();
+    run_command(&mut installer.helm("uninstall")).unwrap();
+    assert_eq!(installer.kubectl(&format!("get deployments,roles -n {SYSTEM_NAMESPACE} -o name")).await, "");
+    assert_eq!((installer.retained_uids().await, env.instance_count()), (retained_uids.clone(), 2));
 
-    run_command(&mut site.deploy("install", "trial")).unwrap();
-    let _pod = site.start_pod(&env).await;
-    assert_eq!(site.fleet().await, fleet);
-    // The instances' token went with the old service account, so they can no longer stop a Pod.
-    site.kubectl("delete replicaset web").await;
-    site.kubectl("delete pods --all --all-namespaces --force").await;
-    site.kubectl("scale machinedeployment pool --replicas=0").await;
+    run_command(&mut installer.deploy("install", "trial")).unwrap();
+    let _pod = installer.start_pod(&env).await;
+    assert_eq!(installer.retained_uids().await, retained_uids);
+    // The uninstall deleted the ServiceAccount whose token the instances use, so the instances can no longer
+    // finish a Pod's deletion.
+    installer.kubectl("delete replicaset web").await;
+    installer.kubectl("delete pods --all --all-namespaces --force").await;
+    installer.kubectl("scale machinedeployment pool --replicas=0").await;
     env.until_count(MACHINE, 0).await;
     assert_eq!((env.list(NODE).await.len(), env.instance_count()), (0, 0));
-    site.kubectl(&format!("apply -f {}", project_file("docs/examples").display())).await;
+    installer.kubectl(&format!("apply -f {}", project_file("docs/examples").display())).await;
 }
 
 #[tokio::test]
-async fn upstreams_crds_are_never_overwritten_or_adopted() {
+async fn upstream_crds_are_never_overwritten_or_adopted() {
     let plane = start_control_plane().await;
-    let site = Site(plane.kubectl());
-    site.kubectl(&format!("create namespace {SYSTEM}")).await;
+    let installer = Installer(plane.kubectl());
+    installer.kubectl(&format!("create namespace {SYSTEM_NAMESPACE}")).await;
     let install = || {
-        let mut command = site.helm("install");
+        let mut command = installer.helm("install");
         command.arg(chart()).arg("--take-ownership");
         command
     };
-    let marked = json!({"metadata": {"annotations": {"controller-gen.kubebuilder.io/version": "v0.20.0"}}});
-    site.0.install_crds(&merged(MACHINE.crd(None).parse().unwrap(), marked).to_string()).await.unwrap();
+    let generated = json!({"metadata": {"annotations": {"controller-gen.kubebuilder.io/version": "v0.20.0"}}});
+    installer.0.install_crds(&merged(MACHINE.crd(None).parse().unwrap(), generated).to_string()).await.unwrap();
     assert_fails(&mut install(), &format!("the CRD {MACHINES_CRD} was made by controller-gen"));
-    site.kubectl(&format!("label crd {MACHINES_CRD} cluster.x-k8s.io/provider=cluster-api")).await;
-    let before = site.get(&format!("crd {MACHINES_CRD}")).await;
+    installer.kubectl(&format!("label crd {MACHINES_CRD} cluster.x-k8s.io/provider=cluster-api")).await;
+    let before = installer.get(&format!("crd {MACHINES_CRD}")).await;
     assert_fails(&mut install(), "has the label cluster.x-k8s.io/provider");
     assert_fails(&mut install(), "set crds.clusterAPI=false");
-    let blind = ["--api-versions", "cluster.x-k8s.io/v1beta1"];
-    assert_fails(site.helm("template").arg(chart()).args(blind), "use values-companion.yaml");
+    let v1beta1_only = ["--api-versions", "cluster.x-k8s.io/v1beta1"];
+    assert_fails(installer.helm("template").arg(chart()).args(v1beta1_only), "use values-companion.yaml");
 
-    run_command(&mut site.deploy("install", "dry-run")).unwrap();
-    run_command(&mut site.deploy("upgrade", "companion")).unwrap();
-    assert_eq!(site.kubectl("get crds -o name").await.lines().count(), 1);
-    run_command(site.helm("upgrade").arg(chart()).arg("--set=crds.clusterAPI=false")).unwrap();
-    run_command(&mut site.helm("uninstall")).unwrap();
-    assert_eq!(site.get(&format!("crd {MACHINES_CRD}")).await, before);
+    run_command(&mut installer.deploy("install", "dry-run")).unwrap();
+    run_command(&mut installer.deploy("upgrade", "companion")).unwrap();
+    assert_eq!(installer.kubectl("get crds -o name").await.lines().count(), 1);
+    run_command(installer.helm("upgrade").arg(chart()).arg("--set=crds.clusterAPI=false")).unwrap();
+    run_command(&mut installer.helm("uninstall")).unwrap();
+    assert_eq!(installer.get(&format!("crd {MACHINES_CRD}")).await, before);
 }

@@ -1,4 +1,4 @@
-//! What the chart renders.
+//! The objects that the chart renders.
 
 use crate::env::*;
 
@@ -11,7 +11,7 @@ fn pod(objects: &[Value]) -> &Value {
 }
 
 #[test]
-fn by_default_it_is_two_hardened_replicas_that_prefer_the_control_plane() {
+fn default_is_two_hardened_replicas_that_prefer_control_plane_nodes() {
     let objects = rendered(json!({}));
     let (deployment, pod) = (of_kind(&objects, "Deployment")[0], pod(&objects));
     let container = &pod["spec"]["containers"][0];
@@ -29,22 +29,22 @@ fn by_default_it_is_two_hardened_replicas_that_prefer_the_control_plane() {
     {
         assert_eq!(key, "node-role.kubernetes.io/control-plane");
     }
-    let budget = &of_kind(&objects, "PodDisruptionBudget")[0]["spec"];
+    let pdb = &of_kind(&objects, "PodDisruptionBudget")[0]["spec"];
     assert_eq!(
-        (&budget["maxUnavailable"], &budget["selector"]),
+        (&pdb["maxUnavailable"], &pdb["selector"]),
         (&json!(1), &deployment["spec"]["selector"])
     );
     assert!(arguments(&objects).contains(&"--leader-elect".into()));
 }
 
 #[test]
-fn the_probes_and_the_service_reach_the_ports_that_the_flags_open() {
+fn probes_and_service_use_the_ports_that_the_flags_set() {
     let objects = rendered(json!({}));
     let container = &pod(&objects)["spec"]["containers"][0];
     let [live, ready] = ["livenessProbe", "readinessProbe"].map(|probe| &container[probe]["httpGet"]);
     assert_eq!([&live["path"], &ready["path"]], ["/healthz", "/readyz"]);
-    let scraped = &of_kind(&objects, "Service")[0]["spec"]["ports"][0]["targetPort"];
-    for (port, flag) in [(&live["port"], "health"), (&ready["port"], "health"), (scraped, "metrics")] {
+    let metrics_port = &of_kind(&objects, "Service")[0]["spec"]["ports"][0]["targetPort"];
+    for (port, flag) in [(&live["port"], "health"), (&ready["port"], "health"), (metrics_port, "metrics")] {
         let number =
             &items(&container["ports"]).iter().find(|it| it["name"] == *port).unwrap()["containerPort"];
         assert!(arguments(&objects).contains(&format!("--{flag}-addr=:{number}")));
@@ -52,25 +52,25 @@ fn the_probes_and_the_service_reach_the_ports_that_the_flags_open() {
 }
 
 #[test]
-fn its_crds_are_the_binarys_and_no_tool_may_prune_them() {
+fn crds_match_the_binary_and_are_protected_from_pruning() {
     let objects = rendered(json!({}));
     let keep = json!({"metadata": {"annotations": {
         "helm.sh/resource-policy": "keep",
         "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
         "kustomize.toolkit.fluxcd.io/prune": "disabled",
     }}});
-    let ours = machinist_api::crds();
+    let binary_crds = machinist_api::crds();
     let crds = of_kind(&objects, "CustomResourceDefinition");
-    assert_eq!(crds.len(), ours.len());
-    for wanted in ours {
-        let crd = crds.iter().find(|crd| crd.name() == wanted.metadata.name.as_ref().unwrap()).unwrap();
+    assert_eq!(crds.len(), binary_crds.len());
+    for expected in binary_crds {
+        let crd = crds.iter().find(|crd| crd.name() == expected.metadata.name.as_ref().unwrap()).unwrap();
         assert_eq!(merged((*crd).clone(), keep.clone()), **crd);
-        assert_eq!(wanted.spec, serde_json::from_value(crd["spec"].clone()).unwrap());
+        assert_eq!(expected.spec, serde_json::from_value(crd["spec"].clone()).unwrap());
     }
 }
 
 #[test]
-fn it_holds_nothing_whose_deletion_could_take_a_server_along() {
+fn chart_contains_no_kind_whose_deletion_could_delete_an_instance() {
     let monitoring =
         json!({"monitoring": {"serviceMonitor": {"enabled": true}, "alerts": {"enabled": true}}});
     let objects = rendered(merged(preset_values("trial"), monitoring));
@@ -85,7 +85,7 @@ fn it_holds_nothing_whose_deletion_could_take_a_server_along() {
 }
 
 #[test]
-fn a_dry_run_can_only_read() {
+fn dry_run_has_read_only_permissions() {
     let objects = rendered(preset_values("dry-run"));
     let args = arguments(&objects);
     assert!(args.contains(&"--dry-run".into()) && !args.contains(&"--leader-elect".into()));
@@ -101,7 +101,7 @@ fn a_dry_run_can_only_read() {
 }
 
 #[test]
-fn users_text_stays_text() {
+fn string_values_are_not_interpreted_as_templates_or_yaml() {
     let text = "{{ fail \"x\" }}\n---\nkind: Namespace # 'é\"";
     let objects = rendered(json!({
         "podAnnotations": {"a": text}, "extraEnv": [{"name": "A", "value": text}], "priorityClassName": text,

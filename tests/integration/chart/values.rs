@@ -1,19 +1,20 @@
-//! Each value has an effect, or is refused.
+//! Each chart value either has an effect or is rejected.
 
 use std::{collections::BTreeSet, fs};
 
 use crate::env::*;
 
-fn at(path: &str, value: Value) -> Value {
+fn value_at(path: &str, value: Value) -> Value {
     path.rsplit('.').fold(value, |value, key| json!({key: value}))
 }
 
-/// The CRDs take most of the time that rendering does.
+/// Turns the CRDs off, because they take most of the rendering time.
 fn without_crds(values: Value) -> Value {
     merged(json!({"crds": {"clusterAPI": false, "own": false}}), values)
 }
 
-/// The paths of the values that have a comment above them. No value may be outside of those.
+/// Returns the paths of the values in values.yaml that have a comment. Asserts that every value has a
+/// comment, or is part of a value that has one.
 fn commented_values() -> BTreeSet<String> {
     let text = fs::read_to_string(chart().join("values.yaml")).unwrap();
     let (mut path, mut is_commented, mut found) = (Vec::new(), false, BTreeSet::<String>::new());
@@ -33,15 +34,16 @@ fn commented_values() -> BTreeSet<String> {
     found
 }
 
-/// Each value, something to set it to, what must then appear, and any other values that it needs.
+/// Each entry holds a value's path, a sample value, text that the output must then contain, and the other
+/// values that the sample requires.
 fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
-    let (none, odd, digest) = (|| json!({}), || json!({"odd": "one"}), format!("sha256:{}", "ab".repeat(32)));
-    let scraped = || at("monitoring.serviceMonitor.enabled", json!(true));
-    let alerting = || merged(scraped(), at("monitoring.alerts.enabled", json!(true)));
-    let contained = || at("actuators.container", json!({"enabled": true, "namespaces": ["a"]}));
+    let (none, sample_map, digest) = (|| json!({}), || json!({"odd": "one"}), format!("sha256:{}", "ab".repeat(32)));
+    let service_monitor = || value_at("monitoring.serviceMonitor.enabled", json!(true));
+    let alerts = || merged(service_monitor(), value_at("monitoring.alerts.enabled", json!(true)));
+    let container = || value_at("actuators.container", json!({"enabled": true, "namespaces": ["a"]}));
     let (ec2, azure) =
-        (|| at("actuators.ec2.enabled", json!(true)), || at("actuators.azure.enabled", json!(true)));
-    let shard = json!({"watchNamespace": "team"});
+        (|| value_at("actuators.ec2.enabled", json!(true)), || value_at("actuators.azure.enabled", json!(true)));
+    let one_namespace = json!({"watchNamespace": "team"});
     vec![
         ("image.repository", json!("localhost:5000/m"), r#""image":"localhost:5000/m:"#, none()),
         ("image.tag", json!("odd"), r#""machinist:odd""#, none()),
@@ -52,24 +54,24 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
         ("controllers", json!(["machineset", "machine"]), "--controllers=machineset,machine", none()),
         ("dryRun", json!(true), "--dry-run", json!({"controllers": ["unregistered"], "replicas": 1})),
         ("watchNamespace", json!("team"), "--namespace=team", none()),
-        ("ignoreUpstreamLease", json!(true), "--ignore-upstream-lease", shard),
+        ("ignoreUpstreamLease", json!(true), "--ignore-upstream-lease", one_namespace),
         ("localCluster", json!("a/b.c"), "--local-cluster=a/b.c", none()),
         ("actuators.local.enabled", json!(true), "--actuators=local", json!({"replicas": 1})),
         ("actuators.local.claimName", json!("odd"), r#""claimName":"odd""#, preset_values("trial")),
         ("actuators.container.enabled", json!(true), "--actuators=container,local", preset_values("trial")),
-        ("actuators.container.namespaces", json!(["b", "c"]), "--container-namespaces=b,c", contained()),
+        ("actuators.container.namespaces", json!(["b", "c"]), "--container-namespaces=b,c", container()),
         (
             "actuators.container.engine",
             json!("tcp://[::1]:1"),
             "--container-engine=tcp://[::1]:1",
-            contained(),
+            container(),
         ),
-        ("actuators.container.engine", json!("unix:///a b"), r#""path":"/a b""#, contained()),
+        ("actuators.container.engine", json!("unix:///a b"), r#""path":"/a b""#, container()),
         (
             "actuators.container.socketGroup",
             json!(1_000_000),
             r#""supplementalGroups":[1000000]"#,
-            contained(),
+            container(),
         ),
         ("actuators.ec2.enabled", json!(true), "--actuators=ec2", none()),
         ("actuators.ec2.credentialNamespaces", json!(["a", "*"]), "--ec2-credential-namespaces=a,*", ec2()),
@@ -90,20 +92,20 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
         ("logLevel", json!("debug"), "--log-level=debug", none()),
         ("crds.clusterAPI", json!(true), r#""name":"machines.cluster.x-k8s.io""#, none()),
         ("crds.own", json!(true), r#""name":"nodetombstones.machinist.cluster.x-k8s.io""#, none()),
-        ("serviceAccount.annotations", odd(), r#""annotations":{"odd":"one"}"#, none()),
-        ("podLabels", odd(), r#""odd":"one""#, none()),
-        ("podAnnotations", odd(), r#""annotations":{"odd":"one"}"#, none()),
+        ("serviceAccount.annotations", sample_map(), r#""annotations":{"odd":"one"}"#, none()),
+        ("podLabels", sample_map(), r#""odd":"one""#, none()),
+        ("podAnnotations", sample_map(), r#""annotations":{"odd":"one"}"#, none()),
         ("resources", json!({"limits": {"cpu": 2}}), r#""limits":{"cpu":2"#, none()),
         ("priorityClassName", json!("odd"), r#""priorityClassName":"odd""#, none()),
-        ("nodeSelector", odd(), r#""nodeSelector":{"odd":"one"}"#, none()),
+        ("nodeSelector", sample_map(), r#""nodeSelector":{"odd":"one"}"#, none()),
         ("tolerations", json!([{"key": "odd"}]), r#""tolerations":[{"key":"odd"}]"#, none()),
         ("affinity", json!({"podAffinity": {}}), r#""podAffinity":{}"#, none()),
         ("monitoring.serviceMonitor.enabled", json!(true), "ServiceMonitor", none()),
-        ("monitoring.serviceMonitor.interval", json!("45s"), r#""interval":"45s""#, scraped()),
-        ("monitoring.serviceMonitor.labels", odd(), r#""odd":"one""#, scraped()),
-        ("monitoring.alerts.enabled", json!(true), "MachinistDeletionStuck", scraped()),
-        ("monitoring.alerts.stuckDeletionSeconds", json!(2_000_000), "> 2000000", alerting()),
-        ("monitoring.alerts.labels", odd(), r#""odd":"one""#, alerting()),
+        ("monitoring.serviceMonitor.interval", json!("45s"), r#""interval":"45s""#, service_monitor()),
+        ("monitoring.serviceMonitor.labels", sample_map(), r#""odd":"one""#, service_monitor()),
+        ("monitoring.alerts.enabled", json!(true), "MachinistDeletionStuck", service_monitor()),
+        ("monitoring.alerts.stuckDeletionSeconds", json!(2_000_000), "> 2000000", alerts()),
+        ("monitoring.alerts.labels", sample_map(), r#""odd":"one""#, alerts()),
         ("extraEnv", json!([{"name": "ODD"}]), r#""env":[{"name":"ODD"}]"#, none()),
         ("extraVolumes", json!([{"name": "odd"}]), r#"{"name":"odd"}]"#, preset_values("trial")),
         ("extraVolumeMounts", json!([{"name": "odd", "mountPath": "/odd"}]), r#""mountPath":"/odd""#, none()),
@@ -111,50 +113,51 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
 }
 
 #[tokio::test]
-async fn every_value_has_a_comment_and_an_effect_and_the_binary_takes_every_flag() {
+async fn every_value_is_documented_has_an_effect_and_renders_valid_flags() {
     assert_eq!(
         samples().iter().map(|(path, ..)| (*path).to_owned()).collect::<BTreeSet<_>>(),
         commented_values()
     );
-    let (mut baselines, mut lists) = (std::collections::HashMap::new(), BTreeSet::new());
-    for (path, value, effect, needs) in samples() {
+    let (mut baselines, mut arg_lists) = (std::collections::HashMap::new(), BTreeSet::new());
+    for (path, value, effect, required_values) in samples() {
         let objects = |values| render("system", "machinist", &without_crds(values)).unwrap();
-        // Neither of these is accepted without the other.
-        let partner = if path == "actuators.container.enabled" {
-            at("actuators.container.namespaces", json!(["a"]))
+        // The chart accepts `actuators.container.enabled` and `actuators.container.namespaces` only together.
+        let paired_value = if path == "actuators.container.enabled" {
+            value_at("actuators.container.namespaces", json!(["a"]))
         } else {
             json!({})
         };
-        let after = objects(merged(merged(needs.clone(), partner), at(path, value)));
-        let before = baselines.entry(needs.to_string()).or_insert_with(|| json!(objects(needs)).to_string());
+        let after = objects(merged(merged(required_values.clone(), paired_value), value_at(path, value)));
+        let before = baselines.entry(required_values.to_string()).or_insert_with(|| json!(objects(required_values)).to_string());
         assert!(
             json!(after).to_string().contains(effect) && !before.contains(effect),
             "{path}: {}",
             json!(after)
         );
-        lists.insert(arguments(&after));
+        arg_lists.insert(arguments(&after));
     }
 
     let template = fs::read_to_string(chart().join("templates/deployment.yaml")).unwrap();
     for flag in template.split([' ', '"', '=', '\n']).filter(|word| word.starts_with("--")) {
-        assert!(lists.iter().flatten().any(|arg| arg.starts_with(flag)), "no sample gives {flag}");
+        assert!(arg_lists.iter().flatten().any(|arg| arg.starts_with(flag)), "no sample renders the flag {flag}");
     }
-    // Its first call comes after it has checked its flags, each and together.
+    // The binary validates all flags before its first API call, so "Unauthorized" shows that the flags are
+    // valid.
     let env = TestEnv::without_controller().await;
-    let stranger = json!({"users": [{"name": "admin", "user": {"token": "unknown"}}]});
-    for args in lists {
-        let mut command = env.pod_command(&args, &merged(env.admin_kubeconfig(), stranger.clone()));
+    let invalid_user = json!({"users": [{"name": "admin", "user": {"token": "unknown"}}]});
+    for args in arg_lists {
+        let mut command = env.pod_command(&args, &merged(env.admin_kubeconfig(), invalid_user.clone()));
         assert_fails(&mut command, "cannot use the API server: Unauthorized");
     }
 }
 
-fn assert_refused(values: Value, words: &str) {
-    let complaint = render("system", "machinist", &without_crds(values.clone())).map(|_| values).unwrap_err();
-    assert!(complaint.contains(words), "expected {words:?} in {complaint}");
+fn assert_rejected(values: Value, message: &str) {
+    let error = render("system", "machinist", &without_crds(values.clone())).map(|_| values).unwrap_err();
+    assert!(error.contains(message), "expected {message:?} in {error}");
 }
 
 #[test]
-fn an_unknown_key_is_named_at_any_depth() {
+fn unknown_key_is_rejected_at_any_depth() {
     let parents = commented_values().into_iter().flat_map(|path| {
         path.match_indices('.').map(|(dot, _)| format!("{}.typo", &path[..dot])).collect::<Vec<_>>()
     });
@@ -162,18 +165,18 @@ fn an_unknown_key_is_named_at_any_depth() {
         parents.chain(["at-the-root", "resources.typo", "affinity.typo"].map(String::from)).collect();
     let all = paths
         .iter()
-        .map(|path| at(&path.replace("typo", &path.replace('.', "-")), json!(1)))
+        .map(|path| value_at(&path.replace("typo", &path.replace('.', "-")), json!(1)))
         .fold(json!({}), merged);
-    let complaint = render("system", "machinist", &all).unwrap_err();
+    let error = render("system", "machinist", &all).unwrap_err();
     for path in paths {
-        assert!(complaint.contains(&path.replace('.', "-")), "{path} is accepted: {complaint}");
+        assert!(error.contains(&path.replace('.', "-")), "{path} is accepted: {error}");
     }
 }
 
 #[test]
-fn values_that_the_controller_would_refuse_or_ignore_are_refused_with_the_cause() {
+fn values_that_the_controller_would_reject_or_ignore_fail_with_a_reason() {
     let only = |controller: &str, more| merged(json!({"controllers": [controller], "replicas": 1}), more);
-    for (values, words) in [
+    for (values, message) in [
         (json!({"controllers": ["gc"]}), "machineset"),
         (json!({"dryRun": true, "replicas": 1}), "dryRun needs controllers"),
         (json!({"dryRun": true, "controllers": ["unregistered"]}), "needs replicas: 1"),
@@ -182,28 +185,28 @@ fn values_that_the_controller_would_refuse_or_ignore_are_refused_with_the_cause(
         (json!({"localCluster": "a/b\n- --dry-run"}), "NAMESPACE/NAME"),
         (json!({"localCluster": "a/b", "watchNamespace": "ab"}), "must be in watchNamespace"),
         (only("machineset", json!({"localCluster": "a/b"})), "localCluster needs"),
-        (at("actuators.local.enabled", json!(true)), "needs replicas: 1"),
-        (only("cluster", at("actuators.local.enabled", json!(true))), "needs machine"),
-        (at("actuators.container.enabled", json!(true)), "needs the namespaces that may use it"),
-        (at("actuators.container.namespaces", json!(["a"])), "need it to be enabled"),
-        (at("actuators.container.engine", json!("ssh://engine")), "engine"),
-        (at("actuators.ec2.credentialNamespaces", json!(["a"])), "needs actuators.ec2.enabled"),
-        (at("actuators.azure.endpoint", json!("http://example.com")), "endpoint"),
-        (at("clouds.sweepDeleteAfter", json!("1h")), "needs actuators.ec2 or actuators.azure"),
+        (value_at("actuators.local.enabled", json!(true)), "needs replicas: 1"),
+        (only("cluster", value_at("actuators.local.enabled", json!(true))), "needs machine"),
+        (value_at("actuators.container.enabled", json!(true)), "needs the namespaces that may use it"),
+        (value_at("actuators.container.namespaces", json!(["a"])), "need it to be enabled"),
+        (value_at("actuators.container.engine", json!("ssh://engine")), "engine"),
+        (value_at("actuators.ec2.credentialNamespaces", json!(["a"])), "needs actuators.ec2.enabled"),
+        (value_at("actuators.azure.endpoint", json!("http://example.com")), "endpoint"),
+        (value_at("clouds.sweepDeleteAfter", json!("1h")), "needs actuators.ec2 or actuators.azure"),
         (
-            merged(at("actuators.ec2.enabled", json!(true)), at("clouds.sweepDeleteAfter", json!("0s"))),
+            merged(value_at("actuators.ec2.enabled", json!(true)), value_at("clouds.sweepDeleteAfter", json!("0s"))),
             "above zero",
         ),
-        (only("machine", at("unregistered.policy", json!("Trim"))), "need unregistered"),
-        (at("unregistered.timeout", json!("20")), "such as 900s"),
-        (at("unregistered.timeout", json!("0s")), "above zero"),
-        (at("monitoring.alerts.enabled", json!(true)), "needs monitoring.serviceMonitor"),
-        (at("actuators.local.claimName", json!("a")), "needs actuators.local.enabled"),
-        (at("monitoring.serviceMonitor.interval", json!("5s")), "need it to be enabled"),
-        (at("monitoring.alerts.stuckDeletionSeconds", json!(5)), "need it to be enabled"),
+        (only("machine", value_at("unregistered.policy", json!("Trim"))), "need unregistered"),
+        (value_at("unregistered.timeout", json!("20")), "such as 900s"),
+        (value_at("unregistered.timeout", json!("0s")), "above zero"),
+        (value_at("monitoring.alerts.enabled", json!(true)), "needs monitoring.serviceMonitor"),
+        (value_at("actuators.local.claimName", json!("a")), "needs actuators.local.enabled"),
+        (value_at("monitoring.serviceMonitor.interval", json!("5s")), "need it to be enabled"),
+        (value_at("monitoring.alerts.stuckDeletionSeconds", json!(5)), "need it to be enabled"),
         (json!({"extraEnv": [{"name": "MACHINIST_DRY_RUN"}]}), "may not set"),
         (json!({"podLabels": {"app.kubernetes.io/name": "other"}}), "may not set"),
     ] {
-        assert_refused(values, words);
+        assert_rejected(values, message);
     }
 }

@@ -1,4 +1,4 @@
-//! The container actuator on its own, against the real engine.
+//! Tests the container actuator against a real Docker Engine, without the controller.
 
 use std::{env, sync::Arc, time::Duration};
 
@@ -13,7 +13,7 @@ use machinist_api::Name;
 use super::docker::*;
 use crate::env::*;
 
-/// A namespace that the chart's controller does not know.
+/// The controller that the chart installed does not manage containers for this namespace.
 const NAMESPACE: &str = "direct";
 
 struct Containers;
@@ -37,13 +37,13 @@ impl Subject for Containers {
         labelled_containers(&format!("{OWNER_LABEL}={name}")).len()
     }
 
-    /// It doubts for a minute that what it has never seen is gone.
+    /// The actuator waits one minute before it reports that a container it has never seen is gone.
     fn patience(&self) -> Duration {
         Duration::from_secs(120)
     }
 }
 
-async fn begin(name: &str) -> (Arc<dyn Actuator>, Instance, Launch) {
+async fn set_up(name: &str) -> (Arc<dyn Actuator>, Instance, Launch) {
     let actuator = Containers.start(Notifier::channel().0).await;
     let (instance, launch) = Containers.prepare(name, actuator.scope().await.unwrap()).await;
     (actuator, instance, launch)
@@ -62,15 +62,15 @@ where
 
 #[tokio::test]
 #[ignore = "needs Docker: run hack/e2e"]
-async fn passes_the_conformance_suite() {
+async fn container_actuator_passes_the_conformance_suite() {
     check(&Containers).await.unwrap();
     assert_eq!(containers(), [""; 0]);
 }
 
 #[tokio::test]
 #[ignore = "needs Docker: run hack/e2e"]
-async fn follows_a_renamed_container_and_spares_those_with_its_name_or_its_labels() {
-    let (actuator, mut instance, launch) = begin("renamed").await;
+async fn deletes_a_renamed_container_but_not_others_with_its_name_or_labels() {
+    let (actuator, mut instance, launch) = set_up("renamed").await;
     until_state(State::Running, || actuator.create(&instance, &launch)).await;
     instance.has_run = true;
     let (name, image) = (instance.host_name(), node_image());
@@ -98,43 +98,43 @@ async fn follows_a_renamed_container_and_spares_those_with_its_name_or_its_label
 
 #[tokio::test]
 #[ignore = "needs Docker: run hack/e2e"]
-async fn is_not_done_while_the_volume_is_held() {
-    let (actuator, mut instance, launch) = begin("held").await;
+async fn deletion_is_not_complete_while_another_container_uses_the_volume() {
+    let (actuator, mut instance, launch) = set_up("held").await;
     until_state(State::Running, || actuator.create(&instance, &launch)).await;
     instance.has_run = true;
     let volume = volume_of(&instance.host_name());
     let in_cluster = format!("--label={}", cluster_label());
-    // The engine does not count `--volumes-from` as a use of this volume.
-    let holder = docker(&["create", &format!("--volume={volume}:/mnt"), &in_cluster, &node_image()]);
-    eventually("the hold to be named", async || match actuator.delete(&instance, Removal::Forced).await {
-        Err(error) if error.to_string().contains(&format!("volume is in use - [{holder}]")) => Ok(()),
-        Ok(report) if report.state == State::Gone => panic!("it has left its volume"),
+    // Docker does not count `--volumes-from` as a use of the volume, so the volume is mounted by name.
+    let volume_user = docker(&["create", &format!("--volume={volume}:/mnt"), &in_cluster, &node_image()]);
+    eventually("an error that names the container that uses the volume", async || match actuator.delete(&instance, Removal::Forced).await {
+        Err(error) if error.to_string().contains(&format!("volume is in use - [{volume_user}]")) => Ok(()),
+        Ok(report) if report.state == State::Gone => panic!("the instance was reported gone while its volume exists"),
         other => Err(format!("{other:?}")),
     })
     .await;
     assert_eq!(actuator.observe(&instance).await.unwrap().state, State::Gone);
-    docker(&["rm", "--volumes", &holder]);
+    docker(&["rm", "--volumes", &volume_user]);
     until_state(State::Gone, || actuator.delete(&instance, Removal::Forced)).await;
     assert!(!has_volume(&volume));
 }
 
 #[tokio::test]
 #[ignore = "needs Docker: run hack/e2e"]
-async fn names_what_is_wrong_with_a_spec_and_leaves_nothing_behind() {
-    for (spec, data, words) in [
+async fn invalid_spec_is_reported_and_leaks_no_container() {
+    for (spec, data, message) in [
         (json!({"image": null}), "", "set spec.image, or set spec.version on the Machine"),
         (json!({}), "#cloud-config\n", "must be a script that begins with #!"),
         (json!({"image": "127.0.0.1:1/absent"}), "", "cannot pull 127.0.0.1:1/absent:latest: "),
         (json!({"network": "absent"}), "", "network absent not found"),
     ] {
-        let (actuator, instance, launch) = begin("faulty").await;
+        let (actuator, instance, launch) = set_up("faulty").await;
         let launch = Launch { spec: merged(launch.spec, spec), bootstrap_data: data.into(), ..launch };
-        eventually(words, async || match actuator.create(&instance, &launch).await {
-            Err(error) if error.to_string().contains(words) => Ok(()),
+        eventually(message, async || match actuator.create(&instance, &launch).await {
+            Err(error) if error.to_string().contains(message) => Ok(()),
             other => Err(format!("{other:?}")),
         })
         .await;
-        eventually("its removal", async || {
+        eventually("the container to be removed", async || {
             let state = actuator.delete(&instance, Removal::Graceful).await.unwrap().state;
             (state != State::Stopping && containers().is_empty()).then_some(()).ok_or(format!("{state:?}"))
         })

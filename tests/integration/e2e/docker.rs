@@ -1,4 +1,4 @@
-//! The engine as its own client sees it, and not through the actuator.
+//! Reads the Docker Engine's state through the `docker` CLI, independently of the actuator.
 
 use std::{env, process::Command};
 
@@ -10,7 +10,7 @@ pub fn cluster_name() -> String {
     env::var(KIND_VARIABLE).expect("there is no kind cluster: run these tests with hack/e2e")
 }
 
-/// kind removes the containers that have it with the cluster.
+/// When kind deletes the cluster, it also removes the containers that have this label.
 pub fn cluster_label() -> String {
     format!("io.x-k8s.kind.cluster={}", cluster_name())
 }
@@ -64,9 +64,10 @@ pub fn has_volume(name: &str) -> bool {
     docker(&["volume", "ls", "--quiet"]).lines().any(|volume| volume == name)
 }
 
-/// An earlier `docker exec` could spoil its cgroups.
+/// Waits until systemd has booted `times` times. A `docker exec` during the boot can break the container's
+/// cgroups.
 pub async fn until_booted(container: &str, times: usize) {
-    eventually("systemd", async || {
+    eventually("systemd to finish booting", async || {
         let console = docker(&["logs", container]);
         let boots = console
             .lines()

@@ -1,4 +1,5 @@
-//! Real kubelets on kind, with the controller as the chart's Pods. `hack/e2e` sets that up, and runs these one by one.
+//! End-to-end tests with real kubelets on kind. The controller runs in the chart's Pods. `hack/e2e` creates
+//! the cluster and runs these tests one at a time.
 
 mod actuator;
 mod docker;
@@ -11,12 +12,12 @@ use kube::{Api, api::ListParams};
 
 use crate::env::*;
 
-const SYSTEM: &str = "machinist-system";
+const SYSTEM_NAMESPACE: &str = "machinist-system";
 
-/// The namespace `default`, where the chart's values-kind.yaml lets containers be made.
-struct Site(TestEnv);
+/// The test environment in the namespace `default`, where the chart's values-kind.yaml allows containers.
+struct KindEnv(TestEnv);
 
-impl Deref for Site {
+impl Deref for KindEnv {
     type Target = TestEnv;
 
     fn deref(&self) -> &TestEnv {
@@ -24,49 +25,50 @@ impl Deref for Site {
     }
 }
 
-impl Site {
+impl KindEnv {
     async fn new() -> Self {
-        let site = Self(TestEnv::on_kind());
+        let env = Self(TestEnv::on_kind());
         assert_eq!(
-            names(&site.list(MACHINE).await),
+            names(&env.list(MACHINE).await),
             [""; 0],
-            "an earlier test has failed, and left its Machines"
+            "an earlier test failed and did not delete its Machines"
         );
-        site
+        env
     }
 
-    /// The documented example, as the group `g`, with these additions to its JoinConfigs and to itself.
-    async fn workers(&self, join: Value, group: Value) {
+    /// Creates the documented example as the MachineDeployment `g`. `join` is merged into the spec of its
+    /// JoinConfigTemplate, and `deployment` into the MachineDeployment.
+    async fn create_workers(&self, join: Value, deployment: Value) {
         let example = fs::read_to_string(project_file("docs/examples/container-group.yaml")).unwrap();
         let objects: Vec<Value> = serde_saphyr::from_multiple(&example).unwrap();
-        // The image is left to its default wherever that is the control plane's.
-        let version = merged(objects[2].clone(), group.clone())["spec"]["template"]["spec"]["version"].take();
-        let default =
+        // `spec.image` stays unset if the default image is the one that the control plane runs.
+        let version = merged(objects[2].clone(), deployment.clone())["spec"]["template"]["spec"]["version"].take();
+        let default_image =
             docker(&["images", "--quiet", "--no-trunc", &format!("kindest/node:{}", version.text())]);
-        let image = (default != inspect(&control_plane(), "Image")).then(node_image);
+        let image = (default_image != inspect(&control_plane(), "Image")).then(node_image);
         let container = json!({"image": image, "kindCluster": cluster_name()});
         let additions = [
             (CONTAINER_TEMPLATE, "workers-v1", in_template(json!({"spec": container}))),
             (JOIN_TEMPLATE, "workers-v1", in_template(json!({"spec": join}))),
-            (MACHINE_DEPLOYMENT, "g", group),
+            (MACHINE_DEPLOYMENT, "g", deployment),
         ];
         for (object, (kind, name, addition)) in objects.into_iter().zip(additions) {
             self.create(kind, name, merged(object, addition)).await;
         }
     }
 
-    /// A ReplicaSet `web` of Pods that keep apart, on the workers.
-    async fn application(&self, count: usize) -> Vec<Value> {
+    /// Creates the ReplicaSet `web` with at most one Pod on each worker, and waits until the Pods are ready.
+    async fn create_web_pods(&self, count: usize) -> Vec<Value> {
         let images = self.get(NODE, &control_plane()).await["status"]["images"].take();
         let pause =
             items(&images).iter().flat_map(|it| items(&it["names"])).find(|it| it.text().contains("/pause:"));
         let selector = json!({"matchLabels": {"app": "web"}});
-        let with_own_api_server =
+        let one_per_node =
             json!([{"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}]);
         let spec = json!({
             "nodeSelector": {"example.com/pool": "workers"},
             "tolerations": [{"key": "dedicated", "operator": "Exists"}],
-            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": with_own_api_server}},
+            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": one_per_node}},
             "containers": [{"name": "app", "image": pause.unwrap(), "imagePullPolicy": "Never"}],
         });
         let template = merged(labelled("app", "web"), json!({"spec": spec}));
@@ -79,22 +81,22 @@ impl Site {
         self.until_all(POD, |pods| pods.len() == count && pods.iter().all(is_ready)).await
     }
 
-    fn system<K: kube::Resource<DynamicType = (), Scope = kube::core::NamespaceResourceScope>>(
+    fn system_api<K: kube::Resource<DynamicType = (), Scope = kube::core::NamespaceResourceScope>>(
         &self,
     ) -> Api<K> {
-        Api::namespaced(self.client.clone(), SYSTEM)
+        Api::namespaced(self.client.clone(), SYSTEM_NAMESPACE)
     }
 
     async fn controller_pods(&self) -> Vec<Value> {
         let pods =
-            self.system::<k8s_openapi::api::core::v1::Pod>().list(&ListParams::default()).await.unwrap();
+            self.system_api::<k8s_openapi::api::core::v1::Pod>().list(&ListParams::default()).await.unwrap();
         pods.into_iter().map(|pod| json!(pod)).collect()
     }
 
-    async fn until_controller_pods(&self, holds: impl Fn(&[Value]) -> bool) -> Vec<Value> {
+    async fn until_controller_pods(&self, condition: impl Fn(&[Value]) -> bool) -> Vec<Value> {
         eventually("the controller's Pods", async || {
             let pods = self.controller_pods().await;
-            if holds(&pods) { Ok(pods) } else { Err(format!("{pods:?}")) }
+            if condition(&pods) { Ok(pods) } else { Err(format!("{pods:?}")) }
         })
         .await
     }
@@ -103,13 +105,14 @@ impl Site {
         let mut command: Command = helm();
         command
             .env("KUBECONFIG", self.kubectl.kubeconfig())
-            .args(["upgrade", "-n", SYSTEM, "machinist"])
+            .args(["upgrade", "-n", SYSTEM_NAMESPACE, "machinist"])
             .arg(chart());
         run_command(command.args(["--reuse-values", "--wait", "--set", setting])).unwrap();
     }
 
-    /// Deletes the group, and requires that nothing of it is left anywhere, and that the chart's roles were enough.
-    async fn clear_up(self) {
+    /// Deletes the MachineDeployment. Asserts that nothing is leaked, and that the controller had no RBAC
+    /// error and no panic.
+    async fn clean_up(self) {
         let others = "replicasets,poddisruptionbudgets,machinedeployments";
         self.kubectl.run(&["delete", "-n", "default", "--all", others], "").await.unwrap();
         for kind in [MACHINE, CONTAINER_MACHINE, JOIN_CONFIG, SECRET] {
@@ -121,7 +124,7 @@ impl Site {
         self.kubectl.run(&["delete", "-n", "default", "--all", templates], "").await.unwrap();
         self.kubectl.run(&["delete", "-n", "default", "--all", "--force", "pods"], "").await.unwrap();
 
-        let log = ["logs", "-n", SYSTEM, "--selector=app.kubernetes.io/name=machinist", "--tail=-1"];
+        let log = ["logs", "-n", SYSTEM_NAMESPACE, "--selector=app.kubernetes.io/name=machinist", "--tail=-1"];
         let log = self.kubectl.run(&log, "").await.unwrap();
         assert!(log.contains("started") && !log.contains("forbidden") && !log.contains("panicked"), "{log}");
     }

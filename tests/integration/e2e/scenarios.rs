@@ -1,4 +1,4 @@
-//! A worker's life and its ends.
+//! Creates and deletes workers that run real kubelets.
 
 use std::{
     pin::pin,
@@ -13,36 +13,37 @@ use kube::{
 
 use super::*;
 
-/// The node-lifecycle controller would not even have noticed by then: its grace period is 50 s.
-const PROMPT: Duration = Duration::from_secs(5);
+/// The time limit for deleting a Node after its container is removed. The node lifecycle controller needs 50
+/// s to notice a missing kubelet.
+const NODE_DELETION_LIMIT: Duration = Duration::from_secs(5);
 
-/// Ends at the watch event, so that it can be timed.
-async fn until_node_is_gone(site: &Site, node: &str) {
-    let gone = await_condition(site.api(NODE), node, |node: Option<&DynamicObject>| node.is_none());
-    tokio::time::timeout(Duration::from_secs(120), gone).await.expect("the Node has stayed").unwrap();
+/// Returns as soon as the watch event arrives, so that the caller can measure the delay.
+async fn until_node_is_gone(env: &KindEnv, node: &str) {
+    let gone = await_condition(env.api(NODE), node, |node: Option<&DynamicObject>| node.is_none());
+    tokio::time::timeout(Duration::from_secs(120), gone).await.expect("the Node was not deleted").unwrap();
 }
 
 #[tokio::test]
 #[ignore = "needs Docker: run hack/e2e"]
-async fn a_group_adds_workers_that_join_and_run_pods() {
-    let site = Site::new().await;
-    let odd = r#"it's "$(false)" `false` \ {{ join.token }}"#;
+async fn machine_deployment_creates_workers_that_join_and_run_pods() {
+    let env = KindEnv::new().await;
+    let special_characters = r#"it's "$(false)" `false` \ {{ join.token }}"#;
     let taints = json!([{"key": "dedicated", "value": "web", "effect": "NoSchedule"}]);
     let join = json!({
         "nodeName": "node-{{ join.machineName }}",
         "taints": taints,
         "kubeletArgs": [{"name": "max-pods", "value": "42"}, {"name": "eviction-hard", "value": "memory.available<1Mi"}],
-        "preCommands": [format!("cat >>/root/boots <<'END'\n{odd}\nEND")],
+        "preCommands": [format!("cat >>/root/boots <<'END'\n{special_characters}\nEND")],
     });
-    site.workers(join, json!({})).await;
-    let machines = site.until_settled(MACHINE_DEPLOYMENT, 2).await;
-    let pods = site.application(2).await;
-    let capacity = site.get(CONTAINER_TEMPLATE, "workers-v1").await["status"]["capacity"].take();
+    env.create_workers(join, json!({})).await;
+    let machines = env.until_settled(MACHINE_DEPLOYMENT, 2).await;
+    let pods = env.create_web_pods(2).await;
+    let capacity = env.get(CONTAINER_TEMPLATE, "workers-v1").await["status"]["capacity"].take();
 
     for machine in &machines {
-        // Kubernetes takes its own taints off a new Node a little after it is Ready.
+        // Kubernetes removes its own taints from a new Node shortly after the Node becomes Ready.
         let node =
-            site.until(NODE, &format!("node-{}", machine.name()), |it| it["spec"]["taints"] == taints).await;
+            env.until(NODE, &format!("node-{}", machine.name()), |it| it["spec"]["taints"] == taints).await;
         assert_eq!(node["spec"]["providerID"], machine["spec"]["providerID"]);
         assert_eq!(
             (&node["status"]["capacity"]["pods"], &node["status"]["capacity"]["cpu"]),
@@ -52,7 +53,7 @@ async fn a_group_adds_workers_that_join_and_run_pods() {
             items(&machine["status"]["addresses"]).contains(&node["status"]["addresses"][0]),
             "{machine}"
         );
-        assert_eq!(docker(&["exec", &container_of(machine), "cat", "/root/boots"]), odd);
+        assert_eq!(docker(&["exec", &container_of(machine), "cat", "/root/boots"]), special_characters);
 
         let pod = pods.iter().find(|pod| pod["spec"]["nodeName"] == node.name()).unwrap();
         let id = pod["status"]["containerStatuses"][0]["containerID"]
@@ -62,84 +63,84 @@ async fn a_group_adds_workers_that_join_and_run_pods() {
         let tasks = docker(&["exec", &container_of(machine), "ctr", "--namespace=k8s.io", "tasks", "ls"]);
         assert!(tasks.lines().any(|task| task.starts_with(id) && task.contains("RUNNING")), "{tasks}");
     }
-    assert_eq!(site.tokens().await, [Value::Null; 0]);
-    site.clear_up().await;
+    assert_eq!(env.tokens().await, [Value::Null; 0]);
+    env.clean_up().await;
 }
 
 #[tokio::test]
 #[ignore = "needs Docker: run hack/e2e"]
-async fn a_deletion_drains_under_a_budget_and_removes_the_container_and_then_the_node_for_good() {
-    let site = Site::new().await;
-    site.workers(json!({}), json!({})).await;
-    let machines = site.until_settled(MACHINE_DEPLOYMENT, 2).await;
-    let pod = site.application(1).await.remove(0);
-    site.pdb("quorum", "web", 1).await;
+async fn deletion_respects_a_pdb_then_removes_the_container_and_then_the_node() {
+    let env = KindEnv::new().await;
+    env.create_workers(json!({}), json!({})).await;
+    let machines = env.until_settled(MACHINE_DEPLOYMENT, 2).await;
+    let pod = env.create_web_pods(1).await.remove(0);
+    env.pdb("quorum", "web", 1).await;
     let machine = machines.iter().find(|it| pod["spec"]["nodeName"] == node_of(it)).unwrap();
     let (node, container) = (node_of(machine), container_of(machine));
-    let (volume, start) = (volume_of(&container), site.api(NODE).list(&Default::default()).await.unwrap());
+    let (volume, start) = (volume_of(&container), env.api(NODE).list(&Default::default()).await.unwrap());
 
-    site.delete(MACHINE, machine.name()).await;
-    site.until_deletion_waits(machine.name(), DRAINING, "is held by PodDisruptionBudget").await;
-    assert_eq!(site.get(NODE, node).await["spec"]["unschedulable"], true);
-    assert!(site.is_intact(POD, pod.name()).await && inspect(&container, "State.Status") == "running");
+    env.delete(MACHINE, machine.name()).await;
+    env.until_deletion_waits(machine.name(), DRAINING, "is held by PodDisruptionBudget").await;
+    assert_eq!(env.get(NODE, node).await["spec"]["unschedulable"], true);
+    assert!(env.is_intact(POD, pod.name()).await && inspect(&container, "State.Status") == "running");
 
     let began = now();
-    site.patch(REPLICA_SET, "web", replicas(2)).await;
-    until_node_is_gone(&site, node).await;
+    env.patch(REPLICA_SET, "web", replicas(2)).await;
+    until_node_is_gone(&env, node).await;
     let node_gone = now();
-    assert!(!containers().contains(&container), "the Node went before its container");
-    assert_eq!(site.find(POD, pod.name()).await, None, "the Pod was not drained");
+    assert!(!containers().contains(&container), "the Node was deleted before its container");
+    assert_eq!(env.find(POD, pod.name()).await, None, "the Pod was not drained");
     let (since, until) =
         (format!("--since={}", began.as_second()), format!("--until={}", node_gone.as_second() + 2));
-    let at = |event| {
+    let event_time = |event| {
         let filters = [format!("--filter=container={container}"), format!("--filter=event={event}")];
         let nanoseconds =
             docker(&["events", &since, &until, &filters[0], &filters[1], "--format={{.TimeNano}}"]);
         k8s_openapi::jiff::Timestamp::from_nanosecond(nanoseconds.parse().unwrap()).unwrap()
     };
     let (since_exit, since_removal) =
-        (node_gone.duration_since(at("die")), node_gone.duration_since(at("destroy")));
+        (node_gone.duration_since(event_time("die")), node_gone.duration_since(event_time("destroy")));
     println!(
-        "the Node went {since_exit:#} after its container exited, and {since_removal:#} after it was removed"
+        "the Node was deleted {since_exit:#} after its container exited, and {since_removal:#} after it was removed"
     );
     assert!(
         since_exit.is_positive()
-            && since_exit.unsigned_abs() < 3 * PROMPT
-            && since_removal.unsigned_abs() < PROMPT
+            && since_exit.unsigned_abs() < 3 * NODE_DELETION_LIMIT
+            && since_removal.unsigned_abs() < NODE_DELETION_LIMIT
     );
 
-    site.until_gone(MACHINE, machine.name()).await;
+    env.until_gone(MACHINE, machine.name()).await;
     assert!(!has_volume(&volume));
-    site.until_settled(MACHINE_DEPLOYMENT, 2).await;
-    site.until_all(POD, |pods| pods.len() == 2 && pods.iter().all(is_ready)).await;
-    let of_node =
+    env.until_settled(MACHINE_DEPLOYMENT, 2).await;
+    env.until_all(POD, |pods| pods.len() == 2 && pods.iter().all(is_ready)).await;
+    let watch_params =
         WatchParams::default().fields(&format!("metadata.name={node}")).timeout(2).disable_bookmarks();
-    let replay = site.api(NODE).watch(&of_node, &start.metadata.resource_version.unwrap()).await.unwrap();
+    let replay = env.api(NODE).watch(&watch_params, &start.metadata.resource_version.unwrap()).await.unwrap();
     let events: Vec<_> = pin!(replay).by_ref().try_collect().await.unwrap();
     let (last, earlier) = events.split_last().unwrap();
-    assert!(matches!(last, WatchEvent::Deleted(_)), "the Node came back: {last:?}");
-    let was_heard_from = |event: &_| matches!(event, WatchEvent::Modified(it) if json!(it).condition("Ready")["status"] != "Unknown");
-    assert!(earlier.iter().all(was_heard_from), "{earlier:?}");
-    site.clear_up().await;
+    assert!(matches!(last, WatchEvent::Deleted(_)), "the Node was created again: {last:?}");
+    let is_reachable = |event: &_| matches!(event, WatchEvent::Modified(it) if json!(it).condition("Ready")["status"] != "Unknown");
+    assert!(earlier.iter().all(is_reachable), "{earlier:?}");
+    env.clean_up().await;
 }
 
 #[tokio::test]
 #[ignore = "needs Docker: run hack/e2e"]
-async fn a_container_that_stops_keeps_its_node_and_one_that_is_removed_loses_it_and_is_replaced() {
-    let site = Site::new().await;
-    // This version gets kubeadm's older format, which the image's kubeadm still reads.
-    site.workers(
+async fn stopped_container_keeps_its_node_and_removed_container_is_replaced() {
+    let env = KindEnv::new().await;
+    // This version selects kubeadm's older config format, which the kubeadm in the image can still read.
+    env.create_workers(
         json!({"preCommands": ["echo once >>/root/boots"]}),
         merged(replicas(1), at_version("v1.30.0")),
     )
     .await;
-    let machine = site.until_settled(MACHINE_DEPLOYMENT, 1).await.remove(0);
+    let machine = env.until_settled(MACHINE_DEPLOYMENT, 1).await.remove(0);
     let (name, node, container) = (machine.name(), node_of(&machine), container_of(&machine));
     let volume = volume_of(&container);
     until_booted(&container, 1).await;
 
     docker(&["stop", &container]);
-    site.until_condition(
+    env.until_condition(
         MACHINE,
         name,
         "InfrastructureReady",
@@ -147,50 +148,50 @@ async fn a_container_that_stops_keeps_its_node_and_one_that_is_removed_loses_it_
         "start it, or delete",
     )
     .await;
-    assert!(site.is_intact(NODE, node).await);
+    assert!(env.is_intact(NODE, node).await);
     docker(&["start", &container]);
-    site.until_condition(MACHINE, name, "InfrastructureReady", "True/Ready", "").await;
+    env.until_condition(MACHINE, name, "InfrastructureReady", "True/Ready", "").await;
     until_booted(&container, 2).await;
     assert_eq!(docker(&["exec", &container, "cat", "/root/boots"]), "once");
 
     docker(&["rm", "--force", &container]);
     let removed = Instant::now();
-    until_node_is_gone(&site, node).await;
-    println!("the Node went {:?} after `docker rm` returned", removed.elapsed());
-    assert!(removed.elapsed() < PROMPT);
-    site.until_gone(MACHINE, name).await;
+    until_node_is_gone(&env, node).await;
+    println!("the Node was deleted {:?} after `docker rm` returned", removed.elapsed());
+    assert!(removed.elapsed() < NODE_DELETION_LIMIT);
+    env.until_gone(MACHINE, name).await;
     assert!(!has_volume(&volume));
-    let replacement = site.until_settled(MACHINE_DEPLOYMENT, 1).await.remove(0);
+    let replacement = env.until_settled(MACHINE_DEPLOYMENT, 1).await.remove(0);
     assert_eq!(containers(), [container_of(&replacement)]);
-    site.clear_up().await;
+    env.clean_up().await;
 }
 
 #[tokio::test]
 #[ignore = "needs Docker: run hack/e2e"]
-async fn a_worker_that_cannot_join_is_removed_as_unregistered() {
-    let site = Site::new().await;
-    let group = merged(merged(replicas(1), autoscaled(0, 3)), unregistered_policy("Ignore", "5s"));
-    site.workers(json!({"preCommands": ["echo the disk is missing; false"]}), group).await;
-    let name = site.until_count(MACHINE, 1).await[0].name().to_owned();
-    let machine = site
+async fn worker_that_cannot_join_is_removed_as_unregistered() {
+    let env = KindEnv::new().await;
+    let deployment = merged(merged(replicas(1), autoscaled(0, 3)), unregistered_policy("Ignore", "5s"));
+    env.create_workers(json!({"preCommands": ["echo the disk is missing; false"]}), deployment).await;
+    let name = env.until_count(MACHINE, 1).await[0].name().to_owned();
+    let machine = env
         .until_condition(MACHINE, &name, "NodeReady", "Unknown/InspectionFailed", "waiting for a Node")
         .await;
     let container = container_of(&machine);
-    eventually("the console to say why", async || {
+    eventually("the error in the container's log", async || {
         let console = docker(&["logs", &container]);
         if console.contains("the disk is missing") { Ok(()) } else { Err(console) }
     })
     .await;
-    assert_eq!(site.tokens().await.len(), 1);
+    assert_eq!(env.tokens().await.len(), 1);
 
-    site.set_policy_once_overdue(MACHINE_DEPLOYMENT, std::slice::from_ref(&name), "Trim").await;
-    assert_eq!(site.replicas_without(MACHINE_DEPLOYMENT, &[name]).await, 0);
-    assert_eq!((containers(), site.tokens().await), (vec![], vec![]));
-    site.clear_up().await;
+    env.set_policy_once_overdue(MACHINE_DEPLOYMENT, std::slice::from_ref(&name), "Trim").await;
+    assert_eq!(env.replicas_without(MACHINE_DEPLOYMENT, &[name]).await, 0);
+    assert_eq!((containers(), env.tokens().await), (vec![], vec![]));
+    env.clean_up().await;
 }
 
-/// The user's own bootstrap data. Its instance does not finish shutting down until the test lets it.
-const LINGERING: &str = r#"#!/bin/sh
+/// Custom bootstrap data. The instance does not finish shutting down while `/root/linger` exists.
+const SLOW_SHUTDOWN_SCRIPT: &str = r#"#!/bin/sh
 set -eu
 systemd-run --unit=linger --property=RemainAfterExit=yes \
   --property='ExecStop=/bin/sh -c "while [ -e /root/linger ]; do sleep 0.1; done"' true
@@ -201,18 +202,18 @@ kubeadm join '{{ join.endpoint }}' --token {{ join.token }} --discovery-token-ca
 
 #[tokio::test]
 #[ignore = "needs Docker: run hack/e2e"]
-async fn neither_a_killed_controller_nor_an_upgrade_loses_anything() {
-    let site = Site::new().await;
-    site.workers(json!({"nodeLabels": null, "dataTemplate": LINGERING}), json!({})).await;
-    let [first, second] = <[_; 2]>::try_from(site.until_settled(MACHINE_DEPLOYMENT, 2).await).unwrap();
-    let (container, bystander) = (container_of(&first), container_of(&second));
-    let (volume, started) = (volume_of(&container), inspect(&bystander, "State.StartedAt"));
+async fn deletion_continues_after_a_controller_crash_and_a_helm_upgrade() {
+    let env = KindEnv::new().await;
+    env.create_workers(json!({"nodeLabels": null, "dataTemplate": SLOW_SHUTDOWN_SCRIPT}), json!({})).await;
+    let [first, second] = <[_; 2]>::try_from(env.until_settled(MACHINE_DEPLOYMENT, 2).await).unwrap();
+    let (container, other_container) = (container_of(&first), container_of(&second));
+    let (volume, started) = (volume_of(&container), inspect(&other_container, "State.StartedAt"));
 
     docker(&["exec", &container, "touch", "/root/linger"]);
-    site.annotate(MACHINE, first.name(), DELETE_MACHINE, Some("")).await;
-    site.patch(MACHINE_DEPLOYMENT, "g", replicas(1)).await;
-    site.until_deletion_waits(first.name(), REMOVING, "the container is shutting down").await;
-    for pod in site.controller_pods().await {
+    env.annotate(MACHINE, first.name(), DELETE_MACHINE, Some("")).await;
+    env.patch(MACHINE_DEPLOYMENT, "g", replicas(1)).await;
+    env.until_deletion_waits(first.name(), REMOVING, "the container is shutting down").await;
+    for pod in env.controller_pods().await {
         let id =
             pod["status"]["containerStatuses"][0]["containerID"].text().trim_start_matches("containerd://");
         docker(&[
@@ -226,31 +227,31 @@ async fn neither_a_killed_controller_nor_an_upgrade_loses_anything() {
             id,
         ]);
     }
-    assert!(site.is_intact(NODE, node_of(&first)).await && containers().contains(&container));
+    assert!(env.is_intact(NODE, node_of(&first)).await && containers().contains(&container));
     docker(&["exec", &container, "sh", "-c", "(sleep 1; rm /root/linger) >/dev/null 2>&1 &"]);
-    site.until_gone(MACHINE, first.name()).await;
-    assert_eq!((site.find(NODE, node_of(&first)).await, containers()), (None, vec![bystander.clone()]));
+    env.until_gone(MACHINE, first.name()).await;
+    assert_eq!((env.find(NODE, node_of(&first)).await, containers()), (None, vec![other_container.clone()]));
     assert!(!has_volume(&volume));
     let was_killed =
         |pod: &Value| pod["status"]["containerStatuses"][0]["lastState"]["terminated"]["exitCode"] == 137;
-    let old_pods = site.until_controller_pods(|pods| pods.iter().any(was_killed)).await;
+    let old_pods = env.until_controller_pods(|pods| pods.iter().any(was_killed)).await;
 
-    let pod = site.application(1).await.remove(0);
-    site.pdb("quorum", "web", 1).await;
-    site.delete(MACHINE, second.name()).await;
-    let held = site.until_deletion_waits(second.name(), DRAINING, "is held by PodDisruptionBudget").await;
-    site.helm_upgrade("logFormat=text,podAnnotations.upgraded=yes");
-    site.until_controller_pods(|pods| !names(&old_pods).iter().any(|old| names(pods).contains(old))).await;
-    let still_held = site.after_next_reconcile(second.name()).await;
-    assert_eq!(still_held.message("Deleting"), held.message("Deleting"), "the wait has lost its start");
-    assert!(site.is_intact(POD, pod.name()).await && inspect(&bystander, "State.StartedAt") == started);
+    let pod = env.create_web_pods(1).await.remove(0);
+    env.pdb("quorum", "web", 1).await;
+    env.delete(MACHINE, second.name()).await;
+    let waiting = env.until_deletion_waits(second.name(), DRAINING, "is held by PodDisruptionBudget").await;
+    env.helm_upgrade("logFormat=text,podAnnotations.upgraded=yes");
+    env.until_controller_pods(|pods| !names(&old_pods).iter().any(|old| names(pods).contains(old))).await;
+    let still_waiting = env.after_next_reconcile(second.name()).await;
+    assert_eq!(still_waiting.message("Deleting"), waiting.message("Deleting"), "the upgrade reset the start time of the wait");
+    assert!(env.is_intact(POD, pod.name()).await && inspect(&other_container, "State.StartedAt") == started);
 
-    site.delete(PDB, "quorum").await;
-    site.until_gone(MACHINE, second.name()).await;
-    let replacement = site.until_settled(MACHINE_DEPLOYMENT, 1).await.remove(0);
+    env.delete(PDB, "quorum").await;
+    env.until_gone(MACHINE, second.name()).await;
+    let replacement = env.until_settled(MACHINE_DEPLOYMENT, 1).await.remove(0);
     assert_eq!(
-        (site.find(NODE, node_of(&second)).await, containers()),
+        (env.find(NODE, node_of(&second)).await, containers()),
         (None, vec![container_of(&replacement)])
     );
-    site.clear_up().await;
+    env.clean_up().await;
 }

@@ -1,8 +1,8 @@
-//! What a release stored carries on under this one, and nothing is replaced.
+//! This version keeps reconciling the objects that an earlier release stored, and replaces none of them.
 //!
-//! `8528fec.jsonl` holds objects as the binary of that commit left them, one on each line, without their managed fields
-//! and versions. Its namespace, the UID of `kube-system` and the local actuator's scope are replaced by names in
-//! capitals. Never edit it to make this test pass.
+//! `8528fec.jsonl` holds the objects that the binary of that commit stored, one on each line, without
+//! managedFields and resourceVersion. Upper-case placeholders replace the namespace, the UID of `kube-system`
+//! and the local actuator's scope. Never edit the file to make this test pass.
 
 mod restore;
 
@@ -11,7 +11,7 @@ use restore::restore;
 use crate::env::*;
 
 #[tokio::test]
-async fn the_objects_of_8528fec_carry_on() {
+async fn objects_stored_by_8528fec_are_reconciled_and_not_replaced() {
     let mut env = TestEnv::without_controller().await;
     let stored = restore(&env, include_str!("8528fec.jsonl")).await;
     env.add_blocking_pdb(&env.unique("drain")).await;
@@ -19,7 +19,7 @@ async fn the_objects_of_8528fec_carry_on() {
     let history = History::begin(&env).await;
     env.start();
 
-    for (name, verdict) in [
+    for (name, expected) in [
         ("pre-drain", "True/WaitingForPreDrainHook"),
         ("drain", DRAINING),
         ("volumes", DETACHING),
@@ -27,7 +27,7 @@ async fn the_objects_of_8528fec_carry_on() {
         ("instance", REMOVING),
         ("tidy-up", "True/WaitingForBootstrapDeletion"),
     ] {
-        assert_eq!(env.after_next_reconcile(name).await.status_reason("Deleting"), verdict, "{name}");
+        assert_eq!(env.after_next_reconcile(name).await.status_reason("Deleting"), expected, "{name}");
     }
     for name in ["pre-drain", "drain", "volumes", "pre-terminate"] {
         assert!(env.is_intact(SERVER, name).await && env.is_intact(NODE, &env.unique(name)).await, "{name}");
@@ -49,21 +49,21 @@ async fn the_objects_of_8528fec_carry_on() {
     env.until_count(TOMBSTONE, 0).await;
 
     env.after_next_group_reconcile(MACHINE_DEPLOYMENT).await;
-    let members = env.until_settled(MACHINE_DEPLOYMENT, 2).await;
-    let of_group = |kind: Kind| {
+    let machines = env.until_settled(MACHINE_DEPLOYMENT, 2).await;
+    let stored_ids = |kind: Kind| {
         let objects = stored.iter().filter(|it| it["kind"] == kind.kind && it.name().starts_with("g-"));
         objects.map(|it| (it.name().to_owned(), it["spec"]["providerID"].clone())).collect::<Vec<_>>()
     };
     let ids: Vec<_> =
-        members.iter().map(|it| (it.name().to_owned(), it["spec"]["providerID"].clone())).collect();
+        machines.iter().map(|it| (it.name().to_owned(), it["spec"]["providerID"].clone())).collect();
     assert_eq!(
         (ids, names(&env.list(MACHINE_SET).await)),
-        (of_group(MACHINE), vec![of_group(MACHINE_SET).remove(0).0])
+        (stored_ids(MACHINE), vec![stored_ids(MACHINE_SET).remove(0).0])
     );
     assert_eq!((history.so_far(&env).await.created, env.instance_count()), (0, 2));
 
-    // The group's owners and its instances' identities still work.
+    // A cascading deletion shows that the stored owner references and instance tokens still work.
     env.delete(CLUSTER, "main").await;
     env.until_count(MACHINE, 0).await;
-    assert_eq!((env.instance_count(), env.find(NODE, node_of(&members[0])).await), (0, None));
+    assert_eq!((env.instance_count(), env.find(NODE, node_of(&machines[0])).await), (0, None));
 }

@@ -1,4 +1,4 @@
-//! Putting recorded objects back, as if the controller that wrote them had just stopped.
+//! Restores recorded objects, as if the controller that wrote them had just stopped.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,8 @@ const KINDS: [Kind; 10] = [
     TOMBSTONE,
 ];
 
-/// Owners come before their dependents in `recording`. Local instances are started too. Returns what was recorded.
+/// Creates the recorded objects, starts their local instances, and returns the objects as they were recorded.
+/// `recording` must list owners before their dependents.
 pub async fn restore(env: &TestEnv, recording: &str) -> Vec<Value> {
     let actuator =
         LocalActuator::new(tools().machinist().into(), &env.state_dir(), Notifier::channel().0).unwrap();
@@ -38,7 +39,7 @@ pub async fn restore(env: &TestEnv, recording: &str) -> Vec<Value> {
     let age = now().duration_since(recorded.iter().map(created).max().unwrap());
     for object in &recorded {
         let kind = KINDS.into_iter().find(|kind| kind.kind == object["kind"]).unwrap();
-        let new = put_back(env, kind, object, &mut replacements, age).await;
+        let new = restore_object(env, kind, object, &mut replacements, age).await;
         if kind.kind == LOCAL_MACHINE.kind {
             let token = new["metadata"]["annotations"]["machinist.cluster.x-k8s.io/instance-token"].text();
             let instance = Instance::new(
@@ -54,7 +55,7 @@ pub async fn restore(env: &TestEnv, recording: &str) -> Vec<Value> {
     recorded
 }
 
-async fn put_back(
+async fn restore_object(
     env: &TestEnv,
     kind: Kind,
     recorded: &Value,
@@ -67,7 +68,7 @@ async fn put_back(
     };
     let name = content(replacements).name().to_owned();
     let uid = env.create(kind, &name, content(replacements)).await["metadata"]["uid"].text().to_owned();
-    // Some of its annotations repeat its own UID.
+    // Some annotations contain the object's own UID, so the metadata is patched once the new UID is known.
     replacements.insert(recorded["metadata"]["uid"].text().into(), uid);
     let content = content(replacements);
     let object = env.patch(kind, &name, json!({"metadata": content["metadata"]})).await;
@@ -80,7 +81,7 @@ async fn put_back(
     object
 }
 
-/// With the new UIDs and names, and with each time moved forward by `age`.
+/// Returns `value` with the new UIDs and names, and with each timestamp moved forward by `age`.
 fn translate(value: &Value, replacements: &BTreeMap<String, String>, age: SignedDuration) -> Value {
     match value {
         Value::String(text) => match text.parse::<Timestamp>() {

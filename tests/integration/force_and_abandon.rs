@@ -1,4 +1,4 @@
-//! Forcing a deletion, and abandoning one.
+//! The `force-delete` and `abandon` annotations.
 
 use machinist_actuator::{Removal, State};
 use rustix::process::Signal;
@@ -10,7 +10,7 @@ const ABANDON: &str = "machinist.cluster.x-k8s.io/abandon";
 const ABANDONED: &str = "machinist.cluster.x-k8s.io/abandoned";
 
 #[tokio::test]
-async fn force_skips_drain_and_volumes_but_neither_hooks_nor_the_order_nor_the_node() {
+async fn force_delete_skips_drain_and_volume_detach_but_keeps_hooks_and_deletion_order() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     let node = env.running_cloud_machine("m", annotated(PRE_TERMINATE_HOOK)).await;
     env.pod("db", &node, json!({})).await;
@@ -34,7 +34,7 @@ async fn force_skips_drain_and_volumes_but_neither_hooks_nor_the_order_nor_the_n
 }
 
 #[tokio::test]
-async fn force_ends_a_shutdown_that_hangs() {
+async fn force_delete_ends_a_hung_shutdown() {
     let env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("m").await;
     assert!(process.signal(Signal::STOP).unwrap());
@@ -46,33 +46,33 @@ async fn force_ends_a_shutdown_that_hangs() {
 }
 
 #[tokio::test]
-async fn force_cannot_help_behind_a_provider_and_says_what_holds_its_object() {
+async fn force_delete_does_not_override_an_outside_provider_and_reports_what_blocks_it() {
     let env = TestEnv::new().await;
     let node = env.blocked_machine("m", annotated(FORCE_DELETE)).await;
     let condition =
         json!({"type": "InstanceReady", "status": "False", "reason": "Protected", "message": "it is locked"});
     env.patch(SERVER, "m", json!({"status": {"conditions": [condition]}})).await;
     env.delete(MACHINE, "m").await;
-    let held = env.until_deletion_waits("m", REMOVING, "InstanceReady=False (Protected: it is locked)").await;
+    let blocked = env.until_deletion_waits("m", REMOVING, "InstanceReady=False (Protected: it is locked)").await;
     assert!(
-        held.message("Deleting").contains("force cannot help")
-            && held.message("Deleting").contains("provider.example/busy")
+        blocked.message("Deleting").contains("force cannot help")
+            && blocked.message("Deleting").contains("provider.example/busy")
     );
     assert!(env.is_intact(NODE, &node).await);
     assert_eq!(env.get(SERVER, "m").await["metadata"]["finalizers"], json!(["provider.example/busy"]));
 }
 
 #[tokio::test]
-async fn abandoning_takes_the_provider_id_leaves_the_node_and_records_the_instance() {
+async fn abandon_requires_the_provider_id_keeps_the_node_and_records_the_instance() {
     let env = TestEnv::new().await;
     let (node, id) = (env.running_machine("m", json!({})).await, env.provider_id("m"));
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", REMOVING, "").await;
     for wrong in ["true", "m"] {
         env.annotate(MACHINE, "m", ABANDON, Some(wrong)).await;
-        let held = env.after_next_reconcile("m").await;
+        let blocked = env.after_next_reconcile("m").await;
         assert!(
-            held.message("Deleting")
+            blocked.message("Deleting")
                 .ends_with(&format!("is ignored, because its value is not the provider ID, {id}"))
         );
     }
@@ -91,7 +91,7 @@ async fn abandoning_takes_the_provider_id_leaves_the_node_and_records_the_instan
 }
 
 #[tokio::test]
-async fn abandoning_takes_the_name_of_a_machine_without_an_id_even_if_its_provider_refuses_writes() {
+async fn abandon_accepts_the_name_of_a_machine_without_a_provider_id_even_if_writes_are_forbidden() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     env.pending_machine("m").await;
     proxy.handle(|call| {
@@ -111,7 +111,7 @@ async fn abandoning_takes_the_name_of_a_machine_without_an_id_even_if_its_provid
 }
 
 #[tokio::test]
-async fn an_abandoned_built_in_instance_runs_on_and_a_new_machine_can_take_it_over() {
+async fn abandoned_built_in_instance_keeps_running_and_a_new_machine_can_adopt_it() {
     let env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("m").await;
     let id = env.get(MACHINE, "m").await["spec"]["providerID"].take();
@@ -120,7 +120,7 @@ async fn an_abandoned_built_in_instance_runs_on_and_a_new_machine_can_take_it_ov
     assert_eq!(
         env.after_next_reconcile("m").await["status"]["phase"],
         "Running",
-        "it acts only on a deletion"
+        "the abandon annotation must have no effect before the Machine is deleted"
     );
     env.delete(MACHINE, "m").await;
     env.until_gone(MACHINE, "m").await;

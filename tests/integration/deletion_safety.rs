@@ -1,9 +1,9 @@
-//! What must survive a deletion.
+//! The Nodes, instances and objects that a Machine's deletion must not remove.
 
 use crate::env::*;
 
 #[tokio::test]
-async fn a_node_that_only_has_the_name_is_spared() {
+async fn different_node_with_the_same_name_is_not_drained_or_deleted() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.swap_node("m").await;
@@ -20,18 +20,18 @@ async fn a_node_that_only_has_the_name_is_spared() {
 }
 
 #[tokio::test]
-async fn a_provider_id_that_no_actuator_reported_aims_at_nothing() {
+async fn provider_id_that_no_actuator_reported_does_not_select_a_node() {
     let mut env = TestEnv::new().await;
-    let stranger = json!({"spec": {"providerID": env.provider_id("stranger")}});
+    let unrelated_id = json!({"spec": {"providerID": env.provider_id("stranger")}});
     let node = env.node("stranger", &env.provider_id("stranger")).await;
     let own_node = env.running_machine("edited", json!({})).await;
     env.create_with_finalizer(SERVER, "unprovisioned", json!({})).await;
     for name in ["unprovisioned", "objectless"] {
-        env.machine(name, SERVER, stranger.clone()).await;
+        env.machine(name, SERVER, unrelated_id.clone()).await;
         env.until(MACHINE, name, |machine| machine["status"]["phase"] == "Pending").await;
     }
     env.kill();
-    env.patch(MACHINE, "edited", stranger).await;
+    env.patch(MACHINE, "edited", unrelated_id).await;
     for name in ["edited", "unprovisioned", "objectless"] {
         env.delete(MACHINE, name).await;
     }
@@ -48,7 +48,7 @@ async fn a_provider_id_that_no_actuator_reported_aims_at_nothing() {
 }
 
 #[tokio::test]
-async fn a_provider_id_that_is_set_in_mid_deletion_aims_at_nothing() {
+async fn provider_id_set_during_deletion_does_not_select_a_node() {
     let env = TestEnv::new().await;
     let node = env.node("stranger", &env.provider_id("stranger")).await;
     env.create_with_finalizer(SERVER, "m", json!({})).await;
@@ -65,7 +65,7 @@ async fn a_provider_id_that_is_set_in_mid_deletion_aims_at_nothing() {
 }
 
 #[tokio::test]
-async fn an_object_that_belongs_to_another_is_neither_adopted_nor_deleted() {
+async fn infrastructure_object_with_another_owner_is_not_adopted_or_deleted() {
     let env = TestEnv::new().await;
     let node = env.running_machine("owner", json!({})).await;
     let (local_node, process) = env.running_local_machine("local-owner").await;
@@ -86,7 +86,7 @@ async fn an_object_that_belongs_to_another_is_neither_adopted_nor_deleted() {
 }
 
 #[tokio::test]
-async fn a_node_that_another_machine_claims_stays_with_it() {
+async fn node_that_another_machine_claims_is_kept() {
     let env = TestEnv::new().await;
     let node = env.running_machine("first", json!({})).await;
     env.server("second", &env.provider_id("first")).await;
@@ -99,7 +99,7 @@ async fn a_node_that_another_machine_claims_stays_with_it() {
 }
 
 #[tokio::test]
-async fn a_node_stays_with_its_own_machine_while_that_is_being_deleted() {
+async fn node_that_another_machine_claims_is_kept_while_that_machine_is_being_deleted() {
     let env = TestEnv::new().await;
     let hook = annotated("pre-drain.delete.hook.machine.cluster.x-k8s.io/wait");
     let node = env.running_machine("first", hook).await;
@@ -109,13 +109,14 @@ async fn a_node_stays_with_its_own_machine_while_that_is_being_deleted() {
     env.delete(MACHINE, "first").await;
     env.until_deletion_waits("first", "True/WaitingForPreDrainHook", "").await;
 
-    // A tombstone would take the Node if the first were abandoned, with its instance running.
+    // No NodeTombstone may be created. It would delete the Node if Machine `first` were later abandoned with
+    // its instance still running.
     env.remove_machine("second").await;
     assert!(env.is_intact(NODE, &node).await && env.list(TOMBSTONE).await.is_empty());
 }
 
 #[tokio::test]
-async fn two_nodes_with_one_id_bind_to_nothing_and_hold_the_deletion() {
+async fn two_nodes_with_one_provider_id_get_no_node_ref_and_block_deletion() {
     let env = TestEnv::new().await;
     let id = env.provider_id("m");
     let (right, wrong) = (env.node("right", &id).await, env.node("wrong", &id).await);
@@ -133,7 +134,7 @@ async fn two_nodes_with_one_id_bind_to_nothing_and_hold_the_deletion() {
 }
 
 #[tokio::test]
-async fn a_worker_never_touches_a_control_plane_node() {
+async fn worker_machine_never_modifies_a_control_plane_node() {
     let env = TestEnv::new().await;
     let node = env.node("m", &env.provider_id("m")).await;
     let start = now();
@@ -151,13 +152,13 @@ async fn a_worker_never_touches_a_control_plane_node() {
 }
 
 #[tokio::test]
-async fn pausing_the_cluster_stops_a_deletion() {
+async fn pausing_the_cluster_stops_machine_deletion() {
     let env = TestEnv::new().await;
     let (node, process) = env.running_local_machine("m").await;
     env.patch(CLUSTER, "main", json!({"spec": {"paused": true}})).await;
     env.delete(MACHINE, "m").await;
     env.until_condition(MACHINE, "m", "Paused", "True/Paused", "Cluster main").await;
-    // A Machine that comes later on the same watch shows that the deletion has been seen too.
+    // The sentinel's event arrives later on the same watch, so the controller has also seen the deletion.
     env.machine("sentinel", SERVER, json!({})).await;
     env.until_condition(MACHINE, "sentinel", "Paused", "True/Paused", "").await;
     assert!(process.is_running().unwrap() && env.find(NODE, &node).await.is_some());
@@ -167,7 +168,7 @@ async fn pausing_the_cluster_stops_a_deletion() {
 }
 
 #[tokio::test]
-async fn a_move_costs_no_instance_and_no_node() {
+async fn delete_for_move_annotation_keeps_the_instance_and_the_node() {
     let env = TestEnv::new().await;
     for (kind, name) in [(MACHINE, "a"), (LOCAL_MACHINE, "b"), (CLUSTER, "main")] {
         let machine = if name == "main" { "c" } else { name };
@@ -180,7 +181,7 @@ async fn a_move_costs_no_instance_and_no_node() {
 }
 
 #[tokio::test]
-async fn deleting_the_crds_costs_no_instance_and_no_node() {
+async fn deleting_the_crds_keeps_the_instance_and_the_node() {
     let plane = start_control_plane().await;
     plane.install_crds().await.unwrap();
     let mut env = TestEnv::on(plane.kubectl()).await;
@@ -199,16 +200,16 @@ async fn deleting_the_crds_costs_no_instance_and_no_node() {
     env.until(LOCAL_MACHINE, "m", Object::is_deleting).await;
     env.strip_finalizers(MACHINE, "m").await;
     env.until_gone(MACHINE, "m").await;
-    eventually("the orphan to be spared", async || {
-        let is_spared = |line: &str| line.contains("DeletionWithheld") && line.contains("LocalMachine/");
-        if env.log().lines().any(is_spared) { Ok(()) } else { Err(env.log()) }
+    eventually("DeletionWithheld to be logged for the orphaned LocalMachine", async || {
+        let is_withheld = |line: &str| line.contains("DeletionWithheld") && line.contains("LocalMachine/");
+        if env.log().lines().any(is_withheld) { Ok(()) } else { Err(env.log()) }
     })
     .await;
     assert!(process.is_running().unwrap() && env.find(NODE, &node).await.is_some());
 }
 
 #[tokio::test]
-async fn a_deletion_that_a_crd_withheld_goes_on_once_the_crd_has_gone() {
+async fn deletion_blocked_by_a_terminating_crd_resumes_when_the_crd_is_gone() {
     let plane = start_control_plane().await;
     plane.install_crds().await.unwrap();
     let mut env = TestEnv::on(plane.kubectl()).await;
@@ -221,7 +222,7 @@ async fn a_deletion_that_a_crd_withheld_goes_on_once_the_crd_has_gone() {
     let crd = "crd/localmachines.infrastructure.cluster.x-k8s.io";
     env.kubectl.run(&["delete", "--wait=false", crd], "").await.unwrap();
     env.until(LOCAL_MACHINE, "held", Object::is_deleting).await;
-    // The hook holds the Machine until the controller has heard of the CRD.
+    // The hook blocks the deletion until the controller has seen that the CRD is being deleted.
     let hook = PRE_TERMINATE_HOOK;
     env.annotate(MACHINE, "m", hook, Some("")).await;
     env.delete(MACHINE, "m").await;
@@ -235,8 +236,8 @@ async fn a_deletion_that_a_crd_withheld_goes_on_once_the_crd_has_gone() {
 }
 
 #[tokio::test]
-async fn a_machine_is_not_bound_to_the_leftover_node_whose_name_and_address_it_inherits() {
-    for by in ["Hostname", "InternalIP"] {
+async fn machine_is_not_matched_to_an_old_node_by_name_or_address() {
+    for address_type in ["Hostname", "InternalIP"] {
         let env = TestEnv::new().await;
         let node = env.node("leftover", &env.provider_id("old")).await;
         let ip = format!("fd00::{}:{}", &env.namespace[1..5], &env.namespace[5..]);
@@ -244,7 +245,7 @@ async fn a_machine_is_not_bound_to_the_leftover_node_whose_name_and_address_it_i
         env.heartbeat(&node, 3600).await;
         env.running_machine("sentinel", json!({})).await;
         env.server("m", &env.provider_id("m")).await;
-        let address = json!({"type": by, "address": if by == "Hostname" { &node } else { &ip }});
+        let address = json!({"type": address_type, "address": if address_type == "Hostname" { &node } else { &ip }});
         env.patch(SERVER, "m", json!({"status": {"addresses": [address]}})).await;
         env.machine("m", SERVER, json!({})).await;
 
@@ -259,7 +260,7 @@ async fn a_machine_is_not_bound_to_the_leftover_node_whose_name_and_address_it_i
 }
 
 #[tokio::test]
-async fn ids_match_by_their_clouds_rule_and_no_further() {
+async fn provider_ids_match_loosely_only_on_aws_and_azure() {
     let env = TestEnv::new().await;
     let unique = &env.namespace;
     for (name, reported, registered, is_same) in [
@@ -278,21 +279,21 @@ async fn ids_match_by_their_clouds_rule_and_no_further() {
 }
 
 #[tokio::test]
-async fn two_nodes_with_one_id_are_not_drained_and_hold_the_instance_while_one_has_pods() {
+async fn two_nodes_with_one_provider_id_are_not_drained_and_their_pods_block_instance_removal() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
-    let twin = env.node("a-twin", &env.provider_id("m")).await;
+    let duplicate = env.node("a-twin", &env.provider_id("m")).await;
     env.pod("app", &node, json!({})).await;
-    env.until_condition(MACHINE, "m", "NodeReady", "Unknown/NodeConflict", &twin).await;
+    env.until_condition(MACHINE, "m", "NodeReady", "Unknown/NodeConflict", &duplicate).await;
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", DRAINING, "have the same provider ID").await;
     assert!(env.is_intact(POD, "app").await && env.is_intact(SERVER, "m").await);
-    env.delete(NODE, &twin).await;
+    env.delete(NODE, &duplicate).await;
     env.finish_evicting("app").await;
 }
 
 #[tokio::test]
-async fn an_edited_token_does_not_make_a_running_instance_vanish() {
+async fn editing_the_instance_token_does_not_delete_the_node_of_a_running_instance() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     let node = env.running_cloud_machine("m", json!({})).await;
     let token = machinist_actuator::Token::random().to_string();
@@ -302,7 +303,7 @@ async fn an_edited_token_does_not_make_a_running_instance_vanish() {
 }
 
 #[tokio::test]
-async fn a_machine_that_gets_a_running_instance_again_has_its_claim_again() {
+async fn instance_removed_condition_is_cleared_when_the_machine_gets_a_new_instance() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     env.running_cloud_machine("m", json!({})).await;
     cloud.terminate();
@@ -314,7 +315,7 @@ async fn a_machine_that_gets_a_running_instance_again_has_its_claim_again() {
 }
 
 #[tokio::test]
-async fn a_rival_claim_on_a_machines_own_node_does_not_cost_its_pods_their_drain() {
+async fn drain_waits_and_is_not_skipped_while_another_machine_claims_the_node() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;
     env.pod("app", &node, json!({})).await;
