@@ -1,4 +1,4 @@
-//! What is Azure's alone.
+//! Behaviour that is specific to Azure.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ fn set_faults(fixture: &CloudFixture<Azure>, faults: AzureFaults) {
 }
 
 #[tokio::test]
-async fn a_member_of_a_scale_set_that_refuses_force_gets_a_plain_delete_and_the_set_no_call() {
+async fn scale_set_vm_falls_back_to_graceful_delete_when_force_is_refused_without_calling_the_scale_set() {
     let fixture = CloudFixture::<Azure>::new(&[]).await;
     set_faults(&fixture, AzureFaults { refuses_force: true, ..AzureFaults::default() });
     let set = format!(
@@ -38,7 +38,7 @@ async fn a_member_of_a_scale_set_that_refuses_force_gets_a_plain_delete_and_the_
 }
 
 #[tokio::test]
-async fn a_disk_and_an_interface_that_outlive_their_vm_are_deleted_even_after_a_crash() {
+async fn disk_and_network_interface_left_by_a_vm_are_deleted_even_after_a_crash() {
     let mut fixture = CloudFixture::<Azure>::new(&[]).await;
     set_faults(&fixture, AzureFaults { keeps_resources: true, ..AzureFaults::default() });
     fixture.cloud.controls().behavior.delays_shutdown = true;
@@ -54,7 +54,7 @@ async fn a_disk_and_an_interface_that_outlive_their_vm_are_deleted_even_after_a_
 }
 
 #[tokio::test]
-async fn the_images_data_disks_go_with_the_vm_and_one_that_a_person_added_stays() {
+async fn data_disks_from_the_image_are_deleted_with_the_vm_and_a_user_added_disk_is_kept() {
     for crashes in [false, true] {
         let mut fixture = CloudFixture::<Azure>::new(&[SHORT_SETTLE]).await;
         set_faults(&fixture, AzureFaults { data_disks: 2, ..AzureFaults::default() });
@@ -74,7 +74,7 @@ async fn the_images_data_disks_go_with_the_vm_and_one_that_a_person_added_stays(
 }
 
 #[tokio::test]
-async fn a_locked_disk_holds_the_machine_and_not_the_node() {
+async fn locked_disk_blocks_machine_deletion_but_not_node_deletion() {
     let fixture = CloudFixture::<Azure>::new(&[]).await;
     set_faults(
         &fixture,
@@ -92,7 +92,7 @@ async fn a_locked_disk_holds_the_machine_and_not_the_node() {
 }
 
 #[tokio::test]
-async fn force_that_is_throttled_is_sent_again_and_a_refused_one_outlasts_a_failed_deletion() {
+async fn throttled_force_delete_is_retried_and_a_failed_fallback_delete_is_retried_after_a_restart() {
     let mut fixture = CloudFixture::<Azure>::new(&[]).await;
     fixture.cloud.controls().behavior.delays_shutdown = true;
     let forced = Verb::Remove(Removal::Forced);
@@ -113,13 +113,13 @@ async fn force_that_is_throttled_is_sent_again_and_a_refused_one_outlasts_a_fail
     fixture.crash();
     fixture.cloud.controls().log.clear();
     fixture.restart(&[]);
-    eventually("force", async || fixture.cloud.removals().pop().ok_or(String::new())).await;
+    eventually("a delete request", async || fixture.cloud.removals().pop().ok_or(String::new())).await;
     fixture.cloud.controls().behavior.delays_shutdown = false;
     fixture.until_all_is_gone("m").await;
 }
 
 #[tokio::test]
-async fn a_disk_that_has_been_given_to_another_vm_stays() {
+async fn disk_attached_to_another_vm_is_not_deleted() {
     let fixture = CloudFixture::<Azure>::new(&[SHORT_SETTLE]).await;
     set_faults(&fixture, AzureFaults { keeps_resources: true, ..AzureFaults::default() });
     let (id, _) = fixture.running("m").await;
@@ -133,9 +133,9 @@ async fn a_disk_that_has_been_given_to_another_vm_stays() {
 }
 
 #[tokio::test]
-async fn a_creation_that_fails_later_is_shown_and_tried_again_only_if_it_can_heal() {
-    let shortage = CloudError(0, "ZonalAllocationFailed", "The zone has none left.");
-    let tell = async |(failure, rolls_back): (CloudError, bool)| {
+async fn asynchronous_create_failure_is_reported_and_retried_only_if_it_is_recoverable() {
+    let no_capacity = CloudError(0, "ZonalAllocationFailed", "The zone has none left.");
+    let last_retry_method = async |(failure, rolls_back): (CloudError, bool)| {
         let fixture = CloudFixture::<Azure>::new(&[]).await;
         set_faults(
             &fixture,
@@ -144,7 +144,7 @@ async fn a_creation_that_fails_later_is_shown_and_tried_again_only_if_it_can_hea
         fixture.create_machine("m", json!({})).await;
         fixture.until(MACHINE, "m", |machine| machine.message(READY).contains(failure.2)).await;
         set_faults(&fixture, AzureFaults::default());
-        if failure.1 == shortage.1 {
+        if failure.1 == no_capacity.1 {
             fixture.until_provisioned("m").await;
         } else {
             fixture.cloud.until_requests(Verb::Describe, 3).await;
@@ -157,15 +157,15 @@ async fn a_creation_that_fails_later_is_shown_and_tried_again_only_if_it_can_hea
         retries.last().cloned()
     };
     let cases = [
-        (shortage, false),
-        (shortage, true),
+        (no_capacity, false),
+        (no_capacity, true),
         (CloudError(0, "OSProvisioningClientError", "No agent."), false),
     ];
-    assert_eq!(join_all(cases.map(tell)).await, [Some("POST".into()), Some("PUT".into()), None]);
+    assert_eq!(join_all(cases.map(last_retry_method)).await, [Some("POST".into()), Some("PUT".into()), None]);
 }
 
 #[tokio::test]
-async fn a_deletion_that_fails_later_is_sent_again_and_followed_at_the_pace_that_azure_sets() {
+async fn asynchronous_delete_failure_is_retried_and_polling_respects_retry_after() {
     let fixture = CloudFixture::<Azure>::new(&[]).await;
     fixture.running("m").await;
     let failure = CloudError(0, "OperationPreempted", "Another came first.");
@@ -189,24 +189,24 @@ async fn a_deletion_that_fails_later_is_sent_again_and_followed_at_the_pace_that
 }
 
 #[tokio::test]
-async fn only_two_sorts_of_404_can_mean_gone() {
-    let settle = Duration::from_millis(300);
-    let tell = async |refusal: CloudError| {
+async fn only_a_404_for_the_vm_or_its_resource_group_means_that_the_vm_is_gone() {
+    let settle_window = Duration::from_millis(300);
+    let classify = async |error: CloudError| {
         let cloud = FakeCloud::of(Azure::default()).await;
-        cloud.controls().error = Some((Verb::Describe, refusal));
-        let actuator = cloud.actuator(POLL, settle, Notifier::channel().0);
+        cloud.controls().error = Some((Verb::Describe, error));
+        let actuator = cloud.actuator(POLL, settle_window, Notifier::channel().0);
         let (instance, _) = cloud.prepare(Name::new("a", "m"), actuator.scope().await.unwrap());
         let instance = Instance { has_run: true, ..instance };
         let first = actuator.observe(&instance).await.map(|report| report.state);
-        assert!(!matches!(first, Ok(State::Gone)), "one 404 proves nothing");
-        eventually("a verdict", async || {
-            let (looks, answer) = (cloud.requests(Verb::Describe), actuator.observe(&instance).await);
-            match answer {
+        assert!(!matches!(first, Ok(State::Gone)), "a single 404 must not mean that the VM is gone");
+        eventually("a final result", async || {
+            let (describes, result) = (cloud.requests(Verb::Describe), actuator.observe(&instance).await);
+            match result {
                 Ok(report) if report.state == State::Gone => Ok("gone"),
-                Err(Error::Blocked(_)) if looks.last().unwrap().at - looks[0].at > settle * 2 => {
+                Err(Error::Blocked(_)) if describes.last().unwrap().at - describes[0].at > settle_window * 2 => {
                     Ok("blocked")
                 }
-                Err(Error::Transient(_)) if looks.last().unwrap().at - looks[0].at > settle * 2 => {
+                Err(Error::Transient(_)) if describes.last().unwrap().at - describes[0].at > settle_window * 2 => {
                     Ok("failed")
                 }
                 other => Err(format!("{other:?}")),
@@ -223,12 +223,12 @@ async fn only_two_sorts_of_404_can_mean_gone() {
         (404, "", "failed"),
         (403, "ResourceNotFound", "blocked"),
     ];
-    let verdicts = join_all(cases.map(|(status, code, _)| tell(CloudError(status, code, "<html>")))).await;
-    assert_eq!(verdicts, cases.map(|(.., verdict)| verdict));
+    let outcomes = join_all(cases.map(|(status, code, _)| classify(CloudError(status, code, "<html>")))).await;
+    assert_eq!(outcomes, cases.map(|(.., outcome)| outcome));
 }
 
 #[tokio::test]
-async fn a_mistyped_group_is_named_and_its_machine_goes_at_once() {
+async fn missing_resource_group_is_reported_and_does_not_delay_machine_deletion() {
     let fixture = CloudFixture::<Azure>::new(&[]).await;
     fixture.create_machine("m", json!({"resourceGroup": "wrokers"})).await;
     fixture
@@ -239,33 +239,33 @@ async fn a_mistyped_group_is_named_and_its_machine_goes_at_once() {
 }
 
 #[tokio::test]
-async fn resting_vms_are_polled_by_a_list_and_the_token_follows_no_link_to_another_origin() {
+async fn running_vms_are_polled_with_a_list_call_and_links_to_another_origin_are_not_followed() {
     let (cloud, other) = (FakeCloud::of(Azure::default()).await, FakeCloud::of(Azure::default()).await);
     let actuator = cloud.actuator(POLL, PollConfig::DEFAULT_SETTLE_WINDOW, Notifier::channel().0);
     let scope = actuator.scope().await.unwrap();
     let all: Vec<_> =
         (0..12).map(|number| cloud.prepare(Name::new("a", format!("m{number}")), scope.clone())).collect();
     let until = async |index: usize, state| {
-        let look = async || {
+        let observe = async || {
             actuator.observe(&all[index].0).await.ok().filter(|it| it.state == state).ok_or("not yet".into())
         };
-        eventually("a state", look).await.node_name.unwrap()
+        eventually("the VM to reach the state", observe).await.node_name.unwrap()
     };
     join_all(all.iter().map(async |(instance, launch)| actuator.create(instance, launch).await.unwrap()))
         .await;
     let names = join_all((0..12).map(|index| until(index, State::Running))).await;
 
-    // A round that began among the launches may still look at each.
+    // A poll that began during the launches may still read each VM with a separate request.
     cloud.until_requests(Verb::Describe, 15).await;
     cloud.controls().log.clear();
     cloud.backend.group().vm(&names[5]).unwrap().enter(State::Stopped, None);
     until(5, State::Stopped).await;
-    let singly: Vec<_> = cloud
+    let single_vm_reads: Vec<_> = cloud
         .requests(Verb::Describe)
         .into_iter()
         .filter(|it| !it.path.ends_with("/virtualMachines"))
         .collect();
-    assert!(singly.len() == 1 && singly[0].path.ends_with(&names[5]), "{singly:?}");
+    assert!(single_vm_reads.len() == 1 && single_vm_reads[0].path.ends_with(&names[5]), "{single_vm_reads:?}");
 
     assert_eq!(actuator.list().await.unwrap().len(), 12);
     cloud.backend.group().link_origin = Some(other.url.clone());
@@ -276,7 +276,7 @@ async fn resting_vms_are_polled_by_a_list_and_the_token_follows_no_link_to_anoth
 }
 
 #[tokio::test]
-async fn a_size_counts_only_the_cores_that_are_on() {
+async fn vm_size_capacity_counts_only_the_available_cpus() {
     let cloud = FakeCloud::of(Azure::default()).await;
     let spec = merged(cloud.backend.spec(), json!({"size": "ODD"}));
     let status = cloud

@@ -1,4 +1,4 @@
-//! Both against the conformance suite.
+//! Runs the actuator conformance suite on the EC2 and Azure actuators.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,15 +9,15 @@ use machinist_actuator::{
 };
 use machinist_api::Name;
 
-use super::{fake::*, on_both};
+use super::{fake::*, test_each_cloud};
 
-struct Tested<B> {
+struct CloudSubject<B> {
     cloud: FakeCloud<B>,
     namespace: String,
 }
 
 #[async_trait]
-impl<B: Backend> Subject for Tested<B> {
+impl<B: Backend> Subject for CloudSubject<B> {
     async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
         self.cloud.actuator(Duration::from_millis(50), self.settle_window(), notifier)
     }
@@ -26,7 +26,8 @@ impl<B: Backend> Subject for Tested<B> {
         self.cloud.prepare(Name::new(&self.namespace, name), scope)
     }
 
-    /// The suite runs one instance at a time, so whatever exists is this one's or a duplicate's.
+    /// The suite runs one instance at a time, so every cloud resource belongs to that instance or to a
+    /// duplicate.
     async fn count(&self, _: &Name) -> usize {
         let instances = self.cloud.states().await.into_iter().filter(|state| *state != State::Gone).count();
         instances.max(self.cloud.backend.leftovers().len().div_ceil(2))
@@ -37,9 +38,9 @@ impl<B: Backend> Subject for Tested<B> {
     }
 }
 
-async fn it_conforms<B: Backend>() {
+async fn actuator_passes_the_conformance_suite<B: Backend>() {
     let namespace = format!("c{}", fastrand::u32(..));
-    check(&Tested { cloud: FakeCloud::of(B::start(&namespace).await).await, namespace }).await.unwrap();
+    check(&CloudSubject { cloud: FakeCloud::of(B::start(&namespace).await).await, namespace }).await.unwrap();
 }
 
-on_both!(it_conforms);
+test_each_cloud!(actuator_passes_the_conformance_suite);

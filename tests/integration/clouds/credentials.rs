@@ -1,25 +1,25 @@
-//! Whose credentials are used, and for how long a Secret is kept.
+//! Which cloud credentials are used, and how long a credentials Secret keeps its finalizer.
 
 use std::collections::BTreeMap;
 
 use machinist_actuator::{Removal, State};
 
-use super::{fake::*, on_both};
+use super::{fake::*, test_each_cloud};
 use crate::env::*;
 
-fn is_kept(secret: &Value) -> bool {
+fn has_finalizer(secret: &Value) -> bool {
     secret["metadata"]["finalizers"].is_array()
 }
 
-fn assert_all_by<B: Backend>(fixture: &CloudFixture<B>, verb: Verb, who: &str) {
+fn assert_authorized_as<B: Backend>(fixture: &CloudFixture<B>, verb: Verb, identity: &str) {
     let requests = fixture.cloud.requests(verb);
     assert!(
-        !requests.is_empty() && requests.iter().all(|it| it.header("authorization").contains(who)),
+        !requests.is_empty() && requests.iter().all(|it| it.header("authorization").contains(identity)),
         "{requests:?}"
     );
 }
 
-async fn only_a_listed_namespace_may_use_the_controllers_own<B: Backend>() {
+async fn only_listed_namespaces_may_use_the_controllers_credentials<B: Backend>() {
     let mut fixture = CloudFixture::<B>::without_controller().await;
     let others = format!("--{}-credential-namespaces=default,{}x", B::NAME, fixture.namespace);
     fixture.restart_as(fixture.command_without_credentials().envs(B::credentials("controller")).arg(others));
@@ -32,30 +32,30 @@ async fn only_a_listed_namespace_may_use_the_controllers_own<B: Backend>() {
     let all = format!("--{}-credential-namespaces=*", B::NAME);
     fixture.restart_as(fixture.command_without_credentials().envs(B::credentials("controller")).arg(all));
     fixture.until_provisioned("m").await;
-    assert_all_by(&fixture, Verb::Launch, "controller");
+    assert_authorized_as(&fixture, Verb::Launch, "controller");
 }
 
-async fn a_lack_of_credentials_is_named<B: Backend>() {
+async fn missing_or_unusable_credentials_are_reported<B: Backend>() {
     let mut fixture = CloudFixture::<B>::without_controller().await;
     fixture.restart_as(&mut fixture.command_allowing_own_credentials());
     let data = BTreeMap::from_iter(B::credentials("tenant"));
     fixture.create(SECRET, "unmarked", json!({"stringData": data})).await;
     fixture.secret("empty", "").await;
-    for (name, spec, words) in [
+    for (name, spec, text) in [
         ("own", json!({}), "the controller has no "),
         ("absent", with_secret("absent"), "Secret absent, for the credentials, does not exist"),
         ("unmarked", with_secret("unmarked"), "Secret unmarked is not marked for this cluster"),
         ("empty", with_secret("empty"), "Secret empty needs a non-empty UTF-8 value for the key A"),
     ] {
         fixture.create_machine(name, spec).await;
-        fixture.until(MACHINE, name, |machine| machine.message(READY).contains(words)).await;
+        fixture.until(MACHINE, name, |machine| machine.message(READY).contains(text)).await;
         fixture.delete(MACHINE, name).await;
         fixture.until_gone(MACHINE, name).await;
     }
     assert!(fixture.cloud.controls().log.is_empty());
 }
 
-async fn a_secret_stays_until_its_last_instance_is_gone<B: Backend>() {
+async fn secret_keeps_its_finalizer_until_its_last_instance_is_gone<B: Backend>() {
     let mut fixture = CloudFixture::<B>::without_controller().await;
     fixture.restart_as(&mut fixture.command_without_credentials());
     fixture.credentials("keys", "tenant").await;
@@ -63,7 +63,7 @@ async fn a_secret_stays_until_its_last_instance_is_gone<B: Backend>() {
         fixture.create_machine(name, with_secret("keys")).await;
         fixture.until_provisioned(name).await;
     }
-    assert_all_by(&fixture, Verb::Launch, "tenant");
+    assert_authorized_as(&fixture, Verb::Launch, "tenant");
     fixture.delete(SECRET, "keys").await;
     fixture.until(SECRET, "keys", Object::is_deleting).await;
     fixture.restart_as(&mut fixture.command_without_credentials());
@@ -77,7 +77,7 @@ async fn a_secret_stays_until_its_last_instance_is_gone<B: Backend>() {
     fixture.cloud.controls().behavior.delays_shutdown = true;
     fixture.delete(MACHINE, "b").await;
     fixture.cloud.until_states(&[State::Gone, State::Stopping]).await;
-    assert!(is_kept(&fixture.get(SECRET, "keys").await));
+    assert!(has_finalizer(&fixture.get(SECRET, "keys").await));
     fixture.cloud.controls().behavior.delays_shutdown = false;
     promptly(fixture.until_gone(SECRET, "keys")).await;
     fixture.until_gone(MACHINE, "b").await;
@@ -94,34 +94,34 @@ async fn credentials_can_be_rotated_or_moved_to_another_secret<B: Backend>() {
     fixture
         .patch(SECRET, "first", json!({"stringData": BTreeMap::from_iter(B::credentials("rotated"))}))
         .await;
-    let last_look =
+    let last_authorization =
         || fixture.cloud.requests(Verb::Describe).pop().unwrap().header("authorization").to_owned();
-    promptly(eventually("a new key", async || {
-        last_look().contains("rotated").then_some(()).ok_or(last_look())
+    promptly(eventually("a request with the rotated credentials", async || {
+        last_authorization().contains("rotated").then_some(()).ok_or(last_authorization())
     }))
     .await;
 
     fixture.patch(B::KIND, "m", json!({"spec": with_secret("second")})).await;
-    fixture.until(SECRET, "second", is_kept).await;
+    fixture.until(SECRET, "second", has_finalizer).await;
     fixture.delete(SECRET, "first").await;
     fixture.until_gone(SECRET, "first").await;
     fixture.delete(MACHINE, "m").await;
     fixture.until_all_is_gone("m").await;
-    assert_all_by(&fixture, Verb::Remove(Removal::Graceful), "moved");
+    assert_authorized_as(&fixture, Verb::Remove(Removal::Graceful), "moved");
     fixture
-        .until(SECRET, "second", |secret| !is_kept(secret) && secret["metadata"]["labels"].is_null())
+        .until(SECRET, "second", |secret| !has_finalizer(secret) && secret["metadata"]["labels"].is_null())
         .await;
 }
 
-on_both!(
-    only_a_listed_namespace_may_use_the_controllers_own,
-    a_lack_of_credentials_is_named,
-    a_secret_stays_until_its_last_instance_is_gone,
+test_each_cloud!(
+    only_listed_namespaces_may_use_the_controllers_credentials,
+    missing_or_unusable_credentials_are_reported,
+    secret_keeps_its_finalizer_until_its_last_instance_is_gone,
     credentials_can_be_rotated_or_moved_to_another_secret,
 );
 
 #[tokio::test]
-async fn azure_takes_a_workload_identity_or_a_managed_one_and_words_a_bad_secret() {
+async fn azure_uses_workload_or_managed_identity_and_reports_a_wrong_client_secret() {
     let mut fixture = CloudFixture::<Azure>::without_controller().await;
     let mut workload = fixture.command_allowing_own_credentials();
     workload
@@ -129,7 +129,7 @@ async fn azure_takes_a_workload_identity_or_a_managed_one_and_words_a_bad_secret
         .env("AZURE_FEDERATED_TOKEN_FILE", fixture.file("token", "federated"));
     fixture.restart_as(&mut workload);
     fixture.running("m").await;
-    assert_all_by(&fixture, Verb::Launch, "pod-by-workload");
+    assert_authorized_as(&fixture, Verb::Launch, "pod-by-workload");
 
     fixture.restart_as(
         fixture
@@ -148,11 +148,11 @@ async fn azure_takes_a_workload_identity_or_a_managed_one_and_words_a_bad_secret
     );
     fixture.delete(MACHINE, "m").await;
     fixture.until_all_is_gone("m").await;
-    assert_all_by(&fixture, Verb::Remove(Removal::Graceful), "node-by-managed");
+    assert_authorized_as(&fixture, Verb::Remove(Removal::Graceful), "node-by-managed");
 }
 
 #[tokio::test]
-async fn ec2_takes_the_role_of_a_pod_identity() {
+async fn ec2_uses_pod_identity_credentials() {
     let agent = async |request: CloudRequest| {
         let keys = json!({"AccessKeyId": "role", "SecretAccessKey": "dummy", "Token": "session", "Expiration": "2100-01-01T00:00:00Z"});
         Some(if request.header("authorization") == "pod" { reply(200, keys) } else { reply(401, "") })
@@ -166,12 +166,12 @@ async fn ec2_takes_the_role_of_a_pod_identity() {
             .env("AWS_CONTAINER_AUTHORIZATION_TOKEN", "pod"),
     );
     fixture.running("m").await;
-    assert_all_by(&fixture, Verb::Launch, "Credential=role/");
+    assert_authorized_as(&fixture, Verb::Launch, "Credential=role/");
     assert_eq!(fixture.cloud.requests(Verb::Launch)[0].header("x-amz-security-token"), "session");
 }
 
 #[tokio::test]
-async fn in_another_aws_account_an_instance_is_not_gone() {
+async fn instance_is_not_considered_gone_when_the_credentials_belong_to_another_aws_account() {
     let mut fixture = CloudFixture::<Ec2>::new(&[]).await;
     let (_, node) = fixture.running("m").await;
     fixture.crash();

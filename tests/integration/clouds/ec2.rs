@@ -1,4 +1,4 @@
-//! What is EC2's alone.
+//! Behaviour that is specific to EC2.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::env::*;
 const POLL: Duration = Duration::from_millis(100);
 
 #[tokio::test]
-async fn a_protected_instance_spoils_nothing_for_the_others_in_its_batch() {
+async fn termination_protection_on_one_instance_does_not_block_the_rest_of_the_batch() {
     let fixture = CloudFixture::<Ec2>::without_controller().await;
     let (cloud, actuator) = (
         &fixture.cloud,
@@ -26,24 +26,24 @@ async fn a_protected_instance_spoils_nothing_for_the_others_in_its_batch() {
         actuator.create(&instance, &launch).await.unwrap();
         all.push(instance);
     }
-    // Another actuator looks at them all at once, and so sends them off together.
+    // A new actuator reads all the instances in one batch, so it also terminates them in one batch.
     let actuator = cloud.actuator(POLL, PollConfig::DEFAULT_SETTLE_WINDOW, Notifier::channel().0);
     cloud.backend.protect(&cloud.instances().await[2].provider_id, true).await;
-    let answers = join_all(all.iter().map(|instance| actuator.delete(instance, Removal::Graceful))).await;
+    let results = join_all(all.iter().map(|instance| actuator.delete(instance, Removal::Graceful))).await;
 
     assert_eq!(cloud.requests(Verb::Remove(Removal::Graceful))[0].list("InstanceId").len(), 6);
     assert!(
-        matches!(&answers[2], Err(Error::Blocked(why)) if why.contains("OperationNotPermitted")),
-        "{answers:?}"
+        matches!(&results[2], Err(Error::Blocked(message)) if message.contains("OperationNotPermitted")),
+        "{results:?}"
     );
-    assert_eq!(answers.iter().flatten().count(), 5);
+    assert_eq!(results.iter().flatten().count(), 5);
     let mut expected = [State::Gone; 6];
     expected[2] = State::Running;
     assert_eq!(cloud.states().await, expected);
 }
 
 #[tokio::test]
-async fn a_deletion_finishes_while_searches_fail_for_another_zones_sake() {
+async fn deletion_finishes_while_searches_fail_because_of_another_zone() {
     let mut fixture = CloudFixture::<Ec2>::new(&[]).await;
     fixture.running("m").await;
     *fixture.cloud.backend.fails_searches.lock().unwrap() = true;
@@ -53,7 +53,7 @@ async fn a_deletion_finishes_while_searches_fail_for_another_zones_sake() {
 }
 
 #[tokio::test]
-async fn other_bootstrap_data_after_a_lost_launch_makes_no_second_instance() {
+async fn changed_bootstrap_data_after_an_unconfirmed_launch_creates_no_second_instance() {
     let mut fixture = CloudFixture::<Ec2>::new(&[]).await;
     fixture.cloud.controls().behavior.hides_instances = true;
     fixture.secret("data", "first").await;
@@ -70,7 +70,7 @@ async fn other_bootstrap_data_after_a_lost_launch_makes_no_second_instance() {
 }
 
 #[tokio::test]
-async fn a_copy_with_the_same_tags_is_left_alone() {
+async fn copied_instance_with_the_same_tags_is_not_deleted() {
     let fixture = CloudFixture::<Ec2>::new(&["--sweep-interval=200ms", "--sweep-delete-after=1ms"]).await;
     fixture.running("m").await;
     let launch = fixture.cloud.requests(Verb::Launch).remove(0);
@@ -85,13 +85,14 @@ async fn a_copy_with_the_same_tags_is_left_alone() {
     assert_eq!(fixture.cloud.states().await, [State::Gone, State::Running]);
 }
 
-/// Here moto checks each signature, with Amazon's own library, and each action against the policy.
+/// In this test, moto verifies each signature with the AWS library, and checks each action against the
+/// policy.
 #[tokio::test]
-async fn the_signatures_hold_and_the_documented_policy_has_every_action() {
+async fn request_signatures_are_valid_and_the_documented_iam_policy_allows_every_action() {
     let cloud = FakeCloud::of(Ec2::on(Moto::private().await, "signed").await).await;
     let (moto, user) = (&cloud.backend.moto, ("UserName", "machinist"));
     let policy = include_str!("../../../docs/examples/ec2/policy.json");
-    // moto cannot judge conditions or resources.
+    // moto cannot evaluate the conditions or resources of a policy.
     let mut policy: Value = policy.parse().unwrap();
     for statement in policy["Statement"].as_array_mut().unwrap() {
         *statement = merged(statement.take(), json!({"Condition": null}));
@@ -124,8 +125,8 @@ async fn the_signatures_hold_and_the_documented_policy_has_every_action() {
             Credentials::new(Name::new("a", "b"), data.map(|(k, v)| (k.into(), v.into())).into());
         direct.connect("eu-west-1", Some(&credentials)).unwrap()
     };
-    let refusal = connect("wrong").scope().await.unwrap_err();
-    assert!(matches!(&refusal, Error::Blocked(why) if why.contains("SignatureDoesNotMatch")), "{refusal:?}");
+    let error = connect("wrong").scope().await.unwrap_err();
+    assert!(matches!(&error, Error::Blocked(message) if message.contains("SignatureDoesNotMatch")), "{error:?}");
 
     let actuator = connect(elements(&key, "SecretAccessKey")[0]);
     let (instance, mut launch) = cloud.prepare(Name::new("signed", "m"), actuator.scope().await.unwrap());

@@ -1,20 +1,21 @@
-//! The examples in the docs, from the chart's values to a Node, and on to another image.
+//! Follows the examples in the docs: renders the chart values, joins a Node, and rolls out a new template.
 
 use std::{fs, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use machinist_actuator::State;
 
-use super::{fake::*, on_both};
+use super::{fake::*, test_each_cloud};
 use crate::env::*;
 
-/// Runs the bootstrap data of the latest instance as that would, and registers the Node that kubeadm is told to.
+/// Runs the newest instance's bootstrap script with a fake `kubeadm`, and registers a Node with the provider
+/// ID that the script passes to `kubeadm`.
 async fn boot<B: Backend>(fixture: &CloudFixture<B>, states: &[State]) {
     let id = fixture.cloud.until_states(states).await.pop().unwrap().provider_id;
-    let answer = move |request| {
+    let serve_metadata = move |request| {
         std::future::ready(Some(B::metadata(&request, &id).map_or(reply(401, ""), |it| reply(200, it))))
     };
-    let (url, _metadata) = listen(false, answer).await;
+    let (url, _metadata) = listen(false, serve_metadata).await;
     let script = BASE64_STANDARD
         .decode(B::bootstrap_data(&fixture.cloud.requests(Verb::Launch).pop().unwrap()))
         .unwrap();
@@ -31,7 +32,7 @@ async fn boot<B: Backend>(fixture: &CloudFixture<B>, states: &[State]) {
     fixture.until_all(MACHINE, |machines| machines.iter().any(has_joined)).await;
 }
 
-async fn the_example_joins_and_rolls_to_another_template<B: Backend>() {
+async fn documented_example_joins_a_node_and_rolls_out_a_new_template<B: Backend>() {
     let read = |file| fs::read_to_string(project_file(&format!("docs/examples/{}/{file}", B::NAME))).unwrap();
     let values = serde_saphyr::from_str(&read("values.yaml")).unwrap();
     let flags = arguments(&render("system", "machinist", &values).unwrap());
@@ -54,4 +55,4 @@ async fn the_example_joins_and_rolls_to_another_template<B: Backend>() {
     fixture.until_gone(NODE, &fixture.unique("n1")).await;
 }
 
-on_both!(the_example_joins_and_rolls_to_another_template);
+test_each_cloud!(documented_example_joins_a_node_and_rolls_out_a_new_template);

@@ -1,36 +1,36 @@
-//! A cloud that refuses, lags, throttles, or loses its replies.
+//! Behaviour when the cloud API returns errors, returns stale data, throttles, or loses responses.
 
 use std::time::Duration;
 
 use machinist_actuator::{Removal, State};
 
-use super::{fake::*, on_both};
+use super::{fake::*, test_each_cloud};
 use crate::env::*;
 
-async fn until_told<B: Backend>(fixture: &CloudFixture<B>, CloudError(_, code, words): CloudError) {
-    fixture.until(MACHINE, "m", |machine| machine.message(READY).contains(&format!("{code}: {words}"))).await;
+async fn until_error_reported<B: Backend>(fixture: &CloudFixture<B>, CloudError(_, code, text): CloudError) {
+    fixture.until(MACHINE, "m", |machine| machine.message(READY).contains(&format!("{code}: {text}"))).await;
 }
 
-async fn what_can_heal_is_shown_in_the_clouds_words_and_tried_again<B: Backend>() {
-    let heal = async |refusal| {
+async fn recoverable_launch_error_is_reported_with_the_clouds_message_and_retried<B: Backend>() {
+    let fail_then_recover = async |error| {
         let fixture = CloudFixture::<B>::new(&[]).await;
-        fixture.cloud.controls().error = Some((Verb::Launch, refusal));
+        fixture.cloud.controls().error = Some((Verb::Launch, error));
         fixture.create_machine("m", json!({})).await;
-        until_told(&fixture, refusal).await;
+        until_error_reported(&fixture, error).await;
         fixture.cloud.controls().error = None;
         fixture.until_provisioned("m").await;
-        let tries = fixture.cloud.requests(Verb::Launch);
-        assert!(tries.windows(2).all(|pair| pair[1].at - pair[0].at >= Duration::from_secs(1)), "it hammers");
+        let launches = fixture.cloud.requests(Verb::Launch);
+        assert!(launches.windows(2).all(|pair| pair[1].at - pair[0].at >= Duration::from_secs(1)), "the retries are too frequent");
     };
-    futures::future::join_all(B::FIXABLE_ERRORS.map(heal)).await;
+    futures::future::join_all(B::FIXABLE_ERRORS.map(fail_then_recover)).await;
 }
 
-async fn an_invalid_spec_is_shown_and_never_sent_again_and_its_machine_can_go<B: Backend>() {
+async fn invalid_spec_is_reported_is_not_retried_and_does_not_block_deletion<B: Backend>() {
     let fixture = CloudFixture::<B>::new(&[SHORT_SETTLE]).await;
     fixture.cloud.controls().error = Some((Verb::Launch, B::INVALID));
     fixture.create_machine("m", json!({})).await;
-    until_told(&fixture, B::INVALID).await;
-    // That is longer than the first wait after any other refusal.
+    until_error_reported(&fixture, B::INVALID).await;
+    // Three polls take longer than the first back-off after a retryable error.
     fixture.cloud.until_requests(Verb::Describe, 3).await;
     assert_eq!(fixture.after_next_reconcile("m").await.status_reason(READY), "False/ActuatorFailed");
     fixture.delete(MACHINE, "m").await;
@@ -38,21 +38,22 @@ async fn an_invalid_spec_is_shown_and_never_sent_again_and_its_machine_can_go<B:
     assert_eq!((fixture.cloud.requests(Verb::Launch).len(), fixture.cloud.removals()), (1, vec![]));
 }
 
-async fn what_no_cloud_would_take_is_refused_without_a_call<B: Backend>() {
+async fn reserved_tags_and_oversized_bootstrap_data_are_rejected_without_a_launch<B: Backend>() {
     let fixture = CloudFixture::<B>::new(&[]).await;
     let tags = json!({"Machinist.cluster.x-k8s.io/name": "a", "Machinist.cluster.x-k8s.io_name": "a"});
     fixture.create_machine("tagged", json!({"tags": tags})).await;
     fixture.secret("long", &"a".repeat(70_000)).await;
     fixture.create(B::KIND, "long", json!({"spec": fixture.cloud.backend.spec()})).await;
     fixture.machine("long", B::KIND, json!({"spec": {"bootstrap": {"dataSecretName": "long"}}})).await;
-    for (name, words) in [("tagged", "uses the reserved prefix"), ("long", "has 70000 bytes")] {
-        fixture.until_condition(MACHINE, name, READY, "False/ActuatorFailed", words).await;
+    for (name, text) in [("tagged", "uses the reserved prefix"), ("long", "has 70000 bytes")] {
+        fixture.until_condition(MACHINE, name, READY, "False/ActuatorFailed", text).await;
     }
     assert!(fixture.cloud.requests(Verb::Launch).is_empty());
 }
 
-/// The worst case for a leak: nobody has heard of the instance, and the cloud denies it.
-async fn a_launch_whose_reply_is_lost_in_a_lagging_cloud_is_neither_doubled_nor_leaked<B: Backend>() {
+/// The most likely way to leak an instance: the controller never learned its ID, and the cloud API does not
+/// return the instance yet.
+async fn lost_launch_response_and_stale_reads_neither_duplicate_nor_leak_the_instance<B: Backend>() {
     let mut fixture = CloudFixture::<B>::new(&[]).await;
     fixture.cloud.controls().behavior.hides_instances = true;
     fixture.cloud.controls().rule = Some(Box::new(lose_writes));
@@ -72,7 +73,7 @@ async fn a_launch_whose_reply_is_lost_in_a_lagging_cloud_is_neither_doubled_nor_
     fixture.until_all_is_gone("m").await;
 }
 
-async fn a_refused_deletion_says_why_and_finishes_once_it_is_allowed<B: Backend>() {
+async fn denied_deletion_is_reported_and_finishes_once_it_is_allowed<B: Backend>() {
     let fixture = CloudFixture::<B>::new(&[]).await;
     let (_, node) = fixture.running("m").await;
     let denial = B::FIXABLE_ERRORS[2];
@@ -84,29 +85,29 @@ async fn a_refused_deletion_says_why_and_finishes_once_it_is_allowed<B: Backend>
     promptly(fixture.until_all_is_gone("m")).await;
 }
 
-async fn throttling_slows_the_polls_and_leaves_a_running_machine_ready<B: Backend>() {
+async fn throttling_slows_polling_and_a_running_machine_stays_ready<B: Backend>() {
     let fixture = CloudFixture::<B>::new(&[]).await;
     fixture.running("m").await;
     fixture.cloud.controls().error = Some((Verb::Describe, B::THROTTLING));
     fixture.cloud.until_requests(Verb::Describe, 2).await;
     assert_eq!(fixture.after_next_reconcile("m").await.status_reason(READY), "True/Ready");
 
-    // One that has never been seen is asked about at every poll.
+    // An instance that the actuator has never observed is requested in every poll.
     let before = fixture.cloud.requests(Verb::Describe).len();
     fixture.create_machine("new", json!({})).await;
     fixture.until_condition(MACHINE, "new", READY, "Unknown/ActuatorFailed", B::THROTTLING.1).await;
     fixture.cloud.until_requests(Verb::Describe, 2).await;
-    let looks = fixture.cloud.requests(Verb::Describe).split_off(before);
-    assert!(looks.windows(3).all(|three| three[2].at - three[0].at >= Duration::from_secs(1)), "it hammers");
+    let describes = fixture.cloud.requests(Verb::Describe).split_off(before);
+    assert!(describes.windows(3).all(|three| three[2].at - three[0].at >= Duration::from_secs(1)), "the retries are too frequent");
     fixture.cloud.controls().error = None;
     fixture.until_provisioned("new").await;
 }
 
-on_both!(
-    what_can_heal_is_shown_in_the_clouds_words_and_tried_again,
-    an_invalid_spec_is_shown_and_never_sent_again_and_its_machine_can_go,
-    what_no_cloud_would_take_is_refused_without_a_call,
-    a_launch_whose_reply_is_lost_in_a_lagging_cloud_is_neither_doubled_nor_leaked,
-    a_refused_deletion_says_why_and_finishes_once_it_is_allowed,
-    throttling_slows_the_polls_and_leaves_a_running_machine_ready,
+test_each_cloud!(
+    recoverable_launch_error_is_reported_with_the_clouds_message_and_retried,
+    invalid_spec_is_reported_is_not_retried_and_does_not_block_deletion,
+    reserved_tags_and_oversized_bootstrap_data_are_rejected_without_a_launch,
+    lost_launch_response_and_stale_reads_neither_duplicate_nor_leak_the_instance,
+    denied_deletion_is_reported_and_finishes_once_it_is_allowed,
+    throttling_slows_polling_and_a_running_machine_stays_ready,
 );

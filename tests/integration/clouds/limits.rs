@@ -1,4 +1,4 @@
-//! EC2's rate limits, and the cost of a large fleet.
+//! EC2's rate limits, and the number of API calls for a large fleet.
 
 use std::{
     collections::HashMap,
@@ -14,10 +14,11 @@ use machinist_api::Name;
 use super::fake::*;
 use crate::env::*;
 
-/// An account that only shows and terminates what it is given. moto takes minutes to search a thousand instances.
+/// A minimal EC2 API that only describes and terminates the instances that the test adds. moto would take
+/// minutes to search a thousand instances.
 #[derive(Default)]
 struct Fleet {
-    /// As XML, by their tokens, which are their IDs too.
+    /// Each instance's XML, keyed by its token. The token is also the instance ID.
     instances: HashMap<String, String>,
     log: Vec<CloudRequest>,
 }
@@ -43,7 +44,7 @@ impl Fleet {
         self.instances.entry(id.into()).and_modify(|xml| *xml = xml.replace("running", "terminated"));
     }
 
-    fn answer(&mut self, request: CloudRequest) -> Reply {
+    fn respond(&mut self, request: CloudRequest) -> Reply {
         request.list("InstanceId").iter().for_each(|id| self.terminate(id));
         let named = [request.list("InstanceId"), request.list("Filter.1.Value")].concat();
         let set = format!(
@@ -61,7 +62,7 @@ impl Fleet {
         reply(200, format!("<Response>{content}</Response>"))
     }
 
-    /// When each such call came, and how many instances it named.
+    /// Returns the time of each call to `action`, and the number of entries in its `list` parameter.
     fn calls(&self, action: &str, list: &str) -> Vec<(Instant, usize)> {
         self.log
             .iter()
@@ -71,22 +72,23 @@ impl Fleet {
     }
 }
 
-/// `calls` have a time and a cost each. EC2 would have throttled the first that finds its bucket empty.
-fn assert_within(burst: f64, per_second: f64, calls: impl IntoIterator<Item = (Instant, usize)>) {
+/// Asserts that `calls`, each a time and a cost, fit in a token bucket. EC2 throttles a call that finds its
+/// bucket empty.
+fn assert_within_rate_limit(burst: f64, per_second: f64, calls: impl IntoIterator<Item = (Instant, usize)>) {
     let (mut tokens, mut last) = (burst, None);
     for (at, cost) in calls {
         let refilled = last.replace(at).map_or(0.0, |last| (at - last).as_secs_f64() * per_second);
         tokens = burst.min(tokens + refilled) - cost as f64;
-        assert!(tokens >= 0.0, "the limit of {burst} at once and {per_second} a second was passed");
+        assert!(tokens >= 0.0, "exceeded the rate limit (burst {burst}, {per_second} per second)");
     }
 }
 
 #[tokio::test]
-async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits() {
+async fn thousand_instances_take_five_calls_per_poll_and_are_terminated_within_the_rate_limits() {
     let fleet = Arc::<Mutex<Fleet>>::default();
     let shared = fleet.clone();
     let (url, _server) =
-        listen(false, move |request| std::future::ready(Some(shared.lock().unwrap().answer(request)))).await;
+        listen(false, move |request| std::future::ready(Some(shared.lock().unwrap().respond(request)))).await;
     let (notifier, mut notifications) = Notifier::channel();
     let poll_config =
         PollConfig { interval: Duration::from_millis(300), settle_window: PollConfig::DEFAULT_SETTLE_WINDOW };
@@ -104,11 +106,11 @@ async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits()
     fleet.lock().unwrap().log.clear();
     fleet.lock().unwrap().terminate(&all[777].token.to_string());
     assert_eq!(with_timeout(notifications.next()).await.unwrap(), all[777].name);
-    let looks = || fleet.lock().unwrap().calls("DescribeInstances", "Filter.1.Value");
-    eventually("a whole round", async || (looks().len() >= 5).then_some(()).ok_or(String::new())).await;
-    assert!(looks()[..5].iter().all(|(_, count)| *count == 200), "{:?}", looks());
+    let describes = || fleet.lock().unwrap().calls("DescribeInstances", "Filter.1.Value");
+    eventually("a complete poll", async || (describes().len() >= 5).then_some(()).ok_or(String::new())).await;
+    assert!(describes()[..5].iter().all(|(_, count)| *count == 200), "{:?}", describes());
 
-    // They are more than one burst may have.
+    // The fleet has more instances than the burst limit of TerminateInstances allows.
     let removed = join_all(all.iter().map(|instance| actuator.delete(instance, Removal::Graceful))).await;
     assert!(
         removed.iter().all(|report| matches!(report.as_ref().unwrap().state, State::Stopping | State::Gone))
@@ -116,12 +118,12 @@ async fn a_thousand_instances_cost_five_calls_a_round_and_go_within_the_limits()
     let calls = fleet.lock().unwrap().calls("TerminateInstances", "InstanceId");
     assert_eq!(calls.iter().map(|(_, count)| count).sum::<usize>(), 1009);
     assert!(calls.len() <= 20, "{} calls", calls.len());
-    assert_within(1000.0, 20.0, calls);
-    assert_within(100.0, 20.0, looks().into_iter().map(|(at, _)| (at, 1)));
+    assert_within_rate_limit(1000.0, 20.0, calls);
+    assert_within_rate_limit(100.0, 20.0, describes().into_iter().map(|(at, _)| (at, 1)));
 }
 
 #[tokio::test]
-async fn a_group_is_launched_within_the_limit() {
+async fn machine_set_is_launched_within_the_rate_limit() {
     let fixture = CloudFixture::<Ec2>::new(&[]).await;
     fixture.template("small", json!({})).await;
     fixture.group(MACHINE_SET, 12, made_from(EC2_TEMPLATE, "small")).await;
@@ -129,5 +131,5 @@ async fn a_group_is_launched_within_the_limit() {
     fixture.until_all(MACHINE, |machines| machines.len() == 12 && machines.iter().all(is_up)).await;
     let launches = fixture.cloud.requests(Verb::Launch);
     assert_eq!(launches.len(), 12);
-    assert_within(5.0, 2.0, launches.iter().map(|call| (call.at, 1)));
+    assert_within_rate_limit(5.0, 2.0, launches.iter().map(|call| (call.at, 1)));
 }

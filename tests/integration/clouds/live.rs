@@ -1,4 +1,4 @@
-//! The conformance suite on a real account, which costs money. docs/actuators.md says how to run it.
+//! Runs the conformance suite on a real cloud account, which costs money. docs/actuators.md explains how.
 
 use std::{env, fs, sync::Arc, time::Duration};
 
@@ -23,11 +23,11 @@ struct Account {
 #[async_trait]
 impl Subject for Account {
     async fn start(&self, notifier: Notifier) -> Arc<dyn Actuator> {
-        let web = HttpClient::new().unwrap();
+        let http = HttpClient::new().unwrap();
         let cloud: Box<dyn Cloud> = match self.object["kind"].text() {
-            "EC2Machine" => Box::new(Pool::new(Ec2::new(web), notifier)),
+            "EC2Machine" => Box::new(Pool::new(Ec2::new(http), notifier)),
             "AzureVirtualMachine" => {
-                let mut azure = Azure::new(web, PUBLIC_ENDPOINT.parse().unwrap());
+                let mut azure = Azure::new(http, PUBLIC_ENDPOINT.parse().unwrap());
                 azure.identity = Identity::from_env().unwrap();
                 Box::new(Pool::new(azure, notifier))
             }
@@ -42,7 +42,7 @@ impl Subject for Account {
         (Instance { cluster: "live-test".into(), ..instance }, launch)
     }
 
-    /// By another actuator's list, once that has had time to catch up.
+    /// Counts with a new actuator, after a wait for the cloud's eventually consistent list to catch up.
     async fn count(&self, name: &Name) -> usize {
         tokio::time::sleep(Duration::from_secs(20)).await;
         let all = self.start(Notifier::channel().0).await.list().await.unwrap();
@@ -59,12 +59,12 @@ impl Subject for Account {
 }
 
 #[tokio::test]
-#[ignore = "it needs a real account, and LIVE_MACHINE"]
-async fn a_real_account_conforms() {
+#[ignore = "needs a real cloud account and LIVE_MACHINE"]
+async fn actuator_passes_the_conformance_suite_on_a_real_account() {
     let file =
-        env::var("LIVE_MACHINE").expect("LIVE_MACHINE must name a file with the object to make instances of");
+        env::var("LIVE_MACHINE").expect("LIVE_MACHINE must name a file with an EC2Machine or an AzureVirtualMachine");
     let namespace = format!("live-test-{}", fastrand::u32(..));
-    println!("its instances are tagged with the namespace {namespace}");
+    println!("the test instances are tagged with the namespace {namespace}");
     check(&Account {
         object: serde_saphyr::from_str(&fs::read_to_string(file).unwrap()).unwrap(),
         namespace,

@@ -1,4 +1,4 @@
-//! The actuators for EC2 and Azure, against stand-ins on loopback.
+//! Tests of the EC2 and Azure actuators, against fake clouds on loopback.
 
 mod azure;
 mod conformance;
@@ -7,14 +7,15 @@ mod ec2;
 mod examples;
 mod failures;
 pub mod fake;
-mod life;
+mod lifecycle;
 mod limits;
 mod live;
 mod sdks;
 mod sweep;
 
-/// Makes two tests of each of these functions, which take the type of a stand-in.
-macro_rules! on_both {
+/// Defines one test for EC2 and one for Azure from each function. The functions are generic over the fake
+/// cloud's backend.
+macro_rules! test_each_cloud {
     ($($name:ident),+ $(,)?) => {
         mod on_ec2 {
             $(#[tokio::test]
@@ -30,4 +31,4 @@ macro_rules! on_both {
         }
     };
 }
-pub(crate) use on_both;
+pub(crate) use test_each_cloud;

@@ -1,4 +1,4 @@
-//! Our requests, and the stand-in for Azure, held against the clouds' own clients for Python.
+//! Compares the actuators' requests, and checks the fake Azure API, with the clouds' official Python SDKs.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use machinist_api::Name;
 use super::fake::*;
 use crate::env::*;
 
-/// The scripts have this instance's tags and names written out, which also pins those stored formats.
+/// The Python scripts hard-code this instance's tags and names, so the tests also detect a change to those
+/// stored formats.
 async fn launch_and_delete<B: Backend>(cloud: &FakeCloud<B>, extra: Value) {
     let (notifier, mut notifications) = Notifier::channel();
     let actuator = cloud.actuator(Duration::from_millis(50), PollConfig::DEFAULT_SETTLE_WINDOW, notifier);
@@ -32,11 +33,12 @@ async fn run_python(script: &str, arguments: &[&str]) {
     tokio::task::spawn_blocking(move || run_command(&mut python))
         .await
         .unwrap()
-        .unwrap_or_else(|why| panic!("{why}"));
+        .unwrap_or_else(|error| panic!("{error}"));
 }
 
-/// The first request of each sort, without what only says who sent it.
-fn firsts<B: Backend>(cloud: &FakeCloud<B>) -> [Value; 3] {
+/// Returns the first launch, describe and delete request, without the parts that only identify the sender.
+/// Clears the request log.
+fn first_requests<B: Backend>(cloud: &FakeCloud<B>) -> [Value; 3] {
     let requests = [Verb::Launch, Verb::Describe, Verb::Remove(Removal::Forced)].map(|verb| {
         let sent = cloud.requests(verb).remove(0);
         let (path, body) = (sent.path.to_lowercase(), sent.body.parse::<Value>().ok());
@@ -49,7 +51,7 @@ fn firsts<B: Backend>(cloud: &FakeCloud<B>) -> [Value; 3] {
 }
 
 #[tokio::test]
-async fn amazons_client_sends_what_we_send() {
+async fn ec2_requests_match_the_aws_sdk() {
     let cloud = FakeCloud::of(Ec2::start("team").await).await;
     let ids = cloud.backend.create_example_resources().await;
     let (subnet, group) = (&ids[1].1, &ids[2].1);
@@ -59,13 +61,13 @@ async fn amazons_client_sends_what_we_send() {
         "tags": {"odd key": "a&b=c"}, "spot": {"maxPrice": "0.05"}, "metadataHopLimit": 2,
     });
     launch_and_delete(&cloud, spec).await;
-    let ours = firsts(&cloud);
+    let ours = first_requests(&cloud);
     run_python("ec2_client.py", &[&cloud.url, subnet, group]).await;
-    assert_eq!(ours, firsts(&cloud));
+    assert_eq!(ours, first_requests(&cloud));
 }
 
 #[tokio::test]
-async fn microsofts_client_sends_what_we_send_and_accepts_the_stand_in() {
+async fn azure_requests_match_the_azure_sdk_and_the_sdk_accepts_the_fake_api() {
     let cloud = FakeCloud::of(Azure::default()).await;
     let id = |name: &str| format!("/subscriptions/s/{name}");
     let spec = json!({
@@ -76,7 +78,7 @@ async fn microsofts_client_sends_what_we_send_and_accepts_the_stand_in() {
         "spot": {"maxPrice": "0.05"}, "adminUsername": "admin2", "trustedLaunch": true,
     });
     launch_and_delete(&cloud, spec).await;
-    let ours = firsts(&cloud);
+    let ours = first_requests(&cloud);
     run_python("azure_client.py", &[&cloud.url, sandbox_dir().join("ca.crt").to_str().unwrap()]).await;
-    assert_eq!(ours, firsts(&cloud));
+    assert_eq!(ours, first_requests(&cloud));
 }

@@ -1,4 +1,4 @@
-//! A Machine's whole life on each cloud, with a Secret for its credentials.
+//! The whole lifecycle of a Machine on each cloud, with its credentials in a Secret.
 
 use std::sync::{
     Arc, Mutex,
@@ -7,41 +7,42 @@ use std::sync::{
 
 use machinist_actuator::State;
 
-use super::{Fault, Saboteur, at_every_write};
+use super::{Fault, FaultInjector, at_every_write};
 use crate::{
-    clouds::{fake::*, on_both},
+    clouds::{fake::*, test_each_cloud},
     env::*,
 };
 
-/// Returns whether the controller got as far as the faulty call. The stories on other grounds lose the API server's
+/// Returns whether the controller reached the call with the fault. The other crash tests lose the API
+/// server's responses, so this one loses the cloud's responses, including those to reads.
 /// replies, so this one loses the cloud's, to reads too.
-async fn live<B: Backend>(fault: Fault, at: usize) -> bool {
-    let (mut saboteur, crashes) = Saboteur::new(fault, at);
-    saboteur.is_counting = true;
-    let (saboteur, fixture) = (Arc::new(Mutex::new(saboteur)), CloudFixture::<B>::without_controller().await);
-    let (may_end, is_early) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
-    let referee = |is_cloud: bool| {
-        let (saboteur, may_end, is_early) = (saboteur.clone(), may_end.clone(), is_early.clone());
+async fn run_with_fault<B: Backend>(fault: Fault, at: usize) -> bool {
+    let (mut injector, crashes) = FaultInjector::new(fault, at);
+    injector.is_counting = true;
+    let (injector, fixture) = (Arc::new(Mutex::new(injector)), CloudFixture::<B>::without_controller().await);
+    let (instance_may_stop, node_deleted_early) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+    let call_handler = |is_cloud: bool| {
+        let (injector, instance_may_stop, node_deleted_early) = (injector.clone(), instance_may_stop.clone(), node_deleted_early.clone());
         move |call: &Call| {
             let deletes_node = call.method == "DELETE" && call.path.contains("/nodes/");
-            is_early.fetch_or(deletes_node && !may_end.load(Ordering::SeqCst), Ordering::SeqCst);
+            node_deleted_early.fetch_or(deletes_node && !instance_may_stop.load(Ordering::SeqCst), Ordering::SeqCst);
             let counts = match fault {
                 Fault::Crash => call.is_write() && !call.path.contains("/clusters"),
                 Fault::LostReply => is_cloud,
             };
-            match &mut *saboteur.lock().unwrap() {
-                saboteur if saboteur.is_dead => ProxyAction::Hang,
-                saboteur if counts => saboteur.handle_write(),
+            match &mut *injector.lock().unwrap() {
+                injector if injector.is_crashed => ProxyAction::Hang,
+                injector if counts => injector.handle_write(),
                 _ => ProxyAction::Forward,
             }
         }
     };
     let proxy = FaultProxy::on(&fixture).await;
-    proxy.handle(referee(false));
-    fixture.cloud.controls().rule = Some(Box::new(referee(true)));
+    proxy.handle(call_handler(false));
+    fixture.cloud.controls().rule = Some(Box::new(call_handler(true)));
     fixture.cloud.controls().behavior.delays_shutdown = true;
 
-    let story = async {
+    let scenario = async {
         fixture.credentials("keys", "tenant").await;
         fixture.create_machine("m", with_secret("keys")).await;
         let (_, node) = fixture.until_joined("m").await;
@@ -49,28 +50,28 @@ async fn live<B: Backend>(fault: Fault, at: usize) -> bool {
         fixture.delete(SECRET, "keys").await;
         fixture.delete(MACHINE, "m").await;
         fixture.cloud.until_states(&[State::Stopping]).await;
-        may_end.store(true, Ordering::SeqCst);
+        instance_may_stop.store(true, Ordering::SeqCst);
         fixture.cloud.controls().behavior.delays_shutdown = false;
         fixture.until_all_is_gone("m").await;
         fixture.until_gone(SECRET, "keys").await;
     };
-    Saboteur::supervise(
-        &saboteur,
+    FaultInjector::supervise(
+        &injector,
         crashes,
         || fixture.spawn_command(fixture.command_without_credentials().arg(SHORT_SETTLE)),
-        story,
+        scenario,
     )
     .await;
-    assert!(!is_early.load(Ordering::SeqCst), "the Node was deleted while its instance ran");
-    saboteur.lock().unwrap().has_struck()
+    assert!(!node_deleted_early.load(Ordering::SeqCst), "the Node was deleted while its instance ran");
+    injector.lock().unwrap().has_injected()
 }
 
-async fn a_machine_survives_kill_9_at_every_write<B: Backend>() {
-    at_every_write(B::NAME, async |at| live::<B>(Fault::Crash, at).await).await;
+async fn machine_lifecycle_survives_sigkill_at_every_write<B: Backend>() {
+    at_every_write(B::NAME, async |at| run_with_fault::<B>(Fault::Crash, at).await).await;
 }
 
-async fn a_machine_survives_the_loss_of_every_reply<B: Backend>() {
-    at_every_write(B::NAME, async |at| live::<B>(Fault::LostReply, at).await).await;
+async fn machine_lifecycle_survives_a_lost_response_to_every_cloud_call<B: Backend>() {
+    at_every_write(B::NAME, async |at| run_with_fault::<B>(Fault::LostReply, at).await).await;
 }
 
-on_both!(a_machine_survives_kill_9_at_every_write, a_machine_survives_the_loss_of_every_reply);
+test_each_cloud!(machine_lifecycle_survives_sigkill_at_every_write, machine_lifecycle_survives_a_lost_response_to_every_cloud_call);

@@ -1,32 +1,34 @@
-//! A group's life under the real binary. Only its own writes count: those of its Machines have their own suite.
+//! The lifecycle of a MachineDeployment, run by the real binary. Faults are injected only at the writes of
+//! the MachineDeployment and MachineSet controllers. `machine.rs` covers the Machine controller's writes.
 
 use std::sync::{Arc, Mutex};
 
-use super::{Fault, Saboteur, suites};
+use super::{Fault, FaultInjector, fault_tests};
 use crate::env::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Story {
-    /// It is created, and deleted.
-    Life,
+enum Scenario {
+    /// The MachineDeployment is created and then deleted.
+    CreateAndDelete,
     Rollout,
-    /// In a paused rollout, Machines of both sets are marked, and replicas drop by two.
-    MarkedInBothSets,
-    /// An instance vanishes.
-    Vanished,
+    /// In a paused rollout, Machines of both MachineSets get the delete-machine annotation, and `replicas` is
+    /// lowered by two.
+    ScaleDownDuringRollout,
+    /// An instance disappears without the controller deleting it.
+    InstanceLost,
 }
 
-async fn live(story: Story, fault: Fault, at: usize) -> bool {
-    let (env, (saboteur, crashes)) = (TestEnv::without_controller().await, Saboteur::new(fault, at));
-    let (proxy, saboteur) = (FaultProxy::on(&env).await, Arc::new(Mutex::new(saboteur)));
-    Saboteur::attach(&saboteur, &proxy, is_a_groups_write);
-    let story = tell(&env, story, || saboteur.lock().unwrap().is_counting = true);
-    Saboteur::supervise(&saboteur, crashes, || env.spawn(&["--actuators=local"]), story).await;
-    saboteur.lock().unwrap().has_struck()
+async fn run_with_fault(scenario: Scenario, fault: Fault, at: usize) -> bool {
+    let (env, (injector, crashes)) = (TestEnv::without_controller().await, FaultInjector::new(fault, at));
+    let (proxy, injector) = (FaultProxy::on(&env).await, Arc::new(Mutex::new(injector)));
+    FaultInjector::attach(&injector, &proxy, is_group_write);
+    let scenario = run_scenario(&env, scenario, || injector.lock().unwrap().is_counting = true);
+    FaultInjector::supervise(&injector, crashes, || env.spawn(&["--actuators=local"]), scenario).await;
+    injector.lock().unwrap().has_injected()
 }
 
-/// Nothing is decided from a status, so those writes are left out.
-fn is_a_groups_write(Call { method, path, .. }: &Call) -> bool {
+/// Status writes are excluded, because no decision depends on a status.
+fn is_group_write(Call { method, path, .. }: &Call) -> bool {
     let is_of_group =
         ["/machinesets", "/machinedeployments", "templates/"].iter().any(|kind| path.contains(kind));
     match &**method {
@@ -37,20 +39,20 @@ fn is_a_groups_write(Call { method, path, .. }: &Call) -> bool {
     }
 }
 
-async fn tell(env: &TestEnv, story: Story, begin_faults: impl Fn()) {
-    if story == Story::Life {
+async fn run_scenario(env: &TestEnv, scenario: Scenario, begin_faults: impl Fn()) {
+    if scenario == Scenario::CreateAndDelete {
         begin_faults();
     }
     let history = History::begin(env).await;
-    let (created, left) = match story {
-        Story::Life => {
+    let (created, remaining) = match scenario {
+        Scenario::CreateAndDelete => {
             env.running_group(MACHINE_DEPLOYMENT, 2, json!({})).await;
             env.delete(MACHINE_DEPLOYMENT, "g").await;
             env.until_gone(MACHINE_DEPLOYMENT, "g").await;
             assert_eq!(env.list(MACHINE_SET).await, [Value::Null; 0]);
             (2, 0)
         }
-        Story::Rollout => {
+        Scenario::Rollout => {
             env.running_group(MACHINE_DEPLOYMENT, 2, json!({})).await;
             let rollout = History::begin(env).await;
             begin_faults();
@@ -61,11 +63,11 @@ async fn tell(env: &TestEnv, story: Story, begin_faults: impl Fn()) {
             assert_eq!((record.most, record.fewest_available), (3, 2));
             (4, 2)
         }
-        Story::MarkedInBothSets => {
-            scale_down_in_mid_rollout(env, begin_faults).await;
+        Scenario::ScaleDownDuringRollout => {
+            scale_down_during_rollout(env, begin_faults).await;
             (5, 3)
         }
-        Story::Vanished => {
+        Scenario::InstanceLost => {
             let machine = env.running_group(MACHINE_DEPLOYMENT, 1, json!({})).await.remove(0);
             begin_faults();
             env.kill_instance(&machine);
@@ -77,34 +79,37 @@ async fn tell(env: &TestEnv, story: Story, begin_faults: impl Fn()) {
     let (record, machines) = (history.so_far(env).await, env.list(MACHINE).await);
     assert_eq!(
         (record.created, record.deleted().len(), env.instance_count()),
-        (created, created - left, left)
+        (created, created - remaining, remaining)
     );
-    assert_eq!(names(&env.list(LOCAL_MACHINE).await), names(&machines), "a clone was left");
+    assert_eq!(names(&env.list(LOCAL_MACHINE).await), names(&machines), "an infrastructure object was leaked");
 }
 
-async fn scale_down_in_mid_rollout(env: &TestEnv, begin_faults: impl Fn()) {
+async fn scale_down_during_rollout(env: &TestEnv, begin_faults: impl Fn()) {
     let (old, new) = env.stalled_rollout().await;
     env.change_group(MACHINE_DEPLOYMENT, json!({"spec": {"paused": true}})).await;
-    // Unpaid, the scale-down would take both new Machines. Paid twice, it would take all three of these.
-    for marked in [&old[2], &new[0], &new[1]] {
-        env.annotate(MACHINE, marked.name(), DELETE_MACHINE, Some("")).await;
+    // If the annotations were ignored, the scale-down would delete both new Machines. If the scale-down were
+    // applied twice, it would delete all three annotated Machines.
+    for to_delete in [&old[2], &new[0], &new[1]] {
+        env.annotate(MACHINE, to_delete.name(), DELETE_MACHINE, Some("")).await;
     }
     begin_faults();
     env.patch(MACHINE_DEPLOYMENT, "g", replicas(1)).await;
-    let left = names(&env.until_count(MACHINE, 3).await);
+    let remaining = names(&env.until_count(MACHINE, 3).await);
     assert!(
-        old[..2].iter().all(|it| left.contains(&it.name().to_owned()))
-            && !left.contains(&old[2].name().into()),
-        "{left:?}"
+        old[..2].iter().all(|it| remaining.contains(&it.name().to_owned()))
+            && !remaining.contains(&old[2].name().into()),
+        "{remaining:?}"
     );
     env.after_next_group_reconcile(MACHINE_DEPLOYMENT).await;
 }
 
-suites! {
-    a_group_comes_and_goes_despite_kill_9_at_every_write: Story::Life, Fault::Crash;
-    a_group_comes_and_goes_despite_the_loss_of_every_reply: Story::Life, Fault::LostReply;
-    a_rollout_keeps_its_limits_despite_kill_9_at_every_write: Story::Rollout, Fault::Crash;
-    a_rollout_keeps_its_limits_despite_the_loss_of_every_reply: Story::Rollout, Fault::LostReply;
-    the_marked_pay_once_despite_kill_9_at_every_write: Story::MarkedInBothSets, Fault::Crash;
-    a_vanished_instance_is_replaced_once_despite_kill_9_at_every_write: Story::Vanished, Fault::Crash;
+fault_tests! {
+    creation_and_deletion_survive_sigkill_at_every_write: Scenario::CreateAndDelete, Fault::Crash;
+    creation_and_deletion_survive_a_lost_response_to_every_write: Scenario::CreateAndDelete, Fault::LostReply;
+    rollout_stays_within_its_limits_despite_sigkill_at_every_write: Scenario::Rollout, Fault::Crash;
+    rollout_stays_within_its_limits_despite_a_lost_response_to_every_write:
+        Scenario::Rollout, Fault::LostReply;
+    scale_down_is_applied_once_to_annotated_machines_despite_sigkill_at_every_write:
+        Scenario::ScaleDownDuringRollout, Fault::Crash;
+    lost_instance_is_replaced_once_despite_sigkill_at_every_write: Scenario::InstanceLost, Fault::Crash;
 }

@@ -1,22 +1,23 @@
-//! A token's life. Wherever it is cut, the data holds the one token that is valid, and none outlives its use.
+//! The lifecycle of a bootstrap token. Wherever the controller is interrupted, the bootstrap data contains
+//! the only valid token, and no token remains after the Node has joined.
 
 use std::sync::{Arc, Mutex};
 
-use super::{Fault, Saboteur, suites};
+use super::{Fault, FaultInjector, fault_tests};
 use crate::env::*;
 
-async fn live(fault: Fault, at: usize) -> bool {
-    let (env, (mut saboteur, crashes)) = (TestEnv::without_controller().await, Saboteur::new(fault, at));
+async fn run_with_fault(fault: Fault, at: usize) -> bool {
+    let (env, (mut injector, crashes)) = (TestEnv::without_controller().await, FaultInjector::new(fault, at));
     env.publish_cluster_info().await;
-    saboteur.is_counting = true;
-    let (proxy, saboteur) = (FaultProxy::on(&env).await, Arc::new(Mutex::new(saboteur)));
-    Saboteur::attach(&saboteur, &proxy, |call| {
+    injector.is_counting = true;
+    let (proxy, injector) = (FaultProxy::on(&env).await, Arc::new(Mutex::new(injector)));
+    FaultInjector::attach(&injector, &proxy, |call| {
         call.is_write()
             && (call.path.contains("/secrets")
                 || call.path.contains("/joinconfigs")
                 || call.is("PATCH", "/machines/m"))
     });
-    let story = async {
+    let scenario = async {
         env.joining_machine("m", json!({}), json!({})).await;
         let secret = env.until_bootstrap_secret("m").await;
         let valid = env
@@ -32,11 +33,11 @@ async fn live(fault: Fault, at: usize) -> bool {
             .await;
         assert_eq!(env.tokens().await, [Value::Null; 0]);
     };
-    Saboteur::supervise(&saboteur, crashes, || env.spawn(&[]), story).await;
-    saboteur.lock().unwrap().has_struck()
+    FaultInjector::supervise(&injector, crashes, || env.spawn(&[]), scenario).await;
+    injector.lock().unwrap().has_injected()
 }
 
-suites! {
-    a_machine_has_one_token_despite_kill_9_at_every_write: Fault::Crash;
-    a_machine_has_one_token_despite_the_loss_of_every_reply: Fault::LostReply;
+fault_tests! {
+    machine_has_one_token_despite_sigkill_at_every_write: Fault::Crash;
+    machine_has_one_token_despite_a_lost_response_to_every_write: Fault::LostReply;
 }

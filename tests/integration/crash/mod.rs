@@ -1,4 +1,5 @@
-//! A story, told with a fault at the controller's first write, then at its second, and so on to the last.
+//! Fault injection tests. Each test runs a scenario with a fault at the controller's first write, then again
+//! with a fault at the second write, and so on up to the last write.
 
 mod clouds;
 mod group;
@@ -15,61 +16,63 @@ use crate::env::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
-    /// The write takes effect, and the controller dies without hearing so. Another starts once all else has moved on.
+    /// The write is applied, and the controller is killed before it gets the response. A new controller
+    /// starts after the other components have reacted to the write.
     Crash,
-    /// The write takes effect, and the controller is told that it failed.
+    /// The write is applied, but the controller gets an error.
     LostReply,
 }
 
-/// Brings about one fault, at one write.
-struct Saboteur {
+/// Injects one fault, at the write with the number `at`.
+struct FaultInjector {
     fault: Fault,
     at: usize,
-    /// False during the part of a story that another story has covered.
+    /// False during the part of a scenario that another scenario already covers.
     is_counting: bool,
     writes: usize,
-    /// From a crash until the next controller starts, no call gets through.
-    is_dead: bool,
+    /// True from a crash until the next controller starts. All calls hang during that time.
+    is_crashed: bool,
     crashed: mpsc::UnboundedSender<oneshot::Receiver<()>>,
 }
 
-/// Says when the write has taken effect that the controller must not survive.
+/// Yields one receiver for each crash. The receiver fires when the write has been applied, which is the
+/// moment to kill the controller.
 type Crashes = mpsc::UnboundedReceiver<oneshot::Receiver<()>>;
 
-impl Saboteur {
+impl FaultInjector {
     fn new(fault: Fault, at: usize) -> (Self, Crashes) {
         eprintln!("{fault:?} at write {at}");
         let (crashed, crashes) = mpsc::unbounded_channel();
-        (Self { fault, at, is_counting: false, writes: 0, is_dead: false, crashed }, crashes)
+        (Self { fault, at, is_counting: false, writes: 0, is_crashed: false, crashed }, crashes)
     }
 
-    /// Has it decide on the calls through `tap` that `counts`.
+    /// Installs the injector on `proxy`. Only the calls for which `counts` returns true count as writes.
     fn attach(this: &Arc<Mutex<Self>>, proxy: &FaultProxy, counts: fn(&Call) -> bool) {
         let this = this.clone();
         proxy.handle(move |call| match &mut *this.lock().unwrap() {
-            saboteur if saboteur.is_dead => ProxyAction::Hang,
-            saboteur if counts(call) => saboteur.handle_write(),
+            injector if injector.is_crashed => ProxyAction::Hang,
+            injector if counts(call) => injector.handle_write(),
             _ => ProxyAction::Forward,
         });
     }
 
-    /// Tells `story`, and starts another controller after each crash.
+    /// Runs `scenario`, and starts a new controller after each crash.
     async fn supervise(
         this: &Mutex<Self>,
         mut crashes: Crashes,
         start: impl Fn() -> Daemon,
-        story: impl Future<Output = ()>,
+        scenario: impl Future<Output = ()>,
     ) {
         let supervisor = async {
             loop {
                 let controller = start();
                 crashes.recv().await.unwrap().await.unwrap();
                 drop(controller);
-                this.lock().unwrap().is_dead = false;
+                this.lock().unwrap().is_crashed = false;
             }
         };
         tokio::select! {
-            () = story => {}
+            () = scenario => {}
             () = supervisor => {}
         }
     }
@@ -81,35 +84,37 @@ impl Saboteur {
             Fault::LostReply => ProxyAction::LoseReply,
             Fault::Crash => {
                 let (applied, effect) = oneshot::channel();
-                self.is_dead = true;
+                self.is_crashed = true;
                 self.crashed.send(effect).unwrap();
                 ProxyAction::WithholdReply(applied)
             }
         }
     }
 
-    fn has_struck(&self) -> bool {
+    fn has_injected(&self) -> bool {
         self.writes >= self.at
     }
 }
 
-/// `tell` returns whether the controller got as far as the faulty write.
-async fn at_every_write(story: &str, tell: impl AsyncFn(usize) -> bool) {
+/// Calls `run` with 1, 2, 3 and so on. `run` returns whether the controller reached the write with that
+/// number.
+async fn at_every_write(scenario: &str, run: impl AsyncFn(usize) -> bool) {
     let mut at = 1;
-    while tell(at).await {
+    while run(at).await {
         at += 1;
     }
-    assert!(at > 4, "only {at} writes were seen, so the faults missed the controller");
-    println!("{story}: {} runs with a fault", at - 1);
+    assert!(at > 4, "only {at} writes were seen, so the injector is missing the controller's calls");
+    println!("{scenario}: {} runs with a fault", at - 1);
 }
 
-/// Each is a test that calls `live` with these arguments and then each write's number.
-macro_rules! suites {
+/// Defines one test for each entry. The test calls the module's `run_with_fault` with the entry's arguments,
+/// followed by the number of each write in turn.
+macro_rules! fault_tests {
     ($($name:ident: $($argument:expr),+;)*) => {
         $(#[tokio::test]
         async fn $name() {
-            super::at_every_write(stringify!($name), async |at| live($($argument),+, at).await).await;
+            super::at_every_write(stringify!($name), async |at| run_with_fault($($argument),+, at).await).await;
         })*
     };
 }
-use suites;
+use fault_tests;

@@ -1,20 +1,22 @@
-//! Every way of deleting keeps the order, also if the controller is down at that moment.
+//! Background, foreground, orphan and namespace deletion all keep the deletion order, even if the controller
+//! is down at that moment.
 
 use crate::env::*;
 
-/// Runs `deletion`, with the controller stopped if `is_down`.
-async fn deleting(env: &mut TestEnv, is_down: bool, deletion: impl AsyncFnOnce(&TestEnv)) {
-    if is_down {
+/// Runs `deletion`. If `controller_is_down`, the controller is killed before and restarted afterwards.
+async fn run_deletion(env: &mut TestEnv, controller_is_down: bool, deletion: impl AsyncFnOnce(&TestEnv)) {
+    if controller_is_down {
         env.kill();
     }
     deletion(env).await;
-    if is_down {
+    if controller_is_down {
         env.start();
     }
 }
 
-/// The Cluster `c`, with a control plane and infrastructure of a provider's.
-async fn provided_cluster(env: &TestEnv) {
+/// Creates the Cluster `c`, with a control plane object and an infrastructure object from an outside
+/// provider.
+async fn create_managed_cluster(env: &TestEnv) {
     env.create_with_finalizer(NETWORK, "c", json!({})).await;
     env.create_with_finalizer(
         PLANE,
@@ -28,15 +30,16 @@ async fn provided_cluster(env: &TestEnv) {
     env.until_condition(CLUSTER, "c", "ControlPlaneInitialized", "True/Initialized", "").await;
 }
 
-/// The group `g` of one Machine on an outside provider's server. Returns the Machine's name.
-async fn group_of_one(env: &TestEnv, extra: Value) -> String {
+/// Creates the MachineDeployment `g` with one Machine on an outside provider's Server. Returns the Machine's
+/// name.
+async fn create_single_machine_deployment(env: &TestEnv, extra: Value) -> String {
     let (mut healthy, _) = env.mixed_group(MACHINE_DEPLOYMENT, (1, 0), extra).await;
     env.block_server_deletion(&healthy[0]).await;
     healthy.remove(0)
 }
 
 #[tokio::test]
-async fn a_cluster_that_lives_on_keeps_its_hooks_drains_and_budgets() {
+async fn deleting_a_cluster_with_an_unmanaged_control_plane_respects_hooks_drains_and_pdbs() {
     for cluster in ["main", "c"] {
         let env = TestEnv::new().await;
         env.remote_cluster("c", &env.kubeconfig()).await;
@@ -56,7 +59,7 @@ async fn a_cluster_that_lives_on_keeps_its_hooks_drains_and_budgets() {
 }
 
 #[tokio::test]
-async fn a_cluster_that_lives_on_and_does_not_answer_holds_its_machines() {
+async fn deleting_an_unreachable_cluster_with_an_unmanaged_control_plane_waits_for_the_drain() {
     let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
     env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
     env.blocked_machine("m", in_cluster("c")).await;
@@ -70,7 +73,7 @@ async fn a_cluster_that_lives_on_and_does_not_answer_holds_its_machines() {
 }
 
 #[tokio::test]
-async fn the_local_cluster_is_made_again_once_its_deletion_has_ended() {
+async fn local_cluster_is_recreated_after_its_deletion_finishes() {
     let env = TestEnv::new().await;
     env.running_local_machine("m").await;
     let first = env.get(CLUSTER, "main").await;
@@ -81,9 +84,9 @@ async fn the_local_cluster_is_made_again_once_its_deletion_has_ended() {
 }
 
 #[tokio::test]
-async fn a_cluster_whose_control_plane_goes_with_it_is_not_drained() {
+async fn deleting_a_cluster_with_a_managed_control_plane_skips_the_drain() {
     let env = TestEnv::new().await;
-    provided_cluster(&env).await;
+    create_managed_cluster(&env).await;
     env.blocked_machine("m", merged(in_cluster("c"), annotated(PRE_DRAIN_HOOK))).await;
     env.delete(CLUSTER, "c").await;
     env.finish_removal("m").await;
@@ -91,16 +94,16 @@ async fn a_cluster_whose_control_plane_goes_with_it_is_not_drained() {
 }
 
 #[tokio::test]
-async fn foreground_deletion_waits_as_background_deletion_does() {
-    let story = async |kind: Kind, is_down: bool| {
+async fn foreground_deletion_waits_for_the_drain_and_hooks_like_background_deletion() {
+    let scenario = async |kind: Kind, controller_is_down: bool| {
         let mut env = TestEnv::new().await;
         env.until_garbage_collector_watches(&[SERVER]).await;
-        let name = group_of_one(&env, in_template(annotated(PRE_TERMINATE_HOOK))).await;
+        let name = create_single_machine_deployment(&env, in_template(annotated(PRE_TERMINATE_HOOK))).await;
         env.add_blocking_pdb(&env.unique(&name)).await;
         let target = env.list(kind).await.remove(0);
-        deleting(&mut env, is_down, async |env| {
-            // A controller that runs may delete the dependents before the garbage collector does.
-            if is_down || kind.kind == MACHINE.kind {
+        run_deletion(&mut env, controller_is_down, async |env| {
+            // A running controller may delete the dependents before the garbage collector tries to.
+            if controller_is_down || kind.kind == MACHINE.kind {
                 env.delete_down_to_groups(kind, target.name()).await;
                 env.until_deletion_is_refused(SERVER).await;
             } else {
@@ -121,20 +124,20 @@ async fn foreground_deletion_waits_as_background_deletion_does() {
         env.until_uid_gone(kind, &target).await;
         assert_eq!(env.find(NODE, &env.unique(&name)).await, None);
     };
-    tokio::join!(story(MACHINE, false), story(MACHINE_DEPLOYMENT, true));
-    tokio::join!(story(CLUSTER, false), story(CLUSTER, true));
+    tokio::join!(scenario(MACHINE, false), scenario(MACHINE_DEPLOYMENT, true));
+    tokio::join!(scenario(CLUSTER, false), scenario(CLUSTER, true));
 }
 
 #[tokio::test]
-async fn foreground_and_namespace_deletion_take_workers_then_the_control_plane_then_the_infrastructure() {
+async fn foreground_and_namespace_deletion_delete_workers_then_control_plane_then_infrastructure() {
     for kind in [CLUSTER, NAMESPACE] {
         let mut env = TestEnv::new().await;
         env.until_garbage_collector_watches(&[SERVER, PLANE, NETWORK]).await;
-        provided_cluster(&env).await;
+        create_managed_cluster(&env).await;
         env.running_machine("worker", merged(in_cluster("c"), annotated(PRE_TERMINATE_HOOK))).await;
         env.running_machine("api", merged(in_cluster("c"), labelled("cluster.x-k8s.io/control-plane", "")))
             .await;
-        deleting(&mut env, true, async |env| {
+        run_deletion(&mut env, true, async |env| {
             if kind.scope != Scope::Cluster {
                 env.delete_with("foreground", CLUSTER, "c").await;
             } else {
@@ -163,15 +166,15 @@ async fn foreground_and_namespace_deletion_take_workers_then_the_control_plane_t
 }
 
 #[tokio::test]
-async fn deleting_the_namespace_waits_for_the_drain_and_then_leaves_nothing() {
-    let story = async |is_down: bool| {
+async fn namespace_deletion_waits_for_the_drain_and_leaves_no_node_or_instance() {
+    let scenario = async |controller_is_down: bool| {
         let (mut env, workload) = (TestEnv::new().await, TestEnv::without_controller().await);
         env.remote_cluster("c", &env.kubeconfig()).await;
         env.local_machine("local", in_cluster("c")).await;
         let local = env.until_available("local").await;
         let node = env.running_machine("m", in_cluster("c")).await;
         workload.add_blocking_pdb(&node).await;
-        deleting(&mut env, is_down, async |env| {
+        run_deletion(&mut env, controller_is_down, async |env| {
             env.delete(NAMESPACE, &env.namespace).await;
             env.until_deletion_is_refused(SERVER).await;
             env.until_deletion_is_refused(SECRET).await;
@@ -186,20 +189,20 @@ async fn deleting_the_namespace_waits_for_the_drain_and_then_leaves_nothing() {
         assert_eq!((env.find(NODE, &node).await, env.find(NODE, node_of(&local)).await), (None, None));
         assert_eq!(env.instance_count(), 0);
     };
-    tokio::join!(story(false), story(true));
+    tokio::join!(scenario(false), scenario(true));
 }
 
 #[tokio::test]
-async fn orphaning_a_cluster_destroys_nothing() {
-    for is_down in [false, true] {
+async fn orphan_deletion_of_a_cluster_keeps_its_dependents() {
+    for controller_is_down in [false, true] {
         let mut env = TestEnv::new().await;
         env.until_garbage_collector_watches(&[SERVER, PLANE, NETWORK, SERVER_TEMPLATE]).await;
-        provided_cluster(&env).await;
-        let member = group_of_one(&env, merged(in_cluster("c"), in_template(in_cluster("c")))).await;
+        create_managed_cluster(&env).await;
+        let owned_machine = create_single_machine_deployment(&env, merged(in_cluster("c"), in_template(in_cluster("c")))).await;
         env.running_machine("m", in_cluster("c")).await;
-        deleting(&mut env, is_down, async |env| {
+        run_deletion(&mut env, controller_is_down, async |env| {
             env.delete_with("orphan", CLUSTER, "c").await;
-            if is_down {
+            if controller_is_down {
                 env.until(CLUSTER, "c", |it| items(&it["metadata"]["finalizers"]).len() == 1).await;
             }
         })
@@ -217,21 +220,21 @@ async fn orphaning_a_cluster_destroys_nothing() {
             let object = env.get(kind, name).await;
             assert!(!object.is_deleting() && object["metadata"]["ownerReferences"].is_null(), "{object}");
         }
-        assert!(env.is_intact(MACHINE, &member).await);
+        assert!(env.is_intact(MACHINE, &owned_machine).await);
     }
 }
 
 #[tokio::test]
-async fn orphaning_a_machine_leaves_its_instance_and_its_node() {
-    for is_down in [false, true] {
+async fn orphan_deletion_of_a_machine_keeps_its_instance_and_node() {
+    for controller_is_down in [false, true] {
         let mut env = TestEnv::new().await;
         env.until_garbage_collector_watches(&[SERVER]).await;
         let node = env.running_machine("m", json!({})).await;
         let (local_node, process) = env.running_local_machine("local").await;
-        deleting(&mut env, is_down, async |env| {
+        run_deletion(&mut env, controller_is_down, async |env| {
             for name in ["m", "local"] {
                 env.delete_with("orphan", MACHINE, name).await;
-                if is_down {
+                if controller_is_down {
                     env.until(MACHINE, name, |it| items(&it["metadata"]["finalizers"]).len() == 1).await;
                 }
             }
@@ -249,8 +252,8 @@ async fn orphaning_a_machine_leaves_its_instance_and_its_node() {
 }
 
 #[tokio::test]
-async fn orphaning_is_noticed_whichever_watch_is_behind() {
-    for (kind, name, behind, read) in [
+async fn orphan_deletion_is_detected_whichever_watch_is_stale() {
+    for (kind, name, stale_watch, read) in [
         (MACHINE, "m", "machines", "/machines/m"),
         (MACHINE, "m", "servers", "/servers/m"),
         (CLUSTER, "main", "clusters", "/clusters/main"),
@@ -259,22 +262,22 @@ async fn orphaning_is_noticed_whichever_watch_is_behind() {
         env.until_garbage_collector_watches(&[SERVER]).await;
         let node = env.running_machine("m", json!({})).await;
         let target = env.get(kind, name).await;
-        proxy.freeze(behind);
+        proxy.freeze(stale_watch);
         let check = proxy.delay("GET", read);
         env.delete_with("orphan", kind, name).await;
         drop(check.await);
-        // The second check shows that the first pass is over.
+        // The second read shows that the first reconcile has finished.
         drop(proxy.delay("GET", read).await);
         proxy.freeze("");
         env.until_uid_gone(kind, &target).await;
         env.until_event(name, "Orphaned").await;
-        assert!(env.is_intact(SERVER, "m").await, "{behind}");
+        assert!(env.is_intact(SERVER, "m").await, "{stale_watch}");
         assert_eq!(env.get(NODE, &node).await["spec"]["unschedulable"], Value::Null);
     }
 }
 
 #[tokio::test]
-async fn a_providers_object_that_has_lost_its_machine_is_named_and_goes_only_after_its_node() {
+async fn infrastructure_object_without_a_machine_is_reported_and_deleted_only_after_its_node() {
     let env = TestEnv::new().await;
     env.create_with_finalizer(RECIPE, "m", json!({})).await;
     let bootstrap = json!({"spec": {"bootstrap": {"configRef": RECIPE.reference("m")}}});

@@ -1,4 +1,4 @@
-//! A provider's report of a failure counts only once the Node has been down for long.
+//! A failure that a provider reports causes a replacement only after the Node has been down for some time.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::env::*;
 
-/// In place of five minutes.
+/// Replaces the default of five minutes.
 const DOWN_AFTER: Duration = Duration::from_secs(6);
 
-/// The group `g`, whose Machines work although their provider says that they have failed.
-async fn wrongly_failed(env: &TestEnv, count: usize, extra: Value) -> Vec<String> {
+/// Creates the MachineSet `g`, whose Machines are healthy although their provider reports a terminal failure.
+async fn machines_reported_as_failed(env: &TestEnv, count: usize, extra: Value) -> Vec<String> {
     let (machines, _) = env.mixed_group(MACHINE_SET, (count, 0), extra).await;
     for name in &machines {
         env.patch(
@@ -31,19 +31,19 @@ async fn wrongly_failed(env: &TestEnv, count: usize, extra: Value) -> Vec<String
     machines
 }
 
-async fn silence(env: &TestEnv, machine: &str) {
+async fn make_node_unreachable(env: &TestEnv, machine: &str) {
     let down = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"});
     env.patch_status(NODE, &env.unique(machine), json!({"conditions": [down]})).await;
     env.until_condition(MACHINE, machine, "NodeReady", "Unknown/NodeReadyUnknown", "").await;
 }
 
 #[tokio::test]
-async fn nodes_that_are_down_for_a_moment_cost_no_machine_and_a_deleted_one_counts_at_once() {
+async fn failed_machine_is_kept_while_its_node_is_briefly_down_and_deleted_once_its_node_is_deleted() {
     let env = TestEnv::new().await;
-    let machines = wrongly_failed(&env, 3, json!({})).await;
+    let machines = machines_reported_as_failed(&env, 3, json!({})).await;
     let history = History::begin(&env).await;
     for name in &machines {
-        silence(&env, name).await;
+        make_node_unreachable(&env, name).await;
     }
     assert!(env.after_next_group_reconcile(MACHINE_SET).await.message("MachinesReady").contains("on fire"));
     assert_eq!(history.so_far(&env).await.deleted(), [""; 0]);
@@ -58,8 +58,8 @@ async fn nodes_that_are_down_for_a_moment_cost_no_machine_and_a_deleted_one_coun
 }
 
 #[tokio::test]
-async fn the_time_that_a_node_is_down_starts_again_after_a_recovery_a_restart_and_an_outage() {
-    let story = async |interruption: &str| {
+async fn node_down_timer_resets_after_a_recovery_a_restart_or_an_outage() {
+    let scenario = async |interruption: &str| {
         let (env, cloud) = (TestEnv::without_controller().await, FakeActuator::default());
         let start = || {
             InProcessController::start_with(&env, &cloud, |settings| {
@@ -70,11 +70,12 @@ async fn the_time_that_a_node_is_down_starts_again_after_a_recovery_a_restart_an
         let (mut controller, tcp_proxy) = (Some(start()), env.tcp_proxy().await);
         env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
         let name =
-            wrongly_failed(&env, 1, merged(in_cluster("c"), in_template(in_cluster("c")))).await.remove(0);
+            machines_reported_as_failed(&env, 1, merged(in_cluster("c"), in_template(in_cluster("c")))).await.remove(0);
         env.block_server_deletion(&name).await;
-        // It is exempt for as long as the first stretch takes, however slow this test is.
+        // The annotation prevents remediation during the first period of downtime, however slowly this test
+        // runs.
         env.annotate(MACHINE, &name, "cluster.x-k8s.io/skip-remediation", Some("")).await;
-        silence(&env, &name).await;
+        make_node_unreachable(&env, &name).await;
         env.until_condition(MACHINE, &name, "NodeDown", "True/NodeStaysDown", "").await;
 
         match interruption {
@@ -84,7 +85,7 @@ async fn the_time_that_a_node_is_down_starts_again_after_a_recovery_a_restart_an
         }
         env.until(MACHINE, &name, |it| it.condition("NodeDown").is_null() || controller.is_none()).await;
         env.annotate(MACHINE, &name, "cluster.x-k8s.io/skip-remediation", None).await;
-        let began = now();
+        let started = now();
         env.set_readiness(&env.unique(&name), "Unknown").await;
         tcp_proxy.set(ProxyState::Up);
         controller.get_or_insert_with(start);
@@ -92,9 +93,9 @@ async fn the_time_that_a_node_is_down_starts_again_after_a_recovery_a_restart_an
         let machine = env.until(MACHINE, &name, Object::is_deleting).await;
         let deleted: Timestamp = machine["metadata"]["deletionTimestamp"].text().parse().unwrap();
         assert!(
-            deleted.as_second() >= (began + DOWN_AFTER).as_second(),
-            "{interruption}: {began}, {deleted}"
+            deleted.as_second() >= (started + DOWN_AFTER).as_second(),
+            "{interruption}: {started}, {deleted}"
         );
     };
-    tokio::join!(story("recovery"), story("restart"), story("outage"));
+    tokio::join!(scenario("recovery"), scenario("restart"), scenario("outage"));
 }

@@ -1,4 +1,5 @@
-//! No group takes another's Machines, makes more than it may, or is run twice.
+//! A MachineDeployment or MachineSet never adopts another group's Machines, never creates too many Machines,
+//! and is never reconciled by two processes.
 
 use k8s_openapi::ByteString;
 use machinist_sandbox::Daemon;
@@ -17,14 +18,14 @@ const WEBHOOK: Kind = Kind {
     scope: Scope::Cluster,
 };
 
-/// What a backup keeps of an object.
+/// Returns the parts of an object that a backup and restore preserves.
 fn restored(object: &Value) -> Value {
     let Value::Object(metadata) = &object["metadata"] else { panic!("{object}") };
     json!({"metadata": {"labels": metadata.get("labels"), "annotations": metadata.get("annotations")}, "spec": object["spec"]})
 }
 
 #[tokio::test]
-async fn after_a_restore_each_group_takes_back_only_its_own() {
+async fn after_a_restore_each_group_adopts_only_its_own_machines() {
     for kind in [MACHINE_DEPLOYMENT, MACHINE_SET] {
         let mut env = TestEnv::new().await;
         env.local_template("good", json!({})).await;
@@ -72,8 +73,9 @@ async fn after_a_restore_each_group_takes_back_only_its_own() {
     }
 }
 
-/// Has a webhook give each new MachineSet of this world a `failureDomain`. Returns its server and its name.
-async fn default_failure_domain(env: &TestEnv) -> (JoinSet<()>, String) {
+/// Installs a mutating webhook that sets `failureDomain` on each new MachineSet in the test's namespace.
+/// Returns the webhook's server and the name of its configuration.
+async fn install_failure_domain_webhook(env: &TestEnv) -> (JoinSet<()>, String) {
     let (url, server) = listen(true, async |request: CloudRequest| {
         let mut review: Value = request.body.parse().unwrap();
         let patch = json!([{"op": "add", "path": "/spec/template/spec/failureDomain", "value": "a"}]);
@@ -83,10 +85,10 @@ async fn default_failure_domain(env: &TestEnv) -> (JoinSet<()>, String) {
         Some(Reply::new(review.to_string()))
     })
     .await;
-    let authority = env.kubeconfig()["clusters"][0]["cluster"]["certificate-authority-data"].take();
+    let ca_bundle = env.kubeconfig()["clusters"][0]["cluster"]["certificate-authority-data"].take();
     let webhook = json!({
         "name": "defaults.provider.example",
-        "clientConfig": {"url": url, "caBundle": authority},
+        "clientConfig": {"url": url, "caBundle": ca_bundle},
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": env.namespace}},
         "rules": [{"apiGroups": [MACHINE_SET.group], "apiVersions": ["*"], "resources": [MACHINE_SET.plural], "operations": ["CREATE"]}],
         "admissionReviewVersions": ["v1"],
@@ -102,17 +104,17 @@ async fn default_failure_domain(env: &TestEnv) -> (JoinSet<()>, String) {
     });
     eventually("the webhook to be called", async || {
         let command = ["create", "--dry-run=server", "-o", "json", "-n", &env.namespace, "-f", "-"];
-        let answer = env.kubectl.run(&command, &probe.to_string()).await.unwrap();
-        answer.contains("failureDomain").then_some(()).ok_or(answer)
+        let output = env.kubectl.run(&command, &probe.to_string()).await.unwrap();
+        output.contains("failureDomain").then_some(()).ok_or(output)
     })
     .await;
     (server, env.namespace.clone())
 }
 
 #[tokio::test]
-async fn a_set_that_admission_has_edited_is_the_only_one() {
+async fn machine_set_mutated_by_a_webhook_is_not_created_again() {
     let env = TestEnv::new().await;
-    let (_server, webhook) = default_failure_domain(&env).await;
+    let (_server, webhook) = install_failure_domain_webhook(&env).await;
     env.running_group(MACHINE_DEPLOYMENT, 2, at_version("v1.34.1")).await;
     env.delete(WEBHOOK, &webhook).await;
     let set = env.until_count(MACHINE_SET, 1).await.remove(0);
@@ -131,7 +133,7 @@ async fn a_set_that_admission_has_edited_is_the_only_one() {
 }
 
 #[tokio::test]
-async fn a_rollout_keeps_to_its_surge_while_old_machines_that_never_joined_are_slow_to_go() {
+async fn rollout_respects_max_surge_while_old_machines_that_never_joined_are_slow_to_delete() {
     let env = TestEnv::new().await;
     let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 3), rolling(1, 0)).await;
     for name in &dead {
@@ -149,7 +151,7 @@ async fn a_rollout_keeps_to_its_surge_while_old_machines_that_never_joined_are_s
 }
 
 #[tokio::test]
-async fn of_two_processes_with_default_flags_one_acts() {
+async fn only_one_of_two_processes_with_default_flags_reconciles() {
     for is_in_same_namespace in [true, false] {
         let (env, other) = (TestEnv::without_controller().await, TestEnv::without_controller().await);
         let start = |own: &TestEnv, log: &str| {
@@ -164,7 +166,7 @@ async fn of_two_processes_with_default_flags_one_acts() {
         let _processes = [start(&env, "first.log"), start(second, "second.log")];
         let logs =
             || ["first.log", "second.log"].map(|log| std::fs::read_to_string(env.dir.join(log)).unwrap());
-        eventually("one to stand by", async || {
+        eventually("one process to wait for the leader Lease", async || {
             logs().iter().any(|log| log.contains("standing by")).then_some(()).ok_or(logs().concat())
         })
         .await;

@@ -1,22 +1,23 @@
-//! A Node whose Lease keeps changing is alive, whatever a lookup says and whatever time the Lease states.
+//! A Node whose Lease keeps changing is alive, even if its instance is not found, and whatever `renewTime`
+//! the Lease has.
 
 use std::time::Duration;
 
 use machinist_actuator::State;
 
 use crate::{
-    clouds::{fake::*, on_both},
+    clouds::{fake::*, test_each_cloud},
     env::*,
 };
 
-/// These tests are about that deadline, and have to get past it.
-async fn until_a_lease_would_have_lapsed() {
+/// Waits for longer than the Lease duration, to show that the Node is kept beyond that deadline.
+async fn wait_past_lease_duration() {
     until_after(now() + Duration::from_secs(LEASE_SECONDS + 6)).await;
 }
 
 #[tokio::test]
-async fn a_kubelets_clock_neither_ends_its_node_early_nor_keeps_it() {
-    let story = async |skew: i64| {
+async fn kubelet_clock_skew_neither_hastens_nor_prevents_node_deletion() {
+    let scenario = async |skew: i64| {
         let env = TestEnv::new().await;
         let node = env.running_machine("m", json!({})).await;
         let steps = async {
@@ -24,17 +25,17 @@ async fn a_kubelets_clock_neither_ends_its_node_early_nor_keeps_it() {
             env.delete(SERVER, "m").await;
             env.delete(MACHINE, "m").await;
             env.until_deletion_waits("m", REMOVING, "still heartbeats").await;
-            until_a_lease_would_have_lapsed().await;
+            wait_past_lease_duration().await;
             assert!(env.is_intact(NODE, &node).await, "{skew}");
         };
         env.while_heartbeating(&node, skew, steps).await;
         env.until_gone(MACHINE, "m").await;
         assert_eq!(env.find(NODE, &node).await, None);
     };
-    tokio::join!(story(-60), story(3600));
+    tokio::join!(scenario(-60), scenario(3600));
 }
 
-async fn a_cloud_that_wrongly_says_not_found_costs_nothing_while_the_node_heartbeats<B: Backend>() {
+async fn wrong_not_found_from_the_cloud_deletes_nothing_while_the_node_renews_its_lease<B: Backend>() {
     let fixture = CloudFixture::<B>::new(&[SHORT_SETTLE]).await;
     fixture.template("small", json!({})).await;
     fixture.group(MACHINE_DEPLOYMENT, 1, made_from(B::TEMPLATE, "small")).await;
@@ -43,7 +44,7 @@ async fn a_cloud_that_wrongly_says_not_found_costs_nothing_while_the_node_heartb
     let steps = async {
         fixture.cloud.controls().behavior.hides_instances = true;
         fixture.until_condition(MACHINE, &name, READY, "Unknown/InstanceNotFound", "still heartbeats").await;
-        until_a_lease_would_have_lapsed().await;
+        wait_past_lease_duration().await;
         assert!(fixture.is_intact(MACHINE, &name).await && fixture.is_intact(NODE, &node).await);
 
         fixture.patch(MACHINE_DEPLOYMENT, "g", replicas(0)).await;
@@ -56,7 +57,7 @@ async fn a_cloud_that_wrongly_says_not_found_costs_nothing_while_the_node_heartb
     fixture.until_all_is_gone(&name).await;
 }
 
-async fn an_instance_that_is_not_found_is_gone_once_its_lease_has_stopped<B: Backend>() {
+async fn instance_that_is_not_found_is_gone_once_the_node_lease_is_no_longer_renewed<B: Backend>() {
     let mut fixture = CloudFixture::<B>::new(&[]).await;
     let (id, node) = fixture.running("m").await;
     fixture.heartbeat(&node, 3).await;
@@ -68,7 +69,7 @@ async fn an_instance_that_is_not_found_is_gone_once_its_lease_has_stopped<B: Bac
     fixture.until_gone(NODE, &node).await;
 }
 
-on_both!(
-    a_cloud_that_wrongly_says_not_found_costs_nothing_while_the_node_heartbeats,
-    an_instance_that_is_not_found_is_gone_once_its_lease_has_stopped,
+test_each_cloud!(
+    wrong_not_found_from_the_cloud_deletes_nothing_while_the_node_renews_its_lease,
+    instance_that_is_not_found_is_gone_once_the_node_lease_is_no_longer_renewed,
 );

@@ -1,10 +1,11 @@
-//! A server is destroyed, and a drain skipped, only on something that was seen or that a person asked for.
+//! The controller deletes an instance, or skips a drain, only because of something that it observed or that a
+//! user requested. docs/evidence.md describes the rules.
 
 mod cascades;
+mod clusterctl_move;
 mod failures;
 mod groups;
 mod heartbeats;
-mod moves;
 mod nodes;
 mod owners;
 mod protect;

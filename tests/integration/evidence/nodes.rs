@@ -1,4 +1,4 @@
-//! An instance is not ended under a Node that is, or may be, its Machine's.
+//! An instance is not deleted while an undrained Node belongs, or may belong, to its Machine.
 
 use std::sync::{
     Arc,
@@ -9,44 +9,44 @@ use crate::env::*;
 
 const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 
-/// Deletes the Machine, and shows that the Node holds it without being touched.
-async fn is_held_by(env: &TestEnv, machine: &str, node: &str, words: &str) {
+/// Deletes the Machine, and asserts that the Node blocks the deletion and is neither cordoned nor drained.
+async fn assert_node_blocks_deletion(env: &TestEnv, machine: &str, node: &str, text: &str) {
     env.pod(machine, node, json!({})).await;
     env.delete(MACHINE, machine).await;
-    let held = env.until_deletion_waits(machine, DRAINING, words).await;
-    assert!(held.message("Deleting").contains(node), "{held}");
+    let blocked = env.until_deletion_waits(machine, DRAINING, text).await;
+    assert!(blocked.message("Deleting").contains(node), "{blocked}");
     assert!(env.is_intact(SERVER, machine).await && env.is_intact(POD, machine).await);
     assert_eq!(env.get(NODE, node).await["spec"]["unschedulable"], Value::Null);
 }
 
 #[tokio::test]
-async fn a_node_that_registered_again_without_its_id_holds_the_instance_until_something_releases_it() {
-    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+async fn node_that_registers_again_without_a_provider_id_blocks_instance_deletion_until_resolved() {
+    let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
-    for release in ["timeout", "skip", "force", "empty", "deleted"] {
-        let node = env.running_machine(release, json!({})).await;
+    for resolution in ["timeout", "skip", "force", "empty", "deleted"] {
+        let node = env.running_machine(resolution, json!({})).await;
         env.delete(NODE, &node).await;
-        env.node(release, "").await;
-        is_held_by(&env, release, &node, "no provider ID").await;
-        match release {
-            "timeout" => env.set_timeouts(release, json!({"nodeDrainTimeoutSeconds": 1})).await,
+        env.node(resolution, "").await;
+        assert_node_blocks_deletion(&env, resolution, &node, "no provider ID").await;
+        match resolution {
+            "timeout" => env.set_timeouts(resolution, json!({"nodeDrainTimeoutSeconds": 1})).await,
             "skip" => {
-                env.annotate(MACHINE, release, "machine.cluster.x-k8s.io/exclude-node-draining", Some(""))
+                env.annotate(MACHINE, resolution, "machine.cluster.x-k8s.io/exclude-node-draining", Some(""))
                     .await
             }
-            "force" => env.annotate(MACHINE, release, FORCE_DELETE, Some("")).await,
-            "empty" => env.remove_pod(release).await,
+            "force" => env.annotate(MACHINE, resolution, FORCE_DELETE, Some("")).await,
+            "empty" => env.remove_pod(resolution).await,
             _ => env.delete(NODE, &node).await,
         }
-        promptly(env.finish_removal(release)).await;
+        promptly(env.finish_removal(resolution)).await;
     }
 }
 
 #[tokio::test]
-async fn a_node_that_was_never_bound_holds_the_instance_that_it_may_run_on() {
-    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+async fn unmatched_node_blocks_deletion_of_the_instance_that_it_may_run_on() {
+    let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
-    for (name, id, words) in
+    for (name, id, text) in
         [("anonymous", "", "no provider ID"), ("misspelled", "k3s://host", "both go by 10.0.0.10")]
     {
         let (node, address) = (env.node(name, id).await, format!("10.0.0.{}", name.len()));
@@ -56,20 +56,21 @@ async fn a_node_that_was_never_bound_holds_the_instance_that_it_may_run_on() {
         env.patch(SERVER, name, json!({"status": addresses})).await;
         env.machine(name, SERVER, json!({})).await;
         env.until(MACHINE, name, |machine| machine["status"]["phase"] == "Provisioned").await;
-        is_held_by(&env, name, &node, words).await;
-        // Otherwise it could also hold the next Machine, if that is made within the same second.
+        assert_node_blocks_deletion(&env, name, &node, text).await;
+        // Otherwise this Node could also block the next Machine, if that Machine is created within the same
+        // second.
         env.delete(NODE, &node).await;
     }
 
     env.pending_machine("unreported").await;
     let node = env.node("ip-10-0-0-7", &env.provider_id("i-7")).await;
-    is_held_by(&env, "unreported", &node, "has no provider ID yet").await;
+    assert_node_blocks_deletion(&env, "unreported", &node, "has no provider ID yet").await;
     env.provision("unreported", &env.provider_id("i-7")).await;
     promptly(env.finish_evicting("unreported")).await;
 }
 
 #[tokio::test]
-async fn an_outage_holds_a_machine_without_an_id_once_its_provider_has_begun() {
+async fn outage_blocks_deletion_of_a_machine_without_a_provider_id_once_provisioning_has_started() {
     let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
     env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
     env.until_condition(CLUSTER, "c", "ControlPlaneInitialized", "True/Initialized", "").await;
@@ -85,7 +86,7 @@ async fn an_outage_holds_a_machine_without_an_id_once_its_provider_has_begun() {
 }
 
 #[tokio::test]
-async fn a_node_that_was_bound_under_an_earlier_id_is_drained_and_goes_once_its_lease_has_stopped() {
+async fn node_with_a_previous_provider_id_is_drained_and_deleted_once_its_lease_is_no_longer_renewed() {
     let env = TestEnv::new().await;
     let first = env.blocked_machine("m", json!({})).await;
     env.heartbeat(&first, 1).await;
@@ -106,7 +107,7 @@ async fn a_node_that_was_bound_under_an_earlier_id_is_drained_and_goes_once_its_
 }
 
 #[tokio::test]
-async fn a_node_is_drained_although_its_providers_object_is_missing() {
+async fn node_is_drained_even_if_the_infrastructure_object_is_missing() {
     let env = TestEnv::new().await;
     let node = env.blocked_machine("m", json!({})).await;
     env.strip_finalizers(SERVER, "m").await;
@@ -117,13 +118,13 @@ async fn a_node_is_drained_although_its_providers_object_is_missing() {
 }
 
 #[tokio::test]
-async fn a_node_with_a_taint_from_the_year_9999_is_drained_and_keeps_the_taint() {
+async fn node_with_a_taint_from_the_year_9999_is_drained_and_keeps_the_taint() {
     let env = TestEnv::new().await;
     let node = env.blocked_machine("m", json!({})).await;
     let taint = json!({"key": "odd", "effect": "NoSchedule", "timeAdded": "9999-12-31T23:59:59Z"});
     env.patch(NODE, &node, json!({"spec": {"taints": [taint]}})).await;
-    let ours = json!({"key": "ours", "effect": "NoSchedule", "propagation": "Always"});
-    env.patch(MACHINE, "m", json!({"spec": {"taints": [ours]}})).await;
+    let machine_taint = json!({"key": "ours", "effect": "NoSchedule", "propagation": "Always"});
+    env.patch(MACHINE, "m", json!({"spec": {"taints": [machine_taint]}})).await;
     let tainted = env.until(NODE, &node, |node| items(&node["spec"]["taints"]).len() == 2).await;
     assert_eq!(tainted["spec"]["taints"][0], taint);
 
@@ -135,23 +136,23 @@ async fn a_node_with_a_taint_from_the_year_9999_is_drained_and_keeps_the_taint()
 }
 
 #[tokio::test]
-async fn a_node_that_cannot_be_decoded_holds_what_it_may_concern_and_is_named() {
-    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+async fn undecodable_node_is_reported_and_blocks_only_the_machine_that_it_may_belong_to() {
+    let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
     let node = env.running_machine("m", json!({})).await;
     env.running_machine("bystander", json!({})).await;
-    // With a label of this name, the managed fields are decoded too.
+    // A label named `spec` makes the controller decode the managed fields too.
     let entry = json!({
         "manager": "odd", "operation": "Update", "apiVersion": "v1", "time": "9999-12-31T23:59:59Z",
         "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:providerID": {}}},
     });
-    let damage = json!({"metadata": {"labels": {"spec": ""}, "managedFields": [entry]}}).to_string();
-    env.kubectl.run(&["patch", "node", &node, "--type=merge", "-p", &damage], "").await.unwrap();
-    let words = format!("Node {node} cannot be decoded");
-    env.until_condition(MACHINE, "m", "NodeReady", "Unknown/InspectionFailed", &words).await;
+    let corruption = json!({"metadata": {"labels": {"spec": ""}, "managedFields": [entry]}}).to_string();
+    env.kubectl.run(&["patch", "node", &node, "--type=merge", "-p", &corruption], "").await.unwrap();
+    let text = format!("Node {node} cannot be decoded");
+    env.until_condition(MACHINE, "m", "NodeReady", "Unknown/InspectionFailed", &text).await;
 
     env.delete(MACHINE, "m").await;
-    env.until_deletion_waits("m", DRAINING, &words).await;
+    env.until_deletion_waits("m", DRAINING, &text).await;
     env.remove_machine("bystander").await;
     assert!(env.is_intact(SERVER, "m").await);
     let repair = json!({"metadata": {"managedFields": [{}]}});
@@ -161,7 +162,7 @@ async fn a_node_that_cannot_be_decoded_holds_what_it_may_concern_and_is_named() 
 }
 
 #[tokio::test]
-async fn a_drain_that_has_finished_does_not_cover_pods_that_cannot_be_listed() {
+async fn failure_to_list_pods_blocks_deletion_even_after_a_finished_drain() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     env.running_machine("m", annotated(PRE_TERMINATE_HOOK)).await;
     env.delete(MACHINE, "m").await;
@@ -175,7 +176,7 @@ async fn a_drain_that_has_finished_does_not_cover_pods_that_cannot_be_listed() {
 }
 
 #[tokio::test]
-async fn a_node_that_the_watch_has_not_brought_is_drained() {
+async fn node_missing_from_a_stale_cache_is_drained() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     env.server("m", &env.provider_id("m")).await;
     env.machine("m", SERVER, json!({})).await;
@@ -190,15 +191,16 @@ async fn a_node_that_the_watch_has_not_brought_is_drained() {
         ProxyAction::Forward
     });
     env.delete(MACHINE, "m").await;
-    // Its watch is renewed every 3 s, so this many show that passes have come and gone.
-    eventually("lists", async || (calls.load(Relaxed) > 4).then_some(()).ok_or("too few".into())).await;
+    // The Node watch is renewed every 3 s, so this number of calls shows that several reconciles have
+    // finished.
+    eventually("several Node requests", async || (calls.load(Relaxed) > 4).then_some(()).ok_or("too few".into())).await;
     assert!(env.is_intact(SERVER, "m").await);
     proxy.freeze("");
     env.finish_evicting("app").await;
 }
 
 #[tokio::test]
-async fn a_node_that_the_watch_brings_during_the_list_is_drained() {
+async fn node_that_reaches_the_cache_during_the_live_list_is_drained() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     for name in ["m", "witness"] {
         env.server(name, &env.provider_id(name)).await;
@@ -214,15 +216,15 @@ async fn a_node_that_the_watch_brings_during_the_list_is_drained() {
     env.delete(MACHINE, "m").await;
     let list = list.await;
     proxy.freeze("");
-    // The cache has the later Node, so it has the earlier one too.
+    // The cache has the Node that was created later, so it also has the Node of `m`.
     env.until_available("witness").await;
     drop(list);
     env.finish_evicting("app").await;
 }
 
 #[tokio::test]
-async fn the_last_control_plane_machine_keeps_its_node_unless_the_control_plane_outlives_it() {
-    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+async fn node_of_the_last_control_plane_machine_is_kept_unless_an_unmanaged_control_plane_node_exists() {
+    let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
     let role = || labelled(CONTROL_PLANE, "");
     let (first, last) =
@@ -244,8 +246,8 @@ async fn the_last_control_plane_machine_keeps_its_node_unless_the_control_plane_
 }
 
 #[tokio::test]
-async fn a_control_plane_that_outlives_its_machine_is_remembered_through_a_restart_and_an_outage() {
-    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+async fn unmanaged_control_plane_node_is_remembered_across_a_restart_and_an_outage() {
+    let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
     let tcp_proxy = env.tcp_proxy().await;
     env.remote_cluster("c", &tcp_proxy.kubeconfig).await;

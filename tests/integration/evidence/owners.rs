@@ -1,4 +1,4 @@
-//! Owner references that are unusual, or have been lost, neither cost a server nor leave one behind in silence.
+//! Unusual or missing owner references neither delete an instance by mistake nor leak one without a report.
 
 use crate::env::*;
 
@@ -6,28 +6,28 @@ fn owner_kinds(object: &Value) -> Vec<&str> {
     items(&object["metadata"]["ownerReferences"]).iter().map(|it| it["kind"].text()).collect()
 }
 
-fn owner_of(object: &Value, is_controller: bool) -> Value {
+fn owner_reference_to(object: &Value, is_controller: bool) -> Value {
     let [api_version, kind, name, uid] =
         [&object["apiVersion"], &object["kind"], &object["metadata"]["name"], &object["metadata"]["uid"]];
     json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": is_controller})
 }
 
 #[tokio::test]
-async fn a_foreground_deletion_is_no_orphaning_although_the_providers_object_has_a_second_owner() {
-    let story = async |is_down: bool| {
+async fn foreground_deletion_is_not_mistaken_for_orphaning_when_the_infrastructure_has_a_second_owner() {
+    let scenario = async |controller_is_down: bool| {
         let mut env = TestEnv::new().await;
         env.until_garbage_collector_watches(&[SERVER, RECIPE]).await;
         env.create(RECIPE, "m", json!({})).await;
         let bootstrap = json!({"spec": {"bootstrap": {"configRef": RECIPE.reference("m")}}});
         let node = env.blocked_machine("m", bootstrap).await;
         let first = env.get(SERVER, "m").await["metadata"]["ownerReferences"][0].take();
-        let second = owner_of(&env.create(NETWORK, "n", json!({})).await, false);
+        let second = owner_reference_to(&env.create(NETWORK, "n", json!({})).await, false);
         env.patch(SERVER, "m", json!({"metadata": {"ownerReferences": [first, second]}})).await;
-        if is_down {
+        if controller_is_down {
             env.kill();
         }
         env.delete_with("foreground", MACHINE, "m").await;
-        if is_down {
+        if controller_is_down {
             env.until(SERVER, "m", |it| owner_kinds(it) == ["Network"]).await;
             env.start();
         }
@@ -38,11 +38,11 @@ async fn a_foreground_deletion_is_no_orphaning_although_the_providers_object_has
         env.finish_removal("m").await;
         assert_eq!(env.find(NODE, &node).await, None);
     };
-    tokio::join!(story(false), story(true));
+    tokio::join!(scenario(false), scenario(true));
 }
 
 #[tokio::test]
-async fn a_set_that_was_adopted_goes_with_its_group_in_the_foreground() {
+async fn adopted_machine_set_is_deleted_by_foreground_deletion_of_its_machine_deployment() {
     let mut env = TestEnv::new().await;
     env.running_group(MACHINE_DEPLOYMENT, 1, json!({})).await;
     env.delete_with("orphan", MACHINE_DEPLOYMENT, "g").await;
@@ -60,9 +60,9 @@ async fn a_set_that_was_adopted_goes_with_its_group_in_the_foreground() {
 }
 
 #[tokio::test]
-async fn a_cluster_takes_along_a_group_that_something_else_controls() {
+async fn cluster_deletion_deletes_a_machine_deployment_that_has_another_controller_owner() {
     let env = TestEnv::new().await;
-    let operator = owner_of(&env.create(CONFIG_MAP, "operator", json!({})).await, true);
+    let operator = owner_reference_to(&env.create(CONFIG_MAP, "operator", json!({})).await, true);
     env.running_group(MACHINE_DEPLOYMENT, 1, json!({"metadata": {"ownerReferences": [operator]}})).await;
     env.delete(CLUSTER, "main").await;
     env.until_gone(MACHINE_DEPLOYMENT, "g").await;
@@ -70,7 +70,7 @@ async fn a_cluster_takes_along_a_group_that_something_else_controls() {
 }
 
 #[tokio::test]
-async fn orphaning_a_cluster_does_not_wait_for_a_control_plane_machine_that_waits_for_its_workers() {
+async fn orphan_deletion_of_a_cluster_does_not_wait_for_a_deleting_control_plane_machine() {
     let env = TestEnv::new().await;
     env.running_machine("worker", json!({})).await;
     let role = merged(labelled("cluster.x-k8s.io/control-plane", ""), annotated(PRE_TERMINATE_HOOK));
@@ -85,8 +85,8 @@ async fn orphaning_a_cluster_does_not_wait_for_a_control_plane_machine_that_wait
 }
 
 #[tokio::test]
-async fn an_object_without_an_id_that_lost_its_machine_before_a_restart_is_named_and_kept_for_a_new_node() {
-    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+async fn ownerless_infrastructure_without_a_provider_id_is_reported_and_kept_while_a_node_may_run_on_it() {
+    let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
     env.pending_machine("m").await;
     env.until(SERVER, "m", |it| owner_kinds(it) == ["Machine"]).await;
@@ -103,7 +103,7 @@ async fn an_object_without_an_id_that_lost_its_machine_before_a_restart_is_named
 }
 
 #[tokio::test]
-async fn the_bootstrap_object_of_an_abandoned_machine_goes_although_there_is_no_cluster() {
+async fn bootstrap_config_of_an_abandoned_machine_is_deleted_even_without_a_cluster() {
     let env = TestEnv::new().await;
     env.until_garbage_collector_watches(&[RECIPE]).await;
     env.remote_cluster("c", &env.kubeconfig()).await;
@@ -118,7 +118,7 @@ async fn the_bootstrap_object_of_an_abandoned_machine_goes_although_there_is_no_
 }
 
 #[tokio::test]
-async fn an_object_that_was_never_adopted_does_not_look_orphaned() {
+async fn infrastructure_object_that_was_never_adopted_is_not_mistaken_for_an_orphaned_one() {
     let mut env = TestEnv::new().await;
     env.running_machine("m", json!({})).await;
     env.kill();

@@ -1,4 +1,4 @@
-//! The annotation that protects a Cluster or a MachineDeployment.
+//! The annotation that protects a Cluster or a MachineDeployment from deletion.
 
 use crate::env::*;
 
@@ -9,7 +9,7 @@ async fn try_delete(env: &TestEnv, kind: Kind, name: &str) -> Result<(), String>
 }
 
 #[tokio::test]
-async fn the_deletion_is_refused_for_any_value_but_false_and_a_move_is_not() {
+async fn deletion_is_denied_unless_the_annotation_is_false_or_the_object_is_being_moved() {
     let env = TestEnv::without_controller().await;
     env.create(CLUSTER, "c", json!({"spec": {"paused": false}})).await;
     env.another_group(MACHINE_DEPLOYMENT, "g", json!({})).await;
@@ -26,7 +26,7 @@ async fn the_deletion_is_refused_for_any_value_but_false_and_a_move_is_not() {
 }
 
 #[tokio::test]
-async fn a_protected_group_still_scales_down_and_holds_the_deletion_of_its_cluster() {
+async fn protected_machine_deployment_still_scales_down_and_blocks_cluster_deletion() {
     let env = TestEnv::new().await;
     env.running_group(MACHINE_DEPLOYMENT, 2, annotated(PROTECT)).await;
     env.annotate(CLUSTER, "main", PROTECT, Some("")).await;
@@ -41,14 +41,15 @@ async fn a_protected_group_still_scales_down_and_holds_the_deletion_of_its_clust
     env.until_gone(MACHINE, machine.name()).await;
 }
 
-/// Deletes whatever `deletion` does, and shows that the one Machine is untouched until the annotation goes.
-async fn holds(env: &TestEnv, (kind, name): (Kind, &str), deletion: impl Future<Output = ()>) {
+/// Protects the object, runs `deletion`, and asserts that the only Machine keeps its instance and its Node
+/// until the annotation is removed.
+async fn assert_protected(env: &TestEnv, (kind, name): (Kind, &str), deletion: impl Future<Output = ()>) {
     let machine = env.running_group(MACHINE_DEPLOYMENT, 1, json!({})).await.remove(0);
     env.annotate(kind, name, PROTECT, Some("true")).await;
     deletion.await;
     let is_machine_deleted = env.get(MACHINE, machine.name()).await.is_deleting();
-    let (held_kind, held) = if is_machine_deleted { (MACHINE, machine.name()) } else { (kind, name) };
-    env.until_condition(held_kind, held, "Deleting", WITHHELD, &format!("{} {name} is protected", kind.kind))
+    let (blocked_kind, blocked_name) = if is_machine_deleted { (MACHINE, machine.name()) } else { (kind, name) };
+    env.until_condition(blocked_kind, blocked_name, "Deleting", WITHHELD, &format!("{} {name} is protected", kind.kind))
         .await;
     assert!(env.process_of(&machine).is_running().unwrap());
     assert_eq!(env.get(NODE, node_of(&machine)).await["spec"]["unschedulable"], Value::Null);
@@ -59,24 +60,24 @@ async fn holds(env: &TestEnv, (kind, name): (Kind, &str), deletion: impl Future<
 }
 
 #[tokio::test]
-async fn deleting_the_namespace_destroys_nothing_that_is_protected() {
+async fn namespace_deletion_keeps_the_instances_of_a_protected_object() {
     for protected in [(CLUSTER, "main"), (MACHINE_DEPLOYMENT, "g")] {
         let env = TestEnv::new().await;
         let deletion = async {
             env.delete(NAMESPACE, &env.namespace).await;
             env.until_all(MACHINE, |all| all[0].is_deleting()).await;
         };
-        holds(&env, protected, deletion).await;
+        assert_protected(&env, protected, deletion).await;
     }
 }
 
 #[tokio::test]
-async fn without_the_admission_policy_the_deletion_destroys_nothing() {
-    let (_plane, env) = TestEnv::with_own_control_plane().await;
+async fn controller_enforces_protection_when_the_admission_policy_is_missing() {
+    let (_control_plane, env) = TestEnv::with_own_control_plane().await;
     let binding = "validatingadmissionpolicybinding/protect.machinist.cluster.x-k8s.io";
     env.kubectl.run(&["delete", binding], "").await.unwrap();
     env.create(CLUSTER, "probe", merged(annotated(PROTECT), json!({"spec": {"paused": false}}))).await;
-    eventually("the policy to go", async || try_delete(&env, CLUSTER, "probe").await).await;
+    eventually("the admission policy to stop applying", async || try_delete(&env, CLUSTER, "probe").await).await;
 
     for (kind, name) in [(CLUSTER, "main"), (MACHINE_DEPLOYMENT, "g")] {
         for cascade in ["background", "foreground"] {
@@ -92,7 +93,7 @@ async fn without_the_admission_policy_the_deletion_destroys_nothing() {
                     env.until_all(MACHINE, |all| all[0].is_deleting()).await;
                 }
             };
-            holds(&env, (kind, name), deletion).await;
+            assert_protected(&env, (kind, name), deletion).await;
         }
     }
 }

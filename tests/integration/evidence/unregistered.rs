@@ -1,4 +1,4 @@
-//! A Machine does not count as one that never joins while it may have joined, or may still be on its way.
+//! A Machine is not removed as unregistered while it may have joined, or may still be provisioning.
 
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ async fn deleted_at(env: &TestEnv, machine: &str) -> Timestamp {
 }
 
 #[tokio::test]
-async fn an_unclaimed_worker_that_registered_later_holds_a_machine_without_an_id() {
-    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+async fn newer_unclaimed_worker_node_blocks_removal_of_a_machine_without_a_provider_id() {
+    let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
     let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), autoscaled(0, 5)).await;
     let node = env.node("ip-10-0-0-7", &env.provider_id("i-7")).await;
@@ -34,18 +34,19 @@ async fn an_unclaimed_worker_that_registered_later_holds_a_machine_without_an_id
 }
 
 #[tokio::test]
-async fn a_providers_progress_restarts_the_clock_up_to_twelve_timeouts() {
+async fn infrastructure_status_changes_extend_the_wait_to_at_most_twelve_timeouts() {
     let env = TestEnv::new().await;
     let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 2), autoscaled(0, 5)).await;
     let report = async |name: &str, step: u32| {
         let _ = env.try_patch(SERVER, name, json!({"status": {"step": step}})).await;
     };
-    let (began, timeout) = (created(&env.get(MACHINE, &dead[1]).await), Duration::from_secs(3));
-    // The first stalls after three timeouts, and the second reports for ever.
-    let stalls = now() + timeout * 3;
+    let (started, timeout) = (created(&env.get(MACHINE, &dead[1]).await), Duration::from_secs(3));
+    // The first Server's status stops changing after three timeouts. The second Server's status never stops
+    // changing.
+    let stalls_at = now() + timeout * 3;
     let provider = async {
         for step in 0.. {
-            if now() < stalls {
+            if now() < stalls_at {
                 report(&dead[0], step).await;
             }
             report(&dead[1], step).await;
@@ -55,8 +56,8 @@ async fn a_providers_progress_restarts_the_clock_up_to_twelve_timeouts() {
     let outcome = async {
         env.until(SERVER, &dead[1], |server| server["status"]["step"].as_u64() > Some(1)).await;
         env.patch(MACHINE_DEPLOYMENT, "g", unregistered_policy("Trim", "3s")).await;
-        assert!(deleted_at(&env, &dead[0]).await > stalls);
-        assert!(deleted_at(&env, &dead[1]).await >= began + timeout * 12);
+        assert!(deleted_at(&env, &dead[0]).await > stalls_at);
+        assert!(deleted_at(&env, &dead[1]).await >= started + timeout * 12);
     };
     tokio::select! {
         () = provider => {}
@@ -65,11 +66,11 @@ async fn a_providers_progress_restarts_the_clock_up_to_twelve_timeouts() {
 }
 
 #[tokio::test]
-async fn the_default_timeout_comes_after_the_autoscalers() {
+async fn default_timeout_is_longer_than_the_autoscalers_max_node_provision_time() {
     let mut env = TestEnv::without_controller().await;
     env.start_with(&["--unregistered-timeout=1s"]);
-    let patient = json!({"metadata": {"annotations": {"cluster.x-k8s.io/autoscaling-options-maxnodeprovisiontime": "9s"}}});
-    let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), merged(autoscaled(0, 5), patient)).await;
-    let began = created(&env.get(MACHINE, &dead[0]).await);
-    assert!(deleted_at(&env, &dead[0]).await >= began + Duration::from_secs(12));
+    let provision_time = json!({"metadata": {"annotations": {"cluster.x-k8s.io/autoscaling-options-maxnodeprovisiontime": "9s"}}});
+    let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), merged(autoscaled(0, 5), provision_time)).await;
+    let started = created(&env.get(MACHINE, &dead[0]).await);
+    assert!(deleted_at(&env, &dead[0]).await >= started + Duration::from_secs(12));
 }

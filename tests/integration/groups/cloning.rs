@@ -1,14 +1,15 @@
-//! What a Machine is made from, and what reaches it afterwards.
+//! How a Machine and its objects are cloned from templates, and which later template changes propagate to
+//! them.
 
 use crate::env::*;
 
-fn with_recipe() -> Value {
+fn with_bootstrap_template() -> Value {
     let bootstrap = json!({"dataSecretName": null, "configRef": RECIPE_TEMPLATE.reference("join")});
     in_template(json!({"spec": {"bootstrap": bootstrap}}))
 }
 
 #[tokio::test]
-async fn a_machine_gets_a_clone_of_each_template_under_its_own_name() {
+async fn each_template_is_cloned_with_the_name_of_the_machine() {
     let env = TestEnv::new().await;
     let content =
         json!({"metadata": {"labels": {"pool": "theirs", "own": "kept"}}, "spec": {"steps": [1, {"a": 2}]}});
@@ -16,7 +17,7 @@ async fn a_machine_gets_a_clone_of_each_template_under_its_own_name() {
     let copied = json!({"note": "hello", "machinist.cluster.x-k8s.io/reported-provider-id": "a b"});
     let template = json!({"metadata": {"annotations": copied}, "spec": {"version": "1.34.3", "providerID": "example://copied"}});
     let naming = json!({"spec": {"machineNaming": {"template": "{{ .cluster.name }}-{{ .machineSet.name }}-{{ .random }}"}}});
-    env.server_group(MACHINE_SET, 1, merged(merged(with_recipe(), naming), in_template(template))).await;
+    env.server_group(MACHINE_SET, 1, merged(merged(with_bootstrap_template(), naming), in_template(template))).await;
 
     let machine = env.until_count(MACHINE, 1).await.remove(0);
     let name = machine.name();
@@ -56,7 +57,7 @@ async fn a_machine_gets_a_clone_of_each_template_under_its_own_name() {
 }
 
 #[tokio::test]
-async fn a_missing_template_is_named_and_noticed_as_soon_as_it_comes() {
+async fn missing_template_is_reported_and_used_as_soon_as_it_is_created() {
     let env = TestEnv::new().await;
     env.group(MACHINE_DEPLOYMENT, 2, made_from(LOCAL_TEMPLATE, "late")).await;
     let group = env
@@ -74,11 +75,11 @@ async fn a_missing_template_is_named_and_noticed_as_soon_as_it_comes() {
 }
 
 #[tokio::test]
-async fn a_clone_that_is_refused_is_tried_alone_with_back_off_and_leaves_no_litter() {
+async fn failed_clone_is_retried_for_one_machine_with_back_off_and_leaks_no_objects() {
     let ((env, proxy), start) = (TestEnv::with_fault_proxy().await, now());
     proxy.handle(|call| if call.is("POST", "/servers") { ProxyAction::Forbid } else { ProxyAction::Forward });
     env.create(RECIPE_TEMPLATE, "join", in_template(json!({"spec": {}}))).await;
-    env.server_group(MACHINE_SET, 50, with_recipe()).await;
+    env.server_group(MACHINE_SET, 50, with_bootstrap_template()).await;
     env.until_blocked(MACHINE_SET, "CreationFailed", "it is forbidden").await;
     let attempts = env.attempts_until_pause(start, "create recipes", |pause| pause.as_millis() > 1500).await;
     assert!(attempts < 15, "{attempts} attempts");
@@ -91,14 +92,14 @@ async fn a_clone_that_is_refused_is_tried_alone_with_back_off_and_leaves_no_litt
 }
 
 #[tokio::test]
-async fn clones_from_before_a_crash_go_with_the_set_or_become_its_machine() {
+async fn clones_created_before_a_crash_are_reused_or_deleted_with_the_machine_set() {
     for is_deleted in [true, false] {
         let (mut env, proxy) = TestEnv::with_fault_proxy().await;
         proxy.handle(
             |call| if call.is("POST", "/machines") { ProxyAction::Hang } else { ProxyAction::Forward },
         );
         env.create(RECIPE_TEMPLATE, "join", in_template(json!({"spec": {}}))).await;
-        env.group(MACHINE_SET, 1, with_recipe()).await;
+        env.group(MACHINE_SET, 1, with_bootstrap_template()).await;
         let clones = env.until_count(LOCAL_MACHINE, 1).await;
         env.kill();
         proxy.handle(|_| ProxyAction::Forward);
@@ -121,7 +122,7 @@ async fn clones_from_before_a_crash_go_with_the_set_or_become_its_machine() {
 }
 
 #[tokio::test]
-async fn fields_that_change_in_place_reach_each_machine_and_replace_none() {
+async fn in_place_fields_propagate_to_machines_without_a_rollout() {
     let env = TestEnv::new().await;
     let machine = env.running_group(MACHINE_DEPLOYMENT, 1, json!({})).await.remove(0);
     let (name, history) = (machine.name(), History::begin(&env).await);
@@ -175,7 +176,7 @@ async fn fields_that_change_in_place_reach_each_machine_and_replace_none() {
 }
 
 #[tokio::test]
-async fn a_timeout_in_the_template_frees_a_drain_and_a_lifted_hook_stays_lifted() {
+async fn drain_timeout_propagates_to_a_deleting_machine_and_a_removed_hook_is_not_restored() {
     let env = TestEnv::new().await;
     let machine =
         env.running_group(MACHINE_DEPLOYMENT, 1, in_template(annotated(PRE_TERMINATE_HOOK))).await.remove(0);

@@ -1,16 +1,16 @@
-//! Which Machines and sets a group takes, leaves and takes along.
+//! Which Machines and MachineSets a group adopts, releases and deletes.
 
 use kube::api::DeleteParams;
 
 use crate::env::*;
 
-fn controller(object: &Value) -> &str {
+fn controller_name(object: &Value) -> &str {
     let owners = items(&object["metadata"]["ownerReferences"]).iter();
     owners.into_iter().find(|owner| owner["controller"] == true).map_or("", |owner| owner["name"].text())
 }
 
 #[tokio::test]
-async fn a_set_adopts_only_free_workers_of_its_own_cluster() {
+async fn machine_set_adopts_only_matching_unowned_workers_of_its_own_cluster() {
     let mut env = TestEnv::without_controller().await;
     let other = env.create(CONFIG_MAP, "other", json!({})).await;
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "other", "uid": other["metadata"]["uid"], "controller": true});
@@ -29,23 +29,23 @@ async fn a_set_adopts_only_free_workers_of_its_own_cluster() {
     env.until(MACHINE_SET, "g", |set| set["status"]["replicas"] == 2).await;
     env.after_next_group_reconcile(MACHINE_SET).await;
     let machines = env.list(MACHINE).await;
-    let members = names(machines.iter().filter(|machine| controller(machine) == "g"));
-    assert_eq!((members.len(), &*members[0], history.so_far(&env).await.created), (2, "free", 1));
+    let owned = names(machines.iter().filter(|machine| controller_name(machine) == "g"));
+    assert_eq!((owned.len(), &*owned[0], history.so_far(&env).await.created), (2, "free", 1));
 
     env.patch(MACHINE_SET, "g", replicas(0)).await;
     assert_eq!(names(&env.until_count(MACHINE, 4).await), ["elsewhere", "master", "taken", "unlike"]);
 }
 
 #[tokio::test]
-async fn orphans_outlive_their_group_and_the_next_one_takes_them_over() {
+async fn orphaned_machines_and_machine_sets_are_kept_and_adopted_by_a_new_owner() {
     let env = TestEnv::new().await;
     let machines = env.running_group(MACHINE_DEPLOYMENT, 2, json!({})).await;
-    let (history, set) = (History::begin(&env).await, controller(&machines[0]));
+    let (history, set) = (History::begin(&env).await, controller_name(&machines[0]));
     env.api(MACHINE_DEPLOYMENT).delete("g", &DeleteParams::orphan()).await.unwrap();
     env.until_gone(MACHINE_DEPLOYMENT, "g").await;
     env.until(MACHINE, machines[0].name(), |machine| machine.condition("UpToDate").is_null()).await;
     env.another_group(MACHINE_DEPLOYMENT, "g", json!({})).await;
-    env.until(MACHINE_SET, set, |set| controller(set) == "g").await;
+    env.until(MACHINE_SET, set, |set| controller_name(set) == "g").await;
     env.until_settled(MACHINE_DEPLOYMENT, 2).await;
 
     for (kind, name) in [(MACHINE_DEPLOYMENT, "g"), (MACHINE_SET, set)] {
@@ -59,23 +59,23 @@ async fn orphans_outlive_their_group_and_the_next_one_takes_them_over() {
 }
 
 #[tokio::test]
-async fn a_machine_that_is_relabelled_is_replaced_named_and_never_the_victim() {
+async fn relabelled_machine_is_replaced_reported_and_not_deleted_by_a_scale_down() {
     let env = TestEnv::new().await;
     env.server_group(MACHINE_SET, 1, json!({})).await;
-    let stray = env.until_count(MACHINE, 1).await.remove(0);
-    env.patch(MACHINE, stray.name(), labelled("pool", "quarantine")).await;
+    let relabelled_machine = env.until_count(MACHINE, 1).await.remove(0);
+    env.patch(MACHINE, relabelled_machine.name(), labelled("pool", "quarantine")).await;
     env.until_count(MACHINE, 2).await;
     env.patch(MACHINE_SET, "g", replicas(0)).await;
-    env.until_condition(MACHINE_SET, "g", "ScalingDown", "False/NotScalingDown", stray.name()).await;
+    env.until_condition(MACHINE_SET, "g", "ScalingDown", "False/NotScalingDown", relabelled_machine.name()).await;
     env.until_count(MACHINE, 1).await;
-    assert!(env.is_intact(MACHINE, stray.name()).await);
+    assert!(env.is_intact(MACHINE, relabelled_machine.name()).await);
     env.delete(MACHINE_SET, "g").await;
     env.until_gone(MACHINE_SET, "g").await;
     assert_eq!(env.list(MACHINE).await, [Value::Null; 0]);
 }
 
 #[tokio::test]
-async fn an_empty_selector_is_filled_in_so_that_it_selects_no_other_groups_machines() {
+async fn empty_selector_is_defaulted_so_that_it_matches_no_unrelated_machines() {
     let env = TestEnv::new().await;
     env.machine("bystander", SERVER, json!({})).await;
     env.server_group(MACHINE_DEPLOYMENT, 1, json!({"spec": {"selector": {"matchLabels": null}}})).await;
@@ -85,11 +85,11 @@ async fn an_empty_selector_is_filled_in_so_that_it_selects_no_other_groups_machi
         "cluster.x-k8s.io/cluster-name=main,cluster.x-k8s.io/deployment-name=g"
     );
     assert_eq!(group["spec"]["selector"]["matchLabels"].as_object().unwrap().len(), 2);
-    assert_eq!(controller(&env.until_count(MACHINE, 2).await[0]), "");
+    assert_eq!(controller_name(&env.until_count(MACHINE, 2).await[0]), "");
 }
 
 #[tokio::test]
-async fn a_cluster_takes_its_groups_along_and_they_replace_nothing_meanwhile() {
+async fn cluster_deletion_deletes_its_groups_and_they_create_no_replacements() {
     let env = TestEnv::new().await;
     env.running_group(MACHINE_DEPLOYMENT, 2, json!({})).await;
     env.another_group(MACHINE_SET, "h", json!({})).await;
@@ -105,7 +105,7 @@ async fn a_cluster_takes_its_groups_along_and_they_replace_nothing_meanwhile() {
 }
 
 #[tokio::test]
-async fn a_group_that_is_paused_or_has_moved_costs_no_machine() {
+async fn paused_or_moved_group_deletes_no_machines() {
     let env = TestEnv::new().await;
     env.server_group(MACHINE_DEPLOYMENT, 2, json!({})).await;
     env.until_count(MACHINE, 2).await;
@@ -130,7 +130,7 @@ async fn a_group_that_is_paused_or_has_moved_costs_no_machine() {
 }
 
 #[tokio::test]
-async fn a_selector_is_left_to_server_side_apply_unless_it_reaches_into_another_cluster() {
+async fn selector_is_left_to_server_side_apply_unless_it_matches_another_clusters_objects() {
     let env = TestEnv::new().await;
     let machine = json!({"clusterName": "main", "bootstrap": {"dataSecretName": ""}, "infrastructureRef": SERVER_TEMPLATE.reference("none")});
     let spec = json!({"clusterName": "main", "selector": {"matchLabels": {"pool": "g"}}, "template": merged(labelled("pool", "g"), json!({"spec": machine}))});
@@ -155,7 +155,7 @@ async fn a_selector_is_left_to_server_side_apply_unless_it_reaches_into_another_
 }
 
 #[tokio::test]
-async fn an_adopted_set_keeps_its_size_and_takes_no_bystander_when_its_labels_change() {
+async fn adopted_machine_set_keeps_its_size_and_adopts_no_unrelated_machine_when_its_labels_change() {
     let env = TestEnv::new().await;
     env.machine("bystander", SERVER, json!({})).await;
     let stale =
@@ -164,7 +164,7 @@ async fn an_adopted_set_keeps_its_size_and_takes_no_bystander_when_its_labels_ch
     env.until_count(MACHINE, 3).await;
     let history = History::begin(&env).await;
     env.another_group(MACHINE_DEPLOYMENT, "g", made_from(SERVER_TEMPLATE, "small")).await;
-    env.until(MACHINE_SET, "g", |set| controller(set) == "g").await;
+    env.until(MACHINE_SET, "g", |set| controller_name(set) == "g").await;
     let relabelled = merged(
         json!({"spec": {"selector": {"matchLabels": {"pool": "h"}}}}),
         in_template(labelled("pool", "h")),
@@ -177,7 +177,7 @@ async fn an_adopted_set_keeps_its_size_and_takes_no_bystander_when_its_labels_ch
     env.after_next_group_reconcile(MACHINE_DEPLOYMENT).await;
     let record = history.so_far(&env).await;
     assert_eq!(
-        (record.created, record.deleted(), controller(&env.get(MACHINE, "bystander").await)),
+        (record.created, record.deleted(), controller_name(&env.get(MACHINE, "bystander").await)),
         (0, vec![], "")
     );
 }

@@ -1,3 +1,5 @@
+//! Tests of MachineDeployments and MachineSets, which are together called groups.
+
 mod cloning;
 mod membership;
 mod replacement;

@@ -1,23 +1,23 @@
-//! Machines that cannot recover.
+//! The replacement of Machines that cannot recover.
 
 use crate::env::*;
 
-async fn successor(env: &TestEnv, machine: &Value) -> Value {
+async fn until_replaced(env: &TestEnv, machine: &Value) -> Value {
     env.until_all(MACHINE, |machines| machines.len() == 1 && machines[0].name() != machine.name())
         .await
         .remove(0)
 }
 
 #[tokio::test]
-async fn a_vanished_instance_is_replaced_at_once_and_its_successor_after_a_wait_that_survives_a_restart() {
+async fn lost_instance_is_replaced_at_once_and_the_next_one_after_a_back_off_that_survives_a_restart() {
     let mut env = TestEnv::new().await;
     let first = env.running_group(MACHINE_DEPLOYMENT, 1, json!({})).await.remove(0);
     until_after(created(&first) + std::time::Duration::from_secs(1)).await;
     env.kill_instance(&first);
-    promptly(successor(&env, &first)).await;
+    promptly(until_replaced(&env, &first)).await;
     assert_eq!(env.find(NODE, node_of(&first)).await, None);
 
-    // As if it had happened six times more, so that no slow test can outlast the wait.
+    // Simulate six more replacements, so that the back-off is longer than even a slow run of this test.
     let (second, set) =
         (env.until_settled(MACHINE_DEPLOYMENT, 1).await.remove(0), env.list(MACHINE_SET).await.remove(0));
     let key = "machinist.cluster.x-k8s.io/replacements";
@@ -33,15 +33,15 @@ async fn a_vanished_instance_is_replaced_at_once_and_its_successor_after_a_wait_
     assert!(env.is_intact(MACHINE, second.name()).await);
 
     env.annotate(MACHINE_SET, set.name(), key, Some(&format!("1 {round}"))).await;
-    let third = successor(&env, &second).await;
+    let third = until_replaced(&env, &second).await;
     let [second, third] = [&second, &third].map(created);
-    let began: k8s_openapi::jiff::Timestamp = round.split(' ').next().unwrap().parse().unwrap();
-    assert!(second >= began && third.duration_since(began).as_secs() >= 5);
+    let started: k8s_openapi::jiff::Timestamp = round.split(' ').next().unwrap().parse().unwrap();
+    assert!(second >= started && third.duration_since(started).as_secs() >= 5);
     env.until_condition(MACHINE_DEPLOYMENT, "g", "Remediating", "False/NotRemediating", "").await;
 }
 
 #[tokio::test]
-async fn no_more_are_replaced_at_once_than_max_in_flight() {
+async fn max_in_flight_limits_concurrent_replacements() {
     let mut env = TestEnv::new().await;
     env.server_group(MACHINE_DEPLOYMENT, 2, json!({"spec": {"remediation": {"maxInFlight": 1}}})).await;
     let machines = env.until_count(MACHINE, 2).await;
@@ -56,14 +56,14 @@ async fn no_more_are_replaced_at_once_than_max_in_flight() {
     env.after_next_group_reconcile(MACHINE_DEPLOYMENT).await;
     let mut failed = env.list(MACHINE).await;
     failed.retain(|machine| machines.iter().any(|it| it.name() == machine.name()));
-    let (going, waiting): (Vec<_>, Vec<_>) = failed.into_iter().partition(Object::is_deleting);
-    assert_eq!((going.len(), waiting.len()), (1, 1));
-    env.finish_removal(going[0].name()).await;
+    let (deleting, waiting): (Vec<_>, Vec<_>) = failed.into_iter().partition(Object::is_deleting);
+    assert_eq!((deleting.len(), waiting.len()), (1, 1));
+    env.finish_removal(deleting[0].name()).await;
     env.until(MACHINE, waiting[0].name(), Object::is_deleting).await;
 }
 
 #[tokio::test]
-async fn an_instance_that_a_cloud_cannot_find_for_now_is_not_replaced() {
+async fn instance_that_is_temporarily_not_found_is_not_replaced() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     env.group(MACHINE_SET, 1, json!({})).await;
     let machine = env

@@ -1,4 +1,4 @@
-//! From one template to the next.
+//! Rollouts from one Machine template to the next.
 
 use crate::env::*;
 
@@ -9,13 +9,13 @@ fn is_tainted(node: &Value) -> bool {
 }
 
 #[tokio::test]
-async fn a_rolling_update_replaces_every_machine_within_its_limits() {
-    for (pace, most, fewest) in [(json!({}), 4, 3), (rolling(0, "34%"), 3, 2), (rolling("34%", 0), 5, 3)] {
+async fn rolling_update_replaces_every_machine_within_max_surge_and_max_unavailable() {
+    for (strategy, most, fewest) in [(json!({}), 4, 3), (rolling(0, "34%"), 3, 2), (rolling("34%", 0), 5, 3)] {
         let env = TestEnv::new().await;
-        let old = env.running_group(MACHINE_DEPLOYMENT, 3, merged(pace, at_version("v1.34.3"))).await;
+        let old = env.running_group(MACHINE_DEPLOYMENT, 3, merged(strategy, at_version("v1.34.3"))).await;
         let history = History::begin(&env).await;
         env.change_group(MACHINE_DEPLOYMENT, at_version("1.34.3")).await;
-        assert_eq!(env.list(MACHINE_SET).await.len(), 1, "the same version, spelt another way");
+        assert_eq!(env.list(MACHINE_SET).await.len(), 1, "a version without the v prefix must not start a rollout");
 
         env.patch(MACHINE_DEPLOYMENT, "g", at_version("v1.35.0")).await;
         let new = env.until_settled(MACHINE_DEPLOYMENT, 3).await;
@@ -32,7 +32,7 @@ async fn a_rolling_update_replaces_every_machine_within_its_limits() {
 }
 
 #[tokio::test]
-async fn a_rollout_to_a_bad_template_and_back_costs_no_good_machine() {
+async fn rollout_to_a_bad_template_and_back_deletes_no_healthy_machine() {
     let env = TestEnv::new().await;
     let history = History::begin(&env).await;
     let (good, bad) = env.stalled_rollout().await;
@@ -62,7 +62,7 @@ async fn a_rollout_to_a_bad_template_and_back_costs_no_good_machine() {
 }
 
 #[tokio::test]
-async fn a_stalled_rollout_goes_on_to_a_third_template() {
+async fn stalled_rollout_continues_to_a_third_template() {
     let env = TestEnv::new().await;
     env.stalled_rollout().await;
     let history = History::begin(&env).await;
@@ -74,7 +74,7 @@ async fn a_stalled_rollout_goes_on_to_a_third_template() {
 }
 
 #[tokio::test]
-async fn on_delete_replaces_only_what_someone_deletes() {
+async fn on_delete_strategy_replaces_only_machines_that_a_user_deletes() {
     let env = TestEnv::new().await;
     let old = env
         .running_group(
@@ -104,7 +104,7 @@ async fn on_delete_replaces_only_what_someone_deletes() {
 }
 
 #[tokio::test]
-async fn a_paused_deployment_scales_and_does_not_roll_out() {
+async fn paused_machine_deployment_scales_but_does_not_roll_out() {
     let env = TestEnv::new().await;
     env.running_group(MACHINE_DEPLOYMENT, 1, at_version("v1.34.3")).await;
     env.patch(
@@ -124,7 +124,7 @@ async fn a_paused_deployment_scales_and_does_not_roll_out() {
 }
 
 #[tokio::test]
-async fn rollout_after_replaces_the_machines_once_when_its_time_comes() {
+async fn rollout_after_replaces_the_machines_once_at_the_given_time() {
     let env = TestEnv::new().await;
     let old = env.running_group(MACHINE_DEPLOYMENT, 1, json!({})).await.remove(0);
     let (history, after) =
@@ -138,7 +138,7 @@ async fn rollout_after_replaces_the_machines_once_when_its_time_comes() {
 }
 
 #[tokio::test]
-async fn a_paused_rollout_follows_each_change_of_the_count_by_just_so_many() {
+async fn paused_rollout_scales_by_exactly_the_change_in_replicas() {
     let env = TestEnv::new().await;
     let (old, new) = env.stalled_rollout().await;
     env.change_group(MACHINE_DEPLOYMENT, json!({"spec": {"paused": true}})).await;

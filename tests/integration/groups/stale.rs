@@ -1,9 +1,9 @@
-//! A view that lags, and calls that arrive late.
+//! Behaviour with a stale cache, and with requests that reach the API server late.
 
 use crate::env::*;
 
 #[tokio::test]
-async fn a_stale_view_of_machines_or_sets_creates_no_extra() {
+async fn stale_machine_or_machine_set_cache_creates_no_extra_objects() {
     for frozen in ["machines", "machinesets"] {
         let (env, proxy) = TestEnv::with_fault_proxy().await;
         env.until_condition(CLUSTER, "main", "Available", "True/Available", "").await;
@@ -25,7 +25,7 @@ async fn a_stale_view_of_machines_or_sets_creates_no_extra() {
 }
 
 #[tokio::test]
-async fn a_stale_view_neither_misses_a_mark_nor_deletes_a_second_machine() {
+async fn stale_cache_neither_misses_the_delete_machine_annotation_nor_deletes_a_second_machine() {
     for kind in [MACHINE_SET, MACHINE_DEPLOYMENT] {
         let (env, proxy) = TestEnv::with_fault_proxy().await;
         let machines = env.running_group(kind, 3, json!({})).await;
@@ -42,12 +42,12 @@ async fn a_stale_view_neither_misses_a_mark_nor_deletes_a_second_machine() {
 }
 
 #[tokio::test]
-async fn a_scale_down_that_was_taken_back_unseen_deletes_nothing() {
+async fn scale_down_that_is_reverted_during_the_reconcile_deletes_nothing() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     env.running_group(MACHINE_SET, 2, json!({})).await;
-    let (history, counting) = (History::begin(&env).await, proxy.delay("GET", "/machines"));
+    let (history, delayed_list) = (History::begin(&env).await, proxy.delay("GET", "/machines"));
     env.patch(MACHINE_SET, "g", replicas(0)).await;
-    let release = counting.await;
+    let release = delayed_list.await;
     env.patch(MACHINE_SET, "g", replicas(2)).await;
     drop(release);
     env.after_next_group_reconcile(MACHINE_SET).await;
@@ -55,7 +55,7 @@ async fn a_scale_down_that_was_taken_back_unseen_deletes_nothing() {
 }
 
 #[tokio::test]
-async fn a_create_that_arrives_after_its_repeat_adds_no_machine() {
+async fn create_request_that_arrives_after_its_retry_adds_no_machine() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let (start, history) = (now(), History::begin(&env).await);
     let late = proxy.fail_and_replay("POST", "/machines");

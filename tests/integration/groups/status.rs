@@ -1,9 +1,9 @@
-//! What a group says when it cannot do as it is told.
+//! The status that a group reports when it cannot reach its desired state.
 
 use crate::env::*;
 
 #[tokio::test]
-async fn a_spec_that_cannot_be_followed_creates_nothing_and_says_why() {
+async fn invalid_spec_is_reported_and_creates_nothing() {
     let env = TestEnv::new().await;
     env.local_template("good", json!({})).await;
     let selecting = |selector| json!({"spec": {"selector": selector}});
@@ -21,12 +21,12 @@ async fn a_spec_that_cannot_be_followed_creates_nothing_and_says_why() {
         (made_from(LOCAL_MACHINE, "good"), "is not a template"),
         (json!({"spec": {"machineNaming": {"template": "always-the-same"}}}), "must contain {{ .random }}"),
     ];
-    for (index, (fault, words)) in cases.into_iter().enumerate() {
+    for (index, (invalid, text)) in cases.into_iter().enumerate() {
         for kind in [MACHINE_SET, MACHINE_DEPLOYMENT] {
             let name = format!("{}-{index}", kind.plural);
-            env.another_group(kind, &name, merged(replicas(2), fault.clone())).await;
-            let group = env.until_condition(kind, &name, "Blocked", "True/InvalidSpec", words).await;
-            assert!(group.message("ScalingUp").contains(words));
+            env.another_group(kind, &name, merged(replicas(2), invalid.clone())).await;
+            let group = env.until_condition(kind, &name, "Blocked", "True/InvalidSpec", text).await;
+            assert!(group.message("ScalingUp").contains(text));
         }
     }
     assert!(env.until_event("machinesets-0", "InvalidSpec").await.starts_with("Warning: spec.selector"));
@@ -35,7 +35,7 @@ async fn a_spec_that_cannot_be_followed_creates_nothing_and_says_why() {
 }
 
 #[tokio::test]
-async fn a_million_replicas_are_refused_by_the_schema_or_else_by_the_controller() {
+async fn million_replicas_are_rejected_by_the_schema_or_by_the_controller() {
     let env = TestEnv::new().await;
     env.server_group(MACHINE_DEPLOYMENT, 1, json!({})).await;
     env.until_count(MACHINE, 1).await;
@@ -49,7 +49,7 @@ async fn a_million_replicas_are_refused_by_the_schema_or_else_by_the_controller(
 }
 
 #[tokio::test]
-async fn a_blocked_drain_shows_in_kubectl_describe_at_every_level() {
+async fn blocked_drain_is_shown_by_kubectl_describe_on_the_machine_and_its_owners() {
     let env = TestEnv::new().await;
     let machine = env.running_group(MACHINE_DEPLOYMENT, 2, json!({})).await.remove(0);
     let set = env.list(MACHINE_SET).await.remove(0);
@@ -57,8 +57,8 @@ async fn a_blocked_drain_shows_in_kubectl_describe_at_every_level() {
     env.pdb("quorum", "db", 1).await;
     env.annotate(MACHINE, machine.name(), DELETE_MACHINE, Some("")).await;
     env.patch(MACHINE_DEPLOYMENT, "g", replicas(1)).await;
-    let held = env.until_deletion_waits(machine.name(), DRAINING, "quorum").await;
-    let since = format!("since {}", held.condition("DeletionWaiting")["lastTransitionTime"].text());
+    let blocked = env.until_deletion_waits(machine.name(), DRAINING, "quorum").await;
+    let since = format!("since {}", blocked.condition("DeletionWaiting")["lastTransitionTime"].text());
 
     for (kind, name) in [(MACHINE_SET, set.name()), (MACHINE_DEPLOYMENT, "g")] {
         promptly(env.until_condition(kind, name, "ScalingDown", "True/ScalingDown", "quorum")).await;
@@ -69,8 +69,8 @@ async fn a_blocked_drain_shows_in_kubectl_describe_at_every_level() {
     };
     for (kind, name) in [(MACHINE, machine.name()), (MACHINE_SET, set.name()), (MACHINE_DEPLOYMENT, "g")] {
         let shown = kubectl("describe", kind, name).await;
-        for words in [machine.name(), "DrainingNode", &since, &format!("{}/db", env.namespace), "quorum"] {
-            assert!(shown.contains(words), "{words:?} is not in {shown}");
+        for text in [machine.name(), "DrainingNode", &since, &format!("{}/db", env.namespace), "quorum"] {
+            assert!(shown.contains(text), "{text:?} is not in {shown}");
         }
     }
     let table = kubectl("get", MACHINE_DEPLOYMENT, "g").await;
@@ -81,7 +81,7 @@ async fn a_blocked_drain_shows_in_kubectl_describe_at_every_level() {
 }
 
 #[tokio::test]
-async fn a_group_waits_for_its_cluster() {
+async fn machine_deployment_waits_for_its_cluster_to_exist() {
     let env = TestEnv::new().await;
     env.server_group(MACHINE_DEPLOYMENT, 1, merged(in_cluster("late"), in_template(in_cluster("late"))))
         .await;

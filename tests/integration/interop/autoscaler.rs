@@ -1,12 +1,14 @@
+//! Tests with the real cluster-autoscaler.
+
 use std::fs;
 
-use super::{Running, clear_up, program};
+use super::{BackgroundProcess, clean_up, program};
 use crate::env::*;
 
 const ROLE: &str = include_str!("../../../docs/examples/autoscaler-role.yaml");
 
-/// It reaches the groups with only the rights that the manual gives it.
-async fn start(env: &TestEnv, flags: &[&str]) -> Running {
+/// Starts cluster-autoscaler. It accesses the groups with only the permissions of the documented Role.
+async fn start_autoscaler(env: &TestEnv, flags: &[&str]) -> BackgroundProcess {
     let namespace = &env.namespace;
     let role = ROLE
         .replace("[infrastructure.", "[provider.example, infrastructure.")
@@ -44,10 +46,10 @@ async fn start(env: &TestEnv, flags: &[&str]) -> Running {
         "--scale-down-delay-after-add=0s",
         "--unremovable-node-recheck-timeout=1s",
     ]);
-    Running::start(env, command.arg("--node-delete-delay-after-taint=0s").args(flags))
+    BackgroundProcess::start(env, command.arg("--node-delete-delay-after-taint=0s").args(flags))
 }
 
-/// A Pod that needs a Node to itself.
+/// Creates a Pod that is so large that it needs its own Node.
 async fn large_pod(env: &TestEnv, name: &str) {
     env.until(SERVICE_ACCOUNT, "default", |_| true).await;
     let container = json!({"name": "app", "image": "none", "resources": {"requests": {"cpu": "3"}}});
@@ -63,17 +65,17 @@ async fn until_running(env: &TestEnv, count: usize) -> Vec<Value> {
 
 #[tokio::test]
 #[ignore = "needs cluster-autoscaler: run hack/interop"]
-async fn it_scales_up_for_pending_pods_and_down_by_the_node_that_it_chose() {
+async fn autoscaler_scales_up_for_pending_pods_and_the_scale_down_deletes_the_node_that_it_chose() {
     let env = TestEnv::new().await;
     env.running_group(MACHINE_DEPLOYMENT, 1, autoscaled(1, 5)).await;
-    let (history, _autoscaler) = (History::begin(&env).await, start(&env, &[]).await);
+    let (history, _autoscaler) = (History::begin(&env).await, start_autoscaler(&env, &[]).await);
     for name in ["a", "b", "c"] {
         large_pod(&env, name).await;
     }
     let pods = until_running(&env, 3).await;
     let machines = env.until_settled(MACHINE_DEPLOYMENT, 3).await;
 
-    // Left to itself, the set would take this one last.
+    // Without the autoscaler's annotation, the MachineSet would delete this Machine last.
     let idle = &machines[2];
     env.remove_pod(pods.iter().find(|pod| pod["spec"]["nodeName"] == node_of(idle)).unwrap().name()).await;
     env.until_gone(NODE, node_of(idle)).await;
@@ -81,16 +83,16 @@ async fn it_scales_up_for_pending_pods_and_down_by_the_node_that_it_chose() {
     until_running(&env, 2).await;
     let record = history.so_far(&env).await;
     assert_eq!((record.created, record.deleted(), env.instance_count()), (2, vec![idle.name()], 2));
-    clear_up(&env).await;
+    clean_up(&env).await;
 }
 
 #[tokio::test]
 #[ignore = "needs cluster-autoscaler: run hack/interop"]
-async fn it_scales_up_from_zero_on_the_capacity_in_the_template_and_back_down() {
+async fn autoscaler_scales_from_zero_using_the_template_capacity_and_back_to_zero() {
     let env = TestEnv::new().await;
     env.running_group(MACHINE_DEPLOYMENT, 0, autoscaled(0, 5)).await;
     env.until(LOCAL_TEMPLATE, "good", |template| template["status"]["capacity"].is_object()).await;
-    let (history, _autoscaler) = (History::begin(&env).await, start(&env, &[]).await);
+    let (history, _autoscaler) = (History::begin(&env).await, start_autoscaler(&env, &[]).await);
     large_pod(&env, "a").await;
     let node = until_running(&env, 1).await[0]["spec"]["nodeName"].clone();
     assert_eq!(node, node_of(&env.until_settled(MACHINE_DEPLOYMENT, 1).await[0]));
@@ -98,88 +100,91 @@ async fn it_scales_up_from_zero_on_the_capacity_in_the_template_and_back_down() 
     env.remove_pod("a").await;
     env.until_settled(MACHINE_DEPLOYMENT, 0).await;
     assert_eq!((env.find(NODE, node.text()).await, history.so_far(&env).await.created), (None, 1));
-    clear_up(&env).await;
+    clean_up(&env).await;
 }
 
-/// Three instances that never join, over a minimum of one, and an autoscaler that gives up on them after 3 s.
-async fn three_dead(env: &TestEnv, flags: &[&str]) -> (History, Running) {
+/// Creates three Machines that never join, in a group with a minimum size of one. Starts an autoscaler that
+/// tries to remove them after 3 s.
+async fn three_unregistered(env: &TestEnv, flags: &[&str]) -> (History, BackgroundProcess) {
     env.group(MACHINE_DEPLOYMENT, 3, merged(made_from(LOCAL_TEMPLATE, "bad"), autoscaled(1, 5))).await;
     env.until_count(MACHINE, 3).await;
-    // It does nothing in a cluster that has no ready Node.
+    // The autoscaler does nothing in a cluster that has no ready Node.
     env.running_local_machine("bystander").await;
-    (History::begin(env).await, start(env, &[&["--max-node-provision-time=3s"], flags].concat()).await)
+    (History::begin(env).await, start_autoscaler(env, &[&["--max-node-provision-time=3s"], flags].concat()).await)
 }
 
-async fn ends_with(env: &TestEnv, left: usize) {
-    let has_settled = |group: &Value| [&group["spec"]["replicas"], &group["status"]["replicas"]] == [left; 2];
+async fn until_size_then_clean_up(env: &TestEnv, remaining: usize) {
+    let has_settled = |group: &Value| [&group["spec"]["replicas"], &group["status"]["replicas"]] == [remaining; 2];
     env.until(MACHINE_DEPLOYMENT, "g", has_settled).await;
     env.until_all(MACHINE, |machines| {
-        machines.len() == left + 1 && !machines.iter().any(Object::is_deleting)
+        machines.len() == remaining + 1 && !machines.iter().any(Object::is_deleting)
     })
     .await;
-    eventually("the instances", async || {
-        (env.instance_count() == left + 1).then_some(()).ok_or(String::new())
+    eventually("the expected number of instances", async || {
+        (env.instance_count() == remaining + 1).then_some(()).ok_or(String::new())
     })
     .await;
     env.delete(MACHINE, "bystander").await;
     env.until_gone(MACHINE, "bystander").await;
-    clear_up(env).await;
+    clean_up(env).await;
 }
 
 #[tokio::test]
 #[ignore = "needs cluster-autoscaler: run hack/interop"]
-async fn of_three_dead_it_leaves_one_and_force_takes_that() {
+async fn force_policy_removes_the_unregistered_machine_that_the_autoscaler_leaves() {
     let env = TestEnv::new().await;
-    let (history, _autoscaler) = three_dead(&env, &[]).await;
+    let (history, _autoscaler) = three_unregistered(&env, &[]).await;
     let last = names(&env.until_count(MACHINE, 2).await[1..]);
     env.set_policy_once_overdue(MACHINE_DEPLOYMENT, &last, "Force").await;
     assert!(env.until_event("g", "ReplicasLowered").await.contains("from 1 to 0"));
     assert_eq!(history.so_far(&env).await.created, 0);
-    ends_with(&env, 0).await;
+    until_size_then_clean_up(&env, 0).await;
 }
 
 #[tokio::test]
 #[ignore = "needs cluster-autoscaler: run hack/interop"]
-async fn with_its_force_flag_it_refuses_all_three_and_trim_gets_the_group_to_its_minimum() {
+async fn trim_policy_reaches_the_minimum_size_when_the_autoscalers_force_flag_removes_nothing() {
     let env = TestEnv::new().await;
-    let (history, autoscaler) = three_dead(&env, &["--force-delete-unregistered-nodes"]).await;
+    let (history, autoscaler) = three_unregistered(&env, &["--force-delete-unregistered-nodes"]).await;
     autoscaler.until_logged("unable to delete 3 machines").await;
     assert!(history.so_far(&env).await.deleted().is_empty());
     env.annotate(MACHINE_DEPLOYMENT, "g", TIMEOUT_ANNOTATION, Some("1s")).await;
-    // With two gone it can take the third. If it lowers the count before we do, our two are replaced.
+    // Once two Machines are gone, the autoscaler can remove the third. If it lowers `replicas` before
+    // machinist does, the two Machines that machinist deleted are replaced.
     env.until(MACHINE_DEPLOYMENT, "g", |group| {
         group["spec"]["replicas"] == 1 && group.status_reason(UNREGISTERED) == "True/AtMinimumSize"
     })
     .await;
-    println!("{} Machines were made on the way", history.so_far(&env).await.created);
-    ends_with(&env, 1).await;
+    println!("{} replacement Machines were created", history.so_far(&env).await.created);
+    until_size_then_clean_up(&env, 1).await;
 }
 
 #[tokio::test]
 #[ignore = "needs cluster-autoscaler: run hack/interop"]
-async fn when_both_go_for_the_same_dead_machines_no_healthy_one_goes() {
-    // From well before its first write to the midst of them.
-    for cue in ["3 unregistered nodes present", "Marking unregistered node", "Removing 3 unregistered", ""] {
+async fn no_healthy_machine_is_deleted_when_both_controllers_remove_the_same_unregistered_machines() {
+    // Each log line is a moment at which to enable the policy, from well before the autoscaler's first write
+    // to the middle of its writes.
+    for log_line in ["3 unregistered nodes present", "Marking unregistered node", "Removing 3 unregistered", ""] {
         let env = TestEnv::new().await;
         let (healthy, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (2, 3), autoscaled(1, 9)).await;
         env.until_overdue(MACHINE_DEPLOYMENT, &dead).await;
         let history = History::begin(&env).await;
         let autoscaler =
-            start(&env, &["--max-node-provision-time=3s", "--scale-down-unneeded-time=1h"]).await;
-        autoscaler.until_logged(cue).await;
-        env.until(MACHINE_DEPLOYMENT, "g", |group| !cue.is_empty() || group["spec"]["replicas"] != 5).await;
+            start_autoscaler(&env, &["--max-node-provision-time=3s", "--scale-down-unneeded-time=1h"]).await;
+        autoscaler.until_logged(log_line).await;
+        env.until(MACHINE_DEPLOYMENT, "g", |group| !log_line.is_empty() || group["spec"]["replicas"] != 5).await;
         env.annotate(MACHINE_DEPLOYMENT, "g", POLICY_ANNOTATION, Some("Trim")).await;
 
-        // Whoever loses the race may leave a replacement, which is dead too.
+        // The controller that loses the race may cause a replacement Machine, which never joins either.
         env.until(MACHINE_DEPLOYMENT, "g", |group| group["spec"]["replicas"] == 2).await;
         env.until_all(MACHINE, |machines| names(machines) == healthy).await;
         assert_eq!(env.after_next_group_reconcile(MACHINE_DEPLOYMENT).await["spec"]["replicas"], 2);
-        let (record, ours) = (history.so_far(&env).await, env.log().matches("ReplicasLowered").count());
+        let (record, decrements) = (history.so_far(&env).await, env.log().matches("ReplicasLowered").count());
         assert!(record.deleted().iter().all(|name| !healthy.iter().any(|it| it == name)));
         println!(
-            "after {cue:?}: we lowered the count {ours} times, and {} Machines were made",
+            "after {log_line:?}: machinist lowered replicas {decrements} times; {} Machines were created",
             record.created
         );
-        clear_up(&env).await;
+        clean_up(&env).await;
     }
 }

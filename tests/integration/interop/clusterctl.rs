@@ -1,16 +1,18 @@
+//! Tests with the real clusterctl.
+
 use machinist_sandbox::Daemon;
 
-use super::{clear_up, program};
+use super::{clean_up, program};
 use crate::env::*;
 
 #[tokio::test]
 #[ignore = "needs clusterctl: run hack/interop"]
-async fn describe_prints_the_tree() {
+async fn describe_prints_the_object_tree() {
     let env = TestEnv::new().await;
     let machines = env.running_group(MACHINE_DEPLOYMENT, 2, json!({})).await;
     let set = env.list(MACHINE_SET).await.remove(0);
     let mut command = program(&env, "INTEROP_CLUSTERCTL");
-    // It would otherwise ask the internet for its latest release.
+    // Otherwise clusterctl would contact the internet to check for a newer release.
     command.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true");
     command.args([
         "describe",
@@ -28,9 +30,9 @@ async fn describe_prints_the_tree() {
     println!("\n{tree}");
 
     let depth = |node: String| {
-        let place =
+        let column =
             tree.lines().find_map(|line| line.split_once(&node).map(|(indent, _)| indent.chars().count()));
-        place.unwrap_or_else(|| panic!("{node} is missing"))
+        column.unwrap_or_else(|| panic!("{node} is missing"))
     };
     for machine in names(&machines) {
         let (set, instance) = (
@@ -47,12 +49,12 @@ async fn describe_prints_the_tree() {
         assert!(branch.map(depth).is_sorted_by(|parent, child| parent < child));
     }
     assert!(tree.lines().any(|line| line.contains("MachineDeployment/g") && line.contains("2/2")));
-    clear_up(&env).await;
+    clean_up(&env).await;
 }
 
 #[tokio::test]
 #[ignore = "needs clusterctl: run hack/interop"]
-async fn move_takes_every_object_along_and_costs_no_instance() {
+async fn move_transfers_every_object_and_deletes_no_instance() {
     let workload = TestEnv::without_controller().await;
     let ((_from, source), (_to, mut target)) =
         tokio::join!(TestEnv::with_own_control_plane(), TestEnv::with_own_control_plane());
@@ -60,7 +62,7 @@ async fn move_takes_every_object_along_and_costs_no_instance() {
     let start = async |env: &TestEnv| {
         let provider = format!("crd/{}.{}", SERVER.plural, SERVER.group);
         env.kubectl.run(&["label", &provider, "clusterctl.cluster.x-k8s.io="], "").await.unwrap();
-        // Both see the same local instances, as both would see a cloud.
+        // Both controllers see the same local instances, just as both would see the same cloud.
         let mut command = source.command();
         command.env("KUBECONFIG", env.file("admin", env.admin_kubeconfig())).arg("--actuators=local");
         Daemon::start(&mut command, env.dir.join("machinist.log")).unwrap()

@@ -1,32 +1,34 @@
+//! Tests with the real kubeadm bootstrap provider.
+
 use std::fs;
 
 use k8s_openapi::api::core::v1::Secret;
 
-use super::{Running, clear_up, manager, path};
+use super::{BackgroundProcess, clean_up, manager, path};
 use crate::env::*;
 
 const CONFIG: Kind =
     Kind { group: "bootstrap.cluster.x-k8s.io", kind: "KubeadmConfig", plural: "kubeadmconfigs", ..MACHINE };
 const TEMPLATE: Kind = Kind { kind: "KubeadmConfigTemplate", plural: "kubeadmconfigtemplates", ..CONFIG };
 
-async fn install(env: &TestEnv) -> Running {
+async fn install(env: &TestEnv) -> BackgroundProcess {
     for file in fs::read_dir(path("INTEROP_KUBEADM_CRDS")).unwrap() {
-        // Its release adds this label to the bare CRDs.
+        // The provider's release manifests add this label, which the CRDs in its source tree lack.
         let crd: Value = serde_saphyr::from_str(&fs::read_to_string(file.unwrap().path()).unwrap()).unwrap();
         env.kubectl
             .install_crds(&merged(crd, labelled("cluster.x-k8s.io/v1beta2", "v1beta2")).to_string())
             .await
             .unwrap();
     }
-    Running::start(env, &mut manager(env, "INTEROP_KUBEADM").0)
+    BackgroundProcess::start(env, &mut manager(env, "INTEROP_KUBEADM").0)
 }
 
 #[tokio::test]
 #[ignore = "needs the kubeadm bootstrap provider: run hack/interop"]
-async fn it_gives_a_groups_machine_its_bootstrap_data() {
+async fn kubeadm_provider_generates_bootstrap_data_for_a_machine_deployments_machine() {
     let env = TestEnv::new().await;
     let file = |name| fs::read_to_string(sandbox_dir().join(name)).unwrap();
-    // A join needs only the certificate, but the provider insists on some key beside it.
+    // A join needs only the certificate, but the provider requires a key too. Any key works.
     let ca = json!({"tls.crt": file("ca.crt"), "tls.key": file("server.key")});
     for (name, data) in [("main-ca", ca), ("main-kubeconfig", json!({"value": file("kubeconfig")}))] {
         let secret = json!({"type": "cluster.x-k8s.io/secret", "stringData": data});
@@ -57,9 +59,9 @@ async fn it_gives_a_groups_machine_its_bootstrap_data() {
     let name = machine["spec"]["bootstrap"]["dataSecretName"].text();
     let secret: Secret = serde_json::from_value(env.get(SECRET, name).await).unwrap();
     let data = String::from_utf8(secret.data.unwrap().remove("value").unwrap().0).unwrap();
-    for words in ["#cloud-config", "echo from-the-template", "kubeadm join", &format!("127.0.0.1:{port}")] {
-        assert!(data.contains(words), "{words:?} is not in the bootstrap data");
+    for text in ["#cloud-config", "echo from-the-template", "kubeadm join", &format!("127.0.0.1:{port}")] {
+        assert!(data.contains(text), "{text:?} is not in the bootstrap data");
     }
-    clear_up(&env).await;
+    clean_up(&env).await;
     assert_eq!(env.list(CONFIG).await, [Value::Null; 0]);
 }

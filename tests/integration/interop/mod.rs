@@ -1,4 +1,5 @@
-//! Other projects' programs, unmodified. `hack/interop` runs these tests, and says where the programs come from.
+//! Tests with other projects' unmodified binaries. `hack/interop` runs these tests, and documents where the
+//! binaries come from.
 
 mod autoscaler;
 mod clusterctl;
@@ -15,7 +16,8 @@ fn path(variable: &str) -> PathBuf {
     env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: see CONTRIBUTING.md")).into()
 }
 
-/// The program in `variable`, as this world's administrator, and with nothing of the user's environment.
+/// Returns a command for the binary that the environment variable `variable` names. The command uses the
+/// admin kubeconfig, and inherits no environment variables.
 fn program(env: &TestEnv, variable: &str) -> Command {
     let mut command = Command::new(path(variable));
     command
@@ -25,7 +27,7 @@ fn program(env: &TestEnv, variable: &str) -> Command {
     command
 }
 
-/// One of Cluster API's managers, and the port on which it serves its webhooks.
+/// Returns the command for a Cluster API manager, and the port on which the manager serves its webhooks.
 fn manager(env: &TestEnv, variable: &str) -> (Command, u16) {
     let (mut command, kubeconfig) = (program(env, variable), env.kubectl.kubeconfig());
     command.args(["--namespace", &env.namespace, "--health-addr=127.0.0.1:0", "--diagnostics-address=0"]);
@@ -35,22 +37,22 @@ fn manager(env: &TestEnv, variable: &str) -> (Command, u16) {
     (command, port)
 }
 
-/// A program in the background, whose log is shown if the test fails.
-struct Running(Daemon, PathBuf);
+/// A background process whose log is printed if the test fails.
+struct BackgroundProcess(Daemon, PathBuf);
 
-impl Running {
+impl BackgroundProcess {
     fn start(env: &TestEnv, command: &mut Command) -> Self {
         let log = env.dir.join("interop.log");
         Self(Daemon::start(command, log.clone()).unwrap(), log)
     }
 
-    async fn until_logged(&self, words: &str) {
-        let is_logged = || fs::read_to_string(&self.1).unwrap().contains(words);
-        eventually(words, async || is_logged().then_some(()).ok_or(String::new())).await;
+    async fn until_logged(&self, text: &str) {
+        let is_logged = || fs::read_to_string(&self.1).unwrap().contains(text);
+        eventually(text, async || is_logged().then_some(()).ok_or(String::new())).await;
     }
 }
 
-impl Drop for Running {
+impl Drop for BackgroundProcess {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("{}", self.0.log_tail());
@@ -58,8 +60,8 @@ impl Drop for Running {
     }
 }
 
-/// Leaves no Node for the next test's autoscaler to find.
-async fn clear_up(env: &TestEnv) {
+/// Deletes the MachineDeployment `g`, so that the next test's autoscaler finds none of its Nodes.
+async fn clean_up(env: &TestEnv) {
     env.delete(MACHINE_DEPLOYMENT, "g").await;
     env.until_gone(MACHINE_DEPLOYMENT, "g").await;
 }

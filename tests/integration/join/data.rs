@@ -1,4 +1,4 @@
-//! The bootstrap data, run by a real shell.
+//! Runs the generated bootstrap data in a real shell.
 
 use std::{fs, process::Command};
 
@@ -8,7 +8,8 @@ use crate::env::*;
 
 const READY: &str = "BootstrapConfigReady";
 
-/// Runs a script in the world's folder, where `kubeadm` prints the configuration that it is given.
+/// Runs a script in the test's directory, with a fake `kubeadm` that prints the configuration that it is
+/// given.
 fn run(env: &TestEnv, script: &str) -> Result<Value, String> {
     let kubeadm = "kubeadm() { [ \"$1 $2\" = 'join --config' ] && cat \"$3\"; }";
     let mut shell = Command::new("sh");
@@ -17,17 +18,17 @@ fn run(env: &TestEnv, script: &str) -> Result<Value, String> {
 }
 
 #[tokio::test]
-async fn values_stay_data_in_the_script_and_in_the_configuration() {
+async fn values_are_escaped_in_the_script_and_in_the_kubeadm_configuration() {
     let env = TestEnv::new().await;
     env.publish_cluster_info().await;
-    let (odd, sly) =
+    let (special_characters, injection) =
         ("it's \"$(touch hacked)\"\n`touch hacked` \\ %s\u{2028}é", "$(touch${IFS}hacked);`id`#{a:[b]}%s");
     let spec = json!({
         "nodeName": "n-{{ join.machineName }}",
         "nodeLabels": {"a.example/b": "true", "c": ""},
         "taints": [{"key": "no", "value": "1.0", "effect": "NoExecute"}],
-        "kubeletArgs": [{"name": "v", "value": "2"}, {"name": "odd", "value": sly}],
-        "preCommands": [format!("cat >order <<'END'\n{odd}\nEND"), "echo second >>order; exit 0 # '"],
+        "kubeletArgs": [{"name": "v", "value": "2"}, {"name": "odd", "value": injection}],
+        "preCommands": [format!("cat >order <<'END'\n{special_characters}\nEND"), "echo second >>order; exit 0 # '"],
         "ignorePreflightErrors": ["Swap"],
         "providerIDCommand": "echo 'example://a/(b)'",
     });
@@ -50,7 +51,7 @@ async fn values_stay_data_in_the_script_and_in_the_configuration() {
     let arguments = [
         ("node-labels", "a.example/b=true,c="),
         ("v", "2"),
-        ("odd", sly),
+        ("odd", injection),
         ("provider-id", "example://a/(b)"),
     ];
     let expected = json!({
@@ -66,13 +67,13 @@ async fn values_stay_data_in_the_script_and_in_the_configuration() {
         (config["apiVersion"].text(), &config["nodeRegistration"]),
         ("kubeadm.k8s.io/v1beta4", &expected)
     );
-    assert_eq!(fs::read_to_string(env.dir.join("order")).unwrap(), format!("{odd}\nsecond\n"));
+    assert_eq!(fs::read_to_string(env.dir.join("order")).unwrap(), format!("{special_characters}\nsecond\n"));
 
     let data = entry(&env.until_bootstrap_secret("old").await, "value");
-    let cloud: Value = serde_saphyr::from_str(data.strip_prefix("#cloud-config\n").unwrap()).unwrap();
-    assert_eq!(cloud["runcmd"], json!([["sh", cloud["write_files"][0]["path"]]]));
+    let cloud_config: Value = serde_saphyr::from_str(data.strip_prefix("#cloud-config\n").unwrap()).unwrap();
+    assert_eq!(cloud_config["runcmd"], json!([["sh", cloud_config["write_files"][0]["path"]]]));
     let script =
-        String::from_utf8(BASE64_STANDARD.decode(cloud["write_files"][0]["content"].text()).unwrap())
+        String::from_utf8(BASE64_STANDARD.decode(cloud_config["write_files"][0]["content"].text()).unwrap())
             .unwrap();
     let config = run(&env, &script).unwrap();
     let as_map: Value = arguments.into_iter().collect();
@@ -86,10 +87,10 @@ async fn values_stay_data_in_the_script_and_in_the_configuration() {
 }
 
 #[tokio::test]
-async fn nothing_joins_after_a_command_that_fails_or_without_a_sound_provider_id() {
+async fn kubeadm_does_not_run_after_a_failed_command_or_without_a_valid_provider_id() {
     let env = TestEnv::new().await;
     env.publish_cluster_info().await;
-    for (name, spec, complaint) in [
+    for (name, spec, stderr) in [
         ("fails", json!({"preCommands": ["echo broken >&2; false; true", "echo on >&2"]}), "broken"),
         ("silent", json!({"providerIDCommand": "true"}), "no valid provider ID was printed"),
         (
@@ -100,13 +101,13 @@ async fn nothing_joins_after_a_command_that_fails_or_without_a_sound_provider_id
     ] {
         env.joining_machine(name, spec, json!({})).await;
         let script = entry(&env.until_bootstrap_secret(name).await, "value");
-        assert_eq!(run(&env, &script), Err(complaint.into()));
+        assert_eq!(run(&env, &script), Err(stderr.into()));
     }
 }
 
 #[tokio::test]
-async fn the_clusters_endpoint_comes_first_and_kubeadm_waits_for_cluster_info() {
-    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+async fn control_plane_endpoint_takes_precedence_and_kubeadm_data_waits_for_cluster_info() {
+    let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
     let template =
         "{{ join.endpoint }} {{ join.caHash }} {{ join.token }} {{ join.machineName }} {{ v1.other }}";
@@ -131,11 +132,11 @@ async fn the_clusters_endpoint_comes_first_and_kubeadm_waits_for_cluster_info() 
 }
 
 #[tokio::test]
-async fn a_mistake_is_named_on_the_machine_and_costs_no_token() {
+async fn invalid_config_is_reported_on_the_machine_and_creates_no_token() {
     let env = TestEnv::new().await;
     env.publish_cluster_info().await;
     let control_plane = labelled("cluster.x-k8s.io/control-plane", "");
-    for (name, spec, extra, verdict, words) in [
+    for (name, spec, extra, reason, text) in [
         (
             "role",
             json!({"nodeLabels": {"node-role.kubernetes.io/a": ""}}),
@@ -155,7 +156,7 @@ async fn a_mistake_is_named_on_the_machine_and_costs_no_token() {
         ("lost", json!({}), in_cluster("absent"), "WaitingForCluster", "Cluster absent does not exist"),
     ] {
         env.joining_machine(name, spec, extra).await;
-        env.until_condition(MACHINE, name, READY, &format!("False/{verdict}"), words).await;
+        env.until_condition(MACHINE, name, READY, &format!("False/{reason}"), text).await;
     }
     assert_eq!((env.tokens().await, env.list(SECRET).await), (vec![], vec![]));
     env.patch(JOIN_CONFIG, "name", json!({"spec": {"nodeName": "mended"}})).await;
@@ -163,10 +164,10 @@ async fn a_mistake_is_named_on_the_machine_and_costs_no_token() {
 }
 
 #[tokio::test]
-async fn the_schema_refuses_what_could_not_stay_data_or_would_have_no_effect() {
+async fn schema_rejects_values_that_cannot_be_escaped_or_would_have_no_effect() {
     let env = TestEnv::without_controller().await;
     let argument = |name, value| json!({"kubeletArgs": [{"name": name, "value": value}]});
-    for (spec, words) in [
+    for (spec, text) in [
         (argument("v", "2 --anonymous-auth"), "no space, quote or backslash"),
         (argument("v", "2\n"), "no space, quote or backslash"),
         (argument("v", "\""), "no space, quote or backslash"),
@@ -179,9 +180,9 @@ async fn the_schema_refuses_what_could_not_stay_data_or_would_have_no_effect() {
         (json!({"tokenTTLSeconds": 86400}), "tokenTTLSeconds"),
         (json!({"nodeName": "fixed"}), "so that each Node has a different name"),
     ] {
-        let refusal =
+        let error =
             env.try_create(JOIN_TEMPLATE, "t", in_template(json!({"spec": spec}))).await.unwrap_err();
-        assert!(refusal.to_string().contains(words), "{refusal}");
+        assert!(error.to_string().contains(text), "{error}");
     }
     env.create(JOIN_TEMPLATE, "t", in_template(json!({"spec": {}}))).await;
     let edit = in_template(json!({"spec": {"format": "CloudInit"}}));

@@ -1,4 +1,4 @@
-//! JoinConfigs. The end-to-end tests give their data to a real kubeadm.
+//! Tests of JoinConfigs. The end-to-end tests also pass the bootstrap data to a real kubeadm.
 
 mod data;
 mod tokens;

@@ -1,4 +1,4 @@
-//! A token's life.
+//! The lifecycle of a bootstrap token.
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -6,7 +6,7 @@ use crate::env::*;
 
 const TOKEN_ID: &str = "machinist.cluster.x-k8s.io/join-token-id";
 
-async fn ready_env() -> TestEnv {
+async fn env_with_cluster_info() -> TestEnv {
     let env = TestEnv::new().await;
     env.publish_cluster_info().await;
     env
@@ -17,8 +17,8 @@ fn expiry(token: &Value) -> Timestamp {
 }
 
 #[tokio::test]
-async fn each_machine_has_its_own_token_until_it_joins_or_goes() {
-    let env = ready_env().await;
+async fn each_machine_has_its_own_token_until_it_joins_or_is_deleted() {
+    let env = env_with_cluster_info().await;
     let mut tokens = Vec::new();
     for name in ["joins", "goes", "abandoned"] {
         env.joining_machine(name, json!({}), json!({})).await;
@@ -53,8 +53,8 @@ async fn each_machine_has_its_own_token_until_it_joins_or_goes() {
 }
 
 #[tokio::test]
-async fn a_token_is_renewed_and_one_that_lapsed_is_made_again_unchanged() {
-    let mut env = ready_env().await;
+async fn token_is_renewed_and_a_missing_token_is_recreated_with_the_same_value() {
+    let mut env = env_with_cluster_info().await;
     env.joining_machine("m", json!({"tokenTTLSeconds": 5}), json!({})).await;
     let token = entry(&env.until_bootstrap_secret("m").await, "token");
     let first = env.until_tokens(1).await.remove(0);
@@ -66,13 +66,13 @@ async fn a_token_is_renewed_and_one_that_lapsed_is_made_again_unchanged() {
     env.kill();
     let _ = env.system_secrets().delete(first.name(), &Default::default()).await;
     env.start();
-    let again = env.until_tokens(1).await.remove(0);
-    assert_eq!(format!("{}.{}", entry(&again, "token-id"), entry(&again, "token-secret")), token);
+    let recreated = env.until_tokens(1).await.remove(0);
+    assert_eq!(format!("{}.{}", entry(&recreated, "token-id"), entry(&recreated, "token-secret")), token);
 }
 
 #[tokio::test]
-async fn a_machine_can_neither_revoke_nor_prolong_anothers_token() {
-    let env = ready_env().await;
+async fn machine_can_neither_revoke_nor_renew_the_token_of_another_machine() {
+    let env = env_with_cluster_info().await;
     env.joining_machine("original", json!({}), json!({})).await;
     let secret = env.until_bootstrap_secret("original").await;
     let before = env.until_tokens(1).await;
@@ -81,16 +81,16 @@ async fn a_machine_can_neither_revoke_nor_prolong_anothers_token() {
         "spec": {"bootstrap": {"dataSecretName": secret.name()}},
     });
     env.joining_machine("copy", json!({"tokenTTLSeconds": 3600}), copied).await;
-    let words = "holds no token that was made for this Machine";
-    env.until_condition(MACHINE, "copy", "BootstrapConfigReady", "Unknown/InternalError", words).await;
+    let text = "holds no token that was made for this Machine";
+    env.until_condition(MACHINE, "copy", "BootstrapConfigReady", "Unknown/InternalError", text).await;
     env.delete(MACHINE, "copy").await;
     env.until_gone(MACHINE, "copy").await;
     assert_eq!(env.tokens().await, before);
 }
 
 #[tokio::test]
-async fn a_token_ends_with_an_instance_that_never_joined() {
-    let env = ready_env().await;
+async fn token_is_revoked_when_its_instance_is_gone_before_joining() {
+    let env = env_with_cluster_info().await;
     env.create(LOCAL_MACHINE, "m", json!({"spec": {"bootSeconds": 86400}})).await;
     env.joining_machine("m", json!({}), json!({"spec": {"infrastructureRef": LOCAL_MACHINE.reference("m")}}))
         .await;
@@ -102,8 +102,8 @@ async fn a_token_ends_with_an_instance_that_never_joined() {
 }
 
 #[tokio::test]
-async fn a_machine_that_only_moves_keeps_its_token() {
-    let env = ready_env().await;
+async fn machine_deleted_by_clusterctl_move_keeps_its_token() {
+    let env = env_with_cluster_info().await;
     env.joining_machine("m", json!({}), annotated("clusterctl.cluster.x-k8s.io/delete-for-move")).await;
     env.until_bootstrap_secret("m").await;
     env.delete(MACHINE, "m").await;
@@ -112,7 +112,7 @@ async fn a_machine_that_only_moves_keeps_its_token() {
 }
 
 #[tokio::test]
-async fn an_outage_delays_the_data_and_does_not_hold_a_deletion() {
+async fn outage_delays_the_bootstrap_data_but_does_not_block_deletion() {
     let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
     env.publish_cluster_info().await;
     tcp_proxy.set(ProxyState::Cut);
@@ -130,7 +130,7 @@ async fn an_outage_delays_the_data_and_does_not_hold_a_deletion() {
 }
 
 #[tokio::test]
-async fn a_revocation_that_fails_is_repeated_and_does_not_hold_the_node_back() {
+async fn failed_revocation_is_retried_and_does_not_delay_the_node() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     env.publish_cluster_info().await;
     proxy.handle(|call| if call.method == "DELETE" { ProxyAction::Forbid } else { ProxyAction::Forward });
@@ -144,8 +144,8 @@ async fn a_revocation_that_fails_is_repeated_and_does_not_hold_the_node_back() {
 }
 
 #[tokio::test]
-async fn the_documented_role_is_enough_for_a_tokens_whole_life() {
-    let env = ready_env().await;
+async fn documented_role_is_enough_to_create_renew_and_revoke_a_token() {
+    let env = env_with_cluster_info().await;
     env.grant_documented_role().await;
     env.remote_cluster("c", &env.kubeconfig_of("machinist")).await;
     env.joining_machine("m", json!({"tokenTTLSeconds": 6}), in_cluster("c")).await;

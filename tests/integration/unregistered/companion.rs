@@ -1,11 +1,11 @@
-//! Alone, beside another manager.
+//! Companion mode: only the `unregistered` controller runs, next to another Cluster API manager.
 
 use std::fs;
 
 use crate::env::*;
 
 #[tokio::test]
-async fn with_the_charts_role_it_trims_and_writes_only_a_condition_of_its_own() {
+async fn companion_trims_with_the_charts_role_and_changes_only_its_own_condition_in_the_status() {
     let mut env = TestEnv::without_controller().await;
     env.start_with(&[ALL_BUT_UNREGISTERED]);
     env.secret("main-kubeconfig", &env.kubeconfig().to_string()).await;
@@ -34,7 +34,7 @@ async fn with_the_charts_role_it_trims_and_writes_only_a_condition_of_its_own() 
 }
 
 #[tokio::test]
-async fn a_dry_run_counts_what_each_policy_would_remove_and_writes_nothing() {
+async fn dry_run_counts_what_each_policy_would_remove_and_writes_nothing() {
     let mut env = TestEnv::new().await;
     let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 3), autoscaled(1, 5)).await;
     env.another_group(MACHINE_SET, "h", merged(made_from(SERVER_TEMPLATE, "small"), replicas(1))).await;
@@ -55,7 +55,7 @@ async fn a_dry_run_counts_what_each_policy_would_remove_and_writes_nothing() {
 }
 
 #[tokio::test]
-async fn it_says_why_if_the_other_manager_would_never_bind_a_node_or_start_the_clock() {
+async fn companion_reports_when_the_other_manager_would_never_match_the_node_or_initialize_the_cluster() {
     let mut env = TestEnv::new().await;
     let (_, dead) = env.mixed_group(MACHINE_SET, (0, 1), json!({})).await;
     env.provision(&dead[0], &format!("azure:///{}/VM", env.namespace)).await;
@@ -69,14 +69,14 @@ async fn it_says_why_if_the_other_manager_would_never_bind_a_node_or_start_the_c
     ]);
     env.until_reported(MACHINE_SET, "UnmatchedNodes", &format!("as azure:///{}/vm", env.namespace)).await;
 
-    let closed = json!({"conditions": null, "initialization": {"controlPlaneInitialized": false}});
-    env.patch_status(CLUSTER, "main", closed).await;
+    let uninitialized = json!({"conditions": null, "initialization": {"controlPlaneInitialized": false}});
+    env.patch_status(CLUSTER, "main", uninitialized).await;
     env.until_reported(MACHINE_SET, "WaitingForCluster", "that its control plane is initialized").await;
     assert!(env.is_intact(MACHINE, &dead[0]).await);
 }
 
-/// With upstream's schema for that version where we have it, and otherwise with none.
-fn old_crd(kind: Kind) -> String {
+/// Returns a v1beta1 CRD. It has upstream's schema if upstream's CRDs are available, and no schema otherwise.
+fn v1beta1_crd(kind: Kind) -> String {
     let mut crd: Value = kind.crd(None).parse().unwrap();
     crd["spec"]["versions"][0]["subresources"] = json!({"status": {}});
     if let Some(dir) = tools().upstream_crds() {
@@ -92,13 +92,13 @@ fn old_crd(kind: Kind) -> String {
 }
 
 #[tokio::test]
-async fn it_works_where_only_v1beta1_is_served() {
-    let (plane, kinds) = (start_control_plane().await, core_kinds("v1beta1"));
+async fn companion_works_when_only_v1beta1_is_served() {
+    let (control_plane, kinds) = (start_control_plane().await, core_kinds("v1beta1"));
     let [cluster, deployment, set, machine] = kinds;
-    plane.kubectl().install_crds(&kinds.map(old_crd).concat()).await.unwrap();
-    let mut env = TestEnv::on(plane.kubectl()).await;
-    let refusal = env.command().output().unwrap().stderr;
-    assert!(String::from_utf8(refusal).unwrap().contains("only --controllers=unregistered works"));
+    control_plane.kubectl().install_crds(&kinds.map(v1beta1_crd).concat()).await.unwrap();
+    let mut env = TestEnv::on(control_plane.kubectl()).await;
+    let stderr = env.command().output().unwrap().stderr;
+    assert!(String::from_utf8(stderr).unwrap().contains("only --controllers=unregistered works"));
 
     let spec = |kind, name| {
         let server = json!({"apiVersion": "provider.example/v1", "kind": kind, "name": name});
@@ -108,10 +108,10 @@ async fn it_works_where_only_v1beta1_is_served() {
         let (kind, uid) = (&owner["kind"], &owner["metadata"]["uid"]);
         json!({"metadata": {"ownerReferences": [{"apiVersion": owner["apiVersion"], "kind": kind, "name": "g", "uid": uid, "controller": true}]}})
     };
-    let says = |type_, status| json!([{"type": type_, "status": status, "lastTransitionTime": "2026-01-01T00:00:00Z"}]);
+    let conditions = |type_, status| json!([{"type": type_, "status": status, "lastTransitionTime": "2026-01-01T00:00:00Z"}]);
     let group = json!({"spec": {"clusterName": "main", "replicas": 4, "selector": {}, "template": spec("ServerTemplate", "small")}});
     env.create(cluster, "main", json!({"spec": {"paused": false}})).await;
-    env.patch_status(cluster, "main", json!({"conditions": says("ControlPlaneInitialized", "True")})).await;
+    env.patch_status(cluster, "main", json!({"conditions": conditions("ControlPlaneInitialized", "True")})).await;
     let owner = env
         .create(
             deployment,
@@ -126,12 +126,12 @@ async fn it_works_where_only_v1beta1_is_served() {
             .await;
     }
     env.patch_status(machine, "joined", json!({"nodeRef": {"kind": "Node", "name": "n"}})).await;
-    let paused = merged(says("Paused", "True")[0].clone(), json!({"reason": "Paused", "message": ""}));
+    let paused = merged(conditions("Paused", "True")[0].clone(), json!({"reason": "Paused", "message": ""}));
     env.patch_status(machine, "paused", json!({"v1beta2": {"conditions": [paused]}})).await;
     env.patch_status(
         machine,
         "dead",
-        json!({"infrastructureReady": true, "conditions": says("InfrastructureReady", "True")}),
+        json!({"infrastructureReady": true, "conditions": conditions("InfrastructureReady", "True")}),
     )
     .await;
     env.node("unnoticed", &env.provider_id("unnoticed")).await;
@@ -142,13 +142,13 @@ async fn it_works_where_only_v1beta1_is_served() {
     env.start_with(&["--controllers=unregistered"]);
     expected["replicas"] = json!(3);
     env.until(deployment, "g", |group| group["spec"] == expected).await;
-    assert!(has_unregistered_finalizer(&env.get(machine, "dead").await), "the set has yet to follow");
+    assert!(has_unregistered_finalizer(&env.get(machine, "dead").await), "the finalizer must stay until the MachineSet is scaled down");
     env.patch(set, "g", replicas(3)).await;
     promptly(env.until_gone(machine, "dead")).await;
     env.until_event("g", "ReplicasLowered").await;
-    let [of_group, of_machine] = ["patch machinedeployments g", "patch machines dead"];
+    let [patch_deployment, patch_machine] = ["patch machinedeployments g", "patch machines dead"];
     assert_eq!(
         env.changes_since(start).await,
-        [of_group, of_machine, "delete machines dead", of_group, of_machine]
+        [patch_deployment, patch_machine, "delete machines dead", patch_deployment, patch_machine]
     );
 }

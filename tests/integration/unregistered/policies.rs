@@ -1,24 +1,24 @@
-//! What each policy removes, and what it leaves and says.
+//! Which Machines each policy removes, and what it reports about the Machines that it keeps.
 
 use k8s_openapi::jiff::SignedDuration;
 use machinist_actuator::Removal;
 
 use crate::env::*;
 
-/// Three instances that never join, over a minimum of one.
-async fn three_dead(env: &TestEnv, kind: Kind) -> Vec<String> {
+/// Creates three Machines that never join, in a group with a minimum size of one.
+async fn three_unregistered(env: &TestEnv, kind: Kind) -> Vec<String> {
     env.group(kind, 3, merged(made_from(LOCAL_TEMPLATE, "bad"), autoscaled(1, 5))).await;
     let is_up = |machine: &Value| machine["status"]["phase"] == "Provisioned";
     names(&env.until_all(MACHINE, |machines| machines.len() == 3 && machines.iter().all(is_up)).await)
 }
 
 #[tokio::test]
-async fn ignore_only_reports_and_trim_takes_the_oldest_down_to_the_minimum() {
+async fn ignore_only_reports_and_trim_removes_the_oldest_down_to_the_minimum_size() {
     let env = TestEnv::new().await;
     env.group(MACHINE_DEPLOYMENT, 2, merged(made_from(LOCAL_TEMPLATE, "bad"), autoscaled(1, 5))).await;
     let oldest = env.until_count(MACHINE, 2).await;
     until_after(oldest.iter().map(created).max().unwrap() + SignedDuration::from_secs(1)).await;
-    // Its name comes first, so only its age can spare it.
+    // The newest Machine's name sorts first, so the test shows that the order is by age and not by name.
     let newest = json!({"spec": {"replicas": 3, "machineNaming": {"template": "a-{{ .random }}"}}});
     env.patch(MACHINE_DEPLOYMENT, "g", newest).await;
     let (dead, history) = (names(&env.until_count(MACHINE, 3).await), History::begin(&env).await);
@@ -31,15 +31,15 @@ async fn ignore_only_reports_and_trim_takes_the_oldest_down_to_the_minimum() {
     env.annotate(MACHINE_DEPLOYMENT, "g", POLICY_ANNOTATION, None).await;
     assert_eq!(env.replicas_without(MACHINE_DEPLOYMENT, &names(&oldest)).await, 1);
     let group = env.until_reported(MACHINE_DEPLOYMENT, "AtMinimumSize", &format!("1s: {}. ", dead[0])).await;
-    for words in [
+    for text in [
         "minimum size of 1",
         POLICY_ANNOTATION,
         "Replace or Force",
         "waiting for a Node with spec.providerID",
     ] {
         assert!(
-            group.message(UNREGISTERED).contains(words),
-            "{words:?} is not in {}",
+            group.message(UNREGISTERED).contains(text),
+            "{text:?} is not in {}",
             group.message(UNREGISTERED)
         );
     }
@@ -49,9 +49,9 @@ async fn ignore_only_reports_and_trim_takes_the_oldest_down_to_the_minimum() {
 }
 
 #[tokio::test]
-async fn replace_trims_and_then_swaps_the_rest() {
+async fn replace_trims_and_then_replaces_the_remaining_machines() {
     let env = TestEnv::new().await;
-    let dead = three_dead(&env, MACHINE_SET).await;
+    let dead = three_unregistered(&env, MACHINE_SET).await;
     env.until_overdue(MACHINE_SET, &dead).await;
     let history = History::begin(&env).await;
     env.patch(
@@ -62,7 +62,7 @@ async fn replace_trims_and_then_swaps_the_rest() {
     .await;
 
     env.until_event("g", "UnregisteredDeleted").await;
-    // However busy the computer is, the fresh one must have time to join.
+    // Restore the default timeout, so that the replacement Machine has time to join even on a busy computer.
     env.annotate(MACHINE_SET, "g", TIMEOUT_ANNOTATION, None).await;
     assert_eq!(env.replicas_without(MACHINE_SET, &dead).await, 1);
     env.until_settled(MACHINE_SET, 1).await;
@@ -71,9 +71,9 @@ async fn replace_trims_and_then_swaps_the_rest() {
 }
 
 #[tokio::test]
-async fn force_removes_them_all_with_the_actuators_forced_deletion() {
+async fn force_removes_all_unregistered_machines_with_the_actuators_forced_deletion() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
-    let (dead, history) = (three_dead(&env, MACHINE_DEPLOYMENT).await, History::begin(&env).await);
+    let (dead, history) = (three_unregistered(&env, MACHINE_DEPLOYMENT).await, History::begin(&env).await);
     env.set_policy_once_overdue(MACHINE_DEPLOYMENT, &dead, "FORCE").await;
     for name in &dead {
         env.until_deletion_waits(name, REMOVING, "").await;
@@ -86,13 +86,13 @@ async fn force_removes_them_all_with_the_actuators_forced_deletion() {
 }
 
 #[tokio::test]
-async fn without_headroom_trim_reports_and_replace_swaps_and_the_count_stays() {
-    for (bounds, words) in [(autoscaled(3, 5), "minimum size of 3"), (json!({}), "has no minimum size")] {
+async fn at_the_minimum_size_trim_only_reports_and_replace_keeps_replicas_unchanged() {
+    for (bounds, text) in [(autoscaled(3, 5), "minimum size of 3"), (json!({}), "has no minimum size")] {
         let env = TestEnv::new().await;
         let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (2, 1), bounds).await;
         let (history, before) = (History::begin(&env).await, env.get(MACHINE_DEPLOYMENT, "g").await);
         env.set_policy_once_overdue(MACHINE_DEPLOYMENT, &dead, "Trim").await;
-        env.until_reported(MACHINE_DEPLOYMENT, "AtMinimumSize", words).await;
+        env.until_reported(MACHINE_DEPLOYMENT, "AtMinimumSize", text).await;
         assert!(env.is_intact(MACHINE, &dead[0]).await);
 
         env.annotate(MACHINE_DEPLOYMENT, "g", POLICY_ANNOTATION, Some("Replace")).await;
@@ -109,20 +109,20 @@ async fn without_headroom_trim_reports_and_replace_swaps_and_the_count_stays() {
 }
 
 #[tokio::test]
-async fn no_policy_lowers_the_count_or_costs_a_healthy_machine_in_a_rollout_to_a_bad_template() {
+async fn no_policy_lowers_replicas_or_deletes_a_healthy_machine_during_a_rollout_to_a_bad_template() {
     let env = TestEnv::new().await;
     let (healthy, _) = env.mixed_group(MACHINE_DEPLOYMENT, (5, 0), autoscaled(0, 9)).await;
     let generation =
         env.patch(MACHINE_DEPLOYMENT, "g", at_version("v1.35.0")).await["metadata"]["generation"].take();
-    let newcomer = async || {
+    let new_machines = async || {
         let is_new = |machine: &Value| !healthy.contains(&machine.name().into()) && !machine.is_deleting();
         let machines = env.until_all(MACHINE, |machines| machines.iter().any(is_new)).await;
         names(machines.iter().filter(|machine| is_new(machine)))
     };
-    env.set_policy_once_overdue(MACHINE_DEPLOYMENT, &newcomer().await, "Trim").await;
+    env.set_policy_once_overdue(MACHINE_DEPLOYMENT, &new_machines().await, "Trim").await;
     env.until_reported(MACHINE_DEPLOYMENT, "RollingOut", "not lowered during a rollout").await;
     for policy in ["Replace", "Force"] {
-        let dead = newcomer().await;
+        let dead = new_machines().await;
         env.set_policy_once_overdue(MACHINE_DEPLOYMENT, &dead, policy).await;
         assert_eq!(env.replicas_without(MACHINE_DEPLOYMENT, &dead).await, 5);
     }
@@ -134,7 +134,7 @@ async fn no_policy_lowers_the_count_or_costs_a_healthy_machine_in_a_rollout_to_a
 }
 
 #[tokio::test]
-async fn the_flags_are_the_defaults_and_some_machines_are_only_ever_reported() {
+async fn flags_set_the_defaults_and_exempt_machines_are_only_reported() {
     let mut env = TestEnv::new().await;
     let (_, dead) = env.mixed_group(MACHINE_SET, (0, 4), json!({})).await;
     env.annotate(MACHINE, &dead[0], DELETE_MACHINE, Some("")).await;
@@ -161,11 +161,11 @@ async fn the_flags_are_the_defaults_and_some_machines_are_only_ever_reported() {
 }
 
 #[tokio::test]
-async fn a_bad_annotation_is_named_and_stops_removals_in_its_group_alone() {
+async fn invalid_annotation_is_reported_and_stops_removals_only_in_its_own_group() {
     let mut env = TestEnv::without_controller().await;
     env.start_with(&["--unregistered-timeout=1s", "--unregistered-policy=Force"]);
     let minimum = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
-    let faults = [
+    let invalid_annotations = [
         ("g", POLICY_ANNOTATION, "Froce"),
         ("h", TIMEOUT_ANNOTATION, "20"),
         ("i", TIMEOUT_ANNOTATION, "0s"),
@@ -173,15 +173,15 @@ async fn a_bad_annotation_is_named_and_stops_removals_in_its_group_alone() {
     ];
     env.server_group(MACHINE_SET, 1, unregistered_policy("Froce", "1s")).await;
     let servers = merged(made_from(SERVER_TEMPLATE, "small"), replicas(1));
-    for (name, key, value) in &faults[1..] {
-        let fault = json!({"metadata": {"annotations": {*key: value}}});
-        env.another_group(MACHINE_SET, name, merged(servers.clone(), fault)).await;
+    for (name, key, value) in &invalid_annotations[1..] {
+        let annotation = json!({"metadata": {"annotations": {*key: value}}});
+        env.another_group(MACHINE_SET, name, merged(servers.clone(), annotation)).await;
     }
     let machines = names(&env.until_count(MACHINE, 4).await);
     env.another_group(MACHINE_SET, "well", servers).await;
 
     env.until(MACHINE_SET, "well", |group| group["spec"]["replicas"] == 0).await;
-    for ((name, key, value), machine) in faults.into_iter().zip(machines) {
+    for ((name, key, value), machine) in invalid_annotations.into_iter().zip(machines) {
         let event = env.until_event(name, "InvalidAnnotation").await;
         assert!(event.starts_with("Warning") && event.contains(&format!("{key} is {value:?}")), "{event}");
         assert!(env.is_intact(MACHINE, &machine).await);
@@ -189,7 +189,7 @@ async fn a_bad_annotation_is_named_and_stops_removals_in_its_group_alone() {
 }
 
 #[tokio::test]
-async fn a_set_that_is_orphaned_keeps_the_rules_of_its_machine_deployment() {
+async fn orphaned_machine_set_keeps_the_policy_and_timeout_of_its_machine_deployment() {
     let mut env = TestEnv::without_controller().await;
     env.start_with(&["--unregistered-timeout=1s", "--unregistered-policy=Force"]);
     let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), unregistered_policy("Ignore", "2s")).await;

@@ -1,11 +1,11 @@
-//! A Machine's life, through the real binary.
+//! The lifecycle of a Machine on each cloud, run by the real binary.
 
 use machinist_actuator::{Removal, State};
 
-use super::{fake::*, on_both};
+use super::{fake::*, test_each_cloud};
 use crate::env::*;
 
-async fn the_node_goes_once_the_instance_has_and_not_before<B: Backend>() {
+async fn node_is_deleted_only_after_its_instance_is_gone<B: Backend>() {
     let fixture = CloudFixture::<B>::new(&[]).await;
     fixture.cloud.controls().behavior.delays_shutdown = true;
     let (id, node) = fixture.running("m").await;
@@ -24,7 +24,7 @@ async fn the_node_goes_once_the_instance_has_and_not_before<B: Backend>() {
     );
 }
 
-async fn force_cuts_a_lingering_shutdown_short<B: Backend>() {
+async fn force_delete_annotation_ends_a_slow_shutdown<B: Backend>() {
     let fixture = CloudFixture::<B>::new(&[]).await;
     fixture.cloud.controls().behavior.delays_shutdown = true;
     fixture.running("m").await;
@@ -35,7 +35,7 @@ async fn force_cuts_a_lingering_shutdown_short<B: Backend>() {
     assert_eq!(fixture.cloud.removals(), [Removal::Graceful, Removal::Forced]);
 }
 
-async fn the_force_policy_ends_in_a_forced_call_below_the_minimum<B: Backend>() {
+async fn unregistered_force_policy_force_deletes_the_instance_below_the_minimum_size<B: Backend>() {
     let fixture = CloudFixture::<B>::new(&[]).await;
     fixture.cloud.controls().behavior.delays_shutdown = true;
     fixture.template("small", json!({})).await;
@@ -47,14 +47,14 @@ async fn the_force_policy_ends_in_a_forced_call_below_the_minimum<B: Backend>() 
     fixture.set_policy_once_overdue(MACHINE_DEPLOYMENT, &machines[1..], "Force").await;
     assert_eq!(fixture.replicas_without(MACHINE_DEPLOYMENT, &machines[1..]).await, 1);
     assert_eq!(fixture.cloud.removals(), [Removal::Forced]);
-    let fates: Vec<_> =
+    let states: Vec<_> =
         fixture.cloud.instances().await.iter().map(|it| (it.provider_id == healthy, it.state)).collect();
     assert!(
-        fates.len() == 2 && fates.contains(&(true, State::Running)) && fates.contains(&(false, State::Gone))
+        states.len() == 2 && states.contains(&(true, State::Running)) && states.contains(&(false, State::Gone))
     );
 }
 
-async fn a_template_says_what_its_nodes_have<B: Backend>() {
+async fn template_status_reports_node_capacity<B: Backend>() {
     let fixture = CloudFixture::<B>::new(&[]).await;
     let disk = json!({"sizeGiB": 40});
     fixture.template("small", json!({"rootVolume": disk, "osDisk": disk})).await;
@@ -68,18 +68,18 @@ async fn a_template_says_what_its_nodes_have<B: Backend>() {
 
     fixture.template("wrong", json!({"instanceType": "no.such", "size": "no.such"})).await;
     fixture.patch(MACHINE_DEPLOYMENT, "g", made_from(B::TEMPLATE, "wrong")).await;
-    let says_why = |set: &Value| {
+    let reports_error = |set: &Value| {
         ["cannot learn the capacity", "no.such"].iter().all(|it| set.message("Blocked").contains(it))
     };
-    fixture.until_all(MACHINE_SET, |sets| sets.iter().any(says_why)).await;
+    fixture.until_all(MACHINE_SET, |sets| sets.iter().any(reports_error)).await;
 }
 
-async fn an_instance_that_vanishes_loses_its_node_even_while_nobody_looks<B: Backend>() {
+async fn node_is_deleted_when_its_instance_disappears_while_the_controller_is_down<B: Backend>() {
     let mut fixture = CloudFixture::<B>::new(&[]).await;
     let (id, node) = fixture.running("m").await;
     fixture.crash();
     fixture.cloud.backend.destroy(&id).await;
-    // EC2 stops showing a terminated instance after an hour.
+    // EC2 stops returning a terminated instance after an hour.
     fixture.cloud.controls().behavior.hides_instances = true;
     fixture.restart(&[SHORT_SETTLE]);
     fixture.until_condition(MACHINE, "m", READY, "False/InstanceGone", "").await;
@@ -88,7 +88,7 @@ async fn an_instance_that_vanishes_loses_its_node_even_while_nobody_looks<B: Bac
     fixture.until_all_is_gone("m").await;
 }
 
-async fn an_instance_that_has_lost_its_tags_is_neither_gone_nor_deleted<B: Backend>() {
+async fn instance_without_its_tags_is_neither_considered_gone_nor_deleted<B: Backend>() {
     let mut fixture = CloudFixture::<B>::new(&[]).await;
     let (id, node) = fixture.running("m").await;
     fixture.cloud.backend.untag(&id).await;
@@ -101,26 +101,26 @@ async fn an_instance_that_has_lost_its_tags_is_neither_gone_nor_deleted<B: Backe
     assert!(fixture.is_intact(NODE, &node).await && fixture.cloud.removals().is_empty());
 }
 
-async fn only_the_credentials_of_a_spec_can_be_changed<B: Backend>() {
+async fn spec_is_immutable_except_for_the_credentials<B: Backend>() {
     let fixture = CloudFixture::<B>::without_controller().await;
     let spec = fixture.cloud.backend.spec();
     fixture.create(B::KIND, "m", json!({"spec": spec})).await;
     fixture.patch(B::KIND, "m", json!({"spec": with_secret("other")})).await;
-    let place = json!({"region": "us-east-1", "resourceGroup": "other"});
-    for (change, words) in [(place, "cannot be changed"), (json!({"spot": {}}), "spot cannot be changed")] {
-        let refusal = fixture.try_patch(B::KIND, "m", json!({"spec": change})).await.unwrap_err().to_string();
-        assert!(refusal.contains(words), "{refusal}");
+    let location = json!({"region": "us-east-1", "resourceGroup": "other"});
+    for (change, text) in [(location, "cannot be changed"), (json!({"spot": {}}), "spot cannot be changed")] {
+        let error = fixture.try_patch(B::KIND, "m", json!({"spec": change})).await.unwrap_err().to_string();
+        assert!(error.contains(text), "{error}");
     }
-    let elsewhere = merged(spec, json!({"region": "example.com/a-1", "resourceGroup": "../a"}));
-    assert!(fixture.try_create(B::KIND, "odd", json!({"spec": elsewhere})).await.is_err());
+    let invalid_location = merged(spec, json!({"region": "example.com/a-1", "resourceGroup": "../a"}));
+    assert!(fixture.try_create(B::KIND, "odd", json!({"spec": invalid_location})).await.is_err());
 }
 
-on_both!(
-    the_node_goes_once_the_instance_has_and_not_before,
-    force_cuts_a_lingering_shutdown_short,
-    the_force_policy_ends_in_a_forced_call_below_the_minimum,
-    a_template_says_what_its_nodes_have,
-    an_instance_that_vanishes_loses_its_node_even_while_nobody_looks,
-    an_instance_that_has_lost_its_tags_is_neither_gone_nor_deleted,
-    only_the_credentials_of_a_spec_can_be_changed,
+test_each_cloud!(
+    node_is_deleted_only_after_its_instance_is_gone,
+    force_delete_annotation_ends_a_slow_shutdown,
+    unregistered_force_policy_force_deletes_the_instance_below_the_minimum_size,
+    template_status_reports_node_capacity,
+    node_is_deleted_when_its_instance_disappears_while_the_controller_is_down,
+    instance_without_its_tags_is_neither_considered_gone_nor_deleted,
+    spec_is_immutable_except_for_the_credentials,
 );

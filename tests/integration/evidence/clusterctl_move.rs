@@ -1,16 +1,16 @@
-//! `clusterctl move`, and what it must not cost even if it leaves something behind.
+//! `clusterctl move` finds every kind, and deletes no instance even if it leaves an object behind.
 
 use crate::env::*;
 
 #[tokio::test]
-async fn clusterctl_can_see_every_kind_of_ours() {
+async fn every_crd_has_the_clusterctl_label() {
     let env = TestEnv::without_controller().await;
     let seen = env
         .kubectl
         .run(&["get", "crds", "-l", "clusterctl.cluster.x-k8s.io", "-o", "name"], "")
         .await
         .unwrap();
-    // Upstream's get the label from `clusterctl init`.
+    // Upstream's CRDs get the label from `clusterctl init`.
     let is_ours = |name: &&str| tools().upstream_crds().is_none() || name.matches('.').count() > 3;
     for name in machinist_api::crd_names().filter(is_ours) {
         assert!(seen.lines().any(|line| line.ends_with(&format!("/{name}"))), "{name}");
@@ -18,7 +18,7 @@ async fn clusterctl_can_see_every_kind_of_ours() {
 }
 
 #[tokio::test]
-async fn a_built_in_object_that_a_move_leaves_behind_keeps_its_instance() {
+async fn built_in_infrastructure_object_left_behind_by_a_move_keeps_its_instance() {
     for has_secret_moved in [false, true] {
         let mut env = TestEnv::new().await;
         env.remote_cluster("c", &env.kubeconfig()).await;
@@ -38,8 +38,8 @@ async fn a_built_in_object_that_a_move_leaves_behind_keeps_its_instance() {
         env.start();
 
         let event = env.until_event("m", "DeletionWithheld").await;
-        let words = if has_secret_moved { "cannot be asked" } else { node_of(&machine) };
-        assert!(event.starts_with("Warning") && event.contains(words), "{event}");
+        let text = if has_secret_moved { "cannot be asked" } else { node_of(&machine) };
+        assert!(event.starts_with("Warning") && event.contains(text), "{event}");
         assert!(env.process_of(&machine).is_running().unwrap());
 
         env.annotate(LOCAL_MACHINE, "m", FORCE_DELETE, Some("true")).await;

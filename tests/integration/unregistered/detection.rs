@@ -1,32 +1,34 @@
-//! Before a Machine counts as dead, it must have had its time, and must really have no Node.
+//! A Machine counts as unregistered only after its whole timeout has passed, and only if it really has no
+//! Node.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use machinist_actuator::{Removal, State};
 
 use crate::env::*;
 
-const SHORT: SignedDuration = SignedDuration::from_secs(3);
+const SHORT_TIMEOUT: SignedDuration = SignedDuration::from_secs(3);
 
-/// The clock of a Machine that would be overdue is made to start again by `restart`.
-async fn waits_afresh(env: &TestEnv, victim: &str, restart: impl Future) {
-    until_after(created(&env.get(MACHINE, victim).await) + SHORT * 2).await;
-    let began = now();
+/// Waits until the Machine would be overdue, runs `restart`, and asserts that the Machine's timeout starts
+/// again.
+async fn assert_timeout_restarts(env: &TestEnv, machine_name: &str, restart: impl Future) {
+    until_after(created(&env.get(MACHINE, machine_name).await) + SHORT_TIMEOUT * 2).await;
+    let started = now();
     restart.await;
     env.patch(MACHINE_DEPLOYMENT, "g", unregistered_policy("Force", "3s")).await;
-    is_deleted_after(env, victim, began + SHORT).await;
+    assert_deleted_after(env, machine_name, started + SHORT_TIMEOUT).await;
 }
 
-async fn is_deleted_after(env: &TestEnv, victim: &str, due: Timestamp) {
-    let machine = env.until(MACHINE, victim, Object::is_deleting).await;
+async fn assert_deleted_after(env: &TestEnv, machine_name: &str, due: Timestamp) {
+    let machine = env.until(MACHINE, machine_name, Object::is_deleting).await;
     let deleted: Timestamp = machine["metadata"]["deletionTimestamp"].text().parse().unwrap();
-    // A stored time has lost its fraction of a second.
-    assert!(deleted.as_second() >= due.as_second(), "deleted at {deleted}, and due at {due}");
+    // Kubernetes stores timestamps in whole seconds.
+    assert!(deleted.as_second() >= due.as_second(), "deleted at {deleted}, before the deadline {due}");
 }
 
 #[tokio::test]
-async fn the_clock_starts_again_at_each_unpause_even_for_a_controller_that_never_saw_the_pause() {
+async fn timeout_restarts_after_a_pause_even_if_the_controller_never_saw_the_pause() {
     let annotation = |value: Value| json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": value}}});
-    let story = async |kind: Kind, pause: Value, unpause: Value| {
+    let scenario = async |kind: Kind, pause: Value, unpause: Value| {
         let mut env = TestEnv::without_controller().await;
         env.start_with(&[ALL_BUT_UNREGISTERED]);
         let (_, dead) =
@@ -34,22 +36,22 @@ async fn the_clock_starts_again_at_each_unpause_even_for_a_controller_that_never
         let name = env.list(kind).await[0].name().to_owned();
         env.patch(kind, &name, pause).await;
         env.until_condition(kind, &name, "Paused", "True/Paused", "").await;
-        until_after(created(&env.get(MACHINE, &dead[0]).await) + SHORT * 2).await;
-        let began = now();
+        until_after(created(&env.get(MACHINE, &dead[0]).await) + SHORT_TIMEOUT * 2).await;
+        let started = now();
         env.patch(kind, &name, unpause).await;
         env.until_condition(kind, &name, "Paused", "False/NotPaused", "").await;
         let _companion = env.spawn(&["--controllers=unregistered"]);
-        is_deleted_after(&env, &dead[0], began + SignedDuration::from_secs(10)).await;
+        assert_deleted_after(&env, &dead[0], started + SignedDuration::from_secs(10)).await;
     };
     tokio::join!(
-        story(CLUSTER, json!({"spec": {"paused": true}}), json!({"spec": {"paused": false}})),
-        story(MACHINE_DEPLOYMENT, annotation(json!("")), annotation(Value::Null)),
-        story(MACHINE, annotation(json!("")), annotation(Value::Null)),
+        scenario(CLUSTER, json!({"spec": {"paused": true}}), json!({"spec": {"paused": false}})),
+        scenario(MACHINE_DEPLOYMENT, annotation(json!("")), annotation(Value::Null)),
+        scenario(MACHINE, annotation(json!("")), annotation(Value::Null)),
     );
 }
 
 #[tokio::test]
-async fn the_clock_starts_again_when_the_instance_or_the_control_plane_comes_up() {
+async fn timeout_restarts_when_the_instance_is_provisioned_or_the_control_plane_is_initialized() {
     let instance = async {
         let env = TestEnv::new().await;
         let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), json!({})).await;
@@ -57,7 +59,7 @@ async fn the_clock_starts_again_when_the_instance_or_the_control_plane_comes_up(
             env.provision(&dead[0], &env.provider_id(&dead[0])).await;
             env.until_condition(MACHINE, &dead[0], "InfrastructureReady", "True/Ready", "").await;
         };
-        waits_afresh(&env, &dead[0], provision).await;
+        assert_timeout_restarts(&env, &dead[0], provision).await;
     };
     let control_plane = async {
         let mut env = TestEnv::without_controller().await;
@@ -66,37 +68,37 @@ async fn the_clock_starts_again_when_the_instance_or_the_control_plane_comes_up(
         env.start();
         let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), unregistered_policy("Force", "3s")).await;
         let initialized = json!({"status": {"initialization": {"controlPlaneInitialized": true}}});
-        waits_afresh(&env, &dead[0], env.patch(PLANE, "plane", initialized)).await;
+        assert_timeout_restarts(&env, &dead[0], env.patch(PLANE, "plane", initialized)).await;
     };
     tokio::join!(instance, control_plane);
 }
 
 #[tokio::test]
-async fn it_stops_and_says_so_while_a_node_may_be_a_dead_machines() {
-    let (_plane, mut env) = TestEnv::with_own_api_server().await;
+async fn removal_stops_and_is_reported_while_an_unmatched_node_may_belong_to_the_machine() {
+    let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
     let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 2), json!({})).await;
     env.provision(&dead[0], "example://zone/vm-1").await;
     env.until_condition(MACHINE, &dead[0], "InfrastructureReady", "True/Ready", "").await;
     env.until_overdue(MACHINE_DEPLOYMENT, &dead).await;
 
-    let anonymous = env.node("stranger", "").await;
-    env.until_reported(MACHINE_DEPLOYMENT, "UnmatchedNodes", &format!("Node {anonymous} has no provider ID"))
+    let without_id = env.node("stranger", "").await;
+    env.until_reported(MACHINE_DEPLOYMENT, "UnmatchedNodes", &format!("Node {without_id} has no provider ID"))
         .await;
     env.annotate(MACHINE_DEPLOYMENT, "g", POLICY_ANNOTATION, Some("Force")).await;
-    let near = env.node("near", "example:///VM-1").await;
-    env.delete(NODE, &anonymous).await;
+    let with_similar_id = env.node("near", "example:///VM-1").await;
+    env.delete(NODE, &without_id).await;
     env.until_reported(MACHINE_DEPLOYMENT, "UnmatchedNodes", "are example:///VM-1 and example://zone/vm-1")
         .await;
     assert!(env.until_event("g", "UnmatchedNodes").await.starts_with("Warning"));
     assert!(env.is_intact(MACHINE, &dead[0]).await && env.is_intact(MACHINE, &dead[1]).await);
 
-    env.delete(NODE, &near).await;
+    env.delete(NODE, &with_similar_id).await;
     promptly(env.until_deleting_with_finalizer(&dead[0])).await;
 }
 
 #[tokio::test]
-async fn a_node_that_the_watch_has_not_brought_yet_saves_its_machine() {
+async fn machine_is_kept_when_its_node_is_missing_from_a_stale_cache() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 2), json!({})).await;
     env.provision(&dead[0], &env.provider_id(&dead[0])).await;
@@ -112,7 +114,7 @@ async fn a_node_that_the_watch_has_not_brought_yet_saves_its_machine() {
 }
 
 #[tokio::test]
-async fn nothing_is_removed_while_the_cluster_is_out_of_sight_or_is_another() {
+async fn nothing_is_removed_while_the_cluster_is_unreachable_or_the_kubeconfig_points_elsewhere() {
     let (env, other) = (TestEnv::without_controller().await, start_control_plane().await);
     let tcp_proxy = env.tcp_proxy().await;
     env.remote_cluster("main", &tcp_proxy.kubeconfig).await;
@@ -128,11 +130,11 @@ async fn nothing_is_removed_while_the_cluster_is_out_of_sight_or_is_another() {
     env.set_kubeconfig("main", &tcp_proxy.kubeconfig).await;
     env.until_condition(CLUSTER, "main", "RemoteConnectionProbe", "False/ProbeFailed", "").await;
     env.until_reported(MACHINE_DEPLOYMENT, "ConnectionDown", "cluster main cannot be reached").await;
-    waits_afresh(&env, &dead[0], async { tcp_proxy.set(ProxyState::Up) }).await;
+    assert_timeout_restarts(&env, &dead[0], async { tcp_proxy.set(ProxyState::Up) }).await;
 }
 
 #[tokio::test]
-async fn a_node_that_joins_at_the_last_moment_is_drained_and_removed_even_under_force() {
+async fn node_that_joins_during_deletion_is_drained_and_deleted_even_with_the_force_policy() {
     let (env, cloud, _controller) = TestEnv::with_fake_actuator().await;
     env.group(MACHINE_DEPLOYMENT, 1, in_template(annotated(PRE_TERMINATE_HOOK))).await;
     cloud.until_only_instance_is(State::Running).await;

@@ -1,16 +1,16 @@
-//! A removal that hangs or fails holds up nothing else, and leaves nothing held.
+//! A removal that hangs or fails blocks nothing else, and leaves no finalizer behind.
 
 use kube::api::DeleteParams;
 
 use crate::env::*;
 
 #[tokio::test]
-async fn a_removal_that_hangs_blocks_neither_other_removals_nor_other_groups_nor_scaling() {
+async fn stuck_removal_blocks_neither_other_removals_nor_other_groups_nor_scaling() {
     let env = TestEnv::new().await;
     let (healthy, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (2, 2), autoscaled(0, 9)).await;
     env.block_server_deletion(&dead[0]).await;
-    let spare = |value| env.annotate(MACHINE, &dead[1], "cluster.x-k8s.io/skip-remediation", value);
-    spare(Some("")).await;
+    let skip_remediation = |value| env.annotate(MACHINE, &dead[1], "cluster.x-k8s.io/skip-remediation", value);
+    skip_remediation(Some("")).await;
     env.patch(MACHINE_DEPLOYMENT, "g", unregistered_policy("Trim", "1s")).await;
     env.until(MACHINE, &dead[0], |machine| machine.is_deleting() && !has_unregistered_finalizer(machine))
         .await;
@@ -18,7 +18,7 @@ async fn a_removal_that_hangs_blocks_neither_other_removals_nor_other_groups_nor
         .into_iter()
         .reduce(merged);
     env.another_group(MACHINE_SET, "other", other.unwrap()).await;
-    spare(None).await;
+    skip_remediation(None).await;
     env.until(MACHINE_SET, "other", |group| {
         group["spec"]["replicas"] == 0 && group["status"]["replicas"] == 0
     })
@@ -28,15 +28,15 @@ async fn a_removal_that_hangs_blocks_neither_other_removals_nor_other_groups_nor
     let history = History::begin(&env).await;
     env.patch(MACHINE_DEPLOYMENT, "g", merged(replicas(3), unregistered_policy("Trim", "1h"))).await;
     let machines = names(&promptly(env.until_count(MACHINE, 4)).await);
-    let fresh = machines.into_iter().find(|name| !healthy.contains(name) && !dead.contains(name)).unwrap();
+    let new_machine = machines.into_iter().find(|name| !healthy.contains(name) && !dead.contains(name)).unwrap();
     env.patch(MACHINE_DEPLOYMENT, "g", replicas(2)).await;
-    env.until_gone(MACHINE, &fresh).await;
+    env.until_gone(MACHINE, &new_machine).await;
     env.until_deletion_waits(&dead[0], REMOVING, "provider.example/busy").await;
     assert_eq!(history.so_far(&env).await.deleted().len(), 2);
 }
 
 #[tokio::test]
-async fn a_machine_that_cannot_be_deleted_does_not_keep_the_headroom_from_the_next() {
+async fn machine_that_cannot_be_deleted_does_not_prevent_trimming_the_next_one() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let (_, mut dead) = env.mixed_group(MACHINE_SET, (0, 2), autoscaled(1, 5)).await;
     env.until_overdue(MACHINE_SET, &dead).await;
@@ -58,7 +58,7 @@ async fn a_machine_that_cannot_be_deleted_does_not_keep_the_headroom_from_the_ne
 }
 
 #[tokio::test]
-async fn a_count_that_cannot_be_lowered_is_reported_and_its_victim_is_let_go_and_replaced() {
+async fn failure_to_lower_replicas_is_reported_and_the_deleted_machine_is_replaced() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), autoscaled(0, 5)).await;
     env.until_overdue(MACHINE_DEPLOYMENT, &dead).await;
@@ -75,8 +75,8 @@ async fn a_count_that_cannot_be_lowered_is_reported_and_its_victim_is_let_go_and
 }
 
 #[tokio::test]
-async fn a_victim_is_let_go_whatever_becomes_of_its_group() {
-    let story = async |change: &dyn Fn(&TestEnv) -> futures::future::LocalBoxFuture<'_, ()>| {
+async fn finalizer_is_removed_even_if_the_group_is_deleted_misconfigured_paused_or_orphaned() {
+    let scenario = async |change: &dyn Fn(&TestEnv) -> futures::future::LocalBoxFuture<'_, ()>| {
         let (mut env, proxy) = TestEnv::with_fault_proxy().await;
         let (_, dead) = env.mixed_group(MACHINE_SET, (0, 1), autoscaled(0, 5)).await;
         env.until_overdue(MACHINE_SET, &dead).await;
@@ -95,10 +95,10 @@ async fn a_victim_is_let_go_whatever_becomes_of_its_group() {
         assert!(env.find(MACHINE_SET, "g").await.is_none_or(|group| group["spec"]["replicas"] == 1));
     };
     tokio::join!(
-        story(&|env| Box::pin(env.delete(MACHINE_SET, "g"))),
-        story(&|env| Box::pin(env.annotate(MACHINE_SET, "g", POLICY_ANNOTATION, Some("nonsense")))),
-        story(&|env| Box::pin(env.annotate(MACHINE_SET, "g", "cluster.x-k8s.io/paused", Some("")))),
-        story(&|env| Box::pin(async {
+        scenario(&|env| Box::pin(env.delete(MACHINE_SET, "g"))),
+        scenario(&|env| Box::pin(env.annotate(MACHINE_SET, "g", POLICY_ANNOTATION, Some("nonsense")))),
+        scenario(&|env| Box::pin(env.annotate(MACHINE_SET, "g", "cluster.x-k8s.io/paused", Some("")))),
+        scenario(&|env| Box::pin(async {
             env.api(MACHINE_SET).delete("g", &DeleteParams::orphan()).await.unwrap();
             env.until_all(MACHINE, |machines| machines[0]["metadata"]["ownerReferences"].is_null()).await;
         })),
