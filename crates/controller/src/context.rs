@@ -19,12 +19,13 @@ use crate::{
     workload::WorkloadClusters,
 };
 
-/// The caches, the clients and the settings. What only one controller needs is in its own `Reconciler`.
+/// The caches, the clients and the settings. State that only one controller needs is in that controller's
+/// `Reconciler`.
 pub(crate) struct Context {
-    /// Its default namespace is the controller's own.
+    /// The client for the management cluster. Its default namespace is the namespace that machinist runs in.
     pub client: Client,
     pub settings: Settings,
-    /// The cluster serves Cluster API only in v1beta1.
+    /// Whether the management cluster serves Cluster API only in v1beta1.
     pub is_v1beta1: bool,
     /// When this process began to reconcile.
     pub started: Time,
@@ -49,11 +50,14 @@ pub(crate) struct Context {
     pub shutdown: CancellationToken,
 }
 
-/// In a burst of deletions, every Machine reads the same CRD, Cluster and namespace. These reads are shared.
+/// When many Machines are deleted at once, each reads the same CRD, Cluster and namespace from the API
+/// server. Concurrent reconciles share these reads.
 #[derive(Default)]
 pub(crate) struct Reads {
+    /// Whether a CRD is being deleted.
     pub crds: SharedReads<Result<bool>>,
     pub clusters: SharedReads<Result<Option<Arc<Cluster>>>>,
+    /// Whether a namespace is being deleted.
     pub namespaces: SharedReads<Result<bool>>,
 }
 

@@ -7,23 +7,33 @@ use machinist_api::{
 };
 use machinist_runtime::meta::MetaExt;
 
-/// Whether it is to skip the drain and the volumes, and have its power cut.
+/// Whether the Machine has the `force-delete` annotation. Its deletion then skips the drain and the wait for
+/// volumes, and stops the instance without a graceful shutdown.
 pub fn is_forced(machine: &Machine) -> bool {
     machine.is_annotation_enabled(FORCE_DELETE)
 }
 
+/// A step of a Machine's deletion. The variants are in the order in which the steps run.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum DeletionStep {
+    /// Wait for the pre-drain hooks to be removed.
     PreDrainHooks,
+    /// Cordon the Node and evict its Pods.
     Drain,
+    /// Wait for the Node's volumes to detach.
     Volumes,
+    /// Wait for the pre-terminate hooks to be removed.
     PreTerminateHooks,
+    /// Delete the instance, and wait until it is gone.
     Instance,
+    /// Delete the Node.
     Node,
+    /// Delete the Machine's remaining objects, such as its bootstrap config.
     TidyUp,
 }
 
 impl DeletionStep {
+    /// All steps, in order.
     pub const ALL: [Self; 7] = [
         Self::PreDrainHooks,
         Self::Drain,
@@ -34,6 +44,7 @@ impl DeletionStep {
         Self::TidyUp,
     ];
 
+    /// The value of the `step` label in the metrics.
     pub fn label(self) -> &'static str {
         match self {
             Self::PreDrainHooks => "pre_drain_hooks",
@@ -46,7 +57,8 @@ impl DeletionStep {
         }
     }
 
-    /// The one that waits for this reason. Upstream gives the same reasons.
+    /// The step that a reason of the `Deleting` condition belongs to. The Cluster API manager uses the same
+    /// reasons.
     pub fn of_reason(reason: &str) -> Option<Self> {
         Some(match reason {
             reasons::WAITING_FOR_PRE_DRAIN_HOOK => Self::PreDrainHooks,
@@ -60,8 +72,9 @@ impl DeletionStep {
         })
     }
 
-    /// None if something else holds it, such as a failure, a pause or another's finalizer.
-    pub(crate) fn holding(machine: &Machine) -> Option<Self> {
+    /// The step that the Machine's deletion is waiting in. Returns `None` if the deletion is blocked by
+    /// something else, such as an error, a pause or another controller's finalizer.
+    pub(crate) fn current(machine: &Machine) -> Option<Self> {
         let is_paused = machine.condition(types::PAUSED).is_some_and(|pause| pause.status == Truth::True);
         let deleting =
             machine.condition(types::DELETING).filter(|_| !is_paused && machine.has_finalizer(FINALIZER));

@@ -1,4 +1,4 @@
-//! The keys by which cached objects are found.
+//! The index keys of the caches, like the field indexers of controller-runtime.
 
 use std::net::IpAddr;
 
@@ -13,22 +13,25 @@ use machinist_runtime::{
     meta::MetaExt,
 };
 
+/// A value by which cached objects can be looked up.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub(crate) enum Key {
-    /// It belongs to this Cluster.
+    /// The object belongs to this Cluster.
     Cluster(Name),
-    /// It refers to this provider's object in this namespace.
+    /// The object refers to this provider object in this namespace.
     Object(String, ProviderRef),
+    /// The object has this provider ID.
     ProviderId(ProviderId),
-    /// It goes by this host name or IP address.
+    /// The object has this host name or IP address.
     Address(String),
-    /// The object with this UID controls it, or for a clone owns it.
+    /// The object's controller owner has this UID. A provider object that was cloned from a template has this
+    /// key for each MachineSet that owns it.
     Owner(String),
-    /// It belongs to this Cluster, and nothing controls it.
+    /// The object belongs to this Cluster, and has no controller owner.
     Unowned(Name),
-    /// Its annotations name this Machine.
+    /// The object is a Node whose annotations name this Machine.
     Machine(Name),
-    /// It is a control-plane Node.
+    /// The object is a control-plane Node.
     ControlPlane,
 }
 
@@ -97,7 +100,8 @@ pub(crate) fn tombstone_keys(tombstone: &NodeTombstone) -> Vec<Key> {
     node_keys_of(&tombstone.spec).chain([Key::Cluster(tombstone.spec.cluster())]).collect()
 }
 
-/// The keys of any Node that `pending` may be about. If there are none, there is no Node to delete.
+/// The keys for looking up the Nodes of a pending Node deletion. If there are no keys, there is no Node to
+/// delete.
 pub(crate) fn node_keys_of(pending: &NodeTombstoneSpec) -> impl Iterator<Item = Key> {
     let names = pending.registers_as.iter().chain(&pending.node_name).cloned().map(Key::Address);
     names.chain(pending.provider_id.clone().map(Key::ProviderId))
@@ -111,7 +115,7 @@ pub(crate) fn addresses_while_unbound(machine: &Machine, status: &MachineStatus)
     addresses_of(machine, &status.addresses)
 }
 
-/// What the Node of a Machine with these addresses may go by.
+/// Keys for the names and addresses that the Node of this Machine may have.
 pub(crate) fn addresses_of(machine: &Machine, addresses: &[Address]) -> Vec<Key> {
     // Many hosts can share an external address.
     let addresses = addresses.iter().filter(|it| it.type_ != AddressType::ExternalIP).map(|it| &*it.address);
@@ -119,7 +123,8 @@ pub(crate) fn addresses_of(machine: &Machine, addresses: &[Address]) -> Vec<Key>
     identifying_addresses(addresses.chain(names)).collect()
 }
 
-/// Keys for those of a host's names and addresses that are not every host's.
+/// Keys for a host's names and addresses. `localhost` and loopback addresses are skipped, because every host
+/// has them.
 pub(crate) fn identifying_addresses<'a>(
     addresses: impl Iterator<Item = &'a str>,
 ) -> impl Iterator<Item = Key> {

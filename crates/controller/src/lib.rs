@@ -34,7 +34,7 @@ pub use infrastructure::builtin::Builtin;
 pub use manager::{StartError, run};
 pub use settings::Settings;
 
-/// What machinist's other commands and its tests share with the controllers. Not part of the public interface.
+/// Items that machinist's other commands and its tests share with the controllers. They are not a public API.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
@@ -44,5 +44,6 @@ pub mod internal {
         manager::for_served_version,
         safeguard::pause,
         settings::MACHINE_CONTROLLER,
+        workload::drain_blockers::{DrainBlockers, find_drain_blockers},
     };
 }

@@ -1,4 +1,5 @@
-//! The metrics. A label's value is a `&'static str`, so no name from a cluster can become one.
+//! The Prometheus metrics. Label values have the type `&'static str`, so an object's name cannot be used as a
+//! label value, and the number of series stays bounded.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use prometheus_client::{
 use crate::deletion_step::DeletionStep;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
-type Timings<const N: usize> = Family<Labels<N>, Histogram>;
+type Histograms<const N: usize> = Family<Labels<N>, Histogram>;
 
 const WAIT_SECONDS: [f64; 12] =
     [0.01, 0.05, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0];
@@ -22,7 +23,7 @@ pub(crate) struct Metrics {
     pub leader: Gauge,
     pub upstream_conflict: Gauge,
     pub reconciles: ReconcileMetrics,
-    step_seconds: Timings<1>,
+    step_seconds: Histograms<1>,
     pub node_lag_seconds: Histogram,
     pub deletions_waiting: Family<Labels<1>, Gauge>,
     pub oldest_deletion_seconds: Family<Labels<1>, Gauge>,
@@ -33,7 +34,7 @@ pub(crate) struct Metrics {
     pub strays: Gauge,
     pub strays_removed: Counter,
     actuator_calls: Family<Labels<3>, Counter>,
-    actuator_seconds: Timings<2>,
+    actuator_seconds: Histograms<2>,
     pub clusters: Family<Labels<1>, Gauge>,
 }
 
@@ -46,70 +47,91 @@ impl Default for Metrics {
         let (calls, waits) = (|| Histogram::new(CALL_SECONDS), || Histogram::new(WAIT_SECONDS));
         let mut registry = Registry::with_prefix("machinist");
         let r = &mut registry;
-        let build: Family<Labels<1>, Gauge> = add(r, "build_info", "Always 1", Family::default());
+        let build: Family<Labels<1>, Gauge> =
+            add(r, "build_info", "Always 1, with machinist's version as a label", Family::default());
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         Self {
-            leader: add(r, "leader", "1 if this process reconciles", Gauge::default()),
-            upstream_conflict: add(r, "upstream_conflict", "1 while it yields to upstream", Gauge::default()),
+            leader: add(r, "leader", "1 if this process is the leader, otherwise 0", Gauge::default()),
+            upstream_conflict: add(
+                r,
+                "upstream_conflict",
+                "1 while this process does not reconcile because the Cluster API manager is running",
+                Gauge::default(),
+            ),
             reconciles: ReconcileMetrics::register(r),
             step_seconds: add(
                 r,
                 "deletion_step_duration_seconds",
-                "Time for a step of a deletion",
-                Timings::new_with_constructor(waits),
+                "Duration of each step of a Machine's deletion",
+                Histograms::new_with_constructor(waits),
             ),
             node_lag_seconds: add(
                 r,
                 "instance_gone_to_node_gone_seconds",
-                "From seeing an instance gone to deleting its Node",
+                "Time from observing that an instance is gone until its Node is deleted",
                 waits(),
             ),
             deletions_waiting: add(
                 r,
                 "deletions_waiting",
-                "Machines that are being deleted",
+                "Number of Machines that are being deleted, by current step",
                 Family::default(),
             ),
             oldest_deletion_seconds: add(
                 r,
                 "oldest_deletion_age_seconds",
-                "Time since the first of those was deleted",
+                "Age of the oldest unfinished Machine deletion, by current step",
                 Family::default(),
             ),
             unregistered: add(
                 r,
                 "unregistered_machines",
-                "Machines that are overdue to join",
+                "Number of Machines whose Node has not registered within the timeout",
                 Gauge::default(),
             ),
             removals: add(
                 r,
                 "unregistered_removals",
-                "Machines deleted for never joining",
+                "Number of Machines that were deleted because their Node never registered",
                 Family::default(),
             ),
             rehearsed_removals: add(
                 r,
                 "dry_run_removals",
-                "Machines that a policy would remove",
+                "Number of Machines that each policy would delete, in a dry run",
                 Family::default(),
             ),
-            tombstones: add(r, "tombstones", "Nodes that are owed a deletion", Gauge::default()),
+            tombstones: add(
+                r,
+                "tombstones",
+                "Number of NodeTombstones, each of which is a pending Node deletion",
+                Gauge::default(),
+            ),
             strays: add(
                 r,
                 "stray_instances",
-                "Instances with no Machine, at the last sweep",
+                "Number of cloud instances without a Machine that the last sweep found",
                 Gauge::default(),
             ),
-            strays_removed: add(r, "stray_removals", "Such instances that were deleted", Counter::default()),
-            actuator_calls: add(r, "actuator_calls", "Calls to actuators", Family::default()),
+            strays_removed: add(
+                r,
+                "stray_removals",
+                "Number of cloud instances that were deleted because they had no Machine",
+                Counter::default(),
+            ),
+            actuator_calls: add(r, "actuator_calls", "Number of calls to actuators", Family::default()),
             actuator_seconds: add(
                 r,
                 "actuator_call_duration_seconds",
-                "Time for such a call",
-                Timings::new_with_constructor(calls),
+                "Duration of calls to actuators",
+                Histograms::new_with_constructor(calls),
             ),
-            clusters: add(r, "clusters", "Clusters, by whether they can be reached", Family::default()),
+            clusters: add(
+                r,
+                "clusters",
+                "Number of Clusters, by whether their API server is reachable",
+                Family::default(),
+            ),
             registry,
         }
     }
@@ -133,14 +155,14 @@ impl Metrics {
     }
 
     pub(crate) fn encode(&self) -> String {
-        let mut page = String::new();
+        let mut body = String::new();
         // Writing to a string cannot fail.
-        let _ = text::encode(&mut page, &self.registry);
-        page
+        let _ = text::encode(&mut body, &self.registry);
+        body
     }
 }
 
-/// One object's part of a gauge. It leaves the sum when it is dropped.
+/// The amount that one object adds to a gauge. Dropping this value subtracts the amount again.
 pub(crate) struct GaugeShare(Gauge, i64);
 
 impl GaugeShare {

@@ -1,4 +1,5 @@
-//! The permissions that some settings call for. The chart grants the same, and a test holds the two together.
+//! The RBAC permissions that the process needs with given settings. A test checks that the Helm chart grants
+//! the same permissions.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -11,26 +12,30 @@ pub(crate) const OWN_GROUP: &str = "machinist.cluster.x-k8s.io";
 pub(crate) const COORDINATION: &str = "coordination.k8s.io";
 pub(crate) const EVERYWHERE: &str = "";
 
+/// The objects that a permission applies to.
 #[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) struct Target {
-    /// Empty for the whole cluster.
+    /// Empty for a cluster-wide permission.
     pub namespace: String,
     pub group: String,
-    /// With any subresource after a slash.
+    /// The resource, such as `pods`, or a subresource, such as `pods/eviction`.
     pub resource: String,
-    /// Empty for all objects.
+    /// The name of one object, or empty for all objects.
     pub name: String,
 }
 
+/// A set of targets and verbs.
 #[derive(Default)]
 pub(crate) struct Permissions(pub BTreeSet<(Target, &'static str)>);
 
 impl Permissions {
-    /// What the process needs whichever controllers are on. Each controller's registration adds its own.
+    /// The permissions that do not depend on which controllers are enabled. Each controller's `Registration`
+    /// adds more.
     ///
-    /// Providers' kinds are left out, because they are not known yet. A Machine's status shows if one is forbidden.
+    /// The kinds of outside providers are not included, because they are not known at startup. If access to
+    /// such a kind is forbidden, the Machine's status shows the error.
     pub(crate) fn base(settings: &Settings) -> Self {
-        let (mut needed, watched, own) =
+        let (mut needed, watched, own_namespace) =
             (Self::default(), settings.watched_namespace(), &*settings.config.default_namespace);
         needed.add(
             watched,
@@ -41,14 +46,20 @@ impl Permissions {
         needed.add(EVERYWHERE, "apiextensions.k8s.io", "customresourcedefinitions", "get list watch");
         if !settings.is_companion() {
             needed.add(watched, CLUSTER_API, "machinedrainrules", "list watch");
-            needed.add(own, OWN_GROUP, "nodetombstones", "list watch");
+            needed.add(own_namespace, OWN_GROUP, "nodetombstones", "list watch");
         }
-        if settings.yields_to_upstream() {
+        if settings.checks_upstream_lease() {
             needed.add_named(EVERYWHERE, COORDINATION, "leases", UPSTREAM_LEASE, "list watch");
         }
         if settings.leader_elect {
-            needed.add(own, COORDINATION, "leases", "create");
-            needed.add_named(own, COORDINATION, "leases", &settings.lease_name(), "get list watch update");
+            needed.add(own_namespace, COORDINATION, "leases", "create");
+            needed.add_named(
+                own_namespace,
+                COORDINATION,
+                "leases",
+                &settings.lease_name(),
+                "get list watch update",
+            );
         }
         if !settings.dry_run {
             needed.add(watched, "events.k8s.io", "events", "create");
@@ -56,7 +67,7 @@ impl Permissions {
         needed
     }
 
-    /// For a controller that reads the Nodes of workload clusters.
+    /// Adds the permissions for reading the Nodes of workload clusters.
     pub(crate) fn add_workload_access(&mut self, settings: &Settings) {
         self.add(settings.watched_namespace(), "", "secrets", "list watch");
         if settings.local_cluster.is_some() {
@@ -84,6 +95,6 @@ impl fmt::Display for Target {
         parts
             .iter()
             .filter(|(_, part)| !part.is_empty())
-            .try_for_each(|(joint, part)| write!(f, "{joint}{part}"))
+            .try_for_each(|(prefix, part)| write!(f, "{prefix}{part}"))
     }
 }

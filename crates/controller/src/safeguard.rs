@@ -1,4 +1,7 @@
-//! When not to destroy.
+//! Safeguards: the checks that run before a controller drains or deletes anything.
+//!
+//! A deletion waits if the object is paused, protected or being moved by `clusterctl move`, or if one of
+//! machinist's CRDs is being deleted. [`check`] reads the caches, and [`confirm`] reads the API server.
 
 use std::sync::Arc;
 
@@ -25,7 +28,8 @@ use crate::{
     },
 };
 
-/// Why `object`, which belongs to `cluster`, is paused, if it is.
+/// Returns why `object` is paused, or `None` if it is not paused. `cluster` is the Cluster that it belongs
+/// to.
 pub fn pause(object: &impl Resource, cluster: Option<&Cluster>) -> Option<String> {
     if let Some(cluster) = cluster.filter(|cluster| cluster.spec.paused == Some(true)) {
         Some(format!("Cluster {} has spec.paused set", cluster.name_any()))
@@ -38,12 +42,12 @@ pub fn pause(object: &impl Resource, cluster: Option<&Cluster>) -> Option<String
 
 pub(crate) fn paused_condition(object: &impl Resource, cluster: Option<&Cluster>) -> ConditionValue {
     match pause(object, cluster) {
-        Some(why) => ConditionValue::new(Truth::True, reasons::PAUSED, why),
+        Some(message) => ConditionValue::new(Truth::True, reasons::PAUSED, message),
         None => ConditionValue::no(reasons::NOT_PAUSED, ""),
     }
 }
 
-/// The Cluster that `object` belongs to, from the cache, and whether either is paused.
+/// Returns the cached Cluster that `object` belongs to, and the `Paused` condition for `object`.
 pub(crate) fn cluster_and_pause(
     context: &Context,
     object: &impl Resource,
@@ -58,51 +62,58 @@ pub(crate) fn cluster_and_pause(
     }
 }
 
-/// Holds if `object` is being deleted only because it now lives in another management cluster.
+/// Waits if `clusterctl move` is deleting `object`, which now exists in another management cluster.
 pub(crate) fn not_moved(object: &impl Resource) -> Step {
     if object.is_annotated(keys::DELETE_FOR_MOVE) {
         let (name, annotation) = (object.name_any(), keys::DELETE_FOR_MOVE);
-        return withheld(format!("{name} has the annotation {annotation}, so its servers live on elsewhere"));
-    }
-    Step::Done(())
-}
-
-/// Holds if `object` is protected. It is for whatever would be destroyed as a part of deleting `object`.
-pub(crate) fn not_protected(kind: &str, object: &impl Resource) -> Step {
-    if object.is_annotation_enabled(keys::PROTECT) {
-        let (name, annotation) = (object.name_any(), keys::PROTECT);
-        return withheld(format!(
-            "{kind} {name} is protected; to let this go on, remove its annotation {annotation}"
+        return deletion_withheld(format!(
+            "{name} is being moved (it has the annotation {annotation}), so its instances are not deleted"
         ));
     }
     Step::Done(())
 }
 
-/// Whether the Cluster is being deleted, and that is known to cascade.
+/// Waits if `object` has the `protect` annotation. Call this before deleting anything as a part of the
+/// deletion of `object`.
+pub(crate) fn not_protected(kind: &str, object: &impl Resource) -> Step {
+    if object.is_annotation_enabled(keys::PROTECT) {
+        let (name, annotation) = (object.name_any(), keys::PROTECT);
+        return deletion_withheld(format!(
+            "{kind} {name} is protected; to continue the deletion, remove its annotation {annotation}"
+        ));
+    }
+    Step::Done(())
+}
+
+/// Whether the Cluster is being deleted, and its `cascade` annotation records that this is not an orphan
+/// deletion.
 pub(crate) fn is_cascading(cluster: &Cluster) -> bool {
     cluster.is_deleting() && cluster.annotations().get(keys::CASCADE) == cluster.metadata.uid.as_ref()
 }
 
-/// Holds until the garbage collector has finished with `--cascade=orphan`.
+/// Waits until the garbage collector has finished a deletion with `--cascade=orphan`.
 pub(crate) fn not_orphaning(object: &impl Resource) -> Step {
     if object.is_orphaning() {
         return Step::wait(
             reasons::DELETING,
-            "waiting for the garbage collector to disown what it leaves behind",
+            "waiting for the garbage collector to orphan this object's dependents",
         );
     }
     Step::Done(())
 }
 
-/// Fails unless the API server has the Cluster, and it is not being deleted. It comes before making the Cluster an
-/// owner: a dependent that `--cascade=orphan` has disowned may reach us before the Cluster's deletion does.
+/// Reads the Cluster from the API server, and fails if the Cluster is gone or is being deleted.
+///
+/// Call this before adding an owner reference to the Cluster. After a deletion with `--cascade=orphan`, the
+/// watch event that removes the reference from a dependent can arrive before the event for the Cluster's
+/// deletion. Adding the reference again would make the garbage collector delete the dependent.
 pub(crate) async fn require_not_deleting(context: &Context, cluster: &Cluster) -> Result<()> {
     let name = Name::of(cluster);
     let live = context.shared_reads.clusters.get(&name, context.clusters.api.get(&name)).await?;
     live.filter(|live| live.uid() == cluster.uid() && !live.is_deleting()).map(drop).ok_or(Error::Stale)
 }
 
-/// Asks the API server.
+/// Whether the namespace is gone or is being deleted. Reads from the API server.
 pub(crate) async fn is_namespace_deleting(context: &Context, namespace: &str) -> Result<bool> {
     let name = Name::new("", namespace);
     let read = async {
@@ -112,30 +123,35 @@ pub(crate) async fn is_namespace_deleting(context: &Context, namespace: &str) ->
     context.shared_reads.namespaces.get(&name, read).await
 }
 
-/// Holds while the cached view gives a reason not to destroy anything for `object`.
+/// Waits if the caches show that one of machinist's CRDs is being deleted, or that `object` is being moved.
 pub(crate) fn check(context: &Context, object: &impl Resource) -> Step {
     match context.providers.own_crd_being_deleted() {
-        Some(crd) => crd_is_going(&crd),
+        Some(crd) => blocked_by_crd_deletion(&crd),
         None => not_moved(object),
     }
 }
 
-/// The same for a Node of `cluster` whose Machine has gone, and with it the check for a pause.
+/// Like [`check`], for a Node of `cluster` that has no Machine. Also waits if the Cluster is paused.
 pub(crate) fn check_cluster(context: &Context, cluster: &Name) -> Result<Step> {
     let Some(cluster) = context.clusters.get(cluster) else {
         return Ok(context
             .providers
             .own_crd_being_deleted()
-            .map_or(Step::Done(()), |crd| crd_is_going(&crd)));
+            .map_or(Step::Done(()), |crd| blocked_by_crd_deletion(&crd)));
     };
     let cluster = context.clusters.api.require_valid(cluster)?;
     proceed!(check(context, &*cluster));
-    Ok(pause(&*cluster, Some(&cluster)).map_or(Step::Done(()), withheld))
+    Ok(pause(&*cluster, Some(&cluster)).map_or(Step::Done(()), deletion_withheld))
 }
 
-/// Asks the API server, before the first act that cannot be undone. A pause, or the deletion of the CRD that
-/// took `object` with it, comes on another watch and may reach us after the deletion that it should stop.
-/// So may a new hook on `object` itself, after the end of the Pod that sets the next step off.
+/// Repeats the checks with reads from the API server. Call this before the first action that cannot be
+/// undone.
+///
+/// The caches are not enough, because events on different watches arrive in any order:
+///
+/// - The Cluster's pause can arrive after the deletion of `object` that the pause should stop.
+/// - The deletion of a CRD can arrive after the deletion of `object` that it caused.
+/// - A new deletion hook on `object` can arrive after the Pod deletion that starts the next step.
 pub(crate) async fn confirm<K: KubeObject>(
     context: &Context,
     cache: &Cache<K, Key>,
@@ -151,11 +167,11 @@ pub(crate) async fn confirm<K: KubeObject>(
         }
     };
     let (name, crd_name) = (Name::of(object), Name::new("", &crd));
-    let is_going = crds.get(&crd_name, context.providers.fetch_is_being_deleted(&crd));
-    let (is_going, cluster, live) =
-        tokio::try_join!(Box::pin(is_going), Box::pin(cluster), cache.api.get(&name))?;
-    if is_going {
-        return Ok(crd_is_going(&crd));
+    let is_crd_deleting = crds.get(&crd_name, context.providers.fetch_is_being_deleted(&crd));
+    let (is_crd_deleting, cluster, live) =
+        tokio::try_join!(Box::pin(is_crd_deleting), Box::pin(cluster), cache.api.get(&name))?;
+    if is_crd_deleting {
+        return Ok(blocked_by_crd_deletion(&crd));
     }
     if !live.is_some_and(|live| only_version_differs(object.meta(), live.meta())) {
         return Err(Error::Stale);
@@ -166,16 +182,17 @@ pub(crate) async fn confirm<K: KubeObject>(
             proceed!(not_protected("Cluster", &**cluster));
         }
     }
-    Ok(pause(object, cluster.as_deref()).map_or(Step::Done(()), withheld))
+    Ok(pause(object, cluster.as_deref()).map_or(Step::Done(()), deletion_withheld))
 }
 
-fn crd_is_going(crd: &str) -> Step {
-    withheld(format!(
-        "the CRD {crd} is being deleted, which deletes its objects whether or not their servers should go; \
-         to keep them, remove every ownerReference to this object, and only then its finalizer"
+fn blocked_by_crd_deletion(crd: &str) -> Step {
+    deletion_withheld(format!(
+        "the CRD {crd} is being deleted, which deletes all its objects, so machinist does not delete their \
+         instances; to keep the instances, first remove every ownerReference to this object, and then remove \
+         its finalizer"
     ))
 }
 
-fn withheld(why: String) -> Step {
-    Step::wait(reasons::DELETION_WITHHELD, why)
+fn deletion_withheld(message: String) -> Step {
+    Step::wait(reasons::DELETION_WITHHELD, message)
 }

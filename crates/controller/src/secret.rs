@@ -1,4 +1,5 @@
-//! Secrets that users name. Each is watched on its own, so unrelated Secrets cost nothing.
+//! Reads the Secrets that users refer to by name. Each Secret has its own watch, so no other Secrets are
+//! cached.
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt, runtime::watcher};
@@ -11,7 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::reconcile::result::ConditionValue;
 
-/// For a kubeconfig and for bootstrap data. No cloud that we know takes more of the latter.
+/// The maximum size of a kubeconfig or of bootstrap data. No cloud that we know accepts larger bootstrap
+/// data.
 const MAX_KIB: usize = 256;
 
 /// Calls `on_change` whenever the Secret may have changed or the watch has failed, until the handle is dropped.
@@ -25,8 +27,9 @@ pub(crate) fn watch(
     cache.spawn_watch(&name.namespace, watcher::Config::default().fields(&by_name(&name.name)))
 }
 
-/// Refuses a Secret that is not marked for Cluster API's use. Otherwise whoever can write a Machine could have any
-/// Secret of the namespace delivered to a server of theirs, or used in their name.
+/// Fails unless the Secret has Cluster API's Secret type, or the cluster-name label of `cluster`. Without
+/// this check, anyone who can create a Machine could send any Secret of the namespace to their own instance,
+/// or use the credentials in that Secret.
 pub(crate) fn require_cluster_secret(
     name: &Name,
     secret: &Secret,
@@ -38,14 +41,15 @@ pub(crate) fn require_cluster_secret(
         return Ok(());
     }
     let (Name { namespace, name }, label) = (name, format!("{}={cluster}", keys::CLUSTER_NAME));
-    let remedy = format!("kubectl label secret -n {namespace} {name} --overwrite {label}");
+    let command = format!("kubectl label secret -n {namespace} {name} --overwrite {label}");
     Err(ConditionValue::no(
         reasons::SECRET_REFUSED,
-        format!("Secret {name} is not marked for this cluster; run: {remedy}"),
+        format!("Secret {name} is not labeled for this cluster; run: {command}"),
     ))
 }
 
-/// The content of the Secret called `name`, if it is marked.
+/// Returns the `value` key of the Secret. Fails if the Secret does not exist, does not pass
+/// [`require_cluster_secret`], has no such key, or is too large.
 pub(crate) fn content<'a>(
     name: &Name,
     secret: Option<&'a Secret>,
@@ -56,10 +60,10 @@ pub(crate) fn content<'a>(
     let secret = secret.ok_or_else(absent)?;
     require_cluster_secret(name, secret, cluster)?;
     let value = secret.data.as_ref().and_then(|data| data.get(keys::SECRET_KEY));
-    let why = match value.map(|value| value.0.as_slice()) {
+    let problem = match value.map(|value| value.0.as_slice()) {
         Some(content) if content.len() <= MAX_KIB * 1024 => return Ok(content),
-        Some(content) => format!("holds {} bytes, which is larger than {MAX_KIB} KiB", content.len()),
+        Some(content) => format!("has {} bytes, which is larger than {MAX_KIB} KiB", content.len()),
         None => format!("has no key called {}", keys::SECRET_KEY),
     };
-    Err(ConditionValue::no(reasons::SECRET_REFUSED, format!("Secret {} {why}", name.name)))
+    Err(ConditionValue::no(reasons::SECRET_REFUSED, format!("Secret {} {problem}", name.name)))
 }

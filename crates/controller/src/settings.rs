@@ -1,4 +1,4 @@
-//! How to run.
+//! The settings of the manager.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -10,51 +10,58 @@ use machinist_api::{
 
 use crate::infrastructure::builtin::Builtin;
 
-/// The names in `--controllers` that code outside their own folder depends on.
+/// The name of the Machine controller in `--controllers`.
 pub const MACHINE_CONTROLLER: &str = "machine";
 pub(crate) const CLUSTER_CONTROLLER: &str = "cluster";
 pub(crate) const UNREGISTERED_CONTROLLER: &str = "unregistered";
 
-/// How to run.
+/// The settings of the manager. Most fields correspond to a flag of `machinist run`.
 #[non_exhaustive]
 pub struct Settings {
-    /// How to reach the management cluster. Its default namespace is where NodeTombstones are kept.
+    /// The client configuration for the management cluster. NodeTombstones are stored in its default
+    /// namespace.
     pub config: Config,
-    /// The only namespace to work in. All of them by default.
+    /// The only namespace to watch and reconcile. By default, all namespaces.
     pub namespace: Option<String>,
-    /// The Cluster that stands for the management cluster itself. The Cluster controller creates it whenever it is absent.
+    /// The Cluster that represents the management cluster itself. The Cluster controller creates it whenever
+    /// it does not exist.
     pub local_cluster: Option<Name>,
     /// The infrastructure kinds that are built in.
     pub builtins: Vec<Builtin>,
-    /// Some of [`controller_names`](crate::controller_names), or empty for all. `unregistered` alone is a companion to
-    /// another manager.
+    /// The controllers to run, from [`controller_names`](crate::controller_names). Empty means all. With only
+    /// `unregistered`, machinist is a companion to another manager.
     pub controllers: Vec<String>,
-    /// How long a Machine has to get a Node, unless its group says otherwise.
+    /// How long to wait for a Machine's Node to register. A MachineDeployment or MachineSet can override
+    /// this.
     pub unregistered_timeout: Duration,
-    /// What is done with one that does not, unless its group says otherwise.
+    /// What to do with a Machine whose Node does not register in time. A MachineDeployment or MachineSet can
+    /// override this.
     pub unregistered_policy: Policy,
-    /// How long a Node must be down on end before its provider's report of a failure counts.
+    /// How long a Node must be down without interruption before machinist acts on a failure that the provider
+    /// reports.
     pub node_down_after: Duration,
-    /// The time between two searches of the clouds for instances that have our tags and no Machine.
+    /// How often to search the clouds for stray instances, which have machinist's tags but no Machine.
     pub sweep_interval: Duration,
-    /// How long such an instance is kept. By default it is only reported.
+    /// The time after which a stray instance is deleted. By default, stray instances are only reported.
     pub sweep_delete_after: Option<Duration>,
     /// Write nothing, and log what each policy would remove. Only a companion can do this.
     pub dry_run: bool,
-    /// Act only while holding a Lease in the default namespace of `config`.
+    /// Whether to use leader election. The Lease is in the default namespace of `config`.
     pub leader_elect: bool,
-    /// The name of that Lease. By default `machinist`, with the namespace after it if there is one.
+    /// The name of the leader election Lease. By default `machinist`, or `machinist-NAMESPACE` if `namespace`
+    /// is set.
     pub lease_name: Option<String>,
-    /// Reconcile even if upstream's manager holds its Lease, because that is confined to other namespaces.
+    /// Reconcile even if the Cluster API manager holds its Lease. This is safe only if that manager does not
+    /// watch `namespace`.
     pub ignore_upstream_lease: bool,
     /// Where to serve `/healthz` and `/readyz`.
     pub health_addr: Option<SocketAddr>,
-    /// Where to serve `/metrics`. It may be the same address.
+    /// Where to serve `/metrics`. This may be the same as `health_addr`.
     pub metrics_addr: Option<SocketAddr>,
 }
 
 impl Settings {
-    /// Settings with everything else left at its default.
+    /// The default settings, for the management cluster that `config` points to.
     pub fn new(config: Config) -> Self {
         Self {
             config,
@@ -76,30 +83,31 @@ impl Settings {
         }
     }
 
-    /// Refuses those that contradict each other.
+    /// Fails if the settings contradict each other.
     pub(crate) fn check(&self) -> Result<(), String> {
         if self.dry_run && !self.is_companion() {
-            return Err("a dry run writes nothing, so it needs --controllers=unregistered".into());
+            return Err("--dry-run needs --controllers=unregistered; no other controller supports it".into());
         }
         if self.dry_run && self.leader_elect {
-            return Err("a dry run writes nothing, not even a Lease, so leave out --leader-elect".into());
+            return Err("--dry-run cannot write a Lease; remove --leader-elect".into());
         }
         if self.lease_name.is_some() && !self.leader_elect {
             return Err("--lease-name needs leader election, which is off".into());
         }
         match (&self.namespace, &self.local_cluster) {
             (None, _) if self.ignore_upstream_lease => {
-                Err("--ignore-upstream-lease needs --namespace, naming one that upstream does not watch"
+                Err("--ignore-upstream-lease needs --namespace; choose a namespace that the Cluster API \
+                     manager does not watch"
                     .into())
             }
             (Some(namespace), Some(name)) if name.namespace != *namespace => {
-                Err(format!("the local cluster {name} is outside the namespace {namespace}"))
+                Err(format!("--local-cluster {name} is outside the namespace {namespace} set by --namespace"))
             }
             _ => Ok(()),
         }
     }
 
-    /// Whether the Machine controller is on. No other uses the built-in actuators.
+    /// Whether the Machine controller is enabled. No other controller uses the built-in actuators.
     pub fn runs_machines(&self) -> bool {
         self.runs(MACHINE_CONTROLLER)
     }
@@ -108,7 +116,8 @@ impl Settings {
         self.controllers.is_empty() || self.controllers.iter().any(|name| name == controller)
     }
 
-    /// Each namespace that has a process of its own has its own Lease.
+    /// The default name includes the watched namespace, so that processes for different namespaces can all be
+    /// leaders.
     pub(crate) fn lease_name(&self) -> String {
         let of_namespace = self.namespace.as_ref().map(|namespace| format!("machinist-{namespace}"));
         self.lease_name.clone().or(of_namespace).unwrap_or("machinist".into())
@@ -118,16 +127,17 @@ impl Settings {
         self.namespace.as_ref().is_none_or(|only| only == namespace)
     }
 
-    /// Whether another manager runs the Machines and their groups.
+    /// Whether only `unregistered` is enabled, so another manager reconciles the Machines and their groups.
     pub(crate) fn is_companion(&self) -> bool {
         !self.controllers.is_empty() && self.controllers.iter().all(|name| name == UNREGISTERED_CONTROLLER)
     }
 
-    pub(crate) fn yields_to_upstream(&self) -> bool {
+    /// Whether this process must not reconcile while the Cluster API manager holds its Lease.
+    pub(crate) fn checks_upstream_lease(&self) -> bool {
         !self.is_companion() && !self.ignore_upstream_lease
     }
 
-    /// Empty for all of them.
+    /// The namespace to watch. Empty means all namespaces.
     pub(crate) fn watched_namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or_default()
     }

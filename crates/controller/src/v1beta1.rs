@@ -1,6 +1,8 @@
-//! For a companion to a Cluster API that serves only v1beta1: its objects are read as if they were v1beta2.
+//! Converts v1beta1 objects to v1beta2 as they are read. A companion needs this if the installed Cluster API
+//! serves only v1beta1.
 //!
-//! Only what `unregistered` and `status` read is carried over. All that is written is the same in both versions.
+//! Only the fields that the `unregistered` controller and `machinist status` read are converted. Writes need
+//! no conversion, because the fields that are written are the same in both versions.
 
 use std::{collections::BTreeMap, io};
 
@@ -27,7 +29,7 @@ use tower::{BoxError, service_fn};
 
 pub(crate) const API_VERSION: &str = "cluster.x-k8s.io/v1beta1";
 
-/// A client that asks for v1beta1 wherever it is told to ask for v1beta2, and converts the answers.
+/// Wraps `client` so that it sends each v1beta2 request to the v1beta1 path, and converts the response.
 pub(crate) fn client(client: Client) -> Client {
     let namespace = client.default_namespace().to_owned();
     let call =
@@ -44,7 +46,7 @@ pub(crate) fn client(client: Client) -> Client {
                     let bytes = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
                     let lines = FramedRead::new(bytes, LinesCodec::new());
                     Either::Right(StreamBody::new(lines.map_ok(|line| {
-                        Frame::data(Bytes::from(upgrade_answer(&line).unwrap_or(line) + "\n"))
+                        Frame::data(Bytes::from(convert_response(&line).unwrap_or(line) + "\n"))
                     })))
                 }))
             }
@@ -53,9 +55,9 @@ pub(crate) fn client(client: Client) -> Client {
 }
 
 /// Converts the objects in a list, the object in a watch event, or a single object.
-fn upgrade_answer(line: &str) -> Option<String> {
+fn convert_response(line: &str) -> Option<String> {
     let convert = |object: Box<RawValue>| {
-        upgrade(object.get()).and_then(|new| RawValue::from_string(new).ok()).unwrap_or(object)
+        convert_object(object.get()).and_then(|new| RawValue::from_string(new).ok()).unwrap_or(object)
     };
     let mut fields: BTreeMap<String, Box<RawValue>> = serde_json::from_str(line).ok()?;
     if let Some(items) = fields.get_mut("items") {
@@ -64,14 +66,15 @@ fn upgrade_answer(line: &str) -> Option<String> {
     } else if let Some(object) = fields.get_mut("object") {
         *object = convert(object.clone());
     } else {
-        return upgrade(line);
+        return convert_object(line);
     }
     serde_json::to_string(&fields).ok()
 }
 
-/// The object in the shape of v1beta2, if it is one of v1beta1.
-fn upgrade(text: &str) -> Option<String> {
-    // The API server sorts a custom resource's keys, so no other object has to be read to tell.
+/// Converts an object to v1beta2. Returns `None` if it is not a v1beta1 object of a supported kind.
+fn convert_object(text: &str) -> Option<String> {
+    // The API server sorts the keys of a custom resource, so `apiVersion` comes first. Other objects can
+    // therefore be skipped without being parsed.
     text.strip_prefix(r#"{"apiVersion":""#)?.strip_prefix(API_VERSION)?.strip_prefix('"')?;
     let old: Value = serde_json::from_str(text).ok()?;
     let field = |path| old.pointer(path);
@@ -127,7 +130,7 @@ fn machine_spec(spec: Option<&Value>) -> Value {
 
 fn machine_status(status: Option<&Value>) -> Value {
     let field = |path| status?.pointer(path);
-    // The type of an address used to be any text.
+    // In v1beta1, the type of an address can be any string.
     let addresses = list(field("/addresses")).map(|address| match Address::deserialize(address) {
         Ok(_) => address.clone(),
         Err(_) => json!({"type": "Hostname", "address": text(address, "address")}),
@@ -146,7 +149,8 @@ fn reference(old: &Value) -> Value {
     json!({"apiGroup": group, "kind": text(old, "kind"), "name": text(old, "name")})
 }
 
-/// From v1.9 on there are conditions in the new shape too. They come first, and so are the ones that are found.
+/// Cluster API v1.9 and later also report v1beta2 conditions. They are put first, so a lookup by type prefers
+/// them.
 fn conditions(status: Option<&Value>) -> Vec<Value> {
     let both = ["/v1beta2/conditions", "/conditions"]
         .into_iter()
@@ -184,11 +188,11 @@ mod tests {
 
     fn read<K: DeserializeOwned>(kind: &str, spec: &Value, status: &Value) -> K {
         let old = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "it"}, "spec": spec, "status": status});
-        serde_json::from_str(&upgrade(&old.to_string()).unwrap()).unwrap()
+        serde_json::from_str(&convert_object(&old.to_string()).unwrap()).unwrap()
     }
 
     #[test]
-    fn what_the_decision_needs_is_carried_over() {
+    fn the_fields_that_the_controller_reads_are_converted() {
         let time = "2026-01-01T00:00:00Z";
         let server =
             json!({"apiVersion": "provider.example/v1", "kind": "Server", "name": "s", "namespace": "n"});
@@ -201,8 +205,11 @@ mod tests {
             "v1beta2": {"conditions": [condition("InfrastructureReady", "True")]},
         });
         let machine: Machine = read("Machine", &spec, &status);
-        let says = |type_| machine.condition(type_).unwrap().status;
-        assert_eq!([says("BootstrapConfigReady"), says("InfrastructureReady")], [Truth::False, Truth::True]);
+        let status_of = |type_| machine.condition(type_).unwrap().status;
+        assert_eq!(
+            [status_of("BootstrapConfigReady"), status_of("InfrastructureReady")],
+            [Truth::False, Truth::True]
+        );
         assert_eq!(
             (&*machine.spec.infrastructure_ref.api_group, machine.spec.provider_id),
             ("provider.example", None)
@@ -219,10 +226,10 @@ mod tests {
     fn objects_are_converted_in_a_list_and_in_a_watch_event() {
         let old = json!({"apiVersion": API_VERSION, "kind": "Cluster", "metadata": {}, "status": {"infrastructureReady": true}});
         let list = json!({"apiVersion": API_VERSION, "items": [old], "kind": "ClusterList"});
-        for (answer, path) in
+        for (response, path) in
             [(list, "/items/0"), (json!({"type": "ADDED", "object": old}), "/object"), (old, "")]
         {
-            let new: Value = upgrade_answer(&answer.to_string()).unwrap().parse().unwrap();
+            let new: Value = convert_response(&response.to_string()).unwrap().parse().unwrap();
             assert_eq!(
                 new.pointer(path).unwrap()["status"]["initialization"]["infrastructureProvisioned"],
                 true
@@ -231,8 +238,8 @@ mod tests {
     }
 
     #[test]
-    fn an_object_that_only_mentions_the_version_is_left_alone() {
+    fn a_v1beta2_object_that_contains_the_text_v1beta1_is_not_converted() {
         let new = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": API_VERSION}});
-        assert_eq!(upgrade(&new.to_string()), None);
+        assert_eq!(convert_object(&new.to_string()), None);
     }
 }

@@ -15,11 +15,11 @@ use crate::run::name;
 #[derive(Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// The built-in actuators to switch on, separated by commas. Outside providers always work
+    /// The built-in actuators to enable, separated by commas. Outside providers are always enabled
     #[arg(long, env = "MACHINIST_ACTUATORS", value_delimiter = ',', value_name = "NAMES")]
     actuators: Vec<ActuatorName>,
 
-    /// Where the local actuator keeps its instances [default: ~/.local/state/machinist]
+    /// The directory for the state of the local actuator [default: ~/.local/state/machinist]
     #[arg(long, env = "MACHINIST_LOCAL_STATE_DIR", value_name = "DIR")]
     local_state_dir: Option<PathBuf>,
 
@@ -28,7 +28,8 @@ pub(crate) struct Flags {
     #[arg(default_value = "unix:///var/run/docker.sock")]
     container_engine: EngineAddress,
 
-    /// The namespaces that may have containers, and so be root on the engine's host, separated by commas
+    /// The namespaces that may use the container actuator, separated by commas. Anyone who can create a
+    /// Machine in one of them gets root access to the Docker host
     #[arg(long, env = "MACHINIST_CONTAINER_NAMESPACES", value_delimiter = ',', value_name = "NAMES", value_parser = name)]
     container_namespaces: Vec<String>,
 
@@ -39,9 +40,9 @@ pub(crate) struct Flags {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum ActuatorName {
-    /// Processes beside the controller, for trying and testing
+    /// Processes on the controller's host, for trials and tests
     Local,
-    /// Containers like kind's nodes, on a Docker Engine
+    /// Containers on a Docker Engine, like the nodes of a kind cluster
     Container,
     /// Instances on Amazon EC2
     Ec2,
@@ -49,16 +50,17 @@ enum ActuatorName {
     Azure,
 }
 
-/// Every built-in kind, switched off.
+/// Returns every built-in kind, without actuators.
 pub(crate) fn builtins() -> Vec<Builtin> {
     ActuatorName::value_variants().iter().map(|name| name.kind()).collect()
 }
 
-/// Every built-in kind, with an actuator if the flags ask for it and a controller would use it.
-pub(crate) fn switch_on(flags: &Flags, runs_machines: bool) -> Result<Vec<Builtin>> {
-    let is_on = |name| flags.actuators.contains(name) && runs_machines;
+/// Returns every built-in kind, and starts the actuators that `--actuators` names. Only the Machine
+/// controller uses actuators, so none is started unless `runs_machines` is true.
+pub(crate) fn start_enabled(flags: &Flags, runs_machines: bool) -> Result<Vec<Builtin>> {
+    let is_enabled = |name| flags.actuators.contains(name) && runs_machines;
     let names = ActuatorName::value_variants().iter();
-    names.map(|name| if is_on(name) { name.start(flags) } else { Ok(name.kind()) }).collect()
+    names.map(|name| if is_enabled(name) { name.start(flags) } else { Ok(name.kind()) }).collect()
 }
 
 impl ActuatorName {
@@ -81,12 +83,12 @@ impl ActuatorName {
             #[cfg(feature = "ec2")]
             Self::Ec2 => flags.clouds.ec2(self.kind())?,
             #[cfg(not(feature = "ec2"))]
-            Self::Ec2 => anyhow::bail!("this build lacks the ec2 actuator; build it with the feature ec2"),
+            Self::Ec2 => anyhow::bail!("this binary has no ec2 actuator; build it with --features ec2"),
             #[cfg(feature = "azure")]
             Self::Azure => flags.clouds.azure(self.kind())?,
             #[cfg(not(feature = "azure"))]
             Self::Azure => {
-                anyhow::bail!("this build lacks the azure actuator; build it with the feature azure")
+                anyhow::bail!("this binary has no azure actuator; build it with --features azure")
             }
         })
     }
@@ -98,7 +100,7 @@ fn local(flags: &Flags, notifier: Notifier) -> Result<LocalActuator> {
         .local_state_dir
         .clone()
         .or_else(default_dir)
-        .context("no home directory, so pass --local-state-dir")?;
+        .context("cannot find the home directory; set --local-state-dir")?;
     LocalActuator::new(env::current_exe()?, &dir, notifier)
         .with_context(|| format!("cannot use {} for local instances", dir.display()))
 }
@@ -106,7 +108,8 @@ fn local(flags: &Flags, notifier: Notifier) -> Result<LocalActuator> {
 fn container(flags: &Flags, notifier: Notifier) -> Result<ContainerActuator> {
     ensure!(
         !flags.container_namespaces.is_empty(),
-        "a container is root on its host, so the container actuator needs --container-namespaces"
+        "the container actuator needs --container-namespaces; list only trusted namespaces, because its \
+         containers have root access to the Docker host"
     );
     Ok(ContainerActuator::new(flags.container_engine.clone(), flags.container_namespaces.clone(), notifier))
 }

@@ -1,4 +1,4 @@
-//! The log, on standard error.
+//! Sets up logging to standard error.
 
 use std::{
     io, panic,
@@ -34,21 +34,23 @@ pub(crate) fn start(format: Format, level: Level) {
         Level::Info => LevelFilter::INFO,
         Level::Debug => LevelFilter::DEBUG,
     };
-    // At the debug level, libraries log requests with their credentials. kube's client logs whole responses even as
-    // warnings, Secrets included. We report its failures ourselves.
+    // At the debug level, libraries log requests with their credentials, so libraries are limited to the info
+    // level. kube's client logs whole responses, including Secrets, even in warnings, so its log is turned
+    // off. machinist reports failed requests itself.
     let targets = Targets::new()
         .with_default(level.min(LevelFilter::INFO))
         .with_target("machinist", level)
         .with_target("kube", LevelFilter::OFF);
-    let lines = fmt::layer().with_target(false).with_writer(io::stderr);
-    let lines = match FORMAT.get_or_init(|| format) {
-        Format::Text => lines.boxed(),
-        Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    let layer = fmt::layer().with_target(false).with_writer(io::stderr);
+    let layer = match FORMAT.get_or_init(|| format) {
+        Format::Text => layer.boxed(),
+        Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
     };
-    tracing_subscriber::registry().with(lines).with(targets).init();
+    tracing_subscriber::registry().with(layer).with(targets).init();
 }
 
-/// A panic in any task ends the process. Otherwise a dead watch would leave a cache that looks synced.
+/// Makes a panic in any task end the process. Otherwise a watch could panic and leave a cache that looks
+/// synced.
 pub(crate) fn exit_on_panic() {
     panic::set_hook(Box::new(|panic| {
         fatal(&one_line(&panic.to_string()));

@@ -26,68 +26,74 @@ pub(crate) struct Flags {
     #[arg(long, env = "MACHINIST_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
-    /// Work only in this namespace [default: all]
+    /// Watch and reconcile only this namespace [default: all]
     #[arg(long, env = "MACHINIST_NAMESPACE", value_parser = name)]
     namespace: Option<String>,
 
-    /// The Cluster that stands for the management cluster itself, created if absent
+    /// The Cluster that represents the management cluster itself. It is created if it does not exist
     #[arg(long, env = "MACHINIST_LOCAL_CLUSTER", value_name = "NAMESPACE/NAME")]
     local_cluster: Option<Name>,
 
     #[command(flatten)]
     actuators: actuators::Flags,
 
-    /// The controllers to run, separated by commas. Beside upstream's manager, only `unregistered` [default: all]
+    /// The controllers to run, separated by commas. If the Cluster API manager is also running, use only
+    /// `unregistered` [default: all]
     #[arg(long, env = "MACHINIST_CONTROLLERS", value_delimiter = ',', value_name = "NAMES")]
     #[arg(value_parser = PossibleValuesParser::new(controller_names()))]
     controllers: Vec<String>,
 
-    /// How long a Machine has to get a Node, unless its group says otherwise [default: 20m]
+    /// How long to wait for a Machine's Node to register. A MachineDeployment or MachineSet can override this
+    /// [default: 20m]
     #[arg(long, env = "MACHINIST_UNREGISTERED_TIMEOUT", value_name = "DURATION", value_parser = parse_timeout)]
     unregistered_timeout: Option<Duration>,
 
-    /// What to do with one that does not, unless its group says otherwise: Trim, Replace, Force or Ignore
+    /// What to do with a Machine whose Node does not register in time: Trim, Replace, Force or Ignore. A
+    /// MachineDeployment or MachineSet can override this
     #[arg(long, env = "MACHINIST_UNREGISTERED_POLICY", value_name = "POLICY", default_value_t)]
     unregistered_policy: Policy,
 
-    /// How often to search the clouds for instances that have our tags and no Machine [default: 10m]
+    /// How often to search the clouds for stray instances, which have machinist's tags but no Machine
+    /// [default: 10m]
     #[arg(long, env = "MACHINIST_SWEEP_INTERVAL", value_name = "DURATION", value_parser = parse_timeout)]
     sweep_interval: Option<Duration>,
 
-    /// Delete such an instance after this long, unless its Node is Ready [default: only report it]
+    /// Delete a stray instance after this time, unless its Node is Ready [default: only report it]
     #[arg(long, env = "MACHINIST_SWEEP_DELETE_AFTER", value_name = "DURATION", value_parser = parse_timeout)]
     sweep_delete_after: Option<Duration>,
 
-    /// Run only `unregistered`, write nothing, and log what each policy would remove
+    /// Run only the `unregistered` controller, write nothing, and log which Machines each policy would delete
     #[arg(long, env = "MACHINIST_DRY_RUN", value_parser = BoolishValueParser::new())]
     dry_run: bool,
 
-    /// Act only while holding a Lease, so that two copies never act at once [default: true, but for a dry run]
+    /// Use leader election, so that only one replica reconciles at a time [default: true, or false with
+    /// --dry-run]
     #[arg(long, env = "MACHINIST_LEADER_ELECT", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     leader_elect: Option<bool>,
 
-    /// The name of that Lease [default: machinist, or machinist-NAMESPACE]
+    /// The name of the leader election Lease [default: machinist, or machinist-NAMESPACE with --namespace]
     #[arg(long, env = "MACHINIST_LEASE_NAME", value_name = "NAME", value_parser = name)]
     lease_name: Option<String>,
 
-    /// Reconcile in --namespace even though upstream's manager is running, because that does not watch it
+    /// Reconcile even if the Cluster API manager is running. Needs --namespace, with a namespace that the
+    /// Cluster API manager does not watch
     #[arg(long, env = "MACHINIST_IGNORE_UPSTREAM_LEASE", value_parser = BoolishValueParser::new())]
     ignore_upstream_lease: bool,
 
-    /// Where to serve /healthz and /readyz, such as :9440 [default: nowhere]
+    /// The address for /healthz and /readyz, such as :9440 [default: disabled]
     #[arg(long, env = "MACHINIST_HEALTH_ADDR", value_name = "[IP]:PORT", value_parser = address)]
     health_addr: Option<SocketAddr>,
 
-    /// Where to serve /metrics, such as :8080 [default: nowhere]
+    /// The address for /metrics, such as :8080 [default: disabled]
     #[arg(long, env = "MACHINIST_METRICS_ADDR", value_name = "[IP]:PORT", value_parser = address)]
     metrics_addr: Option<SocketAddr>,
 
-    /// How to write the log
+    /// The log format
     #[arg(long, env = "MACHINIST_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: log::Format,
 
-    /// How much to log. `debug` adds a line for each decision and each write
+    /// The log level. `debug` adds a line for each decision and each write
     #[arg(long, env = "MACHINIST_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: log::Level,
 }
@@ -106,7 +112,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     } else if flags.dry_run {
         settings.controllers = vec!["unregistered".into()];
     }
-    settings.builtins = actuators::switch_on(&flags.actuators, settings.runs_machines())?;
+    settings.builtins = actuators::start_enabled(&flags.actuators, settings.runs_machines())?;
     settings.unregistered_timeout = flags.unregistered_timeout.unwrap_or(settings.unregistered_timeout);
     settings.unregistered_policy = flags.unregistered_policy;
     settings.sweep_interval = flags.sweep_interval.unwrap_or(settings.sweep_interval);
@@ -128,7 +134,7 @@ pub(crate) fn name(text: &str) -> Result<String, &'static str> {
         .map_err(|_| "expected lower-case letters, digits, '-' and '.'")
 }
 
-/// A port alone means every interface.
+/// Parses a listen address. `:PORT` means all interfaces.
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let address = match text.split_once(':').map(|(host, port)| (host, port.parse())) {
         Some(("", Ok(port))) => Ok(SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), port)),

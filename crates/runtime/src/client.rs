@@ -1,4 +1,4 @@
-//! API clients whose every call has a deadline, and whose every write needs a mandate.
+//! Builds Kubernetes clients. Every request has a timeout, and every write first checks the [`LeaderFence`].
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,17 +13,20 @@ use tower::{BoxError, service_fn};
 
 use crate::{error::describe, leader::LeaderFence};
 
-/// Short enough that a cluster which hung is picked up within 10 s of its return.
-const DEADLINE: Duration = Duration::from_secs(8);
-/// A watch that the server should have ended this long ago is dead.
-const OVERDUE: Duration = Duration::from_secs(3);
+/// Short enough that machinist reconnects within 10 s after an unresponsive API server recovers.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
+/// If a watch is still open this long after its `timeoutSeconds`, its connection is treated as dead.
+const WATCH_GRACE_PERIOD: Duration = Duration::from_secs(3);
 
+/// Like [`connect`], with an error message for the user.
 pub fn to_management_cluster(config: Config, fence: LeaderFence) -> Result<Client, String> {
     connect(config, fence).map_err(|error| format!("cannot use the kubeconfig: {}", describe(&error)))
 }
 
+/// Builds a client for `config`. The client sends writes only while `fence` allows them.
 pub fn connect(mut config: Config, fence: LeaderFence) -> kube::Result<Client> {
-    // kube would retry for minutes inside one call. We back off per object instead.
+    // kube would retry for minutes inside one request. The controllers retry each object with back-off
+    // instead.
     config.default_retry = false;
     let agent = HeaderValue::from_static(concat!("machinist/", env!("CARGO_PKG_VERSION")));
     config.headers.push((USER_AGENT, agent));
@@ -38,21 +41,22 @@ pub fn connect(mut config: Config, fence: LeaderFence) -> kube::Result<Client> {
             if write.is_some() {
                 fence.check()?;
             }
-            let (pool, lifetime) = (server.pool()?, watch_lifetime(&request));
-            let Ok(response) = timeout(DEADLINE, pool.send(request, lifetime.is_some())).await else {
-                pool.retired.cancel();
-                return Err(BoxError::from(format!("no answer within {DEADLINE:?}")));
+            let (pool, watch_timeout) = (server.pool()?, watch_timeout(&request));
+            let Ok(response) = timeout(REQUEST_TIMEOUT, pool.send(request, watch_timeout.is_some())).await
+            else {
+                pool.closed.cancel();
+                return Err(BoxError::from(format!("no answer within {REQUEST_TIMEOUT:?}")));
             };
             if let Some((method, uri)) = write {
                 let status = response.as_ref().ok().map(|response| response.status().as_u16());
                 tracing::debug!(%method, path = uri.path(), status, "write");
             }
-            Ok(response?.map(|body| match lifetime {
+            Ok(response?.map(|body| match watch_timeout {
                 None => Either::Left(body),
-                Some(lifetime) => {
+                Some(watch_timeout) => {
                     let end = async move {
-                        let _ = timeout(lifetime + OVERDUE, pool.retired.cancelled()).await;
-                        pool.retired.cancel();
+                        let _ = timeout(watch_timeout + WATCH_GRACE_PERIOD, pool.closed.cancelled()).await;
+                        pool.closed.cancel();
                     };
                     Either::Right(StreamBody::new(BodyStream::new(body).take_until(end).boxed()))
                 }
@@ -67,27 +71,28 @@ struct Server {
     pool: Mutex<Option<Pool>>,
 }
 
-/// Connections to one API server. When one proves dead the rest likely are, and each would cost another deadline.
-/// So the pool is retired whole, and its watches end, to be resumed on the next.
+/// The connections to one API server. If one connection is dead, the others are probably dead too, and a
+/// request on each would have to time out. So the whole pool is closed and replaced. Its watches end, and
+/// resume on the new pool.
 #[derive(Clone)]
 struct Pool {
     client: Client,
-    retired: CancellationToken,
+    closed: CancellationToken,
 }
 
 impl Server {
     fn pool(&self) -> kube::Result<Pool> {
         let mut current = self.pool.lock();
-        if let Some(pool) = current.as_ref().filter(|pool| !pool.retired.is_cancelled()) {
+        if let Some(pool) = current.as_ref().filter(|pool| !pool.closed.is_cancelled()) {
             return Ok(pool.clone());
         }
-        let pool = Pool { client: Client::try_from(self.config.clone())?, retired: CancellationToken::new() };
+        let pool = Pool { client: Client::try_from(self.config.clone())?, closed: CancellationToken::new() };
         Ok(current.insert(pool).clone())
     }
 }
 
 impl Pool {
-    /// Ends with the last byte of the answer, or for a watch with its headers.
+    /// Returns when the whole response has arrived. For a watch, returns when the headers have arrived.
     async fn send(&self, request: Request<Body>, is_watch: bool) -> kube::Result<Response<Body>> {
         let (head, mut body) = self.client.send(request).await?.into_parts();
         if !(is_watch && head.status.is_success()) {
@@ -97,8 +102,8 @@ impl Pool {
     }
 }
 
-/// After how long the server is to end this request, if it is a watch.
-fn watch_lifetime(request: &Request<Body>) -> Option<Duration> {
+/// The `timeoutSeconds` of a watch request, or `None` if the request is not a watch.
+fn watch_timeout(request: &Request<Body>) -> Option<Duration> {
     let value = |key| request.uri().query()?.split('&').find_map(|pair| pair.strip_prefix(key));
     value("watch=true")?;
     Some(Duration::from_secs(
@@ -115,8 +120,8 @@ mod tests {
 
     use super::*;
 
-    /// Calls a server that says `reply` and then hangs.
-    async fn failure_of_call(reply: &'static str) -> String {
+    /// Calls a server that sends `reply` and then hangs. Returns the error message.
+    async fn error_from_server(reply: &'static str) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
         let server = std::thread::spawn(move || {
@@ -131,27 +136,27 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn gives_up_on_a_server_that_hangs_before_or_within_its_answer() {
+    async fn a_request_times_out_if_the_server_hangs_before_or_during_its_response() {
         let failures = tokio::join!(
-            failure_of_call(""),
-            failure_of_call("HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n{")
+            error_from_server(""),
+            error_from_server("HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n{")
         );
         assert_eq!(<[_; 2]>::from(failures), ["no answer within 8s"; 2]);
     }
 
     #[tokio::test]
-    async fn sends_no_write_without_a_mandate() {
+    async fn no_write_is_sent_after_the_fence_is_revoked() {
         let (listener, fence) = (TcpListener::bind("127.0.0.1:0").unwrap(), LeaderFence::default());
         let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
         let client = connect(config, fence.clone()).unwrap();
         fence.revoke();
         let error = client.request_text(Request::delete("/a").body(Vec::new()).unwrap()).await.unwrap_err();
-        assert_eq!(describe(&error), "this process is no longer in charge");
+        assert_eq!(describe(&error), "this process is no longer the leader");
     }
 
     #[tokio::test]
-    async fn does_not_repeat_a_foreign_body() {
-        let failure = failure_of_call("HTTP/1.1 500 Oops\r\ncontent-length: 7\r\n\r\nprivate").await;
+    async fn an_error_does_not_include_a_body_that_is_not_a_kubernetes_status() {
+        let failure = error_from_server("HTTP/1.1 500 Oops\r\ncontent-length: 7\r\n\r\nprivate").await;
         assert_eq!(failure, "the server answered HTTP 500");
     }
 }

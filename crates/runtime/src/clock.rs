@@ -1,39 +1,45 @@
-//! Deadlines that start from stored times, and so survive a restart.
+//! Timeouts and back-off. A timeout counts from a timestamp that is stored on an object, so it survives a
+//! restart.
 
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use machinist_api::Time;
 
-/// Zero if `start` is later, as it can be by another's clock.
+/// The time from `start` to `now`. Zero if `start` is in the future, which clock skew can cause.
 pub fn elapsed(start: Timestamp, now: Timestamp) -> Duration {
     now.duration_since(start).try_into().unwrap_or_default()
 }
 
-/// What is left of `span`, begun at `start`. None once it is over.
+/// The time until `start + span`, or `None` if that time has passed.
 pub fn remaining(start: Timestamp, span: Duration, now: Timestamp) -> Option<Duration> {
     span.checked_sub(elapsed(start, now)).filter(|left| !left.is_zero())
 }
 
-/// The same from a stored time. That has lost its fraction of a second, and no timeout may end early.
+/// Like [`remaining`], for a timestamp that is stored on an object. Such a timestamp is rounded down to a
+/// whole second, so one second is added to keep a timeout from expiring early.
 pub fn remaining_since(start: Time, span: Duration, now: Timestamp) -> Option<Duration> {
     remaining(start.into(), span.saturating_add(Duration::from_secs(1)), now)
 }
 
-/// A back-off that began at `first`.
+/// Exponential back-off: `first`, doubled `times` times, and at most `longest`.
 pub fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(times)).min(longest)
 }
 
+/// The state of a timeout.
 #[derive(Debug, PartialEq)]
 pub enum Timeout {
+    /// No timeout is set.
     Never,
+    /// The timeout expires after this time.
     In(Duration),
+    /// The timeout has expired.
     Expired,
 }
 
 impl Timeout {
-    /// One of a Machine's timeouts, of which 0 means none.
+    /// The state of a timeout of `seconds` that began at `start`. As in a Machine's spec, 0 means no timeout.
     pub fn of(seconds: i32, start: Time, now: Timestamp) -> Self {
         let Ok(seconds @ 1..) = u64::try_from(seconds) else { return Self::Never };
         remaining_since(start, Duration::from_secs(seconds), now).map_or(Self::Expired, Self::In)
@@ -58,7 +64,7 @@ mod tests {
     }
 
     #[test]
-    fn a_timeout_is_never_early_and_at_most_a_second_late_whenever_it_is_asked() {
+    fn a_timeout_never_expires_early_and_is_at_most_a_second_late() {
         for seed in 0..2000 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (began, seconds) = (random.i64(0..1_000_000), random.i32(1..30));
@@ -77,7 +83,7 @@ mod tests {
     }
 
     #[test]
-    fn zero_waits_for_ever() {
+    fn zero_means_no_timeout() {
         assert_eq!(Timeout::of(0, Timestamp::UNIX_EPOCH.into(), Timestamp::MAX), Timeout::Never);
     }
 }

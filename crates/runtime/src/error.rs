@@ -1,16 +1,21 @@
+//! The error type of reconciles, and messages for failed API requests.
+
 use std::fmt::Display;
 
 use crate::text::{MESSAGE_BYTES, sanitize};
 
+/// A result whose error type is [`Error`](enum@Error) by default.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a reconcile, or a step of one, could not go on.
+/// Why a reconcile, or one of its steps, failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// We acted on an old version of an object, and the API server stopped us. Not worth reporting.
+    /// The reconcile used an old version of an object, for example in a write that ended in a conflict. The
+    /// reconcile is retried, and the status does not show the error.
     #[error("the cached view is out of date")]
     Stale,
-    /// Names the action, the object and the cause, in words fit for a status.
+    /// Any other failure. The message names the action, the object and the cause, and is shown in a
+    /// condition.
     #[error("{0}")]
     Failed(String),
 }
@@ -47,10 +52,12 @@ pub fn is_not_found(error: &kube::Error) -> bool {
         if status.is_not_found() && status.details.as_ref().is_some_and(|details| !details.name.is_empty()))
 }
 
-/// The cause of a failed call. It never repeats a response body, which a kubeconfig could aim anywhere.
+/// Describes why a request failed. The message never includes a response body other than a Kubernetes
+/// `Status`, because an untrusted kubeconfig can point at any server, and the body could be private.
 pub fn describe(error: &kube::Error) -> String {
     let cause = match error {
-        // kube wraps any other body in a Status too, with a sentence for its reason.
+        // kube also wraps a body that is not a `Status` in a `Status`. Its reason is then a sentence, while a
+        // real reason is one word.
         kube::Error::Api(status) if !status.reason.contains(' ') => status.message.clone(),
         kube::Error::Api(status) => format!("the server answered HTTP {}", status.code),
         kube::Error::SerdeError(_) => "the answer is not a Kubernetes object".into(),

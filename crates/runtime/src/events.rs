@@ -1,4 +1,5 @@
-//! Kubernetes Events. Each is also a line in the log. They are sent in the background and cannot fail a reconcile.
+//! Publishes Kubernetes Events, and logs each of them. Events are sent in the background and cannot fail a
+//! reconcile.
 
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
@@ -22,7 +23,8 @@ const NOTE_BYTES: usize = 1024;
 
 const REPORTER: &str = "machinist";
 
-/// An API server that is overloaded by a burst must not lose the record of that burst.
+/// A burst of deletions can overload the API server. Retrying keeps the Events about those deletions from
+/// being lost.
 const ATTEMPTS: u32 = 3;
 
 /// Publishes Events.

@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! The HTTP server for `/healthz`, `/readyz` and `/metrics`.
 
 use std::{
     convert::Infallible,
@@ -19,18 +19,18 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-/// Idle callers must not use up the files that the API clients need.
-const CONNECTIONS: usize = 128;
+/// Idle connections must not use up the file descriptors that the API clients need.
+const MAX_CONNECTIONS: usize = 128;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What the endpoints report.
 pub trait Health: Send + Sync {
-    /// The answer of `/readyz`.
+    /// Whether `/readyz` succeeds.
     fn is_ready(&self) -> bool;
 
-    /// The page of `/metrics`, in the OpenMetrics format.
+    /// The body of `/metrics`, in the OpenMetrics format.
     fn metrics(&self) -> String;
 }
 
@@ -43,14 +43,14 @@ pub struct Routes {
     pub metrics: bool,
 }
 
-/// Listens on `address`, and returns the future that serves it for ever.
+/// Binds `address`, and returns a future that serves requests and never ends.
 pub async fn listen(
     address: SocketAddr,
     routes: Routes,
     state: Arc<dyn Health>,
 ) -> Result<BoxFuture<'static, ()>, String> {
     let listener = match TcpListener::bind(address).await {
-        // The host has no IPv6.
+        // Fall back to IPv4 on a host without IPv6.
         Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != ErrorKind::AddrInUse => {
             TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
         }
@@ -65,7 +65,7 @@ pub async fn listen(
 async fn serve(listener: TcpListener, routes: Routes, state: Arc<dyn Health>) {
     let mut connections = JoinSet::new();
     loop {
-        if connections.len() >= CONNECTIONS {
+        if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
         let Ok((stream, _)) = listener.accept().await else {
@@ -74,14 +74,14 @@ async fn serve(listener: TcpListener, routes: Routes, state: Arc<dyn Health>) {
         };
         let state = state.clone();
         let service =
-            service_fn(move |request| ready(Ok::<_, Infallible>(answer(&request, routes, &*state))));
+            service_fn(move |request| ready(Ok::<_, Infallible>(respond(&request, routes, &*state))));
         let connection =
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
         connections.spawn(timeout(CONNECTION_LIFETIME, connection));
     }
 }
 
-fn answer<B>(request: &Request<B>, routes: Routes, state: &dyn Health) -> Response<String> {
+fn respond<B>(request: &Request<B>, routes: Routes, state: &dyn Health) -> Response<String> {
     let plain = |status: StatusCode| (status, TEXT, format!("{status}\n"));
     let (status, content_type, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => plain(StatusCode::METHOD_NOT_ALLOWED),

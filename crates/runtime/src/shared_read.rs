@@ -1,4 +1,4 @@
-//! Fresh reads that passes share.
+//! Lets concurrent reconciles share one uncached read of the same object.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -7,13 +7,17 @@ use tokio::sync::Mutex;
 
 use crate::weak_map::WeakMap;
 
-/// Each caller gets the answer to a read that began after it asked, so that is as fresh as a read of its own.
-/// All who ask about an object while one read of it is on its way share the next.
-pub struct SharedReads<T>(WeakMap<Series<T>>);
+/// Merges concurrent reads of an object.
+///
+/// A caller only gets the result of a read that started after its call, so the result is as fresh as a read
+/// of its own. All callers that arrive while one read is in flight share the next read.
+pub struct SharedReads<T>(WeakMap<ObjectReads<T>>);
 
-struct Series<T> {
-    begun: AtomicU64,
-    /// With its number. The lock is held for the whole of a read.
+struct ObjectReads<T> {
+    /// How many reads have started.
+    started: AtomicU64,
+    /// The sequence number and the result of the latest finished read. The lock is held while a read is in
+    /// flight.
     latest: Mutex<Option<(u64, T)>>,
 }
 
@@ -24,16 +28,19 @@ impl<T> Default for SharedReads<T> {
 }
 
 impl<T: Clone> SharedReads<T> {
-    /// `read` must not have been started, and is dropped if another's answer will do.
+    /// Returns the result of `read`, or of another caller's read that started after this call. In the second
+    /// case `read` is dropped without being polled. `read` must not have sent its request yet.
     pub async fn get(&self, name: &Name, read: impl Future<Output = T>) -> T {
-        let series =
-            self.0.get_or_insert_with(name, || Series { begun: AtomicU64::new(0), latest: Mutex::new(None) });
-        let too_early = series.begun.load(SeqCst);
-        let mut latest = series.latest.lock().await;
-        if let Some((_, answer)) = latest.as_ref().filter(|(number, _)| *number > too_early) {
-            return answer.clone();
+        let reads = self.0.get_or_insert_with(name, || ObjectReads {
+            started: AtomicU64::new(0),
+            latest: Mutex::new(None),
+        });
+        let started_before_call = reads.started.load(SeqCst);
+        let mut latest = reads.latest.lock().await;
+        if let Some((_, result)) = latest.as_ref().filter(|(number, _)| *number > started_before_call) {
+            return result.clone();
         }
-        let number = series.begun.fetch_add(1, SeqCst) + 1;
+        let number = reads.started.fetch_add(1, SeqCst) + 1;
         latest.insert((number, read.await)).1.clone()
     }
 }
@@ -47,7 +54,8 @@ mod tests {
 
     use super::*;
 
-    /// A read takes 10 ms, and answers with when it began.
+    /// Asks for a read `at` milliseconds after `start`. A read takes 10 ms, and returns the time when it
+    /// started.
     async fn ask(shared: &SharedReads<u128>, start: Instant, at: u64) -> u128 {
         sleep(Duration::from_millis(at)).await;
         let read = async {
@@ -61,14 +69,14 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn callers_share_a_read_but_never_one_that_began_before_they_asked() {
         let (shared, start) = (SharedReads::default(), Instant::now());
-        let answers = join_all([0, 1, 5, 9, 11, 50].map(|at| ask(&shared, start, at))).await;
-        assert_eq!(answers, [0, 10, 10, 10, 20, 50]);
+        let results = join_all([0, 1, 5, 9, 11, 50].map(|at| ask(&shared, start, at))).await;
+        assert_eq!(results, [0, 10, 10, 10, 20, 50]);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_caller_that_gives_up_leaves_the_read_to_the_next() {
+    async fn the_next_caller_reads_if_the_first_caller_is_cancelled() {
         let (shared, start) = (SharedReads::default(), Instant::now());
-        let impatient = timeout(Duration::from_millis(5), ask(&shared, start, 0));
-        assert_eq!(tokio::join!(impatient, ask(&shared, start, 1)).1, 5);
+        let cancelled = timeout(Duration::from_millis(5), ask(&shared, start, 0));
+        assert_eq!(tokio::join!(cancelled, ask(&shared, start, 1)).1, 5);
     }
 }

@@ -1,5 +1,5 @@
-//! Tasks that must run for as long as the process does. Without a watch, for example, a cache would look synced and
-//! never change.
+//! Background tasks that must run for as long as the process does. For example, if a watch task ended
+//! unnoticed, its cache would look synced but never change.
 
 use std::{collections::HashMap, future::pending};
 

@@ -1,35 +1,37 @@
-//! Words for statuses and Events.
+//! Prepares text for conditions, Events and logs.
 
 const ITEMS_SHOWN: usize = 5;
-/// The most that goes into a condition or a field of the log.
+/// The maximum length of a condition's message, or of a log field.
 pub const MESSAGE_BYTES: usize = 2048;
 
-/// Makes others' text safe to store and to print: at most `bytes` long, with no control character but newline.
+/// Makes untrusted text safe to store and to print. The result is at most `bytes` long, and has no control
+/// characters except newlines.
 pub fn sanitize(text: &str, bytes: usize) -> String {
     const ELLIPSIS: char = '…';
-    let mut fitted = String::new();
+    let mut sanitized = String::new();
     for character in text.chars().map(|c| if is_unsafe_to_print(c) && c != '\n' { ' ' } else { c }) {
-        if fitted.len() + character.len_utf8() + ELLIPSIS.len_utf8() > bytes {
-            fitted.push(ELLIPSIS);
+        if sanitized.len() + character.len_utf8() + ELLIPSIS.len_utf8() > bytes {
+            sanitized.push(ELLIPSIS);
             break;
         }
-        fitted.push(character);
+        sanitized.push(character);
     }
-    fitted
+    sanitized
 }
 
-/// The same for a place where a newline could pass for a line of our own, at any length.
+/// Replaces all control characters, including newlines, so that untrusted text cannot fake a line of output.
+/// Does not limit the length.
 pub fn one_line(text: &str) -> String {
     text.replace(is_unsafe_to_print, " ")
 }
 
-/// Whether it could move a terminal's cursor, or reorder the text around it.
+/// Whether the character could move a terminal's cursor, or reorder the text around it.
 pub fn is_unsafe_to_print(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// The first few of `items`, in a fixed order, so that a message does not change with every one of many.
+/// Sorts `items` and joins the first five. A message about many objects then stays short, and rarely changes.
 pub fn join_first_few(items: impl IntoIterator<Item = String>, separator: &str) -> String {
     let mut items: Vec<_> = items.into_iter().collect();
     items.sort();
@@ -46,14 +48,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_is_cut_between_characters_and_cannot_steer_a_terminal() {
+    fn text_is_truncated_at_a_character_boundary_and_control_characters_are_replaced() {
         assert_eq!(sanitize("ééééé", 8), "éé…");
         assert_eq!(sanitize("a\x1b[2J\nb", 100), "a [2J\nb");
         assert_eq!(one_line("a\u{9b}b\u{202e}c\r\nd"), "a b c  d");
     }
 
     #[test]
-    fn a_long_list_is_cut_and_says_so() {
+    fn a_long_list_is_truncated_and_ends_with_and_more() {
         assert_eq!(join_first_few("fedcbaa".chars().map(String::from), ", "), "a, b, c, d, e, and more");
     }
 }

@@ -1,3 +1,5 @@
+//! A map of shared values that are dropped when they are no longer used.
+
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
@@ -6,7 +8,8 @@ use std::{
 use machinist_api::Name;
 use parking_lot::Mutex;
 
-/// At most one `T` for each name, which lives for as long as somebody holds it.
+/// At most one `T` for each name. The map has only weak references, so a value is dropped with its last
+/// `Arc`.
 pub struct WeakMap<T>(Mutex<HashMap<Name, Weak<T>>>);
 
 impl<T> Default for WeakMap<T> {
@@ -16,17 +19,19 @@ impl<T> Default for WeakMap<T> {
 }
 
 impl<T> WeakMap<T> {
+    /// Returns the value for `name`, if it is still in use.
     pub fn get(&self, name: &Name) -> Option<Arc<T>> {
         self.0.lock().get(name)?.upgrade()
     }
 
-    pub fn get_or_insert_with(&self, name: &Name, start: impl FnOnce() -> T) -> Arc<T> {
+    /// Returns the value for `name`. If none is in use, calls `create` to make one.
+    pub fn get_or_insert_with(&self, name: &Name, create: impl FnOnce() -> T) -> Arc<T> {
         let mut entries = self.0.lock();
         entries.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let started = Arc::new(start());
+            let created = Arc::new(create());
             entries.retain(|_, entry| entry.strong_count() > 0);
-            entries.insert(name.clone(), Arc::downgrade(&started));
-            started
+            entries.insert(name.clone(), Arc::downgrade(&created));
+            created
         })
     }
 }

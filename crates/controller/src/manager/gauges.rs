@@ -1,4 +1,4 @@
-//! The gauges that are read off the caches, at each scrape.
+//! The gauges that are computed from the caches at each scrape.
 
 use kube::Resource;
 use machinist_api::{
@@ -11,14 +11,17 @@ use crate::{context::Context, deletion_step::DeletionStep};
 
 pub(super) fn update(context: &Context) {
     let metrics = &context.metrics;
-    deletions(context);
+    update_deletions(context);
     let tombstones = context.tombstones.all();
-    let ours = tombstones
+    let watched = tombstones
         .filter(|it| it.valid().is_some_and(|it| context.settings.watches(&it.spec.cluster_namespace)));
-    set(&metrics.tombstones, ours.count());
+    set(&metrics.tombstones, watched.count());
 
-    let states: Vec<_> =
-        context.clusters.all().map(|it| it.valid().map_or(UNKNOWN, |it| reach(it, context))).collect();
+    let states: Vec<_> = context
+        .clusters
+        .all()
+        .map(|it| it.valid().map_or(UNKNOWN, |it| connection_state(it, context)))
+        .collect();
     for state in [REACHABLE, UNREACHABLE, UNKNOWN] {
         set(
             &metrics.clusters.get_or_create(&[("state", state)]),
@@ -27,16 +30,16 @@ pub(super) fn update(context: &Context) {
     }
 }
 
-fn deletions(context: &Context) {
+fn update_deletions(context: &Context) {
     let (metrics, now) = (&context.metrics, Time::now());
     let waiting: Vec<_> = (context.machines.all())
         .filter_map(|machine| {
             let age = now.since(machine.meta().deletion_timestamp.clone()?.into());
-            Some((machine.valid().and_then(|machine| DeletionStep::holding(machine)), age.as_secs()))
+            Some((machine.valid().and_then(|machine| DeletionStep::current(machine)), age.as_secs()))
         })
         .collect();
     for step in DeletionStep::ALL.map(Some).into_iter().chain([None]) {
-        let ages = waiting.iter().filter(|(held_in, _)| *held_in == step).map(|(_, age)| *age);
+        let ages = waiting.iter().filter(|(current_step, _)| *current_step == step).map(|(_, age)| *age);
         let labels = [("step", step.map_or("other", DeletionStep::label))];
         set(&metrics.deletions_waiting.get_or_create(&labels), ages.clone().count());
         set(&metrics.oldest_deletion_seconds.get_or_create(&labels), ages.max().unwrap_or(0));
@@ -47,15 +50,16 @@ const REACHABLE: &str = "reachable";
 const UNREACHABLE: &str = "unreachable";
 const UNKNOWN: &str = "unknown";
 
-/// One that is still being built cannot be reached either, and that is no fault.
-fn reach(cluster: &Cluster, context: &Context) -> &'static str {
+/// The value of the `state` label for a Cluster. A Cluster whose control plane is not initialized yet is
+/// expected to be unreachable, so it counts as `unknown`.
+fn connection_state(cluster: &Cluster, context: &Context) -> &'static str {
     let Some(status) = &cluster.status else { return UNKNOWN };
-    let is_built = status.initialization.control_plane_initialized == Some(true)
+    let is_initialized = status.initialization.control_plane_initialized == Some(true)
         || status.conditions.is_true(types::CONTROL_PLANE_INITIALIZED)
         || cluster.spec.control_plane_ref.is_none() && !context.settings.is_companion();
     match status.conditions.get(types::REMOTE_CONNECTION_PROBE).map(|probe| probe.status) {
         Some(Truth::True) => REACHABLE,
-        Some(Truth::False) if is_built => UNREACHABLE,
+        Some(Truth::False) if is_initialized => UNREACHABLE,
         _ => UNKNOWN,
     }
 }

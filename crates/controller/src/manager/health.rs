@@ -1,4 +1,4 @@
-//! What the process tells the kubelet and Prometheus.
+//! The state behind the health probes and the metrics endpoint.
 
 use std::sync::{
     Arc, OnceLock, Weak,
@@ -40,12 +40,13 @@ impl HealthState {
         Ok(servers)
     }
 
-    /// A standby is ready too. Otherwise a rolling update could never replace the leader.
+    /// Makes `/readyz` succeed. A standby must be ready too, or a rolling update could never replace the
+    /// leader.
     pub(super) fn set_ready(&self) {
         self.is_ready.store(true, Ordering::Relaxed);
     }
 
-    /// From now on this process reconciles, and its metrics describe the objects in its caches.
+    /// Records that this process is the leader. From then on, the metrics describe the objects in its caches.
     pub(super) fn set_leading(&self, context: &Arc<Context>) {
         self.context.get_or_init(|| Arc::downgrade(context));
         self.metrics.leader.set(1);

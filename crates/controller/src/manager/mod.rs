@@ -1,4 +1,5 @@
-//! A process's life: check, stand by, reconcile, hand over.
+//! The manager. It runs the preflight checks, waits to become the leader, runs the controllers, and releases
+//! the Lease at shutdown.
 
 mod gauges;
 mod health;
@@ -19,36 +20,37 @@ use machinist_runtime::{
 };
 pub use preflight::for_served_version;
 use tokio_util::sync::CancellationToken;
-use upstream::Upstream;
+use upstream::UpstreamManager;
 
 use crate::{context::Context, controllers, settings::Settings};
 
-/// Why the controller cannot start, or cannot go on, in one line.
+/// Why the manager could not start or had to stop, in one line.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct StartError(String);
 
-/// Reconciles until `shutdown` completes, then finishes the passes in flight. It fails at once if another takes over.
+/// Runs the controllers until `shutdown` completes, and then waits for the running reconciles. Fails at once
+/// if this process stops being the leader.
 pub async fn run(settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), StartError> {
     let stop = CancellationToken::new();
     let mut serving = Box::pin(serve(settings, &stop));
-    let outcome = tokio::select! {
-            outcome = &mut serving => outcome,
-            () = shutdown => {
-                tracing::info!("shutting down");
-    stop.cancel();
-    serving.await
-            }
-        };
-    outcome.map_err(|why| StartError(one_line(&why)))
+    let result = tokio::select! {
+        result = &mut serving => result,
+        () = shutdown => {
+            tracing::info!("shutting down");
+            stop.cancel();
+            serving.await
+        }
+    };
+    result.map_err(|message| StartError(one_line(&message)))
 }
 
-struct Process<'a> {
+struct Manager<'a> {
     client: Client,
     is_v1beta1: bool,
     health: Arc<HealthState>,
     fence: LeaderFence,
-    upstream: Option<Upstream>,
+    upstream: Option<UpstreamManager>,
     election: Option<Election>,
     stop: &'a CancellationToken,
 }
@@ -57,24 +59,24 @@ async fn serve(mut settings: Settings, stop: &CancellationToken) -> Result<(), S
     if settings.controllers.is_empty() {
         settings.controllers = controllers::names().into_iter().map(String::from).collect();
     }
-    let Some(process) = stop.run_until_cancelled(Process::prepare(&settings, stop)).await.transpose()? else {
+    let Some(manager) = stop.run_until_cancelled(Manager::prepare(&settings, stop)).await.transpose()? else {
         return Ok(());
     };
-    let mut servers = process.health.listen(&settings).await?;
-    let outcome = tokio::select! {
-        outcome = Box::pin(process.take_charge(settings)) => outcome,
-        why = servers.first_to_end() => Err(why),
+    let mut servers = manager.health.listen(&settings).await?;
+    let result = tokio::select! {
+        result = Box::pin(manager.run_as_leader(settings)) => result,
+        message = servers.first_to_end() => Err(message),
     };
-    let may_hold_lease = process.fence.check().is_ok();
-    process.fence.revoke();
+    let may_hold_lease = manager.fence.check().is_ok();
+    manager.fence.revoke();
     stop.cancel();
-    if let Some(election) = process.election.as_ref().filter(|_| may_hold_lease) {
-        election.resign().await;
+    if let Some(election) = manager.election.as_ref().filter(|_| may_hold_lease) {
+        election.release().await;
     }
-    outcome
+    result
 }
 
-impl<'a> Process<'a> {
+impl<'a> Manager<'a> {
     async fn prepare(settings: &Settings, stop: &'a CancellationToken) -> Result<Self, String> {
         settings.check()?;
         if let Some(unknown) =
@@ -88,7 +90,7 @@ impl<'a> Process<'a> {
         let election_client = settings.leader_elect.then(|| connect(LeaderFence::default())).transpose()?;
         Ok(Self {
             health: Arc::default(),
-            upstream: settings.yields_to_upstream().then(|| Upstream::watch(&client)),
+            upstream: settings.checks_upstream_lease().then(|| UpstreamManager::watch(&client)),
             election: election_client
                 .map(|client| Election::new(client, election_config(settings), fence.clone())),
             client,
@@ -98,46 +100,49 @@ impl<'a> Process<'a> {
         })
     }
 
-    async fn take_charge(&self, settings: Settings) -> Result<(), String> {
-        let Some(tenure) = self.stop.run_until_cancelled(self.stand_by()).await else { return Ok(()) };
-        let intrusion = async {
+    async fn run_as_leader(&self, settings: Settings) -> Result<(), String> {
+        let Some(leadership_lost) = self.stop.run_until_cancelled(self.wait_for_leadership()).await else {
+            return Ok(());
+        };
+        let upstream_started = async {
             match &self.upstream {
-                Some(upstream) => upstream.arrival().await,
+                Some(upstream) => upstream.wait_until_running().await,
                 None => pending().await,
             }
         };
         tokio::select! {
             biased;
-            why = intrusion => Err(why),
-            why = tenure => Err(why),
-            outcome = self.reconcile(settings) => outcome,
+            message = upstream_started => Err(message),
+            message = leadership_lost => Err(message),
+            result = self.run_controllers(settings) => result,
         }
     }
 
-    /// Waits for its turn. What it returns keeps the Lease, and ends only if that is lost.
-    async fn stand_by(&self) -> impl Future<Output = String> {
+    /// Waits until the Cluster API manager is not running and this process is the leader. Returns a future
+    /// that renews the Lease. That future ends, with the reason, only if this process must stop leading.
+    async fn wait_for_leadership(&self) -> impl Future<Output = String> {
         let metrics = &self.health.metrics;
         if let Some(upstream) = &self.upstream {
-            let complain = |why: &str| {
+            let report_conflict = |message: &str| {
                 metrics.upstream_conflict.set(1);
-                tracing::error!("{why}");
+                tracing::error!("{message}");
             };
-            upstream.absence(complain).await;
+            upstream.wait_until_stopped(report_conflict).await;
             metrics.upstream_conflict.set(0);
         }
-        let mut won = None;
+        let mut acquired = None;
         if let Some(election) = &self.election {
-            won = Some((election, election.win(|| self.health.set_ready()).await));
+            acquired = Some((election, election.acquire(|| self.health.set_ready()).await));
         }
         async move {
-            match won {
-                Some((election, lease)) => election.keep(lease).await,
+            match acquired {
+                Some((election, lease)) => election.keep_leading(lease).await,
                 None => pending().await,
             }
         }
     }
 
-    async fn reconcile(&self, settings: Settings) -> Result<(), String> {
+    async fn run_controllers(&self, settings: Settings) -> Result<(), String> {
         let (client, metrics) = (self.client.clone(), self.health.metrics.clone());
         let context =
             Context::new(client, settings, self.is_v1beta1, metrics, &self.fence, self.stop.clone());
@@ -145,7 +150,9 @@ impl<'a> Process<'a> {
     }
 }
 
-/// The Lease says what its holder runs. `machinist status` reads that, and so does a process with another Lease.
+/// Annotations on the Lease record the holder's version, controllers and namespace. `machinist status` reads
+/// them. A process with a different Lease also reads them, to find out whether it would reconcile the same
+/// objects.
 fn election_config(settings: &Settings) -> ElectionConfig {
     let (our_namespace, our_controllers) =
         (settings.watched_namespace().to_owned(), settings.controllers.clone());

@@ -24,8 +24,8 @@ pub(super) async fn run(context: Arc<Context>, health: &HealthState) -> Result<(
     let mut watches = start_watches(&context);
     tokio::select! {
         biased;
-        why = watches.first_to_end() => Err(why),
-        outcome = run_controllers(&context, setup, health) => outcome,
+        message = watches.first_to_end() => Err(message),
+        result = run_controllers(&context, setup, health) => result,
     }
 }
 
@@ -49,7 +49,7 @@ async fn run_controllers(
     tokio::select! {
         biased;
         () = context.shutdown.cancelled() => {}
-        why = tasks.first_to_end() => return Err(why),
+        message = tasks.first_to_end() => return Err(message),
     }
     tasks.join().await;
     context.events.flush().await;
@@ -80,15 +80,17 @@ fn start_watches(context: &Arc<Context>) -> Tasks {
                 while let Some(name) = notifications.next().await {
                     providers.instance_changed(&kind, name);
                 }
-                // An actuator that has nothing to announce may drop its `Notifier`.
-                pending().await
+                // The channel closes if an actuator drops its `Notifier`. That is allowed, so this task must
+                // not end, which would stop the process.
+                pending::<()>().await;
             }),
         );
     }
     tasks
 }
 
-/// A reconcile that could not see the Clusters or the CRDs might miss a reason not to delete something.
+/// Waits for the shared caches. Without the Clusters or the CRDs, a reconcile could miss a reason not to
+/// delete something, such as a pause.
 async fn wait_for_sync(context: &Context) {
     context.machines.wait_for_sync().await;
     context.sets.wait_for_sync().await;

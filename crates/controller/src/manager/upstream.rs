@@ -1,4 +1,5 @@
-//! Noticing upstream's manager. Two controllers on one Machine would each undo the other's safeguards.
+//! Detects the upstream Cluster API manager by its leader election Lease. If both managers reconciled a
+//! Machine, each could delete something that the other is still waiting for.
 
 use std::time::Duration;
 
@@ -7,31 +8,33 @@ use machinist_api::{Name, keys::leader::UPSTREAM_LEASE};
 use machinist_runtime::leader::lease::{LeaseWatch, held_for};
 use tokio::time::timeout;
 
-/// A manager that is restarting, or whose clock is off, has not gone.
+/// An expired Lease still counts for this long, because the manager may be restarting, or its clock may be
+/// wrong.
 const LEEWAY: Duration = Duration::from_mins(5);
 
-pub(crate) struct Upstream(LeaseWatch);
+pub(crate) struct UpstreamManager(LeaseWatch);
 
-impl Upstream {
-    /// In whichever namespace it is installed.
+impl UpstreamManager {
+    /// Watches for the manager's Lease in all namespaces.
     pub(crate) fn watch(client: &Client) -> Self {
         Self(LeaseWatch::start(client, "", UPSTREAM_LEASE))
     }
 
-    /// Ends once no manager holds the Lease. Until then `complain` is told why, whenever that changes.
-    pub(crate) async fn absence(&self, complain: impl Fn(&str)) {
+    /// Waits until no manager holds the Lease. Meanwhile, calls `report` once for each new message for the
+    /// user.
+    pub(crate) async fn wait_until_stopped(&self, report: impl Fn(&str)) {
         self.0.leases.wait_for_sync().await;
-        let mut told = String::new();
+        let mut last_reported = String::new();
         loop {
-            let left = match self.presence() {
-                Some((why, left)) => {
-                    if why != told {
-                        complain(&why);
-                        told = why;
+            let left = match self.find_running() {
+                Some((message, left)) => {
+                    if message != last_reported {
+                        report(&message);
+                        last_reported = message;
                     }
                     left
                 }
-                // Renewals that we cannot see have not stopped.
+                // While the watch is failing, the manager may be renewing its Lease unseen.
                 None if self.0.leases.outage().is_some() => LEEWAY,
                 None => return,
             };
@@ -39,25 +42,27 @@ impl Upstream {
         }
     }
 
-    /// Ends when one does, with what to do about it.
-    pub(crate) async fn arrival(&self) -> String {
+    /// Waits until a manager holds the Lease, and returns a message for the user.
+    pub(crate) async fn wait_until_running(&self) -> String {
         loop {
-            if let Some((why, _)) = self.presence() {
-                return why;
+            if let Some((message, _)) = self.find_running() {
+                return message;
             }
             self.0.changed.notified().await;
         }
     }
 
-    fn presence(&self) -> Option<(String, Duration)> {
+    /// If a manager holds the Lease, returns a message for the user and the time until the Lease stops
+    /// counting.
+    fn find_running(&self) -> Option<(String, Duration)> {
         let held = self.0.leases.all().filter_map(|it| Some((Name::of(&it), held_for(it.valid()?, LEEWAY)?)));
         let (name, left) = held.min()?;
-        let why = format!(
-            "Cluster API's own manager holds Lease {name}, so nothing is reconciled. Run beside it with \
-             --controllers=unregistered. If it has gone for good, run: kubectl delete lease -n {} {}. If it is \
-             confined to other namespaces, pass --namespace and --ignore-upstream-lease",
+        let message = format!(
+            "Cluster API's own manager holds Lease {name}, so machinist reconciles nothing. To run both, set \
+             --controllers=unregistered. If that manager was uninstalled, run: kubectl delete lease -n \
+             {} {}. If it watches only other namespaces, set --namespace and --ignore-upstream-lease",
             name.namespace, name.name
         );
-        Some((why, left))
+        Some((message, left))
     }
 }

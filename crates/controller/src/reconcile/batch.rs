@@ -1,4 +1,4 @@
-//! Acting on many objects in one pass.
+//! Sends requests for many objects in one reconcile.
 
 use std::{
     sync::Arc,
@@ -18,20 +18,24 @@ use machinist_runtime::{
 use crate::index::Key;
 
 pub(crate) const CALLS_AT_ONCE: usize = 16;
-/// After this long no more calls are begun, so that a webhook that hangs leaves the pass time to report it.
-const BUDGET: Duration = Duration::from_secs(10);
+/// No new call starts after this time. If a webhook hangs, the reconcile then still has time to report the
+/// error before the reconcile times out.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 
-/// Tries every call before a failure counts, so that one object cannot hold back the rest.
+/// Runs the calls concurrently. A failed call does not stop the other calls, so one object cannot block the
+/// rest.
 pub(crate) async fn try_all(calls: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
     let began = Instant::now();
-    let in_time = |call| async move { if began.elapsed() < BUDGET { call.await } else { Err(Error::Stale) } };
-    let calls: Vec<_> = calls.into_iter().map(in_time).collect();
+    let within_limit =
+        |call| async move { if began.elapsed() < TIME_LIMIT { call.await } else { Err(Error::Stale) } };
+    let calls: Vec<_> = calls.into_iter().map(within_limit).collect();
     first_error(stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>().await)
 }
 
-/// A failure that is worth reporting hides one that is not.
-pub(crate) fn first_error(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
-    let failures = outcomes.into_iter().filter_map(Result::err);
+/// Returns one of the errors, if there are any. [`Error::Failed`] is preferred to [`Error::Stale`], which the
+/// status does not show.
+pub(crate) fn first_error(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let failures = results.into_iter().filter_map(Result::err);
     failures.min_by_key(|error| (matches!(error, Error::Stale), error.to_string())).map_or(Ok(()), Err)
 }
 
@@ -44,7 +48,8 @@ pub(crate) async fn delete<K: KubeObject>(
     try_all(objects.iter().cloned().map(delete).collect()).await
 }
 
-/// The objects that a deletion waits for. The cache is believed when it shows some, and checked when it shows none.
+/// Returns the objects that a deletion must still wait for. If the cache has none, they are listed from the
+/// API server, because the cache may be stale.
 pub(crate) async fn remaining<K: KubeObject>(
     cache: &Cache<K, Key>,
     (namespace, key): (&str, &Key),
@@ -54,13 +59,14 @@ pub(crate) async fn remaining<K: KubeObject>(
     if cached.is_empty() { cache.api.list(namespace, belongs).await } else { Ok(cached) }
 }
 
-/// Those that have yet to be deleted.
+/// Returns the objects that have no deletion timestamp yet.
 pub(crate) fn untouched<K: KubeObject>(objects: &[Decoded<K>]) -> Vec<Arc<K>> {
     objects.iter().filter_map(Decoded::valid).filter(|object| !object.is_deleting()).cloned().collect()
 }
 
-/// Names those that a deletion still waits for, if there are any.
+/// Returns a message that names the objects that a deletion waits for, or `None` if there are none.
 pub(crate) fn awaited<K: KubeObject>(cache: &Cache<K, Key>, objects: &[Decoded<K>]) -> Option<String> {
     let names = join_first_few(objects.iter().map(ResourceExt::name_any), ", ");
-    (!objects.is_empty()).then(|| format!("waiting for these {}s to go: {names}", K::kind(cache.dyntype())))
+    (!objects.is_empty())
+        .then(|| format!("waiting for these {}s to be deleted: {names}", K::kind(cache.dyntype())))
 }

@@ -1,4 +1,4 @@
-//! The values that every reconciler is written with.
+//! Types and functions that all reconcilers use.
 
 pub(crate) mod batch;
 pub(crate) mod result;

@@ -1,4 +1,4 @@
-//! What a pass finds out, on its way to becoming conditions.
+//! Collects the conditions, the requeue time and the error of one reconcile.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -16,10 +16,11 @@ use machinist_runtime::{
 
 use crate::reconcile::step::{Step, Wait};
 
-/// How long a good condition outlasts our view of its source. A short outage must not make a fleet unavailable.
+/// How long a condition stays True while its source cannot be read. A short outage must not make all Machines
+/// unavailable.
 const OUTAGE_GRACE: Duration = Duration::from_mins(5);
 
-/// A condition, less its type and its times.
+/// The status, reason and message of a condition.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ConditionValue {
     pub status: Truth,
@@ -44,12 +45,14 @@ impl ConditionValue {
         Self::new(Truth::Unknown, reason, message)
     }
 
-    /// True with no complaints, false if any of them is, else unknown. Each is a line of the message.
+    /// Combines `problems` into one condition. The status is True if there are no problems, False if any
+    /// problem has the status False, and Unknown otherwise. Each problem is one line of the message. The
+    /// array has the reason for each of these three cases.
     pub(crate) fn worst(
-        complaints: impl Iterator<Item = (Truth, String)>,
+        problems: impl Iterator<Item = (Truth, String)>,
         [good, bad, unknown]: [&str; 3],
     ) -> Self {
-        let (statuses, lines): (Vec<_>, Vec<_>) = complaints.unzip();
+        let (statuses, lines): (Vec<_>, Vec<_>) = problems.unzip();
         if lines.is_empty() {
             Self::yes(good)
         } else if statuses.contains(&Truth::False) {
@@ -72,48 +75,61 @@ impl ConditionValue {
     }
 }
 
-/// The verdicts of one pass. A condition that gets none keeps its stored value.
+/// The result of one reconcile. A condition that the reconcile does not set keeps its stored value.
 pub(crate) struct ReconcileResult {
     stored: Conditions,
-    verdicts: BTreeMap<&'static str, ConditionValue>,
-    /// Transition times that are not simply when the status changed.
-    since: BTreeMap<&'static str, Time>,
+    updated: BTreeMap<&'static str, ConditionValue>,
+    /// The `lastTransitionTime` of each condition for which the reconcile set that time explicitly.
+    transition_times: BTreeMap<&'static str, Time>,
     requeue_after: Option<Duration>,
-    /// The first step that failed. The reconcile is retried with back-off.
+    /// The error of the first step that failed. The reconcile is retried with back-off.
     error: Option<Error>,
 }
 
 impl ReconcileResult {
     pub(crate) fn new(stored: Conditions) -> Self {
-        Self { stored, verdicts: BTreeMap::new(), since: BTreeMap::new(), requeue_after: None, error: None }
+        Self {
+            stored,
+            updated: BTreeMap::new(),
+            transition_times: BTreeMap::new(),
+            requeue_after: None,
+            error: None,
+        }
     }
 
-    pub(crate) fn set_condition(&mut self, type_: &'static str, verdict: ConditionValue) {
+    pub(crate) fn set_condition(&mut self, type_: &'static str, value: ConditionValue) {
         if self
             .stored
             .get(type_)
-            .is_none_or(|stored| (stored.status, &stored.reason) != (verdict.status, &verdict.reason))
+            .is_none_or(|stored| (stored.status, &stored.reason) != (value.status, &value.reason))
         {
-            tracing::debug!(condition = type_, status = ?verdict.status, reason = verdict.reason, why = verdict.message, "condition changes");
+            tracing::debug!(
+                condition = type_,
+                status = ?value.status,
+                reason = value.reason,
+                why = value.message,
+                "condition changes"
+            );
         }
-        self.verdicts.insert(type_, verdict);
+        self.updated.insert(type_, value);
     }
 
     pub(crate) fn remove_condition(&mut self, type_: &str) {
         self.stored.remove(type_);
     }
 
-    /// For a condition that serves as a clock.
-    pub(crate) fn set_condition_since(&mut self, type_: &'static str, verdict: ConditionValue, since: Time) {
-        self.set_condition(type_, verdict);
-        self.since.insert(type_, since);
+    /// Sets a condition with an explicit `lastTransitionTime`. Use this if the condition records when
+    /// something began.
+    pub(crate) fn set_condition_since(&mut self, type_: &'static str, value: ConditionValue, since: Time) {
+        self.set_condition(type_, value);
+        self.transition_times.insert(type_, since);
     }
 
     pub(crate) fn requeue_after(&mut self, delay: Duration) {
         self.requeue_after = Some(self.requeue_after.map_or(delay, |earlier| earlier.min(delay)));
     }
 
-    /// Whether the stored condition shows that the object it is about was once there.
+    /// Whether the stored condition shows that the object that it describes existed at some time.
     pub(crate) fn source_existed(&self, type_: &str) -> bool {
         self.stored.get(type_).is_some_and(|stored| {
             stored.status == Truth::True
@@ -121,7 +137,8 @@ impl ReconcileResult {
         })
     }
 
-    /// The source of a condition, which the message calls `source`, cannot be seen.
+    /// Records that the source of a condition cannot be read. `source` names it in the message. The condition
+    /// becomes Unknown, but a condition that is True first stays True for [`OUTAGE_GRACE`].
     pub(crate) fn set_unreadable(
         &mut self,
         type_: &'static str,
@@ -139,7 +156,8 @@ impl ReconcileResult {
         }
     }
 
-    /// Lets the pass go on past a step that failed: its condition shows why, and the pass is retried.
+    /// Lets the reconcile continue after a step has failed. The condition `type_` shows the error, and the
+    /// reconcile is retried later. [`Error::Stale`] still ends the reconcile.
     pub(crate) fn continue_on_error<T>(
         &mut self,
         type_: &'static str,
@@ -163,15 +181,17 @@ impl ReconcileResult {
         self.error.get_or_insert(error);
     }
 
-    /// Makes a wait of a failure, so that the step's timeout applies to it. The pass is retried.
+    /// Converts an error into a [`Wait`], so that the step's timeout also applies while the step fails. The
+    /// reconcile is retried with back-off.
     pub(crate) fn wait_on_error(&mut self, reason: &'static str, error: Error) -> Result<Wait> {
         let Error::Failed(message) = error.clone() else { return Err(error) };
         self.add_error(error);
         Ok(Wait { reason, message, deadline: None })
     }
 
-    /// Whether a deletion has finished. If not, the `Deleting` condition shows what holds it, or what broke,
-    /// and `DeletionWaiting` keeps since when.
+    /// Returns whether a deletion has finished. If not, sets two conditions: `Deleting` shows what the
+    /// deletion waits for or which error occurred, and `DeletionWaiting` records when that reason first
+    /// appeared.
     pub(crate) fn deletion_is_done(&mut self, outcome: Result<Step>) -> Result<bool> {
         let (reason, message) = match outcome {
             Ok(Step::Done(())) => return Ok(true),
@@ -205,23 +225,24 @@ impl ReconcileResult {
 
     pub(crate) fn conditions(&self, generation: Option<i64>, now: Time) -> Conditions {
         let mut conditions = self.stored.clone();
-        for (type_, verdict) in &self.verdicts {
-            let since = self.since.get(type_).copied();
+        for (type_, value) in &self.updated {
+            let since = self.transition_times.get(type_).copied();
             if since.is_some() && since != conditions.get(type_).map(|stored| stored.last_transition_time) {
                 conditions.remove(type_);
             }
-            conditions.set(verdict.clone().into_condition(type_, generation, since.unwrap_or(now)));
+            conditions.set(value.clone().into_condition(type_, generation, since.unwrap_or(now)));
         }
         conditions
     }
 
-    /// What `reconcile` returns.
+    /// Builds the return value of `reconcile`.
     pub(crate) fn into_action(self) -> Result<Action, ReconcileError> {
         action(self.requeue_after, self.error)
     }
 }
 
-/// Sums up the conditions named by `parts` and `gates`, as [`ConditionValue::worst`] does. A missing one is unknown.
+/// Combines the conditions named by `parts` and `gates` with [`ConditionValue::worst`]. A missing condition
+/// counts as Unknown.
 pub(crate) fn summarize(
     conditions: &Conditions,
     parts: &[(&str, Polarity)],
@@ -230,7 +251,7 @@ pub(crate) fn summarize(
 ) -> ConditionValue {
     let gates =
         gates.iter().map(|gate| (gate.condition_type.as_str(), gate.polarity.unwrap_or(Polarity::Positive)));
-    let complaints = parts.iter().copied().chain(gates).filter_map(|(type_, polarity)| {
+    let problems = parts.iter().copied().chain(gates).filter_map(|(type_, polarity)| {
         let Some(condition) = conditions.get(type_) else {
             return Some((Truth::Unknown, format!("* {type_}: not reported yet")));
         };
@@ -242,10 +263,11 @@ pub(crate) fn summarize(
         let why = if condition.message.is_empty() { &condition.reason } else { &condition.message };
         Some((status, format!("* {type_}: {}", why.replace('\n', "\n  "))))
     });
-    ConditionValue::worst(complaints, reasons)
+    ConditionValue::worst(problems, reasons)
 }
 
-/// What `reconcile` returns if it must run again within `deadline`, and perhaps has failed.
+/// Builds the return value of `reconcile`. The object is reconciled again within `deadline`, also after an
+/// error.
 pub(crate) fn action(deadline: Option<Duration>, error: Option<Error>) -> Result<Action, ReconcileError> {
     match error {
         Some(cause) => Err(ReconcileError { cause, deadline }),
@@ -272,7 +294,7 @@ mod tests {
     }
 
     #[test]
-    fn a_summary_is_as_bad_as_its_worst_part() {
+    fn a_summary_has_the_worst_status_of_its_conditions() {
         use Truth::{False, True, Unknown};
         let gates = [Gate { condition_type: "Broken".into(), polarity: Some(Polarity::Negative) }];
         for (statuses, expected) in [
@@ -281,18 +303,18 @@ mod tests {
             (&[("Up", True)], ("unknown", "* Broken: not reported yet")),
             (&[("Up", False), ("Broken", Unknown)], ("bad", "* Up: Because\n* Broken: Because")),
         ] {
-            let verdict = summarize(
+            let value = summarize(
                 &conditions(statuses),
                 &[("Up", Polarity::Positive)],
                 &gates,
                 ["good", "bad", "unknown"],
             );
-            assert_eq!((verdict.reason.as_str(), verdict.message.as_str()), expected);
+            assert_eq!((value.reason.as_str(), value.message.as_str()), expected);
         }
     }
 
     #[test]
-    fn only_a_good_condition_outlasts_an_outage_and_only_for_a_while() {
+    fn in_an_outage_only_a_true_condition_is_kept_and_only_for_the_grace_period() {
         let long_ago = Instant::now().checked_sub(OUTAGE_GRACE + Duration::from_secs(1)).unwrap();
         for (stored, since, expected) in [
             (Truth::True, Instant::now(), Truth::True),
@@ -305,13 +327,13 @@ mod tests {
             assert_eq!(
                 result.requeue_after.is_some(),
                 expected == Truth::True,
-                "the grace must end by itself"
+                "a requeue must end the grace period"
             );
         }
     }
 
     #[test]
-    fn a_wait_keeps_its_start_until_its_reason_changes() {
+    fn a_wait_keeps_its_start_time_until_its_reason_changes() {
         let long_ago = Time::from(k8s_openapi::jiff::Timestamp::UNIX_EPOCH);
         let mut stored = Conditions::default();
         stored.set(ConditionValue::yes("Draining").into_condition(types::DELETION_WAITING, None, long_ago));

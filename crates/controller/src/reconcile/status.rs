@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use crate::index::Key;
 
-/// The reasons that need a person to act.
-const PROBLEMS: [&str; 20] = [
+/// The condition reasons that need a person to act. Each is also published as a Warning Event.
+const WARNING_REASONS: [&str; 20] = [
     reasons::ACTUATOR_DISABLED,
     reasons::ACTUATOR_FAILED,
     reasons::CREATION_FAILED,
@@ -32,7 +32,8 @@ const PROBLEMS: [&str; 20] = [
     reasons::UNSUPPORTED,
 ];
 
-/// Writes what `edit` changes in the status, if anything. Then publishes a Warning for each problem that is new in it.
+/// Patches the status with the changes that `edit` makes, if there are any. Then publishes a Warning Event
+/// for each of the [`WARNING_REASONS`] that the previous status did not have.
 pub(crate) async fn write_status<K: KubeObject + PartialEq + Serialize>(
     cache: &Cache<K, Key>,
     events: &Events,
@@ -43,7 +44,7 @@ pub(crate) async fn write_status<K: KubeObject + PartialEq + Serialize>(
     let before = object.clone();
     cache.update_status(object, edit).await?;
     let find = |object, reason| conditions_of(object)?.iter().find(|condition| condition.reason == reason);
-    for reason in PROBLEMS {
+    for reason in WARNING_REASONS {
         if let (None, Some(new)) = (find(&before, reason), find(object, reason)) {
             events.warning(object.object_ref(cache.dyntype()), reason, &new.message);
         }

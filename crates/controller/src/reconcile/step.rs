@@ -1,3 +1,5 @@
+//! The result of one step of a reconcile: the step is either done or waiting.
+
 use std::time::Duration;
 
 /// The outcome of a step that did not fail.
@@ -7,13 +9,14 @@ pub(crate) enum Step<T = ()> {
     Waiting(Wait),
 }
 
-/// What holds a step. Status shows it as it is, so status cannot disagree with behaviour.
+/// Why a step is waiting. The status shows this reason and message, so it always matches what the controller
+/// does.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Wait {
     pub reason: &'static str,
-    /// Names what is awaited and what would release it.
+    /// Says what the step is waiting for, and what would end the wait.
     pub message: String,
-    /// Set only for a wait that time ends. Any other ends on an event.
+    /// The time after which to reconcile again. `None` if a watch event ends the wait.
     pub deadline: Option<Duration>,
 }
 
@@ -33,22 +36,24 @@ impl<T> Step<T> {
         }
     }
 
-    /// Adds to the message, if it is a wait.
-    pub(crate) fn with_note(mut self, remark: &str) -> Self {
+    /// Appends `note` to the message, if the step is waiting.
+    pub(crate) fn with_note(mut self, note: &str) -> Self {
         if let Self::Waiting(wait) = &mut self {
-            wait.message = format!("{}; {remark}", wait.message);
+            wait.message = format!("{}; {note}", wait.message);
         }
         self
     }
 }
 
 impl Wait {
+    /// Sets the deadline to `limit`, unless the deadline is already earlier.
     pub(crate) fn with_deadline(self, limit: Duration) -> Self {
         Self { deadline: Some(self.deadline.map_or(limit, |deadline| deadline.min(limit))), ..self }
     }
 }
 
-/// Like `?`, for waiting: gives the value of a step that is done, or returns its wait.
+/// Like `?`, for a [`Step`]. Evaluates to the value if the step is done. If the step is waiting, returns the
+/// [`Wait`] from the enclosing function.
 macro_rules! proceed {
     ($step:expr) => {
         match $step {

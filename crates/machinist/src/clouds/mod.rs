@@ -1,4 +1,4 @@
-//! The cloud actuators, and their flags. A cargo feature brings in each.
+//! The cloud actuators, and their flags. Each actuator has its own Cargo feature.
 
 #[cfg(feature = "azure")]
 mod azure;
@@ -24,12 +24,13 @@ pub(crate) struct Flags {
     #[command(flatten)]
     azure: azure::Flags,
 
-    /// How often to look at a cloud's instance that is coming or going; others get a tenth as many looks
-    /// [default: 2s for EC2, 5s for Azure]
+    /// How often to poll a cloud instance that is being created or deleted. Other instances are polled ten
+    /// times less often [default: 2s for EC2, 5s for Azure]
     #[arg(long, env = "MACHINIST_CLOUD_POLL_INTERVAL", value_name = "DURATION", value_parser = parse_timeout)]
     cloud_poll_interval: Option<Duration>,
 
-    /// For how long after a launch a cloud may deny that the instance exists [default: 5m]
+    /// How long after a launch the cloud's API may still answer "not found" for the new instance [default:
+    /// 5m]
     #[arg(long, env = "MACHINIST_CLOUD_SETTLE_WINDOW", value_name = "DURATION", value_parser = parse_timeout)]
     cloud_settle_window: Option<Duration>,
 }
@@ -41,9 +42,9 @@ impl Flags {
     }
 }
 
-fn switch_on(kind: Builtin, vendor: impl Vendor + 'static, trusted: &[String]) -> Builtin {
+fn enable(kind: Builtin, vendor: impl Vendor + 'static, credential_namespaces: &[String]) -> Builtin {
     let (notifier, notifications) = Notifier::channel();
-    kind.with_cloud(Pool::new(vendor, notifier), notifications, trusted.to_vec())
+    kind.with_cloud(Pool::new(vendor, notifier), notifications, credential_namespaces.to_vec())
 }
 
 fn namespace_or_all(text: &str) -> Result<String, &'static str> {

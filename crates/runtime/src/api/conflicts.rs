@@ -1,7 +1,7 @@
-//! Telling a conflict that does not go away from an ordinary one.
+//! Detects a write that fails with a conflict (HTTP 409) again and again.
 //!
-//! An ordinary conflict means that the cache was behind, and the next try succeeds. But an admission webhook can answer
-//! 409 to every write, and that must not block an object without a message.
+//! A conflict usually means that the cache was stale, and the next attempt succeeds, so it is not reported.
+//! But an admission webhook can answer 409 to every write, and the user must be told about that.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -12,27 +12,28 @@ use tokio::time::Instant;
 /// A conflict is reported once it has happened this many times in a row, over at least this much time.
 const REPORT_AFTER: (u32, Duration) = (5, Duration::from_secs(10));
 
-/// Longer than the longest back-off between two tries.
+/// Longer than the maximum back-off between two attempts.
 const FORGET_AFTER: Duration = Duration::from_mins(5);
 
 /// The conflicts since the last successful write, by object and by action.
 #[derive(Default)]
-pub(super) struct Conflicts(Mutex<HashMap<(Name, &'static str), Series>>);
+pub(super) struct Conflicts(Mutex<HashMap<(Name, &'static str), ConflictCount>>);
 
-struct Series {
+struct ConflictCount {
     count: u32,
     first: Instant,
     last: Instant,
 }
 
 impl Conflicts {
-    /// Counts one more conflict. Returns true if it is to be reported.
+    /// Counts one more conflict. Returns true if the conflict should be reported.
     pub(super) fn add(&self, name: &Name, action: &'static str) -> bool {
         let (mut all, now) = (self.0.lock(), Instant::now());
-        all.retain(|_, series| now - series.last < FORGET_AFTER);
-        let series = all.entry((name.clone(), action)).or_insert(Series { count: 0, first: now, last: now });
-        (series.count, series.last) = (series.count.saturating_add(1), now);
-        series.count >= REPORT_AFTER.0 && now - series.first >= REPORT_AFTER.1
+        all.retain(|_, entry| now - entry.last < FORGET_AFTER);
+        let entry =
+            all.entry((name.clone(), action)).or_insert(ConflictCount { count: 0, first: now, last: now });
+        (entry.count, entry.last) = (entry.count.saturating_add(1), now);
+        entry.count >= REPORT_AFTER.0 && now - entry.first >= REPORT_AFTER.1
     }
 
     pub(super) fn reset(&self, name: &Name, action: &'static str) {

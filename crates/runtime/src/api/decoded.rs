@@ -1,3 +1,5 @@
+//! Decodes each object separately, so that one invalid object does not fail a whole list or watch.
+
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
@@ -7,22 +9,29 @@ use serde_json::value::RawValue;
 
 use super::KubeObject;
 
-/// An object, or what is left of one that we cannot read. One such object would otherwise fail a whole list.
+/// An object from the API server, or only its metadata if the object cannot be decoded.
 ///
-/// kube's `DeserializeGuard` does not serve: it builds a tree first, and so still fails on deep nesting.
+/// kube's `DeserializeGuard` is not used: it first parses the JSON into a tree, so it still fails on a deeply
+/// nested object.
 #[derive(Clone, Debug)]
 pub enum Decoded<K> {
+    /// The object was decoded.
     Valid(Arc<K>),
+    /// The object does not match the type `K`.
     Invalid(Arc<Undecodable>),
 }
 
+/// What is known about an object that cannot be decoded.
 #[derive(Clone, Debug)]
 pub struct Undecodable {
+    /// The main fields of the object's metadata.
     pub metadata: ObjectMeta,
+    /// The decoding error.
     pub cause: String,
 }
 
 impl<K> Decoded<K> {
+    /// Returns the object, or `None` if it cannot be decoded.
     pub fn valid(&self) -> Option<&Arc<K>> {
         match self {
             Self::Valid(object) => Some(object),
@@ -32,13 +41,13 @@ impl<K> Decoded<K> {
 }
 
 #[derive(Deserialize)]
-struct Remains {
-    metadata: PlainMeta,
+struct MetadataOnly {
+    metadata: BasicMetadata,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct PlainMeta {
+struct BasicMetadata {
     name: Option<String>,
     namespace: Option<String>,
     uid: Option<String>,
@@ -59,11 +68,11 @@ impl<'de, K: KubeObject> Deserialize<'de> for Decoded<K> {
             Ok(mut object) => {
                 object.meta_mut().managed_fields = None;
 
-                // A copy has no spare capacity.
+                // Cloning saves memory: the strings and vectors of a clone have no unused capacity.
                 Ok(Self::Valid(Arc::new(object.clone())))
             }
             Err(error) => {
-                let Remains { metadata } = serde_json::from_str(&raw).map_err(D::Error::custom)?;
+                let MetadataOnly { metadata } = serde_json::from_str(&raw).map_err(D::Error::custom)?;
                 let metadata = ObjectMeta {
                     name: metadata.name,
                     namespace: metadata.namespace,
@@ -77,7 +86,8 @@ impl<'de, K: KubeObject> Deserialize<'de> for Decoded<K> {
                     owner_references: metadata.owner_references,
                     ..ObjectMeta::default()
                 };
-                // The position is within one line of JSON that the user never sees, and moves with every write.
+                // Remove the position from the error. It refers to JSON that the user never sees, and it
+                // changes with every write.
                 let position = format!(" at line {} column {}", error.line(), error.column());
                 Ok(Self::Invalid(Arc::new(Undecodable {
                     metadata,
@@ -88,19 +98,23 @@ impl<'de, K: KubeObject> Deserialize<'de> for Decoded<K> {
     }
 }
 
-/// They take longer to decode than all the rest, and under another name they are skipped. A key of that name in a spec
-/// or a status is somebody's data.
+/// Renames the key `metadata.managedFields` in the JSON text, so that serde skips it as an unknown field. The
+/// managed fields take longer to decode than the rest of the object. A key with the same name in the spec or
+/// the status is user data, and is not renamed.
 fn hide_managed_fields(object: &mut String) {
     let Some((before, _)) = object.split_once(r#""managedFields":["#) else { return };
     if !before.contains(r#""spec":"#) && !before.contains(r#""status":"#) {
-        let initial = before.len() + 1;
-        object.replace_range(initial..=initial, "_");
+        let first_letter = before.len() + 1;
+        object.replace_range(first_letter..=first_letter, "_");
     }
 }
 
 impl<K: Serialize> Serialize for Decoded<K> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.valid().ok_or_else(|| S::Error::custom("it was never decoded"))?.as_ref().serialize(serializer)
+        self.valid()
+            .ok_or_else(|| S::Error::custom("cannot serialize an object that was not decoded"))?
+            .as_ref()
+            .serialize(serializer)
     }
 }
 
@@ -127,14 +141,14 @@ impl<K: KubeObject> Resource for Decoded<K> {
     fn meta(&self) -> &ObjectMeta {
         match self {
             Self::Valid(object) => object.meta(),
-            Self::Invalid(remains) => &remains.metadata,
+            Self::Invalid(invalid) => &invalid.metadata,
         }
     }
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         match self {
             Self::Valid(object) => Arc::make_mut(object).meta_mut(),
-            Self::Invalid(remains) => &mut Arc::make_mut(remains).metadata,
+            Self::Invalid(invalid) => &mut Arc::make_mut(invalid).metadata,
         }
     }
 }

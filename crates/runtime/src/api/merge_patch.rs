@@ -1,4 +1,4 @@
-//! Merge patches. They leave alone the fields that our types do not model.
+//! Builds JSON merge patches. Unlike an update, a patch preserves the fields that our types do not have.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +8,13 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-/// None if none is needed. An empty map or list is no change from an absent one, since the API server would not
-/// store it.
+/// Returns the patch that turns `before` into `after`, or `None` if they do not differ. An empty map or list
+/// counts as equal to an absent field, because the API server does not store it.
 pub(super) fn between<T: Serialize>(before: &T, after: &T) -> Result<Option<Value>> {
     difference(&to_raw_value(before)?, &to_raw_value(after)?)
 }
 
-/// It compares text, so that only what has changed is built up as a tree.
+/// Compares the JSON as text, so that only the changed values are parsed into a tree.
 fn difference(before: &RawValue, after: &RawValue) -> Result<Option<Value>> {
     if before.get() == after.get() || (before.get(), after.get()) == ("null", "[]") {
         return Ok(None);
@@ -31,7 +31,8 @@ fn difference(before: &RawValue, after: &RawValue) -> Result<Option<Value>> {
     Ok((!patch.is_empty()).then_some(Value::Object(patch)))
 }
 
-/// Names the fields that a patch changes, two levels deep. It leaves out the values, which may be secret.
+/// Lists the fields that a patch changes, two levels deep. The values are omitted, because they may be
+/// secret.
 pub(super) fn field_names(patch: &Map<String, Value>) -> String {
     let name = |(key, value): (&String, &Value)| match value {
         Value::Object(fields) => fields.keys().map(|field| format!("{key}.{field}")).collect(),
@@ -55,7 +56,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_patch_holds_only_what_changed() {
+    fn a_patch_contains_only_the_changed_fields() {
         let before = json!({"same": 1, "map": {"kept": 1, "dropped": 2}, "list": [1, 2]});
         let after = json!({"same": 1, "map": {"kept": 1, "added": {"a": 1}}, "list": []});
         assert_eq!(
@@ -65,7 +66,7 @@ mod tests {
     }
 
     #[test]
-    fn empty_is_no_change_from_absent() {
+    fn an_empty_map_or_list_equals_an_absent_field() {
         let after = json!({"metadata": {"labels": {}, "finalizers": []}});
         assert_eq!(between(&json!({"metadata": {}}), &after).unwrap(), None);
     }

@@ -1,4 +1,5 @@
-//! Reading and writing objects on the API server. Every write has a precondition on the object that was seen.
+//! Reads and writes objects on the API server. Every patch and delete has a precondition on the object's UID.
+//! A patch also has a precondition on the resource version.
 
 mod conflicts;
 mod decoded;
@@ -20,7 +21,8 @@ use tokio::sync::Semaphore;
 
 use crate::error::{Error, Result, is_not_found};
 
-/// An API server may decode every object of a kind to answer one list. With many lists at once, all would time out.
+/// An API server may decode every object of a kind to answer one list. Many concurrent lists would all time
+/// out.
 const MAX_CONCURRENT_LISTS: usize = 2;
 
 /// The bounds that a type needs to be read from the API server and cached.
@@ -46,7 +48,7 @@ impl<K> KubeObject for K where
 {
 }
 
-/// The field selector for the objects of one name.
+/// The field selector that matches objects with this name.
 pub fn by_name(name: &str) -> String {
     format!("metadata.name={name}")
 }
@@ -60,7 +62,7 @@ pub enum Precondition {
     ResourceVersion,
 }
 
-/// Calls the API server about one kind. Nothing is cached.
+/// An uncached client for one kind.
 pub struct ApiClient<K: KubeObject> {
     client: Client,
     dyntype: K::DynamicType,
@@ -105,10 +107,10 @@ impl<K: KubeObject> ApiClient<K> {
         }
     }
 
-    /// Reads one object, for a role that may list but may not get.
+    /// Reads one object with a list request. Use this where RBAC allows `list` but not `get`.
     pub async fn get_by_list(&self, name: &Name) -> Result<Option<Arc<K>>> {
-        let selection = ListParams::default().fields(&by_name(&name.name));
-        let found = self.list_selected(&name.namespace, selection, |_| true).await?.pop();
+        let selectors = ListParams::default().fields(&by_name(&name.name));
+        let found = self.list_selected(&name.namespace, selectors, |_| true).await?.pop();
         found.map(|object| self.require_valid(object)).transpose()
     }
 
@@ -134,20 +136,20 @@ impl<K: KubeObject> ApiClient<K> {
     pub async fn list_selected(
         &self,
         namespace: &str,
-        selection: ListParams,
+        selectors: ListParams,
         wanted: impl Fn(&Decoded<K>) -> bool + Send + Sync,
     ) -> Result<Vec<Decoded<K>>> {
-        self.list_pages(namespace, selection, &wanted).await
+        self.list_pages(namespace, selectors, &wanted).await
     }
 
     async fn list_pages(
         &self,
         namespace: &str,
-        selection: ListParams,
+        selectors: ListParams,
         wanted: &(dyn Fn(&Decoded<K>) -> bool + Sync),
     ) -> Result<Vec<Decoded<K>>> {
         let _permit = self.lists.acquire().await;
-        let (api, mut params, mut found) = (self.kube_api(namespace), selection.limit(500), Vec::new());
+        let (api, mut params, mut found) = (self.kube_api(namespace), selectors.limit(500), Vec::new());
         loop {
             let page = api.list(&params).await;
             let page =
@@ -160,7 +162,8 @@ impl<K: KubeObject> ApiClient<K> {
         }
     }
 
-    /// Creates an object from `content`, which is in `api_version`. Returns false if the name is taken.
+    /// Creates an object from `content`, which is in `api_version`. Returns false if the object already
+    /// exists.
     pub async fn create_from_json(&self, name: &Name, api_version: &str, mut content: Value) -> Result<bool> {
         let header = [("apiVersion", api_version), ("kind", &K::kind(&self.dyntype))]
             .map(|(key, it)| (key.into(), json!(it)));
@@ -170,17 +173,17 @@ impl<K: KubeObject> ApiClient<K> {
         let root = if api_version.contains('/') { "apis" } else { "api" };
         let path =
             format!("/{root}/{api_version}/namespaces/{}/{}", name.namespace, K::plural(&self.dyntype));
-        let answer = match Request::new(path).create(&PostParams::default(), content.to_string().into()) {
+        let response = match Request::new(path).create(&PostParams::default(), content.to_string().into()) {
             Ok(request) => self.client.request_text(request).await,
             Err(error) => Err(kube::Error::BuildRequest(error)),
         };
-        match answer {
+        match response {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(false),
-            answer => self.check_write("create", name, answer).map(|_| true),
+            response => self.check_write("create", name, response).map(|_| true),
         }
     }
 
-    /// Deletes an object. Returns it if finalizers keep it.
+    /// Deletes an object. Returns the object if it still exists because it has finalizers.
     pub async fn delete(&self, object: &K, precondition: Precondition) -> Result<Option<Decoded<K>>> {
         let name = Name::of(object);
         let resource_version =
@@ -189,9 +192,10 @@ impl<K: KubeObject> ApiClient<K> {
             DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version });
         match self.kube_api(&name.namespace).delete(&name.name, &params).await {
             Err(error) if is_not_found(&error) => Ok(None),
-            answer => {
-                Ok(self.check_write("delete", &name, answer)?.left().filter(|it| !it.finalizers().is_empty()))
-            }
+            response => Ok(self
+                .check_write("delete", &name, response)?
+                .left()
+                .filter(|it| !it.finalizers().is_empty())),
         }
     }
 
@@ -207,17 +211,18 @@ impl<K: KubeObject> ApiClient<K> {
         }
     }
 
-    /// Turns a conflict into [`Error::Stale`], unless it keeps recurring.
-    fn check_write<T>(&self, action: &'static str, name: &Name, answer: kube::Result<T>) -> Result<T> {
-        match answer {
-            Ok(answer) => {
+    /// Converts the response to a write. A conflict becomes [`Error::Stale`], unless it has happened many
+    /// times in a row.
+    fn check_write<T>(&self, action: &'static str, name: &Name, response: kube::Result<T>) -> Result<T> {
+        match response {
+            Ok(response) => {
                 self.conflicts.reset(name, action);
-                Ok(answer)
+                Ok(response)
             }
             Err(kube::Error::Api(status)) if status.code == 409 => {
                 if self.conflicts.add(name, action) {
                     let error = self.failure(action, name, &kube::Error::Api(status));
-                    Err(Error::Failed(format!("every try ends in a conflict (HTTP 409): {error}")))
+                    Err(Error::Failed(format!("every attempt fails with a conflict (HTTP 409): {error}")))
                 } else {
                     Err(Error::Stale)
                 }
@@ -232,24 +237,26 @@ impl<K: KubeObject> ApiClient<K> {
 }
 
 impl<K: KubeObject + PartialEq + Serialize> ApiClient<K> {
-    /// Creates an object. Returns false if the name is taken.
+    /// Creates an object. Returns false if the object already exists.
     pub async fn create(&self, object: &K) -> Result<bool> {
         self.create_from_json(&Name::of(object), &K::api_version(&self.dyntype), json!(object)).await
     }
 
-    /// Creates an object that was just seen not to exist.
+    /// Creates an object that the caller expects not to exist. Fails with [`Error::Stale`] if it exists.
     pub async fn create_new(&self, object: &K) -> Result<()> {
         if self.create(object).await? { Ok(()) } else { Err(Error::Stale) }
     }
 
-    /// Writes what `edit` changes outside the status, if anything.
+    /// Patches the metadata and the spec with the changes that `edit` makes. Sends no request if there are
+    /// none.
     pub async fn update(&self, object: &K, edit: impl FnOnce(&mut K)) -> Result<()> {
         let mut wanted = object.clone();
         edit(&mut wanted);
         self.patch(object, wanted, None).await.map(drop)
     }
 
-    /// Writes the difference between two versions of an object. Returns the stored object, or none without a difference.
+    /// Patches the difference between `seen` and `wanted`. Returns the response, or `None` if there is no
+    /// difference.
     pub(crate) async fn patch(
         &self,
         seen: &K,
@@ -270,15 +277,15 @@ impl<K: KubeObject + PartialEq + Serialize> ApiClient<K> {
         }
         let (name, params) = (Name::of(seen), PatchParams::default());
         let (api, patch) = (self.kube_api(&name.namespace), Patch::Merge(patch));
-        let (action, answer) = match subresource {
+        let (action, response) = match subresource {
             Some(part) => {
                 ("update the status of", api.patch_subresource(part, &name.name, &params, &patch).await)
             }
             None => ("update", api.patch(&name.name, &params, &patch).await),
         };
-        match answer {
+        match response {
             Err(error) if is_not_found(&error) => Err(Error::Stale),
-            answer => self.check_write(action, &name, answer).map(Some),
+            response => self.check_write(action, &name, response).map(Some),
         }
     }
 }

@@ -21,7 +21,7 @@ pub struct Change<K> {
 }
 
 impl<K: KubeObject> Change<K> {
-    /// The object before the change and after it, as far as it exists.
+    /// The object before the change and after the change. An added or deleted object has only one version.
     pub fn versions(&self) -> impl Iterator<Item = &Decoded<K>> {
         self.before.iter().chain(&self.after)
     }

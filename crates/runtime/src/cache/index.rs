@@ -8,14 +8,15 @@ use std::{
 
 use machinist_api::Name;
 
-/// It stores hashes, because the keys themselves would take nearly as much memory as the objects.
+/// Maps keys to object names. The index stores hashes of the keys, because the keys themselves would take
+/// nearly as much memory as the objects.
 #[derive(Default)]
 pub(super) struct Index {
     entries: BTreeSet<(Digest, Arc<Name>)>,
     hashers: [RandomState; 2],
 }
 
-/// 128 bits, with random seeds. Two keys cannot have the same digest, by accident or on purpose.
+/// A 128-bit hash with random seeds. In practice two keys never collide, by accident or on purpose.
 type Digest = [u64; 2];
 
 impl Index {

@@ -1,5 +1,7 @@
-//! kube-runtime's reflector `Store`, with what it lacks: an index, event handlers, our own writes, and knowing when it
-//! is out of date.
+//! A cache like a client-go informer, built on kube-runtime's reflector `Store`.
+//!
+//! It adds four things to the `Store`: an index, event handlers, the results of this process's own writes,
+//! and a record of whether the cache is synced.
 
 mod change;
 mod index;
@@ -34,11 +36,12 @@ pub trait IndexKey: Hash + PartialEq + Send + Sync + 'static {}
 
 impl<I: Hash + PartialEq + Send + Sync + 'static> IndexKey for I {}
 
-/// The objects of one kind, as a watch has shown them. They can be found by keys of type `I`.
+/// The objects of one kind, kept up to date by a watch. They can be looked up by index keys of type `I`.
 pub struct Cache<K: KubeObject, I = ()> {
     /// For reads that must not come from the cache, and for creating objects.
     pub api: ApiClient<K>,
-    /// Called when an object changes. A write through this cache is reported once, when its answer arrives.
+    /// Called when an object changes. A write through this cache is reported only once, although both its
+    /// response and a watch event show the change.
     pub changes: Listeners<Change<K>>,
     /// Called when any object may have changed: after a list, and when the watch fails.
     pub resyncs: Listeners<()>,
@@ -123,7 +126,7 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         }
     }
 
-    /// Waits until the cache has been synced once, however long that takes.
+    /// Waits, without a timeout, until the cache has been synced for the first time.
     pub async fn wait_for_sync(&self) {
         loop {
             let list_ended = self.list_ended.notified();
@@ -134,12 +137,12 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         }
     }
 
-    /// One object.
+    /// Returns the cached object with this name.
     pub fn get(&self, name: &Name) -> Option<Decoded<K>> {
         self.store.get(&self.object_ref(name.clone())).map(Arc::unwrap_or_clone)
     }
 
-    /// One object, unless it cannot be decoded.
+    /// Returns the cached object with this name, unless it cannot be decoded.
     pub fn get_valid(&self, name: &Name) -> Option<Arc<K>> {
         self.get(name)?.valid().cloned()
     }
@@ -159,7 +162,7 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         self.inner.lock().index.names(key).cloned().collect()
     }
 
-    /// The names of the objects that have any key for which `is_wanted` is true. This looks at every object.
+    /// The names of the objects that have any key for which `is_wanted` is true. This scans the whole cache.
     pub fn names_where(&self, is_wanted: impl Fn(&I) -> bool) -> Vec<Name> {
         let has_key =
             |object: &Decoded<K>| object.valid().is_some_and(|it| (self.keys)(it).iter().any(&is_wanted));
@@ -176,15 +179,16 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         self.inner.lock().undecodable.iter().filter_map(|name| self.get(name)).collect()
     }
 
-    /// Fails if an object that `may_matter` cannot be decoded, so that it is not mistaken for an absent one.
-    pub fn require_decoded(&self, may_matter: impl Fn(&Decoded<K>) -> bool) -> Result<()> {
+    /// Fails if `is_relevant` is true for an object that cannot be decoded. This keeps the caller from
+    /// concluding that such an object does not exist.
+    pub fn require_decoded(&self, is_relevant: impl Fn(&Decoded<K>) -> bool) -> Result<()> {
         self.undecodable()
             .into_iter()
-            .filter(may_matter)
+            .filter(is_relevant)
             .try_for_each(|it| self.api.require_valid(it).map(drop))
     }
 
-    /// Deletes an object. Returns it if finalizers keep it.
+    /// Deletes an object. Returns the object if it still exists because it has finalizers.
     pub async fn delete(&self, object: &K, precondition: Precondition) -> Result<Option<Arc<K>>> {
         self.api.delete(object, precondition).await?.map(|kept| self.apply_own_write(kept)).transpose()
     }
@@ -212,7 +216,8 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
                 inner.writer.apply_watcher_event(&Event::Init);
             }
             Event::InitApply(object) => {
-                // Reusing the cached copy saves holding every object twice during the list.
+                // Reuse the cached copy of an unchanged object, so that it is not in memory twice during the
+                // list.
                 let same = self.get(&Name::of(&object)).filter(|cached| cached.meta() == object.meta());
                 self.inner.lock().writer.apply_watcher_event(&Event::InitApply(same.unwrap_or(object)));
             }
@@ -220,9 +225,10 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         }
     }
 
-    /// Caches the answer to a write, so that the next reconcile does not repeat the write.
+    /// Caches the response to a write, so that the next reconcile does not repeat the write.
     fn apply_own_write(&self, written: Decoded<K>) -> Result<Arc<K>> {
-        // The watch may have been faster, and may already have shown the object's deletion.
+        // The watch may already have reported the object's deletion. A late response must not add the object
+        // again.
         let uid = written.uid();
         self.put(written.clone(), |cached| cached.is_some_and(|cached| cached.uid() == uid));
         self.api.require_valid(written)
@@ -253,7 +259,8 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         self.changes.notify(&change);
     }
 
-    /// Replaces the content with what was listed. Objects that the list lacks are reported as deleted.
+    /// Replaces the cached objects with the listed objects. An object that is not in the list is reported as
+    /// deleted.
     fn finish_list(&self) {
         let mut inner = self.inner.lock();
         let earlier = self.all();
@@ -283,7 +290,7 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         }
     }
 
-    /// Marks the cache as out of date. Returns true if the cause is new.
+    /// Records that the cache is not synced. Returns true if the cause differs from the last recorded cause.
     fn begin_outage(&self, cause: String) -> bool {
         let mut inner = self.inner.lock();
         let outage = inner.outage.get_or_insert_with(Outage::listing);
@@ -293,14 +300,15 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
 }
 
 impl<K: KubeObject + PartialEq + Serialize, I: IndexKey> Cache<K, I> {
-    /// Writes what `edit` changes outside the status, if anything, and brings `object` up to date.
+    /// Patches the metadata and the spec with the changes that `edit` makes, and replaces `object` with the
+    /// response. Sends no request if `edit` changes nothing.
     pub async fn update(&self, object: &mut Arc<K>, edit: impl FnOnce(&mut K)) -> Result<()> {
         let mut wanted = K::clone(object);
         edit(&mut wanted);
         self.patch(object, wanted, None).await
     }
 
-    /// Writes what `edit` changes in the status, if anything, and brings `object` up to date.
+    /// Like [`update`](Self::update), but patches the status.
     pub async fn update_status(&self, object: &mut Arc<K>, edit: impl FnOnce(&mut K)) -> Result<()> {
         let mut wanted = K::clone(object);
         edit(&mut wanted);
@@ -315,7 +323,8 @@ impl<K: KubeObject + PartialEq + Serialize, I: IndexKey> Cache<K, I> {
     }
 }
 
-/// The resource versions of one object are increasing integers. If they are not, the version that arrives last wins.
+/// Compares resource versions as integers. If either version is not an integer, this returns false, so the
+/// object that arrives last is cached.
 fn is_same_or_newer(cached: &impl Resource, other: &impl Resource) -> bool {
     let number = |version: &Option<String>| version.as_ref()?.parse::<u128>().ok();
     let (cached, other) = (cached.meta(), other.meta());
@@ -382,7 +391,7 @@ pub(crate) mod tests {
     }
 
     #[tokio::test]
-    async fn a_late_reply_does_not_bring_back_a_deleted_object() {
+    async fn a_late_write_response_does_not_restore_a_deleted_object() {
         let cache = cache();
         add(&cache, "n", 1, "id");
         delete(&cache, "n");

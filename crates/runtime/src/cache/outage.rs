@@ -1,15 +1,16 @@
-//! The state of a cache that cannot be trusted.
+//! The state of a cache that is not synced.
 
 use std::time::Instant;
 
 use crate::error::Error;
 
-/// A time in which a cache is not synced. An object that it lacks may exist all the same.
+/// A period in which a cache is not synced. An object that is missing from the cache may still exist.
 #[derive(Clone, Debug)]
 pub struct Outage {
-    /// When it began.
+    /// When the outage began.
     pub since: Instant,
-    /// None if nothing has failed, and the cache is only waiting for a list.
+    /// Why the list or the watch failed. None if nothing has failed, and the cache is only waiting for a
+    /// list.
     pub cause: Option<String>,
 }
 

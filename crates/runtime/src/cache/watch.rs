@@ -1,4 +1,4 @@
-//! Keeping a cache filled.
+//! The list and watch loop that keeps a cache synced.
 
 use std::{future::ready, pin::pin, sync::Arc, time::Duration};
 
@@ -14,11 +14,11 @@ use crate::{
     text::{MESSAGE_BYTES, sanitize},
 };
 
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const INITIAL_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 impl<K: KubeObject, I: IndexKey> Cache<K, I> {
-    /// Keeps the cache filled from `namespace`, or from all namespaces if it is empty. The future never ends.
+    /// Keeps the cache synced with `namespace`, or with all namespaces if it is empty. The future never ends.
     pub fn watch(self: &Arc<Self>, namespace: &str, config: watcher::Config) -> BoxFuture<'static, ()> {
         let (cache, namespace) = (self.clone(), namespace.to_owned());
         Box::pin(async move { cache.watch_after(&namespace, config, || ready(Ok(()))).await })
@@ -38,7 +38,7 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         config: watcher::Config,
         prepare: impl Fn() -> F,
     ) {
-        let mut retry = FIRST_RETRY;
+        let mut backoff = INITIAL_BACKOFF;
         loop {
             let began = Instant::now();
             let cause = match prepare().await {
@@ -50,29 +50,30 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
                 self.resyncs.notify(&());
             }
             if began.elapsed() > Duration::from_mins(1) {
-                retry = FIRST_RETRY;
+                backoff = INITIAL_BACKOFF;
             }
-            // A try that hung has waited long enough.
-            sleep_until(began + retry).await;
-            retry = LONGEST_RETRY.min(retry * 2);
+            // The delay counts from the start of the attempt, so an attempt that timed out is retried at
+            // once.
+            sleep_until(began + backoff).await;
+            backoff = MAX_BACKOFF.min(backoff * 2);
         }
     }
 
     async fn watch_until_failure(&self, namespace: &str, config: watcher::Config) -> String {
         let mut events = pin!(watcher(self.api.kube_api(namespace), config));
-        let mut setbacks = 0;
+        let mut failures = 0;
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
-                    // Every try at a list begins with `Init`, so that is no sign of recovery.
+                    // A list that will fail also begins with these events, so they do not reset the count.
                     if !matches!(event, Event::Init | Event::InitApply(_)) {
-                        setbacks = 0;
+                        failures = 0;
                     }
                     self.apply(event);
                 }
-                Err(error) if is_routine(&error) && setbacks < 10 => {
-                    setbacks += 1;
-                    sleep(FIRST_RETRY * setbacks).await;
+                Err(error) if is_transient(&error) && failures < 10 => {
+                    failures += 1;
+                    sleep(INITIAL_BACKOFF * failures).await;
                 }
                 Err(
                     Error::InitialListFailed(error)
@@ -89,8 +90,10 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
     }
 }
 
-/// What the watcher gets over by itself: a cut stream, an expired version, or a new CRD that is warming up.
-fn is_routine(error: &Error) -> bool {
+/// Whether kube's watcher recovers from the error by itself: a closed stream, an expired resource version
+/// (410), or throttling (429). The API server also answers 429 while it initializes the storage for a new
+/// CRD.
+fn is_transient(error: &Error) -> bool {
     match error {
         Error::WatchFailed(kube::Error::ReadEvents(_)) => true,
         Error::WatchError(status) => status.code == 410,
@@ -111,10 +114,10 @@ mod tests {
     use crate::api::ApiClient;
 
     #[tokio::test(start_paused = true)]
-    async fn a_list_that_stays_throttled_is_paced_and_then_reported() {
+    async fn a_throttled_list_is_retried_with_backoff_and_then_reported() {
         static CALLS: AtomicU32 = AtomicU32::new(0);
         let throttle = tower::service_fn(async |_| {
-            assert!(CALLS.fetch_add(1, Ordering::Relaxed) < 20, "the server is being hammered");
+            assert!(CALLS.fetch_add(1, Ordering::Relaxed) < 20, "too many requests were sent");
             http::Response::builder().status(429).body(Body::empty())
         });
         let (cache, began) = (Cache::<Node>::new(ApiClient::new(&Client::new(throttle, ""))), Instant::now());

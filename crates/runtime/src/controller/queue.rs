@@ -88,7 +88,7 @@ impl Queue {
         let retry_in = tracing::field::debug(delay);
         match &error.cause {
             Error::Failed(why) => {
-                tracing::warn!(error = sanitize(why, MESSAGE_BYTES), retry_in, "reconcile failed")
+                tracing::warn!(error = sanitize(why, MESSAGE_BYTES), retry_in, "reconcile failed");
             }
             Error::Stale if earlier >= STALE_WARNING_AFTER => {
                 tracing::warn!(retry_in, "reconcile failed again, because a cache is still out of date");

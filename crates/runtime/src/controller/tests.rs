@@ -99,9 +99,13 @@ async fn an_object_that_is_deleted_while_it_waits_keeps_no_permit() {
     let fixture = Fixture::start().await;
     fixture.add_hung(NORMAL_PER_CLUSTER).await;
     let names: Vec<_> = (0..2 * NORMAL_PER_CLUSTER).map(|number| format!("gone-{number}")).collect();
-    names.iter().for_each(|name| add(&fixture.cache, name, 1, "a"));
+    for name in &names {
+        add(&fixture.cache, name, 1, "a");
+    }
     settle().await;
-    names.iter().for_each(|name| delete(&fixture.cache, name));
+    for name in &names {
+        delete(&fixture.cache, name);
+    }
     add(&fixture.cache, "last", 1, "a");
     fixture.release.add_permits(1);
     settle().await;

@@ -1,4 +1,5 @@
-//! Leader election on a Lease. Each process times the Lease by its own clock, so clocks need not agree.
+//! Leader election with a Lease. Each process measures the expiry of the Lease with its own clock, so clock
+//! skew does not matter.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,10 +17,14 @@ use super::{
 };
 use crate::error::{describe, is_not_found};
 
-/// How long its holder acts after setting out to renew it. The rest of its duration is for calls on their way.
-const TERM: Duration = Duration::from_secs(10);
-const RENEWAL: Duration = Duration::from_secs(2);
-const CALL_DEADLINE: Duration = Duration::from_secs(3);
+/// How long the leader may write after it starts a successful renewal. This is shorter than the Lease's
+/// duration, so that requests in flight can finish before another process takes over.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RETRY_PERIOD: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The cause that is reported if the renew deadline passes although no request has failed.
+const NO_ERROR_SEEN: &str = "this process was suspended, or a request was too slow";
 
 /// Which Lease to hold, and what to write on it.
 #[derive(Clone)]
@@ -28,13 +33,13 @@ pub struct ElectionConfig {
     pub lease_name: String,
     /// The key and value of a label that the Leases of all copies of this program have.
     pub label: (&'static str, &'static str),
-    /// Describe what this process runs.
+    /// Annotations for the Lease that describe what this process runs.
     pub annotations: Vec<(String, String)>,
     /// Whether the holder of another Lease with that label works on the same objects as this process.
     pub overlaps: Arc<dyn Fn(&Lease) -> bool + Send + Sync>,
 }
 
-/// One process's part in an election.
+/// The leader election client of this process.
 pub struct Election {
     client: Client,
     lease: Name,
@@ -45,7 +50,8 @@ pub struct Election {
 }
 
 impl Election {
-    /// `client` must be its own: neither the mandate nor a queue of other calls may hold up a renewal.
+    /// `client` must be used only for the election, and must not check `fence`. Otherwise the fence, or other
+    /// requests, could block a renewal.
     pub fn new(client: Client, config: ElectionConfig, fence: LeaderFence) -> Self {
         let host = hostname::get().unwrap_or_default();
         let lease = Name::new(client.default_namespace(), &config.lease_name);
@@ -59,86 +65,93 @@ impl Election {
         }
     }
 
-    /// Ends when this process leads. `on_standby` is called when another is found to.
-    pub async fn win(&self, on_standby: impl Fn()) -> Lease {
+    /// Waits until this process is the leader. Calls `on_standby` when it finds that another process is the
+    /// leader.
+    pub async fn acquire(&self, on_standby: impl Fn()) -> Lease {
         loop {
-            self.others.absence(&on_standby).await;
-            let lease = self.win_own(&on_standby).await;
-            // Of two that take their Leases together, at least one sees the other's now.
-            if timeout(CALL_DEADLINE, self.others.find()).await.is_ok_and(|other| other.is_none()) {
+            self.others.wait_until_none(&on_standby).await;
+            let lease = self.acquire_own_lease(&on_standby).await;
+            // Check again. If two processes acquired different Leases at the same time, at least one of them
+            // now sees the other's Lease.
+            if timeout(REQUEST_TIMEOUT, self.others.find()).await.is_ok_and(|other| other.is_none()) {
                 tracing::info!(lease = %self.lease, identity = self.identity, "leading");
                 return lease;
             }
-            self.resign().await;
-            sleep(RENEWAL.mul_f64(fastrand::f64())).await;
+            self.release().await;
+            sleep(RETRY_PERIOD.mul_f64(fastrand::f64())).await;
         }
     }
 
-    async fn win_own(&self, on_standby: impl Fn()) -> Lease {
+    async fn acquire_own_lease(&self, on_standby: impl Fn()) -> Lease {
         let watch = LeaseWatch::start(&self.client, &self.lease.namespace, &self.lease.name);
         let LeaseWatch { leases, changed, .. } = &watch;
         leases.wait_for_sync().await;
 
-        let (mut version, mut rival, mut vacant_at) = (None, None, Instant::now());
+        let (mut version, mut last_leader, mut expires_at) = (None, None, Instant::now());
         loop {
             let lease = leases.get_valid(&self.lease);
-            // A Lease that is deleted under its holder has not been given up, so the wait goes on.
+            // Deleting a Lease does not stop its holder, so a deletion does not shorten the wait.
             if let Some(lease) = lease.as_ref().filter(|lease| lease.resource_version() != version) {
-                let leader = self.rival(lease).map(String::from);
-                vacant_at = Instant::now() + leader.as_ref().map_or(Duration::ZERO, |_| duration(lease));
-                if leader.is_some() && leader != rival {
+                let leader = self.other_holder(lease).map(String::from);
+                expires_at = Instant::now() + leader.as_ref().map_or(Duration::ZERO, |_| duration(lease));
+                if leader.is_some() && leader != last_leader {
                     tracing::info!(lease = %self.lease, leader, "standing by");
                     on_standby();
                 }
-                (version, rival) = (lease.resource_version(), leader);
+                (version, last_leader) = (lease.resource_version(), leader);
             }
-            if vacant_at <= Instant::now() {
-                match self.claim(lease.map(Arc::unwrap_or_clone).unwrap_or_default()).await {
+            if expires_at <= Instant::now() {
+                match self.try_acquire_or_renew(lease.map(Arc::unwrap_or_clone).unwrap_or_default()).await {
                     Ok(lease) => return lease,
-                    Err(cause) => tracing::info!(lease = %self.lease, cause, "cannot take the Lease"),
+                    Err(cause) => tracing::info!(lease = %self.lease, cause, "cannot acquire the Lease"),
                 }
-                vacant_at = Instant::now() + RENEWAL;
+                expires_at = Instant::now() + RETRY_PERIOD;
             }
-            let _ = timeout_at(vacant_at, changed.notified()).await;
+            let _ = timeout_at(expires_at, changed.notified()).await;
         }
     }
 
-    /// Leads for as long as it may, and then says why it may not.
-    pub async fn keep(&self, lease: Lease) -> String {
+    /// Renews the Lease until this process must stop leading, and returns the reason.
+    pub async fn keep_leading(&self, lease: Lease) -> String {
         tokio::select! {
-            why = self.renew(lease) => why,
-            why = self.others.arrival() => why,
+            reason = self.renew(lease) => reason,
+            reason = self.others.wait_until_found() => reason,
         }
     }
 
     async fn renew(&self, lease: Lease) -> String {
-        let (mut known, mut trouble) = (Some(lease), String::from("this process stood still"));
+        let (mut latest, mut last_error) = (Some(lease), String::from(NO_ERROR_SEEN));
         loop {
             let renewal = async {
-                sleep(RENEWAL).await;
-                let lease = match known.take() {
+                sleep(RETRY_PERIOD).await;
+                let lease = match latest.take() {
                     Some(lease) => lease,
                     None => self.read().await?,
                 };
-                if let Some(rival) = self.rival(&lease) {
-                    return Ok(Some(rival.to_owned()));
+                if let Some(holder) = self.other_holder(&lease) {
+                    return Ok(Some(holder.to_owned()));
                 }
-                self.fence.check().map_err(|_| trouble.clone())?;
-                known = Some(self.claim(lease).await?);
+                self.fence.check().map_err(|_| last_error.clone())?;
+                latest = Some(self.try_acquire_or_renew(lease).await?);
                 Ok(None)
             };
             match timeout(self.fence.remaining(), renewal).await {
-                Ok(Ok(None)) => trouble = "this process stood still".into(),
-                Ok(Ok(Some(rival))) => return format!("lost Lease {} to {rival:?}", self.lease),
-                Ok(Err(cause)) => trouble = cause,
-                Err(_) => return format!("could not renew Lease {} within {TERM:?}: {trouble}", self.lease),
+                Ok(Ok(None)) => last_error = NO_ERROR_SEEN.into(),
+                Ok(Ok(Some(holder))) => return format!("lost Lease {} to {holder:?}", self.lease),
+                Ok(Err(cause)) => last_error = cause,
+                Err(_) => {
+                    return format!(
+                        "could not renew Lease {} within {RENEW_DEADLINE:?}: {last_error}",
+                        self.lease
+                    );
+                }
             }
         }
     }
 
-    /// Lets a standby take over at once, if the Lease is ours.
-    pub async fn resign(&self) {
-        // A renewal that was on its way can spoil the first try.
+    /// Releases the Lease if this process holds it, so that a standby can take over at once.
+    pub async fn release(&self) {
+        // The first attempt can conflict with a renewal that was still in flight.
         for _ in 0..2 {
             let Ok(mut lease) = self.read().await else { return };
             if holder(&lease) != Some(&self.identity) {
@@ -146,18 +159,18 @@ impl Election {
             }
             lease.spec.get_or_insert_default().holder_identity = None;
             match self.write(&lease).await {
-                Ok(_) => return tracing::info!(lease = %self.lease, "handed over"),
-                Err(cause) => tracing::warn!(lease = %self.lease, cause, "cannot hand over"),
+                Ok(_) => return tracing::info!(lease = %self.lease, "released the Lease"),
+                Err(cause) => tracing::warn!(lease = %self.lease, cause, "cannot release the Lease"),
             }
         }
     }
 
-    fn rival<'a>(&self, lease: &'a Lease) -> Option<&'a str> {
+    fn other_holder<'a>(&self, lease: &'a Lease) -> Option<&'a str> {
         holder(lease).filter(|holder| *holder != self.identity)
     }
 
-    /// It works only on the version of the Lease that was seen.
-    async fn claim(&self, mut lease: Lease) -> Result<Lease, String> {
+    /// Acquires or renews the Lease, and extends the fence. Fails if the Lease has changed since it was read.
+    async fn try_acquire_or_renew(&self, mut lease: Lease) -> Result<Lease, String> {
         let (began, now) = (Moment::now(), Some(MicroTime(Timestamp::now())));
         lease.metadata.name = Some(self.lease.name.clone());
         lease.labels_mut().insert(self.config.label.0.into(), self.config.label.1.into());
@@ -168,15 +181,15 @@ impl Election {
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
         (spec.renew_time, spec.lease_duration_seconds) = (now, Some(DURATION_SECONDS.into()));
-        self.write(&lease).await.inspect(|_| self.fence.grant(began, TERM))
+        self.write(&lease).await.inspect(|_| self.fence.grant(began, RENEW_DEADLINE))
     }
 
-    /// An empty one if there is none.
+    /// Reads the Lease. Returns an empty Lease if it does not exist.
     async fn read(&self) -> Result<Lease, String> {
-        promptly(async {
+        with_timeout(async {
             match self.api().get(&self.lease.name).await {
                 Err(error) if is_not_found(&error) => Ok(Lease::default()),
-                answer => answer,
+                response => response,
             }
         })
         .await
@@ -185,8 +198,8 @@ impl Election {
     async fn write(&self, lease: &Lease) -> Result<Lease, String> {
         let (api, params) = (self.api(), PostParams::default());
         match lease.resource_version() {
-            Some(_) => promptly(api.replace(&self.lease.name, &params, lease)).await,
-            None => promptly(api.create(&params, lease)).await,
+            Some(_) => with_timeout(api.replace(&self.lease.name, &params, lease)).await,
+            None => with_timeout(api.create(&params, lease)).await,
         }
     }
 
@@ -195,7 +208,7 @@ impl Election {
     }
 }
 
-async fn promptly(call: impl Future<Output = kube::Result<Lease>>) -> Result<Lease, String> {
-    let answer = timeout(CALL_DEADLINE, call).await;
-    answer.map_err(|_| format!("no answer within {CALL_DEADLINE:?}"))?.map_err(|error| describe(&error))
+async fn with_timeout(call: impl Future<Output = kube::Result<Lease>>) -> Result<Lease, String> {
+    let response = timeout(REQUEST_TIMEOUT, call).await;
+    response.map_err(|_| format!("no answer within {REQUEST_TIMEOUT:?}"))?.map_err(|error| describe(&error))
 }

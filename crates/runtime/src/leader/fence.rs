@@ -1,4 +1,4 @@
-//! The right to change anything. A leader has it only while its Lease is certain to stand.
+//! Keeps a process from writing once its leader Lease may have expired.
 
 use std::{
     sync::Arc,
@@ -7,12 +7,16 @@ use std::{
 
 use parking_lot::Mutex;
 
-/// Asked before each write, so that a process which wakes from a freeze does not act before it notices.
-/// It has no limit until it is given one.
+/// Checked before each write. A process that was suspended may have lost its Lease, and must not write before
+/// the election notices that.
+///
+/// A new fence allows all writes. Each renewal of the Lease sets the time at which the fence stops allowing
+/// them.
 #[derive(Clone, Default)]
 pub struct LeaderFence(Arc<Mutex<Option<(Moment, Duration)>>>);
 
-/// By both clocks: one stands still while the computer is suspended, and the other can be set back.
+/// A point in time on both the monotonic clock and the wall clock. Both are needed: the monotonic clock stops
+/// while the computer is suspended, and the wall clock can be set back.
 #[derive(Clone, Copy)]
 pub(super) struct Moment(Instant, SystemTime);
 
@@ -27,20 +31,23 @@ impl Moment {
 }
 
 impl LeaderFence {
-    pub(super) fn grant(&self, from: Moment, term: Duration) {
-        *self.0.lock() = Some((from, term));
+    /// Allows writes until `duration` after `from`.
+    pub(super) fn grant(&self, from: Moment, duration: Duration) {
+        *self.0.lock() = Some((from, duration));
     }
 
+    /// Refuses all further writes.
     pub fn revoke(&self) {
         self.grant(Moment::now(), Duration::ZERO);
     }
 
     pub(super) fn remaining(&self) -> Duration {
-        self.0.lock().map_or(Duration::MAX, |(from, term)| term.saturating_sub(from.elapsed()))
+        self.0.lock().map_or(Duration::MAX, |(from, duration)| duration.saturating_sub(from.elapsed()))
     }
 
+    /// Fails if this process may no longer write.
     pub fn check(&self) -> Result<(), &'static str> {
-        if self.remaining().is_zero() { Err("this process is no longer in charge") } else { Ok(()) }
+        if self.remaining().is_zero() { Err("this process is no longer the leader") } else { Ok(()) }
     }
 }
 
@@ -49,15 +56,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_ends_when_either_clock_says_so() {
-        let (Moment(monotonic, wall), term) = (Moment::now(), Duration::from_secs(10));
-        let holds = |from| {
+    fn the_fence_expires_when_either_clock_passes_the_deadline() {
+        let (Moment(monotonic, wall), duration) = (Moment::now(), Duration::from_secs(10));
+        let allows_writes = |from| {
             let fence = LeaderFence::default();
-            fence.grant(from, term);
+            fence.grant(from, duration);
             fence.check().is_ok()
         };
-        assert!(holds(Moment(monotonic, wall)) && holds(Moment(monotonic, wall + term)));
-        assert!(!holds(Moment(monotonic, wall - term)), "after a suspension");
-        assert!(!holds(Moment(monotonic.checked_sub(term).unwrap(), wall + term)), "with the clock set back");
+        assert!(allows_writes(Moment(monotonic, wall)) && allows_writes(Moment(monotonic, wall + duration)));
+        assert!(!allows_writes(Moment(monotonic, wall - duration)), "after a suspension");
+        assert!(
+            !allows_writes(Moment(monotonic.checked_sub(duration).unwrap(), wall + duration)),
+            "with the clock set back"
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! Reading and watching the Lease of a leader, be that one of us or upstream's manager.
+//! Reads and watches the leader election Lease of machinist, or of the Cluster API manager.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,12 +13,14 @@ use crate::{
     clock::remaining,
 };
 
-/// How long a Lease must be seen unchanged before another may take it.
+/// How long a standby must see the Lease unchanged before it may acquire the Lease.
 pub const DURATION_SECONDS: u8 = 15;
 
-/// The Leases of one name.
+/// A watch on the Leases that have one name. Dropping this value stops the watch.
 pub struct LeaseWatch {
+    /// The watched Leases.
     pub leases: Arc<Cache<Lease>>,
+    /// Notified when a Lease may have changed, and when the watch fails.
     pub changed: Arc<Notify>,
     _task: AbortOnDropHandle<()>,
 }
@@ -33,11 +35,13 @@ impl LeaseWatch {
     }
 }
 
+/// The `holderIdentity` of the Lease, or `None` if nobody holds it.
 pub fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
-/// For how much longer it counts as held, by the time that its holder wrote on it, and with so much leeway.
+/// The time until the Lease expires, according to its `renewTime` and with `leeway` added. Returns `None` if
+/// the Lease has expired or has no holder.
 pub fn held_for(lease: &Lease, leeway: Duration) -> Option<Duration> {
     holder(lease)?;
     let spec = lease.spec.as_ref()?;
@@ -45,6 +49,7 @@ pub fn held_for(lease: &Lease, leeway: Duration) -> Option<Duration> {
     remaining(renewed, duration(lease) + leeway, Timestamp::now())
 }
 
+/// The `leaseDurationSeconds` of the Lease, or the default.
 pub fn duration(lease: &Lease) -> Duration {
     let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
     Duration::from_secs(seconds.unwrap_or(DURATION_SECONDS.into()))

@@ -1,6 +1,8 @@
-//! Noticing a machinist that leads under another Lease, as the chart's Pod does for one on a person's computer.
+//! Detects another machinist process that reconciles the same objects under a different Lease. For example, a
+//! user runs machinist on a laptop while the Helm chart's Pod is running.
 //!
-//! It takes the right to list Leases in all namespaces. The chart's Pods lack that, so it is the other that yields.
+//! This needs permission to list Leases in all namespaces. The chart's Pods do not have that permission, so
+//! the process on the laptop is the one that stops.
 
 use std::{future::pending, time::Duration};
 
@@ -21,11 +23,11 @@ pub(super) struct OtherLeaders {
 }
 
 impl OtherLeaders {
-    /// The Lease of one that runs any of our controllers on any of our objects.
+    /// Returns the Lease of a process that runs any of this process's controllers on any of the same objects.
     async fn list(&self) -> Result<Option<Name>, kube::Error> {
-        let selection =
+        let params =
             ListParams::default().labels(&format!("{}={}", self.config.label.0, self.config.label.1));
-        let leases = Api::<Decoded<Lease>>::all(self.client.clone()).list(&selection).await?;
+        let leases = Api::<Decoded<Lease>>::all(self.client.clone()).list(&params).await?;
         Ok(leases.iter().find(|it| it.valid().is_some_and(|it| self.overlaps(it))).map(Name::of))
     }
 
@@ -33,11 +35,12 @@ impl OtherLeaders {
         self.list().await.ok().flatten()
     }
 
-    /// Ends once there is none. The wait is uneven, so that two which yielded to each other do not do so again.
-    pub(super) async fn absence(&self, on_standby: impl Fn()) {
-        let mut known = None;
+    /// Waits until there is no other leader. The interval has jitter, so that two processes that both
+    /// released their Leases do not acquire them at the same time again.
+    pub(super) async fn wait_until_none(&self, on_standby: impl Fn()) {
+        let mut last_logged = None;
         while let Some(lease) = self.find().await {
-            if known.replace(lease.clone()) != known {
+            if last_logged.replace(lease.clone()) != last_logged {
                 tracing::info!(%lease, "standing by for a machinist that holds another Lease");
                 on_standby();
             }
@@ -45,18 +48,20 @@ impl OtherLeaders {
         }
     }
 
-    /// Ends when there is one, with what to do about it.
-    pub(super) async fn arrival(&self) -> String {
-        let mut earlier = None;
+    /// Waits until there is another leader, and returns a message for the user.
+    pub(super) async fn wait_until_found(&self) -> String {
+        let mut previous = None;
         loop {
-            // It must be seen twice: one that has only just started sees us too, and gives its Lease up again.
+            // The other Lease must be seen twice. A process that has just started sees this process's Lease
+            // too, and then releases its own.
             match self.list().await {
-                Ok(Some(lease)) if earlier.as_ref() == Some(&lease) => {
+                Ok(Some(lease)) if previous.as_ref() == Some(&lease) => {
                     return format!(
-                        "another machinist holds Lease {lease}, and runs the same objects; stop one of the two"
+                        "another machinist holds Lease {lease} and reconciles the same objects; stop one of \
+                         the two processes"
                     );
                 }
-                Ok(found) => earlier = found,
+                Ok(found) => previous = found,
                 Err(kube::Error::Api(status)) if status.code == 403 => return pending().await,
                 Err(_) => {}
             }

@@ -1,7 +1,8 @@
-//! A watch would retry in silence, so what can never work is found out at the start.
+//! Checks the permissions and the CRDs at startup. If one is missing, the process exits with a clear error.
+//! Without these checks, the watches would retry forever.
 
-mod policies;
-mod rights;
+mod admission_policies;
+mod rbac;
 
 use kube::{
     Api, Client,
@@ -12,21 +13,23 @@ use machinist_runtime::error::describe;
 
 use crate::{controllers, permissions::Permissions, settings::Settings, v1beta1};
 
-/// Returns the client to go on with, and whether the cluster serves Cluster API only in v1beta1.
+/// Returns the client that the controllers must use, and whether the cluster serves Cluster API only in
+/// v1beta1.
 pub(crate) async fn check(client: Client, settings: &Settings) -> Result<(Client, bool), String> {
     let mut needed = Permissions::base(settings);
     controllers::enabled(settings).for_each(|controller| (controller.permissions)(settings, &mut needed));
-    rights::check(&client, &needed).await?;
+    rbac::check(&client, &needed).await?;
     let (client, is_v1beta1) =
         for_served_version(&client, settings.watched_namespace()).await?.unwrap_or((client, false));
     check_crds(&client, settings, is_v1beta1).await?;
     if settings.runs_machines() {
-        policies::warn_if_missing(&client).await;
+        admission_policies::warn_if_missing(&client).await;
     }
     Ok((client, is_v1beta1))
 }
 
-/// A client for the newest version in which Machines are served, if any, and whether that is v1beta1.
+/// Returns a client for the newest API version in which Machines are served, and whether that version is
+/// v1beta1. Returns `None` if Machines are not served.
 pub async fn for_served_version(client: &Client, namespace: &str) -> Result<Option<(Client, bool)>, String> {
     let machines = ApiResource::erase::<Machine>(&());
     if serves(client, &machines, namespace).await? {
@@ -44,8 +47,8 @@ async fn check_crds(client: &Client, settings: &Settings, is_v1beta1: bool) -> R
         (ApiResource::erase::<MachineSet>(&()), namespace),
         (ApiResource::erase::<MachineDeployment>(&()), namespace),
     ];
-    let remedy = if settings.is_companion() {
-        "a companion needs Cluster API to be installed"
+    let hint = if settings.is_companion() {
+        "--controllers=unregistered needs Cluster API to be installed"
     } else if is_v1beta1 {
         return Err(
             "the cluster serves Cluster API only in v1beta1, where only --controllers=unregistered works"
@@ -60,7 +63,7 @@ async fn check_crds(client: &Client, settings: &Settings, is_v1beta1: bool) -> R
     for (resource, namespace) in needed {
         if !serves(client, &resource, namespace).await? {
             return Err(format!(
-                "the cluster does not serve {} in {}; {remedy}",
+                "the cluster does not serve {} in {}; {hint}",
                 resource.plural, resource.api_version
             ));
         }
@@ -75,8 +78,9 @@ async fn serves(client: &Client, resource: &ApiResource, namespace: &str) -> Res
     };
     match api.list_metadata(&ListParams::default().limit(1)).await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
-        // A new CRD is still warming up. An object that cannot be decoded is dealt with later.
+        // The API server answers 429 while it initializes the storage for a new CRD.
         Err(kube::Error::Api(status)) if status.code == 429 => Ok(true),
+        // An object that cannot be decoded is reported later, by its controller.
         Ok(_) | Err(kube::Error::SerdeError(_)) => Ok(true),
         Err(error) => Err(format!("cannot list {}: {}", resource.plural, describe(&error))),
     }

@@ -1,4 +1,4 @@
-//! Asking the API server which of the needed permissions are lacking.
+//! Asks the API server whether this process has the RBAC permissions that it needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,53 +12,56 @@ use machinist_runtime::error::describe;
 
 use crate::permissions::{Permissions, Target};
 
-/// A review must name a namespace. None can be called this, so only cluster-wide rules come back.
+/// A `SelfSubjectRulesReview` must name a namespace. No namespace can have this name, so the review returns
+/// only the cluster-wide rules.
 const NO_NAMESPACE: &str = "-";
 
-pub(super) async fn check(client: &Client, needs: &Permissions) -> Result<(), String> {
-    let lacking = match lacking(client, needs).await {
-        Ok(lacking) => lacking,
-        // A cluster may hide these reviews, and grant the rest.
+pub(super) async fn check(client: &Client, needed: &Permissions) -> Result<(), String> {
+    let missing = match missing_permissions(client, needed).await {
+        Ok(missing) => missing,
+        // A cluster may forbid these reviews and still grant every needed permission.
         Err(error) if matches!(&error, kube::Error::Api(status) if status.code == 403) => {
             tracing::warn!(cause = describe(&error), "cannot check permissions");
             return Ok(());
         }
         Err(error) => return Err(format!("cannot use the API server: {}", describe(&error))),
     };
-    let lacking: Vec<_> =
-        lacking.iter().map(|(target, verbs)| format!("{} {target}", verbs.join(","))).collect();
-    if lacking.is_empty() {
+    let missing: Vec<_> =
+        missing.iter().map(|(target, verbs)| format!("{} {target}", verbs.join(","))).collect();
+    if missing.is_empty() {
         return Ok(());
     }
-    Err(format!("these calls are forbidden, and a role must grant them: {}", lacking.join("; ")))
+    Err(format!("these API requests are forbidden, and a role must grant them: {}", missing.join("; ")))
 }
 
-/// A list of rules settles most needs in one call. Only RBAC gives one, so the others are asked about singly.
-async fn lacking<'a>(
+/// Returns the missing verbs for each target. One `SelfSubjectRulesReview` for each namespace confirms most
+/// permissions. Only the RBAC authorizer lists its rules, so each remaining permission is checked with a
+/// `SelfSubjectAccessReview`.
+async fn missing_permissions<'a>(
     client: &Client,
-    needs: &'a Permissions,
+    needed: &'a Permissions,
 ) -> kube::Result<BTreeMap<&'a Target, Vec<&'a str>>> {
-    let namespaces: BTreeSet<_> = needs.0.iter().map(|(target, _)| &*target.namespace).collect();
+    let namespaces: BTreeSet<_> = needed.0.iter().map(|(target, _)| &*target.namespace).collect();
     let reviews = namespaces.iter().map(|namespace| rules(client, namespace));
     let rules: BTreeMap<_, _> = namespaces.iter().copied().zip(try_join_all(reviews).await?).collect();
 
-    let mut lacking = BTreeMap::<_, Vec<_>>::new();
-    for (target, verb) in &needs.0 {
+    let mut missing = BTreeMap::<_, Vec<_>>::new();
+    for (target, verb) in &needed.0 {
         let is_granted =
             rules.get(&*target.namespace).into_iter().flatten().any(|it| grants(it, target, verb));
         if !is_granted && !is_allowed(client, target, verb).await? {
-            lacking.entry(target).or_default().push(*verb);
+            missing.entry(target).or_default().push(*verb);
         }
     }
-    Ok(lacking)
+    Ok(missing)
 }
 
 async fn rules(client: &Client, namespace: &str) -> kube::Result<Vec<ResourceRule>> {
     let namespace = Some(if namespace.is_empty() { NO_NAMESPACE } else { namespace }.into());
     let review =
         SelfSubjectRulesReview { spec: SelfSubjectRulesReviewSpec { namespace }, ..Default::default() };
-    let answer = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
-    Ok(answer.status.map(|status| status.resource_rules).unwrap_or_default())
+    let response = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
+    Ok(response.status.map(|status| status.resource_rules).unwrap_or_default())
 }
 
 fn grants(rule: &ResourceRule, target: &Target, verb: &str) -> bool {
@@ -83,6 +86,6 @@ async fn is_allowed(client: &Client, target: &Target, verb: &str) -> kube::Resul
     };
     let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
     let review = SelfSubjectAccessReview { spec, ..Default::default() };
-    let answer = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
-    Ok(answer.status.is_some_and(|status| status.allowed))
+    let response = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
+    Ok(response.status.is_some_and(|status| status.allowed))
 }

@@ -1,10 +1,12 @@
-//! Whether the admission policies are installed. They come with the CRDs, and are easily left out of an upgrade.
+//! Checks that the admission policies are installed. They ship with the CRDs, and are easy to forget in an
+//! upgrade.
 
 use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
 use kube::{Api, Client};
 use machinist_api::ADMISSION_POLICY_NAMES;
 
-/// It does not stop the start: some clusters allow no policies, and deletions in the background need none.
+/// A missing policy is only a warning. Some clusters do not allow admission policies, and background
+/// cascading deletion, which is the default, is safe without them.
 pub(super) async fn warn_if_missing(client: &Client) {
     let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
     for policy in ADMISSION_POLICY_NAMES {
@@ -12,8 +14,9 @@ pub(super) async fn warn_if_missing(client: &Client) {
         {
             tracing::warn!(
                 policy,
-                "an admission policy is missing, so Kubernetes can delete a provider's object before its Node is \
-                 drained, or a protected object; apply the policies that `machinist crds` prints"
+                "an admission policy is missing, so a protected object can be deleted, and an infrastructure \
+                 object can be deleted before its Node is drained; apply the policies that `machinist crds` \
+                 prints"
             );
         }
     }
