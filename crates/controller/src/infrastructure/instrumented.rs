@@ -1,4 +1,5 @@
-//! What surrounds every actuator: its calls are counted, and those that change something need a mandate.
+//! A wrapper around every actuator. It records metrics for each call, and allows `create` and `delete` only
+//! while this process is the leader.
 
 use std::{sync::Arc, time::Instant};
 
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 use crate::metrics::Metrics;
 
-/// What every actuator is wrapped with.
+/// The metrics and the leader fence that all wrapped actuators share.
 #[derive(Clone, Default)]
 pub(crate) struct Instrumentation {
     pub metrics: Arc<Metrics>,
@@ -37,18 +38,18 @@ struct InstrumentedActuator {
 }
 
 impl InstrumentedActuator {
-    fn may_act(&self) -> Result<(), Error> {
+    fn require_leader(&self) -> Result<(), Error> {
         self.fence.check().map_err(|why| Error::Transient(why.into()))
     }
 
-    async fn count<T>(
+    async fn record<T>(
         &self,
         call: &'static str,
-        answer: impl Future<Output = Result<T, Error>>,
+        response: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let began = Instant::now();
-        let answer = answer.await;
-        let result = match &answer {
+        let started = Instant::now();
+        let response = response.await;
+        let result = match &response {
             Ok(_) => "ok",
             Err(Error::Transient(_)) => "error",
             Err(Error::Stale) => "stale",
@@ -56,37 +57,37 @@ impl InstrumentedActuator {
             Err(Error::Foreign(_)) => "foreign",
         };
         tracing::debug!(actuator = self.name, call, result, "called the actuator");
-        self.metrics.actuator_called(self.name, call, result, began.elapsed());
-        answer
+        self.metrics.actuator_called(self.name, call, result, started.elapsed());
+        response
     }
 }
 
 #[async_trait]
 impl Actuator for InstrumentedActuator {
     async fn scope(&self) -> Result<String, Error> {
-        self.count("scope", self.inner.scope()).await
+        self.record("scope", self.inner.scope()).await
     }
 
     async fn create(&self, instance: &Instance, launch: &Launch) -> Result<Report, Error> {
-        self.may_act()?;
-        self.count("create", self.inner.create(instance, launch)).await
+        self.require_leader()?;
+        self.record("create", self.inner.create(instance, launch)).await
     }
 
     async fn observe(&self, instance: &Instance) -> Result<Report, Error> {
-        self.count("observe", self.inner.observe(instance)).await
+        self.record("observe", self.inner.observe(instance)).await
     }
 
     async fn delete(&self, instance: &Instance, removal: Removal) -> Result<Report, Error> {
-        self.may_act()?;
-        self.count("delete", self.inner.delete(instance, removal)).await
+        self.require_leader()?;
+        self.record("delete", self.inner.delete(instance, removal)).await
     }
 
     async fn capacity(&self, spec: &Value) -> Result<TemplateStatus, Error> {
-        self.count("capacity", self.inner.capacity(spec)).await
+        self.record("capacity", self.inner.capacity(spec)).await
     }
 
     async fn list(&self) -> Result<Vec<Listed>, Error> {
-        self.count("list", self.inner.list()).await
+        self.record("list", self.inner.list()).await
     }
 }
 
@@ -97,11 +98,11 @@ mod tests {
 
     use super::*;
 
-    /// Shows that a call got through, by the error that it gives.
-    struct Reached;
+    /// Fails every call with `Error::Stale`, which shows that the call reached the actuator.
+    struct FakeActuator;
 
     #[async_trait]
-    impl Actuator for Reached {
+    impl Actuator for FakeActuator {
         async fn scope(&self) -> Result<String, Error> {
             Err(Error::Stale)
         }
@@ -120,18 +121,18 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn without_a_mandate_an_actuator_can_only_look() {
+    async fn create_and_delete_are_refused_after_leadership_is_lost() {
         let fence = LeaderFence::default();
         let actuator = Instrumentation { fence: fence.clone(), ..Instrumentation::default() }
-            .wrap("test", Arc::new(Reached));
+            .wrap("test", Arc::new(FakeActuator));
         let instance = Instance::new(Name::new("default", "m"), Token::random(), "here".into());
         let reached = async || {
-            let answers = [
+            let responses = [
                 actuator.observe(&instance).await,
                 actuator.create(&instance, &Launch::default()).await,
                 actuator.delete(&instance, Removal::Forced).await,
             ];
-            answers.map(|answer| matches!(answer, Err(Error::Stale)))
+            responses.map(|response| matches!(response, Err(Error::Stale)))
         };
         assert_eq!(reached().await, [true; 3]);
         fence.revoke();

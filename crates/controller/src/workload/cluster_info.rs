@@ -1,11 +1,11 @@
-//! The ConfigMap in which a cluster tells those who would join where it is.
+//! The ConfigMap `kube-public/cluster-info`, which tells joining Nodes the API server's address and CA.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Resource, api::ObjectMeta};
 use machinist_api::Name;
 use serde::Deserialize;
 
-use super::watch::Topical;
+use super::watch::Watched;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = ConfigMap)]
@@ -21,10 +21,10 @@ struct Data {
 }
 
 impl ClusterInfo {
-    pub(crate) const TOPIC: &str = "cluster-info";
+    pub(crate) const NAME: &str = "cluster-info";
 
     pub(crate) fn name() -> Name {
-        Name::new("kube-public", Self::TOPIC)
+        Name::new("kube-public", Self::NAME)
     }
 
     pub(crate) fn kubeconfig(&self) -> Option<&str> {
@@ -32,12 +32,12 @@ impl ClusterInfo {
     }
 }
 
-impl Topical for ClusterInfo {
-    fn topic(&self) -> Option<&str> {
-        Some(Self::TOPIC)
+impl Watched for ClusterInfo {
+    fn subscription_key(&self) -> Option<&str> {
+        Some(Self::NAME)
     }
 
-    fn only() -> Option<Name> {
+    fn single_object() -> Option<Name> {
         Some(Self::name())
     }
 }

@@ -21,12 +21,14 @@ use super::{
 };
 use crate::index::{Key, identifying_addresses};
 
-/// A watch on a dead connection is just quiet. One that has to be renewed this often is also a probe.
+/// The timeout of the Node watch. A watch on a dead connection reports no error, and just receives no events.
+/// Restarting the watch this often also probes the connection.
 const NODE_WATCH_SECONDS: u32 = 3;
-/// A call that hangs may do so even after its cluster is back, so another is made beside it.
-const SECOND_TRY: Duration = Duration::from_secs(4);
+/// A request that hangs may keep hanging after the cluster has recovered, so a second request is sent in
+/// parallel after this delay.
+const SECOND_REQUEST_DELAY: Duration = Duration::from_secs(4);
 
-/// A client for a workload cluster, and its Nodes.
+/// A client for a workload cluster, and a cache of the cluster's Nodes.
 pub(crate) struct Connection {
     pub config: Config,
     pub client: Client,
@@ -42,10 +44,11 @@ pub(crate) struct Connection {
     _watch: AbortOnDropHandle<()>,
 }
 
-/// Who answered when the connection was last made, and when that was.
+/// Which cluster the connection reached when it was last established, and when that was.
 #[derive(Clone)]
 pub(crate) struct ClusterIdentity {
-    /// The UID of `kube-system`. An address or a kubeconfig may come to mean another cluster; this does not.
+    /// The UID of the `kube-system` namespace. An address or a kubeconfig may later point to a different
+    /// cluster, but this UID always identifies the same cluster.
     pub cluster_uid: String,
     pub since: Instant,
 }
@@ -80,20 +83,21 @@ impl Connection {
         })
     }
 
-    /// A Node that has this provider ID, or has none and goes by one of these names. "None" takes a real list.
-    pub(crate) async fn node_of<'a>(
+    /// Finds the Node that has this provider ID. If `id` or the Node's provider ID is not set, matches by
+    /// name or address instead. Before it returns `None`, it lists the Nodes from the API server.
+    pub(crate) async fn find_node<'a>(
         &self,
         id: Option<&ProviderId>,
         names: impl Iterator<Item = &'a str>,
     ) -> Result<Option<Arc<Node>>> {
         let keys: Vec<_> =
             id.cloned().map(Key::ProviderId).into_iter().chain(identifying_addresses(names)).collect();
-        let is_its = |node: &Arc<Node>| match &node.spec.provider_id {
-            Some(its) if id.is_some() => Some(its) == id,
+        let is_match = |node: &Arc<Node>| match &node.spec.provider_id {
+            Some(node_id) if id.is_some() => Some(node_id) == id,
             _ => node.keys().iter().any(|key| keys.contains(key)),
         };
-        match keys.iter().flat_map(|key| self.nodes.find(key)).find(is_its) {
-            None => Ok(self.nodes.api.list_valid("", |node| node.valid().is_none_or(is_its)).await?.pop()),
+        match keys.iter().flat_map(|key| self.nodes.find(key)).find(is_match) {
+            None => Ok(self.nodes.api.list_valid("", |node| node.valid().is_none_or(is_match)).await?.pop()),
             cached => Ok(cached),
         }
     }
@@ -105,21 +109,21 @@ impl Connection {
 
 async fn watch_nodes(client: Client, nodes: Arc<Cache<Node, Key>>, identity: Arc<Mutex<ClusterIdentity>>) {
     let namespaces = Api::<Namespace>::all(client);
-    let identify = || async {
-        let ask = |delay| {
+    let read_identity = || async {
+        let get_after = |delay| {
             let namespaces = &namespaces;
             async move {
                 tokio::time::sleep(delay).await;
                 namespaces.get_metadata("kube-system").await.map_err(|error| describe(&error))
             }
         };
-        let system = tokio::select! {
-            answer = ask(Duration::ZERO) => answer?,
-            answer = ask(SECOND_TRY) => answer?,
+        let kube_system = tokio::select! {
+            response = get_after(Duration::ZERO) => response?,
+            response = get_after(SECOND_REQUEST_DELAY) => response?,
         };
         *identity.lock() =
-            ClusterIdentity { cluster_uid: system.uid().unwrap_or_default(), since: Instant::now() };
+            ClusterIdentity { cluster_uid: kube_system.uid().unwrap_or_default(), since: Instant::now() };
         Ok(())
     };
-    nodes.watch_after("", watcher::Config::default().timeout(NODE_WATCH_SECONDS), identify).await;
+    nodes.watch_after("", watcher::Config::default().timeout(NODE_WATCH_SECONDS), read_identity).await;
 }

@@ -1,4 +1,4 @@
-//! What controllers can subscribe to about workload clusters.
+//! The changes in workload clusters that controllers can subscribe to.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -24,7 +24,7 @@ pub(crate) struct NodeChange {
 
 impl WorkloadEvents {
     pub(super) fn node_changed(&self, cluster: &Name, change: &Change<Node>) {
-        // A Node that cannot be decoded may be any Machine's.
+        // A Node that cannot be decoded may belong to any Machine, so notify about the whole cluster.
         let is_undecodable = |node: &Option<Decoded<Node>>| matches!(node, Some(Decoded::Invalid(_)));
         if is_undecodable(&change.before) != is_undecodable(&change.after) {
             return self.connections.notify(cluster);
@@ -41,7 +41,7 @@ impl WorkloadEvents {
 }
 
 impl NodeChange {
-    /// The Node's keys, before and after the change.
+    /// The Node's index keys, before and after the change.
     pub(crate) fn keys(&self) -> HashSet<Key> {
         self.before.iter().chain(&self.after).flat_map(|node| node.keys()).collect()
     }

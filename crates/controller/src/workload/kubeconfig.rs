@@ -1,4 +1,5 @@
-//! Kubeconfigs from Secrets. Whoever wrote one must not get to run a command or read a file in our Pod.
+//! Parses kubeconfigs from Secrets. The author of a kubeconfig must not be able to run a command or read a
+//! file in the controller's Pod.
 
 use http::{HeaderValue, Uri};
 use kube::{
@@ -20,7 +21,7 @@ pub(super) fn parse(content: &[u8]) -> Result<Config, String> {
 }
 
 fn current_context(kubeconfig: &Kubeconfig) -> Result<(&Cluster, &AuthInfo), &'static str> {
-    let context = match (given(kubeconfig.current_context.as_ref()), kubeconfig.contexts.as_slice()) {
+    let context = match (non_empty(kubeconfig.current_context.as_ref()), kubeconfig.contexts.as_slice()) {
         (Some(current), contexts) => contexts.iter().find(|context| context.name == current),
         (None, [only]) => Some(only),
         (None, _) => return Err("it has no current-context"),
@@ -39,17 +40,21 @@ fn current_context(kubeconfig: &Kubeconfig) -> Result<(&Cluster, &AuthInfo), &'s
 }
 
 fn refuse_unsafe_fields(cluster: &Cluster, user: &AuthInfo) -> Result<(), String> {
-    const RUNS: &str = "would run a command in the controller; use a token or a client certificate";
-    const READS: &str = "would read a file of the controller's; put the content inline";
-    let has = |field: &Option<String>| given(field.as_ref()).is_some();
+    const RUNS_COMMAND: &str = "would run a command in the controller; use a token or a client certificate";
+    const READS_FILE: &str = "would read a file in the controller's Pod; put the content in the kubeconfig";
+    let has = |field: &Option<String>| non_empty(field.as_ref()).is_some();
     let fields = [
-        ("exec", user.exec.is_some(), RUNS),
-        ("auth-provider", user.auth_provider.is_some(), RUNS),
-        ("tokenFile", has(&user.token_file), READS),
-        ("client-certificate", has(&user.client_certificate), READS),
-        ("client-key", has(&user.client_key), READS),
-        ("certificate-authority", has(&cluster.certificate_authority), READS),
-        ("proxy-url", has(&cluster.proxy_url), "would send the controller through another host; remove it"),
+        ("exec", user.exec.is_some(), RUNS_COMMAND),
+        ("auth-provider", user.auth_provider.is_some(), RUNS_COMMAND),
+        ("tokenFile", has(&user.token_file), READS_FILE),
+        ("client-certificate", has(&user.client_certificate), READS_FILE),
+        ("client-key", has(&user.client_key), READS_FILE),
+        ("certificate-authority", has(&cluster.certificate_authority), READS_FILE),
+        (
+            "proxy-url",
+            has(&cluster.proxy_url),
+            "would send the controller's requests through another host; remove it",
+        ),
         (
             "insecure-skip-tls-verify",
             cluster.insecure_skip_tls_verify == Some(true),
@@ -62,17 +67,18 @@ fn refuse_unsafe_fields(cluster: &Cluster, user: &AuthInfo) -> Result<(), String
         .map_or(Ok(()), |(field, _, why)| Err(format!("its {field} {why}")))
 }
 
-// These two copy the fields that are known to be harmless, so one that kube gains later is dropped.
+// `inline_cluster` and `inline_user` copy only the fields that are known to be safe. A field that a later
+// version of kube adds is therefore dropped.
 fn inline_cluster(cluster: &Cluster) -> Result<Cluster, &'static str> {
-    let server = given(cluster.server.as_ref());
+    let server = non_empty(cluster.server.as_ref());
     let url = server.as_ref().and_then(|server| server.parse::<Uri>().ok());
     if !url.is_some_and(|url| url.scheme_str() == Some("https") && url.query().is_none()) {
         return Err("its server is not an https:// address");
     }
     Ok(Cluster {
         server,
-        certificate_authority_data: given(cluster.certificate_authority_data.as_ref()),
-        tls_server_name: given(cluster.tls_server_name.as_ref()),
+        certificate_authority_data: non_empty(cluster.certificate_authority_data.as_ref()),
+        tls_server_name: non_empty(cluster.tls_server_name.as_ref()),
         ..Cluster::default()
     })
 }
@@ -84,7 +90,7 @@ fn inline_user(user: &AuthInfo) -> Result<AuthInfo, &'static str> {
     if token.is_some_and(|token| HeaderValue::from_str(token).is_err()) {
         return Err("its token has a line break or a control character in it");
     }
-    let client_certificate_data = given(user.client_certificate_data.as_ref());
+    let client_certificate_data = non_empty(user.client_certificate_data.as_ref());
     if token.is_none() && client_certificate_data.is_none() {
         return Err("its user has neither a token nor client-certificate-data");
     }
@@ -111,7 +117,7 @@ fn single_context(cluster: Cluster, user: AuthInfo) -> Kubeconfig {
 }
 
 /// kubectl writes an unset field as the empty string.
-fn given(field: Option<&String>) -> Option<String> {
+fn non_empty(field: Option<&String>) -> Option<String> {
     field.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
@@ -132,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn accepts_inline_credentials_however_the_file_was_saved() {
+    fn accepts_inline_credentials_in_yaml_or_json_and_with_crlf_or_a_bom() {
         let plain = kubeconfig(SERVER, TOKEN);
         let json = r#"{"contexts": [{"name": "a", "context": {"cluster": "c", "user": "u"}}],
             "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:6443", "certificate-authority": ""}}],
@@ -146,7 +152,7 @@ mod tests {
     }
 
     #[test]
-    fn refuses_by_name_and_without_quoting() {
+    fn a_refusal_names_the_field_and_never_quotes_the_token() {
         let user = |field: &str| kubeconfig(SERVER, &format!("{TOKEN}, {field}"));
         let cluster = |field: &str| kubeconfig(&format!("{SERVER}, {field}"), TOKEN);
         for (text, cause) in [

@@ -1,6 +1,6 @@
-//! A kubelet's heartbeat: the changes to the Lease that has its Node's name.
+//! Tracks a kubelet's heartbeat, by observing changes to the Lease that has the Node's name.
 //!
-//! The time that a Lease states is never read, because a kubelet's clock can be wrong by any amount.
+//! The Lease's `renewTime` is never read, because a kubelet's clock can be wrong by any amount.
 
 use std::{
     collections::HashMap,
@@ -19,14 +19,17 @@ use serde::Deserialize;
 
 use super::Connection;
 
-/// The kubelet's default.
+/// The kubelet's default Lease duration.
 pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(40);
-/// How often a Lease is read while something waits for it to stop changing. A cluster's role need not allow a watch.
+/// How often a Lease is polled while a step waits for its renewals to stop. Leases are polled because the
+/// RBAC role in a workload cluster is not required to allow watching them.
 pub(crate) const LEASE_READ_INTERVAL: Duration = Duration::from_secs(5);
-/// A kubelet whose Lease has been deleted makes another within ten seconds.
-const MISSING_FOR: Duration = Duration::from_secs(15);
-/// Longer than any wait between two reads that belong together.
-const FORGOTTEN_AFTER: Duration = Duration::from_mins(15);
+/// How long a Lease must be missing before the kubelet counts as stopped. A running kubelet recreates a
+/// deleted Lease within ten seconds.
+const MISSING_LEASE_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long the last read of a Lease is remembered. This is longer than any interval between two reads that
+/// must be compared.
+const READING_TTL: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = Lease)]
@@ -43,7 +46,7 @@ struct Spec {
 }
 
 impl NodeLease {
-    /// When the API server recorded the last write to it.
+    /// The time of the last write to the Lease, as the API server recorded it in the managed fields.
     pub(crate) fn written_at(&self) -> Option<Timestamp> {
         self.managed_fields().iter().filter_map(|entry| Some(entry.time.as_ref()?.0)).max()
     }
@@ -54,31 +57,31 @@ impl NodeLease {
     }
 }
 
-/// What is known of a Lease's changes.
+/// What has been observed about the renewals of a Lease.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Heartbeat {
-    /// It is known to have changed at or after this time.
+    /// The Lease is known to have changed at or after this time.
     pub changed_at: Option<Timestamp>,
-    /// For how long we have seen it stay the same.
+    /// How long the Lease has been observed without a change.
     pub unchanged_for: Duration,
-    /// How long its kubelet says that it may stay the same.
+    /// How long the Lease stays valid without a renewal, as set by the kubelet.
     pub lasts: Duration,
 }
 
 impl Heartbeat {
-    /// How much longer it must stay the same to have lapsed. None once it has.
+    /// The time left until the Lease expires, if it is not renewed. `None` if it has expired.
     pub(crate) fn valid_for(self) -> Option<Duration> {
         self.lasts.checked_sub(self.unchanged_for).filter(|left| !left.is_zero())
     }
 
-    /// How much longer its kubelet could be silent and alive. While we could not reach the cluster, perhaps it
-    /// could not either.
+    /// How much longer to wait for a renewal before the kubelet counts as stopped. The wait starts again
+    /// after an outage, because the kubelet may also have been unable to reach the API server.
     pub(crate) fn may_resume_for(self, connected_for: Duration) -> Option<Duration> {
         self.valid_for().max(self.lasts.min(LEASE_DURATION).checked_sub(connected_for))
     }
 }
 
-/// The last read of each Lease that something has asked about, by its name.
+/// The last read of each Lease that was requested, by Lease name.
 #[derive(Default)]
 pub(crate) struct LeaseReadings(Mutex<HashMap<String, Reading>>);
 
@@ -93,10 +96,10 @@ struct Reading {
 }
 
 impl LeaseReadings {
-    /// Takes in the answer to a read that began at `read_at`.
+    /// Records the result of a read that began at `read_at`.
     pub(crate) fn note(&self, lease: &NodeLease, read_at: (Instant, Timestamp), now: Instant) -> Heartbeat {
         let (mut readings, version) = (self.0.lock(), lease.resource_version());
-        readings.retain(|_, reading| now.duration_since(reading.read_at.0) < FORGOTTEN_AFTER);
+        readings.retain(|_, reading| now.duration_since(reading.read_at.0) < READING_TTL);
         let reading = match readings.remove(&lease.name_any()) {
             Some(last) if last.version == version => Reading { read_at, ..last },
             last => Reading { version, first_seen: now, read_at, changed_at: last.map(|it| it.read_at.1) },
@@ -110,40 +113,45 @@ impl LeaseReadings {
         heartbeat
     }
 
-    /// Takes in that there is no Lease. If there was one at the last read, that counts as its latest change.
-    fn note_absence(&self, node: &str, now: Instant) -> Option<Heartbeat> {
+    /// Records that the Lease does not exist. If it existed at the last read, its deletion counts as its
+    /// latest change.
+    fn record_absence(&self, node: &str, now: Instant) -> Option<Heartbeat> {
         let mut readings = self.0.lock();
         let reading = readings.get_mut(node)?;
         if reading.version.take().is_some() {
             reading.first_seen = now;
         }
         let unchanged_for = now.duration_since(reading.first_seen);
-        Some(Heartbeat { changed_at: reading.changed_at, unchanged_for, lasts: MISSING_FOR })
+        Some(Heartbeat { changed_at: reading.changed_at, unchanged_for, lasts: MISSING_LEASE_TIMEOUT })
     }
 }
 
 impl Connection {
-    /// With its managed fields, which a cache would drop.
+    /// Reads the Node's Lease from the API server. The result includes the managed fields, which a cache
+    /// would drop.
     pub(crate) async fn lease(&self, node: &str) -> Result<Option<NodeLease>> {
         if !is_valid_name(&Name::new(LEASE_NAMESPACE, node)) {
             return Ok(None);
         }
         match Api::namespaced(self.client.clone(), LEASE_NAMESPACE).get(node).await {
             Err(error) if is_not_found(&error) => Ok(None),
-            answer => answer.map(Some).map_err(|error| Error::api(format_args!("read Lease {node}"), &error)),
+            response => {
+                response.map(Some).map_err(|error| Error::api(format_args!("read Lease {node}"), &error))
+            }
         }
     }
 
-    /// None if the Node has no Lease, and had none when we last looked.
+    /// Reads the Node's Lease. Returns `None` if the Lease does not exist, and no recent read has seen it.
     pub(crate) async fn heartbeat(&self, node: &str) -> Result<Option<Heartbeat>> {
         let read_at = (Instant::now(), Timestamp::now());
         Ok(match self.lease(node).await? {
             Some(lease) => Some(self.lease_readings.note(&lease, read_at, Instant::now())),
-            None => self.lease_readings.note_absence(node, Instant::now()),
+            None => self.lease_readings.record_absence(node, Instant::now()),
         })
     }
 
-    /// True until the Node's Lease has been seen to stop changing.
+    /// Whether the kubelet may still be running. This is true until the Node's Lease has been observed to
+    /// expire.
     pub(crate) async fn may_heartbeat(&self, node: &str) -> Result<bool> {
         let heartbeat = self.heartbeat(node).await?;
         Ok(heartbeat.is_some_and(|it| it.may_resume_for(self.identity().since.elapsed()).is_some()))
@@ -157,11 +165,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lease_lapses_only_by_staying_the_same_whatever_time_it_states() {
-        for stated in ["1970-01-01T00:00:00.000000Z", "9999-12-31T23:59:59.000000Z"] {
+    fn a_lease_expires_when_it_stops_changing_whatever_its_renew_time() {
+        for renew_time in ["1970-01-01T00:00:00.000000Z", "9999-12-31T23:59:59.000000Z"] {
             let (readings, start) = (LeaseReadings::default(), Instant::now());
             let read = |second: u64, version: &str| {
-                let lease = json!({"metadata": {"name": "n", "resourceVersion": version}, "spec": {"renewTime": stated}});
+                let lease = json!({"metadata": {"name": "n", "resourceVersion": version}, "spec": {"renewTime": renew_time}});
                 let since = Duration::from_secs(second);
                 let (lease, now) = (serde_json::from_value(lease).unwrap(), start + since);
                 let heartbeat = readings.note(&lease, (now, Timestamp::UNIX_EPOCH + since), now);
@@ -175,7 +183,8 @@ mod tests {
             assert_eq!(read(50, "2"), (Some(40), Some(30)));
             assert_eq!(read(90, "2"), (None, Some(30)));
 
-            let left = |second| readings.note_absence("n", start + Duration::from_secs(second))?.valid_for();
+            let left =
+                |second| readings.record_absence("n", start + Duration::from_secs(second))?.valid_for();
             assert_eq!(
                 [left(100), left(110), left(115)].map(|it| Some(it?.as_secs())),
                 [Some(15), Some(5), None]

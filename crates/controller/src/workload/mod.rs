@@ -1,7 +1,9 @@
-//! Connections to workload clusters: one for each Cluster, kept while it or any of its Machines needs it.
+//! Connections to workload clusters. Each Cluster has one connection, which stays open while the Cluster or
+//! any of its Machines needs it.
 
 mod cluster_info;
 mod connection;
+pub(crate) mod drain_blockers;
 mod events;
 mod kubeconfig;
 mod lease;
@@ -49,7 +51,8 @@ use crate::{
 
 pub(crate) struct WorkloadClusters {
     client: Client,
-    /// The Cluster that stands for the one we run in, and how we reach that.
+    /// The name of the Cluster that represents the management cluster itself, and the client configuration
+    /// for it.
     local: Option<(Name, Config)>,
     pub events: Arc<WorkloadEvents>,
     fence: LeaderFence,
@@ -68,12 +71,12 @@ impl WorkloadClusters {
                     Connection::start(cluster.clone(), config.clone(), self.client.clone(), &self.events);
                 ClusterAccessor { state: State::shared(Some(connection)), _secret_watch: None }
             }
-            _ => ClusterAccessor::by_secret(cluster.clone(), self),
+            _ => ClusterAccessor::from_secret(cluster.clone(), self),
         })
     }
 }
 
-/// The way to one Cluster, through whichever kubeconfig was accepted last.
+/// Gives access to one workload cluster, through the kubeconfig that was accepted last.
 pub(crate) struct ClusterAccessor {
     state: Arc<Mutex<State>>,
     _secret_watch: Option<AbortOnDropHandle<()>>,
@@ -82,52 +85,55 @@ pub(crate) struct ClusterAccessor {
 struct State {
     since: Instant,
     connection: Option<Arc<Connection>>,
-    /// The kubeconfig behind `connection`.
-    accepted: Option<Vec<u8>>,
-    /// On the Secret as it is now. None until it has been read.
-    verdict: Option<ConditionValue>,
-    /// The Secret as it is now, if that is accepted.
+    /// The kubeconfig that `connection` was created from.
+    kubeconfig: Option<Vec<u8>>,
+    /// The `KubeconfigAccepted` condition for the current version of the Secret. `None` until the Secret has
+    /// been read.
+    condition: Option<ConditionValue>,
+    /// The current version of the Secret, if that version was accepted.
     secret: Option<Arc<Secret>>,
 }
 
 impl ClusterAccessor {
-    fn by_secret(cluster: Name, workloads: &WorkloadClusters) -> Self {
+    fn from_secret(cluster: Name, workloads: &WorkloadClusters) -> Self {
         let (events, fence) = (workloads.events.clone(), workloads.fence.clone());
         let (state, name) = (State::shared(None), secret_name(&cluster));
         let watched = state.clone();
         let watch = secret::watch(&workloads.client, &name, move |secrets| {
             let mut state = watched.lock();
-            let verdict = state
+            let condition = state
                 .reconnect(&cluster, secrets, &events, &fence)
                 .err()
                 .unwrap_or(ConditionValue::yes(reasons::ACCEPTED));
-            let secret = secrets.get(&secret_name(&cluster)).filter(|_| verdict.status == Truth::True);
-            (state.secret, state.verdict) = (secret.and_then(|it| it.valid().cloned()), Some(verdict));
+            let secret = secrets.get(&secret_name(&cluster)).filter(|_| condition.status == Truth::True);
+            (state.secret, state.condition) = (secret.and_then(|it| it.valid().cloned()), Some(condition));
             drop(state);
             events.connections.notify(&cluster);
         });
         Self { state, _secret_watch: Some(watch) }
     }
 
-    /// The connection, only if its view of the Nodes is current: an outage must not look like a deleted Node.
+    /// Returns the connection only if its Node cache is up to date, because an outage must not look like a
+    /// deleted Node.
     pub(crate) fn connection(&self) -> Result<Arc<Connection>, Outage> {
         let state = self.state.lock();
         match &state.connection {
             Some(connection) => connection.nodes.outage().map_or_else(|| Ok(connection.clone()), Err),
             None => Err(Outage {
                 since: state.since,
-                cause: state.verdict.clone().map(|verdict| verdict.message),
+                cause: state.condition.clone().map(|condition| condition.message),
             }),
         }
     }
 
-    /// The same, only if it leads to the cluster with this UID. In any other, a Node would seem to be gone.
+    /// Like [`connection`](Self::connection), but also requires that the cluster has this UID. In a different
+    /// cluster, the caller's Node would appear to be deleted.
     pub(crate) fn connection_to(&self, cluster_uid: Option<&str>) -> Result<Arc<Connection>, Outage> {
         let connection = self.connection()?;
         let ClusterIdentity { cluster_uid: found, since } = connection.identity();
-        let Some(wanted) = cluster_uid.filter(|wanted| *wanted != found) else { return Ok(connection) };
+        let Some(expected) = cluster_uid.filter(|expected| *expected != found) else { return Ok(connection) };
         let cause =
-            format!("its kubeconfig now leads to another cluster, whose UID is {found} and not {wanted}");
+            format!("its kubeconfig now points to another cluster, whose UID is {found} and not {expected}");
         Err(Outage { since, cause: Some(cause) })
     }
 
@@ -136,7 +142,7 @@ impl ClusterAccessor {
     }
 
     pub(crate) fn kubeconfig_condition(&self) -> Option<ConditionValue> {
-        self.state.lock().verdict.clone()
+        self.state.lock().condition.clone()
     }
 }
 
@@ -145,13 +151,14 @@ impl State {
         Arc::new(Mutex::new(Self {
             since: Instant::now(),
             connection,
-            accepted: None,
-            verdict: None,
+            kubeconfig: None,
+            condition: None,
             secret: None,
         }))
     }
 
-    /// A Secret that is gone or refused leaves the connection as it is, because deletions may still need it.
+    /// Opens a new connection if the kubeconfig has changed. If the Secret is missing or refused, the
+    /// existing connection stays open, because deletions may still need it.
     fn reconnect(
         &mut self,
         cluster: &Name,
@@ -167,7 +174,7 @@ impl State {
         let secret = secrets.get(&name);
         let content =
             secret::content(&name, secret.as_ref().and_then(Decoded::valid).map(|it| &**it), &cluster.name)?;
-        if self.accepted.as_deref() == Some(content) {
+        if self.kubeconfig.as_deref() == Some(content) {
             return Ok(());
         }
         let refused = |why: &str| {
@@ -180,12 +187,12 @@ impl State {
         let client = client::connect(config.clone(), fence.clone())
             .map_err(|_| refused("its certificates, key or tls-server-name cannot be used for TLS"))?;
         self.connection = Some(Connection::start(cluster.clone(), config, client, events));
-        self.accepted = Some(content.to_vec());
+        self.kubeconfig = Some(content.to_vec());
         Ok(())
     }
 }
 
-/// The wait of a step that needs a cluster which cannot be reached.
+/// Builds the `Wait` for a step that needs a cluster that cannot be reached.
 pub(crate) fn wait_for_connection(
     reason: &'static str,
     cluster: &Name,

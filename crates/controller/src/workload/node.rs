@@ -6,12 +6,13 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::index::{Key, identifying_addresses};
 
-/// The part of a Node that we use. Images and heartbeat times, most of a real one, are never decoded.
+/// The fields of a Node that machinist uses. Images and heartbeat times, which are most of a real Node, are
+/// never decoded.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Resource, Serialize)]
 #[resource(inherit = core::Node)]
 #[serde(default)]
 pub(crate) struct Node {
-    #[serde(deserialize_with = "own_metadata")]
+    #[serde(deserialize_with = "without_unmanaged_keys")]
     pub metadata: ObjectMeta,
     pub spec: NodeSpec,
     pub status: NodeStatus,
@@ -33,7 +34,7 @@ pub(crate) struct Taint {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
     pub effect: String,
-    /// Text, because the API server stores times that our library refuses.
+    /// This is a string, because the API server accepts times that `k8s_openapi` cannot parse.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_added: Option<String>,
 }
@@ -56,21 +57,22 @@ pub(crate) struct Condition {
     pub message: String,
 }
 
-/// Leaves out the labels and annotations that others have set. A merge patch does not need them to leave them alone.
-fn own_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+/// Drops the labels and annotations that others have set. A merge patch does not change keys that it omits,
+/// so they need not be cached.
+fn without_unmanaged_keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     let mut node = Node { metadata: ObjectMeta::deserialize(deserializer)?, ..Node::default() };
     let [labels, annotations] = [keys::node::LABELS_FROM_MACHINE, keys::node::ANNOTATIONS_FROM_MACHINE]
         .map(|list| node.listed(list).map(String::from).collect::<Vec<_>>());
     for (map, copied) in [(&mut node.metadata.labels, labels), (&mut node.metadata.annotations, annotations)]
     {
         if let Some(map) = map {
-            map.retain(|key, _| may_be_ours(key) || copied.contains(key));
+            map.retain(|key, _| may_be_managed(key) || copied.contains(key));
         }
     }
     Ok(node.metadata)
 }
 
-fn may_be_ours(key: &str) -> bool {
+fn may_be_managed(key: &str) -> bool {
     let domain = key.split('/').next().unwrap_or_default();
     [keys::node::ROLE_PREFIX, keys::node::RESTRICTION_DOMAIN, &Machine::group(&())]
         .into_iter()
@@ -78,7 +80,7 @@ fn may_be_ours(key: &str) -> bool {
 }
 
 impl Node {
-    /// What the Node can be found by in a cache.
+    /// The Node's index keys in the cache.
     pub(crate) fn keys(&self) -> Vec<Key> {
         let addresses =
             self.status.addresses.iter().filter(|it| it.type_ != "ExternalIP").map(|it| &*it.address);
@@ -95,12 +97,12 @@ impl Node {
             && only_version_differs(&self.metadata, &other.metadata)
     }
 
-    /// The status of its `Ready` condition. `Unknown` means that its kubelet has gone silent.
+    /// The status of the Node's `Ready` condition. `Unknown` means that the kubelet has stopped reporting.
     pub(crate) fn readiness(&self) -> Option<&str> {
         self.status.conditions.iter().find(|it| it.type_ == "Ready").map(|it| &*it.status)
     }
 
-    /// The Machine that its annotations name.
+    /// The Machine that the Node's annotations name.
     pub(crate) fn annotated_machine(&self) -> Option<Name> {
         let annotation = |key| self.annotations().get(key);
         Some(Name::new(annotation(keys::node::CLUSTER_NAMESPACE)?, annotation(keys::node::MACHINE)?))
@@ -110,25 +112,29 @@ impl Node {
         self.annotated_machine() == Some(Name::of(machine))
     }
 
-    /// Whether this very Machine marked it, and not an earlier one of the same name.
+    /// Whether the Node's annotations name this Machine and its UID. An earlier Machine with the same name
+    /// does not match.
     pub(crate) fn was_bound_to(&self, machine: &Machine) -> bool {
         self.is_annotated_for(machine)
             && self.annotations().get(keys::node::MACHINE_UID) == machine.metadata.uid.as_ref()
     }
 
-    /// Whether its annotations say that it belongs to a Cluster in another namespace.
+    /// Whether the Node's annotations say that it belongs to a Cluster in a different namespace from
+    /// `object`.
     pub(crate) fn is_annotated_for_other_namespace(&self, object: &impl Resource) -> bool {
         let namespace = self.annotations().get(keys::node::CLUSTER_NAMESPACE);
         namespace.is_some() && namespace != object.meta().namespace.as_ref()
     }
 
-    /// The Machine of `cluster` that its annotations name. A kubelet can write them, so they may name nothing valid.
+    /// The Machine that the Node's annotations name, if that Machine is in `cluster`. A kubelet can write the
+    /// annotations, so the name is validated.
     pub(crate) fn annotated_machine_in(&self, cluster: &Name) -> Option<Name> {
         let machine = self.annotated_machine().filter(is_valid_name)?;
         (machine.sibling(self.annotations().get(keys::CLUSTER_NAME)?) == *cluster).then_some(machine)
     }
 
-    /// The entries of an annotation that lists what came from the Machine.
+    /// The entries of a comma-separated annotation that lists the labels, annotations or taints that were
+    /// copied from the Machine.
     pub(crate) fn listed(&self, annotation: &str) -> impl Iterator<Item = &str> {
         self.annotations()
             .get(annotation)
@@ -137,7 +143,8 @@ impl Node {
             .filter(|entry| !entry.is_empty())
     }
 
-    /// A role that we copied from a Machine does not count, or a worker could lock itself out of its own Node.
+    /// Whether the Node has a control plane role label. A label that was copied from the Machine does not
+    /// count. Otherwise, a worker Machine with such a label would lose the right to manage its own Node.
     pub(crate) fn is_control_plane(&self) -> bool {
         keys::node::CONTROL_PLANE_ROLES.into_iter().any(|role| {
             self.labels().contains_key(role)
@@ -155,7 +162,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_node_keeps_only_the_labels_that_may_be_ours() {
+    fn decoding_a_node_keeps_only_the_labels_that_machinist_may_manage() {
         let kept = ["by.flag/copied", "node-role.kubernetes.io/a", "x.node.cluster.x-k8s.io/b"];
         let labels: BTreeMap<_, _> = kept.iter().chain(&["kubernetes.io/os"]).map(|key| (key, "")).collect();
         let annotations = json!({"cluster.x-k8s.io/labels-from-machine": "by.flag/copied"});

@@ -1,9 +1,9 @@
-//! The parts of Pods, and of what governs their eviction, that a drain uses.
+//! The fields of Pods and PodDisruptionBudgets that a drain uses.
 
 use k8s_openapi::{
     api::{
         core::v1::{self as core, Namespace},
-        policy::v1::PodDisruptionBudget,
+        policy::v1 as policy,
     },
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
@@ -15,9 +15,9 @@ use kube::{
 use machinist_runtime::meta::{MetaExt, without_annotations};
 use serde::{Deserialize, Deserializer};
 
-use super::{Condition, watch::Topical};
+use super::{Condition, watch::Watched};
 
-const MIRROR: &str = "kubernetes.io/config.mirror";
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = core::Pod)]
@@ -52,14 +52,18 @@ struct PodStatus {
 
 fn with_mirror_annotation_only<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     let mut metadata = ObjectMeta::deserialize(deserializer)?;
-    metadata.annotations.iter_mut().for_each(|annotations| annotations.retain(|key, _| key == MIRROR));
+    metadata
+        .annotations
+        .iter_mut()
+        .for_each(|annotations| annotations.retain(|key, _| key == MIRROR_ANNOTATION));
     Ok(metadata)
 }
 
 impl Pod {
-    /// Whether it comes with the Node: evicted, it would be back at once.
+    /// Whether this is a `DaemonSet` Pod or a mirror Pod. Such a Pod would be recreated on the Node at once
+    /// if it were evicted.
     pub(crate) fn belongs_to_node(&self) -> bool {
-        self.annotations().contains_key(MIRROR)
+        self.annotations().contains_key(MIRROR_ANNOTATION)
             || self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
     }
 
@@ -67,13 +71,14 @@ impl Pod {
         matches!(&*self.status.phase, "Succeeded" | "Failed")
     }
 
-    /// Whether evicting it is sure to be charged to its budget. For any other, the API server must be asked.
+    /// Whether the Pod is Running and Ready. Evicting such a Pod always counts against its
+    /// PodDisruptionBudget. For any other Pod, only the API server can tell whether the eviction is allowed.
     pub(crate) fn is_serving(&self) -> bool {
         self.status.phase == "Running"
             && self.status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True")
     }
 
-    /// The names of its persistent volume claims.
+    /// The names of the Pod's persistent volume claims, including the claims of ephemeral volumes.
     pub(crate) fn claims(&self) -> impl Iterator<Item = String> {
         self.spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
             Some(claim) => Some(claim.claim_name.clone()),
@@ -83,31 +88,31 @@ impl Pod {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
-#[resource(inherit = PodDisruptionBudget)]
+#[resource(inherit = policy::PodDisruptionBudget)]
 #[serde(default)]
 pub(crate) struct DisruptionBudget {
     #[serde(deserialize_with = "without_annotations")]
     pub metadata: ObjectMeta,
-    spec: BudgetSpec,
-    pub status: BudgetStatus,
+    spec: PodDisruptionBudgetSpec,
+    pub status: PodDisruptionBudgetStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-struct BudgetSpec {
+struct PodDisruptionBudgetSpec {
     selector: Option<LabelSelector>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct BudgetStatus {
+pub(crate) struct PodDisruptionBudgetStatus {
     observed_generation: Option<i64>,
     disruptions_allowed: i64,
     pub current_healthy: i64,
     pub desired_healthy: i64,
 }
 
-impl Topical for DisruptionBudget {
-    fn topic(&self) -> Option<&str> {
+impl Watched for DisruptionBudget {
+    fn subscription_key(&self) -> Option<&str> {
         self.metadata.namespace.as_deref()
     }
 }
@@ -119,7 +124,7 @@ impl DisruptionBudget {
             && selector().is_some_and(|it| it.matches(pod.labels()))
     }
 
-    /// How many serving Pods may be evicted now. None may while its status is behind its spec.
+    /// How many Ready Pods may be evicted now. Returns 0 while `status.observedGeneration` is out of date.
     pub(crate) fn allowance(&self) -> usize {
         if self.status.observed_generation < self.metadata.generation {
             return 0;
@@ -128,8 +133,8 @@ impl DisruptionBudget {
     }
 }
 
-impl Topical for Namespace {
-    fn topic(&self) -> Option<&str> {
+impl Watched for Namespace {
+    fn subscription_key(&self) -> Option<&str> {
         self.metadata.name.as_deref()
     }
 }

@@ -1,18 +1,18 @@
-//! Volumes, as their attachments and as their Nodes name them.
+//! The fields of a `VolumeAttachment` that a drain uses, and the names under which a volume is attached.
 
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
-    storage::v1::VolumeAttachment,
+    storage::v1 as storage,
 };
 use kube::{Resource, api::ObjectMeta};
 use machinist_api::Name;
 use machinist_runtime::{api::ApiClient, error::Result, meta::is_valid_name};
 use serde::Deserialize;
 
-use super::{Connection, watch::Topical};
+use super::{Connection, watch::Watched};
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
-#[resource(inherit = VolumeAttachment)]
+#[resource(inherit = storage::VolumeAttachment)]
 #[serde(default)]
 pub(crate) struct Attachment {
     metadata: ObjectMeta,
@@ -37,16 +37,16 @@ struct Source {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     attached: bool,
-    detach_error: Option<Failure>,
+    detach_error: Option<VolumeError>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
-struct Failure {
+struct VolumeError {
     message: Option<String>,
 }
 
-impl Topical for Attachment {
-    fn topic(&self) -> Option<&str> {
+impl Watched for Attachment {
+    fn subscription_key(&self) -> Option<&str> {
         Some(&self.spec.node_name)
     }
 }
@@ -66,14 +66,15 @@ impl Attachment {
 }
 
 impl Connection {
-    /// The names of a claim's volume: its own, and that in a Node's `status.volumesAttached`.
+    /// The names of the volume that a claim is bound to: the name of the `PersistentVolume`, and the name
+    /// that appears in a Node's `status.volumesAttached`.
     pub(crate) async fn volume_names(&self, claim: &Name) -> Result<Vec<String>> {
         if !is_valid_name(claim) {
             return Ok(Vec::new());
         }
         let claim = ApiClient::<PersistentVolumeClaim>::new(&self.client).get(claim).await?;
         let name = claim.and_then(|claim| claim.spec.as_ref()?.volume_name.clone());
-        // Whoever wrote the claim chose this text, and it goes into a path.
+        // Validate the name, because the author of the claim chose it and it becomes part of a URL path.
         let Some(name) = name.filter(|name| is_valid_name(&Name::new("x", name))) else {
             return Ok(Vec::new());
         };

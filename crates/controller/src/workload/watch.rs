@@ -1,4 +1,5 @@
-//! Watches that run only while a Machine needs them, and wake only the Machines that an event concerns.
+//! Watches that run only while a Machine needs them. An event enqueues only the Machines that subscribed to
+//! the changed object.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -17,43 +18,46 @@ use machinist_runtime::{
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Bounds how long a watch whose connection alone has died can pass for a quiet one.
+/// The watch timeout. It limits how long a dead watch connection can go unnoticed.
 pub(crate) const WATCH_SECONDS: u32 = 30;
-/// So that a burst of deletions that need not wait shares one list.
-const SHORTEST_LIFE: Duration = Duration::from_secs(2);
+/// A watch runs at least this long, so that many short Machine deletions in a row share one list request.
+const MIN_WATCH_DURATION: Duration = Duration::from_secs(2);
 
-/// A kind whose events Machines listen for by topic.
-pub(crate) trait Topical: KubeObject<DynamicType = ()> {
-    fn topic(&self) -> Option<&str>;
+/// A kind that a [`SharedWatch`] can watch.
+pub(crate) trait Watched: KubeObject<DynamicType = ()> {
+    /// The key that a Machine subscribes to in order to see changes to this object, such as its namespace or
+    /// its Node's name.
+    fn subscription_key(&self) -> Option<&str>;
 
-    /// The one object to watch, if not all of them.
-    fn only() -> Option<Name> {
+    /// The name of the only object to watch. `None` watches all objects of the kind.
+    fn single_object() -> Option<Name> {
         None
     }
 }
 
-/// One watch on a whole cluster, shared by its Machines. It ends with its last subscription.
-pub(crate) struct SharedWatch<K: Topical> {
+/// One watch on a workload cluster, shared by the cluster's Machines. It stops when its last subscription is
+/// dropped.
+pub(crate) struct SharedWatch<K: Watched> {
     client: Client,
-    running: Mutex<Weak<Running<K>>>,
+    running: Mutex<Weak<RunningWatch<K>>>,
 }
 
-/// The topics that each Machine waits on.
+/// The keys that each Machine has subscribed to.
 type Subscribers = Mutex<HashMap<Name, HashSet<String>>>;
 
-struct Running<K: Topical> {
+struct RunningWatch<K: Watched> {
     cache: Arc<Cache<K, String>>,
     subscribers: Arc<Subscribers>,
     _watch: AbortOnDropHandle<()>,
 }
 
-/// One Machine's hold on a [`SharedWatch`].
-pub(crate) struct Subscription<K: Topical> {
-    running: Arc<Running<K>>,
+/// One Machine's subscription to a [`SharedWatch`]. It keeps the watch running.
+pub(crate) struct Subscription<K: Watched> {
+    running: Arc<RunningWatch<K>>,
     machine: Name,
 }
 
-impl<K: Topical> SharedWatch<K> {
+impl<K: Watched> SharedWatch<K> {
     pub(super) fn new(client: Client) -> Self {
         Self { client, running: Mutex::default() }
     }
@@ -65,51 +69,51 @@ impl<K: Topical> SharedWatch<K> {
         Subscription { running, machine: machine.clone() }
     }
 
-    fn start(&self, queue: Arc<Queue>) -> Arc<Running<K>> {
+    fn start(&self, queue: Arc<Queue>) -> Arc<RunningWatch<K>> {
         let cache = Cache::indexed(ApiClient::new(&self.client), |object: &K| {
-            object.topic().map(String::from).into_iter().collect()
+            object.subscription_key().map(String::from).into_iter().collect()
         });
         let (subscribers, on_resync) = (Arc::<Subscribers>::default(), queue.clone());
         cache.resyncs.subscribe(&subscribers, move |subscribers, ()| {
-            on_resync.enqueue_all(subscribers.lock().keys().cloned())
+            on_resync.enqueue_all(subscribers.lock().keys().cloned());
         });
         cache.changes.subscribe(&subscribers, move |subscribers, change| {
-            let concerns = |topics: &HashSet<String>| {
-                change.valid_versions().filter_map(|it| it.topic()).any(|topic| topics.contains(topic))
+            let is_subscribed = |keys: &HashSet<String>| {
+                change.valid_versions().filter_map(|it| it.subscription_key()).any(|key| keys.contains(key))
             };
             queue.enqueue_all(
                 subscribers
                     .lock()
                     .iter()
-                    .filter(|(_, topics)| concerns(topics))
+                    .filter(|(_, keys)| is_subscribed(keys))
                     .map(|(name, _)| name.clone()),
             );
         });
-        let only = K::only();
-        let field_selector = only.as_ref().map(|only| by_name(&only.name));
+        let single = K::single_object();
+        let field_selector = single.as_ref().map(|single| by_name(&single.name));
         let config = watcher::Config { field_selector, ..watcher::Config::default().timeout(WATCH_SECONDS) };
-        let watch = cache.spawn_watch(only.as_ref().map_or("", |only| &only.namespace), config);
-        let running = Arc::new(Running { cache, subscribers, _watch: watch });
-        let held = running.clone();
+        let watch = cache.spawn_watch(single.as_ref().map_or("", |single| &single.namespace), config);
+        let running = Arc::new(RunningWatch { cache, subscribers, _watch: watch });
+        let keep_running = running.clone();
         tokio::spawn(async move {
-            tokio::time::sleep(SHORTEST_LIFE).await;
-            drop(held);
+            tokio::time::sleep(MIN_WATCH_DURATION).await;
+            drop(keep_running);
         });
         running
     }
 }
 
-impl<K: Topical> Subscription<K> {
-    /// The current view. Any later change to one of `topics` wakes the Machine.
-    pub(crate) async fn view(&self, topics: HashSet<String>) -> Result<&Cache<K, String>> {
-        // The first fill is awaited before listening, so that it does not cost a needless pass.
+impl<K: Watched> Subscription<K> {
+    /// Returns the synced cache. From now on, a change to an object with one of `keys` enqueues the Machine.
+    pub(crate) async fn view(&self, keys: HashSet<String>) -> Result<&Cache<K, String>> {
+        // Wait for the first sync before subscribing, so that the sync does not trigger an extra reconcile.
         let _ = self.running.cache.synced().await;
-        self.running.subscribers.lock().insert(self.machine.clone(), topics);
+        self.running.subscribers.lock().insert(self.machine.clone(), keys);
         self.running.cache.synced().await
     }
 }
 
-impl<K: Topical> Drop for Subscription<K> {
+impl<K: Watched> Drop for Subscription<K> {
     fn drop(&mut self) {
         self.running.subscribers.lock().remove(&self.machine);
     }

@@ -1,8 +1,9 @@
-//! Whether a Cluster's deletion is to take its Machines along.
+//! Decides whether deleting a Cluster also deletes its Machines and other dependents.
 //!
-//! `--cascade=orphan` leaves no lasting sign on the Cluster, and a controller that was down never sees the finalizer
-//! `orphan`. What lasts is that nothing names the Cluster as its owner any more. So a deletion that was not seen to
-//! begin cascades only if something still does, and that finding is stored before the first of them is deleted.
+//! `--cascade=orphan` adds the finalizer `orphan` only briefly, so a controller that was not running never
+//! sees it. The only lasting evidence is that no object has an owner reference to the Cluster any more. So if
+//! the controller did not see the deletion start, the deletion cascades only if some object still has such a
+//! reference. The decision is stored in an annotation before the first dependent is deleted.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,29 +19,31 @@ use crate::{
     safeguard,
 };
 
-/// An object that is younger than this at the deletion may have been adopted after the others were disowned.
-const NEW: Duration = Duration::from_secs(2);
+/// An object that was created less than this long before the Cluster's deletion may have been adopted after
+/// the garbage collector orphaned the other objects. Its owner reference is therefore weak evidence.
+const NEW_OBJECT_AGE: Duration = Duration::from_secs(2);
 
 pub(super) enum Cascade {
     Delete,
-    /// With the names of what is left. There may be nothing.
-    Leave(String),
+    /// The dependents are not deleted. The string lists them, and is empty if there are none.
+    Orphan(String),
 }
 
-/// As much of an object that names the Cluster as the decision needs.
+/// The facts that the decision needs about an object that belongs to the Cluster.
 struct Dependent {
-    label: String,
+    kind_and_name: String,
     is_owned: bool,
-    /// The Cluster adopts only what nothing controls.
+    /// The Cluster adopts only objects that have no controller, so a controlled object is not expected to
+    /// have an owner reference to the Cluster.
     is_controlled: bool,
     is_new: bool,
 }
 
-/// `was_seen` says that the watch showed the deletion to begin without `--cascade=orphan`.
+/// `was_seen_cascading` means that the watch saw the deletion start without `--cascade=orphan`.
 pub(super) async fn decide(
     context: &Context,
     cluster: &mut Arc<Cluster>,
-    was_seen: bool,
+    was_seen_cascading: bool,
 ) -> Result<Step<Cascade>> {
     if safeguard::is_cascading(cluster) {
         return Ok(Step::Done(Cascade::Delete));
@@ -64,9 +67,9 @@ pub(super) async fn decide(
 
     let uid = cluster.uid().unwrap_or_default();
 
-    if dependents.is_empty() || !was_seen && !cascades(&dependents) {
-        return Ok(Step::Done(Cascade::Leave(join_first_few(
-            dependents.into_iter().map(|it| it.label),
+    if dependents.is_empty() || !was_seen_cascading && !cascades(&dependents) {
+        return Ok(Step::Done(Cascade::Orphan(join_first_few(
+            dependents.into_iter().map(|it| it.kind_and_name),
             ", ",
         ))));
     }
@@ -89,17 +92,17 @@ impl Dependent {
         let [created, deleted] = [&metadata.creation_timestamp, &cluster.metadata.deletion_timestamp]
             .map(|time| time.clone().map_or_else(Time::now, Time::from));
         Self {
-            label: format!("{kind} {}", metadata.name.as_deref().unwrap_or_default()),
+            kind_and_name: format!("{kind} {}", metadata.name.as_deref().unwrap_or_default()),
             is_owned: owners().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref()),
             is_controlled: owners().any(|owner| owner.controller == Some(true)),
-            is_new: deleted.since(created) < NEW,
+            is_new: deleted.since(created) < NEW_OBJECT_AGE,
         }
     }
 }
 
 fn cascades(dependents: &[Dependent]) -> bool {
-    let may_be_disowned = dependents.iter().any(|it| !it.is_owned && !it.is_controlled && !it.is_new);
-    dependents.iter().any(|it| it.is_owned && !(it.is_new && may_be_disowned))
+    let some_may_be_orphaned = dependents.iter().any(|it| !it.is_owned && !it.is_controlled && !it.is_new);
+    dependents.iter().any(|it| it.is_owned && !(it.is_new && some_may_be_orphaned))
 }
 
 #[cfg(test)]
@@ -110,14 +113,14 @@ mod tests {
     fn only_an_object_that_is_still_owned_shows_that_the_deletion_cascades() {
         for (case, objects, expected) in [
             ("nothing", "", false),
-            ("disowned", "free controlled", false),
+            ("orphaned", "orphan controlled", false),
             ("owned", "owned controlled", true),
-            ("one was never adopted", "owned free", true),
-            ("all is new", "owned-new free-new controlled", true),
-            ("adopted just after the others were disowned", "free owned-new", false),
+            ("one was never adopted", "owned orphan", true),
+            ("all are new", "owned-new orphan-new controlled", true),
+            ("adopted just after the others were orphaned", "orphan owned-new", false),
         ] {
             let dependent = |word: &str| Dependent {
-                label: String::new(),
+                kind_and_name: String::new(),
                 is_owned: word.contains("owned"),
                 is_controlled: word.contains("controlled"),
                 is_new: word.contains("new"),

@@ -1,4 +1,5 @@
-//! Deleting a Cluster: workers first, while their Nodes can still be deleted, then what they stand on.
+//! Deletes a Cluster. The workers are deleted first, while the control plane still runs and their Nodes can
+//! be deleted. The control plane follows, and then the infrastructure.
 
 use std::sync::Arc;
 
@@ -35,28 +36,33 @@ pub(super) async fn run(
 ) -> Result<Step> {
     proceed!(safeguard::check(context, &**cluster));
     proceed!(safeguard::not_protected("Cluster", &**cluster));
-    let left = match proceed!(cascade::decide(context, cluster, was_seen_cascading).await?) {
+    let orphaned = match proceed!(cascade::decide(context, cluster, was_seen_cascading).await?) {
         Cascade::Delete => {
             proceed!(delete_dependents(context, cluster, accessor).await?);
             String::new()
         }
-        Cascade::Leave(names) => {
-            proceed!(await_deleting_machines(context, cluster));
+        Cascade::Orphan(names) => {
+            proceed!(wait_for_deleting_workers(context, cluster));
             proceed!(confirm(context, cluster).await?);
             names
         }
     };
     kubeconfig::release(context, cluster).await?;
     context.clusters.update(cluster, |cluster| cluster.remove_finalizer(FINALIZER)).await?;
-    if !left.is_empty() {
-        let note = format!("it owned none of these, as after --cascade=orphan, so they were left: {left}");
+    if !orphaned.is_empty() {
+        let note = format!(
+            "these objects were not deleted, because the Cluster did not own them \
+             (as after --cascade=orphan): {orphaned}"
+        );
         context.events.warning(cluster.object_ref(&()), "Orphaned", &note);
     }
     Ok(Step::Done(()))
 }
 
-/// They may need the kubeconfig that the Cluster keeps. The control plane's wait for the workers, which may be staying.
-fn await_deleting_machines(context: &Context, cluster: &Cluster) -> Step {
+/// Waits for the worker Machines that are already being deleted, because they may need the kubeconfig Secret
+/// that the Cluster protects. Control plane Machines are not awaited: they wait for all workers, and the
+/// orphaned workers may never be deleted.
+fn wait_for_deleting_workers(context: &Context, cluster: &Cluster) -> Step {
     let machines = context.machines.find(&Key::Cluster(Name::of(cluster))).into_iter();
     let deleting: Vec<_> =
         machines.filter(|it| it.is_deleting() && !it.is_control_plane()).map(Decoded::Valid).collect();
@@ -66,7 +72,8 @@ fn await_deleting_machines(context: &Context, cluster: &Cluster) -> Step {
 
 async fn delete_dependents(context: &Context, cluster: &Cluster, accessor: &ClusterAccessor) -> Result<Step> {
     let (namespace, owner) = (cluster.namespace().unwrap_or_default(), Owner::from(cluster));
-    // The groups are deleted first, so that they replace nothing, and awaited last, since their Machines hold them.
+    // MachineDeployments and MachineSets are deleted first, so that they do not replace Machines. They are
+    // awaited after the Machines, because they exist until their Machines are gone.
     let reason = reasons::WAITING_FOR_WORKERS_DELETION;
     let deployments = delete(context, cluster, &context.deployments, |_| true, reason).await?;
     let sets = delete(context, cluster, &context.sets, |_| true, reason).await?;
@@ -117,21 +124,21 @@ async fn delete_machines(context: &Context, cluster: &Cluster, role: Role) -> Re
     delete(context, cluster, &context.machines, has_role, reason).await
 }
 
-/// Deletes the wanted objects that name the Cluster, and waits with `reason` until they have gone.
+/// Deletes the Cluster's objects that match `filter`, and waits with `reason` until they are gone.
 async fn delete<K: InCluster>(
     context: &Context,
     cluster: &Cluster,
     cache: &Cache<K, Key>,
-    is_wanted: impl Fn(&Decoded<K>) -> bool + Sync,
+    filter: impl Fn(&Decoded<K>) -> bool + Sync,
     reason: &'static str,
 ) -> Result<Step> {
     let name = Name::of(cluster);
-    let belongs = |object: &Decoded<K>| cluster_of(object).as_ref() == Some(&name) && is_wanted(object);
+    let belongs = |object: &Decoded<K>| cluster_of(object).as_ref() == Some(&name) && filter(object);
     let objects = batch::remaining(cache, (&name.namespace, &Key::Cluster(name.clone())), belongs).await?;
-    let untouched = batch::untouched(&objects);
-    if !untouched.is_empty() {
+    let to_delete = batch::untouched(&objects);
+    if !to_delete.is_empty() {
         proceed!(confirm(context, cluster).await?);
-        batch::delete(cache, &untouched, Precondition::Uid).await?;
+        batch::delete(cache, &to_delete, Precondition::Uid).await?;
     }
     Ok(batch::awaited(cache, &objects).map_or(Step::Done(()), |waiting| Step::wait(reason, waiting)))
 }

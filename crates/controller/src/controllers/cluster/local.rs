@@ -1,4 +1,4 @@
-//! The Cluster that stands for the management cluster itself. It is made whenever it is absent.
+//! The local Cluster, which represents the management cluster itself. It is created whenever it is missing.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use tokio::{sync::Notify, time::sleep};
 
 use crate::{context::Context, settings::CLUSTER_CONTROLLER};
 
-/// Creates the local Cluster before anything is reconciled, so that a failure stops the start.
+/// Creates the local Cluster before anything is reconciled, so that a failure stops the startup.
 pub(crate) async fn prepare(context: &Context) -> Result<(), String> {
     if let Some(name) =
         context.settings.local_cluster.as_ref().filter(|_| context.settings.runs(CLUSTER_CONTROLLER))
@@ -22,7 +22,8 @@ pub(crate) async fn prepare(context: &Context) -> Result<(), String> {
     Ok(())
 }
 
-/// True if it exists afterwards, and false if its namespace is being deleted.
+/// Creates the Cluster if it is missing. Returns true if the Cluster exists afterwards, and false if its
+/// namespace is being deleted.
 async fn ensure(client: &Client, name: &Name) -> Result<bool, String> {
     let clusters = Api::<Cluster>::namespaced(client.clone(), &name.namespace);
     // Upstream's schema refuses an empty spec.
@@ -49,8 +50,8 @@ async fn ensure(client: &Client, name: &Name) -> Result<bool, String> {
     }
 }
 
-/// Makes it again each time that it has gone, until shutdown.
-pub(super) async fn keep(context: Arc<Context>, name: Name) {
+/// Creates the local Cluster again each time that it is deleted. Runs until shutdown.
+pub(super) async fn recreate_when_deleted(context: Arc<Context>, name: Name) {
     let changed = Arc::new(Notify::new());
     context.clusters.on_any_change(&changed, Notify::notify_one);
     loop {

@@ -1,4 +1,4 @@
-//! The Cluster reconciler: as much as Machines and providers need, and no more.
+//! The Cluster reconciler. It implements only what Machines and providers need from a Cluster.
 
 mod cascade;
 mod deletion;
@@ -50,15 +50,15 @@ struct Reconciler {
     /// Holding a Cluster's accessor keeps its connection open.
     accessors: PerObject<Option<Arc<ClusterAccessor>>>,
     nodes: Arc<NodeDeleter>,
-    /// The UIDs of the Clusters whose deletion the watch showed to begin without `--cascade=orphan`.
+    /// The UIDs of the Clusters for which the watch saw the deletion start without `--cascade=orphan`.
     seen_cascading: Mutex<HashSet<String>>,
 }
 
-/// One pass over one Cluster.
+/// The state of one reconcile of one Cluster.
 struct Scope<'a> {
     context: &'a Context,
     cluster: Arc<Cluster>,
-    /// The status to store at the end, but for its conditions, which gather in `result`.
+    /// The status to write at the end of the reconcile. Its conditions are collected separately, in `result`.
     status: ClusterStatus,
     result: ReconcileResult,
 }
@@ -90,9 +90,12 @@ fn start(setup: &mut Setup) {
         .run(reconcile, error_policy, reconciler);
     setup.add("the Cluster controller", controller);
     if let Some(name) = &context.settings.local_cluster {
-        setup.add_task("the task that creates the local Cluster", local::keep(context.clone(), name.clone()));
+        setup.add_task(
+            "the task that creates the local Cluster",
+            local::recreate_when_deleted(context.clone(), name.clone()),
+        );
     }
-    setup.add_task("the search for providers' kinds", orphan_objects::watch_kinds_in_use(context, queue));
+    setup.add_task("the discovery of provider kinds", orphan_objects::watch_kinds_in_use(context, queue));
 }
 
 async fn reconcile(cluster: Arc<Cluster>, reconciler: Arc<Reconciler>) -> Result<Action, ReconcileError> {
@@ -107,13 +110,13 @@ async fn reconcile(cluster: Arc<Cluster>, reconciler: Arc<Reconciler>) -> Result
         Scope { context, result: ReconcileResult::new(status.conditions.clone()), cluster, status };
     let is_paused = pause.status == Truth::True;
     scope.result.set_condition(types::PAUSED, pause);
-    let claimed =
+    let finalizer_added =
         context.clusters.update(&mut scope.cluster, |cluster| cluster.add_finalizer(FINALIZER)).await;
-    if scope.result.continue_on_error(types::INFRASTRUCTURE_READY, claimed)?.is_none() || is_paused {
+    if scope.result.continue_on_error(types::INFRASTRUCTURE_READY, finalizer_added)?.is_none() || is_paused {
         return scope.report(is_paused).await;
     }
 
-    let answers = scope.observe_connection(accessor);
+    let is_reachable = scope.observe_connection(accessor);
 
     if scope.cluster.is_deleting() {
         let was_seen_cascading =
@@ -124,13 +127,13 @@ async fn reconcile(cluster: Arc<Cluster>, reconciler: Arc<Reconciler>) -> Result
         }
     } else {
         scope.result.set_condition(types::DELETING, ConditionValue::no(reasons::NOT_DELETING, ""));
-        providers::sync(&mut scope, answers).await?;
+        providers::sync(&mut scope, is_reachable).await?;
         let reported = orphan_nodes::report(&mut scope, accessor).await;
         scope.result.continue_on_error(types::ORPHAN_NODES, reported)?;
         let reported = orphan_objects::report(&mut scope, accessor).await;
         scope.result.continue_on_error(types::ORPHAN_OBJECTS, reported)?;
-        let kept = kubeconfig::keep(context, &scope.cluster, accessor).await;
-        scope.result.continue_on_error(types::KUBECONFIG_ACCEPTED, kept)?;
+        let protected = kubeconfig::protect(context, &scope.cluster, accessor).await;
+        scope.result.continue_on_error(types::KUBECONFIG_ACCEPTED, protected)?;
     }
     scope.report(false).await
 }
@@ -140,19 +143,19 @@ fn error_policy(cluster: &Cluster, error: &ReconcileError, reconciler: &Reconcil
 }
 
 impl Scope<'_> {
-    /// True if the cluster answers.
+    /// Sets the kubeconfig and connection conditions. Returns whether the workload cluster is reachable.
     fn observe_connection(&mut self, accessor: &ClusterAccessor) -> bool {
-        if let Some(verdict) = accessor.kubeconfig_condition() {
-            self.result.set_condition(types::KUBECONFIG_ACCEPTED, verdict);
+        if let Some(condition) = accessor.kubeconfig_condition() {
+            self.result.set_condition(types::KUBECONFIG_ACCEPTED, condition);
         }
         let probe = match accessor.connection().map_err(|outage| outage.cause) {
             Ok(_) => ConditionValue::yes(reasons::PROBE_SUCCEEDED),
             Err(Some(cause)) => ConditionValue::no(reasons::PROBE_FAILED, cause),
             Err(None) => return false,
         };
-        let answers = probe.status == Truth::True;
+        let is_reachable = probe.status == Truth::True;
         self.result.set_condition(types::REMOTE_CONNECTION_PROBE, probe);
-        answers
+        is_reachable
     }
 
     async fn report(mut self, is_paused: bool) -> Result<Action, ReconcileError> {
@@ -186,7 +189,7 @@ fn availability(cluster: &Cluster, status: &ClusterStatus) -> ConditionValue {
 }
 
 fn phase(cluster: &Cluster, status: &ClusterStatus) -> Phase {
-    // A cluster that exists already need not say where it listens: its kubeconfig does.
+    // A cluster that already exists needs no `controlPlaneEndpoint`, because its kubeconfig has the address.
     let has_address = cluster.spec.control_plane_endpoint.as_ref().is_some_and(Endpoint::is_complete)
         || status.initialization.control_plane_initialized == Some(true);
     if cluster.is_deleting() {

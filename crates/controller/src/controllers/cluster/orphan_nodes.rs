@@ -1,4 +1,5 @@
-//! Nodes that carry our marks and have lost their Machine. Marks prove too little to delete them, so they are reported.
+//! Reports Nodes whose annotations name a Machine that no longer exists. The Nodes are not deleted, because
+//! annotations do not prove that the instance is gone.
 
 use kube::ResourceExt;
 use machinist_api::{
@@ -10,14 +11,15 @@ use machinist_runtime::{error::Result, meta::MetaExt, text::join_first_few};
 use super::Scope;
 use crate::{index::Key, reconcile::result::ConditionValue, workload::ClusterAccessor};
 
-/// Each costs two reads, and a message names fewer.
-const CHECKED: usize = 8;
+/// The most Nodes to check in one reconcile. Each check costs two API requests, and the message lists fewer
+/// Nodes than this.
+const MAX_CHECKED_NODES: usize = 8;
 
 pub(super) async fn report(scope: &mut Scope<'_>, accessor: &ClusterAccessor) -> Result<()> {
     let (context, cluster) = (scope.context, Name::of(&*scope.cluster));
     let Ok(connection) = accessor.connection() else { return Ok(()) };
-    let owed: Vec<_> = context.tombstones.find(&Key::Cluster(cluster.clone()));
-    let mut suspects: Vec<_> = connection
+    let tombstones: Vec<_> = context.tombstones.find(&Key::Cluster(cluster.clone()));
+    let mut candidates: Vec<_> = connection
         .nodes
         .all()
         .filter_map(|node| {
@@ -25,13 +27,14 @@ pub(super) async fn report(scope: &mut Scope<'_>, accessor: &ClusterAccessor) ->
             Some((node.name_any(), node.annotated_machine_in(&cluster)?))
         })
         .filter(|(_, machine)| context.machines.get(machine).is_none())
-        .filter(|(_, machine)| owed.iter().all(|tombstone| tombstone.spec.machine_name != machine.name))
+        .filter(|(_, machine)| tombstones.iter().all(|tombstone| tombstone.spec.machine_name != machine.name))
         .collect();
-    suspects.sort();
+    candidates.sort();
 
     let mut orphans = Vec::new();
-    for (node, machine) in suspects.into_iter().take(CHECKED) {
-        // The two caches run apart, so an ordinary deletion can look like this for a moment.
+    for (node, machine) in candidates.into_iter().take(MAX_CHECKED_NODES) {
+        // The two caches are updated independently, so an ordinary deletion can briefly look like an orphan.
+        // Confirm with the API server.
         if context.machines.api.get(&machine).await?.is_none()
             && connection.nodes.api.get(&Name::new("", &node)).await?.is_some()
         {
@@ -40,7 +43,8 @@ pub(super) async fn report(scope: &mut Scope<'_>, accessor: &ClusterAccessor) ->
     }
     if !orphans.is_empty() {
         let message = format!(
-            "these Nodes have outlived their Machines; delete each once its instance is known to be gone: {}",
+            "the Machines of these Nodes no longer exist; check that each Node's instance is gone, and then \
+             delete the Node: {}",
             join_first_few(orphans, ", ")
         );
         scope.result.set_condition(

@@ -1,7 +1,8 @@
-//! Outside providers' objects whose Machine has vanished, as when someone strips its finalizer.
+//! Cleans up outside providers' objects whose Machine no longer exists, for example because someone removed
+//! the Machine's finalizer.
 //!
-//! The admission policy keeps the garbage collector from them. They are deleted here, unless a Node may still work on
-//! their instance.
+//! The admission policy prevents the garbage collector from deleting these objects. They are deleted here
+//! instead, unless a Node may still be running on their instance.
 
 use std::sync::Arc;
 
@@ -44,11 +45,11 @@ pub(super) async fn report(scope: &mut Scope<'_>, accessor: &ClusterAccessor) ->
     Ok(())
 }
 
-/// Deletes those that it can, and waits for a person to deal with the others.
+/// Deletes the orphan objects that are safe to delete, and waits for a person to delete the others.
 pub(super) async fn remove(context: &Context, cluster: &Cluster, accessor: &ClusterAccessor) -> Result<Step> {
     let (name, mut kept) = (Name::of(cluster), Vec::new());
     for (kind, object) in context.providers.adopted_in(&name) {
-        if !has_lost_its_machine(context, &kind, &object).await? {
+        if !is_orphan(context, &kind, &object).await? {
             continue;
         }
         if let Some(why) = reason_to_keep(accessor, &object).await? {
@@ -64,31 +65,29 @@ pub(super) async fn remove(context: &Context, cluster: &Cluster, accessor: &Clus
     }
     kept.sort();
     let message = format!(
-        "these objects have outlived their Machines; delete each once its Node has been drained: {}",
+        "the Machines of these objects no longer exist; drain each object's Node, and then delete the \
+         object: {}",
         join_first_few(kept, ", ")
     );
     Ok(Step::wait(reasons::OWNER_VANISHED, message))
 }
 
-async fn has_lost_its_machine(
-    context: &Context,
-    kind: &ProviderKind,
-    object: &Arc<ProviderObject>,
-) -> Result<bool> {
+async fn is_orphan(context: &Context, kind: &ProviderKind, object: &Arc<ProviderObject>) -> Result<bool> {
     let Some(machine) = object.controller_name::<Machine>() else { return Ok(false) };
-    let users = Key::Object(machine.namespace.clone(), kind.reference(&object.name_any()));
-    let is_in_use = context.machines.get(&machine).is_some() || !context.machines.names(&users).is_empty();
+    let key = Key::Object(machine.namespace.clone(), kind.reference(&object.name_any()));
+    let is_in_use = context.machines.get(&machine).is_some() || !context.machines.names(&key).is_empty();
     if is_in_use || object.is_deleting() || object.is_annotated(keys::DELETE_FOR_MOVE) {
         return Ok(false);
     }
-    // The caches run apart, so a new Machine and an ordinary deletion can both look like this for a moment.
+    // The two caches are updated independently, so a new Machine or an ordinary deletion can briefly look
+    // like an orphan. Confirm with the API server.
     Ok(context.machines.api.get(&machine).await?.is_none()
         && kind.objects.api.get(&Name::of(&**object)).await?.is_some())
 }
 
 async fn reason_to_keep(accessor: &ClusterAccessor, object: &ProviderObject) -> Result<Option<String>> {
     let id = object.provider_id();
-    // Neither a bootstrap object nor one that no provider holds stands for an instance.
+    // A bootstrap object has no instance. Neither does an object that has no provider ID and no finalizer.
     if id.is_none()
         && (object.finalizers().is_empty() || object.status.to_value().get("dataSecretName").is_some())
     {
@@ -99,9 +98,9 @@ async fn reason_to_keep(accessor: &ClusterAccessor, object: &ProviderObject) -> 
         Err(outage) => return outage.cause_or_stale().map(|_| Some("its cluster cannot be reached".into())),
     };
     let addresses = object.addresses();
-    let mut node = connection.node_of(id.as_ref(), addresses.iter().map(|it| &*it.address)).await?;
+    let mut node = connection.find_node(id.as_ref(), addresses.iter().map(|it| &*it.address)).await?;
     if id.is_none() && node.is_none() {
-        // Its instance may have joined before its provider has reported an ID.
+        // The instance may have joined the cluster before its provider reported a provider ID.
         let is_unclaimed = |node: &Arc<Node>| {
             node.created() >= object.created()
                 && node.annotated_machine().is_none()
@@ -112,11 +111,12 @@ async fn reason_to_keep(accessor: &ClusterAccessor, object: &ProviderObject) -> 
     Ok(node.map(|node| format!("Node {}", node.name_any())))
 }
 
-/// A kind is watched from its first use, but its last Machine may have vanished before this process started.
+/// Starts to watch the kinds that may have orphan objects. A kind is normally watched from its first use, but
+/// the last Machine that used it may have been removed before this process started.
 pub(super) async fn watch_kinds_in_use(context: Arc<Context>, queue: Arc<Queue>) {
     for kind in context.providers.watch_kinds_with_adopted_objects().await {
         kind.objects.wait_for_sync().await;
     }
     queue.enqueue_all(context.clusters.all_names());
-    std::future::pending().await
+    std::future::pending::<()>().await;
 }

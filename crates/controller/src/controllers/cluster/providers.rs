@@ -1,4 +1,4 @@
-//! Owning and mirroring a Cluster's infrastructure and control-plane objects.
+//! Adopts a Cluster's infrastructure and control plane objects, and copies their status to the Cluster.
 
 use std::sync::Arc;
 
@@ -18,11 +18,11 @@ use crate::{
     safeguard,
 };
 
-/// `answers` is whether the cluster's API server does.
-pub(super) async fn sync(scope: &mut Scope<'_>, answers: bool) -> Result<()> {
+/// `is_reachable` says whether the workload cluster's API server responds.
+pub(super) async fn sync(scope: &mut Scope<'_>, is_reachable: bool) -> Result<()> {
     let infrastructure = infrastructure(scope).await;
     scope.result.continue_on_error(types::INFRASTRUCTURE_READY, infrastructure)?;
-    let control_plane = control_plane(scope, answers).await;
+    let control_plane = control_plane(scope, is_reachable).await;
     scope.result.continue_on_error(types::CONTROL_PLANE_AVAILABLE, control_plane)?;
 
     let initialized =
@@ -38,7 +38,7 @@ pub(super) async fn sync(scope: &mut Scope<'_>, answers: bool) -> Result<()> {
         };
     scope.result.set_condition(types::CONTROL_PLANE_INITIALIZED, initialized);
     if scope.cluster.spec.topology.is_some() {
-        let message = "machinist does not implement ClusterClass, so spec.topology is kept and ignored";
+        let message = "machinist does not implement ClusterClass, so spec.topology is ignored";
         scope
             .result
             .set_condition(types::TOPOLOGY_RECONCILED, ConditionValue::no(reasons::UNSUPPORTED, message));
@@ -52,48 +52,54 @@ async fn infrastructure(scope: &mut Scope<'_>) -> Result<()> {
         scope.result.set_condition(types::INFRASTRUCTURE_READY, ConditionValue::yes(reasons::READY));
         return Ok(());
     };
-    let Some((object, is_done)) =
-        own(scope, &reference, ContractFlag::Provisioned, types::INFRASTRUCTURE_READY).await?
+    let Some((object, is_initialized)) =
+        adopt(scope, &reference, ContractFlag::Provisioned, types::INFRASTRUCTURE_READY).await?
     else {
         return Ok(());
     };
-    if is_done {
+    if is_initialized {
         scope.status.initialization.infrastructure_provisioned = Some(true);
         scope.status.failure_domains = object.failure_domains();
     }
-    let verdict = object.readiness(is_done, format!("waiting for {reference} to be provisioned"));
-    scope.result.set_condition(types::INFRASTRUCTURE_READY, verdict);
+    let condition = object.readiness(is_initialized, format!("waiting for {reference} to be provisioned"));
+    scope.result.set_condition(types::INFRASTRUCTURE_READY, condition);
     Ok(())
 }
 
-async fn control_plane(scope: &mut Scope<'_>, answers: bool) -> Result<()> {
-    let (is_done, mirrored) = match scope.cluster.spec.control_plane_ref.clone() {
-        // Upstream would wait for ever for a control-plane Machine. Here the cluster may well exist already.
-        None => (answers || scope.status.initialization.control_plane_initialized == Some(true), None),
+async fn control_plane(scope: &mut Scope<'_>, is_reachable: bool) -> Result<()> {
+    let (is_initialized, mirrored) = match scope.cluster.spec.control_plane_ref.clone() {
+        // Upstream would wait forever for a control plane Machine. machinist supports clusters that already
+        // exist, so a reachable API server is enough.
+        None => (is_reachable || scope.status.initialization.control_plane_initialized == Some(true), None),
         Some(reference) => {
-            let owned =
-                own(scope, &reference, ContractFlag::ControlPlaneInitialized, types::CONTROL_PLANE_AVAILABLE)
-                    .await?;
-            let Some((object, is_done)) = owned else { return Ok(()) };
+            let adopted = adopt(
+                scope,
+                &reference,
+                ContractFlag::ControlPlaneInitialized,
+                types::CONTROL_PLANE_AVAILABLE,
+            )
+            .await?;
+            let Some((object, is_initialized)) = adopted else { return Ok(()) };
             let mirror = |type_| object.mirror(type_, reasons::AVAILABLE, reasons::NOT_AVAILABLE);
-            (is_done, mirror(types::AVAILABLE).or_else(|| mirror(types::READY)))
+            (is_initialized, mirror(types::AVAILABLE).or_else(|| mirror(types::READY)))
         }
     };
-    let own_verdict = if is_done {
+    let default_condition = if is_initialized {
         scope.status.initialization.control_plane_initialized = Some(true);
         ConditionValue::yes(reasons::AVAILABLE)
     } else {
         ConditionValue::no(reasons::NOT_AVAILABLE, "the control plane is not initialized")
     };
-    scope.result.set_condition(types::CONTROL_PLANE_AVAILABLE, mirrored.unwrap_or(own_verdict));
+    scope.result.set_condition(types::CONTROL_PLANE_AVAILABLE, mirrored.unwrap_or(default_condition));
     Ok(())
 }
 
-/// Adopts the object, and says whether it has reached `milestone`. If so, the Cluster takes its endpoint.
-async fn own(
+/// Adopts the object, and returns it with the value of `flag`. If the flag is true, also copies the object's
+/// `controlPlaneEndpoint` to a Cluster that has none.
+async fn adopt(
     scope: &mut Scope<'_>,
     reference: &ProviderRef,
-    milestone: ContractFlag,
+    flag: ContractFlag,
     condition: &'static str,
 ) -> Result<Option<(Arc<ProviderObject>, bool)>> {
     let (namespace, owner) = (scope.cluster.namespace().unwrap_or_default(), Owner::from(&*scope.cluster));
@@ -105,19 +111,19 @@ async fn own(
     }
     kind.adopt(&mut object, &owner).await?;
 
-    let is_done = object.has_flag(milestone, kind.contract);
-    let offered = object
+    let is_initialized = object.has_flag(flag, kind.contract);
+    let provider_endpoint = object
         .spec
         .to_value()
         .get("controlPlaneEndpoint")
         .and_then(|endpoint| Endpoint::deserialize(endpoint).ok());
     let has_endpoint = scope.cluster.spec.control_plane_endpoint.as_ref().is_some_and(Endpoint::is_complete);
-    if is_done && !has_endpoint && offered.as_ref().is_some_and(Endpoint::is_complete) {
+    if is_initialized && !has_endpoint && provider_endpoint.as_ref().is_some_and(Endpoint::is_complete) {
         scope
             .context
             .clusters
-            .update(&mut scope.cluster, |cluster| cluster.spec.control_plane_endpoint = offered)
+            .update(&mut scope.cluster, |cluster| cluster.spec.control_plane_endpoint = provider_endpoint)
             .await?;
     }
-    Ok(Some((object, is_done)))
+    Ok(Some((object, is_initialized)))
 }

@@ -22,7 +22,7 @@ pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
     machines.changes.subscribe(reconciler, Reconciler::dependent_changed);
     machines.changes.subscribe(reconciler, Reconciler::machine_changed);
     tombstones.changes.subscribe(reconciler, |it, change| {
-        it.queue.enqueue_all(change.deleted().map(|gone| gone.spec.cluster()))
+        it.queue.enqueue_all(change.deleted().map(|deleted| deleted.spec.cluster()));
     });
     providers
         .events
@@ -44,23 +44,26 @@ impl Reconciler {
             {
                 self.seen_cascading.lock().extend(after.uid());
             }
-            (Some(gone), None) => self.seen_cascading.lock().retain(|uid| Some(uid) != gone.uid().as_ref()),
+            (Some(deleted), None) => {
+                self.seen_cascading.lock().retain(|uid| Some(uid) != deleted.uid().as_ref())
+            }
             _ => {}
         }
     }
 
-    /// A Cluster that is being deleted waits for its groups and its Machines.
+    /// A Cluster that is being deleted waits for its MachineDeployments, MachineSets and Machines.
     fn dependent_changed<K: InCluster>(&self, change: &Change<K>) {
         let is_deleting =
             |cluster: &Name| self.context.clusters.get(cluster).is_some_and(|it| it.is_deleting());
         self.queue.enqueue_all(change.versions().find_map(cluster_of).filter(is_deleting));
     }
 
-    /// A Machine that did not go through an ordinary deletion may have left a Node or a provider's object behind.
+    /// A Machine that did not go through an ordinary deletion may have left a Node or a provider's object
+    /// behind.
     fn machine_changed(&self, change: &Change<Machine>) {
-        let Some(gone) = change.deleted() else { return };
-        let cluster = gone.cluster_name();
-        if !gone
+        let Some(deleted) = change.deleted() else { return };
+        let cluster = deleted.cluster_name();
+        if !deleted
             .spec
             .provider_id
             .as_ref()
@@ -73,15 +76,16 @@ impl Reconciler {
     fn node_changed(&self, change: &NodeChange) {
         let may_be_orphan =
             change.annotated_machines().any(|machine| self.context.machines.get(&machine).is_none());
-        let is_awaited =
+        let cluster_waits =
             || self.context.clusters.get_valid(&change.cluster).is_some_and(|it| waits_for_nodes(&it));
-        if may_be_orphan || is_awaited() && change.affects_ownership() {
+        if may_be_orphan || cluster_waits() && change.affects_ownership() {
             self.queue.enqueue(change.cluster.clone());
         }
     }
 }
 
-/// Whether the Cluster waits for Nodes to go before it deletes providers' objects that have lost their Machines.
+/// Whether the Cluster has provider objects without a Machine, which it deletes only after their Nodes are
+/// gone.
 fn waits_for_nodes(cluster: &Cluster) -> bool {
     cluster.status.iter().flat_map(|it| it.conditions.iter()).any(|it| it.reason == reasons::OWNER_VANISHED)
 }

@@ -25,12 +25,12 @@ use crate::{
 
 pub(super) const REGISTRATION: Registration = Registration { name: MACHINE_CONTROLLER, permissions, start };
 
-/// There is one for each cloud that is on.
+/// There is one reconciler for each enabled cloud.
 struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
-    /// The resource version of each Secret when its users were last told of a change.
-    announced: PerObject<Option<String>>,
+    /// The resource version of each Secret at the time when the objects that use it were last notified.
+    notified_version: PerObject<Option<String>>,
     cloud: Arc<CloudKind>,
     kind: Arc<ProviderKind>,
 }
@@ -50,7 +50,7 @@ fn start(setup: &mut Setup) {
         kind.objects.changes.subscribe(&queue, object_changed);
         let reconciler = Reconciler {
             context: context.clone(),
-            announced: PerObject::new(&queue),
+            notified_version: PerObject::new(&queue),
             queue: queue.clone(),
             cloud: cloud.clone(),
             kind: kind.clone(),
@@ -71,11 +71,11 @@ fn start(setup: &mut Setup) {
 async fn reconcile(secret: Arc<Secret>, reconciler: Arc<Reconciler>) -> Result<Action, ReconcileError> {
     let (name, objects) = (Name::of(&*secret), reconciler.kind.objects.synced().await?);
     let needs_secret = |object: &Decoded<ProviderObject>| {
-        let names_it =
+        let refers_to_secret =
             |it: &Arc<ProviderObject>| secret_of(&name, &it.spec.to_value()).as_ref() == Some(&name);
         object.namespace().as_ref() == Some(&name.namespace)
             && object.has_finalizer(FINALIZER)
-            && object.valid().is_none_or(names_it)
+            && object.valid().is_none_or(refers_to_secret)
     };
     let users = || objects.all().filter(needs_secret).map(|object| Name::of(&object));
     if users().next().is_none() {
@@ -83,8 +83,8 @@ async fn reconcile(secret: Arc<Secret>, reconciler: Arc<Reconciler>) -> Result<A
         return Ok(Action::await_change());
     }
     // New credentials may unblock the Machines that use them.
-    let mut announced = reconciler.announced.lock(&*secret).await;
-    if std::mem::replace(&mut *announced, secret.resource_version()) != *announced {
+    let mut notified_version = reconciler.notified_version.lock(&*secret).await;
+    if std::mem::replace(&mut *notified_version, secret.resource_version()) != *notified_version {
         users().for_each(|user| reconciler.context.providers.instance_changed(&reconciler.cloud.kind, user));
     }
     Ok(Action::await_change())

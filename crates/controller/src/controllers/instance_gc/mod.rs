@@ -1,7 +1,7 @@
 //! Searches the clouds for stray instances: those that have our tags and no Machine.
 //!
-//! However careful a deletion is, an instance can be lost. A cloud may show it only much later, and a person can remove
-//! a finalizer. Each Cluster is searched once in every sweep interval.
+//! Even a correct deletion can leave an instance behind: a cloud may list a new instance only much later, and
+//! a person can remove a finalizer. Each Cluster is searched once in every sweep interval.
 
 mod removal;
 mod stray;
@@ -41,19 +41,21 @@ use crate::{
     settings::{CLUSTER_CONTROLLER, MACHINE_CONTROLLER},
 };
 
-/// It needs only the permissions that the Machine and Cluster controllers have.
+/// This controller needs only the permissions that the Machine and Cluster controllers have.
 pub(super) const REGISTRATION: Registration =
     Registration { name: MACHINE_CONTROLLER, permissions: |_, _| {}, start };
 
-/// By then every Machine and MachineSet has been reconciled, which is how the locations to search become known.
-const FIRST_SWEEP: Duration = Duration::from_mins(1);
+/// The delay before the first sweep. By then every Machine and MachineSet has been reconciled, and those
+/// reconciles record the locations to search.
+const FIRST_SWEEP_DELAY: Duration = Duration::from_mins(1);
 
 struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
     states: PerObject<ClusterState>,
     removals: Removals,
-    /// Many Clusters may share a location and credentials, so a recent list is used again.
+    /// Recent results of listing instances. Many Clusters may share a location and credentials, so the
+    /// results are reused.
     listings: tokio::sync::Mutex<HashMap<ListingKey, (Instant, Listing)>>,
 }
 
@@ -61,14 +63,15 @@ struct Reconciler {
 type ListingKey = (&'static str, String, Option<Name>);
 type Listing = Result<Arc<[Listed]>, ActuatorError>;
 
-/// For each stray: since when no sweep has found a reason to keep it.
-type Ages = HashMap<Token, Option<Instant>>;
+/// For each stray instance, the time since which every sweep has found it safe to delete. The grace period
+/// counts from that time. `None` if the last sweep found a reason to keep the instance.
+type DeletableSince = HashMap<Token, Option<Instant>>;
 
-/// It is not stored, so a restart begins every grace period again.
+/// This state is only in memory, so a restart starts every grace period again.
 #[derive(Default)]
 struct ClusterState {
     next_sweep: Option<Instant>,
-    strays: Ages,
+    strays: DeletableSince,
     /// The `StrayInstances` condition, as the last sweep found it.
     condition: Option<ConditionValue>,
     gauge: Option<GaugeShare>,
@@ -77,7 +80,7 @@ struct ClusterState {
 /// What one sweep has found so far.
 #[derive(Default)]
 struct Sweep {
-    strays: Ages,
+    strays: DeletableSince,
     descriptions: Vec<String>,
     failures: Vec<String>,
 }
@@ -109,7 +112,8 @@ async fn reconcile(mut cluster: Arc<Cluster>, reconciler: Arc<Reconciler>) -> Re
         return Ok(Action::await_change());
     }
     let interval = context.settings.sweep_interval;
-    let mut next_sweep = *state.next_sweep.get_or_insert_with(|| Instant::now() + interval.min(FIRST_SWEEP));
+    let mut next_sweep =
+        *state.next_sweep.get_or_insert_with(|| Instant::now() + interval.min(FIRST_SWEEP_DELAY));
     if next_sweep <= Instant::now() {
         reconciler.sweep(&cluster, &mut state).await;
         next_sweep = *state.next_sweep.insert(Instant::now() + interval);
@@ -143,15 +147,17 @@ impl Reconciler {
                 is_complete &= outcome.is_ok();
                 match outcome {
                     Ok(()) => {}
-                    // The credentials may have gone with the last Machine. A template brings the location back.
+                    // No object uses this location, and its credentials may have been deleted with the last
+                    // Machine, so forget the location. It is recorded again if a template still uses it.
                     Err(ActuatorError::Blocked(_)) if !in_use.contains(location) => {
-                        cloud.locations.lock().retain(|it| it != location)
+                        cloud.locations.lock().retain(|it| it != location);
                     }
                     Err(error) => sweep.failures.push(format!("cannot search {}: {error}", location.place)),
                 }
             }
         }
-        // A stray in a location that could not be searched may still be there.
+        // Forget the earlier stray instances only if every location was searched. Otherwise they may still
+        // exist.
         if is_complete {
             state.strays.clear();
         }
@@ -163,7 +169,7 @@ impl Reconciler {
     async fn search(
         &self,
         sweep: &mut Sweep,
-        earlier: &Ages,
+        previous: &DeletableSince,
         (cloud, kind): (&CloudKind, &Arc<ProviderKind>),
         location: &CloudLocation,
         cluster: &Arc<Cluster>,
@@ -176,7 +182,7 @@ impl Reconciler {
         for stray in join_all(listing.iter().filter(is_new).map(examine)).await {
             let Some(stray) = stray? else { continue };
             let (token, description) = (stray.instance.token, stray.to_string());
-            if !earlier.contains_key(&token) {
+            if !previous.contains_key(&token) {
                 self.context.events.warning(
                     cluster.object_ref(&()),
                     "StrayInstance",
@@ -184,12 +190,12 @@ impl Reconciler {
                 );
             }
             let since = stray
-                .clearance()
+                .check_deletable()
                 .ok()
-                .map(|_| earlier.get(&token).copied().flatten().unwrap_or_else(Instant::now));
+                .map(|_| previous.get(&token).copied().flatten().unwrap_or_else(Instant::now));
             sweep.strays.insert(token, since);
             let decision =
-                self.removals.begin_if_due(stray, since.map_or(Duration::ZERO, |it| it.elapsed())).await;
+                self.removals.start_if_due(stray, since.map_or(Duration::ZERO, |it| it.elapsed())).await;
             sweep.descriptions.push(format!("{description}, {decision}"));
         }
         Ok(())
@@ -223,7 +229,8 @@ impl Sweep {
     }
 }
 
-/// A Cluster that has never had a stray does not get the condition. Nor does one that another manager reconciles.
+/// Writes the `StrayInstances` condition. A False condition is not added to a Cluster that has never had the
+/// condition. Nothing is written if another manager reconciles the Clusters.
 async fn report(context: &Context, cluster: &mut Arc<Cluster>, condition: ConditionValue) -> Result<()> {
     let has_condition =
         cluster.status.iter().any(|status| status.conditions.get(types::STRAY_INSTANCES).is_some());

@@ -1,4 +1,4 @@
-//! Deleting a stray instance, and then its Node.
+//! Deletes a stray instance, and then its Node.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -21,11 +21,11 @@ use crate::{
     workload::{Connection, Node},
 };
 
-/// The actuator answers from memory, so asking often costs no call.
-const ASK_AGAIN: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_hours(1);
+/// The actuator answers from its cache, so frequent polling makes no cloud API calls.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const REMOVAL_TIMEOUT: Duration = Duration::from_hours(1);
 
-/// The strays whose end is awaited.
+/// The background tasks that wait for stray instances to be deleted.
 pub(super) struct Removals {
     nodes: Arc<NodeDeleter>,
     tasks: Mutex<HashMap<Token, AbortOnDropHandle<()>>>,
@@ -36,12 +36,13 @@ impl Removals {
         Self { nodes, tasks: Mutex::default() }
     }
 
-    /// Says what becomes of a stray that nothing has spoken for during `age`.
-    pub(super) async fn begin_if_due(&self, stray: Stray, age: Duration) -> String {
+    /// Starts to delete a stray instance if that is enabled, safe, and the grace period is over. `age` is how
+    /// long the instance has been safe to delete. Returns the outcome as text for the condition's message.
+    pub(super) async fn start_if_due(&self, stray: Stray, age: Duration) -> String {
         let Some(grace) = stray.context.settings.sweep_delete_after else {
-            return "which is only reported".into();
+            return "which is only reported, because --sweep-delete-after is not set".into();
         };
-        let connection = match stray.clearance() {
+        let connection = match stray.check_deletable() {
             Err(why) => return format!("which is kept because {why}"),
             Ok(_) if age < grace => return "which will be deleted after the grace period".into(),
             Ok(connection) => connection,
@@ -52,8 +53,9 @@ impl Removals {
             Err(error) => return format!("which is kept because {error}"),
         }
         let (token, nodes) = (stray.instance.token, stray.nodes(&connection));
-        let answer = stray.actuator.delete(&stray.instance, Removal::Graceful).await;
-        // A call that failed may have worked all the same, and no later sweep would see the instance.
+        let response = stray.actuator.delete(&stray.instance, Removal::Graceful).await;
+        // Start the task even if the call failed. The cloud may still have deleted the instance, and then no
+        // later sweep would find the instance and delete its Node.
         let mut tasks = self.tasks.lock();
         tasks.retain(|_, task| !task.is_finished());
         let removal = StrayRemoval {
@@ -65,34 +67,36 @@ impl Removals {
             gone_since: None,
         };
         tasks.insert(token, AbortOnDropHandle::new(tokio::spawn(removal.run())));
-        answer.map_or_else(
+        response.map_or_else(
             |error| format!("which cannot be deleted: {error}"),
             |_| "which is being deleted".into(),
         )
     }
 }
 
-/// Checks with the API server what the caches showed.
+/// Confirms with the API server what the caches showed: that no Machine or object uses the instance.
 async fn confirm(stray: &Stray) -> Result<Step> {
     let Stray { context, cluster, instance, .. } = stray;
     proceed!(safeguard::check(context, &**cluster));
     proceed!(safeguard::confirm(context, &context.clusters, cluster, Some(Name::of(&**cluster))).await?);
-    let may_be_its = |machine: &Decoded<Machine>| {
+    let may_own_instance = |machine: &Decoded<Machine>| {
         machine.valid().is_none_or(|it| it.spec.provider_id == instance.provider_id)
     };
-    if stray.kind.objects.api.get(&instance.name).await?.is_some_and(|object| stray.is_named_by(&object))
-        || !context.machines.api.list(&instance.name.namespace, may_be_its).await?.is_empty()
+    if stray.kind.objects.api.get(&instance.name).await?.is_some_and(|object| stray.is_referenced_by(&object))
+        || !context.machines.api.list(&instance.name.namespace, may_own_instance).await?.is_empty()
     {
-        return Ok(Step::wait(reasons::DELETION_WITHHELD, "a Machine may have it after all"));
+        return Ok(Step::wait(reasons::DELETION_WITHHELD, "it may belong to a Machine"));
     }
-    Ok(stray.clearance().map_or_else(|why| Step::wait(reasons::DELETION_WITHHELD, why), |_| Step::Done(())))
+    Ok(stray
+        .check_deletable()
+        .map_or_else(|why| Step::wait(reasons::DELETION_WITHHELD, why), |_| Step::Done(())))
 }
 
-/// A stray whose deletion has been asked for.
+/// A stray instance whose deletion has been requested.
 struct StrayRemoval {
     stray: Stray,
     connection: Arc<Connection>,
-    /// The Nodes that had its provider ID while it still existed.
+    /// The Nodes that had the instance's provider ID before the instance was deleted.
     nodes: Vec<Arc<Node>>,
     deleter: Arc<NodeDeleter>,
     progress: DeletionProgress,
@@ -101,7 +105,7 @@ struct StrayRemoval {
 
 impl StrayRemoval {
     async fn run(mut self) {
-        let (context, subject, began) =
+        let (context, subject, started) =
             (self.stray.context.clone(), self.stray.cluster.object_ref(&()), Instant::now());
         loop {
             let why = match self.finish().await {
@@ -109,14 +113,14 @@ impl StrayRemoval {
                 Ok(Step::Waiting(wait)) => wait.message,
                 Err(error) => error.to_string(),
             };
-            if began.elapsed() > PATIENCE {
+            if started.elapsed() > REMOVAL_TIMEOUT {
                 return context.events.warning(
                     subject,
                     "StrayNotRemoved",
-                    &format!("gave up on {}: {why}", self.stray),
+                    &format!("stopped waiting for the deletion of {}: {why}", self.stray),
                 );
             }
-            sleep(ASK_AGAIN).await;
+            sleep(POLL_INTERVAL).await;
         }
         context.metrics.strays_removed.inc();
         context.events.normal(
@@ -126,18 +130,19 @@ impl StrayRemoval {
         );
     }
 
-    /// This never asks again for the deletion of an instance that still exists. Only a sweep does, after its checks.
+    /// Waits until the instance is gone, and then deletes its Node. This function never requests the deletion
+    /// of an instance that still exists. Only a sweep does that, after its safety checks.
     async fn finish(&mut self) -> Result<Step> {
         let Stray { context, cluster, actuator, instance, .. } = &self.stray;
         let report = actuator.observe(instance).await?;
         if report.state != State::Gone {
-            return Ok(Step::wait(reasons::DELETING, "it is still there"));
+            return Ok(Step::wait(reasons::DELETING, "the instance still exists"));
         }
         for name in self.nodes.iter().filter(|_| report.is_inferred).map(|node| node.name_any()) {
             if self.connection.may_heartbeat(&name).await? {
                 return Ok(Step::wait(
                     reasons::DELETING,
-                    format!("it is not found, but Node {name} still heartbeats"),
+                    format!("the instance is not found, but Node {name} still sends heartbeats"),
                 ));
             }
         }
@@ -152,7 +157,8 @@ impl StrayRemoval {
                 .map(drop),
             None => Step::Done(()),
         };
-        // This deletes its disks and network interfaces, which need not wait for the Node.
+        // This call deletes the instance's disks and network interfaces, which need not wait for the Node's
+        // deletion.
         let report = actuator.delete(instance, Removal::Graceful).await?;
         Ok(if report.state == State::Gone { node } else { Step::wait(reasons::DELETING, report.detail) })
     }

@@ -1,4 +1,4 @@
-//! Whether an instance that a search turned up has lost its Machine, and what speaks against deleting it.
+//! Decides whether a listed instance is a stray instance, and whether it is safe to delete.
 
 use std::{fmt, sync::Arc};
 
@@ -49,28 +49,33 @@ impl Stray {
         };
         // Another management cluster may have a Cluster of the same name, in the same account.
         let uids = cluster_uid.as_ref().zip(stray.connection().map(|it| it.identity().cluster_uid));
-        if uids.is_some_and(|(its, ours)| *its != ours) || stray.has_machine().await? {
+        if uids.is_some_and(|(tagged, actual)| *tagged != actual) || stray.has_machine().await? {
             return Ok(None);
         }
-        // The listing may be older than the end of its Machine.
+        // The list may be out of date: the instance and its Machine may have been deleted since.
         stray.report = actuator.observe(instance).await?;
         Ok(matches!(stray.report.state, State::Pending | State::Running | State::Stopped).then_some(stray))
     }
 
-    /// The way to its cluster, or the reason to leave it alone.
-    pub(super) fn clearance(&self) -> Result<Arc<Connection>, String> {
-        if self.kind.cached(&self.instance.name).is_ok_and(|it| it.is_some_and(|it| self.is_named_by(&it))) {
-            return Err(format!("{} still names it", self.reference()));
+    /// Returns the connection to the instance's cluster if the instance is safe to delete. Otherwise returns
+    /// the reason to keep the instance.
+    pub(super) fn check_deletable(&self) -> Result<Arc<Connection>, String> {
+        if self
+            .kind
+            .cached(&self.instance.name)
+            .is_ok_and(|it| it.is_some_and(|it| self.is_referenced_by(&it)))
+        {
+            return Err(format!("{} still refers to it", self.reference()));
         }
         let connection = self.connection().ok_or("its cluster cannot be reached")?;
         if self.cluster_uid != Some(connection.identity().cluster_uid) {
-            return Err("its tags do not prove that it is this cluster's".into());
+            return Err("its tags do not prove that it belongs to this cluster".into());
         }
         let addresses =
             self.report.addresses.iter().map(|it| &*it.address).chain(self.report.node_name.as_deref());
-        let namesakes = identifying_addresses(addresses).flat_map(|key| connection.nodes.find(&key));
+        let by_address = identifying_addresses(addresses).flat_map(|key| connection.nodes.find(&key));
         let nodes =
-            self.nodes(&connection).into_iter().chain(namesakes.filter(|it| it.spec.provider_id.is_none()));
+            self.nodes(&connection).into_iter().chain(by_address.filter(|it| it.spec.provider_id.is_none()));
         for node in nodes {
             let name = Name::of(&*node);
             if node.readiness() == Some("True") {
@@ -83,7 +88,7 @@ impl Stray {
         Ok(connection)
     }
 
-    /// Those that have its ID.
+    /// The Nodes that have the instance's provider ID.
     pub(super) fn nodes(&self, connection: &Connection) -> Vec<Arc<Node>> {
         self.instance
             .provider_id
@@ -92,18 +97,19 @@ impl Stray {
             .collect()
     }
 
-    /// An object whose annotations are damaged might.
-    pub(super) fn is_named_by(&self, object: &ProviderObject) -> bool {
+    /// Whether the object's identity annotations refer to this instance. Invalid annotations count as a
+    /// match, to be safe.
+    pub(super) fn is_referenced_by(&self, object: &ProviderObject) -> bool {
         InstanceIdentity::of(object)
             .map_or(true, |identity| identity.is_some_and(|it| it.token == self.instance.token))
     }
 
     async fn has_machine(&self) -> Result<bool> {
         let (machines, name) = (self.context.machines.synced().await?, &self.instance.name);
-        let is_used_by_one = |key| !machines.names(&key).is_empty();
-        Ok(self.instance.provider_id.clone().is_some_and(|id| is_used_by_one(Key::ProviderId(id)))
-            || self.kind.cached(name)?.is_some_and(|object| self.is_named_by(&object))
-                && is_used_by_one(Key::Object(name.namespace.clone(), self.reference())))
+        let any_machine_has = |key| !machines.names(&key).is_empty();
+        Ok(self.instance.provider_id.clone().is_some_and(|id| any_machine_has(Key::ProviderId(id)))
+            || self.kind.cached(name)?.is_some_and(|object| self.is_referenced_by(&object))
+                && any_machine_has(Key::Object(name.namespace.clone(), self.reference())))
     }
 
     fn connection(&self) -> Option<Arc<Connection>> {
@@ -118,6 +124,6 @@ impl Stray {
 impl fmt::Display for Stray {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let id = self.instance.provider_id.as_ref().and_then(|id| id.as_str().rsplit('/').next());
-        write!(f, "{} (made for {})", id.unwrap_or("an instance"), self.reference())
+        write!(f, "{} (created for {})", id.unwrap_or("an instance"), self.reference())
     }
 }

@@ -1,4 +1,4 @@
-//! The NodeTombstone reconciler. It deletes a Node that could not be deleted before its Machine was.
+//! The NodeTombstone reconciler. It deletes a Node that could not be deleted before its Machine was removed.
 
 mod watches;
 
@@ -40,16 +40,16 @@ struct Reconciler {
 
 #[derive(Default)]
 struct TombstoneState {
-    /// Holding it keeps the connection open, even after the Cluster or its kubeconfig Secret is gone.
+    /// The accessor keeps the connection open, even after the Cluster or its kubeconfig Secret is gone.
     accessor: Option<Arc<ClusterAccessor>>,
     progress: DeletionProgress,
 }
 
 fn permissions(settings: &Settings, needed: &mut Permissions) {
-    let own = &settings.config.default_namespace;
-    needed.add(own, OWN_GROUP, "nodetombstones", "delete");
-    needed.add(own, OWN_GROUP, "nodetombstones/status", "patch");
-    needed.add(own, "events.k8s.io", "events", "create");
+    let namespace = &settings.config.default_namespace;
+    needed.add(namespace, OWN_GROUP, "nodetombstones", "delete");
+    needed.add(namespace, OWN_GROUP, "nodetombstones/status", "patch");
+    needed.add(namespace, "events.k8s.io", "events", "create");
 }
 
 fn start(setup: &mut Setup) {
@@ -69,13 +69,14 @@ async fn reconcile(
     reconciler: Arc<Reconciler>,
 ) -> Result<Action, ReconcileError> {
     let (context, pending) = (&*reconciler.context, &tombstone.spec);
-    // Processes that watch different namespaces may keep their NodeTombstones in the same one.
+    // Controllers that watch different namespaces may store their NodeTombstones in the same namespace. Skip
+    // the NodeTombstones of the other controllers.
     if !context.settings.watches(&pending.cluster_namespace) || !is_valid_name(&pending.cluster()) {
         return Ok(Action::await_change());
     }
     let mut status = tombstone.status.clone().unwrap_or_default();
-    let lifetime = pending.expires.map(|expires| expires.since(Time::now()));
-    if lifetime == Some(Duration::ZERO) {
+    let time_left = pending.expires.map(|expires| expires.since(Time::now()));
+    if time_left == Some(Duration::ZERO) {
         return finish(context, &tombstone, "Expired", &expiry_note(&status)).await;
     }
 
@@ -97,7 +98,7 @@ async fn reconcile(
 
     let mut result = ReconcileResult::new(status.conditions);
     result.deletion_is_done(outcome)?;
-    lifetime.inspect(|lifetime| result.requeue_after(*lifetime));
+    time_left.inspect(|time_left| result.requeue_after(*time_left));
     status.conditions = result.conditions(tombstone.metadata.generation, Time::now());
     let edit = |tombstone: &mut NodeTombstone| tombstone.status = Some(status);
     write_status(
@@ -124,19 +125,21 @@ async fn finish(
 ) -> Result<Action, ReconcileError> {
     let pending = &tombstone.spec;
     let node = pending.node_name.as_ref().map(|node| format!(" (Node {node})")).unwrap_or_default();
-    let note =
+    let message =
         format!("for Machine {}{node} of Cluster {}: {result}", pending.machine_name, pending.cluster());
     context.tombstones.delete(tombstone, Precondition::Uid).await?;
     if reason == reasons::NODE_DELETED {
-        context.events.normal(tombstone.object_ref(&()), reason, &note);
+        context.events.normal(tombstone.object_ref(&()), reason, &message);
     } else {
-        context.events.warning(tombstone.object_ref(&()), reason, &note);
+        context.events.warning(tombstone.object_ref(&()), reason, &message);
     }
     Ok(Action::await_change())
 }
 
 fn expiry_note(status: &NodeTombstoneStatus) -> String {
-    let waited = status.conditions.get(types::DELETING);
-    let waited = waited.map(|condition| format!("; it had waited {}", condition.message)).unwrap_or_default();
-    format!("any Node is left, to be deleted by hand{waited}")
+    let last_wait = status.conditions.get(types::DELETING);
+    let last_wait = last_wait
+        .map(|condition| format!("; the deletion had been waiting {}", condition.message))
+        .unwrap_or_default();
+    format!("the NodeTombstone has expired; if the Node still exists, delete it by hand{last_wait}")
 }

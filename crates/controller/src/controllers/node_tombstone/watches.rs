@@ -10,14 +10,18 @@ use crate::{context::Context, index::Key};
 
 pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
     let Context { clusters, machines, workloads, .. } = &*reconciler.context;
-    clusters.changes.subscribe(reconciler, |it, change| it.enqueue_all_of(&change.name));
+    clusters.changes.subscribe(reconciler, |it, change| it.enqueue_for_cluster(&change.name));
     machines.changes.subscribe(reconciler, Reconciler::machine_changed);
-    workloads.events.connections.subscribe(reconciler, Reconciler::enqueue_all_of);
+    workloads.events.connections.subscribe(reconciler, Reconciler::enqueue_for_cluster);
     workloads
         .events
         .nodes
         .subscribe(reconciler, |it, change| change.keys().iter().for_each(|key| it.enqueue(key)));
-    reconciler.nodes.claims.changed.subscribe(reconciler, |it, change| it.enqueue_all_of(&change.cluster));
+    reconciler
+        .nodes
+        .claims
+        .changed
+        .subscribe(reconciler, |it, change| it.enqueue_for_cluster(&change.cluster));
 }
 
 impl Reconciler {
@@ -30,7 +34,7 @@ impl Reconciler {
         }
     }
 
-    fn enqueue_all_of(&self, cluster: &Name) {
+    fn enqueue_for_cluster(&self, cluster: &Name) {
         self.enqueue(&Key::Cluster(cluster.clone()));
     }
 

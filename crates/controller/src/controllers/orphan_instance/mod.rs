@@ -1,6 +1,7 @@
-//! A built-in object that is deleted after its Machine has vanished still has its instance removed, once it has no Node.
+//! Deletes the instance of a built-in object that is being deleted and whose Machine no longer exists.
 //!
-//! The Machine may live on elsewhere, as after a move that left the object behind, and nothing here could drain it.
+//! The instance is deleted only when it has no Node. The Machine may still exist in another management
+//! cluster, for example after a move that left the object behind, and this controller cannot drain the Node.
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,14 +30,15 @@ use crate::{
     workload::ClusterAccessor,
 };
 
-/// Nothing wakes an orphan when its Node goes, or when a pause or another safeguard lifts.
-const RECHECK: Duration = Duration::from_secs(10);
+/// A waiting object is polled, because no watch enqueues it when its Node is deleted, or when a pause or
+/// another safeguard ends.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
-/// It needs only the permissions that the Machine controller has.
+/// This controller needs only the permissions that the Machine controller has.
 pub(super) const REGISTRATION: Registration =
     Registration { name: MACHINE_CONTROLLER, permissions: |_, _| {}, start };
 
-/// There is one for each built-in kind that is on.
+/// There is one reconciler for each enabled built-in kind.
 struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
@@ -46,9 +48,9 @@ struct Reconciler {
 
 #[derive(Default)]
 struct OrphanState {
-    /// The last wait that was reported.
+    /// The message of the last wait that was published as an Event.
     reported: Option<String>,
-    /// Holding it keeps the connection open.
+    /// The accessor keeps the connection open.
     accessor: Option<Arc<ClusterAccessor>>,
 }
 
@@ -84,7 +86,7 @@ async fn reconcile(
     match reconciler.remove_instance(&object, &mut state).await? {
         Step::Done(()) => {
             release(kind, object).await?;
-            let note = "its Machine had vanished, so the instance was removed. Any Node was left";
+            let note = "the instance was deleted, because its Machine no longer exists. No Node was deleted";
             context.events.warning(subject, "OrphanRemoved", note);
             Ok(Action::await_change())
         }
@@ -92,7 +94,7 @@ async fn reconcile(
             if state.reported.replace(wait.message.clone()) != state.reported {
                 context.events.warning(subject, wait.reason, &wait.message);
             }
-            Ok(Action::requeue(RECHECK))
+            Ok(Action::requeue(POLL_INTERVAL))
         }
     }
 }
@@ -119,26 +121,23 @@ impl Reconciler {
     async fn has_machine(&self, object: &ProviderObject) -> Result<bool> {
         let Name { namespace, name } = Name::of(object);
         let reference = self.kind.reference(&name);
-        let answers_for_it = |machine: &Machine| {
+        let uses_object = |machine: &Machine| {
             !machine.is_past_finalizer(machine::FINALIZER)
                 && machine.spec.infrastructure_ref == reference
                 && Owner::from(machine).other_owner(object).is_none()
         };
         let machines = &self.context.machines;
-        if machines
-            .find(&Key::Object(namespace.clone(), reference.clone()))
-            .iter()
-            .any(|it| answers_for_it(it))
+        if machines.find(&Key::Object(namespace.clone(), reference.clone())).iter().any(|it| uses_object(it))
         {
             return Ok(true);
         }
-        let may_answer_for_it = |machine: &Decoded<Machine>| match machine.valid() {
-            Some(machine) => answers_for_it(machine),
+        let may_use_object = |machine: &Decoded<Machine>| match machine.valid() {
+            Some(machine) => uses_object(machine),
             None => {
                 object.owner_references().iter().any(|owner| Some(&owner.uid) == machine.meta().uid.as_ref())
             }
         };
-        Ok(!machines.api.list(&namespace, may_answer_for_it).await?.is_empty())
+        Ok(!machines.api.list(&namespace, may_use_object).await?.is_empty())
     }
 
     async fn remove_instance(&self, object: &ProviderObject, state: &mut OrphanState) -> Result<Step> {
@@ -171,38 +170,50 @@ impl Reconciler {
             let accessor = state
                 .accessor
                 .insert(self.context.workloads.accessor(&instance.name.sibling(&instance.cluster)));
-            proceed!(has_no_node(accessor, &instance, &report).await?);
+            proceed!(wait_until_no_node(accessor, &instance, &report).await?);
         }
         match actuator.delete(&instance, Removal::Graceful).await {
             Ok(report) if report.state == State::Gone => Ok(Step::Done(())),
-            Ok(report) => {
-                Ok(Step::wait("RemovingOrphan", format!("waiting for the instance to go: {}", report.detail)))
-            }
+            Ok(report) => Ok(Step::wait(
+                "RemovingOrphan",
+                format!("waiting for the instance to be deleted: {}", report.detail),
+            )),
             Err(ActuatorError::Foreign(_)) => Ok(Step::Done(())),
             Err(error) => Err(error.into()),
         }
     }
 }
 
-/// Holds while a Node may be working on the instance.
-async fn has_no_node(accessor: &ClusterAccessor, instance: &Instance, report: &Report) -> Result<Step> {
+/// Waits while a Node may be running on the instance.
+async fn wait_until_no_node(
+    accessor: &ClusterAccessor,
+    instance: &Instance,
+    report: &Report,
+) -> Result<Step> {
     let id = report.provider_id.as_ref().or(instance.provider_id.as_ref());
-    let has_ended = report.state == State::Gone && (!report.is_inferred || id.is_none());
-    if has_ended || report.state == State::Stopping {
+    let is_gone = report.state == State::Gone && (!report.is_inferred || id.is_none());
+    if is_gone || report.state == State::Stopping {
         return Ok(Step::Done(()));
     }
     let why = match accessor.connection() {
         Ok(connection) => {
             let names = report.addresses.iter().map(|it| &*it.address).chain(report.node_name.as_deref());
-            let Some(node) = connection.node_of(id, names).await? else { return Ok(Step::Done(())) };
-            format!("Node {} may still work on the instance; drain and delete the Node", node.name_any())
+            let Some(node) = connection.find_node(id, names).await? else { return Ok(Step::Done(())) };
+            format!(
+                "Node {} may still be running on the instance; drain and delete the Node",
+                node.name_any()
+            )
         }
         Err(outage) => {
-            format!("its cluster cannot be asked for a Node: {}; restore that", outage.cause_or_stale()?)
+            format!(
+                "its cluster cannot be reached to check for a Node: {}; restore the connection",
+                outage.cause_or_stale()?
+            )
         }
     };
     let message = format!(
-        "its Machine has vanished, and {why}, or annotate this object {}=true. To keep the instance, remove the finalizer {}",
+        "its Machine no longer exists, and {why}, or annotate this object {}=true. To keep the instance, \
+         remove the finalizer {}",
         machine::FORCE_DELETE,
         keys::instance::FINALIZER
     );

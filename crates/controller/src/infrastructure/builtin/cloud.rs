@@ -1,4 +1,4 @@
-//! Picking a cloud's actuator for an object: by where its instance goes, and with whose credentials.
+//! Selects the cloud actuator for an object, from the location of its instance and from its credentials.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -14,23 +14,25 @@ use crate::infrastructure::{
     provider::{GroupKind, ProviderObject},
 };
 
-/// In a list of namespaces, every one.
-const EVERY: &str = "*";
+/// In a list of namespaces, this entry matches every namespace.
+const ALL_NAMESPACES: &str = "*";
 
 /// A built-in kind whose actuators come from a [`Cloud`].
 pub(crate) struct CloudKind {
     pub name: &'static str,
     pub kind: GroupKind,
     pub credentials: CredentialsCache,
-    /// Where instances have been asked for since this process began, and so where one may have been lost.
+    /// Every location for which an actuator was requested since this process started. The sweep searches
+    /// these locations for stray instances.
     pub locations: Mutex<HashSet<CloudLocation>>,
     cloud: Arc<dyn Cloud>,
     /// The namespaces that may use the controller's own credentials.
-    trusted: Vec<String>,
+    trusted_namespaces: Vec<String>,
     instrumentation: Instrumentation,
 }
 
-/// A place in which a Cluster has instances, and the way in.
+/// A place in a cloud, such as a region, where a Cluster has instances, and the Secret with the credentials
+/// for that place.
 #[derive(Clone, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub(crate) struct CloudLocation {
     pub cluster: Name,
@@ -39,13 +41,15 @@ pub(crate) struct CloudLocation {
 }
 
 impl CloudKind {
-    /// None for a kind that is off, or is not a cloud's.
+    /// Returns `None` if the kind is disabled, or is not a cloud kind.
     pub(crate) fn new(
         builtin: &Builtin,
         client: &Client,
         instrumentation: &Instrumentation,
     ) -> Option<Arc<Self>> {
-        let Some(ActuatorSource::Cloud(cloud, trusted)) = builtin.source.clone() else { return None };
+        let Some(ActuatorSource::Cloud(cloud, trusted_namespaces)) = builtin.source.clone() else {
+            return None;
+        };
         let (name, kind) = (builtin.name, GroupKind::from(&builtin.resource));
         let (credentials, instrumentation) = (CredentialsCache::new(name, client), instrumentation.clone());
         Some(Arc::new(Self {
@@ -55,7 +59,7 @@ impl CloudKind {
             instrumentation,
             locations: Mutex::default(),
             cloud,
-            trusted,
+            trusted_namespaces,
         }))
     }
 
@@ -67,7 +71,7 @@ impl CloudKind {
         })
     }
 
-    /// None for an object that no Machine has adopted.
+    /// Returns `None` if no Machine has adopted the object.
     pub(crate) fn location_of(&self, object: &ProviderObject) -> Option<CloudLocation> {
         self.location(
             &Name::of(object).sibling(object.labels().get(keys::CLUSTER_NAME)?),
@@ -80,7 +84,7 @@ impl CloudKind {
         let namespace = &location.cluster.namespace;
         let credentials = match &location.secret {
             Some(secret) => Some(self.credentials.read(secret, &location.cluster.name).await?),
-            None if self.trusted.iter().any(|it| it == namespace || it == EVERY) => None,
+            None if self.trusted_namespaces.iter().any(|it| it == namespace || it == ALL_NAMESPACES) => None,
             None => {
                 return Err(Error::Blocked(format!(
                     "namespace {namespace} may not use the controller's own credentials; name a Secret in \
@@ -93,7 +97,7 @@ impl CloudKind {
     }
 }
 
-/// The Secret that a spec names. It is in the namespace of `neighbour`.
-pub(crate) fn secret_of(neighbour: &Name, spec: &Value) -> Option<Name> {
-    Some(neighbour.sibling(spec.get(CREDENTIALS_FIELD)?.as_str()?))
+/// The name of the credentials Secret that `spec` refers to. The Secret is in the same namespace as `object`.
+pub(crate) fn secret_of(object: &Name, spec: &Value) -> Option<Name> {
+    Some(object.sibling(spec.get(CREDENTIALS_FIELD)?.as_str()?))
 }

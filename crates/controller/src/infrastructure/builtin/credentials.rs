@@ -1,5 +1,6 @@
-//! The Secrets that hold a cloud's credentials. Each is kept, by a finalizer, until no instance needs it: a namespace
-//! that is deleted would otherwise lose the only way to its instances first.
+//! The Secrets that hold cloud credentials. A finalizer keeps each Secret until no instance needs it.
+//! Otherwise, deleting a namespace would delete the Secret first, and the instances could no longer be
+//! deleted.
 
 use std::sync::Arc;
 
@@ -21,10 +22,10 @@ use super::cloud::secret_of;
 use crate::{infrastructure::provider::ProviderObject, secret};
 
 pub(crate) struct CredentialsCache {
-    /// The finalizer, and the label that puts a Secret in `secrets`.
+    /// The name of the finalizer. It is also the key of the label that the watch of `secrets` selects.
     finalizer: String,
     pub secrets: Arc<Cache<Secret>>,
-
+    /// One lock for each Secret. `protect` takes it for reading, and `release` for writing.
     locks: WeakMap<RwLock<()>>,
 }
 
@@ -38,7 +39,8 @@ impl CredentialsCache {
         self.secrets.watch(namespace, watcher::Config::default().labels(&self.finalizer))
     }
 
-    /// Removes our finalizer and label from a Secret, unless `is_in_use` is true once no object can start to use it.
+    /// Removes our finalizer and label from a Secret, unless `is_in_use` returns true. `is_in_use` is called
+    /// under the lock, so that no object can start to use the Secret in the meantime.
     pub(crate) async fn release(&self, mut secret: Arc<Secret>, is_in_use: impl Fn() -> bool) -> Result<()> {
         let _guard = self.lock(&Name::of(&*secret)).try_write_owned().map_err(|_| Error::Stale)?;
         if is_in_use() {
@@ -59,8 +61,9 @@ impl CredentialsCache {
         Ok(Credentials::new(name.clone(), data.collect()))
     }
 
-    /// Keeps the Secret that `object` names. It is not let go while the guard lives, which gives a new object the time
-    /// to get the finalizer that shows its need.
+    /// Adds our finalizer to the Secret that `object` refers to. The finalizer is not removed while the
+    /// returned guard exists. That gives the caller time to add a finalizer to `object`, which shows that the
+    /// Secret is in use.
     pub(super) async fn protect(
         &self,
         object: &ProviderObject,
@@ -69,26 +72,25 @@ impl CredentialsCache {
         let guard = self.lock(&name).read_owned().await;
         let mut secret = self.find(&name).await?;
         if secret.is_deleting() && !object.has_finalizer(keys::instance::FINALIZER) {
-            let why = format!("Secret {} is being deleted, so no new instance is made with it", name.name);
+            let why =
+                format!("Secret {} is being deleted, so it cannot be used to create an instance", name.name);
             return Err(ActuatorError::Blocked(why));
         }
-        let finalizer = |secret: &mut Secret| {
+        let add_finalizer = |secret: &mut Secret| {
             secret.add_finalizer(&self.finalizer);
             secret.labels_mut().entry(self.finalizer.clone()).or_default();
         };
-        self.secrets.update(&mut secret, finalizer).await?;
+        self.secrets.update(&mut secret, add_finalizer).await?;
         Ok(Some(guard))
     }
 
     async fn find(&self, name: &Name) -> Result<Arc<Secret>> {
         let secret = match self.secrets.synced().await?.get(name) {
-            Some(secrets) => Some(self.secrets.api.require_valid(secrets)?),
+            Some(cached) => Some(self.secrets.api.require_valid(cached)?),
             None if is_valid_name(name) => self.secrets.api.get(name).await?,
             None => None,
         };
-        secret.ok_or_else(|| {
-            Error::Failed(format!("Secret {}, for the credentials, does not exist", name.name))
-        })
+        secret.ok_or_else(|| Error::Failed(format!("the credentials Secret {} does not exist", name.name)))
     }
 
     fn lock(&self, name: &Name) -> Arc<RwLock<()>> {

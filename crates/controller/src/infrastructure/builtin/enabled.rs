@@ -18,9 +18,9 @@ use crate::{
 };
 
 pub(crate) struct Builtins {
-    /// Every built-in kind, whether it is on or off.
+    /// Every built-in kind, enabled or not.
     kinds: Vec<Builtin>,
-    /// The clouds that are on.
+    /// The enabled cloud kinds.
     pub clouds: Vec<Arc<CloudKind>>,
     notifications: Mutex<Vec<(GroupKind, Notifications)>>,
     instrumentation: Instrumentation,
@@ -38,12 +38,12 @@ impl Builtins {
         }
     }
 
-    /// What each actuator announces about its instances.
+    /// Takes the streams on which the actuators report changes to their instances.
     pub(crate) fn take_notifications(&self) -> Vec<(GroupKind, Notifications)> {
         std::mem::take(&mut self.notifications.lock())
     }
 
-    /// None for a kind that belongs to an outside provider.
+    /// Returns `None` if the kind belongs to an outside provider.
     pub(crate) fn get(&self, reference: &ProviderRef) -> Option<&Builtin> {
         self.kinds.iter().find(|builtin| builtin.is_kind_of(reference))
     }
@@ -64,7 +64,7 @@ impl Builtins {
         }
         let Some(cloud) = self.cloud(&(&builtin.resource).into()) else {
             let why = format!(
-                "the actuator for {} is off; add {} to --actuators",
+                "the actuator for {} is not enabled; add {} to --actuators",
                 builtin.resource.kind, builtin.name
             );
             return Ok(Step::wait(reasons::ACTUATOR_DISABLED, why));

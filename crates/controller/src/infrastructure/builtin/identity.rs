@@ -8,15 +8,16 @@ use machinist_runtime::meta::MetaExt;
 
 use crate::infrastructure::provider::ProviderObject;
 
-/// Which instance is a built-in object's. It is kept in annotations, which backups and moves preserve, unlike
-/// UIDs and status.
+/// Identifies the instance of a built-in object. The identity is stored in annotations, because backups and
+/// `clusterctl move` keep annotations, but lose UIDs and status.
 pub(crate) struct InstanceIdentity {
     pub token: Token,
     pub scope: String,
 }
 
 impl InstanceIdentity {
-    /// None if the object has never had an instance. A copy of another's YAML has not.
+    /// Returns `None` if the object has never had an instance. That includes an object that was copied from
+    /// another object's YAML, because its owner annotation names the original.
     pub(crate) fn of(object: &ProviderObject) -> Result<Option<Self>, Error> {
         let annotation = |key| object.annotations().get(key);
         if annotation(OWNER) != Some(&Name::of(object).to_string()) {
@@ -24,11 +25,13 @@ impl InstanceIdentity {
         }
         match (annotation(TOKEN).and_then(|token| Token::parse(token)), annotation(SCOPE)) {
             (Some(token), Some(scope)) => Ok(Some(Self { token, scope: scope.clone() })),
-            _ => Err(Error::Blocked(format!("the annotation {TOKEN} or {SCOPE} is damaged; restore it"))),
+            _ => Err(Error::Blocked(format!(
+                "the annotation {TOKEN} or {SCOPE} is missing or invalid; restore its original value"
+            ))),
         }
     }
 
-    /// Puts the identity and our finalizer on an object.
+    /// Sets the identity annotations and our finalizer on the object.
     pub(crate) fn stamp(&self, object: &mut ProviderObject) {
         let owner = Name::of(object).to_string();
         let is_new = object.annotations().get(OWNER) != Some(&owner);

@@ -1,4 +1,5 @@
-//! Infrastructure kinds whose actuator runs in this process. We play the provider's part on their objects.
+//! Infrastructure kinds whose actuator runs in this process. machinist acts as the provider for their
+//! objects.
 
 mod cloud;
 mod credentials;
@@ -23,12 +24,12 @@ use crate::{
     reconcile::result::ConditionValue,
 };
 
-/// An infrastructure kind that is built in, whether it is on or off.
+/// A built-in infrastructure kind, enabled or not.
 pub struct Builtin {
     pub(crate) name: &'static str,
     pub(crate) resource: ApiResource,
     pub(crate) provider_id_command: Option<&'static str>,
-    /// None while it is off.
+    /// `None` if the kind is disabled.
     pub(crate) source: Option<ActuatorSource>,
     pub(crate) notifications: Option<Notifications>,
 }
@@ -37,12 +38,13 @@ pub struct Builtin {
 #[derive(Clone)]
 pub(crate) enum ActuatorSource {
     Single(Arc<dyn Actuator>),
-    /// With the namespaces that may use the controller's own credentials.
+    /// A cloud, and the namespaces that may use the controller's own credentials.
     Cloud(Arc<dyn Cloud>, Vec<String>),
 }
 
 impl Builtin {
-    /// The kind `K`, switched off. Its Machines wait, and are told to add `name` to `--actuators`.
+    /// Declares the kind `K`, disabled. Its Machines wait, with a message that says to add `name` to
+    /// `--actuators`.
     pub fn new<K: Resource<DynamicType = ()>>(name: &'static str) -> Self {
         Self {
             name,
@@ -53,13 +55,14 @@ impl Builtin {
         }
     }
 
-    /// Tells JoinConfigs the shell command that, on an instance of this kind, prints its provider ID.
+    /// Sets the shell command that prints the provider ID when it runs on an instance of this kind. The
+    /// bootstrap data of a JoinConfig uses the command.
     #[must_use]
     pub fn with_provider_id_command(self, command: &'static str) -> Self {
         Self { provider_id_command: Some(command), ..self }
     }
 
-    /// Switches it on.
+    /// Enables the kind, with one actuator for all of its objects.
     #[must_use]
     pub fn with_actuator(self, actuator: impl Actuator + 'static, notifications: Notifications) -> Self {
         Self {
@@ -69,8 +72,9 @@ impl Builtin {
         }
     }
 
-    /// Switches it on, for a kind whose objects may name a Secret in `spec.credentialsSecretName`. Those that do not
-    /// use the controller's own credentials, and must be in a `trusted` namespace. There, `*` stands for all.
+    /// Enables a kind whose objects may name a Secret in `spec.credentialsSecretName`. An object that names
+    /// no Secret uses the controller's own credentials, and must be in one of the `trusted` namespaces. The
+    /// entry `*` matches every namespace.
     #[must_use]
     pub fn with_cloud(
         self,
@@ -85,7 +89,7 @@ impl Builtin {
         }
     }
 
-    /// Whether `reference` is to an object of this kind.
+    /// Whether `reference` refers to an object of this kind.
     pub fn is_kind_of(&self, reference: &ProviderRef) -> bool {
         GroupKind::from(&self.resource) == GroupKind::of(reference)
     }
@@ -95,7 +99,8 @@ impl Builtin {
     }
 }
 
-/// Shows a report on the object, as a provider would. A stored provider ID also means: never create again.
+/// Writes an actuator's report to the object's spec and status, as a provider would. Once the provider ID is
+/// stored, no instance is ever created for the object again.
 pub(crate) async fn publish(
     kind: &ProviderKind,
     object: &mut Arc<ProviderObject>,
@@ -115,16 +120,17 @@ pub(crate) async fn publish(
     kind.objects.update_status(object, |object| object.status = json!(status).into()).await
 }
 
-/// Lets go of an object whose instance is gone. The finalizer goes last, or a crash could leave an object that names an
-/// instance and has lost the credentials to ask about it.
+/// Deletes an object whose instance is gone, and then removes our finalizer. In the opposite order, a crash
+/// could leave an object that still refers to an instance, after the credentials that are needed to check
+/// that instance were deleted.
 pub(crate) async fn release(kind: &ProviderKind, object: Arc<ProviderObject>) -> Result<()> {
-    let kept = if object.is_deleting() {
+    let deleting = if object.is_deleting() {
         Some(object.clone())
     } else {
         kind.objects.delete(&object, Precondition::Uid).await?
     };
-    if let Some(mut kept) = kept {
-        kind.objects.update(&mut kept, |object| object.remove_finalizer(FINALIZER)).await?;
+    if let Some(mut deleting) = deleting {
+        kind.objects.update(&mut deleting, |object| object.remove_finalizer(FINALIZER)).await?;
     }
 
     Ok(())

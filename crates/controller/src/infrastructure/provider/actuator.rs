@@ -1,4 +1,5 @@
-//! The actuator for any outside infrastructure provider: own its object, read it, delete it, watch it go.
+//! The actuator for every outside infrastructure provider. It works only on the provider's object: it adopts,
+//! reads and deletes the object, and waits until the object is gone.
 
 use std::sync::Arc;
 
@@ -10,16 +11,19 @@ use serde_json::Value;
 
 use super::{Contract, ContractFlag, Owner, ProviderKind, ProviderObject};
 
-/// The provider knows where its instances are. All we know is where its objects are.
+/// The scope of every outside provider's instances. Only the provider knows where an instance runs. machinist
+/// knows only where the provider's objects are.
 pub(crate) const SCOPE: &str = "the management cluster";
 
-/// An instance's token is its Machine's UID, and its tag is the owner reference.
+/// For this actuator, an instance's token is the UID of its Machine. The owner reference on the provider's
+/// object does the job that a tag does on a cloud instance.
 pub(crate) struct ProviderActuator(pub Arc<ProviderKind>);
 
 impl ProviderActuator {
     async fn find(&self, instance: &Instance) -> Result<Option<(Arc<ProviderObject>, Owner)>, Error> {
         instance.require_scope(SCOPE)?;
-        // An object that we saw deleting leaves the cache only by really going, so that needs no second look.
+        // An object that was seen with a deletion timestamp leaves the cache only when it is really gone, so
+        // its absence need not be confirmed with the API server.
         let object = if instance.removal_begun {
             self.0.cached(&instance.name)?
         } else {
@@ -27,7 +31,7 @@ impl ProviderActuator {
         };
         let owner = owner(instance);
         match object.as_ref().and_then(|object| owner.other_owner(object)) {
-            Some(rival) => Err(Error::Foreign(rival)),
+            Some(conflict) => Err(Error::Foreign(conflict)),
             None => Ok(object.map(|object| (object, owner))),
         }
     }
@@ -54,7 +58,8 @@ impl ProviderActuator {
         }
     }
 
-    /// Only an object that finished deleting vouches for its instance. One that is just not there does not.
+    /// The report for an object that does not exist. The instance is known to be gone only if the object was
+    /// seen being deleted before. Otherwise, the object's absence proves nothing about the instance.
     fn missing(&self, instance: &Instance) -> Report {
         let provider_id = self.0.last_provider_id(&instance.name, &instance.token.to_string());
         let state = if instance.removal_begun { State::Gone } else { State::Absent };
@@ -88,8 +93,8 @@ impl Actuator for ProviderActuator {
     async fn delete(&self, instance: &Instance, _: Removal) -> Result<Report, Error> {
         let Some((object, owner)) = self.find(instance).await? else { return Ok(self.missing(instance)) };
         Ok(match self.0.delete(object.clone(), &owner).await? {
-            Some(kept) => self.report(&kept),
-            // No provider had a say in its going.
+            Some(deleting) => self.report(&deleting),
+            // The object had no finalizer, so no provider has confirmed that the instance is gone.
             None if object.finalizers().is_empty() => {
                 Report { provider_id: object.provider_id(), ..Report::new(State::Absent, "") }
             }
@@ -98,7 +103,7 @@ impl Actuator for ProviderActuator {
     }
 }
 
-/// The actuator for one kind, without a controller. The conformance suite runs on it.
+/// Creates the actuator for one kind, without a controller. The conformance suite uses it.
 pub async fn standalone_actuator(
     client: Client,
     namespace: &str,

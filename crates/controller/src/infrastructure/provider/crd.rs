@@ -10,12 +10,12 @@ use serde::Deserialize;
 
 use super::{Contract, GroupKind};
 
-/// A CRD without its schemas, which are nearly all of it.
+/// A CRD without its schemas, which take nearly all of its size.
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = CustomResourceDefinition)]
 #[serde(default)]
 pub(crate) struct Crd {
-    /// `kubectl apply` keeps a second copy of the schemas in an annotation.
+    /// Annotations are dropped, because `kubectl apply` stores a second copy of the schemas in an annotation.
     #[serde(deserialize_with = "without_annotations")]
     metadata: ObjectMeta,
     spec: Spec,
@@ -55,7 +55,7 @@ struct CrdCondition {
 }
 
 impl Crd {
-    /// The kind that it defines, once the API server serves that kind.
+    /// The CRD's index key: the kind that it defines. The CRD has no key until it is established.
     pub(super) fn keys(&self) -> Vec<GroupKind> {
         let mut conditions = self.status.conditions.iter().flatten();
         let is_served =
@@ -67,7 +67,8 @@ impl Crd {
         GroupKind { group: self.spec.group.clone(), kind: self.spec.names.kind.clone() }
     }
 
-    /// The newest contract that the CRD is labelled with, at the highest version that it serves.
+    /// Picks the newest contract that the CRD has a label for, and the highest served API version that the
+    /// label lists.
     pub(super) fn resolve(&self) -> Result<(ApiResource, Contract), String> {
         let (name, Spec { group, names, scope, versions }) = (self.name_any(), &self.spec);
         if scope != "Namespaced" {
@@ -82,7 +83,8 @@ impl Crd {
                 .ok_or_else(|| {
                     let (current, previous) = (contract::V1BETA2, contract::V1BETA1);
                     format!(
-                        "the CRD {name} is no provider's: it has neither the label {current} nor {previous}"
+                        "the CRD {name} is not a Cluster API provider's CRD: it has neither the label \
+                         {current} nor {previous}"
                     )
                 })?;
         let version = listed

@@ -1,4 +1,4 @@
-//! What controllers can subscribe to about providers' objects, of all kinds together.
+//! The changes to providers' objects that controllers can subscribe to. One subscription covers all kinds.
 
 use std::sync::Arc;
 
@@ -10,11 +10,11 @@ use crate::index::Key;
 
 #[derive(Default)]
 pub(crate) struct ProviderEvents {
-    /// One object has changed, or the instance of a built-in object has.
+    /// An object has changed, or the instance of a built-in object has changed.
     pub objects: Listeners<ObjectChange>,
-    /// The kind's CRD has changed, or any of its objects may have.
+    /// The kind's CRD has changed, or any object of the kind may have changed.
     pub kinds: Listeners<GroupKind>,
-    /// Any CRD may have changed, or one of our own CRDs is gone.
+    /// Any CRD may have changed, or one of machinist's own CRDs was deleted.
     pub resyncs: Listeners<()>,
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct ObjectChange {
 }
 
 impl ObjectChange {
-    /// Finds the Machines, MachineSets and Clusters that refer to the object.
+    /// The index key that finds the Machines, MachineSets and Clusters that refer to the object.
     pub(crate) fn key(&self) -> Key {
         let (GroupKind { group, kind }, Name { namespace, name }) = (self.kind.clone(), self.name.clone());
         Key::Object(namespace, ProviderRef { api_group: group, kind, name })

@@ -18,14 +18,16 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Contract, GroupKind, Owner, ProviderObject};
 use crate::index::Key;
 
-/// Much longer than it takes for an object's deletion to reach the reconcile that it triggers.
+/// This is much longer than the delay between an object's deletion and the reconcile that the deletion
+/// triggers.
 const REMEMBER_DELETED_FOR: Duration = Duration::from_mins(5);
 
-/// One kind of provider object, watched for as long as this lives.
+/// One kind of provider object and its cache. The watch stops when this value is dropped.
 pub(crate) struct ProviderKind {
     pub objects: Arc<Cache<ProviderObject, Key>>,
     pub contract: Contract,
-    /// Oldest first. A provider may set the provider ID just before its object goes, too briefly for a reconcile to see.
+    /// The provider IDs of recently deleted objects, oldest first. A provider may set the provider ID just
+    /// before its object is deleted, so that no reconcile sees the ID on the object.
     recently_deleted: Arc<Mutex<VecDeque<Deleted>>>,
     _watch: AbortOnDropHandle<()>,
 }
@@ -57,7 +59,8 @@ impl ProviderKind {
         GroupKind::from(&**self.objects.dyntype())
     }
 
-    /// The last provider ID of an object that was deleted a short while ago, if the owner with this UID controlled it.
+    /// The last provider ID of a recently deleted object, if the owner with this UID was the object's
+    /// controller.
     pub(super) fn last_provider_id(&self, name: &Name, controller_uid: &str) -> Option<ProviderId> {
         let recently_deleted = self.recently_deleted.lock();
         let last = recently_deleted.iter().rfind(|deleted| deleted.name == *name)?;
@@ -76,7 +79,8 @@ impl ProviderKind {
         self.objects.get(name).map(|object| self.objects.api.require_valid(object)).transpose()
     }
 
-    /// Like [`cached`](Self::cached), but an absence is checked with the API server.
+    /// Like [`cached`](Self::cached), but if the object is not in the cache, confirms with the API server
+    /// that the object does not exist.
     pub(crate) async fn confirmed(&self, name: &Name) -> Result<Option<Arc<ProviderObject>>> {
         match self.cached(name)? {
             None if self.objects.api.get(name).await?.is_some() => Err(Error::Stale),
@@ -88,7 +92,8 @@ impl ProviderKind {
         self.objects.update(object, |object| owner.set_on(object)).await
     }
 
-    /// Deletes the object as it was seen. Returns it while its provider is still at work.
+    /// Deletes the object, unless it has changed since it was read. Returns the object if it still exists,
+    /// which means that its provider is still deleting it.
     pub(crate) async fn delete(
         &self,
         mut object: Arc<ProviderObject>,
@@ -97,7 +102,8 @@ impl ProviderKind {
         if object.is_deleting() {
             return Ok(Some(object));
         }
-        // Some providers drop their finalizer and leave the instance if they find no owner.
+        // Adopt the object first. If it has no owner, some providers remove their finalizer without deleting
+        // the instance.
         if !object.finalizers().is_empty() {
             self.adopt(&mut object, owner).await?;
         }

@@ -1,4 +1,5 @@
-//! Providers' objects. Their kinds are found by the labels on their CRDs, and watched from first use.
+//! Access to the objects of Cluster API providers. A provider's kind is discovered from the contract labels
+//! on its CRD, and is watched from the first time that an object refers to it.
 
 mod actuator;
 mod crd;
@@ -67,36 +68,38 @@ impl From<&ApiResource> for GroupKind {
     }
 }
 
-/// The version of Cluster API's rules that a provider follows.
+/// The version of the Cluster API provider contract that a provider implements.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Contract {
     V1Beta1,
     V1Beta2,
 }
 
-/// Why a kind's objects cannot be looked at.
+/// Why the objects of a kind cannot be read.
 pub(crate) enum Unavailable {
-    /// There is no such CRD, so there are no such objects.
+    /// The CRD does not exist, so no object of the kind exists.
     NotInstalled,
-    Unusable(String),
+    /// The CRD exists, but does not meet the provider contract. The string says why.
+    Unsupported(String),
     Unreadable(Outage),
 }
 
 impl Unavailable {
-    pub(crate) fn explain(&self, reference: &ProviderRef) -> String {
+    pub(crate) fn message(&self, reference: &ProviderRef) -> String {
         let ProviderRef { api_group, kind, .. } = reference;
         match self {
             Self::NotInstalled => format!("no CRD defines {kind} in {api_group}; install its provider"),
-            Self::Unusable(why) => why.clone(),
+            Self::Unsupported(why) => why.clone(),
             Self::Unreadable(outage) => format!("cannot read {reference}: {}", outage.cause()),
         }
     }
 
-    /// A cache that is merely being filled wakes the pass again, so that is nothing to report.
+    /// A cache that is still syncing gives [`Error::Stale`], which is not reported. The end of the sync
+    /// triggers another reconcile.
     pub(crate) fn into_error(self, reference: &ProviderRef) -> Error {
         match &self {
             Self::Unreadable(Outage { cause: None, .. }) => Error::Stale,
-            _ => Error::Failed(self.explain(reference)),
+            _ => Error::Failed(self.message(reference)),
         }
     }
 
@@ -115,8 +118,9 @@ pub(crate) struct Providers {
     instrumentation: Instrumentation,
     pub crds: Arc<Cache<Crd, GroupKind>>,
     own_crds: Vec<Name>,
-    /// The built-in kinds that are on. They are watched from the start, to clean up after vanished Machines.
-    pinned: HashMap<GroupKind, Arc<ProviderKind>>,
+    /// The enabled built-in kinds. They are watched from startup, so that objects whose Machine is gone are
+    /// cleaned up.
+    builtin: HashMap<GroupKind, Arc<ProviderKind>>,
     discovered: Mutex<HashMap<GroupKind, Arc<ProviderKind>>>,
 }
 
@@ -134,25 +138,26 @@ impl Providers {
             events: Arc::default(),
             instrumentation,
             own_crds: machinist_api::crd_names().map(|name| Name::new("", name)).collect(),
-            pinned: HashMap::new(),
+            builtin: HashMap::new(),
             discovered: Mutex::default(),
         };
         let watch = |resource: &ApiResource| {
-            (resource.into(), providers.watch_kind((resource.clone(), Contract::V1Beta2)))
+            (resource.into(), providers.watch_kind(resource.clone(), Contract::V1Beta2))
         };
-        providers.pinned = builtins.iter().map(watch).collect();
+        providers.builtin = builtins.iter().map(watch).collect();
         Arc::new(providers)
     }
 
     pub(crate) fn watch_crds(self: &Arc<Self>) -> BoxFuture<'static, ()> {
         self.crds.changes.subscribe(self, Self::crd_changed);
         self.crds.resyncs.subscribe(&self.events, |events, ()| events.resyncs.notify(&()));
-        // A page of whole CRDs can be many megabytes.
+        // Use small pages, because a page of CRDs with their schemas can be many megabytes.
         self.crds.watch("", watcher::Config::default().page_size(20))
     }
 
     fn crd_changed(&self, change: &Change<Crd>) {
-        // Any deletion may have been withheld while one of our CRDs was being deleted.
+        // A safeguard blocks all deletions while one of machinist's CRDs is being deleted. That CRD is now
+        // gone, so the blocked objects must be reconciled again.
         if change.after.is_none() && self.own_crds.contains(&change.name) {
             self.events.resyncs.notify(&());
         }
@@ -162,7 +167,8 @@ impl Providers {
         change.valid_versions().for_each(|crd| self.events.kinds.notify(&crd.group_kind()));
     }
 
-    /// Reports a change that concerns a built-in object, though the object itself is the same.
+    /// Notifies subscribers about a built-in object that has not changed itself, but whose instance or
+    /// credentials have changed.
     pub(crate) fn instance_changed(&self, kind: &GroupKind, name: Name) {
         self.events.objects.notify(&ObjectChange { kind: kind.clone(), name, object: None });
     }
@@ -172,13 +178,13 @@ impl Providers {
         self.instrumentation.wrap("provider", Arc::new(ProviderActuator(kind)))
     }
 
-    /// The built-in kinds that are on.
+    /// The enabled built-in kinds.
     pub(crate) fn builtin_kinds(&self) -> impl Iterator<Item = &Arc<ProviderKind>> {
-        self.pinned.values()
+        self.builtin.values()
     }
 
     pub(crate) fn builtin_kind(&self, kind: &GroupKind) -> Option<&Arc<ProviderKind>> {
-        self.pinned.get(kind)
+        self.builtin.get(kind)
     }
 
     pub(crate) fn kind(&self, reference: &ProviderRef) -> Result<Arc<ProviderKind>, Unavailable> {
@@ -187,7 +193,8 @@ impl Providers {
         kind.objects.outage().map_or(Ok(kind), |outage| Err(Unavailable::Unreadable(outage)))
     }
 
-    /// The object behind a reference, if it is there for `owner` to use. Otherwise the condition `type_` says why.
+    /// Returns the referenced object, if it exists and `owner` may use it. Otherwise, sets the condition
+    /// `type_` to say why not.
     pub(crate) fn find(
         &self,
         namespace: &str,
@@ -195,16 +202,16 @@ impl Providers {
         owner: &Owner,
         (result, type_): (&mut ReconcileResult, &'static str),
     ) -> Result<Option<(Arc<ProviderKind>, Arc<ProviderObject>)>> {
-        let verdict = match self.kind(reference) {
+        let condition = match self.kind(reference) {
             Err(Unavailable::Unreadable(outage)) => {
                 result.set_unreadable(type_, reasons::INTERNAL_ERROR, &reference.to_string(), &outage);
                 return Ok(None);
             }
-            Err(why @ Unavailable::Unusable(_)) => {
-                ConditionValue::no(reasons::UNSUPPORTED, why.explain(reference))
+            Err(why @ Unavailable::Unsupported(_)) => {
+                ConditionValue::no(reasons::UNSUPPORTED, why.message(reference))
             }
             Err(why @ Unavailable::NotInstalled) => {
-                ConditionValue::no(reasons::OBJECT_DOES_NOT_EXIST, why.explain(reference))
+                ConditionValue::no(reasons::OBJECT_DOES_NOT_EXIST, why.message(reference))
             }
             Ok(kind) => match kind.cached(&Name::new(namespace, &reference.name))? {
                 None if result.source_existed(type_) => {
@@ -214,18 +221,20 @@ impl Providers {
                     ConditionValue::no(reasons::OBJECT_DOES_NOT_EXIST, format!("{reference} does not exist"))
                 }
                 Some(object) => match owner.other_owner(&object) {
-                    Some(rival) => {
-                        ConditionValue::no(reasons::OWNED_BY_ANOTHER, format!("{} {rival}", reference.kind))
-                    }
+                    Some(conflict) => ConditionValue::no(
+                        reasons::OWNED_BY_ANOTHER,
+                        format!("{} {conflict}", reference.kind),
+                    ),
                     None => return Ok(Some((kind, object))),
                 },
             },
         };
-        result.set_condition(type_, verdict);
+        result.set_condition(type_, condition);
         Ok(None)
     }
 
-    /// Deletes the object behind a reference, unless it is someone else's, and waits with `reason` until it is gone.
+    /// Deletes the referenced object, and waits with `reason` until the object is gone. Does nothing if
+    /// `owner` may not delete the object.
     pub(crate) async fn remove(
         &self,
         namespace: &str,
@@ -243,30 +252,32 @@ impl Providers {
             return Ok(Step::Done(()));
         };
         Ok(match kind.delete(object, owner).await? {
-            Some(kept) => {
-                Step::wait(reason, format!("waiting for {reference} to go: {}", kept.deletion_blockers()))
-            }
+            Some(deleting) => Step::wait(
+                reason,
+                format!("waiting for {reference} to be deleted: {}", deleting.deletion_blockers()),
+            ),
             None => Step::Done(()),
         })
     }
 
-    /// The outside providers' objects that Machines of this Cluster have adopted, of the kinds that are watched.
+    /// The outside providers' objects that Machines of this Cluster have adopted. Only the kinds that are
+    /// already watched are searched.
     pub(crate) fn adopted_in(&self, cluster: &Name) -> Vec<(Arc<ProviderKind>, Arc<ProviderObject>)> {
         let (kinds, key) = (self.discovered.lock(), Key::Cluster(cluster.clone()));
         let of_kind = |kind: &Arc<ProviderKind>| std::iter::repeat(kind.clone()).zip(kind.objects.find(&key));
         kinds.values().flat_map(of_kind).collect()
     }
 
-    /// Starts to watch each outside provider's kind of which some object has been adopted. One that cannot be listed is
-    /// left to its first use.
+    /// Starts a watch on each outside provider's kind that has an adopted object. A kind that cannot be
+    /// listed now is watched from its first use.
     pub(crate) async fn watch_kinds_with_adopted_objects(&self) -> Vec<Arc<ProviderKind>> {
         let crds: Vec<_> = self.crds.all().filter_map(|crd| crd.valid().cloned()).collect();
-        let (selection, mut kinds) = (ListParams::default().labels(keys::KEPT_FOR).limit(1), Vec::new());
+        let (params, mut kinds) = (ListParams::default().labels(keys::KEPT_FOR).limit(1), Vec::new());
         for crd in crds.iter().filter(|crd| !self.own_crds.contains(&Name::of(&***crd))) {
             let Ok((resource, _)) = crd.resolve() else { continue };
             let api = ApiClient::<ProviderObject>::with_type(&self.client, Arc::new(resource))
                 .kube_api(&self.namespace);
-            if api.list_metadata(&selection).await.is_ok_and(|list| !list.items.is_empty()) {
+            if api.list_metadata(&params).await.is_ok_and(|list| !list.items.is_empty()) {
                 kinds.extend(self.discover(crd.group_kind()).ok());
             }
         }
@@ -293,23 +304,23 @@ impl Providers {
         let Some(crd) = self.crds.find(&group_kind).pop() else {
             return Err(self.crds.outage().map_or(Unavailable::NotInstalled, Unavailable::Unreadable));
         };
-        let (resource, contract) = crd.resolve().map_err(Unavailable::Unusable)?;
+        let (resource, contract) = crd.resolve().map_err(Unavailable::Unsupported)?;
         let mut discovered = self.discovered.lock();
         match discovered.get(&group_kind) {
             Some(kind) if **kind.objects.dyntype() == resource && kind.contract == contract => {
                 Ok(kind.clone())
             }
             _ => {
-                let kind = self.watch_kind((resource, contract));
+                let kind = self.watch_kind(resource, contract);
                 discovered.insert(group_kind, kind.clone());
                 Ok(kind)
             }
         }
     }
 
-    fn watch_kind(&self, served: (ApiResource, Contract)) -> Arc<ProviderKind> {
-        let kind = GroupKind::from(&served.0);
-        ProviderKind::watch(&self.client, &self.namespace, served, |objects| {
+    fn watch_kind(&self, resource: ApiResource, contract: Contract) -> Arc<ProviderKind> {
+        let kind = GroupKind::from(&resource);
+        ProviderKind::watch(&self.client, &self.namespace, (resource, contract), |objects| {
             let resynced = kind.clone();
             objects.resyncs.subscribe(&self.events, move |events, ()| events.kinds.notify(&resynced));
             objects.changes.subscribe(&self.events, move |events, change| {

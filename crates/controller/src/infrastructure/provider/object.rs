@@ -20,8 +20,9 @@ use serde_json::Value;
 use super::{Contract, raw_json::RawJson};
 use crate::{index::Key, reconcile::result::ConditionValue};
 
-/// An object of a kind that is known only at run time. A provider may put anything in it, so each field is
-/// read on its own, and one that our own kinds could not store counts as not there.
+/// An object of a kind that is known only at run time. A provider may put any value in any field, so each
+/// field is decoded separately. A value that the schema of a Machine or a Cluster would reject is treated as
+/// unset.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub(crate) struct ProviderObject {
@@ -30,7 +31,7 @@ pub(crate) struct ProviderObject {
     pub status: RawJson,
 }
 
-/// The flags by which an object says that its work is done.
+/// The boolean status fields by which a provider reports that its object is initialized.
 #[derive(Clone, Copy)]
 pub(crate) enum ContractFlag {
     Provisioned,
@@ -47,8 +48,8 @@ impl ProviderObject {
         self.owning_sets().map(|owner| Key::Owner(owner.uid.clone())).chain(cluster).collect()
     }
 
-    pub(crate) fn has_flag(&self, milestone: ContractFlag, contract: Contract) -> bool {
-        let flag = match (contract, milestone) {
+    pub(crate) fn has_flag(&self, flag: ContractFlag, contract: Contract) -> bool {
+        let path = match (contract, flag) {
             (Contract::V1Beta2, ContractFlag::Provisioned) => "/initialization/provisioned",
             (Contract::V1Beta2, ContractFlag::DataSecretCreated) => "/initialization/dataSecretCreated",
             (Contract::V1Beta2, ContractFlag::ControlPlaneInitialized) => {
@@ -57,10 +58,11 @@ impl ProviderObject {
             (Contract::V1Beta1, ContractFlag::Provisioned | ContractFlag::DataSecretCreated) => "/ready",
             (Contract::V1Beta1, ContractFlag::ControlPlaneInitialized) => "/initialized",
         };
-        self.status.to_value().pointer(flag) == Some(&Value::Bool(true))
+        self.status.to_value().pointer(path) == Some(&Value::Bool(true))
     }
 
-    /// A clone has one until its Machine takes it over.
+    /// The owner references to MachineSets. A MachineSet owns an object that it cloned from a template until
+    /// the Machine adopts the object.
     pub(crate) fn owning_sets(&self) -> impl Iterator<Item = &OwnerReference> {
         self.owner_references().iter().filter(|owner| owner.kind == MachineSet::kind(&()))
     }
@@ -79,14 +81,14 @@ impl ProviderObject {
             .collect()
     }
 
-    /// Older providers report it in their spec.
+    /// Reads the failure domain from the status, or from the spec, where older providers report it.
     pub(crate) fn failure_domain(&self) -> Option<String> {
         [&self.status, &self.spec]
             .into_iter()
             .find_map(|part| text(part.to_value().get("failureDomain"), FailureDomain::MAX_NAME_LENGTH))
     }
 
-    /// A list in the current contract, a map by name in the previous one.
+    /// Reads `status.failureDomains`, which is a list in the v1beta2 contract and a map by name in v1beta1.
     pub(crate) fn failure_domains(&self) -> Vec<FailureDomain> {
         let status = self.status.to_value();
         let field = status.get("failureDomains");
@@ -97,10 +99,10 @@ impl ProviderObject {
             .flatten()
             .map(|(name, domain)| (name.as_str(), domain));
         let by_name: std::collections::BTreeMap<_, _> = listed.chain(mapped).collect();
-        let storable = by_name
+        let valid = by_name
             .into_iter()
             .filter(|(name, _)| (1..=FailureDomain::MAX_NAME_LENGTH).contains(&name.len()));
-        let domains = storable.map(|(name, domain)| FailureDomain {
+        let domains = valid.map(|(name, domain)| FailureDomain {
             name: name.into(),
             control_plane: domain.get("controlPlane").and_then(Value::as_bool),
             attributes: domain
@@ -115,8 +117,14 @@ impl ProviderObject {
         text(self.status.to_value().get("dataSecretName"), 253)
     }
 
-    /// The object's own condition of this type, to be shown on its owner. `good` stands in for a missing reason.
-    pub(crate) fn mirror(&self, type_: &str, good: &str, bad: &str) -> Option<ConditionValue> {
+    /// Copies the object's condition of this type, to be set on the object's owner. If the condition has no
+    /// valid reason, the copy gets `true_reason` or `other_reason`, depending on its status.
+    pub(crate) fn mirror(
+        &self,
+        type_: &str,
+        true_reason: &str,
+        other_reason: &str,
+    ) -> Option<ConditionValue> {
         let reported = self.status.to_value();
         let condition =
             list(reported.get("conditions")).find(|it| it.get("type").is_some_and(|it| it == type_))?;
@@ -127,36 +135,47 @@ impl ProviderObject {
             return Some(ConditionValue::unknown(reasons::INVALID_CONDITION_REPORTED, message));
         };
         let (reason, message) = (field("reason"), field("message"));
-        let is_storable = reason.len() <= 1024
+        let is_valid_reason = reason.len() <= 1024
             && reason.starts_with(|c: char| c.is_ascii_alphabetic())
             && reason.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        Some(if is_storable {
+        Some(if is_valid_reason {
             ConditionValue::new(status, reason, message)
         } else {
-            let words: Vec<_> = [reason, message].into_iter().filter(|words| !words.is_empty()).collect();
-            ConditionValue::new(status, if status == Truth::True { good } else { bad }, words.join(": "))
+            let parts: Vec<_> = [reason, message].into_iter().filter(|parts| !parts.is_empty()).collect();
+            ConditionValue::new(
+                status,
+                if status == Truth::True { true_reason } else { other_reason },
+                parts.join(": "),
+            )
         })
     }
 
-    /// Its failure, or its `Ready` condition, or for want of one a verdict on whether it `is_done`.
-    pub(crate) fn readiness(&self, is_done: bool, otherwise: impl AsRef<str>) -> ConditionValue {
+    /// The readiness to show on the object's owner. It comes from the first of these that is set: the
+    /// object's terminal failure, its `Ready` condition, and `is_initialized`.
+    pub(crate) fn readiness(
+        &self,
+        is_initialized: bool,
+        not_ready_message: impl AsRef<str>,
+    ) -> ConditionValue {
         let mirrored = self.mirror(types::READY, reasons::READY, reasons::NOT_READY);
-        // Some providers recover, and leave the failure standing.
+        // Some providers do not clear the failure fields when they recover, so `Ready=True` overrides those
+        // fields.
         let failure =
             self.failure().filter(|_| mirrored.as_ref().is_none_or(|ready| ready.status != Truth::True));
         failure
             .map(|failure| ConditionValue::no(reasons::TERMINAL_FAILURE, failure))
             .or(mirrored)
             .unwrap_or_else(|| {
-                if is_done {
+                if is_initialized {
                     ConditionValue::yes(reasons::READY)
                 } else {
-                    ConditionValue::no(reasons::NOT_READY, otherwise)
+                    ConditionValue::no(reasons::NOT_READY, not_ready_message)
                 }
             })
     }
 
-    /// By the contract, these fields mean that the provider has given up.
+    /// The object's `failureReason` and `failureMessage`. In the provider contract, they mean that the
+    /// provider has stopped retrying.
     fn failure(&self) -> Option<String> {
         let status = self.status.to_value();
         let part = |name| {
@@ -169,13 +188,13 @@ impl ProviderObject {
             .reduce(|all, it| format!("{all}: {it}"))
     }
 
-    /// What keeps it from going, once it has been deleted.
+    /// For an object that is being deleted: a message with its finalizers, its conditions and its failure.
     pub(crate) fn deletion_blockers(&self) -> String {
         let status = self.status.to_value();
         let conditions = list(status.get("conditions")).filter_map(|condition| {
             let field = |name| condition.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
             let why: Vec<_> = ["reason", "message"].into_iter().filter_map(field).collect();
-            // Those that are well have nothing to say.
+            // Skip a condition that is True and has no message, because it explains nothing.
             (field("status") != Some("True") || field("message").is_some()).then_some(format!(
                 "{}={} ({})",
                 field("type")?,
@@ -183,9 +202,10 @@ impl ProviderObject {
                 why.join(": ")
             ))
         });
-        let says = join_first_few(conditions.chain(self.failure()), "; ");
-        let says = if says.is_empty() { says } else { format!("; it says: {says}") };
-        format!("it is held by the finalizers {}{says}", self.finalizers().join(", "))
+        let reported = join_first_few(conditions.chain(self.failure()), "; ");
+        let reported =
+            if reported.is_empty() { reported } else { format!("; its status reports: {reported}") };
+        format!("it still has the finalizers {}{reported}", self.finalizers().join(", "))
     }
 }
 
@@ -237,7 +257,7 @@ mod tests {
     }
 
     #[test]
-    fn mirrors_only_what_a_machine_can_store() {
+    fn a_mirrored_condition_always_has_a_valid_reason_and_status() {
         for (condition, expected) in [
             (json!({"status": "True"}), ConditionValue::yes("Ready")),
             (
@@ -253,12 +273,12 @@ mod tests {
             condition["type"] = json!("Ready");
             assert_eq!(with_status(json!({"conditions": [condition]})).readiness(false, ""), expected);
         }
-        let nonsense = with_status(json!({"conditions": [{"type": "Ready", "status": 7}]}));
-        assert_eq!(nonsense.readiness(true, "").reason, "InvalidConditionReported");
+        let invalid = with_status(json!({"conditions": [{"type": "Ready", "status": 7}]}));
+        assert_eq!(invalid.readiness(true, "").reason, "InvalidConditionReported");
     }
 
     #[test]
-    fn a_failure_is_terminal_unless_the_provider_says_that_all_is_well() {
+    fn a_failure_is_terminal_unless_the_ready_condition_is_true() {
         for (ready, reason) in [("False", "TerminalFailure"), ("True", "Ready")] {
             let status = json!({"conditions": [{"type": "Ready", "status": ready}], "deprecated": {"v1beta1": {"failureMessage": "no"}}});
             assert_eq!(with_status(status).readiness(true, "").reason, reason);
@@ -266,7 +286,7 @@ mod tests {
     }
 
     #[test]
-    fn reads_failure_domains_in_either_shape() {
+    fn reads_failure_domains_from_a_list_or_a_map() {
         let listed =
             with_status(json!({"failureDomains": [{"name": "b"}, {"name": "a", "controlPlane": true}, 7]}));
         let mapped = with_status(json!({"failureDomains": {"a": {"controlPlane": true}, "b": {}, "": {}}}));

@@ -28,7 +28,8 @@ impl Owner {
         object.controller().is_some_and(|owner| owner.uid == self.reference.uid)
     }
 
-    /// Whether it had adopted the object, and is no longer its owner. That is what `--cascade=orphan` does.
+    /// Whether this owner had adopted the object, but the owner reference has since been removed.
+    /// `--cascade=orphan` does that.
     pub(crate) fn has_lost(&self, object: &ProviderObject) -> bool {
         object.labels().get(keys::KEPT_FOR) == Some(&self.reference.uid) && !self.owns(object)
     }
@@ -37,47 +38,51 @@ impl Owner {
         object.owner_references().iter().any(|owner| owner.uid == self.reference.uid)
     }
 
-    /// Whether the object is this owner's to delete. A foreground deletion disowns one that has a second owner.
+    /// Whether this owner may delete the object. It may not if the object has a conflicting owner, or was
+    /// orphaned. An object that still has some owner reference does not count as orphaned, because a
+    /// foreground deletion also removes the reference from an object that has a second owner.
     pub(crate) fn may_delete(&self, object: &ProviderObject) -> bool {
         self.other_owner(object).is_none() && !(self.has_lost(object) && object.owner_references().is_empty())
     }
 
-    /// Who else has a claim on the object. Such an object is never adopted or deleted.
+    /// A message that names the object's conflicting owner, if there is one. Such an object is never adopted
+    /// or deleted.
     pub(crate) fn other_owner(&self, object: &ProviderObject) -> Option<String> {
         if self.is_controller_of(object) {
             return None;
         }
-        let claims = |other: &&OwnerReference| {
-            let is_ours_in_kind =
+        let conflicts = |other: &&OwnerReference| {
+            let is_machine_or_cluster =
                 api_group(other) == Machine::group(&()) && matches!(&*other.kind, "Machine" | "Cluster");
             other.uid != self.reference.uid
-                && (is_ours_in_kind || self.controls() && other.controller == Some(true))
+                && (is_machine_or_cluster || self.is_controller() && other.controller == Some(true))
         };
-        let rival = object.owner_references().iter().find(claims)?;
-        let (object, OwnerReference { kind, name, uid, .. }) = (object.name_any(), rival);
+        let other = object.owner_references().iter().find(conflicts)?;
+        let (object, OwnerReference { kind, name, uid, .. }) = (object.name_any(), other);
         Some(format!("{object} belongs to {kind} {name} (UID {uid})"))
     }
 
-    /// Providers start work when they see this owner reference and the Cluster's label.
+    /// Sets the owner reference and the labels on the object. Providers start work when they see the owner
+    /// reference and the cluster name label.
     pub(crate) fn set_on(&self, object: &mut ProviderObject) {
         object.labels_mut().insert(keys::CLUSTER_NAME.into(), self.cluster.clone());
         object.labels_mut().insert(keys::KEPT_FOR.into(), self.reference.uid.clone());
         object.annotations_mut().remove(keys::instance::ABANDONED);
         let owners = object.owner_references_mut();
-        if self.controls() {
-            // A group owns a clone only until its Machine exists.
+        if self.is_controller() {
+            // A MachineSet or a control plane owns a cloned object only until the object's Machine exists.
             owners.retain(|owner| {
                 owner.kind != "MachineSet" && api_group(owner) != "controlplane.cluster.x-k8s.io"
             });
         }
         match owners.iter_mut().find(|owner| owner.uid == self.reference.uid) {
-            Some(known) if self.controls() => known.clone_from(&self.reference),
+            Some(existing) if self.is_controller() => existing.clone_from(&self.reference),
             Some(_) => {}
             None => owners.push(self.reference.clone()),
         }
     }
 
-    fn controls(&self) -> bool {
+    fn is_controller(&self) -> bool {
         self.reference.controller == Some(true)
     }
 }

@@ -1,9 +1,10 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, value::RawValue};
 
-/// Any JSON, kept as text. As a tree it would take ten times the memory.
+/// Any JSON value, stored as text. A parsed [`Value`] would take ten times the memory.
 ///
-/// The text is always our own spelling, so equal values have equal text.
+/// The text is always serialized from a [`Value`], and never copied from the input, so equal values have
+/// equal text.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RawJson(Box<RawValue>);
 
@@ -12,7 +13,7 @@ impl RawJson {
         serde_json::from_str(self.0.get()).unwrap_or_default()
     }
 
-    /// Changes its fields, if it has any.
+    /// Applies `change` to the fields of the value. Does nothing if the value is not a JSON object.
     pub(crate) fn edit<T>(&mut self, change: impl FnOnce(&mut Map<String, Value>) -> T) {
         let mut value = self.to_value();
         value.as_object_mut().map(change);

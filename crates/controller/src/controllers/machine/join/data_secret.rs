@@ -1,4 +1,4 @@
-//! The bootstrap Secret, which is also where the token is remembered.
+//! The bootstrap Secret. It also stores the token.
 
 use k8s_openapi::{ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{ResourceExt, api::ObjectMeta};
@@ -13,10 +13,11 @@ use crate::infrastructure::provider::ProviderObject;
 
 const TOKEN_KEY: &str = "token";
 
-/// The UID keeps it apart from the user's Secrets, and from that of an earlier Machine of this name.
+/// The Secret's name. It ends with part of the Machine's UID, so that it does not collide with a user's
+/// Secret, or with the Secret of an earlier Machine of the same name.
 pub(super) fn name(scope: &Scope<'_>, config: &ProviderObject) -> String {
-    let stem = format!("{:.240}", config.name_any());
-    format!("{}-{:.8}", stem.trim_end_matches('.'), scope.machine.uid().unwrap_or_default())
+    let prefix = format!("{:.240}", config.name_any());
+    format!("{}-{:.8}", prefix.trim_end_matches('.'), scope.machine.uid().unwrap_or_default())
 }
 
 pub(super) async fn write(
@@ -44,7 +45,7 @@ pub(super) async fn write(
     scope.context.secrets.create_new(&secret).await
 }
 
-pub(super) async fn token(scope: &Scope<'_>, secret: &str) -> Result<Option<Token>> {
+pub(super) async fn read_token(scope: &Scope<'_>, secret: &str) -> Result<Option<Token>> {
     let name = Name::new(scope.namespace(), secret);
     if !is_valid_name(&name) {
         return Ok(None);
@@ -54,6 +55,6 @@ pub(super) async fn token(scope: &Scope<'_>, secret: &str) -> Result<Option<Toke
     let token =
         stored.data.as_ref().and_then(|data| Token::parse(&data.get(TOKEN_KEY)?.0)).filter(|_| is_ours);
     token.map(Some).ok_or_else(|| {
-        Error::Failed(format!("Secret {secret} holds no token that was made for this Machine"))
+        Error::Failed(format!("Secret {secret} holds no token that was created for this Machine"))
     })
 }

@@ -1,4 +1,5 @@
-//! Where a new Node finds its API server, and how it knows that it is the right one.
+//! Finds the API server endpoint that a new Node joins, and the CA hashes with which the Node verifies that
+//! server.
 
 use std::{
     env,
@@ -25,34 +26,38 @@ const CLUSTER_INFO: &str = "the cluster's ConfigMap kube-public/cluster-info";
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Discovery {
-    /// `HOST:PORT`, in characters that mean nothing to a shell or to YAML, but for an IPv6 address's brackets.
+    /// `HOST:PORT`. It has no character that is special to a shell or to YAML, except the brackets of an IPv6
+    /// address.
     pub endpoint: String,
-    /// One for each CA, and at least one.
+    /// One hash for each CA. The list is never empty.
     pub ca_hashes: Vec<String>,
 }
 
 struct Sources<'a> {
-    stated: Option<&'a Endpoint>,
+    /// The Cluster's `spec.controlPlaneEndpoint`.
+    configured: Option<&'a Endpoint>,
     /// The kubeconfig in `cluster-info`.
     published: Option<&'a str>,
-    /// The CAs that we ourselves trust for this cluster, in DER.
+    /// The CAs that the controller itself trusts for this cluster, in DER.
     trusted: &'a [Vec<u8>],
-    /// The address of the `kubernetes` Service, if we run in a Pod.
+    /// The address of the `kubernetes` Service, if the controller runs in a Pod.
     service_ip: Option<IpAddr>,
 }
 
-/// Never takes the address by which we reach the cluster: that may lead there only from where we are.
+/// Never uses the address in the controller's own kubeconfig, because a Node may be unable to reach that
+/// address.
 pub(super) async fn find(
     scope: &mut Scope<'_>,
     connection: &Connection,
     for_kubeadm: bool,
 ) -> Result<Step<Discovery>> {
-    let earlier = scope.state.join.cluster_info.take();
+    // Drop the previous subscription only after subscribing again, so that the watch keeps running.
+    let previous = scope.state.join.cluster_info.take();
     let subscription = connection.cluster_info.subscribe(&Name::of(&*scope.machine), &scope.reconciler.queue);
-    drop(earlier);
-    let info = subscription.view([ClusterInfo::TOPIC.into()].into()).await?.get(&ClusterInfo::name());
+    drop(previous);
+    let info = subscription.view([ClusterInfo::NAME.into()].into()).await?.get(&ClusterInfo::name());
     let sources = Sources {
-        stated: scope.cluster.as_ref().and_then(|cluster| cluster.spec.control_plane_endpoint.as_ref()),
+        configured: scope.cluster.as_ref().and_then(|cluster| cluster.spec.control_plane_endpoint.as_ref()),
         published: info.as_ref().and_then(|info| info.valid()?.kubeconfig()),
         trusted: connection.config.root_cert.as_deref().unwrap_or_default(),
         service_ip: env::var("KUBERNETES_SERVICE_HOST").ok().and_then(|host| host.parse().ok()),
@@ -70,7 +75,8 @@ impl Sources<'_> {
     fn read(&self, for_kubeadm: bool) -> Result<Discovery, String> {
         if for_kubeadm && self.published.is_none() {
             return Err(format!(
-                "kubeadm joins by {CLUSTER_INFO}, which is missing; if kubeadm did not make it, use dataTemplate"
+                "kubeadm join needs {CLUSTER_INFO}, which is missing; if the cluster was not created by \
+                 kubeadm, use dataTemplate"
             ));
         }
         let published = self.published.map(Kubeconfig::from_yaml).transpose();
@@ -87,10 +93,11 @@ impl Sources<'_> {
     }
 
     fn endpoint(&self, server: Option<&str>) -> Result<String, String> {
-        let stated = self.stated.and_then(|it| Some((it.host.clone()?, u16::try_from(it.port?).ok()?)));
+        let configured =
+            self.configured.and_then(|it| Some((it.host.clone()?, u16::try_from(it.port?).ok()?)));
         let published = server.and_then(|server| server.parse::<Uri>().ok());
         let published = published.and_then(|url| Some((url.host()?.into(), url.port_u16().unwrap_or(443))));
-        let mut candidates = stated.into_iter().chain(published);
+        let mut candidates = configured.into_iter().chain(published);
         let Some((host, port)) = candidates.find(|(host, port)| !self.is_service(host, *port)) else {
             return Err(format!(
                 "set the Cluster's spec.controlPlaneEndpoint: neither it nor {CLUSTER_INFO} names an address \
@@ -119,7 +126,7 @@ fn certificates(data: &str) -> Option<Vec<Vec<u8>>> {
     CertificateDer::pem_slice_iter(&pem).map(|it| Some(it.ok()?.to_vec())).collect()
 }
 
-/// As kubeadm pins them: by their public keys.
+/// Hashes each certificate's public key, in the format of kubeadm's `caCertHashes`.
 fn hashes(certificates: &[Vec<u8>]) -> Option<Vec<String>> {
     let hash = |der: &Vec<u8>| {
         let der = CertificateDer::from(der.as_slice());
@@ -137,10 +144,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_endpoint_is_the_clusters_or_else_the_published_one_and_never_the_service() {
+    fn the_endpoint_comes_from_the_cluster_or_cluster_info_and_is_never_the_service() {
         let published = Some("https://published:6443");
-        for (stated, server, expected) in [
-            (Some("stated"), published, Ok("stated:443")),
+        for (configured, server, expected) in [
+            (Some("configured"), published, Ok("configured:443")),
             (None, published, Ok("published:6443")),
             (None, Some("https://published"), Ok("published:443")),
             (Some("fd00::1"), None, Ok("[fd00::1]:443")),
@@ -152,12 +159,12 @@ mod tests {
             (None, Some("https://10.96.0.1:443"), Err("set the Cluster's spec.controlPlaneEndpoint")),
             (None, None, Err("set the Cluster's spec.controlPlaneEndpoint")),
             (Some("a;reboot"), published, Err("neither a name nor an IP address")),
-            (Some("https://stated"), published, Err("neither a name nor an IP address")),
+            (Some("https://configured"), published, Err("neither a name nor an IP address")),
             (Some("--help"), published, Err("neither a name nor an IP address")),
         ] {
-            let stated = stated.map(|host| Endpoint { host: Some(host.into()), port: Some(443) });
+            let configured = configured.map(|host| Endpoint { host: Some(host.into()), port: Some(443) });
             let sources = Sources {
-                stated: stated.as_ref(),
+                configured: configured.as_ref(),
                 published: None,
                 trusted: &[],
                 service_ip: "10.96.0.1".parse().ok(),

@@ -1,4 +1,5 @@
-//! The default bootstrap data. Each value reaches YAML as JSON, and the shell as one quoted word.
+//! Renders the default bootstrap data, which runs `kubeadm join`. To prevent injection, each value is written
+//! to YAML as JSON, and to the shell as one quoted word.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use machinist_api::{
@@ -18,7 +19,7 @@ pub(super) fn render(
     version: Option<&str>,
     builtin_command: Option<&str>,
 ) -> Result<String, String> {
-    let api = Api::of(version);
+    let api = KubeadmApi::of(version);
     let mut lines = vec!["#!/bin/sh".into(), "set -eu".into()];
     for command in &spec.pre_commands {
         lines.push(format!("sh -ec -- {}", quote(command)?));
@@ -43,8 +44,9 @@ pub(super) fn render(
     })
 }
 
-/// It ends in the kubelet's arguments, so that the instance can add one.
-fn configuration(spec: &JoinConfigSpec, values: &Values, api: Api) -> Result<String, String> {
+/// Renders kubeadm's `JoinConfiguration`. It ends with the kubelet's arguments, so that the script can append
+/// `provider-id` on the instance.
+fn configuration(spec: &JoinConfigSpec, values: &Values, api: KubeadmApi) -> Result<String, String> {
     let token = json!({"apiServerEndpoint": values.endpoint, "token": values.token, "caCertHashes": values.ca_hashes});
     let mut taints: Vec<_> = spec.taints.iter().map(|taint| json!(taint)).collect();
     if spec.taints.iter().all(|taint| taint.key != keys::node::UNINITIALIZED) {
@@ -78,12 +80,12 @@ fn quote(text: &str) -> Result<String, String> {
 
 /// The version of kubeadm's configuration.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Api {
+enum KubeadmApi {
     V1Beta3,
     V1Beta4,
 }
 
-impl Api {
+impl KubeadmApi {
     fn of(version: Option<&str>) -> Self {
         let minor = version
             .and_then(|it| it.trim_start_matches('v').strip_prefix("1.")?.split('.').next()?.parse().ok());
@@ -110,10 +112,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_kubeadm_that_lacks_the_current_format_gets_the_old_one() {
+    fn uses_v1beta3_only_before_kubernetes_1_31() {
         let versions = [Some("v1.30.9"), Some("1.9.0"), Some("v1.31.0"), Some("v2.0.0"), None];
         assert_eq!(
-            versions.map(|it| Api::of(it).name()),
+            versions.map(|it| KubeadmApi::of(it).name()),
             ["v1beta3", "v1beta3", "v1beta4", "v1beta4", "v1beta4"]
         );
     }

@@ -1,7 +1,12 @@
-//! The built-in bootstrap kind: a Machine's JoinConfig gets it bootstrap data, with a token of its own.
+//! The built-in bootstrap provider. It turns a Machine's JoinConfig into bootstrap data, with a bootstrap
+//! token that only this Machine uses.
 //!
-//! The order survives a crash anywhere: the Secret, which keeps the token; the token's ID on the Machine, which
-//! promises to revoke it; the token in the workload cluster; and only then the Secret's name.
+//! The writes are ordered so that a crash at any point is safe:
+//!
+//! 1. Create the bootstrap Secret, which stores the token.
+//! 2. Annotate the Machine with the token's ID, so that the token will be revoked later.
+//! 3. Create the token in the workload cluster.
+//! 4. Publish the bootstrap Secret's name, which lets the instance start.
 
 mod data_secret;
 mod discovery;
@@ -42,12 +47,12 @@ use crate::{
 };
 
 const DEFAULT_TTL_SECONDS: u16 = 900;
-const RETRY_REVOCATION: Duration = Duration::from_secs(5);
+const REVOKE_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct JoinState {
     renew_at: Option<Instant>,
-    /// Held only while it is awaited.
+    /// Set only while the Machine waits for the `cluster-info` ConfigMap.
     cluster_info: Option<Subscription<ClusterInfo>>,
     has_warned: bool,
 }
@@ -56,7 +61,7 @@ pub(super) fn is_kind_of(reference: &ProviderRef) -> bool {
     reference.api_group == JoinConfig::group(&()) && reference.kind == JoinConfig::kind(&())
 }
 
-/// Plays the bootstrap provider's part on `config`, and keeps its token alive.
+/// Acts as the bootstrap provider for `config`, and renews the token until the Machine has joined.
 pub(super) async fn provide(
     scope: &mut Scope<'_>,
     kind: &ProviderKind,
@@ -65,11 +70,11 @@ pub(super) async fn provide(
     let spec = JoinConfigSpec::deserialize(&config.spec.to_value()).map_err(|error| {
         Error::Failed(format!("JoinConfig {} cannot be decoded: {error}", config.name_any()))
     })?;
-    let delivered = match scope.machine.spec.bootstrap.data_secret_name.clone() {
+    let data_secret = match scope.machine.spec.bootstrap.data_secret_name.clone() {
         Some(secret) => Step::Done(secret),
-        None => deliver(scope, kind, config, &spec).await?,
+        None => create_bootstrap_data(scope, kind, config, &spec).await?,
     };
-    let (secret, ready) = match delivered {
+    let (secret, ready) = match data_secret {
         Step::Done(secret) => (Some(secret), ConditionValue::yes(reasons::READY)),
         Step::Waiting(wait) => (None, ConditionValue::no(wait.reason, wait.message)),
     };
@@ -79,19 +84,22 @@ pub(super) async fn provide(
     status.conditions.set(ready.into_condition(types::READY, config.metadata.generation, Time::now()));
     kind.objects.update_status(config, |config| config.status = json!(status).into()).await?;
     match secret {
-        Some(secret) => keep_alive(scope, &secret, &spec).await,
+        Some(secret) => renew_if_due(scope, &secret, &spec).await,
         None => Ok(()),
     }
 }
 
-async fn deliver(
+async fn create_bootstrap_data(
     scope: &mut Scope<'_>,
     kind: &ProviderKind,
     config: &ProviderObject,
     spec: &JoinConfigSpec,
 ) -> Result<Step<String>> {
     if scope.machine.is_control_plane() {
-        return Ok(Step::wait(reasons::UNSUPPORTED, "a JoinConfig joins only workers"));
+        return Ok(Step::wait(
+            reasons::UNSUPPORTED,
+            "a JoinConfig can be used only for workers, and this is a control plane Machine",
+        ));
     }
     if scope.cluster.is_none() || scope.cluster_is_deleting() {
         let message =
@@ -106,7 +114,7 @@ async fn deliver(
         }
     };
     let name = data_secret::name(scope, config);
-    let token = if let Some(token) = data_secret::token(scope, &name).await? {
+    let token = if let Some(token) = data_secret::read_token(scope, &name).await? {
         token
     } else {
         let token = Token::random()?;
@@ -130,11 +138,11 @@ async fn render(
     spec: &JoinConfigSpec,
     token: &Token,
 ) -> Result<Step<String>> {
-    let found = proceed!(discovery::find(scope, connection, spec.data_template.is_none()).await?);
+    let discovered = proceed!(discovery::find(scope, connection, spec.data_template.is_none()).await?);
     let machine = &scope.machine;
     let values = Values {
-        endpoint: found.endpoint,
-        ca_hashes: found.ca_hashes,
+        endpoint: discovered.endpoint,
+        ca_hashes: discovered.ca_hashes,
         token: token.expose().into(),
         machine_name: machine.name_any(),
     };
@@ -151,17 +159,21 @@ async fn render(
     Ok(data.map_or_else(|why| Step::wait(reasons::INVALID_SPEC, why), Step::Done))
 }
 
-/// A token that lapsed while we were away is made again, because the instance already has it.
-async fn keep_alive(scope: &mut Scope<'_>, secret: &str, spec: &JoinConfigSpec) -> Result<()> {
+/// Renews the token until the Machine has joined. If the token expired while the controller was not running,
+/// the same token is created again, because the instance already has it.
+async fn renew_if_due(scope: &mut Scope<'_>, secret: &str, spec: &JoinConfigSpec) -> Result<()> {
     if !scope.machine.is_annotated(JOIN_TOKEN_ID) || scope.machine.has_joined() {
         return Ok(());
     }
     if scope.state.join.renew_at.is_none_or(|due| due <= Instant::now()) {
-        // NodeReady reports an outage, and its end wakes us.
+        // The `NodeReady` condition reports the outage, and the Machine is enqueued when the outage ends.
         let Ok(connection) = scope.connection() else { return Ok(()) };
-        let lost =
-            || Error::Failed(format!("the join token cannot be renewed, because Secret {secret} has gone"));
-        let token = data_secret::token(scope, secret).await?.ok_or_else(lost)?;
+        let secret_missing = || {
+            Error::Failed(format!(
+                "the join token cannot be renewed, because Secret {secret} no longer exists"
+            ))
+        };
+        let token = data_secret::read_token(scope, secret).await?.ok_or_else(secret_missing)?;
         renew(scope, &connection, &token, spec).await?;
     }
     if let Some(due) = scope.state.join.renew_at {
@@ -177,12 +189,13 @@ async fn renew(
     spec: &JoinConfigSpec,
 ) -> Result<()> {
     let ttl = Duration::from_secs(spec.token_ttl_seconds.unwrap_or(DEFAULT_TTL_SECONDS).into());
-    token.grant(connection, &Name::of(&*scope.machine), ttl).await?;
+    token.create_or_renew(connection, &Name::of(&*scope.machine), ttl).await?;
     scope.state.join.renew_at = Some(Instant::now() + ttl / 3);
     Ok(())
 }
 
-/// Ends the Machine's token, if it has one. A failure holds nothing up, because the token expires by itself.
+/// Revokes the Machine's token, if it has one. A failure does not block the reconcile, because the token
+/// expires by itself.
 pub(super) async fn revoke(scope: &mut Scope<'_>) -> Result<()> {
     scope.state.join.cluster_info = None;
     let Some(id) = scope.machine.annotations().get(JOIN_TOKEN_ID) else { return Ok(()) };
@@ -202,7 +215,7 @@ pub(super) async fn revoke(scope: &mut Scope<'_>) -> Result<()> {
                 let note = format!("the join token {id} stays valid until it is revoked or expires: {why}");
                 scope.context.events.warning(scope.machine.object_ref(&()), "TokenNotRevoked", &note);
             }
-            scope.result.requeue_after(RETRY_REVOCATION);
+            scope.result.requeue_after(REVOKE_RETRY_INTERVAL);
             Ok(())
         }
     }

@@ -1,8 +1,10 @@
-//! `{{ join.NAME }}`. Other braces stay as they are, because cloud-init's own templates have them.
+//! Replaces `{{ join.NAME }}` placeholders. Other braces are not changed, because cloud-init's own templates
+//! use them.
 
 const PREFIX: &str = "join.";
 
-/// None of these has a space, a quote, or anything else that could end a word or a string.
+/// The values of the placeholders. None contains a space, a quote, or any other character that could end a
+/// shell word or a string.
 pub(super) struct Values {
     pub endpoint: String,
     pub ca_hashes: Vec<String>,
@@ -23,7 +25,9 @@ impl Values {
         if data.contains(&self.token) {
             Ok(data)
         } else {
-            Err("dataTemplate has no {{ join.token }}; for data that needs none, use the Machine's dataSecretName".into())
+            Err("dataTemplate has no {{ join.token }}; if the data needs no token, use the Machine's \
+                 dataSecretName"
+                .into())
         }
     }
 
@@ -60,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fills_ours_keeps_others_and_names_a_mistake() {
+    fn replaces_join_placeholders_keeps_other_braces_and_reports_mistakes() {
         let values = Values {
             endpoint: "api:6443".into(),
             ca_hashes: vec!["sha256:ab".into(), "sha256:cd".into()],

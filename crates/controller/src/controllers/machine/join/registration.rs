@@ -1,12 +1,13 @@
-//! What a kubelet would refuse to register with. On the instance, nobody would see why.
+//! Validates the labels and the name that a kubelet registers its Node with. A kubelet would refuse invalid
+//! values too, but its error would be visible only on the instance.
 
 use std::collections::BTreeMap;
 
 use crate::controllers::machine::node_metadata;
 
-/// Of Kubernetes' own domains, a kubelet may set only these.
-const OPEN_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
-const OPEN_LABELS: [&str; 10] = [
+/// Under `kubernetes.io` and `k8s.io`, a kubelet may set only labels in these domains, and the labels below.
+const ALLOWED_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
+const ALLOWED_LABELS: [&str; 10] = [
     "beta.kubernetes.io/arch",
     "beta.kubernetes.io/instance-type",
     "beta.kubernetes.io/os",
@@ -25,16 +26,16 @@ pub(super) fn labels(labels: &BTreeMap<String, String>) -> Result<String, String
         let (domain, name) =
             key.split_once('/').map_or((None, &**key), |(domain, name)| (Some(domain), name));
         if !domain.is_none_or(is_dns_name)
-            || !is_label_word(name)
-            || !(value.is_empty() || is_label_word(value))
+            || !is_label_value(name)
+            || !(value.is_empty() || is_label_value(value))
         {
             return Err(format!("nodeLabels has {key:?}: {value:?}, which is not a valid label"));
         }
         let is_within = |parent: &str| domain.is_some_and(|it| node_metadata::is_within(it, parent));
-        let is_open = OPEN_DOMAINS.into_iter().any(is_within) || OPEN_LABELS.contains(&&**key);
-        if (is_within("kubernetes.io") || is_within("k8s.io")) && !is_open {
+        let is_allowed = ALLOWED_DOMAINS.into_iter().any(is_within) || ALLOWED_LABELS.contains(&&**key);
+        if (is_within("kubernetes.io") || is_within("k8s.io")) && !is_allowed {
             return Err(format!(
-                "a kubelet may not set the label {key}; a role can go in the Machine's own labels"
+                "a kubelet may not set the label {key}; to set a Node role, put the label on the Machine"
             ));
         }
         Ok(format!("{key}={value}"))
@@ -42,13 +43,14 @@ pub(super) fn labels(labels: &BTreeMap<String, String>) -> Result<String, String
     Ok(labels.iter().map(pair).collect::<Result<Vec<_>, _>>()?.join(","))
 }
 
-/// It becomes the value of the hostname label too.
+/// Validates a Node name. The name must also be a valid label value, because it is used in the hostname
+/// label.
 pub(super) fn node_name(name: String) -> Result<String, String> {
-    if is_dns_name(&name) && is_label_word(&name) {
+    if is_dns_name(&name) && is_label_value(&name) {
         Ok(name)
     } else {
         Err(format!(
-            "nodeName gives {name:?}, which is not a DNS name in lower case of at most 63 characters"
+            "nodeName expands to {name:?}, which is not a DNS name in lower case of at most 63 characters"
         ))
     }
 }
@@ -58,14 +60,14 @@ fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_part)
 }
 
-fn is_label_word(text: &str) -> bool {
+fn is_label_value(text: &str) -> bool {
     text.len() <= 63 && is_word(text, &['-', '_', '.'])
 }
 
-fn is_word(text: &str, joints: &[char]) -> bool {
+fn is_word(text: &str, separators: &[char]) -> bool {
     !text.is_empty()
-        && text.trim_matches(joints) == text
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || joints.contains(&c))
+        && text.trim_matches(separators) == text
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || separators.contains(&c))
 }
 
 #[cfg(test)]
@@ -73,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_labels_that_a_kubelet_takes_get_through() {
+    fn accepts_only_labels_that_a_kubelet_may_set() {
         for (key, value, refusal) in [
             ("example.com/Pool", "a_b.c", None),
             ("spot", "", None),

@@ -1,4 +1,5 @@
-//! Bootstrap tokens, as the Secrets in a workload cluster's `kube-system` that make them valid.
+//! Bootstrap tokens. A token is valid while its Secret exists in the workload cluster's `kube-system`
+//! namespace.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,10 +16,10 @@ use crate::workload::Connection;
 
 const ID_LENGTH: usize = 6;
 const SECRET_LENGTH: usize = 16;
-/// kubeadm lets this group join, and have its certificates approved.
+/// kubeadm allows this group to join, and approves its certificate requests.
 const GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
 
-/// `ID.SECRET`. It is a credential, so it is not `Debug`.
+/// A token in the form `ID.SECRET`. It is a credential, so it does not implement `Debug`.
 pub(super) struct Token(String);
 
 impl Token {
@@ -28,7 +29,7 @@ impl Token {
             let mut bytes = [0; 256];
             source
                 .fill(&mut bytes)
-                .map_err(|_| Error::Failed("the system gives no random numbers".into()))?;
+                .map_err(|_| Error::Failed("cannot get random numbers from the operating system".into()))?;
             text.extend(bytes.into_iter().filter(|byte| is_allowed(*byte)).map(char::from));
         }
         text.truncate(ID_LENGTH + SECRET_LENGTH);
@@ -43,29 +44,34 @@ impl Token {
     }
 
     pub(super) fn id(&self) -> &str {
-        self.halves().0
+        self.id_and_secret().0
     }
 
     pub(super) fn expose(&self) -> &str {
         &self.0
     }
 
-    /// Makes it valid for `ttl` from now.
-    pub(super) async fn grant(&self, connection: &Connection, machine: &Name, ttl: Duration) -> Result<()> {
+    /// Creates or updates the token's Secret, so that the token is valid for `ttl` from now.
+    pub(super) async fn create_or_renew(
+        &self,
+        connection: &Connection,
+        machine: &Name,
+        ttl: Duration,
+    ) -> Result<()> {
         let (name, data) = (secret_name(self.id()), Some(self.data(machine, ttl)));
         match connection.secrets.get(&name).await? {
-            Some(secret) if is_for(&secret, machine) => {
+            Some(secret) if belongs_to(&secret, machine) => {
                 connection.secrets.update(&secret, |secret| secret.data = data).await
             }
             Some(_) => Err(Error::Failed(format!(
-                "the token ID {} is someone else's; delete the Machine",
+                "the token ID {} is already used by another token; delete the Machine",
                 self.id()
             ))),
             None => {
                 let metadata = ObjectMeta {
                     namespace: Some(name.namespace),
                     name: Some(name.name),
-                    annotations: Some(marks(machine)),
+                    annotations: Some(owner_annotations(machine)),
                     ..ObjectMeta::default()
                 };
                 let type_ = Some("bootstrap.kubernetes.io/token".into());
@@ -74,12 +80,12 @@ impl Token {
         }
     }
 
-    fn halves(&self) -> (&str, &str) {
+    fn id_and_secret(&self) -> (&str, &str) {
         self.0.split_once('.').unwrap_or_default()
     }
 
     fn data(&self, machine: &Name, ttl: Duration) -> BTreeMap<String, ByteString> {
-        let (now, (id, secret)) = (Timestamp::now(), self.halves());
+        let (now, (id, secret)) = (Timestamp::now(), self.id_and_secret());
         let entries = [
             ("token-id", id),
             ("token-secret", secret),
@@ -93,11 +99,12 @@ impl Token {
     }
 }
 
-/// The ID comes from an annotation that anyone could have written, so only a token made for `machine` goes.
+/// Deletes the token's Secret, but only if it was created for `machine`. The ID comes from an annotation that
+/// anyone could have written.
 pub(super) async fn revoke(connection: &Connection, id: &str, machine: &Name) -> Result<()> {
     if is_part(id, ID_LENGTH)
         && let Some(secret) = connection.secrets.get(&secret_name(id)).await?
-        && is_for(&secret, machine)
+        && belongs_to(&secret, machine)
     {
         connection.secrets.delete(&secret, Precondition::Uid).await?;
     }
@@ -108,13 +115,14 @@ fn secret_name(id: &str) -> Name {
     Name::new("kube-system", format!("bootstrap-token-{id}"))
 }
 
-fn marks(machine: &Name) -> BTreeMap<String, String> {
-    let marks = [(keys::node::CLUSTER_NAMESPACE, &machine.namespace), (keys::node::MACHINE, &machine.name)];
-    marks.map(|(key, value)| (key.into(), value.clone())).into()
+fn owner_annotations(machine: &Name) -> BTreeMap<String, String> {
+    let annotations =
+        [(keys::node::CLUSTER_NAMESPACE, &machine.namespace), (keys::node::MACHINE, &machine.name)];
+    annotations.map(|(key, value)| (key.into(), value.clone())).into()
 }
 
-fn is_for(secret: &Secret, machine: &Name) -> bool {
-    marks(machine).iter().all(|(key, value)| secret.annotations().get(key) == Some(value))
+fn belongs_to(secret: &Secret, machine: &Name) -> bool {
+    owner_annotations(machine).iter().all(|(key, value)| secret.annotations().get(key) == Some(value))
 }
 
 fn is_part(text: &str, length: usize) -> bool {

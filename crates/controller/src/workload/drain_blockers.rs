@@ -1,0 +1,151 @@
+//! Finds the Pods and PodDisruptionBudgets that a drain waits for, so that `machinist status` can name them.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, ResourceExt, api::ListParams};
+use machinist_api::{Name, drain_rule::POD_LABEL};
+use machinist_runtime::{
+    api::{ApiClient, Decoded},
+    client,
+    error::{Error, Result},
+    leader::LeaderFence,
+    meta::{MetaExt, is_valid_name},
+};
+
+use super::{DisruptionBudget, Pod, kubeconfig, secret_name};
+use crate::secret;
+
+/// The limit for all requests together. A drain often waits because the workload cluster is unreachable.
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_NAMES: usize = 5;
+
+/// What the drain of one Node waits for. Each list has at most five names.
+pub struct DrainBlockers {
+    /// The Pods that must still leave the Node. Pods that a PodDisruptionBudget blocks come first.
+    pub pods: Vec<Name>,
+    /// The PodDisruptionBudgets that cover a Pod which must be evicted, and that allow no disruption.
+    pub pdbs: Vec<Name>,
+}
+
+/// Reads from the workload cluster what the drain of `node` waits for. The local cluster is read with the
+/// `management` client, and any other cluster with the kubeconfig in its Secret.
+///
+/// MachineDrainRules are not applied, so the result can include a Pod that a rule skips.
+pub async fn find_drain_blockers(
+    management: &Client,
+    cluster: &Name,
+    is_local: bool,
+    node: &str,
+) -> Result<DrainBlockers> {
+    let read = async {
+        let client = if is_local { management.clone() } else { connect(management, cluster).await? };
+        let (pods, pdbs) = (ApiClient::<Pod>::new(&client), ApiClient::<DisruptionBudget>::new(&client));
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let (pods, pdbs) =
+            tokio::try_join!(pods.list_selected("", on_node, |_| true), pdbs.list_valid("", |_| true))?;
+        Ok(select(pods.iter().filter_map(Decoded::valid), &pdbs))
+    };
+    let timed_out = |_| Error::Failed(format!("no answer within {TIMEOUT:?}"));
+    tokio::time::timeout(TIMEOUT, read).await.map_err(timed_out)?
+}
+
+/// The kubeconfig is untrusted, so it gets the same checks as in the controller.
+async fn connect(management: &Client, cluster: &Name) -> Result<Client> {
+    let name = secret_name(cluster);
+    let found = ApiClient::<Secret>::new(management).get(&name).await?;
+    let content = secret::content(&name, found.as_deref(), &cluster.name)
+        .map_err(|condition| Error::Failed(condition.message))?;
+    let refused =
+        |why: &str| Error::Failed(format!("the kubeconfig in Secret {} is refused: {why}", name.name));
+    let config = kubeconfig::parse(content).map_err(|why| refused(&why))?;
+    client::connect(config, LeaderFence::default())
+        .map_err(|_| refused("its certificates, key or tls-server-name cannot be used for TLS"))
+}
+
+fn select<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, pdbs: &[Arc<DisruptionBudget>]) -> DrainBlockers {
+    let (mut blocked_pods, mut other_pods) = (BTreeSet::new(), BTreeSet::new());
+    let mut blocking_pdbs = BTreeSet::new();
+    for pod in pods.filter(|pod| must_leave(pod)) {
+        // A terminating Pod needs no eviction, so no PodDisruptionBudget blocks it.
+        let blocking: Vec<_> =
+            pdbs.iter().filter(|pdb| !pod.is_deleting() && pdb.allowance() == 0 && pdb.covers(pod)).collect();
+        let names = if blocking.is_empty() { &mut other_pods } else { &mut blocked_pods };
+        names.insert(Name::of(&**pod));
+        blocking_pdbs.extend(blocking.into_iter().map(|pdb| Name::of(&**pdb)));
+    }
+    DrainBlockers {
+        pods: first_valid_names(blocked_pods.into_iter().chain(other_pods)),
+        pdbs: first_valid_names(blocking_pdbs.into_iter()),
+    }
+}
+
+fn must_leave(pod: &Pod) -> bool {
+    let is_skipped = pod.labels().get(POD_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("skip"));
+    !pod.belongs_to_node() && !pod.has_finished() && !is_skipped
+}
+
+/// The names come from an untrusted cluster and go into commands, where `--all` would be read as a flag.
+fn first_valid_names(names: impl Iterator<Item = Name>) -> Vec<Name> {
+    names.filter(is_valid_name).take(MAX_NAMES).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A Pod with its name as its `app` label.
+    fn pod(name: &str, mut metadata: Value, phase: &str) -> Arc<Pod> {
+        (metadata["namespace"], metadata["name"]) = (json!("shop"), json!(name));
+        metadata["labels"]["app"] = json!(name);
+        Arc::new(serde_json::from_value(json!({"metadata": metadata, "status": {"phase": phase}})).unwrap())
+    }
+
+    fn running(name: &str) -> Arc<Pod> {
+        pod(name, json!({}), "Running")
+    }
+
+    fn pdb(name: &str, app: &str, disruptions_allowed: u8) -> Arc<DisruptionBudget> {
+        let pdb = json!({
+            "metadata": {"namespace": "shop", "name": name},
+            "spec": {"selector": {"matchLabels": {"app": app}}},
+            "status": {"disruptionsAllowed": disruptions_allowed},
+        });
+        Arc::new(serde_json::from_value(pdb).unwrap())
+    }
+
+    fn selected(pods: &[Arc<Pod>], pdbs: &[Arc<DisruptionBudget>]) -> [String; 2] {
+        let DrainBlockers { pods, pdbs } = select(pods.iter(), pdbs);
+        [pods, pdbs].map(|names| names.into_iter().map(|it| it.name).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn names_five_pods_and_puts_blocked_pods_first() {
+        let pods = ["f", "e", "d", "c", "b", "a", "z"].map(running);
+        let pdbs = [pdb("blocks", "z", 0), pdb("allows", "f", 1), pdb("unrelated", "other", 0)];
+        assert_eq!(selected(&pods, &pdbs), ["z a b c d", "blocks"]);
+    }
+
+    #[test]
+    fn omits_pods_that_a_drain_does_not_wait_for() {
+        let pods = [
+            pod("mirror", json!({"annotations": {"kubernetes.io/config.mirror": ""}}), "Running"),
+            pod("skipped", json!({"labels": {POD_LABEL: "Skip"}}), "Running"),
+            pod("finished", json!({}), "Succeeded"),
+        ];
+        assert_eq!(selected(&pods, &[pdb("p", "skipped", 0)]), ["", ""]);
+    }
+
+    #[test]
+    fn a_pdb_does_not_block_a_terminating_pod() {
+        let pods = [pod("db", json!({"deletionTimestamp": "2026-01-01T00:00:00Z"}), "Running")];
+        assert_eq!(selected(&pods, &[pdb("p", "db", 0)]), ["db", ""]);
+    }
+
+    #[test]
+    fn omits_names_that_kubectl_would_read_as_flags() {
+        assert_eq!(selected(&["--all", "db"].map(running), &[pdb("--all", "db", 0)]), ["db", ""]);
+    }
+}
