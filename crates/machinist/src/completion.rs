@@ -1,4 +1,4 @@
-//! Completion, for a shell and for kubectl. Both call this program with the words typed so far.
+//! Tab completion for shells and for kubectl. Both run this program with the words that were typed so far.
 
 use std::{env, ffi::OsString, time::Duration};
 
@@ -8,17 +8,19 @@ use clap_complete::{
     CompleteEnv, CompletionCandidate, engine,
     env::{Bash, EnvCompleter, Fish, Zsh},
 };
+use machinist_cli::{print, status::machine_names};
 use machinist_runtime::text::one_line;
 
-use crate::{Cli, kubeconfig, print, runtime, status};
+use crate::{Cli, kubeconfig, runtime, status};
 
-/// kubectl runs a program of this name to complete `kubectl machinist`.
-pub(crate) const KUBECTL_HOOK: &str = "kubectl_complete-machinist";
-/// Its last line, which means: do not offer file names.
-const NO_FILES: &str = ":4";
-const VARIABLE: &str = "MACHINIST_COMPLETE";
-/// A Tab must not hang on a cluster that does.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// kubectl runs a program with this name to complete `kubectl machinist`.
+pub(crate) const KUBECTL_COMPLETER: &str = "kubectl_complete-machinist";
+/// The last line of the output for kubectl. This directive turns off file name completion.
+const NO_FILE_COMPLETION: &str = ":4";
+/// The completion script sets this environment variable when it runs this program.
+const ENV_VAR: &str = "MACHINIST_COMPLETE";
+/// The shell must not hang when the cluster does not answer.
+const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Shell {
@@ -34,38 +36,41 @@ pub(crate) fn print_script(shell: Shell) -> Result<()> {
         Shell::Zsh => &Zsh,
     };
     let mut script = Vec::new();
-    shell.write_registration(VARIABLE, "machinist", "machinist", "machinist", &mut script)?;
-    print(&String::from_utf8(script)?).map(drop)
+    shell.write_registration(ENV_VAR, "machinist", "machinist", "machinist", &mut script)?;
+    print(&String::from_utf8(script)?)?;
+    Ok(())
 }
 
-/// If so, it ends the process.
-pub(crate) fn answer_shell_if_asked() {
-    CompleteEnv::with_factory(Cli::command).var(VARIABLE).complete();
+/// If the completion script started this process, prints the completions and exits.
+pub(crate) fn complete_for_shell_if_requested() {
+    CompleteEnv::with_factory(Cli::command).var(ENV_VAR).complete();
 }
 
-pub(crate) fn answer_kubectl() -> Result<()> {
+pub(crate) fn complete_for_kubectl() -> Result<()> {
     let words: Vec<_> = env::args_os().collect();
     let last = words.len().saturating_sub(1);
     let candidates = engine::complete(&mut Cli::command(), words, last, None).unwrap_or_default();
     let mut lines: Vec<_> = candidates.iter().map(|it| one_line(&it.get_value().to_string_lossy())).collect();
-    lines.push(NO_FILES.into());
-    print(&(lines.join("\n") + "\n")).map(drop)
+    lines.push(NO_FILE_COMPLETION.into());
+    print(&(lines.join("\n") + "\n"))?;
+    Ok(())
 }
 
 pub(crate) fn machines() -> Vec<CompletionCandidate> {
-    let list = async { Some(typed_flags()?.observer().await.ok()?.machine_names().await) };
-    let patiently = async { tokio::time::timeout(PATIENCE, list).await.ok()? };
-    let names = runtime().ok().and_then(|runtime| runtime.block_on(patiently));
+    let list = async { Some(machine_names(&status_flags()?.query().ok()?).await) };
+    let list_with_timeout = async { tokio::time::timeout(LIST_TIMEOUT, list).await.ok()? };
+    let names = runtime().ok().and_then(|runtime| runtime.block_on(list_with_timeout));
     names.into_iter().flatten().map(CompletionCandidate::new).collect()
 }
 
 pub(crate) fn contexts() -> Vec<CompletionCandidate> {
-    let kubeconfig = kubeconfig::of_user(typed_flags().and_then(|flags| flags.kubeconfig).as_deref());
+    let kubeconfig =
+        kubeconfig::read_like_kubectl(status_flags().and_then(|flags| flags.kubeconfig).as_deref());
     kubeconfig.into_iter().flat_map(|it| it.contexts).map(|it| CompletionCandidate::new(it.name)).collect()
 }
 
-/// Those of `status`, without the word that is being completed.
-fn typed_flags() -> Option<status::Flags> {
+/// Parses the `status` flags that were typed so far, without the word that is being completed.
+fn status_flags() -> Option<status::Flags> {
     let mut words: Vec<OsString> = env::args_os().skip_while(|word| word != "status").collect();
     words.pop();
     words.pop_if(|word| word == "--context");

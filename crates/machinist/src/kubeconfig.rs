@@ -1,4 +1,4 @@
-//! Finding the management cluster.
+//! Loads the client configuration for the management cluster.
 
 use std::path::Path;
 
@@ -8,37 +8,39 @@ use kube::{
     config::{Kubeconfig, KubeconfigError},
 };
 
-/// `~/.kube/config` is not among the sources: a program that destroys servers must be told where.
+/// Uses `file`, then `$KUBECONFIG`, then the Pod's service account. `~/.kube/config` is never used: the
+/// controller deletes instances, so the user must choose its cluster explicitly.
 pub(crate) fn for_controller(file: Option<&Path>) -> Result<Config> {
-    match named(file)? {
-        Some(kubeconfig) => Config::try_from(kubeconfig).map_err(|error| unusable(&error)),
-        None => Config::incluster()
-            .map_err(|_| anyhow!("not running in a Pod, so pass --kubeconfig or set KUBECONFIG")),
+    match read_file_or_env(file)? {
+        Some(kubeconfig) => Config::try_from(kubeconfig).map_err(|error| redacted_error(&error)),
+        None => Config::incluster().map_err(|_| {
+            anyhow!("no kubeconfig was given, and this is not a Pod; pass --kubeconfig or set KUBECONFIG")
+        }),
     }
 }
 
-/// From the same sources as kubectl.
+/// Uses the same sources as kubectl: `file`, `$KUBECONFIG`, `~/.kube/config`, then the Pod's service account.
 pub(crate) fn for_user(file: Option<&Path>, context: Option<&str>) -> Result<Config> {
-    let mut kubeconfig = match of_user(file) {
+    let mut kubeconfig = match read_like_kubectl(file) {
         Err(error) if file.is_none() && context.is_none() && std::env::var_os("KUBECONFIG").is_none() => {
             return Config::incluster().map_err(|_| error);
         }
         kubeconfig => kubeconfig?,
     };
     kubeconfig.current_context = context.map(String::from).or(kubeconfig.current_context);
-    Config::try_from(kubeconfig).map_err(|error| unusable(&error))
+    Config::try_from(kubeconfig).map_err(|error| redacted_error(&error))
 }
 
-pub(crate) fn of_user(file: Option<&Path>) -> Result<Kubeconfig> {
-    named(file)?.map_or_else(|| Kubeconfig::read().map_err(|error| unusable(&error)), Ok)
+pub(crate) fn read_like_kubectl(file: Option<&Path>) -> Result<Kubeconfig> {
+    read_file_or_env(file)?.map_or_else(|| Kubeconfig::read().map_err(|error| redacted_error(&error)), Ok)
 }
 
-fn named(file: Option<&Path>) -> Result<Option<Kubeconfig>> {
+fn read_file_or_env(file: Option<&Path>) -> Result<Option<Kubeconfig>> {
     file.map_or_else(Kubeconfig::from_env, |file| Kubeconfig::read_from(file).map(Some))
-        .map_err(|error| unusable(&error))
+        .map_err(|error| redacted_error(&error))
 }
 
-/// The parser's further lines quote the file, credentials and all.
-fn unusable(error: &KubeconfigError) -> Error {
+/// Keeps only the first line of the error, because the other lines quote the file with its credentials.
+fn redacted_error(error: &KubeconfigError) -> Error {
     anyhow!("cannot use the kubeconfig: {}", error.to_string().lines().next().unwrap_or_default())
 }

@@ -1,31 +1,25 @@
-//! `machinist status`.
+//! The flags of `machinist status`.
 
-use std::{
-    io::{self, IsTerminal},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Error, Result};
 use clap::{Args, ValueEnum};
 use clap_complete::ArgValueCandidates;
-use machinist_cli::status::{Observer, Query, View};
-use machinist_runtime::text::one_line;
+use machinist_cli::status::{self, Format, Query};
 
-use crate::{actuators, completion, kubeconfig, print};
-
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+use crate::{actuators, completion, kubeconfig};
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// The Machine to explain [default: a tree of everything]
+    /// The Machine to diagnose [default: show a tree of all Clusters and Machines]
     #[arg(add = ArgValueCandidates::new(completion::machines))]
     machine: Option<String>,
 
-    /// The namespace [default: the context's]
+    /// The namespace [default: the namespace of the kubeconfig context]
     #[arg(short, long)]
     namespace: Option<String>,
 
-    /// Show the tree of every namespace
+    /// Show the tree for all namespaces
     #[arg(short = 'A', long, conflicts_with = "machine")]
     all_namespaces: bool,
 
@@ -33,27 +27,27 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
 
-    /// The context in it [default: the current one]
+    /// The kubeconfig context [default: the current context]
     #[arg(long, add = ArgValueCandidates::new(completion::contexts))]
     context: Option<String>,
 
-    /// How to print it
+    /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Output,
 
-    /// Show it again whenever it changes
+    /// Keep running, and print the status again after each change
     #[arg(short, long)]
     watch: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Output {
     Text,
     Json,
 }
 
 impl Flags {
-    pub(crate) async fn observer(&self) -> Result<Observer> {
+    pub(crate) fn query(&self) -> Result<Query> {
         let config = kubeconfig::for_user(self.kubeconfig.as_deref(), self.context.as_deref())?;
         let namespace = match self.namespace.clone().filter(|namespace| !namespace.is_empty()) {
             _ if self.all_namespaces => String::new(),
@@ -63,62 +57,25 @@ impl Flags {
         let flags = [("--kubeconfig", file), ("--context", self.context.clone())];
         let kubectl_flags =
             flags.into_iter().filter_map(|(flag, it)| Some([flag.into(), it?])).flatten().collect();
-        // `kubectl get -o name` puts the resource before a slash.
-        let machine = self.machine.as_deref().map(|name| match name.split_once('/') {
-            Some((resource, name))
-                if ["machine", "machines"].contains(&resource.trim_end_matches(".cluster.x-k8s.io")) =>
-            {
-                name.into()
-            }
-            _ => name.into(),
-        });
-        let query = Query { config, namespace, machine, kubectl_flags, builtins: actuators::builtins() };
-        Observer::connect(query).await.map_err(Error::msg)
+        let machine = self.machine.as_deref().map(|name| without_resource_prefix(name).into());
+        Ok(Query { config, namespace, machine, kubectl_flags, builtins: actuators::builtins() })
     }
 }
 
-pub(crate) async fn show(flags: Flags) -> Result<()> {
-    let mut observer = flags.observer().await?;
-    if flags.watch {
-        observer.watch();
-    }
-    let view = observer.look().await.map_err(Error::msg)?;
-    if let Some(name) = view.missing() {
-        bail!("there is no Machine {name}");
-    }
-    if flags.watch {
-        follow(&observer, view, flags.output).await
-    } else {
-        print(&render(&view, flags.output)).map(drop)
-    }
+/// `kubectl get -o name` prints `machine.cluster.x-k8s.io/NAME`, so that form is accepted too.
+fn without_resource_prefix(argument: &str) -> &str {
+    let is_machine =
+        |resource: &str| matches!(resource.trim_end_matches(".cluster.x-k8s.io"), "machine" | "machines");
+    argument.split_once('/').filter(|(resource, _)| is_machine(resource)).map_or(argument, |(_, name)| name)
 }
 
-/// A terminal is redrawn, so that ages move on. Anything else gets only what has changed.
-async fn follow(observer: &Observer, mut view: View, output: Output) -> Result<()> {
-    let redraws = output == Output::Text && io::stdout().is_terminal();
-    let (before, after) = match output {
-        Output::Text if redraws => (CLEAR_SCREEN, ""),
-        Output::Text => ("", "\n"),
-        Output::Json => ("", ""),
+pub(crate) async fn run(flags: Flags) -> Result<()> {
+    let query = flags.query()?;
+    let format = match flags.output {
+        Output::Text => Format::Text,
+        Output::Json => Format::Json,
     };
-    while print(&format!("{before}{}{after}", render(&view, output)))? && view.missing().is_none() {
-        let mut failure = None;
-        view = loop {
-            observer.changed().await;
-            match observer.look().await {
-                Ok(next) if redraws || next != view => break next,
-                Ok(_) => failure = None,
-                Err(why) if failure.as_ref() == Some(&why) => {}
-                Err(why) => eprintln!("machinist: {}; trying again", one_line(failure.insert(why))),
-            }
-        };
-    }
-    Ok(())
-}
-
-fn render(view: &View, output: Output) -> String {
-    match output {
-        Output::Text => view.text(),
-        Output::Json => view.json(),
-    }
+    let result =
+        if flags.watch { status::watch(&query, format).await } else { status::show(&query, format).await };
+    result.map_err(Error::msg)
 }

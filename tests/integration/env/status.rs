@@ -1,10 +1,10 @@
-//! `machinist status`, as an administrator runs it.
+//! Runs `machinist status` as an administrator would.
 
 use super::*;
 
 impl TestEnv {
-    /// A command with the real kubectl on its path, and an administrator's kubeconfig for this test's
-    /// namespace.
+    /// Builds a command that has the real kubectl in its `PATH`, and an administrator's kubeconfig for this
+    /// test's namespace.
     pub fn as_user(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         let path = [self.dir.clone(), tools().path(""), "/usr/bin".into(), "/bin".into()];
@@ -22,13 +22,18 @@ impl TestEnv {
         command
     }
 
+    /// Returns the output of `machinist status MACHINE -o json`.
     pub fn diagnosis(&self, machine: &str) -> Value {
         run_command(&mut self.status(&[machine, "-o", "json"])).unwrap().parse().unwrap()
     }
 
-    /// Runs, in a shell, the first command with these words that `status` suggests.
+    /// Runs in a shell the first command that `machinist status` suggests and that contains `words`.
     pub fn run_suggested_command(&self, machine: &str, words: &str) {
-        let diagnosis = self.diagnosis(machine);
+        self.run_command_from(&self.diagnosis(machine), words);
+    }
+
+    /// Like [`run_suggested_command`](Self::run_suggested_command), for a diagnosis that was already read.
+    pub fn run_command_from(&self, diagnosis: &Value, words: &str) {
         let mut commands = items(&diagnosis["remedies"]).iter().map(|remedy| remedy["command"].text());
         let command =
             commands.find(|it| it.contains(words)).unwrap_or_else(|| panic!("no {words} in {diagnosis:#}"));

@@ -1,11 +1,11 @@
-//! The command line: kubeconfigs, kubectl and completion.
+//! The command line of `machinist status`: kubeconfigs, the kubectl plugin and tab completion.
 
 use std::{fs, os::unix::fs::symlink};
 
 use crate::env::*;
 
 #[tokio::test]
-async fn it_runs_as_a_kubectl_plugin_and_both_complete_its_words() {
+async fn runs_as_a_kubectl_plugin_and_completes_in_kubectl_and_bash() {
     let env = TestEnv::without_controller().await;
     env.machine("worker", SERVER, json!({})).await;
     for name in ["machinist", "kubectl-machinist", "kubectl_complete-machinist"] {
@@ -13,32 +13,34 @@ async fn it_runs_as_a_kubectl_plugin_and_both_complete_its_words() {
     }
     let kubectl = |args: &[&str]| run_command(env.as_user("kubectl").args(args)).unwrap();
     assert!(
-        kubectl(&["machinist", "status", "worker", "-n", &env.namespace]).contains("Held by NotReconciled")
+        kubectl(&["machinist", "status", "worker", "-n", &env.namespace]).contains("Blocked: NotReconciled")
     );
-    // It offers nothing rather than wait for a slow cluster, so the Tab may have to be pressed again.
-    let until_offered = async |wanted: &str, offer: &dyn Fn() -> String| {
-        eventually(wanted, async || Some(offer()).filter(|it| it != wanted).map_or(Ok(()), Err)).await;
+    // Completion returns nothing if the cluster answers slowly, so the test retries.
+    let until_completes = async |wanted: &str, complete: &dyn Fn() -> String| {
+        eventually(wanted, async || Some(complete()).filter(|it| it != wanted).map_or(Ok(()), Err)).await;
     };
-    until_offered("worker\n:4", &|| kubectl(&["__complete", "machinist", "status", "wo"])).await;
+    until_completes("worker\n:4", &|| kubectl(&["__complete", "machinist", "status", "wo"])).await;
     assert!(kubectl(&["__complete", "machinist", "status", "-n", "default", "wo"]).starts_with(":4"));
 
     for (words, wanted) in [("sta", "status"), ("status wo", "worker"), ("status --context sa", "sandbox")] {
         let script = format!(
-            r#"source <(machinist completions bash); COMP_WORDS=(machinist {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
-            $(complete -p machinist | sed 's/.*-F \([^ ]*\).*/\1/') machinist "${{COMP_WORDS[COMP_CWORD]}}"; echo "${{COMPREPLY[@]}}""#
+            r#"source <(machinist completions bash); COMP_WORDS=(machinist {words})
+            COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            $(complete -p machinist | sed 's/.*-F \([^ ]*\).*/\1/') machinist "${{COMP_WORDS[COMP_CWORD]}}"
+            echo "${{COMPREPLY[@]}}""#
         );
-        until_offered(wanted, &|| run_command(env.as_user("bash").args(["-c", &script])).unwrap()).await;
+        until_completes(wanted, &|| run_command(env.as_user("bash").args(["-c", &script])).unwrap()).await;
     }
 }
 
 #[tokio::test]
-async fn it_reads_a_kubeconfig_as_people_keep_one_and_its_advice_goes_to_the_same_cluster() {
+async fn reads_the_default_kubeconfig_and_suggests_commands_for_the_same_context() {
     let env = TestEnv::without_controller().await;
     env.machine("m", SERVER, annotated("cluster.x-k8s.io/paused")).await;
     let mut kubeconfig = env.admin_kubeconfig();
-    let ours = merged(kubeconfig["contexts"][0].take(), json!({"name": "my cluster"}));
+    let context = merged(kubeconfig["contexts"][0].take(), json!({"name": "my cluster"}));
     kubeconfig["contexts"] =
-        json!([{"name": "sandbox", "context": {"cluster": "none", "user": "admin"}}, ours]);
+        json!([{"name": "sandbox", "context": {"cluster": "none", "user": "admin"}}, context]);
     fs::create_dir(env.dir.join(".kube")).unwrap();
     env.file(
         ".kube/config",

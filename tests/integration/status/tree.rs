@@ -1,4 +1,4 @@
-//! The tree.
+//! `machinist status` without a Machine name, and `--watch`.
 
 use std::fs;
 
@@ -7,8 +7,8 @@ use machinist_sandbox::Daemon;
 use crate::env::*;
 
 #[tokio::test]
-async fn it_shows_each_machine_under_its_groups_and_the_troubled_ones_first() {
-    // It ends by listing every namespace, which on the shared control plane holds all that other tests have left.
+async fn shows_each_machine_under_its_owners_and_problems_first() {
+    // The test lists all namespaces. On the shared control plane, that would include other tests' objects.
     let (_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
     let (healthy, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (1, 1), json!({})).await;
@@ -38,23 +38,21 @@ async fn it_shows_each_machine_under_its_groups_and_the_troubled_ones_first() {
     }
     let all: Value =
         run_command(&mut env.status(&["-n", "default", "-A", "-ojson"])).unwrap().parse().unwrap();
-    let ours = items(&all["clusters"]).iter().find(|it| it["namespace"] == env.namespace).unwrap();
-    assert!(
-        ours["children"][0]["detail"]
-            .text()
-            .starts_with("WaitingForInfrastructureDeletion: waiting for Server z-stuck")
-    );
+    let cluster = items(&all["clusters"]).iter().find(|it| it["namespace"] == env.namespace).unwrap();
+    let detail = cluster["children"][0]["detail"].text();
+    assert!(detail.starts_with("WaitingForInfrastructureDeletion: "), "{detail}");
+    assert!(detail.contains("waiting for Server z-stuck"), "{detail}");
 }
 
 #[tokio::test]
-async fn a_watch_shows_each_change_and_ends_with_its_machine() {
+async fn watch_prints_each_change_and_exits_when_the_machine_is_deleted() {
     let env = TestEnv::new().await;
     env.running_machine("m", json!({})).await;
     let watch = |args: &[&str], file: &str| Daemon::start(&mut env.status(args), env.dir.join(file)).unwrap();
-    let (_tree, one) =
-        (watch(&["-w"], "tree"), std::cell::RefCell::new(watch(&["m", "--watch", "-o", "json"], "one")));
+    let (_tree_watch, machine_watch) =
+        (watch(&["-w"], "tree"), std::cell::RefCell::new(watch(&["m", "--watch", "-o", "json"], "machine")));
     let until_both_show = async |words: &str| {
-        for file in ["tree", "one"] {
+        for file in ["tree", "machine"] {
             let read = async || {
                 let text = fs::read_to_string(env.dir.join(file)).unwrap();
                 if text.contains(words) { Ok(()) } else { Err(text) }
@@ -67,12 +65,16 @@ async fn a_watch_shows_each_change_and_ends_with_its_machine() {
     until_both_show("WaitingForInfrastructureDeletion").await;
     env.finish_removal("m").await;
     assert!(
-        eventually("its exit", async || one.borrow_mut().exit_status().unwrap().ok_or("none".into()))
-            .await
-            .success()
+        eventually("the watch to exit", async || machine_watch
+            .borrow_mut()
+            .exit_status()
+            .unwrap()
+            .ok_or("none".into()))
+        .await
+        .success()
     );
 
-    let text = fs::read_to_string(env.dir.join("one")).unwrap();
+    let text = fs::read_to_string(env.dir.join("machine")).unwrap();
     let views: Vec<Value> =
         serde_json::Deserializer::from_str(&text).into_iter().map(Result::unwrap).collect();
     assert_eq!(views.last().unwrap()["gone"]["name"], "m");

@@ -1,123 +1,125 @@
-//! `machinist status`. It only reads, and needs no controller to be running. Not part of the public interface.
+//! `machinist status`: a tree of all Clusters and their Machines, or a diagnosis of one Machine.
+//!
+//! This module is not part of the public interface.
 
+mod blocker;
+mod controller;
 mod diagnosis;
-mod remedy;
+mod reader;
 mod render;
-mod runner;
-mod source;
 mod steps;
+mod suggestions;
 mod tree;
+mod view;
 
-use std::time::Duration;
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
-use diagnosis::Diagnosis;
 use kube::Config;
-use machinist_api::{Name, Time};
+use machinist_api::Name;
 use machinist_controller::Builtin;
-use machinist_runtime::{error::Error, meta::is_valid_name};
-use serde::Serialize;
-use source::Source;
+use machinist_runtime::{meta::is_valid_name, text::one_line};
+use reader::Reader;
+use view::View;
 
-/// Leases lapse without an event.
-const REFRESH: Duration = Duration::from_secs(5);
-/// A burst of changes is shown as one.
-const SETTLING: Duration = Duration::from_millis(200);
+/// Leases and Pods are not watched, so `--watch` also reads again at this interval.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
+/// The delay after a change, so that several quick changes are printed once.
+const DEBOUNCE: Duration = Duration::from_millis(200);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// What to show.
 pub struct Query {
-    /// How to reach the management cluster.
+    /// How to connect to the management cluster.
     pub config: Config,
-    /// Empty for all of them.
+    /// The namespace to read. Empty means all namespaces.
     pub namespace: String,
-    /// Without one, the tree.
+    /// The Machine to diagnose. `None` shows the tree.
     pub machine: Option<String>,
-    /// What a suggested `kubectl` needs to reach the same cluster.
+    /// The flags that make a suggested `kubectl` command connect to the same cluster as `config`.
     pub kubectl_flags: Vec<String>,
-    /// The kinds whose removal can be forced.
+    /// The built-in infrastructure kinds. Only their instances can be force-deleted.
     pub builtins: Vec<Builtin>,
 }
 
-/// Answers a [`Query`], as often as it is asked.
-pub struct Observer {
-    query: Query,
-    source: Source,
+/// The output format.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    /// Text for people.
+    Text,
+    /// JSON for programs.
+    Json,
 }
 
-/// What one look showed. It holds times and no ages, so two differ only if something has happened.
-#[derive(PartialEq, Serialize)]
-pub struct View(Content);
-
-#[derive(PartialEq, Serialize)]
-#[serde(untagged)]
-enum Content {
-    Tree(tree::Tree),
-    Machine(Box<Diagnosis>),
-    Gone { gone: Name },
+/// Prints the status once.
+pub async fn show(query: &Query, format: Format) -> Result<(), String> {
+    let reader = connect(query).await?;
+    let view = first_view(&reader, query).await?;
+    print(&view.render(format)).map(drop)
 }
 
-impl Observer {
-    /// Finds out which version of Cluster API the cluster serves.
-    pub async fn connect(query: Query) -> Result<Self, String> {
-        let or_any = |part: &str| if part.is_empty() { "any".into() } else { part.to_owned() };
-        let name = Name::new(or_any(&query.namespace), query.machine.clone().unwrap_or("any".into()));
-        if !is_valid_name(&name) {
-            return Err("a name or a namespace has only lower-case letters, digits, '-' and '.'".into());
-        }
-        Ok(Self { source: Source::connect(query.config.clone(), &query.namespace).await?, query })
-    }
+/// Prints the status now and after each change, until the Machine is deleted or the output is closed.
+pub async fn watch(query: &Query, format: Format) -> Result<(), String> {
+    let mut reader = connect(query).await?;
+    reader.start_watches(query.machine.as_deref());
+    let mut view = first_view(&reader, query).await?;
 
-    /// From now on [`changed`](Self::changed) ends on an event.
-    pub fn watch(&mut self) {
-        self.source.watch(self.query.machine.as_deref());
+    // A terminal is redrawn after every read, to keep the ages current. A file or a pipe gets only changes.
+    let redraws = format == Format::Text && io::stdout().is_terminal();
+    let (prefix, suffix) = match format {
+        Format::Text if redraws => (CLEAR_SCREEN, ""),
+        Format::Text => ("", "\n"),
+        Format::Json => ("", ""),
+    };
+    while print(&format!("{prefix}{}{suffix}", view.render(format)))? && view.missing_machine().is_none() {
+        view = next_view(&reader, query, |next| redraws || *next != view).await;
     }
+    Ok(())
+}
 
-    /// Ends when another look is worth taking.
-    pub async fn changed(&self) {
-        let _ = tokio::time::timeout(REFRESH, self.source.changed()).await;
-        tokio::time::sleep(SETTLING).await;
-    }
-
-    /// Reads the cluster.
-    pub async fn look(&self) -> Result<View, String> {
-        let content = async {
-            let Some(name) = &self.query.machine else {
-                return Ok(Content::Tree(tree::Tree::of(&self.source.inventory().await?)));
-            };
-            let name = Name::new(&self.query.namespace, name);
-            Ok(match self.source.case(&name).await? {
-                Some(case) => Content::Machine(Box::new(Diagnosis::of(&case, &self.query))),
-                None => Content::Gone { gone: name },
-            })
-        };
-        content.await.map(View).map_err(|error: Error| error.to_string())
-    }
-
-    /// For a shell to complete.
-    pub async fn machine_names(&self) -> Vec<String> {
-        self.source.machine_names().await
+/// Lists the names of the Machines, for shell completion. Returns no names after an error.
+pub async fn machine_names(query: &Query) -> Vec<String> {
+    match connect(query).await {
+        Ok(reader) => reader.machine_names().await,
+        Err(_) => Vec::new(),
     }
 }
 
-impl View {
-    /// The Machine that was asked for, if it does not exist.
-    pub fn missing(&self) -> Option<&Name> {
-        match &self.0 {
-            Content::Gone { gone } => Some(gone),
-            _ => None,
+async fn connect(query: &Query) -> Result<Reader, String> {
+    // Both names become part of a URL. "any" replaces a name that was not given, so that the check passes.
+    let namespace = if query.namespace.is_empty() { "any" } else { &query.namespace };
+    if !is_valid_name(&Name::new(namespace, query.machine.as_deref().unwrap_or("any"))) {
+        return Err("invalid name or namespace: use only lower-case letters, digits, '-' and '.'".into());
+    }
+    Reader::connect(query.config.clone(), &query.namespace).await
+}
+
+/// A Machine that does not exist when the command starts is an error.
+async fn first_view(reader: &Reader, query: &Query) -> Result<View, String> {
+    let view = View::read(reader, query).await.map_err(|error| error.to_string())?;
+    match view.missing_machine() {
+        Some(name) => Err(format!("Machine {name} does not exist")),
+        None => Ok(view),
+    }
+}
+
+/// Reads after each change until `should_print` accepts the view. An error that repeats is printed once.
+async fn next_view(reader: &Reader, query: &Query, should_print: impl Fn(&View) -> bool) -> View {
+    let mut last_error = None;
+    loop {
+        let _ = tokio::time::timeout(REFRESH_INTERVAL, reader.changed()).await;
+        tokio::time::sleep(DEBOUNCE).await;
+        match View::read(reader, query).await.map_err(|error| error.to_string()) {
+            Ok(view) if should_print(&view) => return view,
+            Ok(_) => last_error = None,
+            Err(error) if last_error.as_ref() == Some(&error) => {}
+            Err(error) => eprintln!("machinist: {}; trying again", one_line(last_error.insert(error))),
         }
     }
+}
 
-    /// For a person.
-    pub fn text(&self) -> String {
-        match &self.0 {
-            Content::Tree(tree) => render::tree(tree, Time::now()),
-            Content::Machine(diagnosis) => render::diagnosis(diagnosis, Time::now()),
-            Content::Gone { gone } => format!("Machine {gone} has gone.\n"),
-        }
-    }
-
-    /// For a program.
-    pub fn json(&self) -> String {
-        render::json(self)
-    }
+fn print(text: &str) -> Result<bool, String> {
+    crate::print(text).map_err(|error| error.to_string())
 }

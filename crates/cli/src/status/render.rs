@@ -1,99 +1,106 @@
-//! Views as text and as JSON. Whatever came from the cluster stays inside its own line or string.
+//! Formats views as text and as JSON.
+//!
+//! Text from the cluster is untrusted. It must not control the terminal or look like a suggested command.
 
 use machinist_api::Time;
 use machinist_runtime::text::{MESSAGE_BYTES, is_unsafe_to_print, one_line, sanitize};
 use serde::Serialize;
 
 use super::{
+    controller::ControllerKind,
     diagnosis::Diagnosis,
-    runner::Maker,
     steps::StepRow,
     tree::{Entry, Tree},
 };
 
-const DETAIL_BYTES: usize = 160;
+const MAX_DETAIL_BYTES: usize = 160;
 
 pub(super) fn tree(tree: &Tree, now: Time) -> String {
     let mut rows = vec![["NAME", "STATE", "AGE", "DETAIL"].map(String::from)];
     for cluster in &tree.clusters {
-        branch(cluster, ("", ""), now, &mut rows);
+        add_tree_rows(cluster, ("", ""), now, &mut rows);
     }
     let body = if tree.clusters.is_empty() {
         vec!["No Clusters or Machines were found.".into()]
     } else {
         table(&rows)
     };
-    page(body, &tree.notes)
+    join_lines(body, &tree.notes)
 }
 
-/// The first lead is for the entry's own line, and the second for those below it.
-fn branch(entry: &Entry, (lead, below): (&str, &str), now: Time, rows: &mut Vec<[String; 4]>) {
-    let scope = if lead.is_empty() || entry.kind == "NodeTombstone" {
+/// Adds rows for an entry and its descendants. `prefix` starts the entry's row, and `indent` starts the rows
+/// of its descendants.
+fn add_tree_rows(entry: &Entry, (prefix, indent): (&str, &str), now: Time, rows: &mut Vec<[String; 4]>) {
+    let namespace = if prefix.is_empty() || entry.kind == "NodeTombstone" {
         format!("{}/", entry.namespace)
     } else {
         String::new()
     };
     rows.push([
-        format!("{lead}{} {scope}{}", entry.kind, entry.name),
-        format!("{}{}", if entry.troubled { "! " } else { "" }, entry.state),
+        format!("{prefix}{} {namespace}{}", entry.kind, entry.name),
+        format!("{}{}", if entry.needs_attention { "! " } else { "" }, entry.state),
         entry.created.map(|created| age(created, now)).unwrap_or_default(),
-        sanitize(&entry.detail, DETAIL_BYTES),
+        sanitize(&entry.detail, MAX_DETAIL_BYTES),
     ]);
     for (index, child) in entry.children.iter().enumerate() {
-        let (fork, rail) =
+        let (branch, line) =
             if index + 1 == entry.children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
-        branch(child, (&format!("{below}{fork}"), &format!("{below}{rail}")), now, rows);
+        add_tree_rows(child, (&format!("{indent}{branch}"), &format!("{indent}{line}")), now, rows);
     }
 }
 
 pub(super) fn diagnosis(diagnosis: &Diagnosis, now: Time) -> String {
     let Diagnosis { controller, infrastructure, provider_id, .. } = diagnosis;
-    let maker = match controller.name {
-        Maker::Machinist => "machinist",
-        Maker::Upstream => "Cluster API's manager",
-        Maker::Unknown => "an unknown controller",
+    let name = match controller.kind {
+        ControllerKind::Machinist => "machinist",
+        ControllerKind::Upstream => "Cluster API's controller manager",
+        ControllerKind::Unknown => "unknown",
     };
-    let life = controller.alive.map_or("perhaps alive", |alive| if alive { "alive" } else { "NOT RUNNING" });
+    let state = match controller.alive {
+        Some(true) => "running",
+        Some(false) => "NOT RUNNING",
+        None => "state unknown",
+    };
     let id = provider_id.as_ref().map(|id| format!(", {id}")).unwrap_or_default();
-    let facts = [
+    let fields = [
         ("Machine", Some(diagnosis.machine.to_string())),
         ("Cluster", Some(diagnosis.cluster.clone())),
         ("Node", diagnosis.node.clone()),
         ("Instance", Some(format!("{infrastructure}{id}"))),
-        ("Run by", Some(format!("{maker}, {life}: {}", controller.detail))),
+        ("Controller", Some(format!("{name}, {state}: {}", controller.detail))),
         ("Paused", diagnosis.paused.clone()),
     ];
-    let facts =
-        facts.into_iter().filter_map(|(label, fact)| Some([label.into(), sanitize(&fact?, MESSAGE_BYTES)]));
-    let mut lines = table(&facts.collect::<Vec<_>>());
+    let fields = fields
+        .into_iter()
+        .filter_map(|(label, value)| Some([label.into(), sanitize(&value?, MESSAGE_BYTES)]));
+    let mut lines = table(&fields.collect::<Vec<_>>());
 
     lines.extend([String::new(), "Steps".into()]);
-    lines.extend(table(&diagnosis.steps.iter().map(|it| step(it, now)).collect::<Vec<_>>()));
+    lines.extend(table(&diagnosis.steps.iter().map(|it| step_row(it, now)).collect::<Vec<_>>()));
     lines.push(String::new());
-    if let Some(hold) = &diagnosis.hold {
-        let since = hold.since.map(|since| format!(", for {}", age(since, now))).unwrap_or_default();
-        lines.push(format!("Held by {}{since}", hold.reason));
-        lines.extend(sanitize(&hold.message, MESSAGE_BYTES).lines().map(|line| format!("  > {line}")));
+    if let Some(blocker) = &diagnosis.blocker {
+        let since = blocker.since.map(|since| format!(", for {}", age(since, now))).unwrap_or_default();
+        lines.push(format!("Blocked: {}{since}", blocker.reason));
+        lines.extend(sanitize(&blocker.message, MESSAGE_BYTES).lines().map(|line| format!("  > {line}")));
     } else {
-        lines.push(
-            if diagnosis.paused.is_some() { "Only the pause holds it." } else { "Nothing holds it." }.into(),
-        );
+        let state = if diagnosis.paused.is_some() { "blocked only by the pause" } else { "not blocked" };
+        lines.push(format!("The Machine is {state}."));
     }
-    if !diagnosis.remedies.is_empty() {
-        lines.extend([String::new(), "What would release it, mildest first".into()]);
+    if !diagnosis.suggestions.is_empty() {
+        lines.extend([String::new(), "Suggested commands, safest first".into()]);
     }
-    for remedy in &diagnosis.remedies {
+    for suggestion in &diagnosis.suggestions {
         lines.extend([
-            format!("  # {}", sanitize(&remedy.purpose, MESSAGE_BYTES)),
-            format!("  {}", remedy.command),
+            format!("  # {}", sanitize(&suggestion.purpose, MESSAGE_BYTES)),
+            format!("  {}", suggestion.command),
         ]);
     }
-    page(lines, &diagnosis.notes)
+    join_lines(lines, &diagnosis.notes)
 }
 
-fn step(step: &StepRow, now: Time) -> [String; 3] {
+fn step_row(step: &StepRow, now: Time) -> [String; 3] {
     let times = match (step.began, step.ended) {
-        (Some(began), Some(ended)) => format!("{ended}, after {}", age(began, ended)),
+        (Some(began), Some(ended)) => format!("{ended}, took {}", age(began, ended)),
         (None, Some(ended)) => format!("{ended}, {} ago", age(ended, now)),
         (Some(began), None) => format!("began {began}, {} ago", age(began, now)),
         (None, None) => String::new(),
@@ -120,13 +127,15 @@ fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-/// Every line of text goes through here.
-fn page(lines: Vec<String>, notes: &[String]) -> String {
+/// Joins the lines and the notes, and replaces characters that are unsafe to print. All text output must go
+/// through this function.
+fn join_lines(lines: Vec<String>, notes: &[String]) -> String {
     let notes = notes.iter().map(|note| format!("Note: {}", sanitize(note, MESSAGE_BYTES)));
     lines.into_iter().chain(notes).map(|line| one_line(&line).trim_end().to_owned() + "\n").collect()
 }
 
-/// JSON escapes only the lowest control characters by itself.
+/// `serde_json` escapes control characters only up to U+001F, so this function escapes the other characters
+/// that are unsafe to print.
 pub(super) fn json(view: &impl Serialize) -> String {
     let (text, mut escaped) = (serde_json::to_string_pretty(view).unwrap_or_default(), String::new());
     for character in text.chars().chain(['\n']) {

@@ -1,4 +1,4 @@
-//! Clusters, their groups and their Machines, with the troubled ones first.
+//! The tree of Clusters, MachineDeployments, MachineSets and Machines. Objects with a problem come first.
 
 use std::{cmp::Reverse, collections::HashMap};
 
@@ -15,12 +15,16 @@ use machinist_runtime::{
 };
 use serde::Serialize;
 
-use super::{diagnosis::Hold, source::Inventory};
+use super::{blocker::Blocker, reader::TreeSnapshot};
+
+const DELETING_STATE: &str = "Deleting";
+const IS_PAUSED: (&str, Truth) = (types::PAUSED, Truth::True);
+const IS_DELETING: (&str, Truth) = (types::DELETING, Truth::True);
 
 #[derive(PartialEq, Serialize)]
 pub(super) struct Tree {
     pub clusters: Vec<Entry>,
-    /// What could not be read.
+    /// What could not be read, and why.
     pub notes: Vec<String>,
 }
 
@@ -30,66 +34,71 @@ pub(super) struct Entry {
     pub namespace: String,
     pub name: String,
     pub state: String,
-    /// Of itself, whatever its children are.
-    pub troubled: bool,
-    /// The trouble, or else a Machine's Node.
+    /// Whether this object has a problem or is being deleted. Its children do not count.
+    #[serde(rename = "troubled")]
+    pub needs_attention: bool,
+    /// The problem. For a Machine without a problem, the name of its Node.
     pub detail: String,
     pub created: Option<Time>,
     pub children: Vec<Entry>,
 }
 
-/// Its state, and its trouble if it has one.
-type StateAndTrouble = (String, Option<String>);
+/// An object's state, and its problem if it has one.
+type Summary = (String, Option<String>);
 
-/// Who an entry goes under: the owner with this UID if that is there, or else this Cluster.
-struct Home {
-    owner: Option<String>,
+/// Where an entry goes in the tree: under its owner if the owner is in the tree, otherwise under its Cluster.
+struct Parent {
+    owner_uid: Option<String>,
     cluster: Name,
 }
 
 impl Tree {
-    pub(super) fn of(inventory: &Inventory) -> Self {
-        let mut loose: Vec<_> = inventory.machines.iter().map(|it| (home(it), machine(it))).collect();
-        gather(&mut loose, &inventory.sets, |set| group(&set.spec, set.status.as_ref()));
-        gather(&mut loose, &inventory.deployments, |it| {
-            group(&it.spec.group, it.status.as_ref().map(|status| &status.group))
+    pub(super) fn of(snapshot: &TreeSnapshot) -> Self {
+        let mut unplaced: Vec<_> =
+            snapshot.machines.iter().map(|it| (parent_of(it), machine_entry(it))).collect();
+        nest_under(&mut unplaced, &snapshot.sets, |set| summarize_group(&set.spec, set.status.as_ref()));
+        nest_under(&mut unplaced, &snapshot.deployments, |it| {
+            summarize_group(&it.spec.group, it.status.as_ref().map(|status| &status.group))
         });
-        let tombstones = inventory.tombstones.iter().flatten();
-        loose.extend(tombstones.map(|it| (Home { owner: None, cluster: it.spec.cluster() }, tombstone(it))));
+        let tombstones = snapshot.tombstones.iter().flatten();
+        unplaced.extend(
+            tombstones
+                .map(|it| (Parent { owner_uid: None, cluster: it.spec.cluster() }, tombstone_entry(it))),
+        );
 
         let mut clusters: HashMap<_, _> =
-            inventory.clusters.iter().map(|it| (Name::of(it), entry(it, cluster))).collect();
-        for (Home { cluster, .. }, child) in loose {
-            clusters.entry(cluster).or_insert_with_key(missing_cluster).children.push(child);
+            snapshot.clusters.iter().map(|it| (Name::of(it), entry(it, summarize_cluster))).collect();
+        for (Parent { cluster, .. }, child) in unplaced {
+            clusters.entry(cluster).or_insert_with_key(missing_cluster_entry).children.push(child);
         }
         let mut clusters: Vec<_> = clusters.into_values().collect();
         sort(&mut clusters);
-        let failure = inventory.tombstones.as_ref().err();
+        let error = snapshot.tombstones.as_ref().err();
         Self {
             clusters,
-            notes: failure.iter().map(|why| format!("NodeTombstones are not shown: {why}")).collect(),
+            notes: error.iter().map(|why| format!("NodeTombstones are not shown: {why}")).collect(),
         }
     }
 }
 
-/// Puts each of `groups` in the place of the entries that it controls.
-fn gather<G: InCluster<DynamicType = ()>>(
-    loose: &mut Vec<(Home, Entry)>,
+/// Moves each entry of `unplaced` under the group that owns it, and adds the groups to `unplaced`.
+fn nest_under<G: InCluster<DynamicType = ()>>(
+    unplaced: &mut Vec<(Parent, Entry)>,
     groups: &[Decoded<G>],
-    group: fn(&G) -> StateAndTrouble,
+    summarize: fn(&G) -> Summary,
 ) {
-    let mut parents: HashMap<_, _> =
-        groups.iter().map(|it| (it.uid(), (home(it), entry(it, group)))).collect();
-    for (home, child) in std::mem::take(loose) {
-        // A MachineDeployment keeps the empty sets of earlier rollouts.
-        let is_spent = child.kind == "MachineSet" && child.children.is_empty() && !child.troubled;
-        match parents.get_mut(&home.owner) {
-            Some(_) if is_spent => {}
-            Some((_, parent)) => parent.children.push(child),
-            None => loose.push((home, child)),
+    let mut owners: HashMap<_, _> =
+        groups.iter().map(|it| (it.uid(), (parent_of(it), entry(it, summarize)))).collect();
+    for (parent, child) in std::mem::take(unplaced) {
+        // A MachineDeployment keeps the empty MachineSets of earlier rollouts. The tree hides them.
+        let is_empty_set = child.kind == "MachineSet" && child.children.is_empty() && !child.needs_attention;
+        match owners.get_mut(&parent.owner_uid) {
+            Some(_) if is_empty_set => {}
+            Some((_, owner)) => owner.children.push(child),
+            None => unplaced.push((parent, child)),
         }
     }
-    loose.extend(parents.into_values());
+    unplaced.extend(owners.into_values());
 }
 
 fn sort(entries: &mut [Entry]) {
@@ -97,82 +106,79 @@ fn sort(entries: &mut [Entry]) {
         sort(&mut entry.children);
     }
     entries.sort_by_cached_key(|it| {
-        (Reverse(it.urgency()), it.namespace.clone(), it.kind.clone(), it.name.clone())
+        (Reverse(it.priority()), it.namespace.clone(), it.kind.clone(), it.name.clone())
     });
 }
 
 impl Entry {
-    /// Whether it or anything under it is troubled, and whether that is a deletion.
-    fn urgency(&self) -> (bool, bool) {
-        let own = (self.troubled, self.state == DELETING);
-        self.children.iter().map(Self::urgency).fold(own, Ord::max)
+    /// The highest priority of this entry and its descendants. A deletion is highest, then any other problem.
+    fn priority(&self) -> (bool, bool) {
+        let own = (self.needs_attention, self.state == DELETING_STATE);
+        self.children.iter().map(Self::priority).fold(own, Ord::max)
     }
 }
 
-const DELETING: &str = "Deleting";
-
-fn home<K: InCluster>(object: &Decoded<K>) -> Home {
+fn parent_of<K: InCluster>(object: &Decoded<K>) -> Parent {
     let cluster = cluster_of(object).unwrap_or_else(|| Name::of(object).sibling("?"));
-    Home { owner: object.controller().map(|owner| owner.uid.clone()), cluster }
+    Parent { owner_uid: object.controller().map(|owner| owner.uid.clone()), cluster }
 }
 
 fn entry<K: KubeObject<DynamicType = ()>>(
     object: &Decoded<K>,
-    judge: impl FnOnce(&K) -> StateAndTrouble,
+    summarize: impl FnOnce(&K) -> Summary,
 ) -> Entry {
-    let (state, trouble) = match object {
-        Decoded::Valid(object) => judge(object),
-        Decoded::Invalid(remains) => ("Undecodable".into(), Some(remains.cause.clone())),
+    let (state, problem) = match object {
+        Decoded::Valid(object) => summarize(object),
+        Decoded::Invalid(invalid) => ("Undecodable".into(), Some(invalid.cause.clone())),
     };
     let Name { namespace, name } = Name::of(object);
     Entry {
         kind: K::kind(&()).into(),
         namespace,
         name,
-        state: if object.is_deleting() { DELETING.into() } else { state },
-        troubled: trouble.is_some() || object.is_deleting(),
-        detail: trouble.unwrap_or_default(),
+        state: if object.is_deleting() { DELETING_STATE.into() } else { state },
+        needs_attention: problem.is_some() || object.is_deleting(),
+        detail: problem.unwrap_or_default(),
         created: object.creation_timestamp().map(Time::from),
         children: Vec::new(),
     }
 }
 
-fn machine(machine: &Decoded<Machine>) -> Entry {
+fn machine_entry(machine: &Decoded<Machine>) -> Entry {
     let mut entry = entry(machine, |machine| {
         let phase = machine.status.as_ref().and_then(|status| status.phase);
-        let pause = machine.status.as_ref().and_then(|it| complaint(&it.conditions, &[PAUSE]));
-        let trouble = pause.or_else(|| Hold::of(machine).map(|hold| said(&hold.reason, &hold.message)));
-        (phase.map_or("Unknown".into(), |phase| format!("{phase:?}")), trouble)
+        let pause = machine.status.as_ref().and_then(|it| first_problem(&it.conditions, &[IS_PAUSED]));
+        let problem = pause.or_else(|| {
+            Blocker::of(machine).map(|blocker| reason_and_message(&blocker.reason, &blocker.message))
+        });
+        (phase.map_or("Unknown".into(), |phase| format!("{phase:?}")), problem)
     });
     let node = machine.valid().and_then(|machine| machine.status.as_ref()?.node_ref.as_ref());
-    if let Some(node) = node.filter(|_| !entry.troubled) {
+    if let Some(node) = node.filter(|_| !entry.needs_attention) {
         entry.detail = format!("Node {}", node.name);
     }
     entry
 }
 
-const PAUSE: (&str, Truth) = (types::PAUSED, Truth::True);
-const DELETION: (&str, Truth) = (types::DELETING, Truth::True);
-
-fn group(spec: &MachineSetSpec, status: Option<&MachineSetStatus>) -> StateAndTrouble {
+fn summarize_group(spec: &MachineSetSpec, status: Option<&MachineSetStatus>) -> Summary {
     let MachineSetStatus { conditions, ready_replicas, .. } = status.cloned().unwrap_or_default();
-    let signs = [
+    let problems = [
         types::BLOCKED,
         types::UNREGISTERED_MACHINES,
         types::ROLLING_OUT,
         types::SCALING_UP,
         types::SCALING_DOWN,
     ];
-    let trouble = complaint(&conditions, &[PAUSE, DELETION])
-        .or_else(|| complaint(&conditions, &signs.map(|type_| (type_, Truth::True))));
-    (format!("{}/{} ready", ready_replicas.unwrap_or(0), spec.replicas.unwrap_or(0).max(0)), trouble)
+    let problem = first_problem(&conditions, &[IS_PAUSED, IS_DELETING])
+        .or_else(|| first_problem(&conditions, &problems.map(|type_| (type_, Truth::True))));
+    (format!("{}/{} ready", ready_replicas.unwrap_or(0), spec.replicas.unwrap_or(0).max(0)), problem)
 }
 
-fn cluster(cluster: &Cluster) -> StateAndTrouble {
+fn summarize_cluster(cluster: &Cluster) -> Summary {
     let status = cluster.status.clone().unwrap_or_default();
-    let signs = [
-        PAUSE,
-        DELETION,
+    let problems = [
+        IS_PAUSED,
+        IS_DELETING,
         (types::KUBECONFIG_ACCEPTED, Truth::False),
         (types::REMOTE_CONNECTION_PROBE, Truth::False),
         (types::ORPHAN_NODES, Truth::True),
@@ -181,35 +187,37 @@ fn cluster(cluster: &Cluster) -> StateAndTrouble {
     ];
     (
         status.phase.map_or("Unknown".into(), |phase| format!("{phase:?}")),
-        complaint(&status.conditions, &signs),
+        first_problem(&status.conditions, &problems),
     )
 }
 
-fn missing_cluster(name: &Name) -> Entry {
+fn missing_cluster_entry(name: &Name) -> Entry {
     let Name { namespace, name } = name.clone();
     Entry {
         kind: "Cluster".into(),
         namespace,
         name,
         state: "Missing".into(),
-        troubled: true,
+        needs_attention: true,
         ..Entry::default()
     }
 }
 
-fn tombstone(tombstone: &NodeTombstone) -> Entry {
-    let held = tombstone.status.as_ref().and_then(|status| complaint(&status.conditions, &[DELETION]));
+fn tombstone_entry(tombstone: &NodeTombstone) -> Entry {
+    let problem =
+        tombstone.status.as_ref().and_then(|status| first_problem(&status.conditions, &[IS_DELETING]));
     entry(&Decoded::Valid(tombstone.clone().into()), |_| {
-        (DELETING.into(), Some(held.unwrap_or("it has not been looked at yet".into())))
+        (DELETING_STATE.into(), Some(problem.unwrap_or("not reconciled yet".into())))
     })
 }
 
-/// The first of these conditions that has the status beside it.
-fn complaint(conditions: &Conditions, signs: &[(&str, Truth)]) -> Option<String> {
-    let sign = signs.iter().find_map(|(type_, bad)| conditions.get(type_).filter(|it| it.status == *bad))?;
-    Some(said(&sign.reason, &sign.message))
+/// Describes the first condition that matches a type and status in `problems`.
+fn first_problem(conditions: &Conditions, problems: &[(&str, Truth)]) -> Option<String> {
+    let condition =
+        problems.iter().find_map(|(type_, bad)| conditions.get(type_).filter(|it| it.status == *bad))?;
+    Some(reason_and_message(&condition.reason, &condition.message))
 }
 
-fn said(reason: &str, message: &str) -> String {
+fn reason_and_message(reason: &str, message: &str) -> String {
     if message.is_empty() { reason.into() } else { format!("{reason}: {message}") }
 }

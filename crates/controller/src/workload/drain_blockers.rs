@@ -31,7 +31,7 @@ pub struct DrainBlockers {
 /// Reads from the workload cluster what the drain of `node` waits for. The local cluster is read with the
 /// `management` client, and any other cluster with the kubeconfig in its Secret.
 ///
-/// MachineDrainRules are not applied, so the result can include a Pod that a rule skips.
+/// No MachineDrainRule is applied, so the result can include a Pod that a rule skips.
 pub async fn find_drain_blockers(
     management: &Client,
     cluster: &Name,
