@@ -1,20 +1,18 @@
 //! What MachineSets and MachineDeployments have in common.
 
-mod census;
-pub(crate) mod inherit;
+pub(crate) mod backoff;
 pub(crate) mod naming;
+mod owned_machines;
+mod owned_sets;
+pub(crate) mod propagate;
+mod replicas;
 pub(crate) mod revision;
-mod roster;
 mod scope;
 pub(crate) mod spec;
 pub(crate) mod status;
 
-#[cfg(test)]
-pub(crate) use roster::Health;
-
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use census::Census;
 use kube::{Resource, ResourceExt};
 use machinist_api::{
     MachineDeployment, MachineSet, Name, keys, machine_deployment,
@@ -25,7 +23,11 @@ use machinist_runtime::{
     cache::{Cache, Change},
     meta::MetaExt,
 };
-pub(crate) use roster::{Member, Roster, STRAGGLERS};
+pub(crate) use owned_machines::OwnedMachines;
+pub(crate) use owned_sets::{OwnedSet, OwnedSets};
+#[cfg(test)]
+pub(crate) use replicas::MachineHealth;
+pub(crate) use replicas::{MAX_UNCOUNTED, Member, Replicas};
 pub(crate) use scope::Scope;
 use serde::Serialize;
 
@@ -34,12 +36,13 @@ use crate::{
     index::{InCluster, Key},
 };
 
-const REST_FOR_EACH_MACHINE: Duration = Duration::from_millis(5);
-const LONGEST_REST: Duration = Duration::from_secs(2);
+const INTERVAL_PER_MACHINE: Duration = Duration::from_millis(5);
+const MAX_INTERVAL: Duration = Duration::from_secs(2);
 
+/// A MachineSet or a MachineDeployment.
 pub(crate) trait Group: InCluster + Resource<DynamicType = ()> + PartialEq + Serialize {
     const FINALIZER: &str;
-    /// The label by which its Machines name it.
+    /// The label that holds the group's name on each of its Machines.
     const NAME_LABEL: &str;
 
     fn cache(context: &Context) -> &Arc<Cache<Self, Key>>;
@@ -54,7 +57,7 @@ pub(crate) trait Group: InCluster + Resource<DynamicType = ()> + PartialEq + Ser
         self.cluster()
     }
 
-    /// None until it has been filled in, and if it is negative.
+    /// `spec.replicas`, or `None` if the field is unset or negative.
     fn replicas(&self) -> Option<usize> {
         self.spec().replicas?.try_into().ok()
     }
@@ -63,19 +66,20 @@ pub(crate) trait Group: InCluster + Resource<DynamicType = ()> + PartialEq + Ser
         self.spec_mut().replicas = Some(replicas.try_into().unwrap_or(i32::MAX));
     }
 
-    /// A pass looks at every Machine, so one for each change to any of them would cost the square of their number.
+    /// The minimum time between two reconciles of the group. A reconcile reads every Machine, so a reconcile
+    /// for each change to each Machine would take quadratic time.
     fn min_reconcile_interval(&self) -> Duration {
         let machines = self.spec().replicas.max(self.status().and_then(|status| status.replicas));
         let machines = machines.and_then(|count| count.try_into().ok());
-        REST_FOR_EACH_MACHINE.saturating_mul(machines.unwrap_or(0)).min(LONGEST_REST)
+        INTERVAL_PER_MACHINE.saturating_mul(machines.unwrap_or(0)).min(MAX_INTERVAL)
     }
 
-    /// Which Machines were last chosen to pay for a scale-down.
+    /// The `surplus` annotation: the UID prefixes of the Machines that were last selected for a scale-down.
     fn stored_surplus(&self) -> &str {
         self.annotations().get(keys::group::SURPLUS).map_or("", String::as_str)
     }
 
-    /// What its children are found by.
+    /// The cache index key of the objects that the group owns.
     fn as_owner(&self) -> Key {
         Key::Owner(self.uid().unwrap_or_default())
     }
@@ -151,7 +155,7 @@ impl Group for MachineDeployment {
     }
 }
 
-/// The changed object, if it has no controller and the change may let a group adopt it.
+/// Returns the changed object if it has no controller and the change may allow a group to adopt it.
 pub(crate) fn adoptable<K: KubeObject>(change: &Change<K>) -> Option<&K> {
     let object = change.after.as_ref()?.valid()?;
     (object.controller().is_none() && !change.is_status_only()).then_some(object)

@@ -8,18 +8,18 @@ use super::Group;
 /// A name also serves as a label value and as a host name.
 const MAX_LENGTH: usize = 63;
 const SUFFIX_LENGTH: usize = 5;
-/// Kubernetes' choice. Without vowels, no suffix spells a word.
+/// The same characters that Kubernetes uses for generated names. Without vowels, no suffix spells a word.
 const ALPHABET: &str = "bcdfghjklmnpqrstvwxz2456789";
 const DEFAULT_PATTERN: &str = "{{ .machineSet.name }}-{{ .random }}";
 
-/// A fresh name for one of the group's Machines.
+/// A new random name for one of the group's Machines.
 pub(crate) fn machine_name(group: &impl Group) -> Result<String, String> {
     name_with(group, &suffix(fastrand::u32(..)))
 }
 
-/// Whether [`machine_name`] could give this name now.
-pub(crate) fn fits(group: &impl Group, name: &str) -> bool {
-    // Two names differ just where the pattern is random.
+/// Whether [`machine_name`] could return `name` with the group's current naming template.
+pub(crate) fn matches_pattern(group: &impl Group, name: &str) -> bool {
+    // The two sample names differ exactly at the positions where the pattern is random.
     let [Ok(one), Ok(other)] = ["0", "1"].map(|digit| name_with(group, &digit.repeat(SUFFIX_LENGTH))) else {
         return false;
     };
@@ -65,18 +65,19 @@ fn expand(pattern: &str, cluster: &str, set: &str, random: &str) -> Result<Strin
     if name.split('.').all(is_part) {
         Ok(name)
     } else {
-        Err("must give a name of lower-case letters, digits, '-' and '.'".into())
+        Err("must produce a name that has only lower-case letters, digits, '-' and '.'".into())
     }
 }
 
-/// The same `seed` gives the same name, so that a create which is repeated makes no second MachineSet.
+/// Returns a name for a MachineSet, and the suffix of that name. The same `seed` gives the same name, so a
+/// repeated create cannot make a second MachineSet.
 pub(crate) fn set_name(deployment: &str, seed: &str) -> (String, String) {
     let stem: String = deployment.chars().take(MAX_LENGTH - SUFFIX_LENGTH - 1).collect();
     let suffix = suffix(hash(seed));
     (format!("{}-{suffix}", stem.trim_end_matches('.')), suffix)
 }
 
-/// The name, or else the stand-in that upstream's tools would look for.
+/// The name itself or, if it is too long for a label value, the same hash that Cluster API's tools look for.
 pub(crate) fn label_value(name: &str) -> String {
     if name.len() <= MAX_LENGTH {
         name.into()
@@ -85,7 +86,7 @@ pub(crate) fn label_value(name: &str) -> String {
     }
 }
 
-/// FNV-1a in 32 bits, as upstream. What it gives is stored, so it cannot change.
+/// 32-bit FNV-1a, as in Cluster API. The results are stored in objects, so this function must not change.
 pub(crate) fn hash(text: &str) -> u32 {
     text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
@@ -104,7 +105,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pattern_gives_a_valid_name_or_says_why_not() {
+    fn a_pattern_gives_a_valid_name_or_an_error() {
         let long = "s".repeat(70);
         for (pattern, set, expected) in [
             (DEFAULT_PATTERN, "s", Ok("s-bcdfg".into())),
@@ -124,7 +125,7 @@ mod tests {
     }
 
     #[test]
-    fn long_names_still_make_label_values() {
+    fn long_names_give_valid_label_values() {
         assert_eq!(hash("foobar"), 0xbf9c_f968, "the published test vector");
         assert_eq!(label_value("short"), "short");
         assert_eq!(label_value(&"x".repeat(64)).len(), "hash_123456_z".len());

@@ -1,4 +1,4 @@
-//! Whether a MachineSet still makes the Machines that its MachineDeployment wants.
+//! Whether a MachineSet's template still matches the template of its MachineDeployment.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,11 +14,11 @@ use crate::{context::Context, reconcile::result::ConditionValue};
 
 const UNSET: &str = "none";
 
-/// A field's name and its value, in words for a status.
-type Trait = (&'static str, String);
+/// A field's name and value, as they are shown in a condition message.
+type ImmutableField = (&'static str, String);
 
 /// The fields that a Machine cannot change in place.
-fn traits(spec: &MachineSpec) -> [Trait; 5] {
+fn immutable_fields(spec: &MachineSpec) -> [ImmutableField; 5] {
     let qualified = |it: &ProviderRef| format!("{}.{} {}", it.kind, it.api_group, it.name);
     let or_none = |value: Option<String>| value.unwrap_or_else(|| UNSET.into());
     [
@@ -30,62 +30,74 @@ fn traits(spec: &MachineSpec) -> [Trait; 5] {
     ]
 }
 
-/// Providers expect the `v` that upstream's webhook would add.
+/// Adds the `v` prefix. Cluster API's webhook adds it, so providers expect it.
 pub(crate) fn with_prefix(version: &str) -> String {
     format!("v{}", version.trim_start_matches('v'))
 }
 
-/// Changes with those fields, and with a `rollout.after` that has passed.
-pub(crate) fn fingerprint(spec: &MachineSpec, after: Option<Time>) -> u32 {
-    let values = traits(spec).into_iter().map(|(_, value)| value).chain(after.map(|after| after.to_string()));
+/// A hash of the fields that cannot change in place, and of `after`, which is a `rollout.after` that has
+/// passed.
+pub(crate) fn template_hash(spec: &MachineSpec, after: Option<Time>) -> u32 {
+    let values = immutable_fields(spec)
+        .into_iter()
+        .map(|(_, value)| value)
+        .chain(after.map(|after| after.to_string()));
     naming::hash(&values.collect::<Vec<_>>().join("\n"))
 }
 
+/// `spec.rollout.after`, if that time has passed.
 pub(crate) fn passed_after(deployment: &MachineDeployment, now: Time) -> Option<Time> {
     deployment.spec.rollout.after.filter(|after| *after <= now)
 }
 
-/// How long until time alone starts a rollout.
+/// The time left until `spec.rollout.after`, if it is in the future.
 pub(crate) fn until_rollout(deployment: &MachineDeployment, now: Time) -> Option<Duration> {
     deployment.spec.rollout.after.map(|after| after.since(now)).filter(|left| !left.is_zero())
 }
 
-/// Whether the set is to make the MachineDeployment's Machines. One that was made for this very template does, even if
-/// admission has changed it since. Otherwise each pass would make one more.
-pub(crate) fn serves(set: &MachineSet, deployment: &MachineDeployment, now: Time) -> bool {
-    was_made_for(set, &deployment.spec().template.spec, passed_after(deployment, now))
-        || shortcomings(set, deployment, now).is_empty()
+/// Whether the set can be the MachineDeployment's current set. A set that was created for this template
+/// always can, even if an admission webhook has changed it. Otherwise every reconcile would create another
+/// set.
+pub(crate) fn can_be_current(set: &MachineSet, deployment: &MachineDeployment, now: Time) -> bool {
+    was_created_for(set, &deployment.spec().template.spec, passed_after(deployment, now))
+        || template_diff(set, deployment, now).is_empty()
 }
 
-fn was_made_for(set: &MachineSet, template: &MachineSpec, after: Option<Time>) -> bool {
+fn was_created_for(set: &MachineSet, template: &MachineSpec, after: Option<Time>) -> bool {
     let hash = set.labels().get(group::TEMPLATE_HASH).and_then(|hash| hash.split('-').next());
-    hash == Some(&fingerprint(template, after).to_string())
+    hash == Some(&template_hash(template, after).to_string())
 }
 
-/// Each way in which the set's Machines are not what is wanted, as a line for a status.
-pub(crate) fn shortcomings(set: &MachineSet, deployment: &MachineDeployment, now: Time) -> Vec<String> {
-    let (has, wanted) = (&set.spec.template.spec, &deployment.spec().template.spec);
+/// One status line for each difference between the set and what the MachineDeployment requires.
+pub(crate) fn template_diff(set: &MachineSet, deployment: &MachineDeployment, now: Time) -> Vec<String> {
+    let (actual, wanted) = (&set.spec.template.spec, &deployment.spec().template.spec);
     let after = passed_after(deployment, now);
-    // In a set that was made for this template, a field that the template leaves unset may have been given a default.
-    let is_own = was_made_for(set, wanted, after);
-    let differs = |((_, has), (_, wanted)): &(Trait, Trait)| has != wanted && !(is_own && wanted == UNSET);
-    let differences = traits(has).into_iter().zip(traits(wanted)).filter(differs);
+    // If the set was created for this template, a field that the template leaves unset may have been
+    // defaulted.
+    let is_for_this_template = was_created_for(set, wanted, after);
+    let differs = |((_, actual), (_, wanted)): &(ImmutableField, ImmutableField)| {
+        actual != wanted && !(is_for_this_template && wanted == UNSET)
+    };
+    let differences = immutable_fields(actual).into_iter().zip(immutable_fields(wanted)).filter(differs);
     let differences =
-        differences.map(|((what, has), (_, wanted))| format!("* {what} {has}, {wanted} required"));
-    // By the API server's clock, the set that was made for that time may seem older than it.
-    let expired = after.filter(|it| set.created() < *it && !is_own && !was_made_for(set, has, after));
-    differences.chain(expired.map(|after| format!("* Made before spec.rollout.after, {after}"))).collect()
+        differences.map(|((what, actual), (_, wanted))| format!("* {what} {actual}, {wanted} required"));
+    // The set's creation time comes from the API server's clock, so a set that was created because of
+    // `rollout.after` can look older than that time.
+    let expired = after
+        .filter(|it| set.created() < *it && !is_for_this_template && !was_created_for(set, actual, after));
+    differences.chain(expired.map(|after| format!("* Created before spec.rollout.after ({after})"))).collect()
 }
 
+/// The revision annotation, or 0 if there is none.
 pub(crate) fn number(group: &impl Resource) -> u64 {
     group.annotations().get(group::REVISION).and_then(|number| number.parse().ok()).unwrap_or(0)
 }
 
-/// What a MachineDeployment makes of the Machines of one of its sets.
+/// Whether the Machines of a MachineSet are up to date with its MachineDeployment.
 #[derive(PartialEq)]
 pub(crate) struct UpToDateState {
     pub up_to_date: ConditionValue,
-    /// A rollout has begun that will replace them.
+    /// A rollout has started that will replace the Machines.
     pub is_superseded: bool,
     /// How long until `spec.rollout.after` passes.
     pub changes_in: Option<Duration>,
@@ -93,7 +105,7 @@ pub(crate) struct UpToDateState {
 
 impl UpToDateState {
     pub(crate) fn of(set: &MachineSet, deployment: &MachineDeployment, now: Time) -> Self {
-        let up_to_date = match shortcomings(set, deployment, now).join("\n") {
+        let up_to_date = match template_diff(set, deployment, now).join("\n") {
             none if none.is_empty() => ConditionValue::yes(reasons::UP_TO_DATE),
             lines => ConditionValue::no(reasons::NOT_UP_TO_DATE, lines),
         };

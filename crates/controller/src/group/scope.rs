@@ -1,4 +1,4 @@
-//! How a pass over either kind of group begins and ends.
+//! The steps at the start and at the end of a reconcile that MachineSets and MachineDeployments share.
 
 use std::sync::Arc;
 
@@ -32,20 +32,21 @@ use crate::{
 
 pub(crate) struct Scope<'a, G> {
     pub context: &'a Context,
-    /// As stored, our own writes included.
+    /// The latest known version of the group, including the writes of this reconcile.
     pub group: Arc<G>,
     pub cluster: Option<Arc<Cluster>>,
     pub result: ReconcileResult,
     pub is_paused: bool,
-    /// A MachineDeployment and its sets take turns, so that none counts Machines while another is making them.
-    _turn: OwnedMutexGuard<()>,
+    /// A MachineDeployment and its sets share one lock, so that none of them counts Machines while another is
+    /// creating Machines.
+    _lock: OwnedMutexGuard<()>,
 }
 
 impl<'a, G: Group> Scope<'a, G> {
-    /// None if there is nothing left to do for the group.
+    /// Returns `None` if there is nothing left to do for the group.
     pub(crate) async fn new(context: &'a Context, group: &G) -> Option<Self> {
-        let family = group.controller_name::<MachineDeployment>().unwrap_or_else(|| Name::of(group));
-        let turn = context.group_locks.get_or_insert_with(&family, Mutex::default).lock_owned().await;
+        let lock_name = group.controller_name::<MachineDeployment>().unwrap_or_else(|| Name::of(group));
+        let lock = context.group_locks.get_or_insert_with(&lock_name, Mutex::default).lock_owned().await;
         let latest = G::cache(context).get_valid(&Name::of(group));
         let group = latest.filter(|it| it.uid() == group.uid() && !it.is_past_finalizer(G::FINALIZER))?;
 
@@ -54,15 +55,15 @@ impl<'a, G: Group> Scope<'a, G> {
             ReconcileResult::new(group.status().map(|it| it.conditions.clone()).unwrap_or_default());
         let is_paused = pause.status != Truth::False;
         result.set_condition(types::PAUSED, pause);
-        Some(Self { context, group, cluster, result, is_paused, _turn: turn })
+        Some(Self { context, group, cluster, result, is_paused, _lock: lock })
     }
 
     pub(crate) async fn add_finalizer_and_owner(&mut self) -> Result<()> {
         let sets = &self.context.sets;
         let may_act = !self.is_paused && !self.group.is_deleting();
-        let is_free =
+        let needs_owner =
             |cluster: &Cluster| self.group.controller().is_none() && !self.group.is_owned_by(cluster);
-        let new_owner = self.cluster.clone().filter(|it| may_act && !it.is_deleting() && is_free(it));
+        let new_owner = self.cluster.clone().filter(|it| may_act && !it.is_deleting() && needs_owner(it));
         if let Some(cluster) = &new_owner {
             safeguard::require_not_deleting(self.context, cluster).await?;
         }
@@ -84,15 +85,15 @@ impl<'a, G: Group> Scope<'a, G> {
         G::cache(self.context).update(&mut self.group, edit).await
     }
 
-    /// Checks with the API server that the group is as we saw it, and that no safeguard holds. It comes after
-    /// the reading of the children, so that whoever changed a child and then the group is seen to have done both.
+    /// Checks with the API server that the group has not changed and that no safeguard applies. Call this
+    /// after reading the children: if someone changed a child and then the group, both changes are then seen.
     pub(crate) async fn confirm(&self) -> Result<Step> {
         safeguard::confirm(self.context, G::cache(self.context), &self.group, Some(self.group.cluster_name()))
             .await
     }
 
-    /// Holds unless the Cluster can take new Machines.
-    pub(crate) fn cluster_is_open(&self) -> Step {
+    /// Waits unless the Cluster exists and is not being deleted.
+    pub(crate) fn cluster_accepts_machines(&self) -> Step {
         let state = match &self.cluster {
             None => "does not exist",
             Some(cluster) if cluster.is_deleting() => "is being deleted",
@@ -104,7 +105,7 @@ impl<'a, G: Group> Scope<'a, G> {
         )
     }
 
-    /// What keeps the group from its size, given the outcome of trying to scale it. A failure is retried.
+    /// Turns the outcome of scaling into the reason why the group is blocked, if it is. An error is retried.
     pub(crate) fn blocker(&mut self, outcome: Result<Step>) -> Result<Option<Wait>> {
         match outcome {
             Ok(Step::Done(())) => Ok(None),
@@ -113,14 +114,16 @@ impl<'a, G: Group> Scope<'a, G> {
         }
     }
 
-    /// For work that the group's size does not depend on. A failure is retried, and does not end the reconcile.
-    pub(crate) fn minor_blocker(&mut self, outcome: Result<()>) -> Option<Wait> {
+    /// Like [`blocker`](Self::blocker), for work that does not affect the group's size. An error is retried,
+    /// and does not end the reconcile.
+    pub(crate) fn non_scaling_blocker(&mut self, outcome: Result<()>) -> Option<Wait> {
         let error = outcome.err()?;
         self.result.add_error(error.clone());
         self.result.wait_on_error(reasons::INTERNAL_ERROR, error).ok()
     }
 
-    /// Deletes all that the group controls, and waits for it to go. `machines` are what it may be held by.
+    /// Deletes every object in `cache` that the group controls, and waits until they are gone. The wait
+    /// message shows what the deleting `machines` are waiting for.
     pub(crate) async fn delete_children<K: KubeObject>(
         &self,
         cache: &Cache<K, Key>,
@@ -135,14 +138,16 @@ impl<'a, G: Group> Scope<'a, G> {
         let untouched = batch::untouched(&children);
         if children.is_empty() || !untouched.is_empty() {
             proceed!(self.confirm().await?);
-            // One that has changed may have been disowned.
+            // The resourceVersion is a precondition because a changed child may no longer belong to the
+            // group.
             batch::delete(cache, &untouched, Precondition::ResourceVersion).await?;
         }
         let Some(waiting) = batch::awaited(cache, &children) else { return Ok(Step::Done(())) };
-        Ok(Step::wait(reasons::DELETING, status::with_holdups(waiting, machines)))
+        Ok(Step::wait(reasons::DELETING, status::with_deletion_progress(waiting, machines)))
     }
 
-    /// Lets the group go if `outcome` says that its children have gone. True if it has.
+    /// Removes the group's finalizer if `outcome` says that its children are gone. Returns whether it was
+    /// removed.
     pub(crate) async fn finish_deletion(&mut self, outcome: Result<Step>) -> Result<bool> {
         let outcome = match outcome {
             Ok(Step::Done(())) => {
@@ -153,15 +158,15 @@ impl<'a, G: Group> Scope<'a, G> {
         self.result.deletion_is_done(outcome)
     }
 
-    /// Stores the status, once and only if it changed. `store` puts it on the group.
+    /// Writes the status if it has changed. `store` sets the new status on the group.
     pub(crate) async fn report(
         mut self,
-        tally: &status::Tally<'_>,
+        counts: &status::MachineCounts<'_>,
         blocker: Option<&Wait>,
         store: impl FnOnce(&mut G, MachineSetStatus),
     ) -> Result<Action, ReconcileError> {
         let mut status = self.group.status().cloned().unwrap_or_default();
-        tally.sum_up(&mut status, &mut self.result, blocker);
+        counts.update_status(&mut status, &mut self.result, blocker);
         match blocker {
             Some(wait) => self
                 .result
@@ -184,7 +189,7 @@ impl<'a, G: Group> Scope<'a, G> {
         self.result.into_action()
     }
 
-    pub(crate) fn tell(&self, reason: &str, note: &str) {
+    pub(crate) fn record_event(&self, reason: &str, note: &str) {
         self.context.events.normal(self.group.object_ref(&()), reason, note);
     }
 }

@@ -1,4 +1,4 @@
-//! The defaults and the checks that upstream leaves to its webhooks.
+//! The defaulting and validation that Cluster API does in its webhooks.
 
 use std::sync::Arc;
 
@@ -15,17 +15,18 @@ use machinist_api::{
 };
 use machinist_runtime::cache::Cache;
 
-use super::{Group, inherit, naming};
+use super::{Group, naming, propagate};
 use crate::{index::Key, reconcile::step::Step};
 
-/// The autoscaler finds a group's Machines by its selector alone, so one that would find others' is mended. Any other
-/// is left as it is, because a write to it would conflict with its owner's next server-side apply.
+/// Sets the cluster-name label, and completes a selector that is empty or that matches another Cluster's
+/// Machines. cluster-autoscaler finds a group's Machines by the selector alone. Any other selector is left
+/// unchanged, because a write would conflict with its owner's next server-side apply.
 pub(super) fn fill_in_labels<G: Group>(group: &mut G, sets: &Cache<MachineSet, Key>) {
     let cluster = (keys::CLUSTER_NAME.to_owned(), group.spec().cluster_name.clone());
     group.labels_mut().extend([cluster.clone()]);
     let added = if group.spec().selector == LabelSelector::default() {
         vec![cluster, (G::NAME_LABEL.to_owned(), naming::label_value(&group.name_any()))]
-    } else if reaches_another_cluster(group, sets) {
+    } else if selects_another_cluster(group, sets) {
         vec![cluster]
     } else {
         return;
@@ -35,18 +36,18 @@ pub(super) fn fill_in_labels<G: Group>(group: &mut G, sets: &Cache<MachineSet, K
     spec.template.metadata.labels.extend(added);
 }
 
-fn reaches_another_cluster(group: &impl Group, sets: &Cache<MachineSet, Key>) -> bool {
-    let reaches = |selector: &Selector, other: &Arc<MachineSet>| {
+fn selects_another_cluster(group: &impl Group, sets: &Cache<MachineSet, Key>) -> bool {
+    let selects = |selector: &Selector, other: &Arc<MachineSet>| {
         other.metadata.namespace == group.meta().namespace
             && other.spec.cluster_name != group.spec().cluster_name
             && selector.matches(&other.spec.template.metadata.labels)
     };
     !group.spec().selector.match_labels.contains_key(keys::CLUSTER_NAME)
         && selector(group)
-            .is_ok_and(|selector| sets.all().any(|it| it.valid().is_some_and(|it| reaches(&selector, it))))
+            .is_ok_and(|selector| sets.all().any(|it| it.valid().is_some_and(|it| selects(&selector, it))))
 }
 
-/// What `replicas` becomes when it is unset. `present` is the size of a group that is not new.
+/// The default for `spec.replicas`. `present` is the group's current size, or `None` for a new group.
 pub(crate) fn default_replicas(group: &impl Group, present: Option<usize>) -> usize {
     let bound = |key| group.annotations().get(key)?.trim().parse::<usize>().ok();
     let replicas = match bound(group::MIN_SIZE).zip(bound(group::MAX_SIZE)) {
@@ -56,16 +57,16 @@ pub(crate) fn default_replicas(group: &impl Group, present: Option<usize>) -> us
     replicas.min(MAX_REPLICAS)
 }
 
-/// Holds a group whose spec cannot be followed. It is then neither scaled up nor down.
+/// Waits if the group's spec is invalid. Such a group is scaled neither up nor down.
 pub(crate) fn check(group: &impl Group) -> Step {
-    or_invalid(fault(group))
+    or_invalid(validate(group))
 }
 
 pub(crate) fn or_invalid<T>(checked: Result<T, String>) -> Step<T> {
     checked.map_or_else(|why| Step::wait(reasons::INVALID_SPEC, why), Step::Done)
 }
 
-fn fault(group: &impl Group) -> Result<(), String> {
+fn validate(group: &impl Group) -> Result<(), String> {
     let (spec, template) = (group.spec(), &group.spec().template.spec);
     if let Some(replicas) = spec.replicas.filter(|_| group.replicas().is_none_or(|it| it > MAX_REPLICAS)) {
         return Err(format!("spec.replicas is {replicas}, and must be from 0 to {MAX_REPLICAS}"));
@@ -74,31 +75,33 @@ fn fault(group: &impl Group) -> Result<(), String> {
         return Err("spec.template.spec.clusterName must be the same as spec.clusterName".into());
     }
     let selector = parse(&spec.selector)?;
-    if !selector.matches(&inherit::legacy(group).labels) {
+    if !selector.matches(&propagate::template_metadata(group).labels) {
         return Err(format!("spec.selector ({selector}) does not match spec.template.metadata.labels"));
     }
     if template.bootstrap.config_ref.is_none() && template.bootstrap.data_secret_name.is_none() {
         return Err("spec.template.spec.bootstrap needs configRef or dataSecretName".into());
     }
-    template.references().try_for_each(|reference| clone_of(reference, "").map(drop))?;
+    template.references().try_for_each(|reference| clone_reference(reference, "").map(drop))?;
     naming::machine_name(group).map(drop)
 }
 
-/// The reference to a template's clone of this name.
-pub(crate) fn clone_of(template: &ProviderRef, name: &str) -> Result<ProviderRef, String> {
+/// A reference to the clone of `template` that is called `name`.
+pub(crate) fn clone_reference(template: &ProviderRef, name: &str) -> Result<ProviderRef, String> {
     let kind = template.kind.strip_suffix("Template").filter(|kind| !kind.is_empty());
     let kind = kind.ok_or_else(|| format!("{template} is not a template: its kind must end in Template"))?;
     Ok(ProviderRef { api_group: template.api_group.clone(), kind: kind.into(), name: name.into() })
 }
 
-/// The selector without the Cluster's label, which a Machine may not have yet. Its `clusterName` is compared instead.
+/// The group's selector without the cluster-name label, which a Machine may not have yet. Callers compare
+/// `spec.clusterName` instead.
 pub(crate) fn selector(group: &impl Group) -> Result<Selector, String> {
     let mut selector = group.spec().selector.clone();
     selector.match_labels.remove(keys::CLUSTER_NAME);
     parse(&selector)
 }
 
-/// Whether its selector names no more than the Cluster, and so says nothing about what is the group's.
+/// Whether the selector has nothing but the cluster-name label, and so does not identify the group's
+/// Machines.
 pub(crate) fn selects_whole_cluster(group: &impl Group) -> bool {
     selector(group).is_ok_and(|selector| selector.selects_all())
 }
@@ -110,7 +113,7 @@ pub(super) fn selector_text(group: &impl Group) -> Option<String> {
     (1..=MachineSetStatus::MAX_SELECTOR_LENGTH).contains(&text.len()).then_some(text)
 }
 
-/// Its words go into a query, so they must be no more than labels.
+/// The selector is sent in a query string, so its keys and values may contain only label characters.
 fn parse(selector: &LabelSelector) -> Result<Selector, String> {
     let selector = Selector::try_from(selector).map_err(|error| format!("spec.selector: {}", error.0))?;
     let words = selector.clone().into_iter().flat_map(|expression| match expression {
@@ -135,7 +138,7 @@ pub(crate) enum Rounding {
     Down,
 }
 
-/// How many Machines the amount in `field` comes to, in a group of `replicas`.
+/// Converts `amount` to a number of Machines, for a group of size `replicas`. `field` is named in the error.
 pub(crate) fn resolve(
     field: &str,
     amount: &Amount,
@@ -187,7 +190,7 @@ mod tests {
     }
 
     #[test]
-    fn a_percentage_is_rounded_as_asked_and_nonsense_is_refused() {
+    fn a_percentage_is_rounded_as_requested_and_invalid_amounts_are_rejected() {
         let of_ten =
             |text: &str, rounding| resolve("it", &Amount::Percentage(text.into()), 10, rounding).ok();
         assert_eq!((of_ten("25%", Rounding::Up), of_ten("25%", Rounding::Down)), (Some(3), Some(2)));

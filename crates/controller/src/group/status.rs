@@ -1,4 +1,4 @@
-//! A group's counts and conditions, from its Machines.
+//! Computes a group's replica counts and conditions from its Machines.
 
 use std::sync::Arc;
 
@@ -19,20 +19,21 @@ use crate::reconcile::{
 };
 
 const MACHINES_SHOWN: usize = 3;
-/// So that every Machine that is shown fits in one message.
+/// Short enough that the lines of all shown Machines fit in one message.
 const LINE_BYTES: usize = 600;
 
-pub(crate) struct Tally<'a> {
+pub(crate) struct MachineCounts<'a> {
     pub machines: &'a [Arc<Machine>],
-    /// How many of them count towards `desired`.
+    /// How many of `machines` count towards `desired`.
     pub counted: usize,
     pub desired: usize,
     /// Only the Machines of a MachineDeployment can be out of date.
     pub can_be_outdated: bool,
-    pub strays: &'a [Arc<Machine>],
+    /// The Machines that the group controls but that no longer match its selector.
+    pub non_matching: &'a [Arc<Machine>],
 }
 
-impl Tally<'_> {
+impl MachineCounts<'_> {
     pub(crate) fn count(&self, type_: &str) -> usize {
         self.machines
             .iter()
@@ -40,11 +41,11 @@ impl Tally<'_> {
             .count()
     }
 
-    pub(super) fn sum_up(
+    pub(super) fn update_status(
         &self,
         status: &mut MachineSetStatus,
         result: &mut ReconcileResult,
-        obstacle: Option<&Wait>,
+        blocker: Option<&Wait>,
     ) {
         let stored = |count: usize| i32::try_from(count).ok();
         status.replicas = stored(self.machines.len());
@@ -52,27 +53,27 @@ impl Tally<'_> {
         status.available_replicas = stored(self.count(types::AVAILABLE));
         status.up_to_date_replicas = stored(self.count(types::UP_TO_DATE));
 
-        result.set_condition(types::SCALING_UP, self.scaling_up(obstacle));
+        result.set_condition(types::SCALING_UP, self.scaling_up(blocker));
         result.set_condition(types::SCALING_DOWN, self.scaling_down());
-        let readiness = [reasons::READY, reasons::NOT_READY, reasons::READY_UNKNOWN];
-        result.set_condition(types::MACHINES_READY, self.aggregate(types::READY, readiness));
-        let freshness = [reasons::UP_TO_DATE, reasons::NOT_UP_TO_DATE, reasons::UP_TO_DATE_UNKNOWN];
+        let ready_reasons = [reasons::READY, reasons::NOT_READY, reasons::READY_UNKNOWN];
+        result.set_condition(types::MACHINES_READY, self.aggregate(types::READY, ready_reasons));
+        let up_to_date_reasons = [reasons::UP_TO_DATE, reasons::NOT_UP_TO_DATE, reasons::UP_TO_DATE_UNKNOWN];
         let up_to_date = if self.can_be_outdated || self.machines.is_empty() {
-            self.aggregate(types::UP_TO_DATE, freshness)
+            self.aggregate(types::UP_TO_DATE, up_to_date_reasons)
         } else {
             ConditionValue::unknown(
                 reasons::UP_TO_DATE_UNKNOWN,
-                "only a MachineDeployment compares Machines with its template",
+                "this MachineSet has no MachineDeployment, so its Machines are not checked for updates",
             )
         };
         result.set_condition(types::MACHINES_UP_TO_DATE, up_to_date);
     }
 
-    fn scaling_up(&self, obstacle: Option<&Wait>) -> ConditionValue {
+    fn scaling_up(&self, blocker: Option<&Wait>) -> ConditionValue {
         if self.counted >= self.desired {
             return ConditionValue::no(reasons::NOT_SCALING_UP, "");
         }
-        let why = obstacle.map(|wait| format!(" is blocked: {}", wait.message)).unwrap_or_default();
+        let why = blocker.map(|wait| format!(" is blocked: {}", wait.message)).unwrap_or_default();
         let message = format!("Scaling up from {} to {} replicas{why}", self.counted, self.desired);
         ConditionValue::new(Truth::True, reasons::SCALING_UP, message)
     }
@@ -80,14 +81,21 @@ impl Tally<'_> {
     fn scaling_down(&self) -> ConditionValue {
         if self.machines.len() > self.desired {
             let message = format!("Scaling down from {} to {} replicas", self.machines.len(), self.desired);
-            ConditionValue::new(Truth::True, reasons::SCALING_DOWN, with_holdups(message, self.machines))
-        } else if self.strays.is_empty() {
+            ConditionValue::new(
+                Truth::True,
+                reasons::SCALING_DOWN,
+                with_deletion_progress(message, self.machines),
+            )
+        } else if self.non_matching.is_empty() {
             ConditionValue::no(reasons::NOT_SCALING_DOWN, "")
         } else {
-            let names = join_first_few(self.strays.iter().map(|it| it.name_any()), ", ");
+            let names = join_first_few(self.non_matching.iter().map(|it| it.name_any()), ", ");
             ConditionValue::no(
                 reasons::NOT_SCALING_DOWN,
-                format!("these Machines no longer match the selector, and are left: {names}"),
+                format!(
+                    "these Machines no longer match the selector, so they are not counted or scaled down: \
+                     {names}"
+                ),
             )
         }
     }
@@ -96,7 +104,7 @@ impl Tally<'_> {
         let status = |machine: &Machine| machine.condition(type_).map_or(Truth::Unknown, |it| it.status);
         let others: Vec<_> = self.machines.iter().filter(|machine| status(machine) != Truth::True).collect();
         let message = lines(others.iter().copied(), |machine| match machine.condition(type_) {
-            Some(_) if type_ == types::READY && machine.is_deleting() => holdup(machine),
+            Some(_) if type_ == types::READY && machine.is_deleting() => deletion_progress(machine),
             Some(condition) => condition.message.clone(),
             None => format!("{type_} is not reported yet"),
         });
@@ -112,25 +120,27 @@ impl Tally<'_> {
     }
 }
 
-/// Adds what the longest deletions are waiting for.
-pub(super) fn with_holdups(message: String, machines: &[Arc<Machine>]) -> String {
-    match lines(machines.iter().filter(|machine| machine.is_deleting()), holdup) {
+/// Appends to `message` what the longest-running deletions are waiting for.
+pub(super) fn with_deletion_progress(message: String, machines: &[Arc<Machine>]) -> String {
+    match lines(machines.iter().filter(|machine| machine.is_deleting()), deletion_progress) {
         none if none.is_empty() => message,
-        holdups => format!("{message}\n{holdups}"),
+        progress => format!("{message}\n{progress}"),
     }
 }
 
-/// The step, since when, and what holds it.
-fn holdup(machine: &Machine) -> String {
-    let mut holds = [types::PAUSED, types::DELETING].into_iter().filter_map(|type_| machine.condition(type_));
-    let hold = holds.find(|condition| condition.status == Truth::True);
-    hold.map_or_else(|| reasons::DELETING.into(), |it| format!("{} {}", it.reason, it.message))
+/// The Machine's current deletion step, when the step started, and what it is waiting for.
+fn deletion_progress(machine: &Machine) -> String {
+    let mut conditions =
+        [types::PAUSED, types::DELETING].into_iter().filter_map(|type_| machine.condition(type_));
+    let active = conditions.find(|condition| condition.status == Truth::True);
+    active.map_or_else(|| reasons::DELETING.into(), |it| format!("{} {}", it.reason, it.message))
 }
 
-/// A line for each of the first few Machines. Deletions come first, and of those the longest that have a Node.
+/// One line for each of the first few Machines. Deleting Machines come first. Among them, Machines with a
+/// Node come first, and then the oldest deletions.
 pub(crate) fn lines<'a>(
     machines: impl Iterator<Item = &'a Arc<Machine>>,
-    about: impl Fn(&Machine) -> String,
+    describe: impl Fn(&Machine) -> String,
 ) -> String {
     let mut machines: Vec<_> = machines.collect();
     machines.sort_by_key(|it| {
@@ -143,10 +153,10 @@ pub(crate) fn lines<'a>(
         )
     });
     let shown = machines.iter().take(MACHINES_SHOWN).map(|machine| {
-        let about = about(machine);
-        let separator = if about.starts_with("* ") { "\n" } else { " " };
+        let text = describe(machine);
+        let separator = if text.starts_with("* ") { "\n" } else { " " };
         sanitize(
-            &format!("* Machine {}:{separator}{about}", machine.name_any()).replace('\n', "\n  "),
+            &format!("* Machine {}:{separator}{text}", machine.name_any()).replace('\n', "\n  "),
             LINE_BYTES,
         )
     });

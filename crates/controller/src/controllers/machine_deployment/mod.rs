@@ -1,16 +1,15 @@
-//! The MachineDeployment reconciler. It sizes MachineSets, and they create and delete the Machines.
+//! The MachineDeployment reconciler. It creates and scales MachineSets, which create and delete the Machines.
 
-mod family;
 #[cfg(test)]
 mod model;
 mod plan;
 mod rollout;
+mod sets;
 mod status;
 mod watches;
 
 use std::sync::Arc;
 
-use family::Family;
 use kube::{Resource, ResourceExt, runtime::controller::Action};
 use machinist_api::{MachineDeployment, MachineSet, Name, Time, keys::group::REVISION};
 use machinist_runtime::{
@@ -19,9 +18,10 @@ use machinist_runtime::{
     error::{Error, Result},
     meta::MetaExt,
 };
-use plan::{Plan, Write};
-use rollout::Pace;
+use plan::{RolloutPlan, SetWrite};
+use rollout::RolloutLimits;
 use serde_json::json;
+use sets::DeploymentSets;
 
 use crate::{
     context::Context,
@@ -73,72 +73,73 @@ async fn reconcile(
     let (context, now) = (&*reconciler.context, Time::now());
     let Some(mut scope) = Scope::new(context, &deployment).await else { return Ok(Action::await_change()) };
     let prepared = scope.add_finalizer_and_owner().await;
-    let mut family = Family::cached(context, &scope.group, now);
+    let mut sets = DeploymentSets::cached(context, &scope.group, now);
 
     let blocker = match prepared {
         Err(error) => scope.blocker(Err(error))?,
         Ok(()) if scope.is_paused => None,
         Ok(()) if scope.group.is_deleting() => {
-            let outcome = scope.delete_children(&context.sets, &family.machines()).await;
+            let outcome = scope.delete_children(&context.sets, &sets.machines()).await;
             if scope.finish_deletion(outcome).await? {
                 return Ok(Action::await_change());
             }
-            let propagated = hand_down_timeouts(&scope, &family).await;
-            scope.minor_blocker(propagated)
+            let propagated = propagate_timeouts(&scope, &sets).await;
+            scope.non_scaling_blocker(propagated)
         }
         Ok(()) => {
-            let outcome = steer(&mut scope, &mut family, now).await;
+            let outcome = sync_sets(&mut scope, &mut sets, now).await;
             revision::until_rollout(&scope.group, now).inspect(|delay| scope.result.requeue_after(*delay));
             scope.blocker(outcome)?
         }
     };
-    status::report(scope, &family, blocker.as_ref(), now).await
+    status::report(scope, &sets, blocker.as_ref(), now).await
 }
 
 fn error_policy(deployment: &MachineDeployment, error: &ReconcileError, reconciler: &Reconciler) -> Action {
     reconciler.queue.retry_with_backoff(deployment, error)
 }
 
-/// The cache is believed when it shows nothing to do. Otherwise the sets and Machines are counted afresh.
-async fn steer(scope: &mut Scope<'_>, family: &mut Family, now: Time) -> Result<Step> {
+/// If the cache shows nothing to do, no request is sent. Otherwise the sets and Machines are listed from the
+/// API server and the plan is made again.
+async fn sync_sets(scope: &mut Scope<'_>, sets: &mut DeploymentSets, now: Time) -> Result<Step> {
     proceed!(spec::check(&*scope.group));
     proceed!(safeguard::check(scope.context, &*scope.group));
     if scope.cluster.is_some() {
-        proceed!(scope.cluster_is_open());
+        proceed!(scope.cluster_accepts_machines());
     }
-    let pace = proceed!(spec::or_invalid(Pace::of(&scope.group)));
-    if scope.group.replicas().is_none() || !Plan::of(&scope.group, family, pace, now).is_idle() {
-        *family = Family::fetch(scope.context, &scope.group, now).await?;
+    let limits = proceed!(spec::or_invalid(RolloutLimits::of(&scope.group)));
+    if scope.group.replicas().is_none() || !RolloutPlan::of(&scope.group, sets, limits, now).is_idle() {
+        *sets = DeploymentSets::fetch(scope.context, &scope.group, now).await?;
         proceed!(scope.confirm().await?);
         if scope.group.replicas().is_none() {
-            let replicas = spec::default_replicas(&*scope.group, family.size());
+            let replicas = spec::default_replicas(&*scope.group, sets.last_replicas());
             scope.update(|deployment| deployment.set_replicas(replicas)).await?;
         }
-        let pace = proceed!(spec::or_invalid(Pace::of(&scope.group)));
-        carry_out(scope, Plan::of(&scope.group, family, pace, now)).await?;
+        let limits = proceed!(spec::or_invalid(RolloutLimits::of(&scope.group)));
+        apply(scope, RolloutPlan::of(&scope.group, sets, limits, now)).await?;
     }
-    Ok(family.obstacle(&scope.group))
+    Ok(sets.blocker(&scope.group))
 }
 
-async fn carry_out(scope: &mut Scope<'_>, plan: Plan) -> Result<()> {
+async fn apply(scope: &mut Scope<'_>, plan: RolloutPlan) -> Result<()> {
     let sets = &scope.context.sets;
     tracing::debug!(
         write = plan.writes.len(),
-        delete = plan.spent.len(),
+        delete = plan.empty_sets.len(),
         revision = plan.revision,
         "planned the MachineSets"
     );
-    for Write { stored, wanted } in plan.writes {
+    for SetWrite { stored, wanted } in plan.writes {
         let (name, replicas) =
             (Name::of(&*scope.group).sibling(wanted.name_any()), wanted.replicas().unwrap_or(0));
         let Some(mut set) = stored else {
             if !sets.api.create_from_json(&name, &MachineSet::api_version(&()), json!(wanted)).await? {
                 return Err(Error::Failed(format!(
-                    "cannot create MachineSet {}: the name is taken",
+                    "cannot create MachineSet {}: another MachineSet already has this name",
                     name.name
                 )));
             }
-            scope.tell(
+            scope.record_event(
                 "SuccessfulCreate",
                 &format!("created MachineSet {} with {replicas} replicas", name.name),
             );
@@ -147,7 +148,7 @@ async fn carry_out(scope: &mut Scope<'_>, plan: Plan) -> Result<()> {
         let earlier = set.replicas().filter(|earlier| *earlier != replicas);
         sets.update(&mut set, |set| *set = wanted).await?;
         if let Some(earlier) = earlier {
-            scope.tell(
+            scope.record_event(
                 "SuccessfulScale",
                 &format!("scaled MachineSet {} from {earlier} to {replicas}", name.name),
             );
@@ -156,13 +157,13 @@ async fn carry_out(scope: &mut Scope<'_>, plan: Plan) -> Result<()> {
     if let Some(revision) = plan.revision {
         scope.update(|deployment| deployment.set_annotation(REVISION, &revision.to_string())).await?;
     }
-    batch::delete(sets, &plan.spent, Precondition::ResourceVersion).await
+    batch::delete(sets, &plan.empty_sets, Precondition::ResourceVersion).await
 }
 
-/// They reach even a set that is going, so that one can free a drain.
-async fn hand_down_timeouts(scope: &Scope<'_>, family: &Family) -> Result<()> {
+/// Propagates the deletion timeouts even to deleting sets, so that a new timeout can end a drain.
+async fn propagate_timeouts(scope: &Scope<'_>, sets: &DeploymentSets) -> Result<()> {
     let (context, timeouts) = (scope.context, &scope.group.spec().template.spec.deletion);
-    for child in family.children.iter().filter(|child| child.set.spec.template.spec.deletion != *timeouts) {
+    for child in sets.all().iter().filter(|child| child.set.spec.template.spec.deletion != *timeouts) {
         let name = Name::of(&*child.set);
         let Some(mut set) = context.sets.api.get(&name).await?.filter(|set| scope.group.controls(&**set))
         else {

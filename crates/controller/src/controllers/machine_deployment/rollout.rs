@@ -1,4 +1,4 @@
-//! The arithmetic: how large each set should be, and which Machines make way.
+//! Decides how large each MachineSet should be, and which Machines are selected for deletion.
 
 use std::collections::HashSet;
 
@@ -9,44 +9,48 @@ use machinist_api::{
 };
 
 use crate::group::{
-    Group, Member, Roster,
+    Group, Member, Replicas,
     spec::{self, Rounding},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Mode {
+pub(super) enum RolloutMode {
     Rolling,
     OnDelete,
     Paused,
 }
 
+/// The MachineDeployment's `replicas` and rollout strategy, with percentages converted to numbers.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Pace {
-    pub mode: Mode,
+pub(super) struct RolloutLimits {
+    pub mode: RolloutMode,
     pub replicas: usize,
-    pub surge: usize,
-    pub unavailable: usize,
+    pub max_surge: usize,
+    pub max_unavailable: usize,
 }
 
+/// The facts about a MachineSet that [`decide`] reads and updates.
 #[derive(Clone, Debug)]
-pub(super) struct Set {
-    pub roster: Roster,
-    /// The group's `replicas` when this set was last written. The lowest of these is what has been paid for.
-    pub acted_on: Option<usize>,
+pub(super) struct SetState {
+    pub replicas: Replicas,
+    /// The MachineDeployment's `replicas` that this set was last scaled for. The lowest value among the sets
+    /// shows how much of a scale-down has already been applied.
+    pub scaled_for: Option<usize>,
     pub is_current: bool,
-    /// Its Machines take up room, but it is no longer ours to size.
+    /// The Machines of a deleting set count towards `maxSurge`, but the set is no longer scaled.
     pub is_deleting: bool,
 }
 
-impl Set {
-    /// How many Machines it has, or may soon have. In an old set that includes those which never joined and are going.
-    pub(super) fn footprint(&self) -> usize {
-        let excused = if self.is_current { 0 } else { self.roster.excused() };
-        self.roster.replicas.max(self.roster.counted().len() + excused)
+impl SetState {
+    /// How many Machines the set has, or may soon have. For an old set, this includes deleting Machines that
+    /// never joined.
+    pub(super) fn max_size(&self) -> usize {
+        let uncounted = if self.is_current { 0 } else { self.replicas.uncounted() };
+        self.replicas.desired.max(self.replicas.counted().len() + uncounted)
     }
 }
 
-impl Pace {
+impl RolloutLimits {
     pub(super) fn of(deployment: &MachineDeployment) -> Result<Self, String> {
         let (spec, replicas) = (&deployment.spec, deployment.replicas().unwrap_or(0));
         let resolve = |field, amount: Option<&Amount>, default, rounding| {
@@ -54,61 +58,75 @@ impl Pace {
         };
         resolve("spec.remediation.maxInFlight", spec.remediation.max_in_flight.as_ref(), 0, Rounding::Up)?;
         let strategy = spec.rollout.strategy.as_ref();
-        let limits = strategy.map(|strategy| strategy.rolling_update.clone()).unwrap_or_default();
-        let (mode, surge, unavailable) = if strategy.is_some_and(|it| it.type_ == StrategyType::OnDelete) {
-            (Mode::OnDelete, 0, 0)
-        } else {
-            let surge = resolve("maxSurge", limits.max_surge.as_ref(), 1, Rounding::Up)?;
-            let unavailable = resolve("maxUnavailable", limits.max_unavailable.as_ref(), 0, Rounding::Down)?;
-            // With neither, no rollout could begin.
-            (Mode::Rolling, surge, unavailable.max(usize::from(surge == 0)))
-        };
+        let rolling_update = strategy.map(|strategy| strategy.rolling_update.clone()).unwrap_or_default();
+        let (mode, max_surge, max_unavailable) =
+            if strategy.is_some_and(|it| it.type_ == StrategyType::OnDelete) {
+                (RolloutMode::OnDelete, 0, 0)
+            } else {
+                let max_surge = resolve("maxSurge", rolling_update.max_surge.as_ref(), 1, Rounding::Up)?;
+                let max_unavailable =
+                    resolve("maxUnavailable", rolling_update.max_unavailable.as_ref(), 0, Rounding::Down)?;
+                // If both limits were 0, a rollout could never start.
+                (RolloutMode::Rolling, max_surge, max_unavailable.max(usize::from(max_surge == 0)))
+            };
         Ok(Self {
-            mode: if spec.paused == Some(true) { Mode::Paused } else { mode },
+            mode: if spec.paused == Some(true) { RolloutMode::Paused } else { mode },
             replicas,
-            surge,
-            unavailable,
+            max_surge,
+            max_unavailable,
         })
     }
 
-    pub(super) fn most(self) -> usize {
-        self.replicas + self.surge
+    pub(super) fn max_machines(self) -> usize {
+        self.replicas + self.max_surge
     }
 
-    pub(super) fn fewest_available(self) -> usize {
-        self.replicas.saturating_sub(self.unavailable)
+    pub(super) fn min_available(self) -> usize {
+        self.replicas.saturating_sub(self.max_unavailable)
     }
 }
 
-/// Sizes `sets`, which come oldest first with the current one last. Returns the order to store them in: those that
-/// pay for a scale-down, those that shrink, those that stay, and last the one that grows into the room they leave.
-/// `named` are the tags of Machines that the count was lowered for. They pay even before the marked.
-pub(super) fn decide(sets: &mut [Set], pace: Pace, named: &str) -> Vec<usize> {
-    let paid_to = sets.iter().filter_map(|set| set.acted_on).min().unwrap_or(pace.replicas);
-    // While paused, the sets together follow each change of the count, and so keep the surge that they have.
-    let paused_size = (total(sets, |roster| roster.replicas) + pace.replicas).saturating_sub(paid_to);
-    let is_paused_midway =
-        pace.mode == Mode::Paused && sets.iter().any(|set| !set.is_current && set.roster.replicas > 0);
-    let size = match pace.mode {
-        _ if pace.replicas == 0 => 0,
-        Mode::Paused if is_paused_midway => paused_size.clamp(pace.replicas, pace.most()),
-        Mode::Paused => pace.replicas,
-        Mode::Rolling | Mode::OnDelete => pace.most(),
+/// Sets the desired size of each of `sets`, which are sorted oldest first with the current set last.
+///
+/// Returns the indexes of the sets in the order in which to write them: first the sets that lose specific
+/// Machines to a scale-down, then other sets that shrink, then sets that keep their size, and last the set
+/// that grows into the freed room.
+///
+/// `stored_surplus` lists the Machines for which the `unregistered` controller has lowered `replicas`. They
+/// are selected even before Machines with the `delete-machine` annotation.
+pub(super) fn decide(sets: &mut [SetState], limits: RolloutLimits, stored_surplus: &str) -> Vec<usize> {
+    let last_scaled_for = sets.iter().filter_map(|set| set.scaled_for).min().unwrap_or(limits.replicas);
+    // While the rollout is paused, the total size of the sets changes by as much as `replicas` does, so the
+    // current surge is kept.
+    let paused_size =
+        (total(sets, |replicas| replicas.desired) + limits.replicas).saturating_sub(last_scaled_for);
+    let is_paused_midway = limits.mode == RolloutMode::Paused
+        && sets.iter().any(|set| !set.is_current && set.replicas.desired > 0);
+    let size = match limits.mode {
+        _ if limits.replicas == 0 => 0,
+        RolloutMode::Paused if is_paused_midway => paused_size.clamp(limits.replicas, limits.max_machines()),
+        RolloutMode::Paused => limits.replicas,
+        RolloutMode::Rolling | RolloutMode::OnDelete => limits.max_machines(),
     };
 
-    let before: Vec<_> = sets.iter().map(|set| set.roster.replicas).collect();
-    let mut order = pay_with_marked(sets, paid_to.saturating_sub(pace.replicas), pace.replicas, named);
+    let before: Vec<_> = sets.iter().map(|set| set.replicas.desired).collect();
+    let mut order = scale_down_annotated(
+        sets,
+        last_scaled_for.saturating_sub(limits.replicas),
+        limits.replicas,
+        stored_surplus,
+    );
     for set in sets.iter_mut().filter(|_| !is_paused_midway) {
-        set.roster.replicas = set.roster.replicas.min(pace.replicas);
+        set.replicas.desired = set.replicas.desired.min(limits.replicas);
     }
-    match pace.mode {
-        Mode::Rolling => retire_old(sets, pace),
-        Mode::OnDelete => follow_deletions(sets),
-        Mode::Paused => {}
+    match limits.mode {
+        RolloutMode::Rolling => scale_down_old_sets(sets, limits),
+        RolloutMode::OnDelete => shrink_after_deletions(sets),
+        RolloutMode::Paused => {}
     }
-    let excess = total(sets, |roster| roster.replicas).saturating_sub(size);
+    let excess = total(sets, |replicas| replicas.desired).saturating_sub(size);
     shrink(sets, excess, excess);
-    grow(sets, pace, size);
+    grow(sets, limits, size);
 
     let rest = sets
         .iter()
@@ -116,98 +134,110 @@ pub(super) fn decide(sets: &mut [Set], pace: Pace, named: &str) -> Vec<usize> {
         .enumerate()
         .filter(|(index, (set, _))| !set.is_deleting && !order.contains(index));
     let mut rest: Vec<_> =
-        rest.map(|(index, (set, before))| (set.roster.replicas.cmp(&before), index)).collect();
+        rest.map(|(index, (set, before))| (set.replicas.desired.cmp(&before), index)).collect();
     rest.sort_unstable();
     order.extend(rest.into_iter().map(|(_, index)| index));
     order
 }
 
-/// Takes a scale-down out of the sets that have marked Machines, and returns those sets. Each is stored with what is
-/// then still owed, so that a crash between two of them neither loses a payment nor repeats one.
-fn pay_with_marked(sets: &mut [Set], mut owed: usize, replicas: usize, named: &str) -> Vec<usize> {
-    let (mut unpaid, mut payments) = (owed, vec![0; sets.len()]);
-    let named: HashSet<_> = named.split(',').collect();
+/// Applies a scale-down by `remaining` to the sets that have Machines in `stored_surplus` or with the
+/// `delete-machine` annotation, and returns the indexes of those sets. Each set's `scaled_for` records how
+/// much of the scale-down remains after that set. A crash between two writes therefore neither loses nor
+/// repeats a part of the scale-down.
+fn scale_down_annotated(
+    sets: &mut [SetState],
+    mut remaining: usize,
+    replicas: usize,
+    stored_surplus: &str,
+) -> Vec<usize> {
+    let (mut unassigned, mut selected_per_set) = (remaining, vec![0; sets.len()]);
+    let stored_surplus: HashSet<_> = stored_surplus.split(',').collect();
     let classes: [&dyn Fn(&Member) -> bool; 3] = [
-        &|member| member.is_held && named.contains(&*member.tag),
-        &|member| member.is_marked && !member.is_deleting(),
-        &|member| member.is_marked,
+        &|member| member.has_unregistered_finalizer && stored_surplus.contains(&*member.uid_prefix),
+        &|member| member.has_delete_annotation && !member.is_deleting(),
+        &|member| member.has_delete_annotation,
     ];
-    for pays in classes {
-        for (set, payment) in sets.iter_mut().zip(&mut payments) {
-            let paid = set.roster.condemn(unpaid, pays);
-            unpaid -= paid;
-            *payment += paid;
+    for predicate in classes {
+        for (set, in_set) in sets.iter_mut().zip(&mut selected_per_set) {
+            let selected = set.replicas.select_for_deletion(unassigned, predicate);
+            unassigned -= selected;
+            *in_set += selected;
         }
     }
-    let mut payers = Vec::new();
-    for (index, (set, paid)) in sets.iter_mut().zip(payments).enumerate() {
-        owed -= paid;
-        set.acted_on = Some(if paid > 0 { replicas + owed } else { replicas });
-        payers.extend((paid > 0).then_some(index));
+    let mut scaled_down = Vec::new();
+    for (index, (set, selected)) in sets.iter_mut().zip(selected_per_set).enumerate() {
+        remaining -= selected;
+        set.scaled_for = Some(if selected > 0 { replicas + remaining } else { replicas });
+        scaled_down.extend((selected > 0).then_some(index));
     }
-    if let Some(last) = payers.last().and_then(|last| sets.get_mut(*last)) {
-        last.acted_on = Some(replicas);
+    if let Some(last) = scaled_down.last().and_then(|last| sets.get_mut(*last)) {
+        last.scaled_for = Some(replicas);
     }
-    payers
+    scaled_down
 }
 
-/// Even Machines that are unavailable go only as fast as new ones come up: they may all just be out of sight.
-fn retire_old(sets: &mut [Set], pace: Pace) {
+/// Scales down the old sets. Even unavailable Machines are deleted only as fast as new Machines become
+/// available, because an outage makes all Machines look unavailable.
+fn scale_down_old_sets(sets: &mut [SetState], limits: RolloutLimits) {
     let Some((current, old)) = sets.split_last_mut().filter(|(last, _)| last.is_current) else { return };
-    let available = |roster: &Roster| roster.keepers().iter().filter(|member| member.is_available()).count();
-    let spare = |in_old: usize| (in_old + available(&current.roster)).saturating_sub(pace.fewest_available());
-    let (places, of_them_available) =
-        (spare(total(old, |roster| roster.replicas)), spare(total(old, available)));
-    shrink(old, places, of_them_available);
+    let available =
+        |replicas: &Replicas| replicas.kept().iter().filter(|member| member.is_available()).count();
+    let spare =
+        |in_old: usize| (in_old + available(&current.replicas)).saturating_sub(limits.min_available());
+    let (count, of_them_available) =
+        (spare(total(old, |replicas| replicas.desired)), spare(total(old, available)));
+    shrink(old, count, of_them_available);
 }
 
-/// An old set gives up the place of each Machine that someone else deletes.
-fn follow_deletions(sets: &mut [Set]) {
+/// For the `OnDelete` strategy: an old set shrinks by one for each Machine that someone else deletes.
+fn shrink_after_deletions(sets: &mut [SetState]) {
     for set in sets.iter_mut().filter(|set| !set.is_current) {
-        set.roster.close_vacancies(usize::MAX);
-        set.roster.condemn(usize::MAX, Member::is_deleting);
+        set.replicas.drop_missing(usize::MAX);
+        set.replicas.select_for_deletion(usize::MAX, Member::is_deleting);
     }
 }
 
-/// Takes up to `places` from the sets, the least useful first, and at most `available` that are doing work.
-fn shrink(sets: &mut [Set], mut places: usize, available: usize) {
+/// Lowers the total size of the sets by at most `count`, starting with the least useful replicas. At most
+/// `available` of the selected Machines are available.
+fn shrink(sets: &mut [SetState], mut count: usize, available: usize) {
     for set in &mut *sets {
-        places -= set.roster.close_vacancies(places);
+        count -= set.replicas.drop_missing(count);
     }
-    let mut take = |mut left: usize, is_wanted: fn(&Member) -> bool| {
+    let mut take = |mut left: usize, predicate: fn(&Member) -> bool| {
         for set in &mut *sets {
-            left -= set.roster.condemn(left, is_wanted);
+            left -= set.replicas.select_for_deletion(left, predicate);
         }
         left
     };
-    places = take(places, Member::is_deleting);
-    places = take(places, |member| !member.is_available()).min(available);
-    places = take(places, |member| member.is_marked);
-    take(places, |_| true);
+    count = take(count, Member::is_deleting);
+    count = take(count, |member| !member.is_available()).min(available);
+    count = take(count, |member| member.has_delete_annotation);
+    take(count, |_| true);
 }
 
-/// A paused group grows what it mostly has, until its sets come to `size`.
-fn grow(sets: &mut [Set], pace: Pace, size: usize) {
-    let (wanted, footprint) =
-        (total(sets, |roster| roster.replicas), sets.iter().map(Set::footprint).sum::<usize>());
+/// Scales up the current set. While the rollout is paused, scales up the largest set instead, until the total
+/// size of the sets is `size`.
+fn grow(sets: &mut [SetState], limits: RolloutLimits, size: usize) {
+    let (wanted, max_size) =
+        (total(sets, |replicas| replicas.desired), sets.iter().map(SetState::max_size).sum::<usize>());
     let mut candidates = sets.iter_mut().filter(|set| !set.is_deleting);
-    let chosen = match pace.mode {
-        Mode::Paused => candidates.max_by_key(|set| set.roster.replicas),
-        Mode::Rolling | Mode::OnDelete => candidates.find(|set| set.is_current),
+    let chosen = match limits.mode {
+        RolloutMode::Paused => candidates.max_by_key(|set| set.replicas.desired),
+        RolloutMode::Rolling | RolloutMode::OnDelete => candidates.find(|set| set.is_current),
     };
     let Some(chosen) = chosen else { return };
-    let (others, roster) = (footprint - chosen.footprint(), &mut chosen.roster);
-    let goal = match pace.mode {
-        Mode::Paused => (roster.replicas + size.saturating_sub(wanted)).min(MAX_REPLICAS),
-        Mode::Rolling | Mode::OnDelete => pace.replicas,
+    let (others, replicas) = (max_size - chosen.max_size(), &mut chosen.replicas);
+    let goal = match limits.mode {
+        RolloutMode::Paused => (replicas.desired + size.saturating_sub(wanted)).min(MAX_REPLICAS),
+        RolloutMode::Rolling | RolloutMode::OnDelete => limits.replicas,
     };
-    // Growing now would reprieve a marked Machine that has just paid.
-    if !roster.surplus().iter().any(|member| member.is_marked && !member.is_deleting()) {
-        let room = pace.most().saturating_sub(others);
-        roster.replicas = roster.replicas.max(goal.min(room));
+    // Scaling up now would cancel the deletion of an annotated Machine that was just selected.
+    if !replicas.surplus().iter().any(|member| member.has_delete_annotation && !member.is_deleting()) {
+        let room = limits.max_machines().saturating_sub(others);
+        replicas.desired = replicas.desired.max(goal.min(room));
     }
 }
 
-fn total(sets: &[Set], of: impl Fn(&Roster) -> usize) -> usize {
-    sets.iter().map(|set| of(&set.roster)).sum()
+fn total(sets: &[SetState], of: impl Fn(&Replicas) -> usize) -> usize {
+    sets.iter().map(|set| of(&set.replicas)).sum()
 }

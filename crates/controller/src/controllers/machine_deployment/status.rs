@@ -1,4 +1,4 @@
-//! What a MachineDeployment says beyond what a MachineSet does.
+//! The parts of a MachineDeployment's status that a MachineSet does not have.
 
 use kube::{ResourceExt, runtime::controller::Action};
 use machinist_api::{
@@ -10,58 +10,63 @@ use machinist_runtime::{controller::ReconcileError, error::Result, meta::MetaExt
 
 use super::{
     Scope,
-    family::Family,
-    rollout::{Mode, Pace},
+    rollout::{RolloutLimits, RolloutMode},
+    sets::DeploymentSets,
 };
 use crate::{
-    group::{Group, revision, status::Tally},
+    group::{Group, revision, status::MachineCounts},
     reconcile::{result::ConditionValue, step::Wait},
 };
 
 pub(super) async fn report(
     mut scope: Scope<'_>,
-    family: &Family,
+    sets: &DeploymentSets,
     blocker: Option<&Wait>,
     now: Time,
 ) -> Result<Action, ReconcileError> {
-    let (deployment, children, machines) = (scope.group.clone(), &family.children, family.machines());
-    let strays: Vec<_> = children.iter().flat_map(|child| child.census.strays.clone()).collect();
-    let tally = Tally {
+    let (deployment, children, machines) = (scope.group.clone(), sets.all(), sets.machines());
+    let non_matching: Vec<_> =
+        children.iter().flat_map(|child| child.machines.non_matching.clone()).collect();
+    let counts = MachineCounts {
         machines: &machines,
-        counted: children.iter().map(|child| child.census.roster(&child.set).counted().len()).sum(),
+        counted: children.iter().map(|child| child.replicas().counted().len()).sum(),
         desired: if deployment.is_deleting() {
             0
         } else {
-            deployment.replicas().or_else(|| family.size()).unwrap_or(0)
+            deployment.replicas().or_else(|| sets.last_replicas()).unwrap_or(0)
         },
         can_be_outdated: true,
-        strays: &strays,
+        non_matching: &non_matching,
     };
-    let pace = Pace::of(&deployment).ok();
-    scope.result.set_condition(types::AVAILABLE, availability(&deployment, &tally, pace));
-    scope.result.set_condition(types::ROLLING_OUT, rolling_out(&deployment, family, pace, now));
-    scope.result.set_condition(types::REMEDIATING, remediating(family));
+    let limits = RolloutLimits::of(&deployment).ok();
+    scope.result.set_condition(types::AVAILABLE, availability(&deployment, &counts, limits));
+    scope.result.set_condition(types::ROLLING_OUT, rolling_out(&deployment, sets, limits, now));
+    scope.result.set_condition(types::REMEDIATING, remediating(sets));
     let phase = Some(if blocker.is_some_and(|wait| wait.reason == reasons::INVALID_SPEC) {
         Phase::Failed
-    } else if tally.counted < tally.desired {
+    } else if counts.counted < counts.desired {
         Phase::ScalingUp
-    } else if machines.len() > tally.desired {
+    } else if machines.len() > counts.desired {
         Phase::ScalingDown
     } else {
         Phase::Running
     });
     scope
-        .report(&tally, blocker, |deployment, group| {
+        .report(&counts, blocker, |deployment, group| {
             deployment.status = Some(MachineDeploymentStatus { group, phase });
         })
         .await
 }
 
-fn availability(deployment: &MachineDeployment, tally: &Tally<'_>, pace: Option<Pace>) -> ConditionValue {
-    let available = tally.count(types::AVAILABLE);
-    let required = tally.desired.saturating_sub(pace.map_or(0, |pace| pace.unavailable));
+fn availability(
+    deployment: &MachineDeployment,
+    counts: &MachineCounts<'_>,
+    limits: Option<RolloutLimits>,
+) -> ConditionValue {
+    let available = counts.count(types::AVAILABLE);
+    let required = counts.desired.saturating_sub(limits.map_or(0, |limits| limits.max_unavailable));
     if deployment.is_deleting() {
-        ConditionValue::no(reasons::NOT_AVAILABLE, "it is being deleted")
+        ConditionValue::no(reasons::NOT_AVAILABLE, "the MachineDeployment is being deleted")
     } else if deployment.replicas().is_none() {
         ConditionValue::unknown(reasons::WAITING_FOR_REPLICAS_SET, "waiting for a valid spec.replicas")
     } else if available < required {
@@ -76,35 +81,35 @@ fn availability(deployment: &MachineDeployment, tally: &Tally<'_>, pace: Option<
 
 fn rolling_out(
     deployment: &MachineDeployment,
-    family: &Family,
-    pace: Option<Pace>,
+    sets: &DeploymentSets,
+    limits: Option<RolloutLimits>,
     now: Time,
 ) -> ConditionValue {
-    let old = || family.children.iter().filter(|child| !child.is_current && !child.census.members.is_empty());
-    let count: usize = old().map(|child| child.census.members.len()).sum();
+    let old = || sets.old().filter(|child| !child.machines.members.is_empty());
+    let count: usize = old().map(|child| child.machines.members.len()).sum();
     if count == 0 || deployment.is_deleting() {
         return ConditionValue::no(reasons::NOT_ROLLING_OUT, "");
     }
-    let awaited = match pace.map(|pace| pace.mode) {
-        Some(Mode::Paused) => "; waiting for spec.paused to be unset",
-        Some(Mode::OnDelete) => "; waiting for someone to delete them, as the strategy is OnDelete",
-        Some(Mode::Rolling) => "; MachinesReady names any Machine that holds it up",
+    let hint = match limits.map(|limits| limits.mode) {
+        Some(RolloutMode::Paused) => "; waiting for spec.paused to be unset",
+        Some(RolloutMode::OnDelete) => "; the strategy is OnDelete, so delete each old Machine to replace it",
+        Some(RolloutMode::Rolling) => "; if the rollout is stuck, see the MachinesReady condition",
         None => "",
     };
     let why =
-        join_first_few(old().flat_map(|child| revision::shortcomings(&child.set, deployment, now)), "\n");
-    let message = format!("Rolling out {count} not up-to-date replicas{awaited}\n{why}");
+        join_first_few(old().flat_map(|child| revision::template_diff(&child.set, deployment, now)), "\n");
+    let message = format!("Rolling out {count} not up-to-date replicas{hint}\n{why}");
     ConditionValue::new(Truth::True, reasons::ROLLING_OUT, message.trim_end())
 }
 
-fn remediating(family: &Family) -> ConditionValue {
-    let accounts = family.children.iter().filter_map(|child| {
+fn remediating(sets: &DeploymentSets) -> ConditionValue {
+    let messages = sets.all().iter().filter_map(|child| {
         let condition = child.set.status()?.conditions.get(types::REMEDIATING)?;
         (condition.status == Truth::True)
             .then(|| format!("MachineSet {}: {}", child.set.name_any(), condition.message))
     });
-    match join_first_few(accounts, "\n") {
+    match join_first_few(messages, "\n") {
         none if none.is_empty() => ConditionValue::no(reasons::NOT_REMEDIATING, ""),
-        accounts => ConditionValue::new(Truth::True, reasons::REMEDIATING, accounts),
+        messages => ConditionValue::new(Truth::True, reasons::REMEDIATING, messages),
     }
 }

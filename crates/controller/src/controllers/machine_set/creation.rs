@@ -1,7 +1,8 @@
-//! Making Machines: the clones first, then the Machine. Until it exists the set owns them, and no instance is made.
+//! Creates Machines. The infrastructure and bootstrap objects are cloned from their templates first, and then
+//! the Machine is created. Until the Machine exists, the set owns the clones and no instance is created.
 //!
-//! An attempt that broke off is taken up again under the same name. A create that is still on its way to the
-//! API server then collides with its repeat, and does not add a Machine.
+//! An interrupted attempt is retried under the same name. If the first create request is still on its way to
+//! the API server, it then conflicts with the retry instead of adding a second Machine.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -21,37 +22,39 @@ use machinist_runtime::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Scope, in_place, templates::Template};
+use super::{Scope, in_place, templates::CloneTemplate};
 use crate::{
-    group::{Census, Group, inherit, naming, revision, spec},
+    group::{Group, OwnedMachines, naming, propagate, revision, spec},
     index::Key,
     infrastructure::provider::{ProviderKind, ProviderObject, Unavailable},
     reconcile::batch::{self, CALLS_AT_ONCE},
 };
 
-/// After this many, the set looks again at what is wanted of it.
-const MACHINES_IN_A_PASS: usize = 128;
+/// After creating this many Machines, the set is reconciled again, in case its spec has changed.
+const MAX_CREATES_PER_RECONCILE: usize = 128;
 
-/// Names that were tried and did not end in a Machine.
+/// Names that were tried without a Machine being created.
 #[derive(Default)]
-pub(super) struct Attempts {
-    /// The cache may not show their clones yet.
+pub(super) struct CreateAttempts {
+    /// Names to try again. The cache may not show their clones yet.
     unfinished: BTreeSet<String>,
-    /// Something else has them.
+    /// Names that another object already uses.
     taken: BTreeSet<String>,
 }
 
 /// A clone that the set owns and that no Machine is known to use.
-pub(super) struct Leftover {
+pub(super) struct UnusedClone {
     kind: Arc<ProviderKind>,
     reference: ProviderRef,
     object: Arc<ProviderObject>,
 }
 
-pub(super) fn leftovers(scope: &Scope<'_>, census: &Census) -> Result<Vec<Leftover>> {
+pub(super) fn unused_clones(scope: &Scope<'_>, owned: &OwnedMachines) -> Result<Vec<UnusedClone>> {
     let (context, namespace, mut found) =
         (scope.context, scope.group.namespace().unwrap_or_default(), Vec::new());
-    for clones in scope.group.spec.template.spec.references().filter_map(|it| spec::clone_of(it, "").ok()) {
+    for clones in
+        scope.group.spec.template.spec.references().filter_map(|it| spec::clone_reference(it, "").ok())
+    {
         let kind = match context.providers.kind(&clones) {
             Ok(kind) => kind,
             Err(Unavailable::Unreadable(outage)) if outage.cause.is_none() => return Err(Error::Stale),
@@ -61,70 +64,79 @@ pub(super) fn leftovers(scope: &Scope<'_>, census: &Census) -> Result<Vec<Leftov
             let reference = ProviderRef { name: object.name_any(), ..clones.clone() };
             let is_used = object.controller().is_some()
                 || !context.machines.names(&Key::Object(namespace.clone(), reference.clone())).is_empty()
-                || census.members.iter().any(|machine| uses(machine, &reference));
+                || owned.members.iter().any(|machine| uses(machine, &reference));
             if !is_used && !object.is_deleting() {
-                found.push(Leftover { kind: kind.clone(), reference, object });
+                found.push(UnusedClone { kind: kind.clone(), reference, object });
             }
         }
     }
     Ok(found)
 }
 
-pub(super) async fn sweep(scope: &Scope<'_>, leftovers: Vec<Leftover>) -> Result<()> {
-    let sweep = |Leftover { kind, reference, object }| async move {
+pub(super) async fn delete_unused_clones(scope: &Scope<'_>, unused_clones: Vec<UnusedClone>) -> Result<()> {
+    let delete = |UnusedClone { kind, reference, object }| async move {
         let machine = scope.context.machines.api.get(&Name::of(&*object)).await?;
         if !machine.is_some_and(|machine| uses(&machine, &reference)) {
             kind.objects.delete(&object, Precondition::ResourceVersion).await?;
         }
         Ok(())
     };
-    batch::try_all(leftovers.into_iter().map(sweep).collect()).await
+    batch::try_all(unused_clones.into_iter().map(delete).collect()).await
 }
 
+/// Whether the Machine refers to `object`.
 fn uses(machine: &Machine, object: &ProviderRef) -> bool {
     machine.spec.references().any(|reference| reference == object)
 }
 
-/// Makes `count` Machines, and sweeps the leftovers that they have no use for.
+/// Creates `count` Machines, and deletes the unused clones that the new Machines do not take over.
 pub(super) async fn create(
     scope: &Scope<'_>,
-    census: &Census,
-    (count, templates): (usize, &[Template]),
-    mut leftovers: Vec<Leftover>,
-    attempts: &mut Attempts,
+    owned: &OwnedMachines,
+    (count, templates): (usize, &[CloneTemplate]),
+    mut unused_clones: Vec<UnusedClone>,
+    attempts: &mut CreateAttempts,
 ) -> Result<()> {
-    let count = count.min(MACHINES_IN_A_PASS);
-    let members: BTreeSet<_> = census.members.iter().map(|machine| machine.name_any()).collect();
+    let count = count.min(MAX_CREATES_PER_RECONCILE);
+    let members: BTreeSet<_> = owned.members.iter().map(|machine| machine.name_any()).collect();
     let is_free = |name: &String| {
-        !members.contains(name) && !attempts.taken.contains(name) && naming::fits(&*scope.group, name)
+        !members.contains(name)
+            && !attempts.taken.contains(name)
+            && naming::matches_pattern(&*scope.group, name)
     };
-    let begun =
-        attempts.unfinished.iter().cloned().chain(leftovers.iter().map(|it| it.reference.name.clone()));
+    let started =
+        attempts.unfinished.iter().cloned().chain(unused_clones.iter().map(|it| it.reference.name.clone()));
     let mut names: BTreeSet<_> =
-        begun.filter(is_free).collect::<BTreeSet<_>>().into_iter().take(count).collect();
+        started.filter(is_free).collect::<BTreeSet<_>>().into_iter().take(count).collect();
     let mut queue = Vec::from_iter(names.clone());
     while queue.len() < count {
         let name = naming::machine_name(&*scope.group).map_err(Error::Failed)?;
         queue.extend((is_free(&name) && names.insert(name.clone())).then_some(name));
     }
-    leftovers.retain(|leftover| !names.contains(&leftover.reference.name));
-    batch::first_error([create_all(scope, templates, queue, attempts).await, sweep(scope, leftovers).await])
+    unused_clones.retain(|unused| !names.contains(&unused.reference.name));
+    batch::first_error([
+        create_all(scope, templates, queue, attempts).await,
+        delete_unused_clones(scope, unused_clones).await,
+    ])
 }
 
-/// One at first, and then twice as many each time, so that a template that is refused is refused only once.
+/// Creates the Machines in batches that start at one and double in size. If the API server rejects the
+/// template, only one request fails.
 async fn create_all(
     scope: &Scope<'_>,
-    templates: &[Template],
+    templates: &[CloneTemplate],
     mut names: Vec<String>,
-    attempts: &mut Attempts,
+    attempts: &mut CreateAttempts,
 ) -> Result<()> {
     let (mut created, mut failures) = (Vec::new(), Vec::new());
     while !names.is_empty() && failures.is_empty() {
-        let wave: Vec<_> = names.drain(..names.len().min(created.len() + 1).min(CALLS_AT_ONCE)).collect();
-        attempts.unfinished.extend(wave.iter().cloned());
+        let next_names: Vec<_> =
+            names.drain(..names.len().min(created.len() + 1).min(CALLS_AT_ONCE)).collect();
+        attempts.unfinished.extend(next_names.iter().cloned());
         let outcomes =
-            join_all(wave.iter().map(|name| create_one(scope, templates, name)).collect::<Vec<_>>()).await;
-        for (name, outcome) in wave.into_iter().zip(outcomes) {
+            join_all(next_names.iter().map(|name| create_one(scope, templates, name)).collect::<Vec<_>>())
+                .await;
+        for (name, outcome) in next_names.into_iter().zip(outcomes) {
             match outcome {
                 Ok(true) => created.extend(attempts.unfinished.take(&name)),
                 Ok(false) => {
@@ -136,13 +148,16 @@ async fn create_all(
         }
     }
     if !created.is_empty() {
-        scope.tell("SuccessfulCreate", &format!("created these Machines: {}", join_first_few(created, ", ")));
+        scope.record_event(
+            "SuccessfulCreate",
+            &format!("created these Machines: {}", join_first_few(created, ", ")),
+        );
     }
     batch::first_error(failures)
 }
 
-/// False if the name is taken.
-async fn create_one(scope: &Scope<'_>, templates: &[Template], name: &str) -> Result<bool> {
+/// Returns `false` if another object already uses the name.
+async fn create_one(scope: &Scope<'_>, templates: &[CloneTemplate], name: &str) -> Result<bool> {
     let (set, name) = (&*scope.group, Name::of(&*scope.group).sibling(name));
     for template in templates {
         let (clones, clone) = (&template.clones.objects, clone(set, template, &name));
@@ -161,17 +176,18 @@ async fn create_one(scope: &Scope<'_>, templates: &[Template], name: &str) -> Re
     scope.context.machines.api.create_from_json(&name, &Machine::api_version(&()), json!(machine)).await
 }
 
-fn clone(set: &MachineSet, template: &Template, name: &Name) -> Value {
-    let own = |part| template.content.pointer(part).and_then(|map| Deserialize::deserialize(map).ok());
+fn clone(set: &MachineSet, template: &CloneTemplate, name: &Name) -> Value {
+    let from_template =
+        |part| template.content.pointer(part).and_then(|map| Deserialize::deserialize(map).ok());
     let metadata = ObjectMeta {
         name: Some(name.name.clone()),
-        labels: own("/metadata/labels"),
-        annotations: own("/metadata/annotations"),
+        labels: from_template("/metadata/labels"),
+        annotations: from_template("/metadata/annotations"),
         ..ObjectMeta::default()
     };
     let mut clone = ProviderObject { metadata, ..ProviderObject::default() };
     clone.annotations_mut().retain(|key, _| !key.starts_with(machinist_api::keys::OWN_PREFIX));
-    inherit::metadata(&mut clone, &inherit::legacy(set));
+    propagate::metadata(&mut clone, &propagate::template_metadata(set));
     let ProviderRef { api_group, kind, name } = &template.reference;
     clone.set_annotation(CLONED_FROM_NAME, name);
     clone.set_annotation(CLONED_FROM_KIND, &format!("{kind}.{api_group}"));
@@ -182,16 +198,16 @@ fn clone(set: &MachineSet, template: &Template, name: &Name) -> Value {
     content.into()
 }
 
-/// It is born with its finalizer, so that no deletion can leave its clones behind.
+/// The Machine is created with its finalizer, so that even an immediate deletion removes its clones.
 fn machine(set: &MachineSet, name: &Name) -> Result<Machine, String> {
     let mut machine = Machine::new(&name.name, set.spec.template.spec.clone());
     let spec = &mut machine.spec;
     for reference in spec.bootstrap.config_ref.iter_mut().chain([&mut spec.infrastructure_ref]) {
-        *reference = spec::clone_of(reference, &name.name)?;
+        *reference = spec::clone_reference(reference, &name.name)?;
     }
     (spec.provider_id, spec.version) = (None, spec.version.as_deref().map(revision::with_prefix));
     machine.add_finalizer(FINALIZER);
     set.adopt(&mut machine);
-    in_place::update(&mut machine, set, &inherit::legacy(set));
+    in_place::update(&mut machine, set, &propagate::template_metadata(set));
     Ok(machine)
 }

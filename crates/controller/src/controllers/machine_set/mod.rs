@@ -20,7 +20,7 @@ use machinist_runtime::{
 use crate::{
     context::Context,
     controllers::setup::{Registration, Setup},
-    group::{self, Census, Group, revision, spec, status::Tally},
+    group::{self, Group, OwnedMachines, revision, spec, status::MachineCounts},
     permissions::{CLUSTER_API, Permissions},
     reconcile::{
         batch,
@@ -34,7 +34,7 @@ pub(super) const REGISTRATION: Registration = Registration { name: "machineset",
 struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
-    attempts: PerObject<creation::Attempts>,
+    attempts: PerObject<creation::CreateAttempts>,
 }
 
 type Scope<'a> = group::Scope<'a, MachineSet>;
@@ -62,38 +62,38 @@ async fn reconcile(set: Arc<MachineSet>, reconciler: Arc<Reconciler>) -> Result<
     let Some(mut scope) = Scope::new(context, &set).await else { return Ok(Action::await_change()) };
     let prepared = scope.add_finalizer_and_owner().await;
     let deployment = revision::controller::<MachineDeployment>(context, &*scope.group);
-    let mut census = Census::cached(context, &scope.group);
+    let mut owned = OwnedMachines::cached(context, &scope.group);
 
     let blocker = match prepared {
         Err(error) => scope.blocker(Err(error))?,
         Ok(()) if scope.is_paused => None,
         Ok(()) if scope.group.is_deleting() => {
-            let outcome = delete(&scope, &census).await;
+            let outcome = delete(&scope, &owned).await;
             if scope.finish_deletion(outcome).await? {
                 return Ok(Action::await_change());
             }
-            // A new timeout must reach the Machines even now, so that it can end a drain.
-            let propagated = in_place::hand_down(&scope).await;
-            scope.minor_blocker(propagated)
+            // Timeouts are propagated even during deletion, so that a new timeout can end a drain.
+            let propagated = in_place::update_machines(&scope).await;
+            scope.non_scaling_blocker(propagated)
         }
         Ok(()) => {
             let mut attempts = reconciler.attempts.lock(&*set).await;
-            let scaled = scale::run(&mut scope, &mut census, deployment.as_deref(), &mut attempts).await;
+            let scaled = scale::run(&mut scope, &mut owned, deployment.as_deref(), &mut attempts).await;
             let (blocker, updated) = (scope.blocker(scaled)?, update_related_objects(&scope).await);
-            let minor_blocker = scope.minor_blocker(updated);
-            blocker.or(minor_blocker)
+            let non_scaling_blocker = scope.non_scaling_blocker(updated);
+            blocker.or(non_scaling_blocker)
         }
     };
 
-    let roster = census.roster(&scope.group);
-    let tally = Tally {
-        machines: &census.members,
-        counted: roster.counted().len(),
-        desired: roster.replicas,
+    let replicas = owned.replicas(&scope.group);
+    let counts = MachineCounts {
+        machines: &owned.members,
+        counted: replicas.counted().len(),
+        desired: replicas.desired,
         can_be_outdated: deployment.is_some(),
-        strays: &census.strays,
+        non_matching: &owned.non_matching,
     };
-    scope.report(&tally, blocker.as_ref(), |set, status| set.status = Some(status)).await
+    scope.report(&counts, blocker.as_ref(), |set, status| set.status = Some(status)).await
 }
 
 fn error_policy(set: &MachineSet, error: &ReconcileError, reconciler: &Reconciler) -> Action {
@@ -102,18 +102,18 @@ fn error_policy(set: &MachineSet, error: &ReconcileError, reconciler: &Reconcile
 
 /// Brings the set's templates and its existing Machines up to date.
 async fn update_related_objects(scope: &Scope<'_>) -> Result<()> {
-    let templates = templates::tend(scope).await;
+    let templates = templates::update_owner_and_capacity(scope).await;
     let machines = match spec::check(&*scope.group) {
-        Step::Done(()) => in_place::hand_down(scope).await,
+        Step::Done(()) => in_place::update_machines(scope).await,
         Step::Waiting(_) => Ok(()),
     };
     batch::first_error([templates, machines])
 }
 
-async fn delete(scope: &Scope<'_>, census: &Census) -> Result<Step> {
+async fn delete(scope: &Scope<'_>, owned: &OwnedMachines) -> Result<Step> {
     let context = scope.context;
-    let machines = [&census.members[..], &census.strays].concat();
+    let machines = [&owned.members[..], &owned.non_matching].concat();
     proceed!(scope.delete_children(&context.machines, &machines).await?);
-    // The garbage collector would get to them too, but only if it knows their kind yet.
-    creation::sweep(scope, creation::leftovers(scope, census)?).await.map(Step::Done)
+    // The garbage collector would delete the unused clones too, but only once it has discovered their kind.
+    creation::delete_unused_clones(scope, creation::unused_clones(scope, owned)?).await.map(Step::Done)
 }

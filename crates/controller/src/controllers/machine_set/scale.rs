@@ -1,4 +1,4 @@
-//! Bringing a set to its size.
+//! Creates and deletes Machines until a MachineSet has its desired number of replicas.
 
 use std::sync::Arc;
 
@@ -6,19 +6,19 @@ use kube::ResourceExt;
 use machinist_api::{
     Machine, MachineDeployment, Time,
     condition::{reasons, types},
-    keys::group::{DISABLE_CREATE, REPLACEMENTS, SURPLUS},
+    keys::group::{DISABLE_CREATE, SURPLUS},
 };
 use machinist_runtime::{api::Precondition, error::Result, meta::MetaExt, text::join_first_few};
 
 use super::{
     Scope,
-    creation::{self, Attempts, Leftover},
+    creation::{self, CreateAttempts, UnusedClone},
     in_place,
-    replacement::Replacements,
-    templates::{self, Template},
+    replacement::{self, Replacements},
+    templates::{self, CloneTemplate},
 };
 use crate::{
-    group::{Census, Group, Roster, STRAGGLERS, inherit, revision, spec},
+    group::{Group, MAX_UNCOUNTED, OwnedMachines, Replicas, propagate, revision, spec},
     reconcile::{
         batch,
         step::{Step, proceed},
@@ -26,44 +26,46 @@ use crate::{
     safeguard,
 };
 
-/// What is to be done, by one count of the Machines.
-struct Plan {
-    /// The surplus to store, if the stored one will not do.
-    choice: Option<String>,
-    victims: Vec<Arc<Machine>>,
+/// What to do, based on one read of the set's Machines.
+struct ScalePlan {
+    /// The new value of the `surplus` annotation, if the stored value is out of date.
+    surplus_annotation: Option<String>,
+    /// The Machines to delete in order to scale down.
+    scale_down: Vec<Arc<Machine>>,
     replacements: Replacements,
-    /// How many Machines to make and from what, or why none can be made.
-    creation: Step<(usize, Vec<Template>)>,
-    leftovers: Vec<Leftover>,
+    /// How many Machines to create and from which templates, or why none can be created.
+    creation: Step<(usize, Vec<CloneTemplate>)>,
+    unused_clones: Vec<UnusedClone>,
 }
 
-/// The cache is believed when it shows nothing to do. Otherwise the Machines are counted afresh.
+/// If the cache shows nothing to do, no request is sent. Otherwise the Machines are listed from the API
+/// server and the plan is made again.
 pub(super) async fn run(
     scope: &mut Scope<'_>,
-    census: &mut Census,
+    owned: &mut OwnedMachines,
     deployment: Option<&MachineDeployment>,
-    attempts: &mut Attempts,
+    attempts: &mut CreateAttempts,
 ) -> Result<Step> {
     proceed!(spec::check(&*scope.group));
     proceed!(safeguard::check(scope.context, &*scope.group));
-    let mut plan = Plan::of(scope, census, deployment)?;
-    let would_adopt = census.members.iter().any(|machine| machine.controller().is_none());
+    let mut plan = ScalePlan::of(scope, owned, deployment)?;
+    let would_adopt = owned.members.iter().any(|machine| machine.controller().is_none());
     if plan.is_idle() && !would_adopt && scope.group.replicas().is_some() {
-        *attempts = Attempts::default();
+        *attempts = CreateAttempts::default();
         plan.replacements.report(&mut scope.result);
         return Ok(plan.creation.map(drop));
     }
 
-    *census = Census::fetch(scope.context, &scope.group).await?;
+    *owned = OwnedMachines::fetch(scope.context, &scope.group).await?;
     proceed!(scope.confirm().await?);
-    adopt(scope, census).await?;
-    fill_in_replicas(scope, census).await?;
-    plan = Plan::of(scope, census, deployment)?;
+    adopt(scope, owned).await?;
+    fill_in_replicas(scope, owned).await?;
+    plan = ScalePlan::of(scope, owned, deployment)?;
     plan.replacements.report(&mut scope.result);
     let create = if let Step::Done((count, _)) = &plan.creation { *count } else { 0 };
     tracing::debug!(
         create,
-        scale_down = plan.victims.len(),
+        scale_down = plan.scale_down.len(),
         replace = plan.replacements.due.len(),
         "planned the scaling"
     );
@@ -72,22 +74,25 @@ pub(super) async fn run(
         Step::Done((count, templates)) => (count, templates, Step::Done(())),
         Step::Waiting(wait) => (0, Vec::new(), Step::Waiting(wait)),
     };
-    if let Err(error) = creation::create(scope, census, (count, &templates), plan.leftovers, attempts).await {
+    if let Err(error) =
+        creation::create(scope, owned, (count, &templates), plan.unused_clones, attempts).await
+    {
         return scope.result.wait_on_error(reasons::CREATION_FAILED, error).map(Step::Waiting);
     }
     deleted.map(|()| outcome)
 }
 
-impl Plan {
-    fn of(scope: &Scope<'_>, census: &Census, deployment: Option<&MachineDeployment>) -> Result<Self> {
-        let roster = census.roster(&scope.group);
-        let (mut victims, others) = census.split_off(roster.surplus());
-        victims.retain(|machine| !machine.is_deleting());
-        let chosen = scope.group.stored_surplus();
+impl ScalePlan {
+    fn of(scope: &Scope<'_>, owned: &OwnedMachines, deployment: Option<&MachineDeployment>) -> Result<Self> {
+        let replicas = owned.replicas(&scope.group);
+        let (mut scale_down, others) = owned.split_off(replicas.surplus());
+        scale_down.retain(|machine| !machine.is_deleting());
+        let stored_surplus = scope.group.stored_surplus();
         let is_old = deployment.is_some_and(|it| revision::number(&*scope.group) < revision::number(it));
         Ok(Self {
-            choice: (!roster.agrees_with(chosen)).then(|| roster.choice()),
-            victims,
+            surplus_annotation: (!replicas.matches_annotation(stored_surplus))
+                .then(|| replicas.surplus_annotation()),
+            scale_down,
             replacements: Replacements::of(
                 &scope.group,
                 deployment,
@@ -95,36 +100,38 @@ impl Plan {
                 scope.context.started,
                 Time::now(),
             ),
-            creation: openings(scope, census, &roster, is_old)?,
-            leftovers: creation::leftovers(scope, census)?,
+            creation: plan_creation(scope, owned, &replicas, is_old)?,
+            unused_clones: creation::unused_clones(scope, owned)?,
         })
     }
 
     fn is_idle(&self) -> bool {
-        self.choice.is_none()
-            && self.victims.is_empty()
+        self.surplus_annotation.is_none()
+            && self.scale_down.is_empty()
             && self.replacements.due.is_empty()
-            && self.leftovers.is_empty()
+            && self.unused_clones.is_empty()
             && !matches!(self.creation, Step::Done((1.., _)))
     }
 }
 
-fn openings(
+/// How many Machines to create and from which templates, or why none can be created.
+fn plan_creation(
     scope: &Scope<'_>,
-    census: &Census,
-    roster: &Roster,
+    owned: &OwnedMachines,
+    replicas: &Replicas,
     is_old: bool,
-) -> Result<Step<(usize, Vec<Template>)>> {
-    // In a rollout, every old Machine counts towards `maxSurge` until it has gone.
-    let vacancies = roster.vacancies().saturating_sub(if is_old { roster.excused() } else { 0 });
-    if vacancies == 0 {
-        let hung = roster.keepers().iter().filter(|member| member.is_straggler());
-        return Ok(match join_first_few(hung.map(|member| member.name.clone()), ", ") {
+) -> Result<Step<(usize, Vec<CloneTemplate>)>> {
+    // During a rollout, every old Machine counts towards `maxSurge` until it is gone.
+    let missing = replicas.missing().saturating_sub(if is_old { replicas.uncounted() } else { 0 });
+    if missing == 0 {
+        let stuck = replicas.kept().iter().filter(|member| member.can_be_replaced_early());
+        return Ok(match join_first_few(stuck.map(|member| member.name.clone()), ", ") {
             none if none.is_empty() => Step::Done((0, Vec::new())),
             names => Step::wait(
                 reasons::TOO_MANY_STRAGGLERS,
                 format!(
-                    "more than {STRAGGLERS} Machines that never joined are still deleting, so these keep their places: {names}"
+                    "more than {MAX_UNCOUNTED} Machines that never joined are still deleting, so these \
+                     Machines are not replaced until they are gone: {names}"
                 ),
             ),
         });
@@ -135,66 +142,69 @@ fn openings(
             format!("the MachineSet has the annotation {DISABLE_CREATE}"),
         ));
     }
-    // Something that rewrites the labels of new Machines would otherwise have us make them without end.
-    if census.strays.len() > STRAGGLERS {
-        let names = join_first_few(census.strays.iter().map(|machine| machine.name_any()), ", ");
+    // Without this limit, a webhook that changes the labels of new Machines would make the set create
+    // Machines endlessly.
+    if owned.non_matching.len() > MAX_UNCOUNTED {
+        let names = join_first_few(owned.non_matching.iter().map(|machine| machine.name_any()), ", ");
         let message = format!(
-            "more than {STRAGGLERS} of its Machines do not match its selector; relabel or delete them: {names}"
+            "more than {MAX_UNCOUNTED} of its Machines do not match its selector; relabel or delete them: \
+             {names}"
         );
         return Ok(Step::wait(reasons::TOO_MANY_STRAGGLERS, message));
     }
-    proceed!(scope.cluster_is_open());
-    Ok(templates::find(scope)?.map(|templates| (vacancies, templates)))
+    proceed!(scope.cluster_accepts_machines());
+    Ok(templates::find(scope)?.map(|templates| (missing, templates)))
 }
 
-async fn adopt(scope: &Scope<'_>, census: &mut Census) -> Result<()> {
-    let free = census.members.iter_mut().filter(|machine| machine.controller().is_none());
+async fn adopt(scope: &Scope<'_>, owned: &mut OwnedMachines) -> Result<()> {
+    let unowned = owned.members.iter_mut().filter(|machine| machine.controller().is_none());
     let adopt = |machine| async {
         let machine: &mut Arc<Machine> = machine;
         let edit = |machine: &mut Machine| {
             scope.group.adopt(machine);
-            in_place::update(machine, &scope.group, &inherit::legacy(&*scope.group));
+            in_place::update(machine, &scope.group, &propagate::template_metadata(&*scope.group));
         };
         scope.context.machines.update(machine, edit).await?;
 
-        scope.tell("SuccessfulAdopt", &format!("adopted Machine {}", machine.name_any()));
+        scope.record_event("SuccessfulAdopt", &format!("adopted Machine {}", machine.name_any()));
         Ok(())
     };
-    batch::try_all(free.map(adopt).collect()).await
+    batch::try_all(unowned.map(adopt).collect()).await
 }
 
-async fn fill_in_replicas(scope: &mut Scope<'_>, census: &Census) -> Result<()> {
+async fn fill_in_replicas(scope: &mut Scope<'_>, owned: &OwnedMachines) -> Result<()> {
     if scope.group.replicas().is_some() {
         return Ok(());
     }
-    // Only a pass that knew the size writes this condition. It tells a set at zero from one that is new.
+    // The `Remediating` condition is written only by a reconcile that knew the set's size. It therefore
+    // distinguishes a set that was scaled to zero from a new set.
     let conditions = scope.group.status().map(|status| &status.conditions);
     let has_been_sized = conditions.is_some_and(|it| it.get(types::REMEDIATING).is_some());
-    let present =
-        (has_been_sized || !census.members.is_empty()).then(|| census.roster(&scope.group).replicas);
+    let present = (has_been_sized || !owned.members.is_empty()).then(|| owned.replicas(&scope.group).desired);
     let replicas = spec::default_replicas(&*scope.group, present);
     scope.update(|set| set.set_replicas(replicas)).await
 }
 
-/// What is decided is stored first, so that no crash or lost reply can have it decided differently.
-async fn delete(scope: &mut Scope<'_>, plan: &Plan) -> Result<()> {
+/// Stores the decision before it deletes anything, so that a crash or a lost response cannot lead to a
+/// different decision.
+async fn delete(scope: &mut Scope<'_>, plan: &ScalePlan) -> Result<()> {
     scope
         .update(|set| {
-            plan.choice.iter().for_each(|choice| set.set_annotation(SURPLUS, choice));
-            plan.replacements
-                .round
+            plan.surplus_annotation
                 .iter()
-                .for_each(|round| set.set_annotation(REPLACEMENTS, &round.to_string()));
+                .for_each(|surplus_annotation| set.set_annotation(SURPLUS, surplus_annotation));
+            plan.replacements.backoff.iter().for_each(|backoff| replacement::store_backoff(set, *backoff));
         })
         .await?;
 
     let mut outcomes = Vec::new();
-    for (doomed, why) in [(&plan.victims, "to scale down"), (&plan.replacements.due, "to replace them")] {
-        // One that has changed may have been taken out of the set.
-        let outcome = batch::delete(&scope.context.machines, doomed, Precondition::ResourceVersion).await;
-        if !doomed.is_empty() && outcome.is_ok() {
-            let names = join_first_few(doomed.iter().map(|machine| machine.name_any()), ", ");
-            scope.tell("SuccessfulDelete", &format!("deleted these Machines {why}: {names}"));
+    for (machines, why) in [(&plan.scale_down, "to scale down"), (&plan.replacements.due, "to replace them")]
+    {
+        // The resourceVersion is a precondition because a changed Machine may no longer belong to the set.
+        let outcome = batch::delete(&scope.context.machines, machines, Precondition::ResourceVersion).await;
+        if !machines.is_empty() && outcome.is_ok() {
+            let names = join_first_few(machines.iter().map(|machine| machine.name_any()), ", ");
+            scope.record_event("SuccessfulDelete", &format!("deleted these Machines {why}: {names}"));
         }
         outcomes.push(outcome);
     }

@@ -1,4 +1,4 @@
-//! The templates that a set clones its Machines' objects from.
+//! The infrastructure and bootstrap templates that a MachineSet clones for each Machine.
 
 use std::sync::Arc;
 
@@ -21,40 +21,42 @@ use crate::{
     safeguard,
 };
 
-pub(super) struct Template {
+pub(super) struct CloneTemplate {
     pub reference: ProviderRef,
-    /// Its `spec.template`, which has the shape of a clone.
+    /// The template's `spec.template`, which becomes the content of each clone.
     pub content: Value,
-    /// Which version of the API that content is in.
+    /// The API version of `content`.
     pub api_version: String,
+    /// The kind of the clones.
     pub clones: Arc<ProviderKind>,
 }
 
 /// The bootstrap template, if there is one, and then the infrastructure template.
-pub(super) fn find(scope: &Scope<'_>) -> Result<Step<Vec<Template>>> {
+pub(super) fn find(scope: &Scope<'_>) -> Result<Step<Vec<CloneTemplate>>> {
     let mut templates = Vec::new();
     for reference in scope.group.spec.template.spec.references() {
         let (kind, object) = proceed!(look_up(scope, reference)?);
-        let clones = proceed!(kind_of(scope, &spec::clone_of(reference, "clones").map_err(Error::Failed)?)?);
+        let clones =
+            proceed!(kind_of(scope, &spec::clone_reference(reference, "clones").map_err(Error::Failed)?)?);
         let Some(content) =
             object.spec.to_value().get("template").filter(|content| content.is_object()).cloned()
         else {
             return Ok(Step::wait(reasons::TEMPLATE_UNUSABLE, format!("{reference} has no spec.template")));
         };
         let api_version = kind.objects.dyntype().api_version.clone();
-        templates.push(Template { reference: reference.clone(), content, api_version, clones });
+        templates.push(CloneTemplate { reference: reference.clone(), content, api_version, clones });
     }
     Ok(Step::Done(templates))
 }
 
-/// Makes the Cluster an owner of each template, so that it moves and goes with the Cluster, and has a built-in
-/// one say what the autoscaler needs to know.
-pub(super) async fn tend(scope: &Scope<'_>) -> Result<()> {
+/// Makes the Cluster an owner of each template, so that the template is moved and deleted with the Cluster.
+/// For a built-in template, also writes the capacity that cluster-autoscaler needs to scale up from zero.
+pub(super) async fn update_owner_and_capacity(scope: &Scope<'_>) -> Result<()> {
     let Some(cluster) = scope.cluster.as_ref().filter(|cluster| !cluster.is_deleting()) else {
         return Ok(());
     };
     for reference in scope.group.spec.template.spec.references() {
-        let Ok(clone) = spec::clone_of(reference, "") else { continue };
+        let Ok(clone) = spec::clone_reference(reference, "") else { continue };
         let Step::Done((kind, mut template)) = look_up(scope, reference)? else { continue };
         if !template.is_owned_by(&**cluster) {
             safeguard::require_not_deleting(scope.context, cluster).await?;
@@ -62,10 +64,10 @@ pub(super) async fn tend(scope: &Scope<'_>) -> Result<()> {
         }
 
         if let Some(builtin) = scope.context.builtins.get(&clone) {
-            let described = describe(scope, builtin, &kind, template).await;
-            described.map_err(|error| match error {
+            let updated = update_capacity(scope, builtin, &kind, template).await;
+            updated.map_err(|error| match error {
                 Error::Failed(why) => {
-                    Error::Failed(format!("cannot learn the capacity of {reference}: {why}"))
+                    Error::Failed(format!("cannot determine the capacity of {reference}: {why}"))
                 }
                 Error::Stale => Error::Stale,
             })?;
@@ -74,7 +76,7 @@ pub(super) async fn tend(scope: &Scope<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn describe(
+async fn update_capacity(
     scope: &Scope<'_>,
     builtin: &Builtin,
     kind: &ProviderKind,
@@ -83,7 +85,8 @@ async fn describe(
     let (context, cluster) = (scope.context, scope.group.cluster_name());
     let unpacked = template.spec.to_value();
     let spec = unpacked.pointer("/template/spec").unwrap_or(&Value::Null);
-    // A group with no Machines may still have lost an instance.
+    // Register the location for the sweep. Even a group with no Machines may have left a stray instance
+    // there.
     if let Some(cloud) = context.builtins.cloud(&(&builtin.resource).into()) {
         cloud.locations.lock().extend(cloud.location(&cluster, spec));
     }

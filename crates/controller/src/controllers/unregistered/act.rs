@@ -1,4 +1,5 @@
-//! Carrying out the decision. Each write is pinned to what was seen, and the order is safe to stop at any point.
+//! Performs the writes that were decided. Each write has a resourceVersion precondition, and it is safe to
+//! stop after any write.
 
 use std::{
     sync::Arc,
@@ -14,114 +15,150 @@ use machinist_runtime::{
 };
 use parking_lot::Mutex;
 
-use super::{Scope, hold, plan::Fate, report, round::Round, survey::Survey};
+use super::{
+    Scope, backoff::RemovalBackoff, finalizer, plan::MachineAction, report, snapshot::GroupSnapshot,
+};
 use crate::{
-    group::{Group, Member},
+    group::{Group, Member, backoff::Backoff},
     reconcile::batch,
 };
 
-/// When several Machines cannot be deleted, each is tried for this long before the next.
-const TURN: Duration = Duration::from_mins(1);
+/// If the deletion of several Machines keeps failing, each is retried for this long before the next is tried.
+const RETRY_PERIOD: Duration = Duration::from_mins(1);
 
-pub(super) type Fates = [(Arc<Machine>, Fate)];
+pub(super) type MachineActions = [(Arc<Machine>, MachineAction)];
 
-pub(super) fn having(fates: &Fates, is_wanted: impl Fn(Fate) -> bool) -> Vec<Arc<Machine>> {
-    fates.iter().filter(|(_, fate)| is_wanted(*fate)).map(|(machine, _)| machine.clone()).collect()
+pub(super) fn machines_with(
+    actions: &MachineActions,
+    predicate: impl Fn(MachineAction) -> bool,
+) -> Vec<Arc<Machine>> {
+    actions.iter().filter(|(_, action)| predicate(*action)).map(|(machine, _)| machine.clone()).collect()
 }
 
-/// Lets go of every Machine that is held for nothing. That is always safe: at worst its place is filled.
-pub(super) async fn release(scope: &Scope<'_, impl Group>, fates: &Fates) -> Result<()> {
-    let free = having(fates, |fate| matches!(fate, Fate::Free | Fate::Left(_)));
-    let held = free.into_iter().filter(|machine| hold::is_on(machine));
-    batch::try_all(held.map(|machine| hold::lift(scope.context, machine)).collect()).await
+/// Removes the finalizer from every Machine that no longer needs it. This is always safe: at worst, the
+/// Machine is replaced.
+pub(super) async fn remove_finalizers(scope: &Scope<'_, impl Group>, actions: &MachineActions) -> Result<()> {
+    let to_release =
+        machines_with(actions, |action| matches!(action, MachineAction::Nothing | MachineAction::Keep(_)));
+    let with_finalizer = to_release.into_iter().filter(|machine| finalizer::is_set(machine));
+    batch::try_all(with_finalizer.map(|machine| finalizer::remove(scope.context, machine)).collect()).await
 }
 
-/// Stores the round, and then holds and deletes its victims.
-pub(super) async fn remove<G: Group>(scope: &mut Scope<'_, G>, survey: &Survey, fates: &Fates) -> Result<()> {
-    let victims: Vec<_> =
-        fates.iter().filter(|(_, fate)| matches!(fate, Fate::Trim | Fate::Replace)).collect();
-    if victims.is_empty() {
+/// Stores the back-off. Then deletes the selected Machines, after adding the finalizer to those that are
+/// trimmed.
+pub(super) async fn remove<G: Group>(
+    scope: &mut Scope<'_, G>,
+    snapshot: &GroupSnapshot,
+    actions: &MachineActions,
+) -> Result<()> {
+    let to_delete: Vec<_> = actions
+        .iter()
+        .filter(|(_, action)| matches!(action, MachineAction::Trim | MachineAction::Replace))
+        .collect();
+    if to_delete.is_empty() {
         return Ok(());
     }
-    let round = next_round(survey, fates, victims.iter().map(|(machine, _)| machine.created()));
-    scope.update(|group| round.store(group)).await?;
+    let backoff = next_backoff(snapshot, actions, to_delete.iter().map(|(machine, _)| machine.created()));
+    scope.update(|group| backoff.store(group)).await?;
 
-    let (context, stamp, outcomes) = (scope.context, hold::stamp(&*scope.group), Mutex::new(Vec::new()));
-    let remove = async |mut machine: Arc<Machine>, fate| {
-        let (stamp, is_forced) =
-            ((fate == Fate::Trim).then_some(&*stamp), survey.rules.policy == Policy::Force);
+    let (context, generation, outcomes) =
+        (scope.context, finalizer::group_generation(&*scope.group), Mutex::new(Vec::new()));
+    let remove = async |mut machine: Arc<Machine>, action| {
+        let (generation, is_forced) = (
+            (action == MachineAction::Trim).then_some(&*generation),
+            snapshot.settings.policy == Policy::Force,
+        );
         let removal = async {
-            context.machines.update(&mut machine, |machine| hold::prepare(machine, stamp, is_forced)).await?;
-            // One that has changed may have got its Node, or another's mark.
+            context
+                .machines
+                .update(&mut machine, |machine| finalizer::prepare(machine, generation, is_forced))
+                .await?;
+            // The resourceVersion is a precondition because a changed Machine may now have a Node, or the
+            // `delete-machine` annotation.
             context.machines.delete(&machine, Precondition::ResourceVersion).await.map(drop)
         };
         let outcome = removal.await;
 
-        outcomes.lock().push((machine, fate, outcome.clone()));
+        outcomes.lock().push((machine, action, outcome.clone()));
         outcome
     };
-    let outcome =
-        batch::try_all(victims.into_iter().map(|(machine, fate)| remove(machine.clone(), *fate)).collect())
-            .await;
+    let outcome = batch::try_all(
+        to_delete.into_iter().map(|(machine, action)| remove(machine.clone(), *action)).collect(),
+    )
+    .await;
 
     let mut deleted = Vec::new();
-    for (machine, fate, outcome) in outcomes.into_inner() {
+    for (machine, action, outcome) in outcomes.into_inner() {
         match outcome {
             Ok(()) => {
                 scope.state.deletions.insert(machine.name_any(), Instant::now());
-                context.metrics.removals.get_or_create(&[("policy", survey.rules.policy.name())]).inc();
+                context.metrics.removals.get_or_create(&[("policy", snapshot.settings.policy.name())]).inc();
 
-                deleted.push((machine, fate));
+                deleted.push((machine, action));
             }
             Err(Error::Failed(_)) => {
-                let since = scope.state.refusals.entry(machine.name_any()).or_insert_with(Instant::now);
-                if since.elapsed() > TURN {
+                let since =
+                    scope.state.failed_deletions.entry(machine.name_any()).or_insert_with(Instant::now);
+                if since.elapsed() > RETRY_PERIOD {
                     *since = Instant::now();
                 }
             }
             Err(Error::Stale) => {}
         }
     }
-    report::removed(scope, survey, &deleted);
+    report::removed(scope, snapshot, &deleted);
     outcome
 }
 
-/// `created` is when each of its victims was.
-fn next_round(survey: &Survey, fates: &Fates, created: impl Iterator<Item = Time>) -> Round {
-    let (now, newest) = (Time::now(), fates.iter().map(|(machine, _)| machine.created()).max());
-    let first = Round {
-        number: 1,
-        at: now,
+/// `created` holds the creation times of the Machines that are about to be deleted.
+fn next_backoff(
+    snapshot: &GroupSnapshot,
+    actions: &MachineActions,
+    created: impl Iterator<Item = Time>,
+) -> RemovalBackoff {
+    let (now, newest) = (Time::now(), actions.iter().map(|(machine, _)| machine.created()).max());
+    let first = RemovalBackoff {
+        common: Backoff::first(snapshot.template_hash, now),
         newest: newest.unwrap_or(now),
-        template: survey.template,
         lowered_to: None,
     };
-    survey.round.map_or(first, |last| last.next(created, first))
+    snapshot.backoff.map_or(first, |last| last.next(created, first))
 }
 
-/// Lowers the count for the victims that have had their grace. The write closes every open hold.
-pub(super) async fn pay<G: Group>(scope: &mut Scope<'_, G>, survey: &Survey, fates: &Fates) -> Result<()> {
-    let payers = having(fates, |fate| fate == Fate::Pay);
-    if payers.is_empty() {
+/// Lowers `replicas` for the deleted Machines whose grace period has ended. The write raises the group's
+/// generation, so the finalizer of every Machine becomes [outdated](super::plan::FinalizerState::Outdated).
+pub(super) async fn lower_replicas<G: Group>(
+    scope: &mut Scope<'_, G>,
+    snapshot: &GroupSnapshot,
+    actions: &MachineActions,
+) -> Result<()> {
+    let trimmed = machines_with(actions, |action| action == MachineAction::LowerReplicas);
+    if trimmed.is_empty() {
         return Ok(());
     }
-    let before = survey.situation.replicas;
-    let after = before.saturating_sub(payers.len());
-    // Upstream's sets take a deleting Machine first. Ours would take a marked one, unless told who pays.
+    let before = snapshot.group_facts.replicas;
+    let after = before.saturating_sub(trimmed.len());
+    // On a scale-down, Cluster API's MachineSet controller selects deleting Machines first. machinist's would
+    // select a Machine with the `delete-machine` annotation, unless the `surplus` annotation lists these
+    // Machines.
     let earlier = scope.group.stored_surplus();
-    let tags = fates.iter().map(|(machine, fate)| (Member::from(&**machine).tag, fate));
-    let surplus: Vec<_> =
-        tags.filter(|(tag, fate)| **fate == Fate::Pay || earlier.contains(tag)).map(|(tag, _)| tag).collect();
+    let uid_prefixes = actions.iter().map(|(machine, action)| (Member::from(&**machine).uid_prefix, action));
+    let surplus: Vec<_> = uid_prefixes
+        .filter(|(uid_prefix, action)| {
+            **action == MachineAction::LowerReplicas || earlier.contains(uid_prefix)
+        })
+        .map(|(uid_prefix, _)| uid_prefix)
+        .collect();
     scope
         .update(|group| {
             group.set_replicas(after);
             group.set_annotation(SURPLUS, &surplus.join(","));
-            if let Some(round) = Round::stored(group) {
-                Round { lowered_to: Some(after), ..round }.store(group);
+            if let Some(backoff) = RemovalBackoff::stored(group) {
+                RemovalBackoff { lowered_to: Some(after), ..backoff }.store(group);
             }
         })
         .await?;
 
-    report::lowered(scope, before, after, &payers);
+    report::lowered(scope, before, after, &trimmed);
     Ok(())
 }

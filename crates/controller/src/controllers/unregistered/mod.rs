@@ -1,25 +1,29 @@
-//! Removing Machines that never join.
+//! Removes Machines that never get a Node. A Machine is "overdue" once it has had no Node for the whole
+//! timeout.
 //!
-//! A victim is held by a finalizer that records its group's generation, and deleted. A few seconds later the count is
-//! lowered, if that generation still stands, and the victim is let go. `plan` decides, and `act` writes.
+//! To trim an overdue Machine, the controller adds a finalizer, records the group's generation on the
+//! Machine, and deletes the Machine. A few seconds later, if the generation is unchanged, it lowers the
+//! group's `replicas`. Then it removes the finalizer.
+//!
+//! `snapshot` reads, `plan` decides, `act` writes, and `report` sets the condition and records Events.
 
 mod act;
-mod clock;
+mod backoff;
 mod dry_run;
 mod evidence;
-mod family;
-mod hold;
-mod lone;
+mod finalizer;
+mod group_settings;
 #[cfg(test)]
 mod model;
 mod nodes;
 mod plan;
 mod progress;
 mod report;
-mod round;
-mod rules;
-mod survey;
-mod timing;
+mod sets;
+mod snapshot;
+mod timeout;
+mod timeout_start;
+mod ungrouped;
 mod watches;
 
 use std::{
@@ -35,10 +39,9 @@ use machinist_runtime::{
     error::{Error, Result},
     meta::{MetaExt, only_version_differs},
 };
-use plan::{Fate, Hold};
-use report::Account;
-use rules::Rules;
-use survey::{Source, Survey};
+use plan::{FinalizerState, MachineAction};
+use report::OverdueReport;
+use snapshot::{GroupSnapshot, ReadFrom};
 
 use crate::{
     context::Context,
@@ -51,39 +54,42 @@ use crate::{
     workload::ClusterAccessor,
 };
 
-/// How long a victim is held for sets that do not follow the count, or for a count that cannot be lowered.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the finalizer is kept if the sets do not scale down, or if lowering `replicas` keeps failing.
+const FINALIZER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) const REGISTRATION: Registration =
     Registration { name: UNREGISTERED_CONTROLLER, permissions, start };
 
-/// There is one for MachineDeployments, and one for MachineSets.
+/// One instance reconciles MachineDeployments, and another reconciles MachineSets.
 struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
     states: PerObject<GroupState>,
 }
 
+/// What the controller remembers about a group between reconciles.
 #[derive(Default)]
 struct GroupState {
-    clocks: clock::Clocks,
-    progress: progress::Progress,
-    /// Held only while a Machine is overdue, so that a companion watches no Nodes while all is well.
+    timeout_starts: timeout_start::TimeoutStarts,
+    progress: progress::ProviderProgress,
+    /// Set only while a Machine is overdue, so that a companion watches no Nodes the rest of the time.
     accessor: Option<Arc<ClusterAccessor>>,
-    /// When we deleted each victim.
+    /// By Machine name: when this process deleted the Machine.
     deletions: HashMap<String, Instant>,
-    /// The Machines whose removal has been refused, and their places in the line.
-    refusals: HashMap<String, Instant>,
-    lingering_since: Option<Instant>,
+    /// By Machine name: since when its deletion has been failing. Machines with a later time are tried later.
+    failed_deletions: HashMap<String, Instant>,
+    /// Since when a Machine has had an outdated finalizer.
+    waiting_for_sets_since: Option<Instant>,
+    /// Since when lowering `replicas` has been failing.
     failing_since: Option<Instant>,
-    herald: report::Herald,
-    rehearsal: dry_run::Rehearsal,
+    events: report::EventDeduplicator,
+    dry_run: dry_run::DryRunState,
     overdue: Option<GaugeShare>,
 }
 
 struct Scope<'a, G> {
     context: &'a Context,
-    /// As stored, our own writes included.
+    /// The latest known version of the group, including the writes of this reconcile.
     group: Arc<G>,
     state: &'a mut GroupState,
 }
@@ -107,7 +113,7 @@ fn start(setup: &mut Setup) {
         context: setup.context.clone(),
         deployments: start_for::<MachineDeployment>(setup),
         sets: start_for::<MachineSet>(setup),
-        machines: lone::start(setup),
+        machines: ungrouped::start(setup),
     });
     setup.add_task("the event handlers for unregistered Machines", watches.subscribe());
 }
@@ -128,24 +134,26 @@ fn start_for<G: Group>(setup: &mut Setup) -> Arc<Queue> {
 async fn reconcile<G: Group>(group: Arc<G>, reconciler: Arc<Reconciler>) -> Result<Action, ReconcileError> {
     let mut state = reconciler.states.lock(&*group).await;
     let mut scope = Scope { context: &reconciler.context, group, state: &mut state };
-    let mut survey = scope.survey(Source::Cache).await?;
+    let mut snapshot = scope.snapshot(ReadFrom::Cache).await?;
     let mut outcome = Ok(());
     if scope.context.settings.dry_run {
-        dry_run::log(&mut scope, &survey);
+        dry_run::log(&mut scope, &snapshot);
     } else {
-        outcome = scope.carry_out(&mut survey).await;
+        outcome = scope.apply(&mut snapshot).await;
     }
 
-    let fates = survey.fates();
-    let account = match &outcome {
-        Err(Error::Stale) => return scope.into_action(&survey, outcome),
-        Err(Error::Failed(why)) => {
-            Some(Account { reason: reasons::INTERNAL_ERROR, summary: why.clone(), details: String::new() })
-        }
-        Ok(()) => Account::of(&survey, &fates, scope.context.settings.dry_run),
+    let actions = snapshot.actions();
+    let report = match &outcome {
+        Err(Error::Stale) => return scope.into_action(&snapshot, outcome),
+        Err(Error::Failed(why)) => Some(OverdueReport {
+            reason: reasons::INTERNAL_ERROR,
+            summary: why.clone(),
+            details: String::new(),
+        }),
+        Ok(()) => OverdueReport::of(&snapshot, &actions, &G::kind(&()), scope.context.settings.dry_run),
     };
-    let shown = report::show(&mut scope, account.as_ref()).await;
-    scope.into_action(&survey, batch::first_error([outcome, shown]))
+    let published = report::publish(&mut scope, report.as_ref()).await;
+    scope.into_action(&snapshot, batch::first_error([outcome, published]))
 }
 
 fn error_policy(group: &impl Group, error: &ReconcileError, reconciler: &Reconciler) -> Action {
@@ -153,42 +161,49 @@ fn error_policy(group: &impl Group, error: &ReconcileError, reconciler: &Reconci
 }
 
 impl<G: Group> Scope<'_, G> {
-    async fn survey(&mut self, source: Source) -> Result<Survey> {
-        Survey::take(self.context, &*self.group, self.state, source).await
+    async fn snapshot(&mut self, from: ReadFrom) -> Result<GroupSnapshot> {
+        GroupSnapshot::take(self.context, &*self.group, self.state, from).await
     }
 
-    /// The cache is believed when it shows nothing to remove. Otherwise all is read afresh, and decided again.
-    async fn carry_out(&mut self, survey: &mut Survey) -> Result<()> {
-        let fates = survey.fates();
-        let released = act::release(self, &fates).await;
-        let is_due = |wanted: &[Fate]| fates.iter().any(|(_, fate)| wanted.contains(fate));
-        if !is_due(&[Fate::Trim, Fate::Replace, Fate::Pay]) {
+    /// If the cached snapshot shows nothing to delete or to scale down, only finalizers are removed.
+    /// Otherwise everything is read from the API server and decided again.
+    async fn apply(&mut self, snapshot: &mut GroupSnapshot) -> Result<()> {
+        let actions = snapshot.actions();
+        let removed_finalizers = act::remove_finalizers(self, &actions).await;
+        let is_due = |wanted: &[MachineAction]| actions.iter().any(|(_, action)| wanted.contains(action));
+        if !is_due(&[MachineAction::Trim, MachineAction::Replace, MachineAction::LowerReplicas]) {
             self.state.failing_since = None;
-            return released;
+            return removed_finalizers;
         }
         let acted = async {
-            *survey = self.survey(Source::Live).await?;
-            self.catch_up_with_status().await?;
-            let fates = survey.fates();
-            for (machine, fate) in fates.iter().filter(|(_, fate)| *fate != Fate::Free) {
-                tracing::debug!(machine = machine.name_any(), decision = ?fate, "decided about a Machine that has not joined");
+            *snapshot = self.snapshot(ReadFrom::ApiServer).await?;
+            self.refresh_resource_version().await?;
+            let actions = snapshot.actions();
+            for (machine, action) in actions.iter().filter(|(_, action)| *action != MachineAction::Nothing) {
+                tracing::debug!(
+                    machine = machine.name_any(),
+                    decision = ?action,
+                    "decided about a Machine that has not joined"
+                );
             }
-            act::pay(self, survey, &fates).await?;
-            act::remove(self, survey, &fates).await
+            act::lower_replicas(self, snapshot, &actions).await?;
+            act::remove(self, snapshot, &actions).await
         };
         let acted = acted.await;
 
-        // A victim that was held for ever would keep a place that nothing can fill.
-        let is_failing = is_due(&[Fate::Pay]) && acted.is_err();
+        // The finalizer must not stay forever, because the Machine cannot be replaced while it has the
+        // finalizer.
+        let is_failing = is_due(&[MachineAction::LowerReplicas]) && acted.is_err();
         self.state.failing_since = is_failing.then(|| self.state.failing_since.unwrap_or_else(Instant::now));
-        if has_run_out(self.state.failing_since) {
-            act::release(self, &survey.fates_under(Policy::Ignore)).await?;
+        if finalizer_timed_out(self.state.failing_since) {
+            act::remove_finalizers(self, &snapshot.actions_under(Policy::Ignore)).await?;
         }
-        batch::first_error([released, acted])
+        batch::first_error([removed_finalizers, acted])
     }
 
-    /// A busy group's status changes while its Machines are listed, and would fail every write that is pinned to it.
-    async fn catch_up_with_status(&mut self) -> Result<()> {
+    /// Reads the group's latest resourceVersion. The status of a busy group changes while its Machines are
+    /// listed, so every write with the old resourceVersion would conflict.
+    async fn refresh_resource_version(&mut self) -> Result<()> {
         let latest = G::cache(self.context).api.get(&Name::of(&*self.group)).await?;
         self.group =
             latest.filter(|it| only_version_differs(it.meta(), self.group.meta())).ok_or(Error::Stale)?;
@@ -199,42 +214,48 @@ impl<G: Group> Scope<'_, G> {
         G::cache(self.context).update(&mut self.group, edit).await
     }
 
-    fn into_action(self, survey: &Survey, outcome: Result<()>) -> Result<Action, ReconcileError> {
+    fn into_action(self, snapshot: &GroupSnapshot, outcome: Result<()>) -> Result<Action, ReconcileError> {
         let state = self.state;
-        state.keep_up_with(survey);
-        let overdue = survey.machines.iter().filter(|(_, entry)| entry.is_dead()).count();
+        state.update(snapshot);
+        let overdue = snapshot.machines.iter().filter(|(_, facts)| facts.is_overdue()).count();
         state.overdue = Some(GaugeShare::of(&self.context.metrics.unregistered, overdue));
-        let waits = survey.fates().into_iter().filter_map(|(_, fate)| match fate {
-            Fate::Wait(left) => Some(left),
-            Fate::Linger => state.lingering_since.map(|since| PATIENCE.saturating_sub(since.elapsed())),
+        let waits = snapshot.actions().into_iter().filter_map(|(_, action)| match action {
+            MachineAction::Wait(left) => Some(left),
+            MachineAction::WaitForSets => {
+                state.waiting_for_sets_since.map(|since| FINALIZER_TIMEOUT.saturating_sub(since.elapsed()))
+            }
             _ => None,
         });
-        action(waits.chain(survey.deadline).min(), outcome.err())
+        action(waits.chain(snapshot.deadline).min(), outcome.err())
     }
 }
 
 impl GroupState {
-    fn keep_up_with(&mut self, survey: &Survey) {
-        let is_lingering = survey.machines.iter().any(|(_, entry)| entry.hold == Some(Hold::Closed));
-        self.lingering_since = is_lingering.then(|| self.lingering_since.unwrap_or_else(Instant::now));
-        let unjoined = || survey.machines.iter().map(|(machine, _)| &**machine).filter(|it| !it.has_joined());
+    /// Updates the timer for outdated finalizers, and forgets the Machines that have joined or are gone.
+    fn update(&mut self, snapshot: &GroupSnapshot) {
+        let is_waiting_for_sets =
+            snapshot.machines.iter().any(|(_, facts)| facts.finalizer == Some(FinalizerState::Outdated));
+        self.waiting_for_sets_since =
+            is_waiting_for_sets.then(|| self.waiting_for_sets_since.unwrap_or_else(Instant::now));
+        let unjoined =
+            || snapshot.machines.iter().map(|(machine, _)| &**machine).filter(|it| !it.has_joined());
         let names: HashSet<_> = unjoined().map(ResourceExt::name_any).collect();
-        self.refusals.retain(|name, _| names.contains(name));
+        self.failed_deletions.retain(|name, _| names.contains(name));
         self.deletions.retain(|name, _| names.contains(name));
-        self.clocks.keep_only(unjoined());
-        self.progress.keep_only(unjoined());
+        self.timeout_starts.retain(unjoined());
+        self.progress.retain(unjoined());
     }
 
-    fn has_lingered_enough(&self) -> bool {
-        has_run_out(self.lingering_since)
+    fn wait_for_sets_timed_out(&self) -> bool {
+        finalizer_timed_out(self.waiting_for_sets_since)
     }
 }
 
-fn has_run_out(since: Option<Instant>) -> bool {
-    since.is_some_and(|since| since.elapsed() >= PATIENCE)
+fn finalizer_timed_out(since: Option<Instant>) -> bool {
+    since.is_some_and(|since| since.elapsed() >= FINALIZER_TIMEOUT)
 }
 
-/// Whether there may be something to do or to say about this Machine.
-fn concerns(machine: &Machine) -> bool {
-    hold::is_on(machine) || !machine.has_joined() && !machine.is_deleting()
+/// Whether the controller may have to act on this Machine, or report it.
+fn is_relevant(machine: &Machine) -> bool {
+    finalizer::is_set(machine) || !machine.has_joined() && !machine.is_deleting()
 }

@@ -1,7 +1,8 @@
-//! The decision in seeded random histories, beside a set, an autoscaler, a user and crashes.
+//! Runs the decision in seeded random simulations, together with a MachineSet controller, an autoscaler, a
+//! user and crashes.
 //!
-//! The controller reads, decides, and then makes its writes one at a time, each pinned as the real ones are.
-//! Anything may happen between two of them.
+//! The simulated controller reads, decides, and then makes its writes one at a time, with the same
+//! preconditions as the real writes. Anything may happen between two writes.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -9,75 +10,80 @@ use fastrand::Rng;
 use k8s_openapi::jiff::Timestamp;
 use machinist_api::{machine_set::Order, unregistered::Policy};
 
-use super::plan::{Entry, Fate, GRACE, Hold, Situation, State, decide};
-use crate::group::{Health, Member, Roster};
+use super::plan::{
+    FinalizerState, GRACE_PERIOD, GroupFacts, MachineAction, MachineFacts, OverdueState, decide,
+};
+use crate::group::{MachineHealth, Member, Replicas};
 
 const SEEDS: u64 = 1000;
 const BOOT: Duration = Duration::from_secs(40);
 const TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, Default)]
-struct Machine {
+struct ModelMachine {
     id: usize,
     version: u32,
     created: Duration,
-    /// When its Node comes, if one ever does.
+    /// When the Machine's Node registers, if it ever does.
     joins: Option<Duration>,
     has_node: bool,
-    is_marked: bool,
+    has_delete_annotation: bool,
     deleted: Option<Duration>,
-    /// How long its instance takes to go.
+    /// How long the instance takes to terminate.
     shutdown: Duration,
-    hold: Option<u32>,
+    /// The group generation that was recorded with the finalizer, if the Machine has the finalizer.
+    finalizer: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
-enum Write {
-    Hold { id: usize, version: u32, generation: Option<u32> },
+enum PendingWrite {
+    SetFinalizer { id: usize, version: u32, generation: Option<u32> },
     Delete { id: usize, version: u32 },
-    Lower { generation: u32, payers: Vec<usize> },
+    Lower { generation: u32, trimmed: Vec<usize> },
 }
 
 #[derive(Clone, Copy)]
-enum Move {
+enum AutoscalerStep {
     Read,
-    Mark(usize),
+    Annotate(usize),
     Resize,
 }
 
-/// As the real one: it chooses from a cached view, reads the count once, and then marks and writes in turn.
+/// Behaves like cluster-autoscaler: it selects Machines from a cached view and reads `replicas` once. Then,
+/// for each Machine, it sets the `delete-machine` annotation and writes a lower `replicas`.
 #[derive(Default)]
 struct Autoscaler {
-    moves: VecDeque<Move>,
-    /// It has made all its moves by then.
+    steps: VecDeque<AutoscalerStep>,
+    /// All steps are finished by this time.
     done_by: Duration,
     count: usize,
 }
 
-struct World {
+struct RemovalModel {
     random: Rng,
     now: Duration,
     policy: Policy,
     minimum: usize,
-    /// An upstream MachineDeployment, whose set follows late. Otherwise a set of our own.
+    /// If true, Cluster API's controllers run a MachineDeployment, whose set is scaled with a delay.
+    /// Otherwise machinist runs a MachineSet.
     is_upstream: bool,
     replicas: usize,
     generation: u32,
     set_replicas: usize,
     surplus: String,
-    machines: Vec<Machine>,
-    made: usize,
-    /// Until it is mended, the template is bad and removals may hang.
-    is_mended: bool,
-    writes: VecDeque<Write>,
+    machines: Vec<ModelMachine>,
+    created_count: usize,
+    /// Until this is true, the template is broken, the controller may crash, and the user may scale up.
+    is_fixed: bool,
+    writes: VecDeque<PendingWrite>,
     autoscaler: Autoscaler,
-    /// How far behind the autoscaler may be.
+    /// The maximum time between the autoscaler's selection and its last write.
     lag: Duration,
-    paid_for: Vec<usize>,
-    healthy_victims: usize,
+    lowered_for: Vec<usize>,
+    healthy_deleted: usize,
 }
 
-impl World {
+impl RemovalModel {
     fn new(seed: u64, lag: Duration) -> Self {
         let mut random = Rng::with_seed(seed);
         let replicas = random.usize(1..8);
@@ -91,13 +97,13 @@ impl World {
             set_replicas: replicas,
             surplus: String::new(),
             machines: Vec::new(),
-            made: 0,
-            is_mended: false,
+            created_count: 0,
+            is_fixed: false,
             writes: VecDeque::new(),
             autoscaler: Autoscaler::default(),
             lag,
-            paid_for: Vec::new(),
-            healthy_victims: 0,
+            lowered_for: Vec::new(),
+            healthy_deleted: 0,
             random,
         }
     }
@@ -108,16 +114,16 @@ impl World {
             20..40 => self.reconcile_set(),
             40..55 if self.writes.is_empty() => self.observe(),
             40..75 => self.write(),
-            75..80 if !self.is_mended => self.writes.clear(),
+            75..80 if !self.is_fixed => self.writes.clear(),
             80..90 if self.random.u8(..8) == 0 => self.autoscale(),
-            90 if !self.is_mended && self.replicas < 8 => self.resize(self.replicas + 1),
+            90 if !self.is_fixed && self.replicas < 8 => self.resize(self.replicas + 1),
             _ => {}
         }
     }
 
     fn tick(&mut self) {
         self.now += Duration::from_millis(self.random.u64(..2000));
-        while self.now >= self.autoscaler.done_by && !self.autoscaler.moves.is_empty() {
+        while self.now >= self.autoscaler.done_by && !self.autoscaler.steps.is_empty() {
             self.autoscale();
         }
         let now = self.now;
@@ -126,7 +132,8 @@ impl World {
         {
             (machine.has_node, machine.version) = (true, machine.version + 1);
         }
-        self.machines.retain(|it| it.hold.is_some() || it.deleted.is_none_or(|at| at + it.shutdown > now));
+        self.machines
+            .retain(|it| it.finalizer.is_some() || it.deleted.is_none_or(|at| at + it.shutdown > now));
     }
 
     fn resize(&mut self, replicas: usize) {
@@ -134,61 +141,66 @@ impl World {
         self.replicas = replicas;
     }
 
-    fn is_dead(&self, machine: &Machine) -> bool {
+    fn is_overdue(&self, machine: &ModelMachine) -> bool {
         !machine.has_node && machine.deleted.is_none() && self.now >= machine.created + TIMEOUT
     }
 
     fn observe(&mut self) {
-        let entry = |machine: &Machine| Entry {
+        let facts = |machine: &ModelMachine| MachineFacts {
             state: match machine.deleted {
-                Some(at) => State::Deleting(self.now.saturating_sub(at)),
-                None if self.is_dead(machine) => State::Dead,
-                None => State::Alive,
+                Some(at) => OverdueState::Deleting(self.now.saturating_sub(at)),
+                None if self.is_overdue(machine) => OverdueState::Overdue,
+                None => OverdueState::NotOverdue,
             },
-            hold: machine.hold.map(|it| if it == self.generation { Hold::Open } else { Hold::Closed }),
+            finalizer: machine.finalizer.map(|it| {
+                if it == self.generation { FinalizerState::Current } else { FinalizerState::Outdated }
+            }),
             has_node: machine.has_node,
-            is_marked: machine.is_marked,
+            has_delete_annotation: machine.has_delete_annotation,
         };
-        let group = Situation {
+        let group = GroupFacts {
             policy: self.policy,
             minimum: Some(self.minimum),
             replicas: self.replicas,
             is_rolling_out: false,
-            sets_have_followed: !self.is_upstream || self.set_replicas <= self.replicas,
+            sets_are_scaled_down: !self.is_upstream || self.set_replicas <= self.replicas,
         };
-        let fates = decide(group, &self.machines.iter().map(entry).collect::<Vec<_>>());
-        let mut payers = Vec::new();
-        for (&Machine { id, version, hold, .. }, fate) in self.machines.iter().zip(fates) {
-            match fate {
-                Fate::Trim | Fate::Replace => {
-                    let generation = (fate == Fate::Trim).then_some(self.generation);
-                    self.writes.push_back(Write::Hold { id, version, generation });
-                    self.writes.push_back(Write::Delete { id, version: version + 1 });
+        let actions = decide(group, &self.machines.iter().map(facts).collect::<Vec<_>>());
+        let mut trimmed = Vec::new();
+        for (&ModelMachine { id, version, finalizer, .. }, action) in self.machines.iter().zip(actions) {
+            match action {
+                MachineAction::Trim | MachineAction::Replace => {
+                    let generation = (action == MachineAction::Trim).then_some(self.generation);
+                    self.writes.push_back(PendingWrite::SetFinalizer { id, version, generation });
+                    self.writes.push_back(PendingWrite::Delete { id, version: version + 1 });
                 }
-                Fate::Free | Fate::Left(_) if hold.is_some() => {
-                    self.writes.push_front(Write::Hold { id, version, generation: None });
+                MachineAction::Nothing | MachineAction::Keep(_) if finalizer.is_some() => {
+                    self.writes.push_front(PendingWrite::SetFinalizer { id, version, generation: None });
                 }
-                Fate::Pay => payers.push(id),
+                MachineAction::LowerReplicas => trimmed.push(id),
                 _ => {}
             }
         }
-        self.writes
-            .extend((!payers.is_empty()).then_some(Write::Lower { generation: self.generation, payers }));
+        self.writes.extend(
+            (!trimmed.is_empty()).then_some(PendingWrite::Lower { generation: self.generation, trimmed }),
+        );
     }
 
     fn write(&mut self) {
         let now = self.now;
         let is_accepted = match self.writes.pop_front() {
-            Some(Write::Hold { id, version, generation }) => {
-                self.pinned(id, version).map(|machine| machine.hold = generation).is_some()
+            Some(PendingWrite::SetFinalizer { id, version, generation }) => {
+                self.machine_at_version(id, version).map(|machine| machine.finalizer = generation).is_some()
             }
-            Some(Write::Delete { id, version }) => self.pinned(id, version).is_some_and(|machine| {
-                assert!(!machine.has_node && !machine.is_marked, "deleted {machine:?}");
-                machine.deleted = Some(now);
-                true
-            }),
-            Some(Write::Lower { generation, payers }) if generation == self.generation => {
-                self.lower(&payers);
+            Some(PendingWrite::Delete { id, version }) => {
+                self.machine_at_version(id, version).is_some_and(|machine| {
+                    assert!(!machine.has_node && !machine.has_delete_annotation, "deleted {machine:?}");
+                    machine.deleted = Some(now);
+                    true
+                })
+            }
+            Some(PendingWrite::Lower { generation, trimmed }) if generation == self.generation => {
+                self.lower(&trimmed);
                 true
             }
             _ => false,
@@ -198,45 +210,54 @@ impl World {
         }
     }
 
-    fn pinned(&mut self, id: usize, version: u32) -> Option<&mut Machine> {
+    /// Returns the Machine for a write, if the version precondition is met.
+    fn machine_at_version(&mut self, id: usize, version: u32) -> Option<&mut ModelMachine> {
         let machine = self.machines.iter_mut().find(|it| (it.id, it.version) == (id, version))?;
         machine.version += 1;
         Some(machine)
     }
 
-    fn lower(&mut self, payers: &[usize]) {
-        assert!(payers.iter().all(|id| !self.paid_for.contains(id)), "paid twice for one of {payers:?}");
-        self.paid_for.extend(payers);
-        self.resize(self.replicas - payers.len());
-        self.surplus = payers.iter().fold(self.surplus.clone(), |tags, id| format!("{tags},{id}"));
+    fn lower(&mut self, trimmed: &[usize]) {
+        assert!(
+            trimmed.iter().all(|id| !self.lowered_for.contains(id)),
+            "replicas were lowered twice for one of {trimmed:?}"
+        );
+        self.lowered_for.extend(trimmed);
+        self.resize(self.replicas - trimmed.len());
+        self.surplus =
+            trimmed.iter().fold(self.surplus.clone(), |uid_prefixes, id| format!("{uid_prefixes},{id}"));
         assert!(self.policy == Policy::Force || self.replicas >= self.minimum, "below the minimum");
         let not_deleting = self.machines.iter().filter(|machine| machine.deleted.is_none());
         assert!(self.replicas >= not_deleting.filter(|machine| machine.has_node).count(), "below the Nodes");
     }
 
     fn autoscale(&mut self) {
-        let Some(next) = self.autoscaler.moves.pop_front() else {
-            // With no help from us, it would pay twice for a Machine that the set is slow to delete.
+        let Some(next) = self.autoscaler.steps.pop_front() else {
+            // Even without this controller, the autoscaler would scale down twice for a Machine that the set
+            // is slow to delete.
             let not_deleting = self.machines.iter().filter(|machine| machine.deleted.is_none()).count();
             let batch = if not_deleting > self.replicas { 0 } else { self.random.usize(1..4) };
-            // A Node that joins as the autoscaler strikes is the autoscaler's own affair.
-            let chosen =
-                self.machines.iter().filter(|machine| self.is_dead(machine) && machine.joins.is_none());
-            let moves = chosen.take(batch).flat_map(|it| [Move::Mark(it.id), Move::Resize]);
-            let moves = [Move::Read].into_iter().chain(moves).collect();
-            self.autoscaler = Autoscaler { moves, done_by: self.now + self.lag, count: 0 };
+            // A Node that joins just as the autoscaler deletes its Machine is not this controller's fault.
+            let selected =
+                self.machines.iter().filter(|machine| self.is_overdue(machine) && machine.joins.is_none());
+            let steps =
+                selected.take(batch).flat_map(|it| [AutoscalerStep::Annotate(it.id), AutoscalerStep::Resize]);
+            let steps = [AutoscalerStep::Read].into_iter().chain(steps).collect();
+            self.autoscaler = Autoscaler { steps, done_by: self.now + self.lag, count: 0 };
             return;
         };
         match next {
-            Move::Read if self.replicas < self.minimum + self.autoscaler.moves.len() / 2 => {
-                self.autoscaler.moves.clear();
+            AutoscalerStep::Read if self.replicas < self.minimum + self.autoscaler.steps.len() / 2 => {
+                self.autoscaler.steps.clear();
             }
-            Move::Read => self.autoscaler.count = self.replicas,
-            Move::Mark(id) => match self.machines.iter_mut().find(|machine| machine.id == id) {
-                Some(machine) => (machine.is_marked, machine.version) = (true, machine.version + 1),
-                None => self.autoscaler.moves.clear(),
+            AutoscalerStep::Read => self.autoscaler.count = self.replicas,
+            AutoscalerStep::Annotate(id) => match self.machines.iter_mut().find(|machine| machine.id == id) {
+                Some(machine) => {
+                    (machine.has_delete_annotation, machine.version) = (true, machine.version + 1);
+                }
+                None => self.autoscaler.steps.clear(),
             },
-            Move::Resize => {
+            AutoscalerStep::Resize => {
                 self.autoscaler.count -= 1;
                 self.resize(self.autoscaler.count);
             }
@@ -244,54 +265,52 @@ impl World {
     }
 
     fn reconcile_set(&mut self) {
-        let (victims, vacancies) = if self.is_upstream {
+        let (to_delete, missing) = if self.is_upstream {
             if self.random.bool() {
                 self.set_replicas = self.replicas;
             }
             let mut ranked = self.machines.clone();
-            ranked.sort_by_key(|it| (it.deleted.is_none(), !it.is_marked, it.has_node));
+            ranked.sort_by_key(|it| (it.deleted.is_none(), !it.has_delete_annotation, it.has_node));
             ranked.truncate(ranked.len().saturating_sub(self.set_replicas));
             (ranked.iter().map(|it| it.id).collect(), self.set_replicas.saturating_sub(self.machines.len()))
         } else {
-            let roster = Roster::new(
+            let set = Replicas::new(
                 self.machines.iter().map(member),
                 Some(self.replicas),
                 Order::Oldest,
                 &self.surplus,
             );
-            self.surplus = roster.choice();
-            (
-                roster.surplus().iter().map(|it| it.name.parse().unwrap()).collect::<Vec<usize>>(),
-                roster.vacancies(),
-            )
+            self.surplus = set.surplus_annotation();
+            (set.surplus().iter().map(|it| it.name.parse().unwrap()).collect::<Vec<usize>>(), set.missing())
         };
-        for machine in self.machines.iter_mut().filter(|it| victims.contains(&it.id) && it.deleted.is_none())
+        for machine in
+            self.machines.iter_mut().filter(|it| to_delete.contains(&it.id) && it.deleted.is_none())
         {
-            self.healthy_victims += usize::from(machine.has_node);
+            self.healthy_deleted += usize::from(machine.has_node);
             (machine.deleted, machine.version) = (Some(self.now), machine.version + 1);
         }
-        for _ in 0..vacancies {
-            self.make();
+        for _ in 0..missing {
+            self.create_machine();
         }
     }
 
-    fn make(&mut self) {
+    fn create_machine(&mut self) {
         let boot = match self.random.u8(..10) {
-            _ if self.is_mended => Some(BOOT),
+            _ if self.is_fixed => Some(BOOT),
             0..4 => Some(BOOT),
-            // It joins at about the moment when it is given up.
+            // The Machine joins at about the time when it becomes overdue.
             4 if self.lag.is_zero() => Some(TIMEOUT + Duration::from_millis(self.random.u64(..8000))),
             _ => None,
         };
         let shutdown = Duration::from_secs([0, 0, 3, 60][self.random.usize(..4)]);
-        let (id, created) = (self.made, self.now);
-        self.made += 1;
-        self.machines.push(Machine {
+        let (id, created) = (self.created_count, self.now);
+        self.created_count += 1;
+        self.machines.push(ModelMachine {
             id,
             created,
             joins: boot.map(|it| created + it),
             shutdown,
-            ..Machine::default()
+            ..ModelMachine::default()
         });
     }
 
@@ -303,55 +322,55 @@ impl World {
     }
 }
 
-fn member(machine: &Machine) -> Member {
+fn member(machine: &ModelMachine) -> Member {
     Member {
         name: machine.id.to_string(),
-        tag: machine.id.to_string(),
+        uid_prefix: machine.id.to_string(),
         created: (Timestamp::UNIX_EPOCH + machine.created).into(),
         health: match machine {
-            Machine { deleted: Some(_), .. } => Health::Deleting,
-            Machine { has_node: false, .. } => Health::Unhealthy,
-            _ => Health::Available,
+            ModelMachine { deleted: Some(_), .. } => MachineHealth::Deleting,
+            ModelMachine { has_node: false, .. } => MachineHealth::Unhealthy,
+            _ => MachineHealth::Available,
         },
         has_joined: machine.has_node,
-        is_marked: machine.is_marked,
-        is_held: machine.hold.is_some(),
+        has_delete_annotation: machine.has_delete_annotation,
+        has_unregistered_finalizer: machine.finalizer.is_some(),
     }
 }
 
-fn history(seed: u64, lag: Duration) -> World {
-    let mut world = World::new(seed, lag);
-    world.run_for(Duration::from_mins(4));
-    world.is_mended = true;
-    world.run_for(Duration::from_mins(4));
-    world
+fn simulate(seed: u64, lag: Duration) -> RemovalModel {
+    let mut model = RemovalModel::new(seed, lag);
+    model.run_for(Duration::from_mins(4));
+    model.is_fixed = true;
+    model.run_for(Duration::from_mins(4));
+    model
 }
 
 #[test]
-fn no_healthy_machine_goes_while_the_autoscaler_is_within_the_grace() {
-    let mut payments = 0;
+fn no_healthy_machine_is_deleted_if_the_autoscaler_lags_by_at_most_the_grace_period() {
+    let mut trims = 0;
     for seed in 0..SEEDS {
-        let world = history(seed, if seed % 4 == 0 { Duration::ZERO } else { GRACE });
-        assert_eq!(world.healthy_victims, 0, "seed {seed}");
-        payments += world.paid_for.len() as u64;
+        let model = simulate(seed, if seed % 4 == 0 { Duration::ZERO } else { GRACE_PERIOD });
+        assert_eq!(model.healthy_deleted, 0, "seed {seed}");
+        trims += model.lowered_for.len() as u64;
     }
-    assert!(payments > SEEDS / 2, "only {payments} payments were made, so the histories prove little");
+    assert!(trims > SEEDS / 2, "replicas were lowered only {trims} times, which proves little");
 }
 
 #[test]
-fn in_the_end_nothing_is_held_and_only_what_the_policy_spares_is_left() {
+fn in_the_end_no_finalizer_remains_and_overdue_machines_remain_only_if_the_policy_keeps_them() {
     for seed in 0..SEEDS {
-        let world = history(seed, GRACE);
-        assert!(world.machines.iter().all(|machine| machine.hold.is_none()), "seed {seed}");
+        let model = simulate(seed, GRACE_PERIOD);
+        assert!(model.machines.iter().all(|machine| machine.finalizer.is_none()), "seed {seed}");
         let may_stay =
-            world.policy == Policy::Ignore || world.policy == Policy::Trim && world.replicas <= world.minimum;
-        let is_left = |machine: &Machine| world.is_dead(machine) && !machine.is_marked;
-        assert!(may_stay || !world.machines.iter().any(is_left), "seed {seed}");
+            model.policy == Policy::Ignore || model.policy == Policy::Trim && model.replicas <= model.minimum;
+        let remains = |machine: &ModelMachine| model.is_overdue(machine) && !machine.has_delete_annotation;
+        assert!(may_stay || !model.machines.iter().any(remains), "seed {seed}");
     }
 }
 
-/// The window that the manual describes.
+/// This is the remaining race that `docs/unregistered-machines.md` describes.
 #[test]
-fn an_autoscaler_that_is_further_behind_can_cost_a_healthy_machine() {
-    assert!((0..SEEDS).any(|seed| history(seed, GRACE * 4).healthy_victims > 0));
+fn a_healthy_machine_can_be_deleted_if_the_autoscaler_lags_by_more_than_the_grace_period() {
+    assert!((0..SEEDS).any(|seed| simulate(seed, GRACE_PERIOD * 4).healthy_deleted > 0));
 }

@@ -1,4 +1,5 @@
-//! Whether a Machine really has no Node. One that runs Pods unmatched would be destroyed without a drain.
+//! Checks whether a Machine really has no Node. A Node that is not matched to its Machine may run Pods, and
+//! its instance would be deleted without a drain.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -6,7 +7,7 @@ use kube::ResourceExt;
 use machinist_api::{Machine, Name, ProviderId, condition::reasons, machine::CLUSTER_UID};
 use machinist_runtime::{cache::Outage, error::Result, meta::MetaExt};
 
-use super::survey::Source;
+use super::snapshot::ReadFrom;
 use crate::{
     context::Context,
     index::Key,
@@ -15,19 +16,19 @@ use crate::{
     workload::{ClusterAccessor, Connection, wait_for_connection},
 };
 
-/// A current view of a cluster's Nodes.
-pub(super) struct Nodes {
+/// The Nodes of a workload cluster.
+pub(super) struct WorkloadNodes {
     ids: HashSet<ProviderId>,
-    /// Those that are no standing Machine's.
+    /// The Nodes whose provider ID belongs to no Machine, or only to deleting Machines.
     unclaimed: UnclaimedNodes,
 }
 
-impl Nodes {
+impl WorkloadNodes {
     pub(super) async fn read(
         context: &Context,
         accessor: &ClusterAccessor,
         cluster: &Name,
-        source: Source,
+        from: ReadFrom,
     ) -> Result<Step<Self>> {
         let connection = match connection(context, accessor, cluster) {
             Ok(connection) => connection,
@@ -35,9 +36,9 @@ impl Nodes {
                 return wait_for_connection(reasons::CONNECTION_DOWN, cluster, &outage).map(Step::Waiting);
             }
         };
-        let nodes = match source {
-            Source::Cache => connection.nodes.all().collect(),
-            Source::Live => connection.nodes.api.list("", |_| true).await?,
+        let nodes = match from {
+            ReadFrom::Cache => connection.nodes.all().collect(),
+            ReadFrom::ApiServer => connection.nodes.api.list("", |_| true).await?,
         };
         let mut nodes: Vec<_> =
             nodes.into_iter().map(|node| connection.nodes.api.require_valid(node)).collect::<Result<_>>()?;
@@ -49,18 +50,19 @@ impl Nodes {
         Ok(Step::Done(Self { ids, unclaimed: UnclaimedNodes::new(nodes) }))
     }
 
-    /// The Machine's provider ID as its Node spells it, if it has a Node.
+    /// The provider ID as it is written on the Machine's Node, if the Machine has a Node.
     pub(super) fn id_for(&self, machine: &Machine) -> Option<&ProviderId> {
         self.ids.get(machine.spec.provider_id.as_ref()?)
     }
 
-    /// Says which Node may be this Machine's after all, if any may.
-    pub(super) fn suspect(&self, machine: &Machine) -> Option<String> {
+    /// If an unclaimed Node may belong to this Machine, returns a message that names the Node and the reason.
+    pub(super) fn possible_node(&self, machine: &Machine) -> Option<String> {
         self.unclaimed.possible_nodes_of(machine).next().map(|(_, why)| why)
     }
 }
 
-/// Only to a cluster that other Machines have joined, if any have. In any other, every Node would seem to be missing.
+/// Connects to the workload cluster. If other Machines have joined, it must be the cluster that they joined:
+/// in any other cluster, every Node would seem to be missing.
 fn connection(
     context: &Context,
     accessor: &ClusterAccessor,
@@ -68,8 +70,8 @@ fn connection(
 ) -> Result<Arc<Connection>, Outage> {
     let machines = context.machines.find(&Key::Cluster(cluster.clone()));
     let joined = machines.iter().filter(|machine| machine.has_joined() && !machine.is_deleting());
-    let homes: Vec<_> = joined.filter_map(|machine| machine.annotations().get(CLUSTER_UID)).collect();
+    let cluster_uids: Vec<_> = joined.filter_map(|machine| machine.annotations().get(CLUSTER_UID)).collect();
     let found = accessor.connection()?.identity().cluster_uid;
-    let home = homes.iter().find(|home| ***home == found).or(homes.iter().min());
-    accessor.connection_to(home.map(|home| home.as_str()))
+    let uid = cluster_uids.iter().find(|uid| ***uid == found).or(cluster_uids.iter().min());
+    accessor.connection_to(uid.map(|uid| uid.as_str()))
 }

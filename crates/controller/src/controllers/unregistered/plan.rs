@@ -1,161 +1,181 @@
-//! The decision: which dead Machines go, and for which of them the group's count is lowered.
+//! Decides which overdue Machines are deleted, and for which of them the group's `replicas` is lowered.
 
 use std::{collections::HashMap, time::Duration};
 
 use machinist_api::unregistered::Policy;
 
-/// How long after a victim's deletion the count is left alone. An autoscaler that chose the same Machine, from a
-/// view in which it was not deleting yet, has this long to lower the count itself.
-pub(super) const GRACE: Duration = Duration::from_secs(5);
+/// How long to wait after deleting a Machine before lowering `replicas`. cluster-autoscaler may have selected
+/// the same Machine before it saw the deletion, and has this long to lower `replicas` itself.
+pub(super) const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
-/// As much of a group as the decision needs.
+/// The facts about a group that the decision needs.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Situation {
+pub(super) struct GroupFacts {
     pub policy: Policy,
     pub minimum: Option<usize>,
     pub replicas: usize,
     pub is_rolling_out: bool,
-    /// Its sets have taken in the count, so they will not fill a place that it no longer has.
-    pub sets_have_followed: bool,
+    /// The sets have been scaled down to `replicas`, so they will not replace a Machine that was trimmed.
+    pub sets_are_scaled_down: bool,
 }
 
-/// As much of a Machine as the decision needs.
+/// The facts about a Machine that the decision needs.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Entry {
-    pub state: State,
-    pub hold: Option<Hold>,
+pub(super) struct MachineFacts {
+    pub state: OverdueState,
+    pub finalizer: Option<FinalizerState>,
     pub has_node: bool,
-    /// Someone else has chosen it, and may be about to lower the count for it.
-    pub is_marked: bool,
+    /// Someone else has set the `delete-machine` annotation, and may be about to lower `replicas` for this
+    /// Machine.
+    pub has_delete_annotation: bool,
 }
 
-impl Entry {
-    pub(super) fn is_dead(&self) -> bool {
-        matches!(self.state, State::Dead | State::Spared(_))
+impl MachineFacts {
+    pub(super) fn is_overdue(&self) -> bool {
+        matches!(self.state, OverdueState::Overdue | OverdueState::OverdueButKept(_))
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum State {
-    /// It has joined, or still has time to.
-    Alive,
-    Dead,
-    /// Dead, and to stay for this reason.
-    Spared(Limit),
-    /// It was deleted this long ago.
+pub(super) enum OverdueState {
+    /// The Machine has joined, or its timeout has not ended.
+    NotOverdue,
+    Overdue,
+    /// The Machine is overdue, but must be kept for this reason.
+    OverdueButKept(KeepReason),
+    /// The Machine was deleted this long ago.
     Deleting(Duration),
 }
 
+/// How the group generation that was recorded with the finalizer compares to the group's current generation.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Hold {
-    /// The group's spec has not changed since the Machine was chosen.
-    Open,
-    /// It has, by our hand or another's. The count is never again lowered for this Machine.
-    Closed,
+pub(super) enum FinalizerState {
+    /// The group's spec has not changed since the Machine was selected.
+    Current,
+    /// This controller or someone else has changed the spec. `replicas` is never again lowered for this
+    /// Machine.
+    Outdated,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fate {
-    /// Nothing is done, but that any hold on it is lifted.
-    Free,
-    /// The same, for one that is dead.
-    Left(Limit),
-    /// It is held and deleted, for the count to be lowered.
+pub(super) enum MachineAction {
+    /// Do nothing, except to remove the finalizer if the Machine has it.
+    Nothing,
+    /// The same as `Nothing`, for an overdue Machine. The reason is reported.
+    Keep(KeepReason),
+    /// Add the finalizer and delete the Machine, so that `replicas` can be lowered later.
     Trim,
-    /// It is deleted, and its place is filled.
+    /// Delete the Machine without lowering `replicas`, so that it is replaced.
     Replace,
-    /// It stays held for at most this long.
+    /// Keep the finalizer, and decide again after this long.
     Wait(Duration),
-    /// The count is lowered for it now.
-    Pay,
-    /// It stays held until the sets have followed the count.
-    Linger,
+    /// Lower `replicas` for this Machine now.
+    LowerReplicas,
+    /// Keep the finalizer until the sets have been scaled down.
+    WaitForSets,
 }
 
-/// Why a dead Machine stays. The earlier of two is the more worth telling.
+/// Why an overdue Machine is not deleted. If there are several reasons, the condition shows the first.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(super) enum Limit {
+pub(super) enum KeepReason {
     BackOff,
     Rollout,
-    Size,
+    MinimumSize,
     ScaleDown,
     Policy,
-    Marked,
+    DeleteAnnotation,
     Exempt,
-    /// Its turn comes after the removals that are under way.
+    /// The Machine must wait for the removals that are in progress.
     Queued,
 }
 
-/// A fate for each of `entries`, which come in the order in which the dead are to go.
-pub(super) fn decide(group: Situation, entries: &[Entry]) -> Vec<Fate> {
-    let not_deleting = entries.iter().filter(|entry| !matches!(entry.state, State::Deleting(_))).count();
-    let mut room = headroom(group, entries);
-    let owed = entries.iter().enumerate().filter_map(|(index, entry)| Some((index, owed_since(entry)?)));
-    // A count below the Machines that stand would have a set choose one more victim.
-    let owed: HashMap<_, _> = owed.take(room.min(group.replicas.saturating_sub(not_deleting))).collect();
-    room -= owed.len();
+/// Returns an action for each of `machines`, which are sorted in the order in which they should be deleted.
+pub(super) fn decide(group: GroupFacts, machines: &[MachineFacts]) -> Vec<MachineAction> {
+    let not_deleting =
+        machines.iter().filter(|machine| !matches!(machine.state, OverdueState::Deleting(_))).count();
+    let mut room = headroom(group, machines);
+    let to_lower =
+        machines.iter().enumerate().filter_map(|(index, machine)| Some((index, pending_trim_age(machine)?)));
+    // If `replicas` went below the number of Machines that are not deleting, a set would delete another
+    // Machine.
+    let to_lower: HashMap<_, _> =
+        to_lower.take(room.min(group.replicas.saturating_sub(not_deleting))).collect();
+    room -= to_lower.len();
 
-    let ages = || owed.values().copied();
-    let grace = GRACE.saturating_sub(ages().min().unwrap_or_default());
-    let obstacle = if ages().any(|age| age >= GRACE) {
-        // Victims that kept on joining would keep the count from ever being lowered.
-        Some(Limit::Queued)
+    let ages = || to_lower.values().copied();
+    let grace = GRACE_PERIOD.saturating_sub(ages().min().unwrap_or_default());
+    let blocker = if ages().any(|age| age >= GRACE_PERIOD) {
+        // Each new deletion restarts the grace period, so without this `replicas` might never be lowered.
+        Some(KeepReason::Queued)
     } else {
-        (!group.is_rolling_out && not_deleting > group.replicas).then_some(Limit::ScaleDown)
+        (!group.is_rolling_out && not_deleting > group.replicas).then_some(KeepReason::ScaleDown)
     };
 
-    let fate = |(index, entry): (usize, &Entry)| match (entry.state, entry.hold) {
-        _ if owed.contains_key(&index) => {
+    let action = |(index, machine): (usize, &MachineFacts)| match (machine.state, machine.finalizer) {
+        _ if to_lower.contains_key(&index) => {
             if grace.is_zero() {
-                Fate::Pay
+                MachineAction::LowerReplicas
             } else {
-                Fate::Wait(grace)
+                MachineAction::Wait(grace)
             }
         }
-        // Whoever marked it may need its place to be there.
-        (State::Deleting(age), Some(Hold::Open)) if age < GRACE => Fate::Wait(GRACE.saturating_sub(age)),
-        (State::Deleting(_), Some(Hold::Closed)) if !group.sets_have_followed => Fate::Linger,
-        (State::Deleting(_) | State::Alive, _) => Fate::Free,
-        (State::Dead | State::Spared(_), _) => match (sentence(group, entry, room), entry.state, obstacle) {
-            (left @ Fate::Left(_), ..) => left,
-            (_, State::Spared(limit), _) | (_, _, Some(limit)) => Fate::Left(limit),
-            (fate, ..) => {
-                room -= usize::from(fate == Fate::Trim);
-                fate
+        // The Machine must still count as a replica, in case whoever annotated it lowers `replicas` for it.
+        (OverdueState::Deleting(age), Some(FinalizerState::Current)) if age < GRACE_PERIOD => {
+            MachineAction::Wait(GRACE_PERIOD.saturating_sub(age))
+        }
+        (OverdueState::Deleting(_), Some(FinalizerState::Outdated)) if !group.sets_are_scaled_down => {
+            MachineAction::WaitForSets
+        }
+        (OverdueState::Deleting(_) | OverdueState::NotOverdue, _) => MachineAction::Nothing,
+        (OverdueState::Overdue | OverdueState::OverdueButKept(_), _) => {
+            match (action_for_policy(group, machine, room), machine.state, blocker) {
+                (keep @ MachineAction::Keep(_), ..) => keep,
+                (_, OverdueState::OverdueButKept(keep_reason), _) | (_, _, Some(keep_reason)) => {
+                    MachineAction::Keep(keep_reason)
+                }
+                (action, ..) => {
+                    room -= usize::from(action == MachineAction::Trim);
+                    action
+                }
             }
-        },
+        }
     };
-    entries.iter().enumerate().map(fate).collect()
+    machines.iter().enumerate().map(action).collect()
 }
 
-/// By how much the count may be lowered.
-fn headroom(group: Situation, entries: &[Entry]) -> usize {
+/// By how much `replicas` may be lowered.
+fn headroom(group: GroupFacts, machines: &[MachineFacts]) -> usize {
     let floor = match group.policy {
         _ if group.is_rolling_out => None,
         Policy::Trim | Policy::Replace => group.minimum,
         Policy::Force => Some(0),
         _ => None,
     };
-    let with_node = entries.iter().filter(|entry| entry.has_node).count();
+    let with_node = machines.iter().filter(|machine| machine.has_node).count();
     floor.map_or(0, |floor| group.replicas.saturating_sub(floor.max(with_node)))
 }
 
-/// For a victim that the count is yet to be lowered for, how long ago it was deleted.
-fn owed_since(entry: &Entry) -> Option<Duration> {
-    let State::Deleting(age) = entry.state else { return None };
-    (entry.hold == Some(Hold::Open) && !entry.has_node && !entry.is_marked).then_some(age)
+/// If `replicas` still has to be lowered for this Machine, returns how long ago the Machine was deleted.
+fn pending_trim_age(machine: &MachineFacts) -> Option<Duration> {
+    let OverdueState::Deleting(age) = machine.state else { return None };
+    (machine.finalizer == Some(FinalizerState::Current)
+        && !machine.has_node
+        && !machine.has_delete_annotation)
+        .then_some(age)
 }
 
-/// What the policy would do with a dead Machine, if nothing stood in its way.
-fn sentence(group: Situation, entry: &Entry, room: usize) -> Fate {
+/// What the policy does with an overdue Machine, ignoring the back-off and other removals in progress.
+fn action_for_policy(group: GroupFacts, machine: &MachineFacts, room: usize) -> MachineAction {
     match group.policy {
-        _ if entry.state == State::Spared(Limit::Exempt) => Fate::Left(Limit::Exempt),
-        _ if entry.is_marked => Fate::Left(Limit::Marked),
-        Policy::Trim | Policy::Replace | Policy::Force if room > 0 => Fate::Trim,
-        Policy::Replace | Policy::Force => Fate::Replace,
-        Policy::Trim if group.is_rolling_out => Fate::Left(Limit::Rollout),
-        Policy::Trim => Fate::Left(Limit::Size),
-        _ => Fate::Left(Limit::Policy),
+        _ if machine.state == OverdueState::OverdueButKept(KeepReason::Exempt) => {
+            MachineAction::Keep(KeepReason::Exempt)
+        }
+        _ if machine.has_delete_annotation => MachineAction::Keep(KeepReason::DeleteAnnotation),
+        Policy::Trim | Policy::Replace | Policy::Force if room > 0 => MachineAction::Trim,
+        Policy::Replace | Policy::Force => MachineAction::Replace,
+        Policy::Trim if group.is_rolling_out => MachineAction::Keep(KeepReason::Rollout),
+        Policy::Trim => MachineAction::Keep(KeepReason::MinimumSize),
+        _ => MachineAction::Keep(KeepReason::Policy),
     }
 }
 
@@ -165,83 +185,87 @@ mod tests {
 
     use super::*;
 
-    /// Each is a word: `j`oined, `b`ooting, `d`ead, `w`aiting out a back-off, or deleted so many seconds ago;
-    /// and then `n` with a Node, `m`arked, or with a hold that is `o`pen or `c`losed.
-    fn fates(group: Situation, machines: &str) -> String {
-        let entry = |word: &str| Entry {
+    /// Each word in `machines` is a Machine. It starts with `j`oined, `b`ooting, over`d`ue, `w`aiting for the
+    /// back-off, or the seconds since its deletion. Further letters mean that it has a `n`ode, the delete
+    /// `a`nnotation, or a finalizer that is `c`urrent or `o`utdated.
+    fn actions(group: GroupFacts, machines: &str) -> String {
+        let machine = |word: &str| MachineFacts {
             state: match word.chars().next().unwrap() {
-                'j' | 'b' => State::Alive,
-                'd' => State::Dead,
-                'w' => State::Spared(Limit::BackOff),
-                age => State::Deleting(Duration::from_secs(age.to_digit(10).unwrap().into())),
+                'j' | 'b' => OverdueState::NotOverdue,
+                'd' => OverdueState::Overdue,
+                'w' => OverdueState::OverdueButKept(KeepReason::BackOff),
+                age => OverdueState::Deleting(Duration::from_secs(age.to_digit(10).unwrap().into())),
             },
-            hold: word.contains('o').then_some(Hold::Open).or(word.contains('c').then_some(Hold::Closed)),
+            finalizer: word
+                .contains('c')
+                .then_some(FinalizerState::Current)
+                .or(word.contains('o').then_some(FinalizerState::Outdated)),
             has_node: word.contains(['j', 'n']),
-            is_marked: word.contains('m'),
+            has_delete_annotation: word.contains('a'),
         };
-        let fates = decide(group, &machines.split(' ').map(entry).collect::<Vec<_>>());
-        let word = |fate| match fate {
-            Fate::Free => "-".into(),
-            Fate::Left(limit) => format!("{limit:?}"),
-            fate => format!("{fate:?}"),
+        let actions = decide(group, &machines.split(' ').map(machine).collect::<Vec<_>>());
+        let word = |action| match action {
+            MachineAction::Nothing => "-".into(),
+            MachineAction::Keep(keep_reason) => format!("{keep_reason:?}"),
+            action => format!("{action:?}"),
         };
-        fates.into_iter().map(word).collect::<Vec<_>>().join(" ")
+        actions.into_iter().map(word).collect::<Vec<_>>().join(" ")
     }
 
-    fn group(policy: Policy, minimum: Option<usize>, replicas: usize) -> Situation {
-        Situation { policy, minimum, replicas, is_rolling_out: false, sets_have_followed: true }
+    fn group(policy: Policy, minimum: Option<usize>, replicas: usize) -> GroupFacts {
+        GroupFacts { policy, minimum, replicas, is_rolling_out: false, sets_are_scaled_down: true }
     }
 
     #[test]
-    fn each_policy_goes_as_far_as_it_may() {
-        let rolling = |policy| Situation { is_rolling_out: true, ..group(policy, Some(0), 2) };
+    fn each_policy_removes_as_many_machines_as_it_allows() {
+        let rolling = |policy| GroupFacts { is_rolling_out: true, ..group(policy, Some(0), 2) };
         for (case, group, machines, expected) in [
-            ("trim", group(Trim, Some(1), 3), "d d d", "Trim Trim Size"),
-            ("replace", group(Replace, Some(1), 3), "d d d", "Trim Trim Replace"),
-            ("force", group(Force, Some(1), 3), "d d d", "Trim Trim Trim"),
-            ("ignore", group(Ignore, Some(1), 3), "d d d", "Policy Policy Policy"),
-            ("no minimum is no headroom", group(Trim, None, 2), "j d", "- Size"),
-            ("but does not stop force", group(Force, None, 2), "j d", "- Trim"),
+            ("Trim", group(Trim, Some(1), 3), "d d d", "Trim Trim MinimumSize"),
+            ("Replace", group(Replace, Some(1), 3), "d d d", "Trim Trim Replace"),
+            ("Force", group(Force, Some(1), 3), "d d d", "Trim Trim Trim"),
+            ("Ignore", group(Ignore, Some(1), 3), "d d d", "Policy Policy Policy"),
+            ("Trim needs a minimum", group(Trim, None, 2), "j d", "- MinimumSize"),
+            ("Force needs no minimum", group(Force, None, 2), "j d", "- Trim"),
             ("already below the minimum", group(Replace, Some(5), 1), "d", "Replace"),
             ("a draining Node counts", group(Force, None, 2), "j 9n d", "- - Replace"),
-            ("a hung removal does not", group(Trim, Some(0), 2), "j 9 d", "- - Trim"),
-            ("the marked are another's", group(Force, None, 2), "dm d", "Marked Trim"),
+            ("a stuck deletion does not count", group(Trim, Some(0), 2), "j 9 d", "- - Trim"),
+            ("annotated Machines are kept", group(Force, None, 2), "da d", "DeleteAnnotation Trim"),
             ("a scale-down goes first", group(Force, None, 2), "j b d", "- - ScaleDown"),
-            ("a back-off takes no headroom", group(Replace, Some(1), 2), "w d", "BackOff Trim"),
-            ("nor hides the lack of it", group(Trim, Some(1), 1), "w", "Size"),
-            ("trim in a rollout", rolling(Trim), "j j d", "- - Rollout"),
-            ("force in a rollout", rolling(Force), "j b d", "- - Replace"),
+            ("a back-off uses no headroom", group(Replace, Some(1), 2), "w d", "BackOff Trim"),
+            ("the minimum is reported before a back-off", group(Trim, Some(1), 1), "w", "MinimumSize"),
+            ("Trim in a rollout", rolling(Trim), "j j d", "- - Rollout"),
+            ("Force in a rollout", rolling(Force), "j b d", "- - Replace"),
         ] {
-            assert_eq!(fates(group, machines), expected, "{case}");
+            assert_eq!(actions(group, machines), expected, "{case}");
         }
     }
 
     #[test]
-    fn the_count_is_lowered_only_for_an_open_hold_that_has_had_its_grace() {
+    fn replicas_are_lowered_only_for_a_current_finalizer_after_the_grace_period() {
         let usual = group(Trim, Some(1), 3);
         for (case, group, machines, expected) in [
-            ("too soon", usual, "4o j j", "Wait(1s) - -"),
-            ("in time", usual, "5o 9o j", "Pay Pay -"),
-            ("the youngest counts", usual, "2o 9o j", "Wait(3s) Wait(3s) -"),
-            ("others may join early", usual, "2o d d", "Wait(3s) Trim Size"),
-            ("but not late", usual, "5o d j", "Pay Queued -"),
-            ("held and never deleted", usual, "do j j", "Trim - -"),
-            ("held, and then it joined", usual, "jo j j", "- - -"),
-            ("its Node came after all", usual, "9on b b", "- - -"),
-            ("marked meanwhile", usual, "2om 9om j", "Wait(3s) - -"),
-            ("its place was filled", usual, "9o j b b", "- - - -"),
-            ("the minimum was raised", group(Trim, Some(2), 3), "9o 9o j", "Pay - -"),
-            ("the policy was changed", group(Ignore, Some(0), 3), "9o j j", "- - -"),
-            ("a rollout has begun", Situation { is_rolling_out: true, ..usual }, "9o j j", "- - -"),
-            ("the count has changed", usual, "9c j j", "- - -"),
+            ("within the grace period", usual, "4c j j", "Wait(1s) - -"),
+            ("after the grace period", usual, "5c 9c j", "LowerReplicas LowerReplicas -"),
+            ("the latest deletion counts", usual, "2c 9c j", "Wait(3s) Wait(3s) -"),
+            ("more deletions within the grace period", usual, "2c d d", "Wait(3s) Trim MinimumSize"),
+            ("no more deletions after it", usual, "5c d j", "LowerReplicas Queued -"),
+            ("has the finalizer but was never deleted", usual, "dc j j", "Trim - -"),
+            ("joined after it got the finalizer", usual, "jc j j", "- - -"),
+            ("got a Node after the deletion", usual, "9cn b b", "- - -"),
+            ("annotated after the deletion", usual, "2ca 9ca j", "Wait(3s) - -"),
+            ("already replaced", usual, "9c j b b", "- - - -"),
+            ("the minimum was raised", group(Trim, Some(2), 3), "9c 9c j", "LowerReplicas - -"),
+            ("the policy was changed", group(Ignore, Some(0), 3), "9c j j", "- - -"),
+            ("a rollout has begun", GroupFacts { is_rolling_out: true, ..usual }, "9c j j", "- - -"),
+            ("replicas have changed", usual, "9o j j", "- - -"),
             (
-                "and the sets are behind",
-                Situation { sets_have_followed: false, ..usual },
-                "9c j j",
-                "Linger - -",
+                "replicas have changed, and the sets are not scaled down yet",
+                GroupFacts { sets_are_scaled_down: false, ..usual },
+                "9o j j",
+                "WaitForSets - -",
             ),
         ] {
-            assert_eq!(fates(group, machines), expected, "{case}");
+            assert_eq!(actions(group, machines), expected, "{case}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! When a provider last reported progress on an instance that it has yet to provision.
+//! When an outside provider last reported progress on an instance that is not provisioned yet.
 
 use std::collections::HashMap;
 
@@ -6,44 +6,48 @@ use kube::ResourceExt;
 use machinist_api::{Machine, Name, Time, condition::types, machine::MachineStatus};
 use machinist_runtime::meta::MetaExt;
 
-use super::hold;
+use super::finalizer;
 use crate::{context::Context, group::naming};
 
-/// Progress restarts a Machine's clock, but it is overdue after this many timeouts. A provider that fails again and
-/// again also changes what it reports.
-pub(super) const MOST_TIMEOUTS: u32 = 12;
+/// Progress restarts a Machine's timeout, but the Machine is overdue after this many timeouts in total. A
+/// limit is needed because a provider that keeps failing also keeps changing its status.
+pub(super) const MAX_TIMEOUTS: u32 = 12;
 
-/// By each Machine's UID: a hash of the provider's last report, and when that was last seen to change.
+/// By Machine UID: a hash of the provider's last status, and when that status was last seen to change.
 #[derive(Default)]
-pub(super) struct Progress(HashMap<String, (Option<u32>, Option<Time>)>);
+pub(super) struct ProviderProgress(HashMap<String, (Option<u32>, Option<Time>)>);
 
-impl Progress {
+impl ProviderProgress {
     pub(super) fn last(&mut self, context: &Context, machine: &Machine) -> Option<Time> {
         let is_provisioned = machine.status.as_ref().is_some_and(MachineStatus::is_provisioned);
         if is_provisioned
-            || hold::is_on(machine)
+            || finalizer::is_set(machine)
             || context.builtins.get(&machine.spec.infrastructure_ref).is_some()
         {
             return None;
         }
-        // There may have been progress just before this process started. A dry run shows what is overdue so far.
+        // The provider may have made progress just before this process started, so the start counts as
+        // progress. A dry run ignores this, so that it shows overdue Machines immediately.
         let started = Some(context.started).filter(|it| machine.created() < *it && !context.settings.dry_run);
-        let report = report(context, machine);
-        let (known, changed) =
-            self.0.entry(machine.uid().unwrap_or_default()).or_insert((report, report.and(started)));
-        if report.is_some() && *known != report {
-            (*known, *changed) = (report, Some(Time::now()));
+        let status_hash = status_hash(context, machine);
+        let (known, changed) = self
+            .0
+            .entry(machine.uid().unwrap_or_default())
+            .or_insert((status_hash, status_hash.and(started)));
+        if status_hash.is_some() && *known != status_hash {
+            (*known, *changed) = (status_hash, Some(Time::now()));
         }
         *changed
     }
 
-    pub(super) fn keep_only<'a>(&mut self, machines: impl Iterator<Item = &'a Machine>) {
+    pub(super) fn retain<'a>(&mut self, machines: impl Iterator<Item = &'a Machine>) {
         self.0 = machines.filter_map(|machine| self.0.remove_entry(machine.metadata.uid.as_ref()?)).collect();
     }
 }
 
-/// The status of the provider's object. A companion reads none, and goes by what the Machine repeats of it.
-fn report(context: &Context, machine: &Machine) -> Option<u32> {
+/// A hash of the infrastructure object's status. A companion does not read infrastructure objects, so it uses
+/// the Machine's `InfrastructureReady` condition instead.
+fn status_hash(context: &Context, machine: &Machine) -> Option<u32> {
     if context.settings.is_companion() {
         let condition = machine.condition(types::INFRASTRUCTURE_READY)?;
         return Some(naming::hash(&format!("{} {}", condition.reason, condition.message)));

@@ -1,4 +1,4 @@
-//! Saying which Machines never joined, what keeps them, and what would remove them.
+//! Reports which Machines are overdue, why they are not removed, and what the user can do.
 
 use std::{
     collections::BTreeMap,
@@ -19,9 +19,9 @@ use machinist_runtime::{error::Result, text::join_first_few};
 
 use super::{
     Scope,
-    act::{Fates, having},
-    plan::{Fate, Limit},
-    survey::Survey,
+    act::{MachineActions, machines_with},
+    plan::{KeepReason, MachineAction},
+    snapshot::GroupSnapshot,
 };
 use crate::{
     context::Context,
@@ -30,47 +30,63 @@ use crate::{
     v1beta1,
 };
 
-/// The API server drops an Event after an hour.
+/// How often a Warning Event is repeated. The API server deletes an Event after an hour.
 const REPEAT: Duration = Duration::from_mins(30);
 
-pub(super) struct Account {
+/// The content of the `UnregisteredMachines` condition, and of the Warning Event.
+pub(super) struct OverdueReport {
     pub reason: &'static str,
     pub summary: String,
-    /// What each Machine says of itself. It changes more often, and that is no news.
+    /// What each Machine is waiting for. This changes often, so a change does not cause a new Event.
     pub details: String,
 }
 
-/// Warns of an account when it is new, and again while it lasts.
+/// Records a Warning Event when the summary of a report changes, and repeats the Event while the report
+/// lasts.
 #[derive(Default)]
-pub(super) struct Herald(Option<(String, Instant)>);
+pub(super) struct EventDeduplicator(Option<(String, Instant)>);
 
-impl Account {
-    /// None if there is nothing to say.
-    pub(super) fn of(survey: &Survey, fates: &Fates, is_dry_run: bool) -> Option<Self> {
-        let dead = having(fates, |fate| matches!(fate, Fate::Left(_) | Fate::Trim | Fate::Replace));
-        let details = status::lines(dead.iter(), cause);
-        let overdue = format!("no Node within {}", spelled(survey.rules.timeout));
-        if let Some(obstacle) = &survey.obstacle {
-            let summary = match names(&dead) {
-                none if none.is_empty() => format!("no Machine is removed: {}", obstacle.message),
-                names => format!("{overdue}: {names}. None is removed: {}", obstacle.message),
+impl OverdueReport {
+    /// Returns `None` if there is nothing to report. `kind` is the kind of the group.
+    pub(super) fn of(
+        snapshot: &GroupSnapshot,
+        actions: &MachineActions,
+        kind: &str,
+        is_dry_run: bool,
+    ) -> Option<Self> {
+        let overdue = machines_with(actions, |action| {
+            matches!(action, MachineAction::Keep(_) | MachineAction::Trim | MachineAction::Replace)
+        });
+        let details = status::lines(overdue.iter(), cause);
+        let headline = format!("no Node within {}", format_duration(snapshot.settings.timeout));
+        if let Some(blocker) = &snapshot.blocker {
+            let summary = match names(&overdue) {
+                none if none.is_empty() => format!("no Machine is removed: {}", blocker.message),
+                names => format!("{headline}: {names}. None is removed: {}", blocker.message),
             };
-            return Some(Self { reason: obstacle.reason, summary, details });
+            return Some(Self { reason: blocker.reason, summary, details });
         }
 
-        let mut left = BTreeMap::<_, Vec<_>>::new();
-        for (machine, fate) in fates {
-            match fate {
-                Fate::Left(limit) => left.entry(*limit).or_default().push(machine.clone()),
-                Fate::Trim | Fate::Replace | Fate::Wait(_) | Fate::Pay if !is_dry_run => {
-                    left.entry(Limit::Queued).or_default().push(machine.clone());
+        let mut kept = BTreeMap::<_, Vec<_>>::new();
+        for (machine, action) in actions {
+            match action {
+                MachineAction::Keep(keep_reason) => {
+                    kept.entry(*keep_reason).or_default().push(machine.clone());
+                }
+                MachineAction::Trim
+                | MachineAction::Replace
+                | MachineAction::Wait(_)
+                | MachineAction::LowerReplicas
+                    if !is_dry_run =>
+                {
+                    kept.entry(KeepReason::Queued).or_default().push(machine.clone());
                 }
                 _ => {}
             }
         }
-        let sentences = left.iter().map(|(limit, machines)| {
-            let (reason, why) = explain(*limit, survey);
-            (reason, format!("{overdue}: {}. {why}", names(machines)))
+        let sentences = kept.iter().map(|(keep_reason, machines)| {
+            let (reason, why) = explain(*keep_reason, snapshot, kind);
+            (reason, format!("{headline}: {}. {why}", names(machines)))
         });
         let (reasons, sentences): (Vec<_>, Vec<_>) = sentences.unzip();
         Some(Self { reason: reasons.first()?, summary: sentences.join("\n"), details })
@@ -81,65 +97,73 @@ impl Account {
     }
 }
 
-fn explain(limit: Limit, survey: &Survey) -> (&'static str, String) {
-    let (situation, instead) = (survey.situation, format!("set the annotation {POLICY} to Replace"));
-    match limit {
-        Limit::BackOff => back_off(survey),
-        Limit::Rollout => (
+fn explain(keep_reason: KeepReason, snapshot: &GroupSnapshot, kind: &str) -> (&'static str, String) {
+    let (group_facts, instead) = (snapshot.group_facts, format!("set the annotation {POLICY} to Replace"));
+    match keep_reason {
+        KeepReason::BackOff => back_off(snapshot),
+        KeepReason::Rollout => (
             reasons::ROLLING_OUT,
-            format!("Replicas are not lowered during a rollout. Mend the template, or {instead}"),
+            format!("Replicas are not lowered during a rollout. Fix the template, or {instead}"),
         ),
-        Limit::Size => {
-            let why = match situation.minimum {
+        KeepReason::MinimumSize => {
+            let why = match group_facts.minimum {
                 None => format!(
-                    "The group has no minimum size, and so can spare none. Give it the annotation {MIN_SIZE}"
+                    "The {kind} has no minimum size, so replicas are not lowered. Add the annotation \
+                     {MIN_SIZE}"
                 ),
                 Some(minimum) => format!(
-                    "Replicas are not lowered below the minimum size of {minimum}, or the number of Nodes. Lower the minimum"
+                    "Replicas are not lowered below the minimum size of {minimum}, or below the number of \
+                     Nodes. Lower the minimum"
                 ),
             };
             (reasons::AT_MINIMUM_SIZE, format!("{why}, or {instead} or Force"))
         }
-        Limit::ScaleDown => (reasons::SCALING_DOWN, "The group is scaling down, which may take them".into()),
-        Limit::Policy => {
-            (reasons::IGNORED, format!("The policy is Ignore. Delete them, or set the annotation {POLICY}"))
+        KeepReason::ScaleDown => {
+            (reasons::SCALING_DOWN, format!("The {kind} is scaling down, which may delete these Machines"))
         }
-        Limit::Marked => (
+        KeepReason::Policy => (
+            reasons::IGNORED,
+            format!("The policy is Ignore. Delete these Machines, or set the annotation {POLICY}"),
+        ),
+        KeepReason::DeleteAnnotation => (
             reasons::EXEMPT,
             format!(
-                "They have the annotation {DELETE_FIRST}, so they are left to whoever set it. Lower replicas, or remove it"
+                "They have the annotation {DELETE_FIRST}, so they are only reported. Lower replicas to \
+                 delete them, or remove the annotation"
             ),
         ),
-        Limit::Exempt => (
+        KeepReason::Exempt => (
             reasons::EXEMPT,
             format!(
-                "Control-plane Machines, and those with the annotation {SKIP_REMEDIATION}, are only reported"
+                "Control-plane Machines, and Machines with the annotation {SKIP_REMEDIATION}, are only \
+                 reported"
             ),
         ),
-        Limit::Queued => (reasons::REMOVAL_UNDER_WAY, "They are being removed".into()),
+        KeepReason::Queued => (reasons::REMOVAL_UNDER_WAY, "These Machines are being removed".into()),
     }
 }
 
-fn back_off(survey: &Survey) -> (&'static str, String) {
-    let Some(round) = survey.round else { return (reasons::BACKING_OFF, String::new()) };
-    let delay = spelled(round.extension(survey.rules.timeout));
+fn back_off(snapshot: &GroupSnapshot) -> (&'static str, String) {
+    let Some(backoff) = snapshot.backoff else { return (reasons::BACKING_OFF, String::new()) };
+    let delay = format_duration(backoff.extra_time(snapshot.settings.timeout));
     let wait = format!(
-        "They were made after round {} of removals, at {}, so they get {delay} more",
-        round.number, round.at
+        "These Machines were created after round {} of removals, at {}, so they get {delay} more to join",
+        backoff.common.count, backoff.common.at
     );
     let (replicas, remedy) =
-        (survey.situation.replicas, format!("Mend the template, or remove the annotation {REMOVALS}"));
-    let Some(lowered_to) = round.lowered_to.filter(|lowered_to| *lowered_to < replicas) else {
+        (snapshot.group_facts.replicas, format!("Fix the template, or remove the annotation {REMOVALS}"));
+    let Some(lowered_to) = backoff.lowered_to.filter(|lowered_to| *lowered_to < replicas) else {
         return (reasons::BACKING_OFF, format!("{wait}. {remedy}"));
     };
     let restored = format!(
-        "Replicas were lowered to {lowered_to}, and something has raised them to {replicas}. An autoscaler may. \
-         If it is a GitOps tool or a Cluster's topology, take replicas out of its manifest"
+        "Replicas were lowered to {lowered_to}, and something has raised them to {replicas}. This is normal \
+         for an autoscaler. If a GitOps tool or the Cluster's spec.topology sets replicas, remove that field \
+         there"
     );
     (reasons::REPLICAS_RESTORED, format!("{wait}. {restored}. {remedy}"))
 }
 
-/// What a Machine without a Node is waiting for, by its own account.
+/// What a Machine without a Node is waiting for, according to its conditions.
 pub(super) fn cause(machine: &Machine) -> String {
     let steps = [types::BOOTSTRAP_CONFIG_READY, types::INFRASTRUCTURE_READY, types::NODE_HEALTHY];
     let unmet =
@@ -150,39 +174,47 @@ pub(super) fn cause(machine: &Machine) -> String {
     )
 }
 
-impl Herald {
-    pub(super) fn announce(
+impl EventDeduplicator {
+    pub(super) fn warn(
         &mut self,
         context: &Context,
-        about: &impl Resource<DynamicType = ()>,
-        account: Option<&Account>,
+        object: &impl Resource<DynamicType = ()>,
+        report: Option<&OverdueReport>,
     ) {
-        // A removal has Events of its own.
-        let Some(account) = account.filter(|it| it.reason != reasons::REMOVAL_UNDER_WAY) else {
+        // Removals record their own Events.
+        let Some(report) = report.filter(|it| it.reason != reasons::REMOVAL_UNDER_WAY) else {
             self.0 = None;
             return;
         };
-        if self.0.as_ref().is_none_or(|(told, at)| *told != account.summary || at.elapsed() > REPEAT) {
-            self.0 = Some((account.summary.clone(), Instant::now()));
-            context.events.warning(subject(context, about), account.reason, &account.message());
+        if self
+            .0
+            .as_ref()
+            .is_none_or(|(last_summary, at)| *last_summary != report.summary || at.elapsed() > REPEAT)
+        {
+            self.0 = Some((report.summary.clone(), Instant::now()));
+            context.events.warning(subject(context, object), report.reason, &report.message());
         }
     }
 }
 
-/// The condition is there only while there is something to say, so that a group which is well costs no write.
-pub(super) async fn show<G: Group>(scope: &mut Scope<'_, G>, account: Option<&Account>) -> Result<()> {
+/// Records the Event and updates the condition. The condition exists only while there is something to report,
+/// so a healthy group causes no writes.
+pub(super) async fn publish<G: Group>(
+    scope: &mut Scope<'_, G>,
+    report: Option<&OverdueReport>,
+) -> Result<()> {
     let (context, generation) = (scope.context, scope.group.meta().generation);
-    scope.state.herald.announce(context, &*scope.group, account);
+    scope.state.events.warn(context, &*scope.group, report);
     let is_shown =
         scope.group.status().is_some_and(|it| it.conditions.get(types::UNREGISTERED_MACHINES).is_some());
-    // In v1beta1 the conditions have another shape.
-    if context.settings.dry_run || context.is_v1beta1 || account.is_none() && !is_shown {
+    // Conditions have a different schema in v1beta1.
+    if context.settings.dry_run || context.is_v1beta1 || report.is_none() && !is_shown {
         return Ok(());
     }
-    let edit = |group: &mut G| match account {
-        Some(account) => {
-            let verdict = ConditionValue::new(Truth::True, account.reason, account.message());
-            group.status_mut().conditions.set(verdict.into_condition(
+    let edit = |group: &mut G| match report {
+        Some(report) => {
+            let condition = ConditionValue::new(Truth::True, report.reason, report.message());
+            group.status_mut().conditions.set(condition.into_condition(
                 types::UNREGISTERED_MACHINES,
                 generation,
                 Time::now(),
@@ -193,10 +225,12 @@ pub(super) async fn show<G: Group>(scope: &mut Scope<'_, G>, account: Option<&Ac
     G::cache(context).update_status(&mut scope.group, edit).await
 }
 
-pub(super) fn removed(scope: &Scope<'_, impl Group>, survey: &Survey, deleted: &Fates) {
-    let (timeout, policy) = (spelled(survey.rules.timeout), survey.rules.policy);
-    for (fate, purpose) in [(Fate::Trim, "to lower replicas"), (Fate::Replace, "to replace them")] {
-        let machines = having(deleted, |it| it == fate);
+pub(super) fn removed(scope: &Scope<'_, impl Group>, snapshot: &GroupSnapshot, deleted: &MachineActions) {
+    let (timeout, policy) = (format_duration(snapshot.settings.timeout), snapshot.settings.policy);
+    for (action, purpose) in
+        [(MachineAction::Trim, "to lower replicas"), (MachineAction::Replace, "to replace them")]
+    {
+        let machines = machines_with(deleted, |it| it == action);
         if !machines.is_empty() {
             let note = format!(
                 "no Node within {timeout}: {}. Deleted {purpose}, under the policy {policy}\n{}",
@@ -208,10 +242,10 @@ pub(super) fn removed(scope: &Scope<'_, impl Group>, survey: &Survey, deleted: &
     }
 }
 
-pub(super) fn lowered(scope: &Scope<'_, impl Group>, before: usize, after: usize, payers: &[Arc<Machine>]) {
+pub(super) fn lowered(scope: &Scope<'_, impl Group>, before: usize, after: usize, trimmed: &[Arc<Machine>]) {
     let note = format!(
         "lowered replicas from {before} to {after}, for Machines that never joined: {}",
-        names(payers)
+        names(trimmed)
     );
     scope.context.events.normal(subject(scope.context, &*scope.group), "ReplicasLowered", &note);
 }
@@ -220,7 +254,7 @@ pub(super) fn names(machines: &[Arc<Machine>]) -> String {
     join_first_few(machines.iter().map(|machine| machine.name_any()), ", ")
 }
 
-pub(super) fn spelled(duration: Duration) -> String {
+pub(super) fn format_duration(duration: Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use machinist_api::{Machine, MachineDeployment, MachineSet, Name};
 use machinist_runtime::{cache::Change, controller::Queue, meta::MetaExt};
 
-use super::concerns;
+use super::is_relevant;
 use crate::{
     context::Context,
     group::Group,
@@ -42,7 +42,7 @@ impl Watches {
         });
         async move {
             let _owner = self;
-            std::future::pending().await
+            std::future::pending::<()>().await;
         }
     }
 
@@ -99,9 +99,10 @@ impl Watches {
         self.sets.enqueue_all(self.context.sets.names(&key));
     }
 
-    /// For when their timeouts may have restarted, or their group may be gone.
+    /// Called when the timeouts of the Cluster's Machines may have restarted, or when their group may be
+    /// gone.
     fn enqueue_machines(&self, cluster: Name) {
         let machines = self.context.machines.find(&Key::Cluster(cluster));
-        self.machines.enqueue_all(machines.iter().filter(|it| concerns(it)).map(|it| Name::of(&**it)));
+        self.machines.enqueue_all(machines.iter().filter(|it| is_relevant(it)).map(|it| Name::of(&**it)));
     }
 }

@@ -1,4 +1,4 @@
-//! Which Machines are a MachineSet's.
+//! Which Machines belong to a MachineSet.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -14,33 +14,35 @@ use machinist_runtime::{
     meta::MetaExt,
 };
 
-use super::{Group, Member, Roster, naming, spec};
+use super::{Group, Member, Replicas, naming, spec};
 use crate::{context::Context, index::Key};
 
-pub(crate) struct Census {
-    /// Those that it controls and selects, and those that it is to adopt.
+pub(crate) struct OwnedMachines {
+    /// The Machines that the set controls and that match its selector, and the Machines that it should adopt.
     pub members: Vec<Arc<Machine>>,
-    /// Those that it controls and no longer selects. They do not count, and go only with the set.
-    pub strays: Vec<Arc<Machine>>,
+    /// The Machines that the set controls but that no longer match its selector. They do not count as
+    /// replicas, and are deleted only when the set is deleted.
+    pub non_matching: Vec<Arc<Machine>>,
 }
 
-impl Census {
-    /// Enough to find that there is nothing to do, and to write a status.
+impl OwnedMachines {
+    /// Reads the Machines from the cache. That is enough to see that there is nothing to do, and to write a
+    /// status.
     pub(crate) fn cached(context: &Context, set: &MachineSet) -> Self {
         let controlled = context.machines.find(&set.as_owner());
         let Ok(selector) = spec::selector(set) else {
-            return Self { members: controlled, strays: Vec::new() };
+            return Self { members: controlled, non_matching: Vec::new() };
         };
-        let free = context.machines.find(&Key::Unowned(set.cluster_name()));
-        let (members, mut strays): (Vec<_>, Vec<_>) = controlled
+        let unowned = context.machines.find(&Key::Unowned(set.cluster_name()));
+        let (members, mut non_matching): (Vec<_>, Vec<_>) = controlled
             .into_iter()
-            .chain(free)
+            .chain(unowned)
             .partition(|machine| is_member(context, set, &selector, machine));
-        strays.retain(|machine| set.controls(&**machine));
-        Self { members, strays }
+        non_matching.retain(|machine| set.controls(&**machine));
+        Self { members, non_matching }
     }
 
-    /// From the API server. Nothing is created or deleted on the strength of any other count.
+    /// Lists the members from the API server. Machines are created or deleted only after such a live read.
     pub(crate) async fn fetch(context: &Context, set: &MachineSet) -> Result<Self> {
         let (machines, namespace) = (&context.machines, set.namespace().unwrap_or_default());
         let selector = spec::selector(set).map_err(Error::Failed)?;
@@ -58,42 +60,44 @@ impl Census {
         Ok(Self { members, ..Self::cached(context, set) })
     }
 
-    /// Whether a Machine that the set controls is a member, and no stray.
+    /// Whether a Machine that the set controls also counts as one of its replicas.
     pub(crate) fn counts(context: &Context, set: &MachineSet, machine: &Machine) -> bool {
         spec::selector(set).map_or(true, |selector| is_member(context, set, &selector, machine))
     }
 
-    pub(crate) fn roster(&self, set: &MachineSet) -> Roster {
+    pub(crate) fn replicas(&self, set: &MachineSet) -> Replicas {
         let members = self.members.iter().map(|machine| Member::from(&**machine));
         let order = set.spec.deletion.order.unwrap_or(Order::Random);
-        let chosen = set.stored_surplus();
-        Roster::new(members, if set.is_deleting() { Some(0) } else { set.replicas() }, order, chosen)
+        let stored_surplus = set.stored_surplus();
+        let desired = if set.is_deleting() { Some(0) } else { set.replicas() };
+        Replicas::new(members, desired, order, stored_surplus)
     }
 
-    /// The Machines behind `some`, and all the others.
-    pub(crate) fn split_off(&self, some: &[Member]) -> (Vec<Arc<Machine>>, Vec<Arc<Machine>>) {
-        let names: HashSet<_> = some.iter().map(|member| &member.name).collect();
+    /// Returns the Machines that `members` names, and then all other members.
+    pub(crate) fn split_off(&self, members: &[Member]) -> (Vec<Arc<Machine>>, Vec<Arc<Machine>>) {
+        let names: HashSet<_> = members.iter().map(|member| &member.name).collect();
         self.members.iter().cloned().partition(|machine| names.contains(&machine.name_any()))
     }
 }
 
 fn is_member(context: &Context, set: &MachineSet, selector: &Selector, machine: &Machine) -> bool {
-    // A selector that does not even match the template says nothing about what to take over.
+    // If the selector does not even match the set's own template, it is wrong, and the set adopts nothing.
     let may_adopt = || {
         machine.controller().is_none()
             && !machine.is_control_plane()
             && !machine.is_deleting()
             && !set.is_deleting()
             && selector.matches(&set.spec.template.metadata.labels)
-            && !is_anothers(context, set, machine)
+            && !belongs_to_another_set(context, set, machine)
     };
     machine.spec.cluster_name == set.spec.cluster_name
         && selector.matches(machine.labels())
         && (set.controls(machine) || may_adopt())
 }
 
-/// Whether the Machine came from another set that may yet take it back, as after a restore from a backup.
-fn is_anothers(context: &Context, set: &MachineSet, machine: &Machine) -> bool {
+/// Whether the Machine came from another set that may still adopt it, as happens after a restore from a
+/// backup.
+fn belongs_to_another_set(context: &Context, set: &MachineSet, machine: &Machine) -> bool {
     let origin = machine.labels().get(SET_NAME).filter(|it| **it != naming::label_value(&set.name_any()));
     origin.is_some_and(|origin| {
         let sets = context.sets.find(&Key::Cluster(set.cluster_name()));

@@ -1,4 +1,4 @@
-//! Since when a Machine has had the chance to join.
+//! When a Machine's timeout starts, which is the time since which the Machine has been able to join.
 
 use std::collections::HashMap;
 
@@ -12,24 +12,26 @@ use machinist_api::{
 };
 use machinist_runtime::meta::MetaExt;
 
-/// Remembers the clocks that it saw standing, for the pauses that leave no condition behind.
+/// Remembers which timeouts were suspended, because some pauses leave no condition that says when they ended.
 #[derive(Default)]
-pub(super) struct Clocks {
-    /// By the Machine's UID: when its clock was next seen running, once it has been.
+pub(super) struct TimeoutStarts {
+    /// By Machine UID: when the timeout was first seen running again, or `None` while it is still suspended.
     resumed: HashMap<String, Option<Time>>,
 }
 
-impl Clocks {
-    /// None while the clock stands. `groups` is when the Machine's groups were [`unpaused`].
+impl TimeoutStarts {
+    /// When the Machine's timeout started, or `None` while it is suspended. `groups_unpaused` is when the
+    /// Machine's MachineSet and MachineDeployment were last [`unpaused`].
     pub(super) fn start(
         &mut self,
         machine: &Machine,
         cluster: Option<&Cluster>,
-        groups: Option<Time>,
+        groups_unpaused: Option<Time>,
     ) -> Option<Time> {
         let uid = machine.uid().unwrap_or_default();
-        let Some(start) =
-            cluster.zip(groups).and_then(|(cluster, groups)| stored_start(machine, cluster, groups))
+        let Some(start) = cluster
+            .zip(groups_unpaused)
+            .and_then(|(cluster, groups_unpaused)| stored_start(machine, cluster, groups_unpaused))
         else {
             self.resumed.insert(uid, None);
             return None;
@@ -38,14 +40,15 @@ impl Clocks {
         Some(start).max(resumed)
     }
 
-    pub(super) fn keep_only<'a>(&mut self, machines: impl Iterator<Item = &'a Machine>) {
+    pub(super) fn retain<'a>(&mut self, machines: impl Iterator<Item = &'a Machine>) {
         self.resumed = machines
             .filter_map(|machine| self.resumed.remove_entry(machine.metadata.uid.as_ref()?))
             .collect();
     }
 }
 
-/// When the object was last unpaused, or long ago. None if it is paused, or has not caught up with being unpaused.
+/// When the object was last unpaused, or [`long_ago`] if it has no `Paused` condition. Returns `None` if the
+/// object is paused, or if its `Paused` condition is not `False` yet.
 pub(super) fn unpaused(object: &impl Resource, conditions: Option<&Conditions>) -> Option<Time> {
     match conditions.and_then(|conditions| conditions.get(types::PAUSED)) {
         _ if object.is_annotated(keys::PAUSED) => None,
@@ -58,8 +61,8 @@ pub(super) fn long_ago() -> Time {
     Timestamp::UNIX_EPOCH.into()
 }
 
-/// When the Cluster became one that workers can join, or why it is not.
-pub(super) fn opened(cluster: Option<&Cluster>) -> Result<Time, &'static str> {
+/// Since when workers can join the Cluster. If they cannot, the error says why.
+pub(super) fn joinable_since(cluster: Option<&Cluster>) -> Result<Time, &'static str> {
     let status =
         cluster.ok_or("does not exist, or cannot be decoded")?.status.as_ref().ok_or("has no status")?;
     let (conditions, flags) = (&status.conditions, &status.initialization);
@@ -76,26 +79,28 @@ pub(super) fn opened(cluster: Option<&Cluster>) -> Result<Time, &'static str> {
     }
 }
 
-/// When the Cluster was last unpaused. None while it is paused, or on its way out.
+/// When the Cluster was last unpaused. Returns `None` while it is paused or being deleted.
 pub(super) fn cluster_unpaused(cluster: &Cluster) -> Option<Time> {
-    let is_halted = cluster.spec.paused == Some(true) || cluster.is_deleting();
-    unpaused(cluster, cluster.status.as_ref().map(|status| &status.conditions)).filter(|_| !is_halted)
+    let is_stopped = cluster.spec.paused == Some(true) || cluster.is_deleting();
+    unpaused(cluster, cluster.status.as_ref().map(|status| &status.conditions)).filter(|_| !is_stopped)
 }
 
-fn stored_start(machine: &Machine, cluster: &Cluster, groups: Time) -> Option<Time> {
+/// The start of the timeout according to the times that are stored in the objects.
+fn stored_start(machine: &Machine, cluster: &Cluster, groups_unpaused: Time) -> Option<Time> {
     let times = [
         machine.created(),
-        // The first of a control plane has to come up without one.
-        opened(Some(cluster)).ok().or_else(|| machine.is_control_plane().then(long_ago))?,
+        // The first control-plane Machine has to start before the control plane is initialized.
+        joinable_since(Some(cluster)).ok().or_else(|| machine.is_control_plane().then(long_ago))?,
         provisioned(machine).unwrap_or_else(long_ago),
         unpaused(machine, machine.status.as_ref().map(|status| &status.conditions))?,
         cluster_unpaused(cluster)?,
-        groups,
+        groups_unpaused,
     ];
     times.into_iter().max()
 }
 
-/// The phase is the better witness: a condition that flaps would set the clock back for ever.
+/// When the Machine's instance was provisioned. The time of the phase is preferred, because a flapping
+/// condition would restart the timeout forever.
 fn provisioned(machine: &Machine) -> Option<Time> {
     let status = machine.status.as_ref()?;
     let condition = status.conditions.get(types::INFRASTRUCTURE_READY);
@@ -120,7 +125,13 @@ mod tests {
         let condition = |text: &str| {
             let parts: Vec<_> = text.split(['=', '@']).collect();
             let since = at(parts[2].parse().unwrap());
-            json!({"type": parts[0], "status": parts[1], "reason": "Because", "message": "", "lastTransitionTime": since})
+            json!({
+                "type": parts[0],
+                "status": parts[1],
+                "reason": "Because",
+                "message": "",
+                "lastTransitionTime": since,
+            })
         };
         json!({"conditions": conditions.split_whitespace().map(condition).collect::<Vec<_>>()})
     }
@@ -139,33 +150,33 @@ mod tests {
     }
 
     #[test]
-    fn the_clock_starts_at_the_latest_of_its_beginnings() {
+    fn the_timeout_starts_at_the_latest_of_the_start_times() {
         let up = "ControlPlaneInitialized=True@50";
-        for (case, of_machine, of_cluster, groups, expected) in [
+        for (case, of_machine, of_cluster, groups_unpaused, expected) in [
             ("creation", "InfrastructureReady=False@150", up, 0, Some(100)),
             ("provisioning", "InfrastructureReady=True@150", up, 0, Some(150)),
-            ("the control plane", "", "ControlPlaneInitialized=True@160", 0, Some(160)),
-            ("which must be up", "", "ControlPlaneInitialized=False@50", 0, None),
-            ("the Machine's unpause", "Paused=False@170", up, 0, Some(170)),
-            ("which must have been seen", "Paused=True@170", up, 0, None),
-            ("the Cluster's unpause", "", &format!("{up} Paused=False@180"), 0, Some(180)),
-            ("the group's unpause", "", up, 190, Some(190)),
+            ("control plane initialized", "", "ControlPlaneInitialized=True@160", 0, Some(160)),
+            ("control plane not initialized", "", "ControlPlaneInitialized=False@50", 0, None),
+            ("Machine unpaused", "Paused=False@170", up, 0, Some(170)),
+            ("Machine still reports Paused", "Paused=True@170", up, 0, None),
+            ("Cluster unpaused", "", &format!("{up} Paused=False@180"), 0, Some(180)),
+            ("group unpaused", "", up, 190, Some(190)),
+            ("Cluster infrastructure flaps", "", &format!("{up} InfrastructureReady=True@200"), 0, Some(100)),
             (
-                "the Cluster's network may flap",
+                "Cluster infrastructure never ready",
                 "",
-                &format!("{up} InfrastructureReady=True@200"),
+                &format!("{up} InfrastructureReady=False@50"),
                 0,
-                Some(100),
+                None,
             ),
-            ("but must have been there", "", &format!("{up} InfrastructureReady=False@50"), 0, None),
         ] {
-            let start = stored_start(&machine(status(of_machine)), &cluster(of_cluster), at(groups));
+            let start = stored_start(&machine(status(of_machine)), &cluster(of_cluster), at(groups_unpaused));
             assert_eq!(start, expected.map(at), "{case}");
         }
     }
 
     #[test]
-    fn a_condition_that_flaps_does_not_set_the_clock_back() {
+    fn a_flapping_condition_does_not_restart_the_timeout() {
         let mut status = status("InfrastructureReady=True@900");
         status["initialization"] = json!({"infrastructureProvisioned": true});
         (status["phase"], status["lastUpdated"]) = (json!("Provisioned"), json!(at(150)));
@@ -177,9 +188,9 @@ mod tests {
     fn a_pause_that_leaves_no_condition_is_remembered() {
         let (machine, cluster, began) =
             (machine(status("")), cluster("ControlPlaneInitialized=True@50"), Time::now());
-        let mut clocks = Clocks::default();
-        assert_eq!(clocks.start(&machine, Some(&cluster), Some(at(0))), Some(at(100)));
-        assert_eq!(clocks.start(&machine, Some(&cluster), None), None);
-        assert!(clocks.start(&machine, Some(&cluster), Some(at(0))) >= Some(began));
+        let mut timeout_starts = TimeoutStarts::default();
+        assert_eq!(timeout_starts.start(&machine, Some(&cluster), Some(at(0))), Some(at(100)));
+        assert_eq!(timeout_starts.start(&machine, Some(&cluster), None), None);
+        assert!(timeout_starts.start(&machine, Some(&cluster), Some(at(0))) >= Some(began));
     }
 }

@@ -1,4 +1,4 @@
-//! What a group's annotations, and the flags behind them, ask for.
+//! The settings for one group: the command-line flags, overridden by the group's annotations.
 
 use std::{fmt::Display, time::Duration};
 
@@ -14,23 +14,24 @@ use crate::settings::Settings;
 const VALUE_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Rules {
+pub(super) struct GroupSettings {
     pub timeout: Duration,
     pub policy: Policy,
-    /// The autoscaler's. A group that has none can spare no Machine.
+    /// The minimum size from cluster-autoscaler's annotation. Without it, only `Force` lowers `replicas`.
     pub minimum: Option<usize>,
 }
 
-impl Rules {
-    /// For a group that has no annotations.
+impl GroupSettings {
+    /// The settings for a group that has no annotations.
     pub(super) fn defaults(settings: &Settings) -> Self {
         Self { timeout: settings.unregistered_timeout, policy: settings.unregistered_policy, minimum: None }
     }
 
-    /// The error names the annotation at fault.
+    /// Applies the group's annotations. The error names the annotation that is invalid.
     pub(super) fn overridden_by(self, group: &impl Resource) -> Result<Self, String> {
         let size = |text: &str| text.trim().parse().map_err(|_| "expected a number of Machines");
-        // The autoscaler has the first go, by the same margin as the two defaults have.
+        // cluster-autoscaler should act first, so wait a third longer than it does. The two default timeouts
+        // have the same ratio.
         let default = || {
             let autoscalers = read(group, MAX_PROVISION_TIME, parse_timeout)?.unwrap_or_default();
             Ok::<_, String>(self.timeout.max(autoscalers.saturating_add(autoscalers / 3)))

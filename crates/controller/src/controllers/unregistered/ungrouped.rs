@@ -1,4 +1,5 @@
-//! Machines that are in no group. They are only reported, and let go if a group that has gone was holding them.
+//! Machines that are in no group. They are reported but never deleted. If such a Machine still has the
+//! finalizer, because its group is gone, the finalizer is removed.
 
 use std::sync::Arc;
 
@@ -13,22 +14,23 @@ use machinist_runtime::{
 };
 
 use super::{
-    clock::{self, Clocks},
-    family, hold,
-    report::{self, Account, Herald},
+    finalizer,
+    report::{self, EventDeduplicator, OverdueReport},
+    sets,
+    timeout_start::{self, TimeoutStarts},
 };
 use crate::{context::Context, controllers::setup::Setup, metrics::GaugeShare};
 
 struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
-    states: PerObject<MachineState>,
+    states: PerObject<UngroupedState>,
 }
 
 #[derive(Default)]
-struct MachineState {
-    clocks: Clocks,
-    herald: Herald,
+struct UngroupedState {
+    timeout_starts: TimeoutStarts,
+    events: EventDeduplicator,
     overdue: Option<GaugeShare>,
 }
 
@@ -38,7 +40,7 @@ pub(super) fn start(setup: &mut Setup) -> Arc<Queue> {
         Reconciler { context: setup.context.clone(), states: PerObject::new(&queue), queue: queue.clone() };
     let controller = setup
         .controller(&super::REGISTRATION, &setup.context.machines, &queue)
-        .filter(super::concerns)
+        .filter(super::is_relevant)
         .run(reconcile, error_policy, Arc::new(reconciler));
     setup.add("the controller for unregistered Machines in no group", controller);
     queue
@@ -48,19 +50,22 @@ async fn reconcile(machine: Arc<Machine>, reconciler: Arc<Reconciler>) -> Result
     let (context, mut state) = (&*reconciler.context, reconciler.states.lock(&*machine).await);
     state.overdue = None;
     if context.settings.dry_run && machine.has_finalizer(FINALIZER) {
-        let summary = format!("an earlier run left the finalizer {FINALIZER}, which a dry run cannot lift");
-        let account = Account { reason: reasons::DELETION_WITHHELD, summary, details: String::new() };
-        state.herald.announce(context, &*machine, Some(&account));
+        let summary = format!(
+            "an earlier run left the finalizer {FINALIZER}, which a dry run cannot remove. Run without \
+             --dry-run, or remove the finalizer by hand"
+        );
+        let report = OverdueReport { reason: reasons::DELETION_WITHHELD, summary, details: String::new() };
+        state.events.warn(context, &*machine, Some(&report));
         return Ok(Action::await_change());
     }
-    if family::includes(context, &machine) {
+    if sets::is_in_a_group(context, &machine) {
         return Ok(Action::await_change());
     }
-    if hold::is_on(&machine) && !context.settings.dry_run {
-        hold::lift(context, machine.clone()).await?;
+    if finalizer::is_set(&machine) && !context.settings.dry_run {
+        finalizer::remove(context, machine.clone()).await?;
     }
     let cluster = context.clusters.get_valid(&machine.cluster_name());
-    let start = state.clocks.start(&machine, cluster.as_deref(), Some(clock::long_ago()));
+    let start = state.timeout_starts.start(&machine, cluster.as_deref(), Some(timeout_start::long_ago()));
     let Some(start) = start.filter(|_| !machine.is_deleting() && !machine.has_joined()) else {
         return Ok(Action::await_change());
     };
@@ -69,17 +74,21 @@ async fn reconcile(machine: Arc<Machine>, reconciler: Arc<Reconciler>) -> Result
         return Ok(Action::requeue(left));
     }
     state.overdue = Some(GaugeShare::of(&context.metrics.unregistered, 1));
-    let kept = match machine.controller() {
+    let ownership = match machine.controller() {
         _ if machine.is_control_plane() => "part of the control plane".into(),
-        Some(owner) => format!("run by {} {}, and in no group that counts it", owner.kind, owner.name),
-        None => "in no group".into(),
+        Some(owner) => format!(
+            "controlled by {} {} but is not a replica of a MachineSet or MachineDeployment",
+            owner.kind, owner.name
+        ),
+        None => "not in a MachineSet".into(),
     };
     let summary = format!(
-        "no Node within {}. It is {kept}, so it is only reported. Make sure that no Node is its own before you delete it",
-        report::spelled(timeout)
+        "no Node within {}. The Machine is {ownership}, so it is only reported. Check that it has no Node \
+         before you delete it",
+        report::format_duration(timeout)
     );
-    let account = Account { reason: reasons::NEVER_JOINED, summary, details: report::cause(&machine) };
-    state.herald.announce(context, &*machine, Some(&account));
+    let report = OverdueReport { reason: reasons::NEVER_JOINED, summary, details: report::cause(&machine) };
+    state.events.warn(context, &*machine, Some(&report));
     Ok(Action::await_change())
 }
 
