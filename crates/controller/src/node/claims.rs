@@ -6,22 +6,23 @@ use machinist_api::Name;
 use machinist_runtime::listeners::Listeners;
 use parking_lot::Mutex;
 
-/// The Machines that cannot go on until some other Machine or Node of their Cluster changes.
+/// The Machines that cannot continue until another Machine or a Node of their Cluster changes.
 #[derive(Default)]
 pub(crate) struct ClaimWaiters {
     by_cluster: Mutex<HashMap<Name, HashSet<Name>>>,
-    /// Called once for each wait, at the next such change.
+    /// Notified at the next such change. A Machine that still has to wait must call `wait` again.
     pub changed: Listeners<ClaimsChange>,
 }
 
 pub(crate) struct ClaimsChange {
     pub cluster: Name,
-    /// The Machines that were waiting. Some may be gone, and a NodeTombstone may wait in their place.
+    /// The Machines that were waiting. Some may no longer exist, and a NodeTombstone may wait in their place.
     pub machines: HashSet<Name>,
 }
 
 impl ClaimWaiters {
-    /// Call this before reading the other Machines, so that no change is missed.
+    /// Asks for a notification at the next change. Call this before reading the other Machines, so that no
+    /// change is missed.
     pub(crate) fn wait(&self, cluster: &Name, machine: &str) {
         self.by_cluster.lock().entry(cluster.clone()).or_default().insert(cluster.sibling(machine));
     }

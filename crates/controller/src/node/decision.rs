@@ -1,4 +1,10 @@
-//! Whether a Node may be deleted, as a plain function of the debt and the evidence.
+//! Decides whether the Node of a removed instance may be deleted. This module does no I/O.
+//!
+//! The danger is to delete a Node that a running instance still uses. That can happen in two ways:
+//!
+//! - The instance is not really gone. Then the Node still heartbeats.
+//! - A successor has taken over the Node. A successor is a new instance that has been given the old
+//!   instance's provider ID or name.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -18,199 +24,228 @@ use crate::{
     workload::{Heartbeat, LEASE_DURATION, Node},
 };
 
-/// How long after its instance's end a Node can still be that instance's.
-pub(super) const LATE_WINDOW: Duration = Duration::from_mins(2);
-/// A second that a stored time has lost, and one for an API server's clock to be ahead.
-const LEEWAY: Duration = Duration::from_secs(2);
+/// A Node that registers up to this long after the instance is gone can still belong to that instance.
+pub(super) const LATE_NODE_WINDOW: Duration = Duration::from_mins(2);
+/// Stored times are rounded down to a second, and an API server's clock may be ahead by another second.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
 
+/// How recently the instance was seen running. The longer ago, the more likely there is a successor.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Freshness {
-    /// We watched the instance go, just now, so nothing can have taken its place.
+    /// The controller has just seen the instance go from running to gone, so there is no successor yet.
     JustNow,
-    /// It went some time ago, or while we were not looking.
+    /// The instance was removed some time ago, or while the controller was not watching.
     Earlier,
-    /// The same, and its Machine has gone too.
+    /// Like `Earlier`, and the Machine no longer exists.
     MachineGone,
 }
 
+/// The observations that [`decide`] works from.
 pub(super) struct Evidence {
-    /// Those that [may be owed](may_be_owed).
+    /// The [candidate](is_candidate) Nodes.
     pub nodes: Vec<Arc<Node>>,
-    /// Any that claim them, and unless the case [is plain](is_plain) all of the Cluster's.
+    /// The Machines that may claim those Nodes. Outside the [fast path](is_fast_path), this also includes all
+    /// Machines of the Cluster.
     pub machines: Vec<Arc<Machine>>,
-    /// The Node's last, unless the case is plain.
+    /// The first Node's heartbeat. `None` if the Node has no Lease, and on the fast path.
     pub heartbeat: Option<Heartbeat>,
+    /// How long the workload cluster has been reachable without an outage.
     pub connected_for: Duration,
     pub now: Timestamp,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Decision {
-    Nothing,
+    NoNode,
     Delete(Arc<Node>),
-    Spare(String),
-    /// It is claimed, but only by Machines that are being deleted, and each of those may leave it to the other.
+    /// The Node must not be deleted, for the given reason. This decision is final.
+    Keep(String),
+    /// Other Machines claim the Node, but they are being deleted too. If each Machine left the Node to the
+    /// other, none would delete it.
     Contested(String),
+    /// It is too early to decide. Holds the reason, and the time to wait if the wait has a known end.
     Wait(String, Option<Duration>),
-    /// Nothing confirmed the instance gone, and its heartbeat is good for this long.
-    Heartbeats(String, Duration),
+    /// The instance is not confirmed gone, and the Node still heartbeats. Holds the reason and the time to
+    /// wait.
+    Heartbeating(String, Duration),
 }
 
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Nothing => f.write_str("there is no Node"),
+            Self::NoNode => f.write_str("there is no Node"),
             Self::Delete(node) => write!(f, "delete Node {}", node.name_any()),
-            Self::Spare(why) => write!(f, "keep it: {}", one_line(why)),
-            Self::Contested(why) | Self::Wait(why, _) | Self::Heartbeats(why, _) => {
+            Self::Keep(why) => write!(f, "keep the Node: {}", one_line(why)),
+            Self::Contested(why) | Self::Wait(why, _) | Self::Heartbeating(why, _) => {
                 write!(f, "wait: {}", one_line(why))
             }
         }
     }
 }
 
-pub(super) fn rule(pending: &PendingDeletion, freshness: Freshness, evidence: &Evidence) -> Decision {
-    let node = match whose(pending, &evidence.nodes, &evidence.machines) {
-        NodeMatch::None => return Decision::Nothing,
-        NodeMatch::NotOurs(why) if is_kept_by_another(pending, evidence) => return Decision::Spare(why),
+/// Decides what to do with the Node that `pending` describes.
+pub(super) fn decide(pending: &PendingDeletion, freshness: Freshness, evidence: &Evidence) -> Decision {
+    let node = match match_node(pending, &evidence.nodes, &evidence.machines) {
+        NodeMatch::None => return Decision::NoNode,
+        NodeMatch::NotOurs(why) if is_kept_by_another(pending, evidence) => return Decision::Keep(why),
         NodeMatch::NotOurs(why) => return Decision::Contested(format!("{why}, and is being deleted")),
         NodeMatch::Ambiguous(why) => return Decision::Wait(why, None),
-        NodeMatch::Ours(node) if is_plain(pending, freshness, &node) => return Decision::Delete(node),
+        NodeMatch::Ours(node) if is_fast_path(pending, freshness, &node) => return Decision::Delete(node),
         NodeMatch::Ours(node) => node,
     };
-    let (name, appeared) = (node.name_any(), created(&*node));
-    if clock::remaining(pending.since.into(), LATE_WINDOW, appeared).is_none() {
-        return Decision::Spare(format!("Node {name} registered long after the instance had gone"));
+    let (name, node_created) = (node.name_any(), created(&*node));
+    if clock::remaining(pending.since.into(), LATE_NODE_WINDOW, node_created).is_none() {
+        return Decision::Keep(format!("Node {name} registered long after the instance was gone"));
     }
-    // A Machine that is unsure of its instance does not let go. It waits below for the heartbeat to end.
-    let may_let_go = pending.confirmed || freshness == Freshness::MachineGone;
-    if may_let_go && evidence.heartbeat.is_some_and(|beat| is_after_end(pending, beat.changed_at)) {
-        return Decision::Spare(format!(
-            "Node {name} has heartbeated since {}, so something runs there",
+    // A heartbeat after the instance was confirmed gone shows that something runs on the Node, so the Node is
+    // kept. Without that confirmation, the heartbeat may come from the Machine's own instance. The Machine
+    // must then keep its finalizer, so it waits below until the heartbeat stops.
+    let may_keep_node = pending.confirmed || freshness == Freshness::MachineGone;
+    if may_keep_node
+        && evidence.heartbeat.is_some_and(|heartbeat| is_after_instance_gone(pending, heartbeat.changed_at))
+    {
+        return Decision::Keep(format!(
+            "Node {name} has sent a heartbeat since {}, so a kubelet still runs there",
             pending.since
         ));
     }
 
-    let doubt = doubt(pending, &node, evidence);
-    let heartbeats = evidence.heartbeat.is_some_and(|beat| beat.valid_for().is_some());
-    if let Some(doubt) = doubt.filter(|_| heartbeats && !pending.confirmed) {
-        return Decision::Heartbeats(format!("Node {name} still heartbeats"), doubt);
+    let time_left = remaining_heartbeat_wait(pending, &node, evidence);
+    let is_heartbeating = evidence.heartbeat.is_some_and(|heartbeat| heartbeat.valid_for().is_some());
+    if let Some(time_left) = time_left.filter(|_| is_heartbeating && !pending.confirmed) {
+        return Decision::Heartbeating(format!("Node {name} still sends heartbeats"), time_left);
     }
 
-    let (heirs, is_known) = (possible_heirs(pending, &node, &evidence.machines), is_known(pending, &node));
-    let waiting_for = |heirs: Vec<&Machine>| {
-        let names = join_first_few(heirs.iter().map(|heir| heir.name_any()), ", ");
+    let successors = possible_successors(pending, &node, &evidence.machines);
+    let is_known = is_known_node(pending, &node);
+    let waiting_for = |successors: Vec<&Machine>| {
+        let names = join_first_few(successors.iter().map(|successor| successor.name_any()), ", ");
         format!(
-            "Node {name} may belong to one of these Machines, so they must first get a provider ID or go: {names}"
+            "Node {name} may belong to one of these Machines, so they must first get a provider ID or be \
+             deleted: {names}"
         )
     };
-    let earlier: Vec<_> = heirs.iter().copied().filter(|heir| created(*heir) <= appeared).collect();
-    if !is_known && !earlier.is_empty() {
-        Decision::Wait(waiting_for(earlier), None)
-    } else if doubt.is_some() && !heirs.is_empty() {
-        // An heir with the same name heartbeats on the old Node, and makes no new one.
-        Decision::Wait(waiting_for(heirs), doubt)
-    } else if doubt.is_some() && (!pending.confirmed || !is_known && node.spec.provider_id.is_none()) {
+    // Only a Machine that is older than the Node can have registered the Node.
+    let older: Vec<_> =
+        successors.iter().copied().filter(|successor| created(*successor) <= node_created).collect();
+    if !is_known && !older.is_empty() {
+        Decision::Wait(waiting_for(older), None)
+    } else if time_left.is_some() && !successors.is_empty() {
+        // A successor with the same name does not register a new Node. It heartbeats on the old Node.
+        Decision::Wait(waiting_for(successors), time_left)
+    } else if time_left.is_some() && (!pending.confirmed || !is_known && node.spec.provider_id.is_none()) {
         Decision::Wait(
-            format!("something may still run on Node {name}, so it is given time to heartbeat"),
-            doubt,
+            format!("Node {name} may still be in use; waiting to see whether it sends a heartbeat"),
+            time_left,
         )
     } else {
         Decision::Delete(node)
     }
 }
 
-/// Whether the Node has the instance's ID, or for want of an ID to compare, other proof.
-pub(super) fn may_be_owed(pending: &PendingDeletion, node: &Node) -> bool {
+/// Whether the Node may be the instance's Node. The provider IDs decide if both sides have one. Otherwise the
+/// Node's name must match, and a second fact must support the match.
+pub(super) fn is_candidate(pending: &PendingDeletion, node: &Node) -> bool {
     let name = node.metadata.name.as_ref();
     match (&pending.provider_id, &node.spec.provider_id) {
-        (Some(ours), Some(its)) => ours == its,
-        // A Node that is older than the Machine was registered by something else, whatever it is called.
+        (Some(ours), Some(theirs)) => ours == theirs,
+        // A Node that is older than the Machine was registered by another instance, even if the name matches.
         (_, None)
             if pending.registers_as.as_ref() == name && created(node) >= pending.machine_created.into() =>
         {
             true
         }
-        _ => pending.node_name.as_ref() == name && is_known(pending, node),
+        _ => pending.node_name.as_ref() == name && is_known_node(pending, node),
     }
 }
 
-pub(super) fn whose(pending: &PendingDeletion, nodes: &[Arc<Node>], machines: &[Arc<Machine>]) -> NodeMatch {
-    let is_rival = |other: &Machine, node: &Node| {
-        let is_member = other.cluster_name() == pending.cluster();
+/// Finds the instance's Node among the candidates, and checks that no other Machine claims it.
+pub(super) fn match_node(
+    pending: &PendingDeletion,
+    nodes: &[Arc<Node>],
+    machines: &[Arc<Machine>],
+) -> NodeMatch {
+    let is_claimed_by = |other: &Machine, node: &Node| {
+        let is_in_cluster = other.cluster_name() == pending.cluster();
         let has_id = |id: &Option<ProviderId>| id.is_some() && claimed_id(other) == id.as_ref();
         let claims_it = if node.spec.provider_id.is_some() {
-            has_id(&node.spec.provider_id) && (is_member || node.is_annotated_for(other))
+            has_id(&node.spec.provider_id) && (is_in_cluster || node.is_annotated_for(other))
         } else {
-            is_member
+            is_in_cluster
                 && (has_id(&pending.provider_id)
                     || node.is_annotated_for(other)
-                    || goes_by(other, &node.name_any()))
+                    || has_name_or_address(other, &node.name_any()))
         };
-        claims_it && !is_debtor(pending, other)
+        claims_it && !is_same_machine(pending, other)
     };
-    identify(nodes, pending.control_plane, machines, is_rival)
+    identify(nodes, pending.control_plane, machines, is_claimed_by)
 }
 
-/// A rival that is being deleted can be relied on only if the Node has its mark, which one Machine at most can say.
+/// Whether the Node can be left to another Machine that claims it. If that Machine is being deleted too, the
+/// Node's annotations must name it. They name only one Machine, so two Machines never leave the Node to each
+/// other.
 fn is_kept_by_another(pending: &PendingDeletion, Evidence { nodes, machines, .. }: &Evidence) -> bool {
-    let is_reliable = |machine: &&Arc<Machine>| {
+    let is_responsible = |machine: &&Arc<Machine>| {
         !machine.is_deleting()
             || !machine.is_past_finalizer(FINALIZER)
                 && nodes.iter().any(|node| node.is_annotated_for(machine))
     };
-    let reliable: Vec<_> = machines.iter().filter(is_reliable).cloned().collect();
-    matches!(whose(pending, nodes, &reliable), NodeMatch::NotOurs(_))
+    let responsible: Vec<_> = machines.iter().filter(is_responsible).cloned().collect();
+    matches!(match_node(pending, nodes, &responsible), NodeMatch::NotOurs(_))
 }
 
-/// Whether we saw or marked this very Node while the instance ran.
-pub(super) fn is_known(pending: &PendingDeletion, node: &Node) -> bool {
+/// Whether the controller saw this Node's UID, or annotated this Node, while the instance was running.
+pub(super) fn is_known_node(pending: &PendingDeletion, node: &Node) -> bool {
     pending.node_uid.is_some() && pending.node_uid == node.metadata.uid
         || node.annotated_machine() == Some(pending.cluster().sibling(&pending.machine_name))
 }
 
-/// The ordinary case, which takes no further evidence.
-pub(super) fn is_plain(pending: &PendingDeletion, freshness: Freshness, node: &Node) -> bool {
-    pending.confirmed && freshness == Freshness::JustNow && is_known(pending, node)
+/// Whether this is the usual case: the Node is known, and its instance was confirmed gone just now. The Node
+/// is then deleted without reading its Lease.
+pub(super) fn is_fast_path(pending: &PendingDeletion, freshness: Freshness, node: &Node) -> bool {
+    pending.confirmed && freshness == Freshness::JustNow && is_known_node(pending, node)
 }
 
-/// Whether a Lease that changed at this time did so after the instance's end.
-pub(super) fn is_after_end(pending: &PendingDeletion, changed_at: Option<Timestamp>) -> bool {
-    changed_at.is_some_and(|at| clock::remaining(pending.since.into(), LEEWAY, at).is_none())
+/// Whether a change to the Node's Lease at `changed_at` happened after the instance was seen gone.
+pub(super) fn is_after_instance_gone(pending: &PendingDeletion, changed_at: Option<Timestamp>) -> bool {
+    changed_at.is_some_and(|at| clock::remaining(pending.since.into(), CLOCK_TOLERANCE, at).is_none())
 }
 
-/// The Machines whose instances may have taken over the ID, or the name, without our having heard.
-fn possible_heirs<'a>(
+/// The Machines that have no provider ID yet. Their instances may have been given this Node's provider ID or
+/// name.
+fn possible_successors<'a>(
     pending: &PendingDeletion,
     node: &Node,
     machines: &'a [Arc<Machine>],
 ) -> Vec<&'a Machine> {
     let can_be_reused = node.spec.provider_id.as_ref().is_none_or(ProviderId::can_be_reused);
-    let is_heir = |other: &&Machine| {
+    let may_be_successor = |other: &&Machine| {
         other.cluster_name() == pending.cluster()
             && may_have_instance(other)
             && claimed_id(other).is_none()
-            && !is_debtor(pending, other)
+            && !is_same_machine(pending, other)
     };
-    machines.iter().map(AsRef::as_ref).filter(is_heir).filter(|_| can_be_reused).collect()
+    machines.iter().map(AsRef::as_ref).filter(may_be_successor).filter(|_| can_be_reused).collect()
 }
 
-/// How much longer a live kubelet could stay as silent as this one has been.
-fn doubt(
+/// How much longer to wait for a heartbeat. `None` means that a running kubelet would have sent one by now.
+fn remaining_heartbeat_wait(
     pending: &PendingDeletion,
     node: &Node,
     Evidence { heartbeat, connected_for, now, .. }: &Evidence,
 ) -> Option<Duration> {
-    let patience = heartbeat.map_or(LEASE_DURATION, |beat| beat.lasts.min(LEASE_DURATION));
-    let newborn = clock::remaining(created(node), patience, *now).filter(|_| !is_known(pending, node));
-    newborn.max(heartbeat.and_then(|beat| beat.may_resume_for(*connected_for)))
+    let lease_duration = heartbeat.map_or(LEASE_DURATION, |heartbeat| heartbeat.lasts.min(LEASE_DURATION));
+    // A Node that has only just registered may not have a Lease yet.
+    let first_heartbeat_wait =
+        clock::remaining(created(node), lease_duration, *now).filter(|_| !is_known_node(pending, node));
+    first_heartbeat_wait.max(heartbeat.and_then(|heartbeat| heartbeat.may_resume_for(*connected_for)))
 }
 
-fn is_debtor(pending: &PendingDeletion, machine: &Machine) -> bool {
+fn is_same_machine(pending: &PendingDeletion, machine: &Machine) -> bool {
     machine.metadata.uid.as_ref() == Some(&pending.machine_uid)
 }
 
-fn goes_by(machine: &Machine, name: &str) -> bool {
+fn has_name_or_address(machine: &Machine, name: &str) -> bool {
     machine.status.as_ref().is_some_and(|status| {
         status.node_ref.as_ref().is_some_and(|node| node.name == name)
             || status.addresses.iter().any(|it| it.address == name)
@@ -228,25 +263,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_node_with_only_the_name_must_be_of_the_right_age_and_prove_silent() {
+    fn a_node_that_matches_only_by_name_is_deleted_only_if_its_age_fits_and_it_has_no_heartbeat() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let pending = json!({
-            "clusterNamespace": "n", "clusterName": "c", "machineName": "m", "machineUID": "m", "registersAs": "a",
-            "machineCreated": at(100).to_string(), "since": at(200).to_string(), "confirmed": true,
+            "clusterNamespace": "n", "clusterName": "c", "machineName": "m", "machineUID": "m",
+            "registersAs": "a", "machineCreated": at(100).to_string(), "since": at(200).to_string(),
+            "confirmed": true,
         });
         let pending: PendingDeletion = serde_json::from_value(pending).unwrap();
         for (case, created, heartbeat, now, expected) in [
-            ("older than the Machine", 99, None, 300, "Nothing"),
-            ("its own, and silent", 110, Some(195), 240, "Delete"),
-            ("its own, perhaps", 110, Some(195), 210, "Wait"),
-            ("a successor's, yet to heartbeat", 230, None, 231, "Wait"),
-            ("a successor's", 230, Some(232), 271, "Spare"),
-            ("a last request's", 201, None, 242, "Delete"),
-            ("too late to be a last request's", 321, None, 400, "Spare"),
+            ("older than the Machine", 99, None, 300, "NoNode"),
+            ("the instance's, heartbeat stopped", 110, Some(195), 240, "Delete"),
+            ("perhaps the instance's, recent heartbeat", 110, Some(195), 210, "Wait"),
+            ("a successor's, no heartbeat yet", 230, None, 231, "Wait"),
+            ("a successor's", 230, Some(232), 271, "Keep"),
+            ("registered by the kubelet's last request", 201, None, 242, "Delete"),
+            ("registered too late to be the instance's", 321, None, 400, "Keep"),
         ] {
             let node = json!({"metadata": {"name": "a", "creationTimestamp": at(created).to_string()}});
             let mut nodes = vec![Arc::new(serde_json::from_value(node).unwrap())];
-            nodes.retain(|node| may_be_owed(&pending, node));
+            nodes.retain(|node| is_candidate(&pending, node));
             let heartbeat = heartbeat.map(|second| Heartbeat {
                 changed_at: Some(at(second)),
                 unchanged_for: clock::elapsed(at(second), at(now)),
@@ -254,7 +290,7 @@ mod tests {
             });
             let evidence =
                 Evidence { nodes, machines: vec![], heartbeat, connected_for: Duration::MAX, now: at(now) };
-            let decision = format!("{:?}", rule(&pending, Freshness::MachineGone, &evidence));
+            let decision = format!("{:?}", decide(&pending, Freshness::MachineGone, &evidence));
             assert!(decision.starts_with(expected), "{case}: {decision}");
         }
     }

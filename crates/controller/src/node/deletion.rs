@@ -1,6 +1,7 @@
 //! Deleting the Node of an instance that is gone.
 //!
-//! The Machine does this itself if it can. If it cannot, a NodeTombstone takes over.
+//! The Machine controller normally does this before it removes the Machine's finalizer. If the Node cannot be
+//! deleted in time, a NodeTombstone takes over.
 
 use std::{sync::Arc, time::Duration};
 
@@ -33,29 +34,29 @@ use crate::{
 pub(crate) enum NodeResult {
     /// This call deleted the Node.
     Deleted(String),
-    /// An earlier call did.
+    /// An earlier call deleted the Node.
     AlreadyDeleted(String),
     NotFound,
-    /// There is or may be a Node, and this is why it stays.
+    /// A Node exists or may exist, and it is not deleted. Holds the reason.
     Kept(String),
-    /// A NodeTombstone has taken over, and this is why.
+    /// A NodeTombstone has taken over. Holds the reason.
     HandedOver(String),
 }
 
-/// What one attempt at a pending deletion came to.
+/// The result of one attempt to delete the Node.
 pub(crate) enum Attempt {
     Done(NodeResult),
     Waiting(Wait),
     /// Another Machine claims the Node and is being deleted too. It may be waiting for this Machine.
     Contested(Wait),
-    /// Nothing has confirmed that the instance is gone, and the Node still heartbeats.
+    /// The instance is not confirmed gone, and the Node still heartbeats.
     Heartbeating(Wait),
-    /// The Node may be deleted, but the call failed.
+    /// The decision was to delete the Node, but the API call failed.
     DeleteFailed(Error),
 }
 
 impl Attempt {
-    /// For a caller that treats every wait alike.
+    /// Converts the result for a caller that handles all waits in the same way.
     pub(crate) fn into_step(self) -> Result<Step<NodeResult>> {
         match self {
             Self::Done(result) => Ok(Step::Done(result)),
@@ -65,13 +66,16 @@ impl Attempt {
     }
 }
 
-/// What has been done about one debt, so that it is not done again while the cache catches up.
+/// What has been done for one pending deletion, so that it is not repeated while the cache catches up.
 #[derive(Clone, Default)]
 pub(crate) struct DeletionProgress {
-    /// The name and UID of each Node.
+    /// The name and UID of each Node that was deleted.
     deleted: Vec<(String, Option<String>)>,
-    has_listed: bool,
-    /// When the instance was seen gone, more exactly than the debt has it.
+    /// Whether an attempt has deleted a Node or has found that there is none. The API server is not listed
+    /// again after that.
+    has_searched: bool,
+    /// When the instance was seen gone, for the `node_lag_seconds` metric. `PendingDeletion::since` has only
+    /// whole seconds.
     gone_at: Option<Timestamp>,
 }
 
@@ -80,16 +84,21 @@ impl DeletionProgress {
         !self.deleted.is_empty()
     }
 
-    /// A debt from an earlier second is an earlier pass's, or an earlier process's.
-    fn start_clock(&mut self, pending: &PendingDeletion) {
+    /// Sets `gone_at`. If `since` is more than a second old, an earlier reconcile or process saw the instance
+    /// gone, and `since` is the best time available.
+    fn record_gone_at(&mut self, pending: &PendingDeletion) {
         let now = Timestamp::now();
         let is_fresh = Time::from(now).since(pending.since).as_secs() <= 1;
         let seen = if is_fresh { now } else { pending.since.into() };
         self.gone_at = pending.confirmed.then(|| self.gone_at.unwrap_or(seen));
     }
 
-    /// The cached Nodes that may be owed a deletion and have not had it.
-    pub(super) fn outstanding(&self, connection: &Connection, pending: &PendingDeletion) -> Vec<Arc<Node>> {
+    /// The candidate Nodes in the cache, without the Nodes that were already deleted.
+    pub(super) fn remaining_nodes(
+        &self,
+        connection: &Connection,
+        pending: &PendingDeletion,
+    ) -> Vec<Arc<Node>> {
         let mut nodes = cached_nodes(connection, pending);
         nodes.retain(|node| self.deleted.iter().all(|(_, uid)| *uid != node.metadata.uid));
         nodes
@@ -105,21 +114,22 @@ impl NodeDeleter {
         freshness: Freshness,
         progress: &mut DeletionProgress,
     ) -> Result<Attempt> {
-        progress.start_clock(pending);
-        let mut nodes = progress.outstanding(connection, pending);
+        progress.record_gone_at(pending);
+        let mut nodes = progress.remaining_nodes(connection, pending);
         if nodes.is_empty() {
-            if progress.has_listed {
+            if progress.has_searched {
                 let deleted =
                     progress.deleted.last().map(|(name, _)| NodeResult::AlreadyDeleted(name.clone()));
                 return Ok(Attempt::Done(deleted.unwrap_or(NodeResult::NotFound)));
             }
-            // A Node that registered a moment ago may not be cached yet, so only a live list can show that there is none.
-            let is_candidate =
-                |node: &Decoded<Node>| node.valid().is_none_or(|node| decision::may_be_owed(pending, node));
-            nodes = connection.nodes.api.list_valid("", is_candidate).await?;
+            // A Node that registered a moment ago may not be cached yet, so only the API server can show that
+            // there is no Node.
+            let is_wanted =
+                |node: &Decoded<Node>| node.valid().is_none_or(|node| decision::is_candidate(pending, node));
+            nodes = connection.nodes.api.list_valid("", is_wanted).await?;
         }
-        let evidence = self.gather(connection, pending, freshness, nodes).await?;
-        let decision = decision::rule(pending, freshness, &evidence);
+        let evidence = self.gather_evidence(connection, pending, freshness, nodes).await?;
+        let decision = decision::decide(pending, freshness, &evidence);
         tracing::debug!(machine = pending.machine_name, ?freshness, %decision, "decided about the Node");
         let wait = |reason, message, deadline: Option<Duration>| Wait {
             reason,
@@ -127,25 +137,26 @@ impl NodeDeleter {
             deadline: deadline.map(|deadline| deadline.min(LEASE_READ_INTERVAL)),
         };
         Ok(match decision {
-            Decision::Nothing => {
-                progress.has_listed = true;
-                remove_lease(connection, pending, None).await;
+            Decision::NoNode => {
+                progress.has_searched = true;
+                delete_lease(connection, pending, None).await;
                 Attempt::Done(NodeResult::NotFound)
             }
             Decision::Delete(node) => match delete_node_and_lease(connection, pending, &node).await {
                 Ok(()) => Attempt::Done(self.record_deletion(&node, progress)),
                 Err(error) => Attempt::DeleteFailed(error),
             },
-            Decision::Spare(why) => Attempt::Done(NodeResult::Kept(why)),
+            Decision::Keep(why) => Attempt::Done(NodeResult::Kept(why)),
             Decision::Contested(why) => Attempt::Contested(wait(reasons::DELETING_NODE, why, None)),
             Decision::Wait(why, deadline) => Attempt::Waiting(wait(reasons::DELETING_NODE, why, deadline)),
-            Decision::Heartbeats(why, left) => {
+            Decision::Heartbeating(why, left) => {
                 Attempt::Heartbeating(wait(reasons::WAITING_FOR_INFRASTRUCTURE_DELETION, why, Some(left)))
             }
         })
     }
 
-    /// Like [`delete`](Self::delete), when there is no Machine that has checked the safeguards and the connection.
+    /// Like [`delete`](Self::delete), but first checks the safeguards and the connection. For callers that
+    /// run after the Machine is gone.
     pub(crate) async fn delete_without_machine(
         &self,
         accessor: &ClusterAccessor,
@@ -164,17 +175,18 @@ impl NodeDeleter {
     }
 
     fn record_deletion(&self, node: &Node, progress: &mut DeletionProgress) -> NodeResult {
-        // A Node that registered late says nothing about how fast we were.
-        if let Some(gone_at) = progress.gone_at.filter(|_| !progress.has_listed) {
+        // A Node that registered late would distort the metric, so only the first Node counts.
+        if let Some(gone_at) = progress.gone_at.filter(|_| !progress.has_searched) {
             self.context.metrics.node_lag_seconds.observe(elapsed(gone_at, Timestamp::now()).as_secs_f64());
         }
-        progress.has_listed = true;
+        progress.has_searched = true;
         progress.deleted.push((node.name_any(), node.uid()));
         NodeResult::Deleted(node.name_any())
     }
 
-    /// In the ordinary case this reads nothing, so that the Node's deletion is the very next call.
-    async fn gather(
+    /// Collects what the decision needs. On the fast path this reads only caches, so that the next API call
+    /// is the Node's deletion.
+    async fn gather_evidence(
         &self,
         connection: &Connection,
         pending: &PendingDeletion,
@@ -186,18 +198,20 @@ impl NodeDeleter {
             return Err(Error::Stale);
         }
         let (mut machines, mut heartbeat) = (claimants(context, pending, &nodes), None);
-        if let Some(node) = nodes.first().filter(|node| !decision::is_plain(pending, freshness, node)) {
+        if let Some(node) = nodes.first().filter(|node| !decision::is_fast_path(pending, freshness, node)) {
             self.claims.wait(&pending.cluster(), &pending.machine_name);
             heartbeat = connection.heartbeat(&node.name_any()).await?;
-            // One that cannot be decoded may claim the Node.
-            let is_member = |it: &Decoded<Machine>| cluster_of(it) == Some(pending.cluster());
-            if decision::is_known(pending, node) {
-                context.machines.require_decoded(is_member)?;
+            // A Machine that cannot be decoded may claim the Node, so both branches fail if there is one.
+            let is_in_cluster = |it: &Decoded<Machine>| cluster_of(it) == Some(pending.cluster());
+            if decision::is_known_node(pending, node) {
+                context.machines.require_decoded(is_in_cluster)?;
                 machines.extend(context.machines.find(&Key::Cluster(pending.cluster())));
             } else {
-                // Only the absence of a claim speaks for this Node, and that is not taken from a cache.
-                machines
-                    .extend(context.machines.api.list_valid(&pending.cluster_namespace, is_member).await?);
+                // An unknown Node is deleted only because no other Machine claims it. A stale cache could
+                // hide such a Machine, so ask the API server.
+                machines.extend(
+                    context.machines.api.list_valid(&pending.cluster_namespace, is_in_cluster).await?,
+                );
             }
         }
         let connected_for = connection.identity().since.elapsed();
@@ -205,26 +219,28 @@ impl NodeDeleter {
     }
 }
 
-/// The Node of an instance that still runs, by the same rules of identity.
+/// Finds the Node of an instance that still runs, by the same rules that a deletion uses.
 pub(crate) fn locate(context: &Context, connection: &Connection, pending: &PendingDeletion) -> NodeMatch {
     let nodes = cached_nodes(connection, pending);
-    match decision::whose(pending, &nodes, &claimants(context, pending, &nodes)) {
-        // We may not touch it, but its Pods may well be on this instance.
-        NodeMatch::NotOurs(why) if nodes.iter().any(|node| decision::is_known(pending, node)) => {
+    match decision::match_node(pending, &nodes, &claimants(context, pending, &nodes)) {
+        // This Machine must not change the Node, but the Node's Pods may still run on this instance.
+        NodeMatch::NotOurs(why) if nodes.iter().any(|node| decision::is_known_node(pending, node)) => {
             NodeMatch::Ambiguous(why)
         }
         other => other,
     }
 }
 
+/// The candidate Nodes in the cache, sorted by name.
 pub(crate) fn cached_nodes(connection: &Connection, pending: &PendingDeletion) -> Vec<Arc<Node>> {
     let mut nodes: Vec<_> = node_keys_of(pending).flat_map(|key| connection.nodes.find(&key)).collect();
-    nodes.retain(|node| decision::may_be_owed(pending, node));
+    nodes.retain(|node| decision::is_candidate(pending, node));
     nodes.sort_by_key(|node| node.name_any());
     nodes.dedup_by_key(|node| node.name_any());
     nodes
 }
 
+/// The cached Machines that may claim one of `nodes`.
 fn claimants(context: &Context, pending: &PendingDeletion, nodes: &[Arc<Node>]) -> Vec<Arc<Machine>> {
     let key = |node: &Arc<Node>| {
         node.spec.provider_id.clone().map_or(Key::Cluster(pending.cluster()), Key::ProviderId)
@@ -237,44 +253,46 @@ async fn delete_node_and_lease(
     pending: &PendingDeletion,
     node: &Node,
 ) -> Result<()> {
-    // After a crash, the name of a Node that was never bound would be lost, and with it the way to its Lease.
+    // The Lease is found by the Node's name. If that name is stored nowhere, a crash after the Node's
+    // deletion would leave the Lease behind, so the Lease is deleted first.
     let is_name_stored = [&pending.node_name, &pending.registers_as].contains(&&node.metadata.name);
     if !is_name_stored {
-        remove_lease(connection, pending, Some(node)).await;
+        delete_lease(connection, pending, Some(node)).await;
     }
     if !node.is_deleting() {
-        // A provider ID can be set once and never changed, so only a Node without one can change hands.
+        // A provider ID cannot be changed once it is set, so only a Node without one can get a new owner.
         let precondition =
             if node.spec.provider_id.is_some() { Precondition::Uid } else { Precondition::ResourceVersion };
         connection.nodes.delete(node, precondition).await?;
     }
     if is_name_stored {
-        remove_lease(connection, pending, Some(node)).await;
+        delete_lease(connection, pending, Some(node)).await;
     }
     Ok(())
 }
 
-/// A Lease goes with the Node that owns it, but one made before its Node, or after, has no owner.
-/// It is only litter, so a failure holds nothing up.
-async fn remove_lease(connection: &Connection, pending: &PendingDeletion, deleted: Option<&Node>) {
+/// Deletes the Node's Lease if it has no owner. The garbage collector deletes a Lease together with the Node
+/// that owns it, but a Lease that was created while the Node did not exist has no owner. A leftover Lease is
+/// harmless, so a failure is only logged.
+async fn delete_lease(connection: &Connection, pending: &PendingDeletion, deleted: Option<&Node>) {
     let Some(name) =
         deleted.map(ResourceExt::name_any).or(pending.node_name.clone()).or(pending.registers_as.clone())
     else {
         return;
     };
-    let holder = connection.nodes.get(&Name::new("", &name));
-    if holder.is_some_and(|holder| holder.uid() != deleted.and_then(ResourceExt::uid)) {
+    let cached_node = connection.nodes.get(&Name::new("", &name));
+    if cached_node.is_some_and(|cached_node| cached_node.uid() != deleted.and_then(ResourceExt::uid)) {
         return;
     }
     let removal = async {
         let Some(lease) = connection.lease(&name).await? else { return Ok(()) };
-        let is_in_use = decision::is_after_end(pending, lease.written_at());
+        let is_in_use = decision::is_after_instance_gone(pending, lease.written_at());
         if lease.owner_references().is_empty() && !is_in_use {
             connection.leases.delete(&lease, Precondition::ResourceVersion).await?;
         }
         Ok::<_, Error>(())
     };
     if let Err(Error::Failed(cause)) = removal.await {
-        tracing::warn!(node = name, cause, "the Node's Lease may be left");
+        tracing::warn!(node = name, cause, "could not delete the Node's Lease");
     }
 }

@@ -1,6 +1,7 @@
-//! Watching for a Node that registers after its Machine is gone. The last request of a dying kubelet can do that.
+//! Watching for a late Node: a Node that registers after its Machine is gone. That happens if the kubelet's
+//! last request reaches the API server after the instance has stopped.
 //!
-//! The watch is kept in memory, so that an ordinary deletion stores nothing for it. A restart ends it.
+//! The watch is kept in memory, so that an ordinary deletion needs no extra write. A restart ends the watch.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -15,7 +16,7 @@ use tokio::{
 
 use super::{
     NodeDeleter,
-    decision::LATE_WINDOW,
+    decision::LATE_NODE_WINDOW,
     deletion::{DeletionProgress, NodeResult, PendingDeletion},
     tombstone,
 };
@@ -25,7 +26,7 @@ use crate::{
     workload::ClusterAccessor,
 };
 
-/// The watches of each Cluster, by the key of the Node that they wait for. A later watch replaces an earlier one.
+/// The watches of each Cluster, by the index key of the awaited Node. A later watch replaces an earlier one.
 #[derive(Default)]
 pub(super) struct LateNodeWatches(Mutex<HashMap<Name, HashMap<Key, Arc<Notify>>>>);
 
@@ -71,32 +72,35 @@ impl NodeDeleter {
             .is_some_and(|watches| watches.contains_key(&Key::ProviderId(id.clone())))
     }
 
-    /// Watches in the background, for as long as a new Node could still be the instance's.
+    /// Starts a background task that deletes late Nodes, for as long as a new Node could belong to the
+    /// instance.
     pub(crate) fn watch_for_late_node(
         self: Arc<Self>,
         accessor: Arc<ClusterAccessor>,
         pending: PendingDeletion,
         mut progress: DeletionProgress,
     ) {
-        let Some(window) = clock::remaining(pending.since.into(), LATE_WINDOW, Timestamp::now()) else {
+        let Some(window) = clock::remaining(pending.since.into(), LATE_NODE_WINDOW, Timestamp::now()) else {
             return;
         };
         let (watch, shutdown) = (self.late.add(&pending), self.context.shutdown.clone());
         tokio::spawn(shutdown.run_until_cancelled_owned(async move {
-            let began = Instant::now();
+            let started = Instant::now();
             loop {
-                let has_node = |connection: Arc<_>| !progress.outstanding(&connection, &pending).is_empty();
+                let has_node =
+                    |connection: Arc<_>| !progress.remaining_nodes(&connection, &pending).is_empty();
                 if accessor.connection_to(pending.cluster_uid.as_deref()).is_ok_and(has_node) {
                     Box::pin(self.delete_late_node(&accessor, &pending, &mut progress)).await;
                 }
-                if timeout(window.saturating_sub(began.elapsed()), watch.notified()).await.is_err() {
+                if timeout(window.saturating_sub(started.elapsed()), watch.notified()).await.is_err() {
                     return self.late.remove(&pending, &watch);
                 }
             }
         }));
     }
 
-    /// A Node that cannot be deleted at once is left to a NodeTombstone, which waits, retries and reports.
+    /// Tries once to delete the Node. If that does not work, creates a NodeTombstone, which waits, retries
+    /// and reports.
     async fn delete_late_node(
         &self,
         accessor: &ClusterAccessor,
@@ -112,13 +116,16 @@ impl NodeDeleter {
         let machine = pending.cluster().sibling(&pending.machine_name);
         match self.delete_without_machine(accessor, pending, progress).await {
             Ok(Step::Done(NodeResult::Deleted(node))) => {
-                tracing::info!(%machine, node, "deleted a late Node")
+                tracing::info!(%machine, node, "deleted a Node that registered late");
             }
-            Ok(Step::Done(NodeResult::Kept(why))) => tracing::info!(%machine, why, "spared a late Node"),
+            Ok(Step::Done(NodeResult::Kept(why))) => {
+                tracing::info!(%machine, why, "kept a Node that registered late");
+            }
             Ok(Step::Done(_)) => {}
             Ok(Step::Waiting(_)) | Err(_) => {
                 if let Err(error) = tombstone::store(&self.context, pending).await {
-                    tracing::warn!(%machine, cause = error.to_string(), "a late Node may be left");
+                    let cause = error.to_string();
+                    tracing::warn!(%machine, cause, "could not create a NodeTombstone for a late Node");
                 }
             }
         }

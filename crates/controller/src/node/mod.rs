@@ -1,6 +1,8 @@
 //! Which Node belongs to which Machine, and whether a Node may be deleted.
 //!
-//! Every Node is deleted through [`NodeDeleter`], and `decision.rs` decides for all callers.
+//! Every Node is deleted through [`NodeDeleter`], and `decision.rs` decides for all callers. A caller
+//! describes the Node with a [`PendingDeletion`](deletion::PendingDeletion). A Machine "claims" a Node if the
+//! Machine's provider ID or the Node's annotations link the two.
 
 mod claims;
 mod decision;

@@ -1,5 +1,5 @@
-//! The ruling against seeded random histories: reused IDs and names, late Nodes, outages, restarts, wrong
-//! clocks and stale views.
+//! Tests [`decide`] against seeded random histories. They include reused provider IDs and names, late Nodes,
+//! outages, restarts, wrong clocks and stale caches.
 
 use std::{
     collections::HashMap,
@@ -14,7 +14,7 @@ use machinist_api::{Machine, ProviderId, machine::MachineSpec};
 use serde_json::json;
 
 use super::{
-    decision::{Decision, Evidence, may_be_owed, rule},
+    decision::{Decision, Evidence, decide, is_candidate},
     deletion::{Freshness, PendingDeletion},
 };
 use crate::{
@@ -23,23 +23,25 @@ use crate::{
 };
 
 const SEEDS: u64 = 1500;
-/// In seconds, as all times here are. Nothing is uncertain any more well before the end.
+/// The length of a history. All times here are in seconds. Every wait is over well before the end.
 const END: i64 = 400;
-const DEBTOR: usize = 0;
+/// The index of the instance whose Node is to be deleted.
+const REMOVED: usize = 0;
 
 struct Instance {
     id: &'static str,
     name: &'static str,
     runs: std::ops::Range<i64>,
-    /// A dying kubelet's last request can arrive after its end.
+    /// When its Node registers. A kubelet's last request can arrive after the instance has stopped.
     registers_at: i64,
-    /// When its Machine is created, and when that gets its ID. A stranger has none.
+    /// When its Machine is created, and when that Machine gets its provider ID. `None` if the decision sees
+    /// no Machine for this instance.
     machine: Option<(i64, i64)>,
     /// The UID of the Node that it heartbeats on.
     node: Option<String>,
 }
 
-/// What a watch could show at one instant.
+/// What the caches could contain at one instant.
 #[derive(Clone, Default)]
 struct View {
     nodes: Vec<Arc<Node>>,
@@ -50,7 +52,7 @@ struct History {
     random: Rng,
     instances: Vec<Instance>,
     outage: std::ops::Range<i64>,
-    is_heir_slow: bool,
+    is_successor_slow: bool,
     views: Vec<View>,
     now: View,
     leases: HashMap<String, i64>,
@@ -58,7 +60,7 @@ struct History {
     kubelet_skew: i64,
     restarts: [i64; 2],
     readings: LeaseReadings,
-    began: Instant,
+    started: Instant,
 }
 
 fn at(second: i64) -> Timestamp {
@@ -66,20 +68,21 @@ fn at(second: i64) -> Timestamp {
 }
 
 impl History {
-    /// `is_inherited` lets another Machine's instance get the debtor's ID once that has ended.
-    fn new(seed: u64, death: i64, is_inherited: bool) -> Self {
+    /// The first instance stops at `stops_at`. If `is_id_reused`, another Machine's instance then gets the
+    /// same provider ID.
+    fn new(seed: u64, stops_at: i64, is_id_reused: bool) -> Self {
         let mut random = Rng::with_seed(seed);
         let registers_at = random.choice([0, 0, 18, 21, 23]).unwrap();
         let mut instances = vec![Instance {
             id: "metal://a",
             name: "a",
-            runs: 0..death,
+            runs: 0..stops_at,
             registers_at,
             machine: None,
             node: None,
         }];
         let mut successor = |id, has_machine: bool| {
-            let boot = death.min(END) + random.i64(5..60);
+            let boot = stops_at.min(END) + random.i64(5..60);
             let machine = has_machine.then(|| (boot - random.i64(5..40), boot + random.i64(-4..90)));
             Instance {
                 id,
@@ -91,17 +94,17 @@ impl History {
             }
         };
         instances.extend([
-            successor(if is_inherited { "metal://a" } else { "metal://b" }, true),
+            successor(if is_id_reused { "metal://a" } else { "metal://b" }, true),
             successor("metal://c", false),
         ]);
         let start = random.i64(10..80);
         let outage = start..start + random.choice([0, 5, 100]).unwrap();
         Self {
-            is_heir_slow: random.bool(),
+            is_successor_slow: random.bool(),
             kubelet_skew: random.choice([0, -60, -3600, 5, 3600]).unwrap(),
             restarts: [random.i64(20..200), random.i64(20..200)],
             readings: LeaseReadings::default(),
-            began: Instant::now(),
+            started: Instant::now(),
             random,
             instances,
             outage,
@@ -112,16 +115,20 @@ impl History {
     }
 
     fn advance(&mut self, time: i64) {
-        // Kubelets find their way back some seconds after we do.
+        // After an outage, kubelets reconnect some seconds later than the controller.
         let is_up = self.outage.is_empty() || !(self.outage.start..self.outage.end + 7).contains(&time);
         for (index, instance) in self.instances.iter_mut().enumerate() {
             if let Some((created, identified)) = instance.machine.filter(|(created, _)| time >= *created) {
                 if self.now.machines.is_empty() {
                     let mut machine = Machine::new(
-                        "heir",
+                        "successor",
                         MachineSpec { cluster_name: "c".into(), ..MachineSpec::default() },
                     );
-                    machine.metadata = serde_json::from_value(json!({"name": "heir", "namespace": "n", "uid": "heir", "creationTimestamp": at(created).to_string()})).unwrap();
+                    let metadata = json!({
+                        "name": "successor", "namespace": "n", "uid": "successor",
+                        "creationTimestamp": at(created).to_string(),
+                    });
+                    machine.metadata = serde_json::from_value(metadata).unwrap();
                     self.now.machines.push(Arc::new(machine));
                 }
                 if time == identified {
@@ -136,11 +143,11 @@ impl History {
                 && instance.node.is_none()
                 && (time == instance.registers_at || runs && time > instance.registers_at)
             {
-                instance.node = register(&mut self.now.nodes, instance, index == DEBTOR && time == 0, time);
+                instance.node = register(&mut self.now.nodes, instance, index == REMOVED && time == 0, time);
             }
             let is_due = self.leases.get(instance.name).is_none_or(|last| time - last >= 10);
-            // An heir that has made a Node of its own may be slow to heartbeat on it.
-            let is_stalled = self.is_heir_slow
+            // A successor that has registered its own Node may be slow to send the first heartbeat.
+            let is_stalled = self.is_successor_slow
                 && instance.machine.is_some()
                 && instance.name != "a"
                 && time < instance.registers_at + 60;
@@ -151,7 +158,7 @@ impl History {
         self.views.push(self.now.clone());
     }
 
-    /// The controller knows a Lease only from its own reads, and forgets those when it restarts.
+    /// The controller knows a Lease only from its own reads, and forgets those reads when it restarts.
     fn read_lease(&mut self, name: &str, time: i64) -> Option<Heartbeat> {
         let written = *self.leases.get(name)?;
         if self.restarts.contains(&time) {
@@ -159,10 +166,13 @@ impl History {
         }
         let stated = at(written + self.kubelet_skew).to_string();
         let lease = json!({
-            "metadata": {"name": name, "resourceVersion": written.to_string(), "managedFields": [{"time": at(written).to_string()}]},
+            "metadata": {
+                "name": name, "resourceVersion": written.to_string(),
+                "managedFields": [{"time": at(written).to_string()}],
+            },
             "spec": {"renewTime": stated},
         });
-        let now = self.began + Duration::from_secs(time.unsigned_abs());
+        let now = self.started + Duration::from_secs(time.unsigned_abs());
         Some(self.readings.note(&serde_json::from_value(lease).unwrap(), (now, at(time)), now))
     }
 
@@ -171,7 +181,7 @@ impl History {
             &self.views[self.views.len() - 1 - self.random.usize(..=seconds).min(self.views.len() - 1)]
         };
         let (mut nodes, machines) = (stale(10).nodes.clone(), stale(3).machines.clone());
-        nodes.retain(|node| may_be_owed(pending, node));
+        nodes.retain(|node| is_candidate(pending, node));
         let heartbeat = nodes.first().and_then(|node| self.read_lease(&node.name_any(), time));
         let connected_at =
             if time >= self.outage.end && !self.outage.is_empty() { self.outage.end } else { -100 };
@@ -184,11 +194,12 @@ impl History {
         }
     }
 
-    /// Plays to the end, with the debt known from `noticed`. Returns how many Nodes were deleted.
-    fn play(&mut self, seed: u64, noticed: i64, confirmed: bool) -> usize {
+    /// Runs the history to its end. The Node deletion is pending from `noticed` on. Returns how many Nodes
+    /// were deleted.
+    fn run(&mut self, seed: u64, noticed: i64, confirmed: bool) -> usize {
         let (mut pending, mut deleted) = (pending(noticed, confirmed), 0);
-        let (buried, was_watching) =
-            (noticed + self.random.i64(1..30), noticed == self.instances[DEBTOR].runs.end);
+        let (machine_gone_at, was_watching) =
+            (noticed + self.random.i64(1..30), noticed == self.instances[REMOVED].runs.end);
         for time in 0..END {
             self.advance(time);
             if time < noticed || self.outage.contains(&time) {
@@ -196,17 +207,17 @@ impl History {
             }
             let freshness = match time {
                 _ if time == noticed && was_watching => Freshness::JustNow,
-                _ if time < buried => Freshness::Earlier,
+                _ if time < machine_gone_at => Freshness::Earlier,
                 _ => Freshness::MachineGone,
             };
             if !confirmed && freshness != Freshness::MachineGone {
                 pending.since = at(time).into();
             }
-            let Decision::Delete(node) = rule(&pending, freshness, &self.evidence(&pending, time)) else {
+            let Decision::Delete(node) = decide(&pending, freshness, &self.evidence(&pending, time)) else {
                 continue;
             };
             let user = self.instances.iter().position(|it| it.node == node.uid() && it.runs.contains(&time));
-            // The delete carries the UID, so it misses a Node that has gone.
+            // The delete call has a UID precondition, so it does nothing if that Node is already gone.
             if self.now.nodes.iter().any(|live| live.uid() == node.uid()) {
                 assert_eq!(
                     user, None,
@@ -224,15 +235,24 @@ impl History {
     }
 }
 
-/// A kubelet carries on with a Node that has its name and its ID, and cannot register over any other.
-fn register(nodes: &mut Vec<Arc<Node>>, instance: &Instance, is_marked: bool, time: i64) -> Option<String> {
+/// Returns the UID of the Node that the kubelet uses. A kubelet reuses a Node that has its name and its
+/// provider ID. It cannot register if another Node has its name.
+fn register(
+    nodes: &mut Vec<Arc<Node>>,
+    instance: &Instance,
+    is_annotated: bool,
+    time: i64,
+) -> Option<String> {
     if let Some(node) = nodes.iter().find(|node| node.name_any() == instance.name) {
         return node.uid().filter(|_| node.spec.provider_id == ProviderId::new(instance.id));
     }
-    let marks = is_marked
+    let annotations = is_annotated
         .then(|| json!({"cluster.x-k8s.io/machine": "m", "cluster.x-k8s.io/cluster-namespace": "n"}));
     let uid = format!("{}-{}-{time}", instance.id, instance.name);
-    let metadata = json!({"name": instance.name, "uid": uid, "annotations": marks, "creationTimestamp": at(time).to_string()});
+    let metadata = json!({
+        "name": instance.name, "uid": uid, "annotations": annotations,
+        "creationTimestamp": at(time).to_string(),
+    });
     nodes.push(Arc::new(
         serde_json::from_value(json!({"metadata": metadata, "spec": {"providerID": instance.id}})).unwrap(),
     ));
@@ -248,38 +268,82 @@ fn pending(since: i64, confirmed: bool) -> PendingDeletion {
     serde_json::from_value(pending).unwrap()
 }
 
-/// At once, or after the controller was away.
+/// When the controller notices that the instance is gone: immediately, or after some downtime.
 fn noticed(seed: u64) -> i64 {
     20 + Rng::with_seed(!seed).choice([0, 0, 3, 30, 70]).unwrap()
 }
 
 #[test]
-fn a_node_whose_id_nobody_inherits_always_goes_and_no_other() {
+fn a_node_whose_id_is_not_reused_is_always_deleted_and_no_other_node_is() {
     let mut deleted = 0;
     for seed in 0..SEEDS {
         let mut history = History::new(seed, 20, false);
-        deleted += history.play(seed, noticed(seed), seed % 4 != 0);
+        deleted += history.run(seed, noticed(seed), seed % 4 != 0);
         assert!(!history.has_node_with("metal://a"), "seed {seed}: an orphan Node");
     }
     assert!(deleted > 1000, "only {deleted} histories had a Node");
 }
 
 #[test]
-fn an_heir_to_the_id_never_loses_its_node() {
-    let mut heirs = 0;
+fn a_successor_with_the_same_id_never_loses_its_node() {
+    let mut successors = 0;
     for seed in 0..SEEDS {
         let mut history = History::new(seed, 20, true);
-        history.play(seed, noticed(seed), seed % 4 != 0);
-        heirs += usize::from(history.instances[1].node.is_some());
+        history.run(seed, noticed(seed), seed % 4 != 0);
+        successors += usize::from(history.instances[1].node.is_some());
     }
-    assert!(heirs > 500, "only {heirs} heirs had a Node");
+    assert!(successors > 500, "only {successors} successors had a Node");
 }
 
 #[test]
 fn an_instance_that_is_missing_but_runs_never_loses_its_node() {
     for seed in 0..SEEDS {
         let mut history = History::new(seed, END, false);
-        assert_eq!(history.play(seed, noticed(seed), false), 0, "seed {seed}");
+        assert_eq!(history.run(seed, noticed(seed), false), 0, "seed {seed}");
         assert!(history.has_node_with("metal://a"), "seed {seed}");
     }
+}
+
+/// A cloud has wrongly confirmed that the instance is gone, but the instance runs and heartbeats.
+///
+/// The decision trusts the confirmation until a heartbeat contradicts it. So this test shows a promise and
+/// its limit: the Node is kept once its Lease has been renewed after the confirmation, and a known Node is
+/// deleted before that. No deletion is carried out here, as if the calls failed, so that every second is
+/// checked.
+#[test]
+fn an_instance_that_is_wrongly_confirmed_gone_keeps_its_node_from_its_next_heartbeat_on() {
+    let all = [Freshness::JustNow, Freshness::Earlier, Freshness::MachineGone];
+    let (mut kept, mut deleted) = ([0; 3], 0);
+    for seed in 0..SEEDS {
+        let (mut history, since) = (History::new(seed, END, false), noticed(seed));
+        let pending = pending(since, true);
+        for time in 0..END {
+            history.advance(time);
+            if time < since || history.outage.contains(&time) {
+                continue;
+            }
+            let evidence = history.evidence(&pending, time);
+            let Some(node) = evidence.nodes.first() else { continue };
+            let is_known = node.annotated_machine().is_some();
+            // A renewal counts only from two seconds after the confirmation, to allow for clock errors.
+            let has_renewed = history.leases.get("a").is_some_and(|renewed| renewed - since >= 2);
+            for (freshness, kept) in all.into_iter().zip(&mut kept) {
+                // This is the fast path, which does not read the heartbeat.
+                if freshness == Freshness::JustNow && is_known {
+                    continue;
+                }
+                let decision = decide(&pending, freshness, &evidence);
+                let case = || format!("seed {seed}, at {time} s, {freshness:?}: {decision}");
+                if has_renewed {
+                    assert!(matches!(decision, Decision::Keep(_)), "{}", case());
+                    *kept += 1;
+                } else if is_known {
+                    assert!(matches!(decision, Decision::Delete(_)), "{}", case());
+                    deleted += 1;
+                }
+            }
+        }
+    }
+    assert!(kept.iter().all(|count| *count > SEEDS), "too few cases with a heartbeat: {kept:?}");
+    assert!(deleted > SEEDS, "only {deleted} cases before the next heartbeat");
 }

@@ -1,4 +1,4 @@
-//! Whose a Node is. Names and addresses play no part: they get reused.
+//! Which Machine a Node belongs to. Names and addresses are not used for this, because they get reused.
 
 use std::sync::Arc;
 
@@ -12,23 +12,24 @@ use machinist_runtime::text::join_first_few;
 
 use crate::workload::Node;
 
-/// What the Nodes that have a Machine's provider ID are to it.
+/// The result of looking for a Machine's Node among the Nodes that have its provider ID.
 #[derive(Debug, PartialEq)]
 pub(crate) enum NodeMatch {
     None,
     Ours(Arc<Node>),
-    /// There is one, and it is not this Machine's to touch.
+    /// There is a Node, but this Machine must not change or delete it. Holds the reason.
     NotOurs(String),
-    /// There is no telling.
+    /// It is not possible to tell which Node belongs to the Machine. Holds the reason.
     Ambiguous(String),
 }
 
-/// `is_rival` says whether one of `others` has a claim on a Node that overrides ours.
+/// Picks the Machine's Node from `nodes`. `is_claimed_by` says whether one of the `others` has a claim on the
+/// Node that overrides this Machine's claim.
 pub(crate) fn identify(
     nodes: &[Arc<Node>],
     is_control_plane: bool,
     others: &[Arc<Machine>],
-    is_rival: impl Fn(&Machine, &Node) -> bool,
+    is_claimed_by: impl Fn(&Machine, &Node) -> bool,
 ) -> NodeMatch {
     let node = match nodes {
         [] => return NodeMatch::None,
@@ -46,32 +47,36 @@ pub(crate) fn identify(
             "Node {name} is part of the control plane, and this Machine is not"
         ));
     }
-    let rivals = others.iter().filter(|other| may_have_instance(other) && is_rival(other, node));
-    match rivals.map(|rival| rival.name_any()).min() {
-        Some(rival) => NodeMatch::NotOurs(format!("Machine {rival} also claims Node {name}")),
+    let claimants = others.iter().filter(|other| may_have_instance(other) && is_claimed_by(other, node));
+    match claimants.map(|claimant| claimant.name_any()).min() {
+        Some(claimant) => NodeMatch::NotOurs(format!("Machine {claimant} also claims Node {name}")),
         None => NodeMatch::Ours(node.clone()),
     }
 }
 
+/// True unless the Machine's status says that its instance is gone.
 pub(crate) fn may_have_instance(machine: &Machine) -> bool {
     !machine.status.as_ref().is_some_and(|status| status.conditions.is_true(types::INSTANCE_REMOVED))
 }
 
-/// The Machine's provider ID, if its own actuator reported it. One that was typed or copied aims at nothing.
+/// The Machine's provider ID, if the Machine's own actuator reported it. An ID that a person typed or copied
+/// into the spec must never select a Node to delete.
 pub(crate) fn reported_id(machine: &Machine) -> Option<&ProviderId> {
     let (uid, id) = machine.annotations().get(REPORTED_ID)?.split_once(' ')?;
     let reported = ProviderId::new(id).filter(|_| machine.metadata.uid.as_deref() == Some(uid))?;
     machine.spec.provider_id.as_ref().filter(|id| **id == reported)
 }
 
-/// Notes an ID as the actuator's word, in the write that stores it, so that no crash can part the two.
+/// Sets the provider ID, and the annotation that says that the actuator reported it. Both go into one write,
+/// so a crash cannot store one without the other.
 pub(crate) fn set_reported_id(machine: &mut Machine, id: &ProviderId) {
-    let note = format!("{} {id}", machine.uid().unwrap_or_default());
-    machine.annotations_mut().insert(REPORTED_ID.into(), note);
+    let value = format!("{} {id}", machine.uid().unwrap_or_default());
+    machine.annotations_mut().insert(REPORTED_ID.into(), value);
     machine.spec.provider_id = Some(id.clone());
 }
 
-/// The ID by which a Machine protects a Node from others. That takes less proof than destroying one.
+/// The provider ID with which a Machine claims a Node, and so protects it from other Machines. Protecting a
+/// Node needs less proof than deleting one, so this accepts more than [`reported_id`].
 pub(crate) fn claimed_id(machine: &Machine) -> Option<&ProviderId> {
     let is_provisioned = machine.status.as_ref().is_some_and(MachineStatus::is_provisioned);
     machine.spec.provider_id.as_ref().filter(|_| is_provisioned).or_else(|| reported_id(machine))

@@ -9,18 +9,18 @@ use machinist_runtime::error::Result;
 use super::deletion::PendingDeletion;
 use crate::context::Context;
 
-/// Long enough for an outage over a weekend. The longer it is, the less an ID says about a Node.
+/// Long enough for an outage over a weekend. It is limited because the provider ID may be reused in time.
 const LIFETIME: Duration = Duration::from_hours(72);
 
-/// Stores the debt, if it is not stored yet, and returns the tombstone's name.
+/// Creates the NodeTombstone if it does not exist yet, and returns its name.
 pub(crate) async fn store(context: &Context, pending: &PendingDeletion) -> Result<Name> {
     store_as(context, pending, &pending.machine_uid).await
 }
 
-/// The same for a Machine's further Node. `uid` tells the tombstones apart.
+/// Like [`store`], for a Machine that needs several NodeTombstones. `uid` makes the name unique.
 pub(crate) async fn store_as(context: &Context, pending: &PendingDeletion, uid: &str) -> Result<Name> {
-    let stem: String = pending.machine_name.chars().take(200).collect();
-    let name = format!("{}-{uid:.8}", stem.trim_end_matches('.'));
+    let prefix: String = pending.machine_name.chars().take(200).collect();
+    let name = format!("{}-{uid:.8}", prefix.trim_end_matches('.'));
     let mut tombstone = NodeTombstone::new(&name, pending.clone());
     tombstone.spec.expires = Timestamp::now().checked_add(LIFETIME).ok().map(Time::from);
     tombstone.metadata.namespace = Some(context.client.default_namespace().into());

@@ -1,4 +1,5 @@
-//! Bootstrap data: from a bootstrap provider or a JoinConfig, or named outright.
+//! A Machine's bootstrap data. It comes from a bootstrap provider, from a JoinConfig, or from a Secret that
+//! the Machine names directly.
 
 use std::sync::Arc;
 
@@ -16,22 +17,23 @@ use crate::{
     secret,
 };
 
-/// Adopts the bootstrap provider's object, and takes from it the name of the Secret.
+/// Adopts the bootstrap object, and copies the name of its Secret into the Machine.
 pub(super) async fn sync(scope: &mut Scope<'_>) -> Result<()> {
     let Some(reference) = scope.machine.spec.bootstrap.config_ref.clone() else {
-        let verdict = match scope.machine.spec.bootstrap.data_secret_name {
+        let condition = match scope.machine.spec.bootstrap.data_secret_name {
             Some(_) => ConditionValue::yes(reasons::DATA_SECRET_PROVIDED),
             None => ConditionValue::no(
                 reasons::NOT_READY,
                 "spec.bootstrap has neither configRef nor dataSecretName",
             ),
         };
-        scope.result.set_condition(types::BOOTSTRAP_CONFIG_READY, verdict);
+        scope.result.set_condition(types::BOOTSTRAP_CONFIG_READY, condition);
         return Ok(());
     };
     let (namespace, owner) = (scope.namespace(), Owner::from(&*scope.machine));
-    let condition = (&mut scope.result, types::BOOTSTRAP_CONFIG_READY);
-    let Some((kind, mut config)) = scope.context.providers.find(&namespace, &reference, &owner, condition)?
+    let on_failure = (&mut scope.result, types::BOOTSTRAP_CONFIG_READY);
+    let Some((kind, mut config)) =
+        scope.context.providers.find(&namespace, &reference, &owner, on_failure)?
     else {
         return Ok(());
     };
@@ -44,7 +46,7 @@ pub(super) async fn sync(scope: &mut Scope<'_>) -> Result<()> {
     let is_created = config.has_flag(ContractFlag::DataSecretCreated, kind.contract);
     let named = scope.machine.spec.bootstrap.data_secret_name.clone();
     let Some(secret) = named.or_else(|| config.data_secret_name().filter(|_| is_created)) else {
-        let verdict = if is_created {
+        let condition = if is_created {
             ConditionValue::no(
                 reasons::NOT_READY,
                 format!("{reference} is ready but has no valid status.dataSecretName"),
@@ -52,7 +54,7 @@ pub(super) async fn sync(scope: &mut Scope<'_>) -> Result<()> {
         } else {
             config.readiness(false, format!("waiting for {reference} to create its Secret"))
         };
-        scope.result.set_condition(types::BOOTSTRAP_CONFIG_READY, verdict);
+        scope.result.set_condition(types::BOOTSTRAP_CONFIG_READY, condition);
         return Ok(());
     };
     let machines = &scope.context.machines;
@@ -64,7 +66,7 @@ pub(super) async fn sync(scope: &mut Scope<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The data itself, for a built-in actuator. Outside providers read the Secret on their own.
+/// Reads the bootstrap data for a built-in actuator. Outside providers read the Secret themselves.
 pub(super) async fn read(scope: &mut Scope<'_>) -> Result<Step<Vec<u8>>> {
     let name = match scope.machine.spec.bootstrap.data_secret_name.as_deref() {
         None => {
@@ -79,7 +81,7 @@ pub(super) async fn read(scope: &mut Scope<'_>) -> Result<Step<Vec<u8>>> {
     if !is_valid_name(&name) {
         return Ok(Step::wait(
             reasons::SECRET_REFUSED,
-            format!("{:?} cannot be the name of a Secret", name.name),
+            format!("{:?} is not a valid name for a Secret", name.name),
         ));
     }
     let context = scope.context;
@@ -104,10 +106,10 @@ fn watch_secret(reconciler: &Reconciler, name: &Name) -> AbortOnDropHandle<()> {
     let (machines, queue, secret) =
         (reconciler.context.machines.clone(), reconciler.queue.clone(), name.name.clone());
     secret::watch(&reconciler.context.client, name, move |_| {
-        let names_it =
+        let uses_secret =
             |machine: &Arc<Machine>| machine.spec.bootstrap.data_secret_name.as_ref() == Some(&secret);
         queue.enqueue_all(
-            machines.all().filter(|it| it.valid().is_some_and(names_it)).map(|it| Name::of(&it)),
+            machines.all().filter(|it| it.valid().is_some_and(uses_secret)).map(|it| Name::of(&it)),
         );
     })
 }

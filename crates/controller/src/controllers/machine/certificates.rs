@@ -1,4 +1,5 @@
-//! When a control-plane Machine's certificates expire. A kubeadm control plane replaces the Machine before then.
+//! When a control-plane Machine's certificates expire. A kubeadm control plane replaces the Machine before
+//! that time.
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -14,8 +15,8 @@ use crate::reconcile::result::ConditionValue;
 
 const VALUE_BYTES: usize = 64;
 
-/// Takes it from the Machine's annotation, or else from its bootstrap object's. A date that is known stays while the
-/// annotation cannot be read.
+/// Copies the expiry date into the status, from the annotation on the Machine or else on its bootstrap
+/// object. If the annotation cannot be read, the status keeps the date that it has.
 pub(super) fn sync(scope: &mut Scope<'_>) {
     if !scope.machine.is_control_plane() {
         return;
@@ -23,7 +24,7 @@ pub(super) fn sync(scope: &mut Scope<'_>) {
     let own = scope.machine.annotations().get(CERTIFICATES_EXPIRY).cloned();
     let (text, source) = match &scope.machine.spec.bootstrap.config_ref {
         Some(reference) if own.is_none() => {
-            // `BootstrapConfigReady` says why the object cannot be had.
+            // If the object is not available, `BootstrapConfigReady` already says why.
             let Ok(kind) = scope.context.providers.kind(reference) else { return };
             let Ok(Some(config)) = kind.cached(&Name::new(scope.namespace(), &reference.name)) else {
                 return;
@@ -37,7 +38,8 @@ pub(super) fn sync(scope: &mut Scope<'_>) {
         scope.result.remove_condition(types::CERTIFICATES_EXPIRY_READ);
     } else {
         let message = format!(
-            "the annotation {CERTIFICATES_EXPIRY} of {source} is {:?}; expected a time such as 2030-01-31T12:00:00Z",
+            "the annotation {CERTIFICATES_EXPIRY} of {source} is {:?}; \
+             expected a time such as 2030-01-31T12:00:00Z",
             sanitize(&text.unwrap_or_default(), VALUE_BYTES)
         );
         scope.result.set_condition(

@@ -1,4 +1,4 @@
-//! What a pass knows of its Machine's cluster.
+//! What a reconcile knows about the Machine's workload cluster and its control plane.
 
 use std::sync::Arc;
 
@@ -21,7 +21,8 @@ use crate::{
 };
 
 impl Scope<'_> {
-    /// Once the Machine has had a Node, only a connection to that Node's cluster will do.
+    /// The connection to the workload cluster. Once the Machine has had a Node, a connection to any other
+    /// cluster than that Node's counts as an outage.
     pub(super) fn connection(&self) -> Result<Arc<Connection>, Outage> {
         self.accessor.connection_to(self.cluster_uid().filter(|_| self.status.node_ref.is_some()))
     }
@@ -34,9 +35,10 @@ impl Scope<'_> {
         self.cluster.as_deref().is_some_and(MetaExt::is_deleting)
     }
 
-    /// Whether a person has deleted the Cluster, and its control plane is ours to delete with it. No Pod then has
-    /// anywhere to go. Any other cluster lives on without its Cluster.
-    pub(super) fn cluster_is_ending(&self) -> bool {
+    /// Whether the Cluster is being deleted together with its control plane. Draining is then pointless,
+    /// because the Pods have nowhere to move to. In all other cases the workload cluster keeps running after
+    /// the Cluster object is deleted.
+    pub(super) fn control_plane_is_deleting(&self) -> bool {
         let Some(cluster) = self.cluster.as_deref().filter(|it| safeguard::is_cascading(it)) else {
             return false;
         };
@@ -47,19 +49,20 @@ impl Scope<'_> {
         machines.iter().any(|it| it.is_control_plane()) && !self.has_control_plane_without_machine()
     }
 
-    /// Whether a cluster that does not answer has a reason not to: a person has deleted its control plane.
-    pub(super) fn cluster_has_ended(&self) -> bool {
-        let has_ended = |cluster: &Cluster| {
+    /// Whether the workload cluster is expected to be unreachable, because a user has deleted its control
+    /// plane.
+    pub(super) fn control_plane_may_be_gone(&self) -> bool {
+        let may_be_gone = |cluster: &Cluster| {
             safeguard::is_cascading(cluster)
                 && cluster.spec.control_plane_ref.is_some()
                 && self.may_delete_control_plane(cluster) != Some(false)
         };
-        self.cluster.as_deref().is_some_and(has_ended)
-            || self.cluster_is_ending()
+        self.cluster.as_deref().is_some_and(may_be_gone)
+            || self.control_plane_is_deleting()
             || self.is_last_of_control_plane()
     }
 
-    /// None if there is no control-plane object.
+    /// Whether deleting the Cluster also deletes its control-plane object. `None` if there is no such object.
     fn may_delete_control_plane(&self, cluster: &Cluster) -> Option<bool> {
         let reference = cluster.spec.control_plane_ref.as_ref()?;
         let name = Name::of(cluster).sibling(&reference.name);
@@ -75,14 +78,15 @@ impl Scope<'_> {
         status.is_some_and(|status| status.initialization.control_plane_initialized == Some(true))
     }
 
-    /// Nothing can have joined a cluster that has never been up.
+    /// Whether the instance may have registered a Node. That is impossible if the cluster has never been up.
     pub(super) fn may_have_joined(&self) -> bool {
         self.status.node_ref.is_some()
             || self.machine.spec.provider_id.is_some()
                 && (self.cluster_uid().is_some() || self.cluster.is_none() || self.cluster_is_initialized())
     }
 
-    /// As upstream: no API server is left to drain or delete such a Machine's Node through.
+    /// Whether no other control-plane Machine or Node will remain. As in Cluster API, such a Machine's Node
+    /// is neither drained nor deleted, because no API server would be left to do it.
     pub(super) fn is_last_of_control_plane(&self) -> bool {
         let (machines, cluster) = (&self.context.machines, self.machine.cluster_name());
         let stays = |other: &Decoded<Machine>| {
@@ -96,22 +100,24 @@ impl Scope<'_> {
             && !self.has_control_plane_without_machine()
     }
 
-    /// Stores what can be seen of the control plane, so that an outage does not make it look as if it were all ours.
-    pub(super) fn show_shared_control_plane(&mut self) {
+    /// Sets `ControlPlaneShared` if the control plane has a Node without a Machine. The condition preserves
+    /// that fact during an outage, when the Nodes cannot be read.
+    pub(super) fn report_shared_control_plane(&mut self) {
         if !self.machine.is_control_plane() {
             return;
         }
         if self.has_control_plane_without_machine() {
-            let message =
-                "the control plane also has a Node without a Machine, so the cluster outlives its Machines";
-            let verdict = ConditionValue::new(Truth::True, reasons::NODE_WITHOUT_MACHINE, message);
-            self.result.set_condition(types::CONTROL_PLANE_SHARED, verdict);
+            let message = "the control plane also has a Node without a Machine, so the cluster keeps running \
+                           after its Machines are deleted";
+            let condition = ConditionValue::new(Truth::True, reasons::NODE_WITHOUT_MACHINE, message);
+            self.result.set_condition(types::CONTROL_PLANE_SHARED, condition);
         } else {
             self.result.remove_condition(types::CONTROL_PLANE_SHARED);
         }
     }
 
-    /// Whether the control plane has a Node that no Machine stands for. It must have been seen Ready, or it may be left over.
+    /// Whether the control plane has a Node without a Machine. The Node must have been seen Ready, because
+    /// otherwise it may be left over from a deleted Machine.
     fn has_control_plane_without_machine(&self) -> bool {
         let machines = self.context.machines.find(&Key::Cluster(self.machine.cluster_name()));
         let was_seen = machines.iter().any(|it| it.condition(types::CONTROL_PLANE_SHARED).is_some());
@@ -121,15 +127,16 @@ impl Scope<'_> {
             id.is_some_and(|id| !self.context.machines.names(&Key::ProviderId(id)).is_empty())
                 || node.annotated_machine().is_some_and(|machine| machine.namespace == self.namespace())
         };
-        // A Node may be ahead of its Machine's provider ID.
-        let awaited =
+        // A Node can register before its Machine has a provider ID. So a Node does not count if it is newer
+        // than a control-plane Machine that is still joining.
+        let joining =
             machines.iter().filter(|it| it.is_control_plane() && !it.has_joined() && !it.is_deleting());
-        let awaited_since = awaited.map(|it| it.created()).min();
-        let is_foreign = |node: &Arc<Node>| {
+        let joining_since = joining.map(|it| it.created()).min();
+        let is_unmanaged = |node: &Arc<Node>| {
             (was_seen || node.readiness() == Some("True"))
                 && !has_machine(node)
-                && awaited_since.is_none_or(|since| node.created() < since)
+                && joining_since.is_none_or(|since| node.created() < since)
         };
-        connection.nodes.find(&Key::ControlPlane).iter().any(is_foreign)
+        connection.nodes.find(&Key::ControlPlane).iter().any(is_unmanaged)
     }
 }

@@ -1,4 +1,4 @@
-//! Getting a Machine its instance, and recording what the actuator says of it.
+//! Provisioning a Machine's instance, and recording what the actuator reports about the instance.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use machinist_runtime::{
     meta::MetaExt,
 };
 
-use super::{Scope, absence, bootstrap, deletion};
+use super::{Scope, bootstrap, deletion, missing_instance};
 use crate::{
     infrastructure::{
         builtin::{self, Builtin, InstanceIdentity},
@@ -27,12 +27,14 @@ use crate::{
     },
 };
 
-/// An actuator announces no change in an instance that it did not find.
-pub(super) const ASK_AGAIN: Duration = Duration::from_secs(5);
-/// Whoever mends a permission in a cloud changes nothing that we watch.
+/// How soon to ask again about an instance that was not found. An actuator sends no notification for such an
+/// instance.
+pub(super) const RETRY_WHEN_NOT_FOUND: Duration = Duration::from_secs(5);
+/// How soon to retry a blocked call. Fixing a permission in a cloud causes no watch event.
 pub(super) const RETRY_WHEN_BLOCKED: Duration = Duration::from_mins(1);
 
-/// Returns the actuator's report once the instance has been seen running. Only that may lead to a Node.
+/// Creates or observes the instance. Returns the actuator's report only if the instance exists and has been
+/// seen running. A Node is bound only with such a report.
 pub(super) async fn provision(scope: &mut Scope<'_>) -> Result<Option<Report>> {
     let (context, reference) = (scope.context, scope.machine.spec.infrastructure_ref.clone());
     if scope.cluster.is_none() {
@@ -44,18 +46,18 @@ pub(super) async fn provision(scope: &mut Scope<'_>) -> Result<Option<Report>> {
         return Ok(None);
     }
     let (namespace, owner) = (scope.namespace(), Owner::from(&*scope.machine));
-    let condition = (&mut scope.result, types::INFRASTRUCTURE_READY);
-    let Some((kind, object)) = context.providers.find(&namespace, &reference, &owner, condition)? else {
+    let on_failure = (&mut scope.result, types::INFRASTRUCTURE_READY);
+    let Some((kind, object)) = context.providers.find(&namespace, &reference, &owner, on_failure)? else {
         return Ok(None);
     };
 
     deletion::orphan::require_machine_not_deleting(scope, &object).await?;
     let outcome = match context.builtins.get(&reference) {
-        None => through_provider(scope, kind, &object).await.map(Step::Done),
-        Some(builtin) => in_process(scope, builtin, &kind, object).await,
+        None => provision_outside(scope, kind, &object).await.map(Step::Done),
+        Some(builtin) => provision_builtin(scope, builtin, &kind, object).await,
     };
-    let verdict = match outcome {
-        Ok(Step::Done(report)) => return record(scope, report).await,
+    let condition = match outcome {
+        Ok(Step::Done(report)) => return record_report(scope, report).await,
         Ok(Step::Waiting(wait)) => ConditionValue::no(wait.reason, wait.message),
         Err(ActuatorError::Stale) => return Err(Error::Stale),
         Err(ActuatorError::Foreign(why)) => ConditionValue::no(reasons::OWNED_BY_ANOTHER, why),
@@ -68,28 +70,29 @@ pub(super) async fn provision(scope: &mut Scope<'_>) -> Result<Option<Report>> {
             ConditionValue::unknown(reasons::ACTUATOR_FAILED, format!("{reference}: {why}"))
         }
     };
-    scope.result.set_condition(types::INFRASTRUCTURE_READY, verdict);
+    scope.result.set_condition(types::INFRASTRUCTURE_READY, condition);
     Ok(None)
 }
 
-/// An outside provider waits for bootstrap data itself, so its object is handed over at once.
-async fn through_provider(
+/// An outside provider waits for the bootstrap data itself, so its object is adopted immediately.
+async fn provision_outside(
     scope: &mut Scope<'_>,
     kind: Arc<ProviderKind>,
     object: &ProviderObject,
 ) -> Result<Report, ActuatorError> {
     let report =
         scope.context.providers.actuator(kind).create(&provider_instance(scope)?, &Launch::default()).await?;
-    let own = judge(scope, &report);
-    let verdict = match report.state {
-        State::Pending => object.readiness(false, own.message),
+    let from_report = condition_for(scope, &report);
+    let condition = match report.state {
+        State::Pending => object.readiness(false, from_report.message),
         State::Running => object.readiness(true, ""),
-        State::Stopped | State::Stopping | State::Gone | State::Absent => own,
+        State::Stopped | State::Stopping | State::Gone | State::Absent => from_report,
     };
-    scope.result.set_condition(types::INFRASTRUCTURE_READY, verdict);
+    scope.result.set_condition(types::INFRASTRUCTURE_READY, condition);
     Ok(report)
 }
 
+/// Identifies an outside provider's instance. The Machine's UID serves as the token.
 pub(super) fn provider_instance(scope: &Scope<'_>) -> Result<Instance> {
     let token = scope.machine.uid().and_then(|uid| Token::parse(&uid));
     Ok(scope.instance(
@@ -98,7 +101,7 @@ pub(super) fn provider_instance(scope: &Scope<'_>) -> Result<Instance> {
     ))
 }
 
-async fn in_process(
+async fn provision_builtin(
     scope: &mut Scope<'_>,
     builtin: &Builtin,
     kind: &ProviderKind,
@@ -122,51 +125,59 @@ async fn in_process(
         Some(identity) if has_run || !object.is_deleting() => identity,
         _ if object.is_deleting() => return deleted(),
         _ if scope.status.is_provisioned() => {
-            let why = "it has lost the annotations that identify this Machine's instance, and a second will not be made";
+            let why = "the annotations that identify this Machine's instance are missing; a second instance \
+                       will not be created";
             return Err(ActuatorError::Blocked(why.into()));
         }
         _ => InstanceIdentity { token: Token::random(), scope: actuator.scope().await? },
     };
-    // Stored before the first create call, so that no crash can lose track of the instance.
+    // The identity is stored before the first create call, so that a crash cannot lose track of the instance.
     let owner = Owner::from(&*scope.machine);
-    let claim = |object: &mut ProviderObject| {
+    let adopt = |object: &mut ProviderObject| {
         owner.set_on(object);
         identity.stamp(object);
     };
-    scope.context.builtins.update_with_credentials(kind, &mut object, claim).await?;
+    scope.context.builtins.update_with_credentials(kind, &mut object, adopt).await?;
 
     let instance = scope.builtin_instance(identity, &object);
-    // Not `has_run`: a copy has just lost its original's provider ID.
+    // `has_run` may be out of date here. If the object is a copy of another object, the update above has just
+    // removed the provider ID that was copied with it.
     let report = if object.provider_id().is_some() || scope.status.is_provisioned() {
         actuator.observe(&instance).await?
     } else {
-        actuator.create(&instance, &proceed!(launch(scope, builtin, &object).await?)).await?
+        actuator.create(&instance, &proceed!(prepare_launch(scope, builtin, &object).await?)).await?
     };
-    let report = absence::check(scope, report).await?;
-    let mut verdict = judge(scope, &report);
+    let report = missing_instance::check_heartbeat(scope, report).await?;
+    let mut condition = condition_for(scope, &report);
     match report.state {
         State::Gone => {
-            if let Some(why) = deletion::follow_vanished_instance(scope, &report).await? {
-                verdict = ConditionValue::no(
-                    &verdict.reason,
-                    format!("{}; its Node is left because {why}", verdict.message),
+            if let Some(why) = deletion::handle_external_removal(scope, &report).await? {
+                condition = ConditionValue::no(
+                    &condition.reason,
+                    format!("{}; its Node was not deleted, because {why}", condition.message),
                 );
             }
         }
         State::Absent => {
-            scope.result.requeue_after(ASK_AGAIN);
-            let message = format!("the instance of {reference} cannot be found just now: {}", report.detail);
-            verdict = ConditionValue::unknown(reasons::INSTANCE_NOT_FOUND, message);
+            scope.result.requeue_after(RETRY_WHEN_NOT_FOUND);
+            let message =
+                format!("the instance of {reference} cannot be found at the moment: {}", report.detail);
+            condition = ConditionValue::unknown(reasons::INSTANCE_NOT_FOUND, message);
         }
         _ if object.is_deleting() => return deleted(),
         State::Pending | State::Running | State::Stopped | State::Stopping => {}
     }
-    builtin::publish(kind, &mut object, &report, verdict.clone()).await?;
-    scope.result.set_condition(types::INFRASTRUCTURE_READY, verdict);
+    builtin::publish(kind, &mut object, &report, condition.clone()).await?;
+    scope.result.set_condition(types::INFRASTRUCTURE_READY, condition);
     Ok(Step::Done(report))
 }
 
-async fn launch(scope: &mut Scope<'_>, builtin: &Builtin, object: &ProviderObject) -> Result<Step<Launch>> {
+/// Collects what the actuator needs to create the instance. Waits for the Cluster and the bootstrap data.
+async fn prepare_launch(
+    scope: &mut Scope<'_>,
+    builtin: &Builtin,
+    object: &ProviderObject,
+) -> Result<Step<Launch>> {
     let cluster = scope.cluster.as_ref().filter(|cluster| !cluster.is_deleting());
     if cluster.and_then(|cluster| cluster.status.as_ref()?.initialization.infrastructure_provisioned)
         != Some(true)
@@ -176,7 +187,8 @@ async fn launch(scope: &mut Scope<'_>, builtin: &Builtin, object: &ProviderObjec
         return Ok(Step::wait(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE, message));
     }
     let connection = scope.connection();
-    // A cloud's instance is tagged with the cluster's UID, which is worth the wait for a first answer.
+    // A cloud instance is tagged with the workload cluster's UID, so wait until the first attempt to connect
+    // has ended.
     if let (true, Err(outage)) = (builtin.is_cloud(), &connection) {
         outage.cause_or_stale()?;
     }
@@ -190,31 +202,34 @@ async fn launch(scope: &mut Scope<'_>, builtin: &Builtin, object: &ProviderObjec
     }))
 }
 
-fn judge(scope: &Scope<'_>, report: &Report) -> ConditionValue {
-    let about = |state: &str| {
+fn condition_for(scope: &Scope<'_>, report: &Report) -> ConditionValue {
+    let describe = |state: &str| {
         let separator = if report.detail.is_empty() { "" } else { ": " };
         format!("{} {state}{separator}{}", scope.machine.spec.infrastructure_ref, report.detail)
     };
     match report.state {
         State::Running => ConditionValue::yes(reasons::READY),
-        State::Pending => ConditionValue::no(reasons::NOT_READY, about("is not running yet")),
-        State::Stopped => ConditionValue::no(reasons::INSTANCE_STOPPED, about("has stopped")),
-        State::Stopping => ConditionValue::no(reasons::DELETING, about("is going while its Machine is not")),
+        State::Pending => ConditionValue::no(reasons::NOT_READY, describe("is not running yet")),
+        State::Stopped => ConditionValue::no(reasons::INSTANCE_STOPPED, describe("has stopped")),
+        State::Stopping => {
+            ConditionValue::no(reasons::DELETING, describe("is being removed, but its Machine is not"))
+        }
         State::Gone | State::Absent => {
-            ConditionValue::no(reasons::INSTANCE_GONE, about("has no instance; delete the Machine"))
+            ConditionValue::no(reasons::INSTANCE_GONE, describe("has no instance; delete the Machine"))
         }
     }
 }
 
-async fn record(scope: &mut Scope<'_>, report: Report) -> Result<Option<Report>> {
+/// Copies the report into the Machine. Returns the report if the instance is provisioned.
+async fn record_report(scope: &mut Scope<'_>, report: Report) -> Result<Option<Report>> {
     if report.state == State::Running {
         scope.state.saw_instance_running = true;
-        deletion::forget_end(scope);
+        deletion::clear_removal_state(scope);
     }
-    // Once provisioned, always provisioned, even if a provider takes its flag back.
-    let is_there = !matches!(report.state, State::Gone | State::Absent);
+    // A Machine stays provisioned, even if the provider later resets its own flag.
+    let exists = !matches!(report.state, State::Gone | State::Absent);
     if report.provider_id.is_none()
-        || !(report.state == State::Running || is_there && scope.status.is_provisioned())
+        || !(report.state == State::Running || exists && scope.status.is_provisioned())
     {
         return Ok(None);
     }
@@ -225,7 +240,8 @@ async fn record(scope: &mut Scope<'_>, report: Report) -> Result<Option<Report>>
     Ok(Some(report))
 }
 
-/// What the actuator reports replaces whatever the Machine says. The same write notes which cluster it joins.
+/// Stores the provider ID that the actuator reports, in place of any ID that the Machine had. The same write
+/// stores the UID of the workload cluster.
 pub(super) async fn save_provider_id(scope: &mut Scope<'_>, report: &Report) -> Result<()> {
     let Some(id) = &report.provider_id else { return Ok(()) };
     let replaced = scope.machine.spec.provider_id.clone().filter(|earlier| earlier != id);
@@ -237,7 +253,8 @@ pub(super) async fn save_provider_id(scope: &mut Scope<'_>, report: &Report) -> 
     scope.context.machines.update(&mut scope.machine, edit).await?;
     if let Some(earlier) = replaced.filter(|_| scope.status.is_provisioned()) {
         let note = format!(
-            "the actuator reports {id}, not {earlier}; a Node with the latter counts only if it was bound"
+            "the actuator reports provider ID {id}, not {earlier}; a Node with the old ID is ignored, unless \
+             it was already linked to this Machine"
         );
         scope.context.events.warning(scope.machine.object_ref(&()), "ProviderIDReplaced", &note);
     }

@@ -1,18 +1,21 @@
-//! The Machine reconciler.
+//! The Machine controller.
+//!
+//! For a new Machine it gets the bootstrap data (`bootstrap.rs`), provisions the instance (`instance.rs`) and
+//! binds the Node (`node.rs`). To "bind" a Node is to set `status.nodeRef` and to annotate the Node with its
+//! Machine. For a deleted Machine, see `deletion/mod.rs`.
 
-mod absence;
 mod bootstrap;
 mod certificates;
 mod cluster;
 mod deletion;
 mod instance;
 mod join;
-mod lookalike;
-
+mod missing_instance;
 mod node;
 mod node_down;
 mod node_metadata;
 mod permissions;
+mod similar_nodes;
 mod status;
 mod watches;
 
@@ -69,38 +72,40 @@ struct Reconciler {
 /// What is remembered of a Machine between reconciles.
 #[derive(Default)]
 struct MachineState {
-    /// Holding it keeps the connection open, even after the Cluster or its Secret has gone.
+    /// This reference keeps the workload cluster's connection open, even after the Cluster or its Secret is
+    /// gone.
     accessor: Option<Arc<ClusterAccessor>>,
-    /// Held only while the bootstrap Secret is awaited.
+    /// Set only while the Machine waits for its bootstrap Secret.
     secret_watch: Option<Arc<AbortOnDropHandle<()>>>,
     /// The last reconcile saw the instance running.
     saw_instance_running: bool,
-    /// Since when every pass has seen its Node down.
+    /// Since when every reconcile has seen the Node down.
     node_down_since: Option<Instant>,
     join: join::JoinState,
     deletion: deletion::DeletionState,
 }
 
-/// One pass over one Machine.
+/// Everything that one reconcile of one Machine works with.
 struct Scope<'a> {
     context: &'a Context,
     reconciler: &'a Reconciler,
     state: &'a mut MachineState,
-    /// As stored, our own writes included.
+    /// The Machine as it is stored, including the writes of this reconcile.
     machine: Arc<Machine>,
     cluster: Option<Arc<Cluster>>,
-    /// None unless it belongs to a MachineDeployment.
+    /// `None` unless the Machine belongs to a MachineDeployment.
     up_to_date: Option<UpToDateState>,
     accessor: Arc<ClusterAccessor>,
-    /// The status to store at the end, but for its conditions, which gather in `result`.
+    /// The status to store at the end of the reconcile. Its conditions are collected in `result`.
     status: MachineStatus,
     result: ReconcileResult,
-    /// Taken from memory, and put back only by a drain that waits, so that its watches end with it.
+    /// Moved out of `state` when the reconcile starts. Only a drain that has to wait moves it back, so the
+    /// drain's watches stop when the drain ends.
     drain: Option<Box<deletion::DrainState>>,
     /// The previous reconcile saw the instance running.
     instance_was_running: bool,
-    /// The API server has confirmed the safeguards in this reconcile, so it need not be asked again.
-    is_confirmed: bool,
+    /// The safeguards were checked with the API server in this reconcile, so they need not be checked again.
+    safeguards_confirmed: bool,
 }
 
 fn start(setup: &mut Setup) {
@@ -133,7 +138,7 @@ async fn reconcile(machine: Arc<Machine>, reconciler: Arc<Reconciler>) -> Result
     scope.result.set_condition(types::PAUSED, paused);
 
     let prepared = scope.add_finalizer_and_owner(is_paused).await;
-    scope.show_shared_control_plane();
+    scope.report_shared_control_plane();
     if scope.result.continue_on_error(types::INFRASTRUCTURE_READY, prepared)?.is_none() || is_paused {
         node_down::reset(&mut scope);
         return scope.report(is_paused).await;
@@ -185,7 +190,7 @@ impl<'a> Scope<'a> {
             status,
             drain: state.deletion.drain.take(),
             instance_was_running: std::mem::take(&mut state.saw_instance_running),
-            is_confirmed: false,
+            safeguards_confirmed: false,
             machine,
             state,
         };
@@ -218,7 +223,8 @@ impl<'a> Scope<'a> {
         self.context.machines.update(&mut self.machine, edit).await
     }
 
-    /// A control plane writes `UpToDate` on its own Machines.
+    /// Sets `UpToDate` on the Machines of a MachineDeployment. A control plane provider sets that condition
+    /// on its own Machines.
     fn report_up_to_date(&mut self) {
         let is_in_a_set = self.machine.labels().contains_key(keys::group::SET_NAME);
         match &self.up_to_date {
@@ -231,7 +237,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// A step that fails shows why in its own condition, and does not stop the others.
+    /// Reconciles a Machine that is not being deleted. A step that fails reports the error in its own
+    /// condition, and does not stop the other steps.
     async fn provision(&mut self) -> Result<()> {
         self.result.set_condition(types::DELETING, ConditionValue::no(reasons::NOT_DELETING, ""));
         let bootstrapped = bootstrap::sync(self).await;
@@ -242,13 +249,14 @@ impl<'a> Scope<'a> {
         self.result.continue_on_error(types::NODE_HEALTHY, joined)?;
         node_down::track(self);
         certificates::sync(self);
-        if self.status.node_ref.is_some() || deletion::is_gone(self) {
+        if self.status.node_ref.is_some() || deletion::instance_is_gone(self) {
             join::revoke(self).await?;
         }
         Ok(())
     }
 
-    /// Stores the status, once and only if it changed, and then tells of what is new in it.
+    /// Stores the status if it changed, and then publishes Events for the changes. This is the only status
+    /// write of a reconcile.
     async fn report(mut self, is_paused: bool) -> Result<Action, ReconcileError> {
         let now = Time::now();
         self.status.conditions = self.result.conditions(self.machine.metadata.generation, now);
@@ -280,9 +288,10 @@ impl<'a> Scope<'a> {
         self.result.into_action()
     }
 
-    /// Checks the safeguards with the API server, once in a pass, before the first act that cannot be undone.
-    async fn confirm(&mut self) -> Result<Step> {
-        if self.is_confirmed {
+    /// Checks the safeguards with the API server instead of the caches, at most once per reconcile. Call this
+    /// before an action that cannot be undone.
+    async fn confirm_safeguards(&mut self) -> Result<Step> {
+        if self.safeguards_confirmed {
             return Ok(Step::Done(()));
         }
         let cluster = Some(self.machine.cluster_name());
@@ -290,15 +299,16 @@ impl<'a> Scope<'a> {
             Box::pin(safeguard::confirm(self.context, &self.context.machines, &self.machine, cluster)),
             Box::pin(deletion::orphan::require_current_owner(self)),
         )?;
-        self.is_confirmed = matches!(step, Step::Done(()));
+        self.safeguards_confirmed = matches!(step, Step::Done(()));
         Ok(step)
     }
 
-    /// How recent an end of the instance is, if this reconcile finds the instance gone.
+    /// How recently the instance stopped running, in case this reconcile finds the instance gone.
     fn freshness(&self) -> Freshness {
         if self.instance_was_running { Freshness::JustNow } else { Freshness::Earlier }
     }
 
+    /// The name of the Machine's infrastructure object.
     fn object_name(&self) -> Name {
         Name::new(self.namespace(), &self.machine.spec.infrastructure_ref.name)
     }
@@ -321,7 +331,10 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Either copy of the ID could have been typed, or be another object's. Where they agree, it is neither.
+    /// Identifies a built-in instance for its actuator.
+    ///
+    /// The Machine and the infrastructure object each store the provider ID. A person could have typed either
+    /// value, or copied it from another object, so the ID is passed on only if the two agree.
     fn builtin_instance(
         &self,
         InstanceIdentity { token, scope }: InstanceIdentity,

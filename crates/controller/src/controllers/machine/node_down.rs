@@ -1,7 +1,7 @@
-//! The condition `NodeDown`: the Machine has had no Ready Node for a long time on end.
+//! The `NodeDown` condition: the Machine has had no Ready Node for a long time, without interruption.
 //!
-//! The clock is this process's own. A restart, a pause and an outage each start it again, because nobody saw the Node
-//! in that time.
+//! The timer is kept in memory. A restart, a pause or an outage resets it, because the controller did not see
+//! the Node during that time.
 
 use std::time::Instant;
 
@@ -24,7 +24,7 @@ pub(super) fn track(scope: &mut Scope<'_>) {
         scope.result.remove_condition(types::NODE_DOWN);
         scope.result.requeue_after(left);
     } else {
-        let message = format!("it has had no Ready Node for more than {} s on end", required.as_secs());
+        let message = format!("the Machine has had no Ready Node for more than {} s", required.as_secs());
         scope.result.set_condition(
             types::NODE_DOWN,
             ConditionValue::new(Truth::True, reasons::NODE_STAYS_DOWN, message),
@@ -37,15 +37,18 @@ pub(super) fn reset(scope: &mut Scope<'_>) {
     scope.result.remove_condition(types::NODE_DOWN);
 }
 
-/// Any Node that may be the Machine's counts in its favour, and so does one that cannot be decoded.
+/// Whether none of the Nodes that may belong to the Machine is Ready. If no such Node is found, a Node that
+/// cannot be decoded could be the Machine's, so the Machine does not count as down.
 fn is_down(scope: &Scope<'_>, connection: &Connection) -> bool {
     let Some(id) = scope.machine.spec.provider_id.clone() else { return false };
     let bound = scope.status.node_ref.as_ref().map(|node| Key::Address(node.name.clone()));
-    let is_its = |node: &Node| {
-        node.spec.provider_id.as_ref().is_none_or(|its| *its == id) || node.is_annotated_for(&scope.machine)
+    let may_be_ours = |node: &Node| {
+        node.spec.provider_id.as_ref().is_none_or(|node_id| *node_id == id)
+            || node.is_annotated_for(&scope.machine)
     };
     let keys = bound.into_iter().chain([Key::ProviderId(id.clone())]);
-    let mut nodes = keys.flat_map(|key| connection.nodes.find(&key)).filter(|node| is_its(node)).peekable();
+    let mut nodes =
+        keys.flat_map(|key| connection.nodes.find(&key)).filter(|node| may_be_ours(node)).peekable();
     let may_be_hidden = nodes.peek().is_none() && !connection.nodes.undecodable().is_empty();
     !may_be_hidden && nodes.all(|node| node.readiness() != Some("True"))
 }

@@ -14,7 +14,7 @@ use crate::workload::{Node, Taint as NodeTaint};
 
 type Map = BTreeMap<String, String>;
 
-/// One edit, so that no Pod is scheduled before the Node has its labels and taints.
+/// Applies everything in one edit, so that no Pod is scheduled before the Node has its labels and taints.
 pub(super) fn apply(node: &mut Node, machine: &Machine, is_interruptible: bool) {
     let before = node.clone();
     let mut labels = select(machine.labels(), |domain| {
@@ -30,7 +30,7 @@ pub(super) fn apply(node: &mut Node, machine: &Machine, is_interruptible: bool) 
         replace(node.annotations_mut(), before.listed(node::ANNOTATIONS_FROM_MACHINE), annotations);
     let taint_keys = apply_taints(&mut node.spec.taints, &before, machine);
 
-    mark(node, machine);
+    annotate_with_machine(node, machine);
     let controller = machine.controller();
     let bookkeeping = [
         (node::OWNER_KIND, controller.map(|owner| owner.kind.clone())),
@@ -47,7 +47,8 @@ pub(super) fn apply(node: &mut Node, machine: &Machine, is_interruptible: bool) 
     }
 }
 
-/// Steers Pods, those from a drain above all, towards the Nodes that a rollout will keep.
+/// Adds or removes the taint that makes the scheduler prefer the Nodes that a rollout will keep. This matters
+/// most for the Pods that a drain evicts.
 pub(super) fn set_outdated(node: &mut Node, is_outdated: bool) {
     let taints = &mut node.spec.taints;
     if !is_outdated {
@@ -61,8 +62,8 @@ pub(super) fn set_outdated(node: &mut Node, is_outdated: bool) {
     }
 }
 
-/// Says whose Node it is.
-pub(super) fn mark(node: &mut Node, machine: &Machine) {
+/// Sets the annotations that say which Machine and Cluster the Node belongs to.
+pub(super) fn annotate_with_machine(node: &mut Node, machine: &Machine) {
     node.annotations_mut().extend([
         (keys::CLUSTER_NAME.into(), machine.spec.cluster_name.clone()),
         (node::CLUSTER_NAMESPACE.into(), machine.namespace().unwrap_or_default()),
@@ -76,11 +77,12 @@ fn select(map: &Map, is_copied: impl Fn(&str) -> bool) -> Map {
     entries.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
+/// Whether `domain` is `parent` or a subdomain of `parent`.
 pub(super) fn is_within(domain: &str, parent: &str) -> bool {
     domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
-/// Swaps the entries that we copied earlier for `current`, and returns the list of keys to remember.
+/// Replaces the entries that were copied `earlier` with `current`. Returns the new keys, separated by commas.
 fn replace<'a>(map: &mut Map, earlier: impl Iterator<Item = &'a str>, current: Map) -> String {
     earlier.for_each(|key| drop(map.remove(key)));
     let keys = current.keys().cloned().collect::<Vec<_>>().join(",");
@@ -88,7 +90,7 @@ fn replace<'a>(map: &mut Map, earlier: impl Iterator<Item = &'a str>, current: M
     keys
 }
 
-/// Returns the list of taints to remember.
+/// Applies the Machine's taints. Returns the taints that are propagated `Always`, separated by commas.
 fn apply_taints(taints: &mut Vec<NodeTaint>, before: &Node, machine: &Machine) -> String {
     let id = |key: &str, effect: &str| format!("{key}:{effect}");
     let is_kept = |taint: &&Taint| taint.propagation == Propagation::Always;
@@ -97,9 +99,9 @@ fn apply_taints(taints: &mut Vec<NodeTaint>, before: &Node, machine: &Machine) -
     kept.sort();
     taints.retain(|taint| {
         let id = id(&taint.key, &taint.effect);
-        let is_withdrawn =
+        let is_removed =
             before.listed(node::TAINTS_FROM_MACHINE).any(|earlier| earlier == id) && !kept.contains(&id);
-        taint.key != node::UNINITIALIZED && !is_withdrawn
+        taint.key != node::UNINITIALIZED && !is_removed
     });
     let is_first_time = !before.is_annotated_for(machine);
     for Taint { key, value, effect, .. } in
@@ -130,7 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn copies_only_its_own_domains_and_withdraws_only_what_it_copied() {
+    fn copies_only_its_own_domains_and_removes_only_what_it_copied() {
         let mut machine = Machine::new("m", MachineSpec::default());
         let copied = [
             "a.node-restriction.kubernetes.io/x",

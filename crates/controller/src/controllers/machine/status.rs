@@ -1,4 +1,4 @@
-//! The parts of a Machine's status that follow from the rest.
+//! The parts of a Machine's status that are derived from the rest of the status.
 
 use std::time::Duration;
 
@@ -15,19 +15,20 @@ use machinist_runtime::meta::MetaExt;
 
 use crate::reconcile::result::{ConditionValue, summarize};
 
-/// Sets Ready, Available and the phase. Returns how long until time alone changes them.
+/// Sets `Ready`, `Available` and the phase. If the Machine is waiting for `minReadySeconds`, returns the time
+/// that is left.
 pub(super) fn derive(machine: &Machine, status: &mut MachineStatus, now: Time) -> Option<Duration> {
     let phase = Some(phase(machine, status));
     if status.phase != phase {
         (status.phase, status.last_updated) = (phase, Some(now));
     }
     let conditions = &mut status.conditions;
-    let stamp =
-        |type_, verdict: ConditionValue| verdict.into_condition(type_, machine.metadata.generation, now);
-    conditions.set(stamp(types::UPDATING, ConditionValue::no(reasons::NOT_UPDATING, "")));
-    conditions.set(stamp(types::READY, readiness(machine, conditions)));
+    let condition =
+        |type_, value: ConditionValue| value.into_condition(type_, machine.metadata.generation, now);
+    conditions.set(condition(types::UPDATING, ConditionValue::no(reasons::NOT_UPDATING, "")));
+    conditions.set(condition(types::READY, readiness(machine, conditions)));
     let (available, remaining) = availability(machine, conditions, now);
-    conditions.set(stamp(types::AVAILABLE, available));
+    conditions.set(condition(types::AVAILABLE, available));
     remaining
 }
 
@@ -89,7 +90,7 @@ mod tests {
     }
 
     #[test]
-    fn is_available_once_ready_for_long_enough_and_then_stands_still() {
+    fn is_available_once_ready_for_long_enough_and_then_does_not_change() {
         let machine =
             Machine::new("m", MachineSpec { min_ready_seconds: Some(30), ..MachineSpec::default() });
         let mut status = healthy();
@@ -97,9 +98,9 @@ mod tests {
             assert_eq!(derive(&machine, &mut status, at(now)), remaining.map(Duration::from_secs));
             assert_eq!(status.conditions.is_true(types::AVAILABLE), remaining.is_none());
         }
-        let settled = status.clone();
+        let stable = status.clone();
         derive(&machine, &mut status, at(9999));
-        assert_eq!(status, settled);
+        assert_eq!(status, stable);
     }
 
     #[test]

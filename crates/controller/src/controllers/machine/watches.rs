@@ -47,7 +47,7 @@ impl Reconciler {
             return;
         }
         self.final_events.publish(&self.context.events, &change.name);
-        // Another Machine with the same provider ID may have been waiting for this one to go.
+        // Another Machine with the same provider ID may have been waiting for this Machine's deletion.
         if let Some(id) = change.valid_versions().find_map(|machine| machine.spec.provider_id.clone()) {
             self.enqueue_unless_own_write(&Key::ProviderId(id));
         }

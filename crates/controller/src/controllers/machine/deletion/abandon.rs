@@ -1,4 +1,5 @@
-//! Letting a Machine go and leaving its instance and its Node as they are, when a person asks for that.
+//! Abandoning a Machine: at a user's request, the finalizer is removed, and the instance and the Node are
+//! kept.
 
 use std::{
     sync::Arc,
@@ -26,50 +27,58 @@ use crate::{
     safeguard,
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to retry the update of the infrastructure object before the Machine is abandoned without it.
+const DISOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The value must name the one instance, so that no template or loop over Machines can leak a fleet.
+/// Reads the abandon annotation. Returns `None` if it is not set, and an error message if its value is wrong.
+///
+/// The value must name this one instance, so that a template or a loop over Machines cannot leak many
+/// instances by mistake.
 pub(super) fn request(machine: &Machine) -> Option<Result<(), String>> {
     let value = machine.annotations().get(ABANDON)?.trim();
-    let (is_right, wanted) = match &machine.spec.provider_id {
+    let (is_valid, wanted) = match &machine.spec.provider_id {
         Some(id) => (ProviderId::new(value).as_ref() == Some(id), format!("the provider ID, {id}")),
         None => (value == machine.name_any(), format!("the Machine's name, {}", machine.name_any())),
     };
-    Some(if is_right {
+    Some(if is_valid {
         Ok(())
     } else {
         Err(format!("{ABANDON} is ignored, because its value is not {wanted}"))
     })
 }
 
-/// `reason` is that of the Event.
+/// Removes the finalizer without removing the instance or the Node. `reason` is the reason of the Event.
 pub(super) async fn release(scope: &mut Scope<'_>, reason: &'static str) -> Result<Step<Progress>> {
     let reference = scope.machine.spec.infrastructure_ref.clone();
     let id = scope.machine.spec.provider_id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
-    let record = format!("the instance{id} of {reference} may still run");
-    let caveat = match disown(scope, &record).await {
+    let warning = format!("the instance{id} of {reference} may still run");
+    let disown_failure = match disown(scope, &warning).await {
         Ok(()) => String::new(),
         Err(Error::Stale) => return Err(Error::Stale),
-        // A provider that is broken is a reason to abandon, so it must not prevent it for long.
+        // A broken provider is a common reason to abandon a Machine, so it must not block this for long.
         Err(error) => {
-            let since = scope.state.deletion.disowning_since.get_or_insert_with(Instant::now);
-            if since.elapsed() < PATIENCE {
+            let since = scope.state.deletion.disown_failing_since.get_or_insert_with(Instant::now);
+            if since.elapsed() < DISOWN_TIMEOUT {
                 return Err(error);
             }
             proceed!(safeguard::check(scope.context, &*scope.machine));
-            format!("; {reference} could not be disowned, and will be deleted once it has no Node: {error}")
+            format!(
+                "; the owner reference could not be removed from {reference}, so it will be deleted once it \
+                 has no Node: {error}"
+            )
         }
     };
     release_bootstrap_object(scope).await?;
 
     let node = scope.status.node_ref.as_ref().map_or("any Node".into(), |node| format!("Node {}", node.name));
-    let note = format!("{record}, and {node} was left{caveat}");
-    remove_finalizer(scope, FinalEvent { is_warning: true, reason, note }).await?;
+    let message = format!("{warning}, and {node} was kept{disown_failure}");
+    remove_finalizer(scope, FinalEvent { is_warning: true, reason, note: message }).await?;
     Ok(Step::Done(Progress::Finished))
 }
 
-/// Unowned, the object is not deleted with the Machine, and stays as the record. Our finalizer no longer holds it.
-async fn disown(scope: &Scope<'_>, record: &str) -> Result<()> {
+/// Removes the owner reference and the controller's finalizer from the infrastructure object. The object is
+/// then not deleted with the Machine, and remains as a record of the instance.
+async fn disown(scope: &Scope<'_>, warning: &str) -> Result<()> {
     let (reference, uid) = (&scope.machine.spec.infrastructure_ref, scope.machine.uid());
     let kind = match scope.context.providers.kind(reference) {
         Ok(kind) => kind,
@@ -77,13 +86,13 @@ async fn disown(scope: &Scope<'_>, record: &str) -> Result<()> {
         Err(why) => return Err(why.into_error(reference)),
     };
     let object = kind.confirmed(&scope.object_name()).await?;
-    let is_its = |object: &Arc<ProviderObject>| {
+    let is_ours = |object: &Arc<ProviderObject>| {
         Owner::from(&*scope.machine).is_controller_of(object) || orphan::was_disowned(scope, object)
     };
-    let Some(mut object) = object.filter(is_its) else {
+    let Some(mut object) = object.filter(is_ours) else {
         return Ok(());
     };
-    let note = format!("Machine {} was abandoned at {}; {record}", scope.machine.name_any(), Time::now());
+    let note = format!("Machine {} was abandoned at {}; {warning}", scope.machine.name_any(), Time::now());
     let edit = |object: &mut ProviderObject| {
         object.owner_references_mut().retain(|owner| Some(&owner.uid) != uid.as_ref());
         object.remove_finalizer(FINALIZER);
@@ -92,7 +101,8 @@ async fn disown(scope: &Scope<'_>, record: &str) -> Result<()> {
     kind.objects.update(&mut object, edit).await
 }
 
-/// Lets the garbage collector have it, since there may be no Cluster to delete it later. Only a conflict is tried again.
+/// Allows the garbage collector to delete the bootstrap object, because there may be no Cluster to delete it
+/// later. Only a conflict is retried. Other failures are ignored.
 async fn release_bootstrap_object(scope: &Scope<'_>) -> Result<()> {
     let Some(reference) = &scope.machine.spec.bootstrap.config_ref else { return Ok(()) };
     let release = async {

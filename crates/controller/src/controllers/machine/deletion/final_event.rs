@@ -1,7 +1,7 @@
-//! Removing the Machine's finalizer, and the Event that sums up its deletion.
+//! Removing the Machine's finalizer, and publishing the Event that summarizes the deletion.
 //!
-//! The Event is published when the cache shows the finalizer gone, and not when the call returns. The call can time
-//! out and still succeed, and then there is no further reconcile.
+//! The Event is published when the cache shows that the finalizer is gone, not when the API call returns. The
+//! call can time out and still succeed, and then there is no further reconcile that could publish the Event.
 
 use std::collections::HashMap;
 
@@ -28,15 +28,15 @@ pub(super) struct FinalEvent {
 pub(in crate::controllers::machine) struct FinalEvents(Mutex<HashMap<Name, (ObjectReference, FinalEvent)>>);
 
 impl FinalEvents {
-    /// For a Machine that has lost its finalizer.
+    /// Publishes the Machine's Event, if there is one. Call this when the Machine's finalizer is gone.
     pub(in crate::controllers::machine) fn publish(&self, events: &Events, machine: &Name) {
         let Some((subject, FinalEvent { is_warning, reason, note })) = self.0.lock().remove(machine) else {
             return;
         };
         if is_warning {
-            events.warning(subject, reason, &note)
+            events.warning(subject, reason, &note);
         } else {
-            events.normal(subject, reason, &note)
+            events.normal(subject, reason, &note);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Annotations by which other controllers hold a deletion. Nothing but abandoning skips them.
+//! Deletion hooks: annotations with which other controllers block a deletion. The force annotation does not
+//! skip hooks. Abandoning the Machine does.
 
 use kube::ResourceExt;
 use machinist_api::{
@@ -7,14 +8,17 @@ use machinist_api::{
 };
 use machinist_runtime::text::join_first_few;
 
-use super::{Scope, drain, instance::Observation, stopwatch};
+use super::{Scope, drain, instance::Observation, step_timer};
 use crate::{deletion_step::DeletionStep, reconcile::step::Step};
 
-/// As upstream, it guards a Node, in a cluster that is staying.
+/// Waits for the pre-drain hooks. As in Cluster API, they apply only if the Machine may have a Node and the
+/// control plane is not being deleted.
 pub(super) fn pre_drain(scope: &mut Scope<'_>, observation: &Observation) -> Step {
-    stopwatch::begin(scope, DeletionStep::PreDrainHooks);
+    step_timer::start(scope, DeletionStep::PreDrainHooks);
     match wait_for(scope, PRE_DRAIN_HOOK, reasons::WAITING_FOR_PRE_DRAIN_HOOK) {
-        Step::Waiting(wait) if drain::may_have_node(scope, observation) && !scope.cluster_is_ending() => {
+        Step::Waiting(wait)
+            if drain::may_have_node(scope, observation) && !scope.control_plane_is_deleting() =>
+        {
             Step::Waiting(wait)
         }
         _ => Step::Done(()),
@@ -22,7 +26,7 @@ pub(super) fn pre_drain(scope: &mut Scope<'_>, observation: &Observation) -> Ste
 }
 
 pub(super) fn pre_terminate(scope: &mut Scope<'_>) -> Step {
-    stopwatch::begin(scope, DeletionStep::PreTerminateHooks);
+    step_timer::start(scope, DeletionStep::PreTerminateHooks);
     wait_for(scope, PRE_TERMINATE_HOOK, reasons::WAITING_FOR_PRE_TERMINATE_HOOK)
 }
 

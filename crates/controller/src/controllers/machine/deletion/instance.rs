@@ -1,4 +1,4 @@
-//! Having the actuator remove the instance, and deciding whether it is really gone.
+//! Removing the instance through its actuator, and deciding whether the instance is really gone.
 
 use std::sync::Arc;
 
@@ -16,14 +16,14 @@ use machinist_runtime::{
 };
 
 use super::{
-    Scope, node,
-    record::{self, Seen},
-    stopwatch, vanished,
+    Scope, external_removal, node,
+    removal_state::{self, RemovalState},
+    step_timer,
 };
 use crate::{
     controllers::machine::{
-        absence,
-        instance::{ASK_AGAIN, RETRY_WHEN_BLOCKED, provider_instance, save_provider_id},
+        instance::{RETRY_WHEN_BLOCKED, RETRY_WHEN_NOT_FOUND, provider_instance, save_provider_id},
+        missing_instance,
     },
     deletion_step::{DeletionStep, is_forced},
     infrastructure::{
@@ -40,12 +40,13 @@ use crate::{
 
 const WAITING: &str = reasons::WAITING_FOR_INFRASTRUCTURE_DELETION;
 
-/// What this pass found of the instance, before doing anything to it.
+/// What this reconcile found out about the instance, before changing anything.
 pub(super) struct Observation {
-    /// None if nothing is left that could name an instance of ours.
+    /// `None` if nothing identifies an instance of this Machine, for example because the infrastructure
+    /// object is missing.
     target: Option<Target>,
-    /// Why what the Machine refers to is someone else's, if it is.
-    rival: Option<String>,
+    /// Set if the infrastructure object or its instance belongs to someone else. Holds the explanation.
+    other_owner: Option<String>,
     pub report: Report,
     /// Whether the instance was seen running in this reconcile or the one before.
     pub freshness: Freshness,
@@ -53,151 +54,175 @@ pub(super) struct Observation {
     pub node: PendingDeletion,
 }
 
+/// An instance, and the actuator to call for it.
 struct Target {
     actuator: Arc<dyn Actuator>,
     instance: Instance,
-    /// For a built-in kind, the object that named the instance.
-    source: Option<(Arc<ProviderKind>, Arc<ProviderObject>)>,
+    /// The infrastructure object that identifies a built-in instance. `None` for an outside provider.
+    builtin_object: Option<(Arc<ProviderKind>, Arc<ProviderObject>)>,
 }
 
-/// How the instance's part ended.
-pub(super) enum Fate {
-    /// The actuator confirms it.
+/// How the removal of the instance ended.
+pub(super) enum InstanceResult {
+    /// The actuator confirms that the instance is gone.
     Gone,
-    /// There is nothing left to ask. An instance may run all the same.
-    Unknown,
-    /// What the Machine refers to is someone else's, for this reason.
+    /// No instance can be found, but its removal is not confirmed. The instance may still run.
+    Unconfirmed,
+    /// The infrastructure object or its instance belongs to someone else. Holds the explanation.
     NotOurs(String),
 }
 
 impl Observation {
-    /// Whether going on with the deletion could end something that runs.
-    pub(super) fn can_destroy(&self) -> bool {
+    /// Whether continuing the deletion could destroy a running instance.
+    pub(super) fn may_destroy_instance(&self) -> bool {
         self.target.is_some() && may_run(self.target.as_ref(), &self.report)
     }
 
     fn is_builtin(&self) -> bool {
-        self.target.as_ref().is_some_and(|target| target.source.is_some())
+        self.target.as_ref().is_some_and(|target| target.builtin_object.is_some())
     }
 }
 
-/// A cloud that does not find an instance may just be behind. A provider's object that is absent is really absent.
+/// Whether the instance may be running. A cloud's API is eventually consistent, so a built-in instance that
+/// is not found may still exist. An outside provider's object that is not found really does not exist.
 fn may_run(target: Option<&Target>, report: &Report) -> bool {
     match report.state {
         State::Pending | State::Running | State::Stopped | State::Stopping => true,
-        State::Absent => target.is_some_and(|target| target.source.is_some()),
+        State::Absent => target.is_some_and(|target| target.builtin_object.is_some()),
         State::Gone => false,
     }
 }
 
+/// Asks the actuator about the instance, and records what is needed later to delete the Node.
 pub(super) async fn observe(scope: &mut Scope<'_>) -> Result<Step<Observation>> {
-    let nothing = || Report::new(State::Absent, "");
-    let asked = async {
-        let Some(target) = proceed!(target(scope).await?) else { return Ok(Step::Done((None, nothing()))) };
-        let report = absence::check(scope, target.actuator.observe(&target.instance).await?).await?;
+    let not_found = || Report::new(State::Absent, "");
+    let query = async {
+        let Some(target) = proceed!(find_target(scope).await?) else {
+            return Ok(Step::Done((None, not_found())));
+        };
+        let report =
+            missing_instance::check_heartbeat(scope, target.actuator.observe(&target.instance).await?)
+                .await?;
         Ok(Step::Done((Some(target), report)))
     };
-    let ((target, report), rival) = match asked.await {
+    let ((target, report), other_owner) = match query.await {
         Ok(step) => (proceed!(step), None),
-        Err(ActuatorError::Foreign(why)) => ((None, nothing()), Some(why)),
-        Err(error) => return failed(scope, error),
+        Err(ActuatorError::Foreign(why)) => ((None, not_found()), Some(why)),
+        Err(error) => return wait_or_fail(scope, error),
     };
-    tracing::debug!(state = ?report.state, other_owner = rival, "observed the instance");
+    tracing::debug!(state = ?report.state, other_owner, "observed the instance");
 
-    // The provider ID must outlive the object that it comes from.
+    // The Node is found by its provider ID, so store the ID before the infrastructure object is gone.
     save_provider_id(scope, &report).await?;
-    if !record::removal_was_asked(scope) && covers_id(scope, &report) {
+    if !removal_state::removal_was_requested(scope) && report_covers_provider_id(scope, &report) {
         match report.state {
-            State::Stopping if !record::is_gone(scope) => record::note(scope, Seen::Going),
-            State::Gone => record::note(scope, Seen::Gone),
+            State::Stopping if !removal_state::instance_is_gone(scope) => {
+                removal_state::set(scope, RemovalState::RemovingExternally);
+            }
+            State::Gone => removal_state::set(scope, RemovalState::RemovedExternally),
             _ => {}
         }
     }
     let (mut node, mut freshness) = (node::pending_deletion(scope, &report), scope.freshness());
-    if may_run(target.as_ref(), &report) && !record::is_gone(scope) {
-        // The instance may end before this very reconcile does.
+    if may_run(target.as_ref(), &report) && !removal_state::instance_is_gone(scope) {
+        // The instance may be gone before this reconcile ends.
         (scope.state.saw_instance_running, freshness) = (true, Freshness::JustNow);
         node.node_uid = node::remember_uid(scope, &node);
     }
-    Ok(Step::Done(Observation { target, rival, report, freshness, node }))
+    Ok(Step::Done(Observation { target, other_owner, report, freshness, node }))
 }
 
+/// Asks the actuator to remove the instance. Every reconcile repeats the request until the instance is gone.
 pub(super) async fn remove(
     scope: &mut Scope<'_>,
     observation: &Observation,
     freshness: Freshness,
-) -> Result<Step<Fate>> {
-    stopwatch::begin(scope, DeletionStep::Instance);
-    let answer = match (&observation.target, &observation.rival) {
-        (_, Some(why)) => return Ok(Step::Done(Fate::NotOurs(why.clone()))),
-        (Some(target), _) => ask_for_removal(scope, target, &observation.report).await,
+) -> Result<Step<InstanceResult>> {
+    step_timer::start(scope, DeletionStep::Instance);
+    let answer = match (&observation.target, &observation.other_owner) {
+        (_, Some(why)) => return Ok(Step::Done(InstanceResult::NotOurs(why.clone()))),
+        (Some(target), _) => request_removal(scope, target, &observation.report).await,
         (None, None) => Ok(observation.report.clone()),
     };
-    let is_held_up = matches!(
+    let is_unfinished = matches!(
         answer,
         Ok(Report { state: State::Stopping, .. })
             | Err(ActuatorError::Blocked(_) | ActuatorError::Transient(_))
     );
-    // What an instance leaves behind holds its Machine, but not its Node.
-    let is_tidying = is_held_up
+    // A leftover disk or network interface delays the Machine's deletion, but not the Node's.
+    let has_leftovers = is_unfinished
         && observation.is_builtin()
         && observation.report.state == State::Gone
-        && covers_id(scope, &observation.report);
-    if is_tidying {
-        record::note(scope, Seen::Tidying);
-        let _ = vanished::delete_node(scope, &observation.report, freshness).await?;
+        && report_covers_provider_id(scope, &observation.report);
+    if has_leftovers {
+        removal_state::set(scope, RemovalState::RemovingLeftovers);
+        let _ = external_removal::delete_node(scope, &observation.report, freshness).await?;
     }
     let report = match answer {
         Ok(report) => {
             Report { provider_id: report.provider_id.or(observation.report.provider_id.clone()), ..report }
         }
-        Err(ActuatorError::Foreign(why)) => return Ok(Step::Done(Fate::NotOurs(why))),
-        Err(error) => return failed(scope, error),
+        Err(ActuatorError::Foreign(why)) => return Ok(Step::Done(InstanceResult::NotOurs(why))),
+        Err(error) => return wait_or_fail(scope, error),
     };
     save_provider_id(scope, &report).await?;
-    Ok(conclude(scope, &report, observation.is_builtin(), is_tidying))
+    Ok(handle_answer(scope, &report, observation.is_builtin(), has_leftovers))
 }
 
-/// What the actuator's answer to a removal comes to.
-fn conclude(scope: &mut Scope<'_>, report: &Report, is_builtin: bool, is_tidying: bool) -> Step<Fate> {
-    // Only a delete that finds the instance gone has also removed its disks and interfaces.
-    let was_gone =
-        if is_builtin { record::is_any_of(scope, &[Seen::Removed]) } else { record::is_gone(scope) };
+/// Records the actuator's answer to a removal request, and decides whether to wait.
+fn handle_answer(
+    scope: &mut Scope<'_>,
+    report: &Report,
+    is_builtin: bool,
+    has_leftovers: bool,
+) -> Step<InstanceResult> {
+    // For a built-in instance, only a delete call that reports `Gone` has also removed the disks and network
+    // interfaces.
+    let was_gone = if is_builtin {
+        removal_state::is_any_of(scope, &[RemovalState::Removed])
+    } else {
+        removal_state::instance_is_gone(scope)
+    };
     let is_gone = report.state == State::Gone || report.state == State::Absent && was_gone;
     match report.state {
-        _ if is_gone && covers_id(scope, report) => {
-            record::note(scope, Seen::Removed);
+        _ if is_gone && report_covers_provider_id(scope, report) => {
+            removal_state::set(scope, RemovalState::Removed);
             scope.result.set_condition(
                 types::INFRASTRUCTURE_READY,
                 ConditionValue::no(reasons::OBJECT_DELETED, "the instance is gone"),
             );
-            Step::Done(Fate::Gone)
+            Step::Done(InstanceResult::Gone)
         }
         State::Absent if is_builtin => {
-            let message = format!("waiting for the actuator to confirm the instance gone: {}", report.detail);
-            Step::wait_with_deadline(ASK_AGAIN, WAITING, message)
+            let message =
+                format!("waiting for the actuator to confirm that the instance is gone: {}", report.detail);
+            Step::wait_with_deadline(RETRY_WHEN_NOT_FOUND, WAITING, message)
         }
-        State::Gone | State::Absent => Step::Done(Fate::Unknown),
+        State::Gone | State::Absent => Step::Done(InstanceResult::Unconfirmed),
         State::Pending | State::Running | State::Stopped | State::Stopping => {
-            if !is_tidying && covers_id(scope, report) {
-                record::note(scope, Seen::Removing);
+            if !has_leftovers && report_covers_provider_id(scope, report) {
+                removal_state::set(scope, RemovalState::Removing);
             }
             scope
                 .result
                 .set_condition(types::INFRASTRUCTURE_READY, ConditionValue::no(reasons::DELETING, ""));
-            let futile = if is_forced(&scope.machine) && !is_builtin {
-                "force cannot help, because only its provider can remove the instance; "
+            let force_note = if is_forced(&scope.machine) && !is_builtin {
+                "force-delete has no effect here, because only the provider can remove the instance; "
             } else {
                 ""
             };
             let reference = &scope.machine.spec.infrastructure_ref;
-            Step::wait(WAITING, format!("waiting for {reference} to go: {futile}{}", report.detail))
+            Step::wait(
+                WAITING,
+                format!("waiting for {reference} to be removed: {force_note}{}", report.detail),
+            )
         }
     }
 }
 
-/// Lets go of a built-in object. An outside provider's has gone by now.
-pub(super) async fn release(scope: &Scope<'_>) -> Result<()> {
+/// Deletes a built-in infrastructure object, and removes the controller's finalizer from it. An outside
+/// provider's object is already gone at this point.
+pub(super) async fn delete_builtin_object(scope: &Scope<'_>) -> Result<()> {
     let reference = &scope.machine.spec.infrastructure_ref;
     if scope.context.builtins.get(reference).is_some()
         && let Ok(kind) = scope.context.providers.kind(reference)
@@ -209,19 +234,21 @@ pub(super) async fn release(scope: &Scope<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn ask_for_removal(
+async fn request_removal(
     scope: &Scope<'_>,
     target: &Target,
     observed: &Report,
 ) -> Result<Report, ActuatorError> {
-    // No version pins a call to a cloud, so a built-in object is read afresh before the first one.
-    if let Some((kind, seen)) = target.source.as_ref().filter(|_| !record::removal_was_asked(scope))
+    // A cloud call has no resourceVersion precondition. So before the first call, check with the API server
+    // that the cached infrastructure object is current.
+    if let Some((kind, cached)) =
+        target.builtin_object.as_ref().filter(|_| !removal_state::removal_was_requested(scope))
         && kind
             .objects
             .api
-            .get(&Name::of(&**seen))
+            .get(&Name::of(&**cached))
             .await?
-            .is_none_or(|it| it.resource_version() != seen.resource_version())
+            .is_none_or(|it| it.resource_version() != cached.resource_version())
     {
         return Err(ActuatorError::Stale);
     }
@@ -230,22 +257,27 @@ async fn ask_for_removal(
     } else {
         Removal::Graceful
     };
-    let may_heartbeat = observed.state != State::Gone && !record::is_gone(scope);
+    let may_heartbeat = observed.state != State::Gone && !removal_state::instance_is_gone(scope);
     let answer =
         target.actuator.delete(&Instance { may_heartbeat, ..target.instance.clone() }, removal).await?;
-    match absence::check(scope, answer).await? {
-        // It has only now turned out to be gone, so what it left behind is for the next pass.
+    match missing_instance::check_heartbeat(scope, answer).await? {
+        // The instance turned out to be gone only during this call, so the actuator has not removed its disks
+        // and network interfaces. Reconcile again, which calls with `may_heartbeat` false.
         answer if answer.is_inferred && may_heartbeat => Err(ActuatorError::Stale),
         answer => Ok(answer),
     }
 }
 
-/// The actuator's word covers only an ID that it reported, now or since the Machine was last pointed elsewhere.
-pub(super) fn covers_id(scope: &Scope<'_>, report: &Report) -> bool {
-    report.provider_id.is_some() || record::end_has_begun(scope) || scope.machine.spec.provider_id.is_none()
+/// Whether the report is about the instance that has the Machine's provider ID. It is if the actuator reports
+/// an ID now, or did so when the removal began, or if the Machine has no ID. Otherwise "gone" says nothing
+/// about the Node with that ID.
+pub(super) fn report_covers_provider_id(scope: &Scope<'_>, report: &Report) -> bool {
+    report.provider_id.is_some()
+        || removal_state::removal_has_begun(scope)
+        || scope.machine.spec.provider_id.is_none()
 }
 
-fn failed<T>(scope: &Scope<'_>, error: ActuatorError) -> Result<Step<T>> {
+fn wait_or_fail<T>(scope: &Scope<'_>, error: ActuatorError) -> Result<Step<T>> {
     match error {
         ActuatorError::Blocked(why) => {
             let message = format!("{}: {why}", scope.machine.spec.infrastructure_ref);
@@ -255,21 +287,23 @@ fn failed<T>(scope: &Scope<'_>, error: ActuatorError) -> Result<Step<T>> {
     }
 }
 
-/// Whom to ask about which instance.
-async fn target(scope: &Scope<'_>) -> Result<Step<Option<Target>>, ActuatorError> {
+/// Finds the Machine's instance and its actuator. Returns `None` if nothing identifies an instance.
+async fn find_target(scope: &Scope<'_>) -> Result<Step<Option<Target>>, ActuatorError> {
     let reference = &scope.machine.spec.infrastructure_ref;
     let kind = match scope.context.providers.kind(reference) {
         Ok(kind) => kind,
         Err(Unavailable::NotInstalled) => return Ok(Step::Done(None)),
         Err(why) => return Ok(why.into_wait(WAITING, reference)?),
     };
-    let (mut object, removal_begun) = (kind.cached(&scope.object_name())?, record::end_has_begun(scope));
-    // That a built-in object names no instance is not taken from a cache.
-    let names_one =
+    let (mut object, removal_begun) =
+        (kind.cached(&scope.object_name())?, removal_state::removal_has_begun(scope));
+    // A stale cache could hide an instance, so ask the API server before concluding that a built-in object
+    // identifies no instance.
+    let identifies_instance =
         |object: &Arc<ProviderObject>| InstanceIdentity::of(object).is_ok_and(|identity| identity.is_some());
     if scope.context.builtins.get(reference).is_some()
         && !removal_begun
-        && !object.as_ref().is_some_and(names_one)
+        && !object.as_ref().is_some_and(identifies_instance)
     {
         object = kind.objects.api.get(&scope.object_name()).await?;
     }
@@ -281,19 +315,19 @@ async fn target(scope: &Scope<'_>) -> Result<Step<Option<Target>>, ActuatorError
         return Ok(Step::Done(Some(Target {
             actuator: scope.context.providers.actuator(kind),
             instance,
-            source: None,
+            builtin_object: None,
         })));
     };
     let Some(mut object) = object else { return Ok(Step::Done(None)) };
-    if let Some(rival) = Owner::from(&*scope.machine).other_owner(&object) {
-        return Err(ActuatorError::Foreign(rival));
+    if let Some(other_owner) = Owner::from(&*scope.machine).other_owner(&object) {
+        return Err(ActuatorError::Foreign(other_owner));
     }
     let Some(identity) = InstanceIdentity::of(&object)? else { return Ok(Step::Done(None)) };
     if builtin.is_cloud()
         && !object.has_finalizer(instance::FINALIZER)
-        && record::is_any_of(scope, &[Seen::Removed])
+        && removal_state::is_any_of(scope, &[RemovalState::Removed])
     {
-        // Its credentials may have been let go already.
+        // The instance was removed, and the Secret with the cloud credentials may already be deleted.
         return Ok(Step::Done(None));
     }
     let actuator = proceed!(
@@ -307,5 +341,5 @@ async fn target(scope: &Scope<'_>) -> Result<Step<Option<Target>>, ActuatorError
     if object.has_finalizer(instance::FINALIZER) {
         scope.context.builtins.update_with_credentials(&kind, &mut object, |_| {}).await?;
     }
-    Ok(Step::Done(Some(Target { actuator, instance, source: Some((kind, object)) })))
+    Ok(Step::Done(Some(Target { actuator, instance, builtin_object: Some((kind, object)) })))
 }

@@ -1,23 +1,32 @@
-//! Deleting a Machine: drain the Node, remove the instance, then the Node.
+//! Deleting a Machine. [`steps`] has the whole sequence:
+//!
+//! 1. Wait for the hooks, and drain the Node.
+//! 2. Ask the actuator to remove the instance, and wait until the instance is gone (`instance.rs`).
+//! 3. Delete the Node (`node.rs`). This comes after the instance, because a running kubelet could register
+//!    the Node again.
+//! 4. Delete the infrastructure and bootstrap objects that are left, and remove the finalizer.
+//!
+//! The `InstanceRemoved` condition remembers how far step 2 has come (`removal_state.rs`).
 
 mod abandon;
 mod drain;
+mod external_removal;
 mod final_event;
 mod hooks;
 mod instance;
 mod node;
 pub(super) mod orphan;
 mod owners;
-mod record;
-mod stopwatch;
-mod vanished;
+mod removal_state;
+mod step_timer;
 
 use std::time::Instant;
 
 pub(super) use drain::DrainState;
+pub(super) use external_removal::handle_external_removal;
 pub(super) use final_event::FinalEvents;
 use final_event::{FinalEvent, remove_finalizer};
-use instance::Fate;
+use instance::InstanceResult;
 use machinist_api::{
     Machine,
     condition::{Condition, reasons},
@@ -26,8 +35,7 @@ use machinist_runtime::{
     error::{Error, Result},
     meta::MetaExt,
 };
-pub(super) use record::{clear as forget_end, is_gone, removal_was_asked};
-pub(super) use vanished::follow_vanished_instance;
+pub(super) use removal_state::{clear as clear_removal_state, instance_is_gone, removal_was_requested};
 
 use super::{Scope, join};
 use crate::{
@@ -41,12 +49,14 @@ use crate::{
 
 /// How far a reconcile got without having to wait.
 pub(super) enum Progress {
-    /// The Node has just been deleted. The rest is not urgent, so it is left to a reconcile of normal priority.
+    /// The Node has just been deleted. The remaining steps are not urgent, so a reconcile of normal priority
+    /// does them.
     NodeDeleted,
     /// The finalizer has been removed.
     Finished,
 }
 
+/// Reconciles a Machine that is being deleted.
 pub(super) async fn run(scope: &mut Scope<'_>) -> Result<Step<Progress>> {
     if let Step::Done(()) = safeguard::not_moved(&*scope.machine) {
         join::revoke(scope).await?;
@@ -71,84 +81,95 @@ async fn steps(scope: &mut Scope<'_>) -> Result<Step<Progress>> {
     let observation = proceed!(instance::observe(scope).await?);
     let mut freshness = observation.freshness;
 
-    if !record::removal_was_asked(scope) {
-        // A hook may hold the Machine, but not the Node of an instance that has gone by itself.
-        if record::is_gone(scope) {
-            let _ = vanished::delete_node(scope, &observation.report, freshness).await?;
+    if !removal_state::removal_was_requested(scope) {
+        // If something else removed the instance, its Node is deleted without waiting for the hooks.
+        if removal_state::instance_is_gone(scope) {
+            let _ = external_removal::delete_node(scope, &observation.report, freshness).await?;
             freshness = Freshness::Earlier;
         }
-        proceed!(owners::not_protected(scope).await?);
-        proceed!(owners::workers_first(scope).await?);
+        proceed!(owners::wait_while_protected(scope).await?);
+        proceed!(owners::wait_for_workers(scope).await?);
         proceed!(hooks::pre_drain(scope, &observation));
         proceed!(drain::run(scope, &observation).await?);
         proceed!(hooks::pre_terminate(scope));
-        proceed!(scope.confirm().await?);
+        proceed!(scope.confirm_safeguards().await?);
     }
 
     let instance = proceed!(instance::remove(scope, &observation, freshness).await?);
     let pending = node::pending_deletion(scope, &observation.report);
     let node = proceed!(node::delete(scope, &pending, freshness).await?);
-    // Unless the status shows the removal, a restart would lose it, so this reconcile must go on.
-    if matches!(node, NodeResult::Deleted(_)) && record::is_stored(&scope.machine) {
+    // Stop early only if the status has stored the removal. Otherwise a restart would forget it.
+    if matches!(node, NodeResult::Deleted(_)) && removal_state::is_stored(&scope.machine) {
         return Ok(Step::Done(Progress::NodeDeleted));
     }
 
-    node::hand_over_earlier(scope, &pending).await?;
-    proceed!(tidy_up(scope).await?);
+    node::hand_over_earlier_nodes(scope, &pending).await?;
+    proceed!(clean_up(scope).await?);
     node::watch_for_late_node(scope, pending, &node);
     finish(scope, &instance, &node).await
 }
 
+/// What a deletion keeps in memory between reconciles.
 #[derive(Default)]
 pub(super) struct DeletionState {
-    /// The `InstanceRemoved` condition, in case the write that should store it fails.
-    record: Option<Condition>,
-
-    /// The Node that was the instance's while it ran.
+    /// A copy of the `InstanceRemoved` condition, in case the status write fails.
+    removed_condition: Option<Condition>,
+    /// The UID of the instance's Node, as seen while the instance was running.
     node_uid: Option<String>,
-    /// The API server has confirmed that the cache lacks no Node which could be this Machine's.
+    /// A list from the API server has confirmed that the cache has every Node that could be this Machine's.
     has_listed_nodes: bool,
     progress: DeletionProgress,
-    stopwatch: stopwatch::Stopwatch,
-    disowning_since: Option<Instant>,
-    /// Held only while a drain waits.
+    step_timer: step_timer::StepTimer,
+    /// When removing the owner reference of an abandoned Machine's infrastructure object first failed.
+    disown_failing_since: Option<Instant>,
+    /// Set only while a drain is waiting.
     pub drain: Option<Box<DrainState>>,
 }
 
-/// Whether the instance is going or gone and has a Node, so that the next pass may be the one that deletes it.
+/// Whether the next reconcile may delete the Node: the instance is being removed or is gone, and its Node may
+/// still exist.
 pub(super) fn awaits_node_deletion(machine: &Machine, state: &super::MachineState) -> bool {
     let Some(id) = machine.spec.provider_id.as_ref().filter(|_| machine.is_deleting()) else { return false };
-    let DeletionState { record, progress, .. } = &state.deletion;
+    let DeletionState { removed_condition, progress, .. } = &state.deletion;
     let connection = state.accessor.as_ref().and_then(|accessor| accessor.connection().ok());
-    (record.is_some() || record::is_stored(machine))
+    (removed_condition.is_some() || removal_state::is_stored(machine))
         && !progress.has_deleted_a_node()
         && connection.is_none_or(|it| !it.nodes.find(&Key::ProviderId(id.clone())).is_empty())
 }
 
-async fn tidy_up(scope: &mut Scope<'_>) -> Result<Step> {
-    stopwatch::begin(scope, DeletionStep::TidyUp);
-    instance::release(scope).await?;
+/// Deletes the built-in infrastructure object and the bootstrap object, and waits for the bootstrap object to
+/// be gone.
+async fn clean_up(scope: &mut Scope<'_>) -> Result<Step> {
+    step_timer::start(scope, DeletionStep::TidyUp);
+    instance::delete_builtin_object(scope).await?;
     let Some(config) = &scope.machine.spec.bootstrap.config_ref else { return Ok(Step::Done(())) };
     let (owner, reason) = (Owner::from(&*scope.machine), reasons::WAITING_FOR_BOOTSTRAP_DELETION);
     scope.context.providers.remove(&scope.namespace(), config, &owner, reason).await
 }
 
-async fn finish(scope: &mut Scope<'_>, fate: &Fate, node: &NodeResult) -> Result<Step<Progress>> {
+/// Removes the finalizer, with an Event that says what happened to the instance and the Node.
+async fn finish(
+    scope: &mut Scope<'_>,
+    instance: &InstanceResult,
+    node: &NodeResult,
+) -> Result<Step<Progress>> {
     let reference = &scope.machine.spec.infrastructure_ref;
-    let of_instance = match fate {
-        Fate::Gone => format!("the instance of {reference} is gone"),
-        Fate::Unknown => format!("nothing is left of {reference}, and nothing confirmed an instance gone"),
-        Fate::NotOurs(why) => format!("no instance was removed, because {why}"),
+    let instance_note = match instance {
+        InstanceResult::Gone => format!("the instance of {reference} is gone"),
+        InstanceResult::Unconfirmed => {
+            format!("no instance was found for {reference}, and no removal was confirmed")
+        }
+        InstanceResult::NotOurs(why) => format!("no instance was removed, because {why}"),
     };
-    let of_node = match node {
+    let node_note = match node {
         NodeResult::Deleted(name) | NodeResult::AlreadyDeleted(name) => format!("Node {name} was deleted"),
         NodeResult::NotFound => "there was no Node to delete".into(),
         NodeResult::Kept(why) | NodeResult::HandedOver(why) => format!("no Node was deleted, because {why}"),
     };
     let is_warning = matches!(node, NodeResult::Kept(_) | NodeResult::HandedOver(_))
-        || matches!(fate, Fate::Unknown) && scope.status.is_provisioned();
-    let event = FinalEvent { is_warning, reason: "Deleted", note: format!("{of_instance}; {of_node}") };
+        || matches!(instance, InstanceResult::Unconfirmed) && scope.status.is_provisioned();
+    let event = FinalEvent { is_warning, reason: "Deleted", note: format!("{instance_note}; {node_note}") };
     remove_finalizer(scope, event).await?;
-    stopwatch::stop(scope);
+    step_timer::stop(scope);
     Ok(Step::Done(Progress::Finished))
 }

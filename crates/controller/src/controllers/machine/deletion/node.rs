@@ -1,4 +1,8 @@
-//! The Machine's side of deleting its Node: what is owed, and how long the finalizer waits for it.
+//! Deleting the Machine's Node after the instance is gone, and deciding how long the finalizer waits for
+//! that.
+//!
+//! [`crate::node`] decides whether the Node may be deleted. If the Node is not deleted within
+//! `nodeDeletionTimeoutSeconds`, a NodeTombstone takes over, and the Machine's deletion continues.
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -8,11 +12,11 @@ use machinist_runtime::{clock::Timeout, error::Result};
 
 use super::{
     Scope,
-    record::{self, Seen},
-    stopwatch,
+    removal_state::{self, RemovalState},
+    step_timer,
 };
 use crate::{
-    controllers::machine::lookalike,
+    controllers::machine::similar_nodes,
     deletion_step::DeletionStep,
     index::{Key, node_keys_of},
     node::{
@@ -26,23 +30,26 @@ use crate::{
 
 const DEFAULT_TIMEOUT_SECONDS: i32 = 10;
 
+/// Deletes the Node, waits, or hands the deletion over to a NodeTombstone.
 pub(super) async fn delete(
     scope: &mut Scope<'_>,
     pending: &PendingDeletion,
     freshness: Freshness,
 ) -> Result<Step<NodeResult>> {
-    stopwatch::begin(scope, DeletionStep::Node);
+    step_timer::start(scope, DeletionStep::Node);
     let wait = match attempt(scope, pending, freshness).await {
         Ok(Attempt::Done(NodeResult::NotFound)) => {
-            return Ok(Step::Done(lookalike::unproven(scope).map_or(NodeResult::NotFound, NodeResult::Kept)));
+            return Ok(Step::Done(
+                similar_nodes::describe_one_without_id(scope).map_or(NodeResult::NotFound, NodeResult::Kept),
+            ));
         }
         Ok(Attempt::Done(result)) => return Ok(Step::Done(result)),
         Ok(Attempt::Contested(wait)) => return hand_over(scope, pending, &wait).await,
         Ok(Attempt::Heartbeating(wait)) => {
-            record::note(scope, Seen::Heartbeating);
+            removal_state::set(scope, RemovalState::NodeHeartbeating);
             let reference = &scope.machine.spec.infrastructure_ref;
             let message = format!(
-                "no instance can be found through {reference}, yet {}; stop it by hand",
+                "no instance can be found for {reference}, but {}; stop the instance manually",
                 wait.message
             );
             return Ok(Step::Waiting(Wait { message, ..wait }));
@@ -54,33 +61,35 @@ pub(super) async fn delete(
         Ok(Attempt::Waiting(wait)) => wait,
         Err(error) => scope.result.wait_on_error(reasons::DELETING_NODE, error)?,
     };
-    // An outage is no reason to give up on an instance that was last seen running.
-    if record::is_any_of(scope, &[Seen::Heartbeating]) && !scope.cluster_has_ended() {
-        return Ok(Step::Waiting(wait).with_note("its instance cannot be found, and was last seen running"));
+    // The instance was running when it was last seen, so the timeout does not apply, even in an outage.
+    if removal_state::is_any_of(scope, &[RemovalState::NodeHeartbeating])
+        && !scope.control_plane_may_be_gone()
+    {
+        return Ok(Step::Waiting(wait).with_note("the instance cannot be found, but was last seen running"));
     }
     wait_or_hand_over(scope, pending, wait).await
 }
 
-/// Waits until the timeout, and then hands the debt to a tombstone.
+/// Waits until `nodeDeletionTimeoutSeconds` has passed, and then hands the deletion over to a NodeTombstone.
 async fn wait_or_hand_over(
     scope: &mut Scope<'_>,
     pending: &PendingDeletion,
     wait: Wait,
 ) -> Result<Step<NodeResult>> {
-    if !record::is_gone(scope) {
-        record::note(scope, Seen::Missing);
+    if !removal_state::instance_is_gone(scope) {
+        removal_state::set(scope, RemovalState::Unconfirmed);
     }
-    let since = record::read(scope).map_or(pending.since, |(_, since)| since);
+    let since = removal_state::get(scope).map_or(pending.since, |(_, since)| since);
     let seconds =
         scope.machine.spec.deletion.node_deletion_timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
     match Timeout::of(seconds, since, Timestamp::now()) {
         Timeout::Never => Ok(Step::Waiting(wait)
-            .with_note("spec.deletion.nodeDeletionTimeoutSeconds is 0, so this has no limit")),
+            .with_note("spec.deletion.nodeDeletionTimeoutSeconds is 0, so there is no timeout")),
         Timeout::In(left) => Ok(Step::Waiting(wait.with_deadline(left))
             .with_note(&format!("a NodeTombstone takes over after {seconds} s"))),
-        Timeout::Expired if scope.connection().is_err() && scope.cluster_is_ending() => Ok(Step::Done(
-            NodeResult::Kept(format!("its control plane is being deleted, and {}", wait.message)),
-        )),
+        Timeout::Expired if scope.connection().is_err() && scope.control_plane_is_deleting() => Ok(
+            Step::Done(NodeResult::Kept(format!("its control plane is being deleted, and {}", wait.message))),
+        ),
         Timeout::Expired => hand_over(scope, pending, &wait).await,
     }
 }
@@ -90,9 +99,11 @@ async fn hand_over(scope: &Scope<'_>, pending: &PendingDeletion, wait: &Wait) ->
     Ok(Step::Done(NodeResult::HandedOver(format!("{}; NodeTombstone {tombstone} takes over", wait.message))))
 }
 
-/// A Node that was bound under an earlier provider ID may have an instance of its own, of which nothing is known.
-/// A tombstone deletes it once its Lease has stopped, and spares it if that goes on.
-pub(super) async fn hand_over_earlier(scope: &Scope<'_>, current: &PendingDeletion) -> Result<()> {
+/// Creates a NodeTombstone for each Node that was bound to the Machine under an earlier provider ID.
+///
+/// Such a Node may have its own instance, about which nothing is known. The NodeTombstone deletes the Node if
+/// its heartbeats have stopped, and keeps the Node if they continue.
+pub(super) async fn hand_over_earlier_nodes(scope: &Scope<'_>, current: &PendingDeletion) -> Result<()> {
     let Ok(connection) = scope.connection() else { return Ok(()) };
     let mut nodes = connection.nodes.find(&Key::Machine(Name::of(&*scope.machine)));
     nodes.retain(|node| {
@@ -115,14 +126,15 @@ pub(super) async fn hand_over_earlier(scope: &Scope<'_>, current: &PendingDeleti
     Ok(())
 }
 
+/// Starts watching for a Node that registers after the Machine is gone.
 pub(super) fn watch_for_late_node(scope: &Scope<'_>, pending: PendingDeletion, result: &NodeResult) {
-    if !matches!(result, NodeResult::Kept(_)) && can_owe(&pending) {
+    if !matches!(result, NodeResult::Kept(_)) && can_identify_node(&pending) {
         let progress = scope.state.deletion.progress.clone();
         scope.reconciler.nodes.clone().watch_for_late_node(scope.accessor.clone(), pending, progress);
     }
 }
 
-/// Remembers which Node is the instance's while the instance still runs, and returns that Node's UID. Later, a Node
+/// Remembers the UID of the instance's Node while the instance still runs, and returns the UID. Later, a Node
 /// with the same provider ID could belong to a new instance.
 pub(super) fn remember_uid(scope: &mut Scope<'_>, pending: &PendingDeletion) -> Option<String> {
     if let Ok(connection) = scope.connection()
@@ -133,17 +145,18 @@ pub(super) fn remember_uid(scope: &mut Scope<'_>, pending: &PendingDeletion) -> 
     scope.state.deletion.node_uid.clone()
 }
 
+/// Tries once to delete the Node.
 pub(super) async fn attempt(
     scope: &mut Scope<'_>,
     pending: &PendingDeletion,
     freshness: Freshness,
 ) -> Result<Attempt> {
-    if !can_owe(pending) {
+    if !can_identify_node(pending) {
         return Ok(Attempt::Done(NodeResult::NotFound));
     }
     if scope.is_last_of_control_plane() {
         return Ok(Attempt::Done(NodeResult::Kept(
-            "its API server went with the last control-plane Machine".into(),
+            "the API server was removed with the last control-plane Machine".into(),
         )));
     }
     match scope.connection() {
@@ -167,12 +180,13 @@ pub(super) async fn attempt(
     }
 }
 
-/// What identifies the instance's Node, and what is known of the instance's end.
+/// Collects what identifies the instance's Node, and whether and when the instance was confirmed gone.
 pub(super) fn pending_deletion(scope: &Scope<'_>, report: &Report) -> PendingDeletion {
     let (machine, connection) = (&*scope.machine, scope.connection().ok());
     let provider_id = reported_id(machine).cloned();
     let registers_as = report.node_name.clone();
-    let confirmed = record::is_gone(scope) && (provider_id.is_some() || registers_as.is_some());
+    let confirmed =
+        removal_state::instance_is_gone(scope) && (provider_id.is_some() || registers_as.is_some());
     PendingDeletion {
         cluster_namespace: scope.namespace(),
         cluster_name: machine.spec.cluster_name.clone(),
@@ -185,12 +199,13 @@ pub(super) fn pending_deletion(scope: &Scope<'_>, report: &Report) -> PendingDel
         registers_as,
         node_name: scope.status.node_ref.as_ref().map(|node| node.name.clone()),
         node_uid: scope.state.deletion.node_uid.clone(),
-        since: record::read(scope).filter(|_| confirmed).map_or_else(Time::now, |(_, since)| since),
+        since: removal_state::get(scope).filter(|_| confirmed).map_or_else(Time::now, |(_, since)| since),
         confirmed,
         expires: None,
     }
 }
 
-pub(super) fn can_owe(pending: &PendingDeletion) -> bool {
+/// Whether there is a provider ID or a name by which to look for the Node.
+pub(super) fn can_identify_node(pending: &PendingDeletion) -> bool {
     node_keys_of(pending).next().is_some()
 }

@@ -1,8 +1,9 @@
-//! Noticing `--cascade=orphan` on a Machine.
+//! Detecting that a Machine was deleted with `--cascade=orphan`.
 //!
-//! The finalizer `orphan` lasts for milliseconds, and a controller that was down never sees it. What lasts is that the
-//! infrastructure object has lost its owner reference. But a foreground deletion removes that too, from an object that
-//! has a second owner.
+//! The `orphan` finalizer exists only for milliseconds, and a controller that is down never sees it. The
+//! lasting sign is that the infrastructure object is disowned: it has lost its owner reference to the
+//! Machine. But a foreground deletion also disowns an object if the object has a second owner, so the two
+//! cases must be told apart.
 
 use kube::ResourceExt;
 use machinist_api::{Machine, MachineSet, Name, keys};
@@ -11,7 +12,7 @@ use machinist_runtime::{
     meta::MetaExt,
 };
 
-use super::{Scope, record};
+use super::{Scope, removal_state};
 use crate::{
     infrastructure::provider::{Owner, ProviderObject, Unavailable},
     node::ownership::reported_id,
@@ -21,13 +22,13 @@ use crate::{
 
 const FOREGROUND: &str = "foregroundDeletion";
 
-/// Once the instance is going, it is too late.
+/// Whether the user asked to keep the Machine's objects. Always false once the instance's removal has begun.
 pub(super) async fn is_requested(scope: &mut Scope<'_>) -> Result<Step<bool>> {
-    if record::end_has_begun(scope) {
+    if removal_state::removal_has_begun(scope) {
         return Ok(Step::Done(false));
     }
     proceed!(safeguard::not_orphaning(&*scope.machine));
-    // The next step reports on a kind that cannot be had.
+    // If the kind is not available, the next step of the deletion reports that.
     let Ok(kind) = scope.context.providers.kind(&scope.machine.spec.infrastructure_ref) else {
         return Ok(Step::Done(false));
     };
@@ -39,7 +40,9 @@ pub(super) async fn is_requested(scope: &mut Scope<'_>) -> Result<Step<bool>> {
     if !has_second_owner || !is_foreground(scope, is_disowned).await? {
         return Ok(Step::Done(is_disowned));
     }
-    // Our own finalizer keeps the Machine until its objects have gone. Kubernetes' would have them disowned again.
+    // This is a foreground deletion. Remove Kubernetes' finalizer, because the garbage collector would
+    // otherwise disown the object again. The controller's own finalizer still keeps the Machine until its
+    // objects are gone.
     let edit = |machine: &mut Machine| {
         machine.set_annotation(keys::CASCADE, &uid);
         machine.remove_finalizer(FOREGROUND);
@@ -61,13 +64,13 @@ async fn is_foreground(scope: &Scope<'_>, is_disowned: bool) -> Result<bool> {
     if !is_disowned {
         return Ok(false);
     }
-    // A set never orphans the objects of the Machines that it takes along.
+    // A MachineSet that is being deleted never orphans the objects of the Machines that it deletes.
     if let Some(set) = machine.controller_name::<MachineSet>()
         && context.sets.api.get(&set).await?.is_some_and(|set| set.is_deleting())
     {
         return Ok(true);
     }
-    // An orphaning would have disowned the bootstrap object too.
+    // `--cascade=orphan` would have disowned the bootstrap object too.
     let Some(reference) = &machine.spec.bootstrap.config_ref else { return Ok(false) };
     let kind = match context.providers.kind(reference) {
         Ok(kind) => kind,
@@ -78,14 +81,18 @@ async fn is_foreground(scope: &Scope<'_>, is_disowned: bool) -> Result<bool> {
     Ok(config.is_some_and(|config| config.is_owned_by(machine)))
 }
 
-/// An object that gave the Machine its provider ID was adopted, even if an earlier release did that and set no label.
+/// Whether the object was once owned by the Machine, and now has no owner reference to it. An object that
+/// gave the Machine its provider ID counts as once owned, because earlier releases adopted objects without
+/// labelling them.
 pub(super) fn was_disowned(scope: &Scope<'_>, object: &ProviderObject) -> bool {
     let owner = Owner::from(&*scope.machine);
     let gave_id = object.provider_id().is_some_and(|id| reported_id(&scope.machine) == Some(&id));
     owner.other_owner(object).is_none() && (owner.has_lost(object) || gave_id && !owner.owns(object))
 }
 
-/// Comes before adopting an object again. Its loss of the owner may reach us before the Machine's deletion does.
+/// Fails if the object is disowned and the API server shows that the Machine is being deleted. Call this
+/// before adopting an object. The caches may show the disowned object before they show the Machine's
+/// deletion.
 pub(in crate::controllers::machine) async fn require_machine_not_deleting(
     scope: &Scope<'_>,
     object: &ProviderObject,
@@ -97,9 +104,10 @@ pub(in crate::controllers::machine) async fn require_machine_not_deleting(
     live.filter(|live| live.uid() == scope.machine.uid() && !live.is_deleting()).map(drop).ok_or(Error::Stale)
 }
 
-/// Comes before the first act of a deletion. The Machine's deletion may reach us before that loss does.
+/// Fails if the API server shows that the infrastructure object is disowned. Call this before a deletion
+/// changes anything. The caches may show the Machine's deletion before they show the disowned object.
 pub(in crate::controllers::machine) async fn require_current_owner(scope: &Scope<'_>) -> Result<()> {
-    if !scope.machine.is_deleting() || record::end_has_begun(scope) {
+    if !scope.machine.is_deleting() || removal_state::removal_has_begun(scope) {
         return Ok(());
     }
     let Ok(kind) = scope.context.providers.kind(&scope.machine.spec.infrastructure_ref) else {

@@ -1,6 +1,7 @@
-//! What holds a Machine that is being deleted with its Cluster, its MachineDeployment or its namespace.
+//! Waits that apply when a Machine is deleted together with its Cluster, MachineDeployment or namespace.
 //!
-//! In a foreground deletion and in a namespace's, Kubernetes deletes the Machines itself, all at once.
+//! In a foreground deletion, and when a namespace is deleted, Kubernetes deletes all the Machines at once. So
+//! each Machine has to check its owners itself.
 
 use kube::ResourceExt;
 use machinist_api::{MachineDeployment, MachineSet, Name, condition::reasons, keys, machine::FINALIZER};
@@ -13,8 +14,9 @@ use crate::{
     safeguard,
 };
 
-/// A Machine that a scale-down, a rollout or a person deletes on its own is not held.
-pub(super) async fn not_protected(scope: &Scope<'_>) -> Result<Step> {
+/// Waits while a protected Cluster or MachineDeployment, or its namespace, is being deleted. A Machine that a
+/// scale-down, a rollout or a user deletes on its own does not wait.
+pub(super) async fn wait_while_protected(scope: &Scope<'_>) -> Result<Step> {
     let context = scope.context;
     proceed!(check(scope, &context.clusters, &scope.machine.cluster_name()).await?);
     let set = scope.machine.controller_name::<MachineSet>().and_then(|set| context.sets.get(&set));
@@ -24,7 +26,8 @@ pub(super) async fn not_protected(scope: &Scope<'_>) -> Result<Step> {
     }
 }
 
-/// The owner's deletion comes on another watch, so the API server is asked about one that is protected.
+/// The owner's deletion arrives on another watch and may not be cached yet, so a protected owner is read from
+/// the API server.
 async fn check<K: KubeObject>(scope: &Scope<'_>, cache: &Cache<K, Key>, name: &Name) -> Result<Step> {
     if !cache.get(name).is_some_and(|owner| owner.is_annotation_enabled(keys::PROTECT)) {
         return Ok(Step::Done(()));
@@ -40,24 +43,25 @@ async fn check<K: KubeObject>(scope: &Scope<'_>, cache: &Cache<K, Key>, name: &N
     }
 }
 
-/// Workers need the control plane for their drains, and for their Nodes to be deleted.
-pub(super) async fn workers_first(scope: &Scope<'_>) -> Result<Step> {
+/// Makes a control-plane Machine wait for the workers when the whole Cluster is deleted. The workers need the
+/// control plane to drain and delete their Nodes.
+pub(super) async fn wait_for_workers(scope: &Scope<'_>) -> Result<Step> {
     if !scope.machine.is_control_plane() {
         return Ok(Step::Done(()));
     }
     let (context, cluster) = (scope.context, scope.machine.cluster_name());
-    let all_are_going = scope.cluster_is_deleting()
+    let all_are_deleting = scope.cluster_is_deleting()
         || context.clusters.api.get(&cluster).await?.is_some_and(|it| it.is_deleting())
         || safeguard::is_namespace_deleting(context, &cluster.namespace).await?;
     let mut workers = context.machines.find(&Key::Cluster(cluster.clone()));
     workers.retain(|it| !it.is_control_plane() && !it.is_past_finalizer(FINALIZER));
-    if !all_are_going || workers.is_empty() {
+    if !all_are_deleting || workers.is_empty() {
         return Ok(Step::Done(()));
     }
     scope.reconciler.nodes.claims.wait(&cluster, &scope.machine.name_any());
     let names = join_first_few(workers.iter().map(|it| it.name_any()), ", ");
     Ok(Step::wait(
         reasons::WAITING_FOR_WORKERS_DELETION,
-        format!("waiting for these workers to go first: {names}"),
+        format!("waiting for these workers to be deleted first: {names}"),
     ))
 }

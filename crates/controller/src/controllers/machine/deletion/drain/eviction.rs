@@ -1,4 +1,5 @@
-//! Evictions: which are worth asking for, given the budgets and earlier answers, and the asking.
+//! Choosing which Pods to evict now, based on PodDisruptionBudgets and earlier responses, and sending the
+//! eviction requests.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -22,104 +23,111 @@ use machinist_runtime::{
 
 use crate::workload::{DisruptionBudget, Pod};
 
-const AT_ONCE: usize = 10;
-/// A pass that is held up in evictions cannot see its timeout or a forced deletion.
+const MAX_CONCURRENT: usize = 10;
+/// Limits the time that one reconcile spends on evictions. During that time, it cannot notice the drain
+/// timeout or a forced deletion.
 const BATCH_DEADLINE: Duration = Duration::from_secs(9);
-/// How long the Pod watch gets to show an eviction that was accepted.
-const ECHO: Duration = Duration::from_secs(5);
-const ANSWER_BYTES: usize = 300;
+/// How long to wait for the Pod watch to show an accepted eviction, before the eviction is sent again.
+const WATCH_DELAY: Duration = Duration::from_secs(5);
+const REFUSAL_BYTES: usize = 300;
 
 /// What one drain remembers of its evictions. Keys are UIDs.
 #[derive(Default)]
 pub(super) struct Attempts {
-    pods: HashMap<String, Option<Pause>>,
-    /// The controllers that have lost a Pod to us, and how many they have put on the Node since.
+    /// The Pods that are to be evicted, each with its back-off if it has one.
+    pods: HashMap<String, Option<Backoff>>,
+    /// The controllers that own an evicted Pod, and how many new Pods each has put on the Node since.
     owners: HashMap<String, u32>,
 }
 
-/// Why a Pod is not asked for just now.
-struct Pause {
+/// Why, and until when, no eviction is sent for a Pod.
+struct Backoff {
     cause: Cause,
     count: u32,
     until: Instant,
 }
 
 enum Cause {
+    /// The eviction was accepted, and the Pod watch does not show it yet.
     Accepted,
-    /// A change in these versions of the Pod and its budgets is a reason to ask again at once.
+    /// The eviction was refused. Holds the message, and the resourceVersions of the Pod and its
+    /// PodDisruptionBudgets. If one of those changes, the eviction is retried immediately.
     Refused(String, Vec<Option<String>>),
-    /// It replaces a Pod that we evicted, so it ignores the cordon. Unpaced, that would go round and round.
-    Returned,
+    /// The Pod replaces an evicted Pod on the same Node, so its controller ignores the cordon. Without a
+    /// back-off, evicting and recreating would run in a tight loop.
+    Recreated,
 }
 
+/// The Pods to evict, sorted by what happens to each Pod next.
 #[derive(Default)]
 pub(super) struct Batch {
-    /// Lanes run side by side. One budget's Pods share a lane, since the API server makes rivals sleep and retry.
-    pub lanes: Vec<Vec<Arc<Pod>>>,
-    /// Evicted, though the watch has yet to show it.
+    /// The Pods to evict now. The sequences run in parallel, and each sequence evicts one Pod at a time. The
+    /// Pods of one PodDisruptionBudget share a sequence, because the API server makes concurrent evictions
+    /// under one PodDisruptionBudget sleep and retry.
+    pub sequences: Vec<Vec<Arc<Pod>>>,
+    /// The Pods whose eviction was accepted, although the Pod watch does not show it yet.
     pub accepted: Vec<Arc<Pod>>,
-    /// What holds each of the other Pods.
-    pub holds: Vec<String>,
+    /// For each other Pod, a message that says what blocks its eviction.
+    pub blocked: Vec<String>,
+    /// The time until the first back-off ends.
     pub retry_in: Option<Duration>,
 }
 
 impl Attempts {
-    pub(super) fn batch(&self, pods: &[Arc<Pod>], budgets: &[Arc<DisruptionBudget>], now: Instant) -> Batch {
-        let (mut batch, mut charged) = (Batch::default(), BTreeMap::<Name, Vec<Arc<Pod>>>::new());
+    pub(super) fn batch(&self, pods: &[Arc<Pod>], pdbs: &[Arc<DisruptionBudget>], now: Instant) -> Batch {
+        let (mut batch, mut by_pdb) = (Batch::default(), BTreeMap::<Name, Vec<Arc<Pod>>>::new());
         for pod in pods {
-            let (name, covering) = (Name::of(&**pod), covering(pod, budgets));
-            let pause =
-                self.pods.get(&uid(pod)).and_then(Option::as_ref).filter(|pause| match &pause.cause {
+            let (name, covering) = (Name::of(&**pod), covering(pod, pdbs));
+            let entry =
+                self.pods.get(&uid(pod)).and_then(Option::as_ref).filter(|entry| match &entry.cause {
                     Cause::Refused(_, earlier) if *earlier != versions(pod, &covering) => false,
-                    _ => now < pause.until,
+                    _ => now < entry.until,
                 });
-            let sole_budget = covering.first().filter(|_| covering.len() == 1 && pod.is_serving());
-            match (pause.map(|pause| &pause.cause), sole_budget) {
+            let only_pdb = covering.first().filter(|_| covering.len() == 1 && pod.is_serving());
+            match (entry.map(|entry| &entry.cause), only_pdb) {
                 (Some(Cause::Accepted), _) => batch.accepted.push(pod.clone()),
-                (Some(Cause::Returned), _) => batch.holds.push(format!(
-                    "Pod {name} came back in spite of the cordon; a MachineDrainRule or the label {POD_LABEL}=skip would leave it"
+                (Some(Cause::Recreated), _) => batch.blocked.push(format!(
+                    "Pod {name} was recreated on the cordoned Node; skip it with a MachineDrainRule or the \
+                     label {POD_LABEL}=skip"
                 )),
-                (_, Some(budget))
-                    if charged.get(&Name::of(*budget)).map_or(0, Vec::len) >= budget.allowance() =>
-                {
-                    let (needs, has) = (budget.status.desired_healthy, budget.status.current_healthy);
-                    let budget = budget.name_any();
-                    batch.holds.push(format!(
-                        "Pod {name} is held by PodDisruptionBudget {budget}, which needs {needs} healthy Pods and has {has}"
+                (_, Some(pdb)) if by_pdb.get(&Name::of(*pdb)).map_or(0, Vec::len) >= pdb.allowance() => {
+                    let (needs, has) = (pdb.status.desired_healthy, pdb.status.current_healthy);
+                    let pdb = pdb.name_any();
+                    batch.blocked.push(format!(
+                        "Pod {name} is blocked by PodDisruptionBudget {pdb}, which needs {needs} healthy \
+                         Pods and has {has}"
                     ));
                     continue;
                 }
                 (Some(Cause::Refused(why, _)), _) => {
-                    let budgets = join_first_few(covering.iter().map(|budget| budget.name_any()), " and ");
-                    let under = if budgets.is_empty() {
-                        budgets
-                    } else {
-                        format!(", under PodDisruptionBudget {budgets},")
-                    };
-                    batch.holds.push(format!("Pod {name}{under} cannot be evicted: {why}"));
+                    let pdbs = join_first_few(covering.iter().map(|pdb| pdb.name_any()), " and ");
+                    let under =
+                        if pdbs.is_empty() { pdbs } else { format!(", under PodDisruptionBudget {pdbs},") };
+                    batch.blocked.push(format!("Pod {name}{under} cannot be evicted: {why}"));
                 }
-                (None, Some(budget)) => charged.entry(Name::of(*budget)).or_default().push(pod.clone()),
-                (None, None) => batch.lanes.push(vec![pod.clone()]),
+                (None, Some(pdb)) => by_pdb.entry(Name::of(*pdb)).or_default().push(pod.clone()),
+                (None, None) => batch.sequences.push(vec![pod.clone()]),
             }
-            let retry_in = pause.map(|pause| pause.until.saturating_duration_since(now));
+            let retry_in = entry.map(|entry| entry.until.saturating_duration_since(now));
             batch.retry_in = batch.retry_in.into_iter().chain(retry_in).min();
         }
-        batch.lanes.extend(charged.into_values());
+        batch.sequences.extend(by_pdb.into_values());
         batch
     }
 
-    pub(super) fn note(
+    /// Records the response to an eviction. `refusal` is `None` if the eviction was accepted.
+    pub(super) fn record(
         &mut self,
         pod: &Pod,
-        budgets: &[Arc<DisruptionBudget>],
+        pdbs: &[Arc<DisruptionBudget>],
         refusal: Option<String>,
         now: Instant,
     ) {
-        let pause = self.pods.entry(uid(pod)).or_default();
-        let count = pause.as_ref().map_or(0, |earlier| earlier.count.saturating_add(1));
-        *pause = Some(if let Some(why) = refusal {
-            Pause {
-                cause: Cause::Refused(why, versions(pod, &covering(pod, budgets))),
+        let entry = self.pods.entry(uid(pod)).or_default();
+        let count = entry.as_ref().map_or(0, |earlier| earlier.count.saturating_add(1));
+        *entry = Some(if let Some(why) = refusal {
+            Backoff {
+                cause: Cause::Refused(why, versions(pod, &covering(pod, pdbs))),
                 count,
                 until: now + delay(count),
             }
@@ -127,20 +135,20 @@ impl Attempts {
             if let Some(owner) = pod.controller() {
                 self.owners.entry(owner.uid.clone()).or_default();
             }
-            Pause { cause: Cause::Accepted, count, until: now + ECHO }
+            Backoff { cause: Cause::Accepted, count, until: now + WATCH_DELAY }
         });
     }
 
-    /// Takes in the Pods that are to be evicted now, and forgets all others.
-    pub(super) fn follow(&mut self, pods: &[Arc<Pod>], now: Instant) {
+    /// Starts tracking the new Pods in `pods`, and forgets the Pods that are not in `pods`.
+    pub(super) fn track(&mut self, pods: &[Arc<Pod>], now: Instant) {
         let mut earlier = std::mem::take(&mut self.pods);
         for pod in pods {
-            let pause = earlier.remove(&uid(pod)).unwrap_or_else(|| {
-                let returns = self.owners.get_mut(&pod.controller()?.uid)?;
-                *returns = returns.saturating_add(1);
-                Some(Pause { cause: Cause::Returned, count: 0, until: now + delay(*returns) })
+            let entry = earlier.remove(&uid(pod)).unwrap_or_else(|| {
+                let recreations = self.owners.get_mut(&pod.controller()?.uid)?;
+                *recreations = recreations.saturating_add(1);
+                Some(Backoff { cause: Cause::Recreated, count: 0, until: now + delay(*recreations) })
             });
-            self.pods.insert(uid(pod), pause);
+            self.pods.insert(uid(pod), entry);
         }
     }
 }
@@ -153,17 +161,17 @@ fn uid(pod: &Pod) -> String {
     pod.uid().unwrap_or_default()
 }
 
-/// Returns each Pod that was answered for, with the refusal if there was one.
+/// Sends the evictions. Returns each Pod that got a response in time, with the message if it was refused.
 pub(super) async fn send(
     client: &Client,
-    lanes: Vec<Vec<Arc<Pod>>>,
+    sequences: Vec<Vec<Arc<Pod>>>,
     grace: Option<u32>,
 ) -> Vec<(Arc<Pod>, Option<String>)> {
-    let lanes = lanes.into_iter().map(|lane| {
+    let sequences = sequences.into_iter().map(|sequence| {
         let client = client.clone();
-        stream::iter(lane).then(move |pod| evict(client.clone(), pod, grace)).boxed()
+        stream::iter(sequence).then(move |pod| evict(client.clone(), pod, grace)).boxed()
     });
-    let answers = stream::iter(lanes.collect::<Vec<_>>()).flatten_unordered(AT_ONCE);
+    let answers = stream::iter(sequences.collect::<Vec<_>>()).flatten_unordered(MAX_CONCURRENT);
     answers.take_until(tokio::time::sleep(BATCH_DEADLINE)).boxed().collect().await
 }
 
@@ -179,26 +187,27 @@ async fn evict(
     let params = EvictParams { delete_options, ..EvictParams::default() };
     let refusal = match Api::<core::Pod>::namespaced(client, &name.namespace).evict(&name.name, &params).await
     {
-        Err(error) if !is_not_found(&error) => Some(sanitize(&explain(&error), ANSWER_BYTES)),
+        Err(error) if !is_not_found(&error) => Some(sanitize(&explain(&error), REFUSAL_BYTES)),
         _ => None,
     };
     (pod, refusal)
 }
 
-/// A refusal names its budget only among its causes.
+/// Describes a refusal, including its causes. Only the causes name the PodDisruptionBudget.
 fn explain(error: &kube::Error) -> String {
     let details = if let kube::Error::Api(status) = error { status.details.as_ref() } else { None };
     let causes = details.into_iter().flat_map(|details| &details.causes).map(|cause| cause.message.clone());
     std::iter::once(describe(error)).chain(causes).collect::<Vec<_>>().join(" ")
 }
 
-fn covering<'a>(pod: &Pod, budgets: &'a [Arc<DisruptionBudget>]) -> Vec<&'a DisruptionBudget> {
+/// The PodDisruptionBudgets that select the Pod, sorted by name.
+fn covering<'a>(pod: &Pod, pdbs: &'a [Arc<DisruptionBudget>]) -> Vec<&'a DisruptionBudget> {
     let mut covering: Vec<_> =
-        budgets.iter().map(AsRef::as_ref).filter(|budget: &&DisruptionBudget| budget.covers(pod)).collect();
-    covering.sort_by_key(|budget| &budget.metadata.name);
+        pdbs.iter().map(AsRef::as_ref).filter(|pdb: &&DisruptionBudget| pdb.covers(pod)).collect();
+    covering.sort_by_key(|pdb| &pdb.metadata.name);
     covering
 }
 
-fn versions(pod: &Pod, budgets: &[&DisruptionBudget]) -> Vec<Option<String>> {
-    budgets.iter().map(|budget| budget.resource_version()).chain([pod.resource_version()]).collect()
+fn versions(pod: &Pod, pdbs: &[&DisruptionBudget]) -> Vec<Option<String>> {
+    pdbs.iter().map(|pdb| pdb.resource_version()).chain([pod.resource_version()]).collect()
 }

@@ -1,4 +1,5 @@
-//! The Nodes that a Machine answers for: those that are its own, and those that may be.
+//! Which Nodes must be empty before a Machine's instance is removed: the Nodes that belong to the Machine,
+//! and the Nodes that may belong to it.
 
 use std::sync::Arc;
 
@@ -22,35 +23,38 @@ use crate::{
     workload::{Connection, Node},
 };
 
-pub(super) enum Claim {
-    /// It is drained.
-    Own,
-    /// It is not touched, and while it has Pods to drain the instance stays. The text says why it may be the Machine's.
+/// How certain it is that a Node belongs to the Machine.
+pub(super) enum Ownership {
+    /// The Node belongs to the Machine, and is drained.
+    Certain,
+    /// The Node may belong to the Machine, for the given reason. The Node is not changed, but the instance is
+    /// not removed while the Node has Pods to drain.
     Possible(String),
 }
 
 #[derive(Default)]
-pub(super) struct Nodes {
-    /// Each Node once, the Machine's own first.
-    pub all: Vec<(Arc<Node>, Claim)>,
-    /// One of them has the provider ID that the actuator reports, and is the Machine's own.
+pub(super) struct NodesToDrain {
+    /// Each Node appears once. The `Certain` Nodes come first.
+    pub all: Vec<(Arc<Node>, Ownership)>,
+    /// Whether a `Certain` Node was found by what the actuator currently reports about the instance.
     has_current: bool,
 }
 
-impl Nodes {
-    /// From the cache.
+impl NodesToDrain {
+    /// Finds the Nodes in the cache.
     pub(super) fn of(scope: &Scope<'_>, connection: &Connection, observation: &Observation) -> Self {
         let (mut nodes, pending) = (Self::default(), &observation.node);
         nodes.add_current(scope, connection, pending);
-        nodes.add_marked(scope, connection);
-        if observation.can_destroy() {
-            nodes.add_lookalikes(scope, connection, pending);
+        nodes.add_annotated(scope, connection);
+        if observation.may_destroy_instance() {
+            nodes.add_similar(scope, connection, pending);
         }
-        nodes.all.sort_by_key(|(_, claim)| !matches!(claim, Claim::Own));
+        nodes.all.sort_by_key(|(_, ownership)| !matches!(ownership, Ownership::Certain));
         nodes
     }
 
-    /// Fails if the cache may be hiding a Node that matters. It is asked when no Node gives a reason to wait.
+    /// Fails if the cache may be missing a Node of this Machine. Call this before concluding that nothing is
+    /// left to drain.
     pub(super) async fn check_complete(
         &self,
         scope: &mut Scope<'_>,
@@ -67,7 +71,7 @@ impl Nodes {
                 || bound.is_some_and(|it| it.name == node.name_any())
                 || node.annotations().get(keys::node::MACHINE) == Some(&machine.name)
         })?;
-        // The watch may have brought a Node while this pass waited for the API server.
+        // A Node may have been added to the cache while this reconcile waited for the API server.
         let has_new =
             Self::of(scope, connection, observation).all.iter().any(|(node, _)| !self.contains(node));
         if has_new { Err(Error::Stale) } else { Ok(()) }
@@ -77,48 +81,51 @@ impl Nodes {
         self.all.iter().any(|(known, _)| known.uid() == node.uid())
     }
 
-    fn add(&mut self, node: Arc<Node>, claim: Claim) {
+    fn add(&mut self, node: Arc<Node>, ownership: Ownership) {
         if !self.contains(&node) {
-            self.all.push((node, claim));
+            self.all.push((node, ownership));
         }
     }
 
+    /// Adds the Nodes that match the instance's current provider ID or Node name.
     fn add_current(&mut self, scope: &Scope<'_>, connection: &Connection, pending: &PendingDeletion) {
-        let (why, may_be_anothers) = match locate(scope.context, connection, pending) {
+        let (why, may_belong_to_another) = match locate(scope.context, connection, pending) {
             NodeMatch::None => return,
             NodeMatch::Ours(node) => {
                 self.has_current = true;
-                return self.add(node, Claim::Own);
+                return self.add(node, Ownership::Certain);
             }
             NodeMatch::Ambiguous(why) => (why, false),
             NodeMatch::NotOurs(why) => (why, true),
         };
         for node in cached_nodes(connection, pending) {
-            if !(may_be_anothers && is_anothers(scope, &node)) {
-                self.add(node, Claim::Possible(why.clone()));
+            if !(may_belong_to_another && belongs_to_another(scope, &node)) {
+                self.add(node, Ownership::Possible(why.clone()));
             }
         }
     }
 
-    /// Those that it was bound to, whatever provider ID it has now.
-    fn add_marked(&mut self, scope: &Scope<'_>, connection: &Connection) {
+    /// Adds the Nodes whose annotations name the Machine, whatever provider ID the Machine has now.
+    fn add_annotated(&mut self, scope: &Scope<'_>, connection: &Connection) {
         let machine = &*scope.machine;
         for node in connection.nodes.find(&Key::Machine(Name::of(machine))) {
             let is_proven = (node.was_bound_to(machine) || has_bound_name(scope, &node))
                 && (machine.is_control_plane() || !node.is_control_plane());
             let why = format!("the annotations of Node {} name this Machine", node.name_any());
-            if !is_anothers(scope, &node) {
-                self.add(node, if is_proven { Claim::Own } else { Claim::Possible(why) });
+            if !belongs_to_another(scope, &node) {
+                self.add(node, if is_proven { Ownership::Certain } else { Ownership::Possible(why) });
             }
         }
     }
 
-    /// A kubelet whose Node is deleted registers it again when it restarts, without our marks and perhaps without its ID.
-    fn add_lookalikes(&mut self, scope: &Scope<'_>, connection: &Connection, pending: &PendingDeletion) {
+    /// Adds the Nodes that only look like the Machine's Node. If a Node is deleted, its kubelet registers it
+    /// again after a restart, without the annotations and perhaps without the provider ID.
+    fn add_similar(&mut self, scope: &Scope<'_>, connection: &Connection, pending: &PendingDeletion) {
         let machine = &*scope.machine;
         let keys = node_keys_of(pending).chain(addresses_of(machine, &scope.status.addresses));
         let host = scope.status.node_info.as_ref().map(|it| &it.system_uuid).filter(|it| !it.is_empty());
-        for node in keys.flat_map(|key| connection.nodes.find(&key)).filter(|node| !is_anothers(scope, node))
+        for node in
+            keys.flat_map(|key| connection.nodes.find(&key)).filter(|node| !belongs_to_another(scope, node))
         {
             let name = node.name_any();
             let why = if node.spec.provider_id.is_none() {
@@ -130,53 +137,53 @@ impl Nodes {
             } else {
                 continue;
             };
-            self.add(node, Claim::Possible(why));
+            self.add(node, Ownership::Possible(why));
         }
-        // Without bootstrap data nothing can have joined.
+        // Without bootstrap data, the instance cannot have registered a Node.
         if self.has_current || machine.spec.bootstrap.data_secret_name.is_none() && !machine.has_joined() {
             return;
         }
         let nodes = connection.nodes.all().filter_map(|node| node.valid().cloned());
-        let unclaimed = UnclaimedNodes::new(nodes.filter(|node| !is_anothers(scope, node)).collect());
+        let unclaimed = UnclaimedNodes::new(nodes.filter(|node| !belongs_to_another(scope, node)).collect());
         for (node, why) in unclaimed.possible_nodes_of(machine) {
-            self.add(node, Claim::Possible(why));
+            self.add(node, Ownership::Possible(why));
         }
     }
 }
 
-/// Fails if the API server has a Node that the cache lacks, and that no other Machine answers for.
+/// Fails if the API server has a Node that is not in the cache and does not belong to another Machine.
 async fn check_cache(scope: &Scope<'_>, connection: &Connection) -> Result<()> {
     let is_not_cached = |node: &Decoded<Node>| {
         connection.nodes.get(&Name::of(node)).is_none_or(|cached| cached.uid() != node.uid())
     };
     let missing = connection.nodes.api.list_valid("", is_not_cached).await?;
-    if missing.iter().all(|node| is_anothers(scope, node)) { Ok(()) } else { Err(Error::Stale) }
+    if missing.iter().all(|node| belongs_to_another(scope, node)) { Ok(()) } else { Err(Error::Stale) }
 }
 
 fn has_bound_name(scope: &Scope<'_>, node: &Node) -> bool {
     scope.status.node_ref.as_ref().is_some_and(|bound| bound.name == node.name_any())
 }
 
-/// Whether another Machine answers for the Node, so that this one need not.
-fn is_anothers(scope: &Scope<'_>, node: &Node) -> bool {
+/// Whether the Node belongs to another Machine, so that this Machine can ignore it.
+fn belongs_to_another(scope: &Scope<'_>, node: &Node) -> bool {
     let (machines, ours) = (&scope.context.machines, &*scope.machine);
     let is_other = |other: &Machine| {
         other.uid() != ours.uid() && other.cluster_name() == ours.cluster_name() && may_have_instance(other)
     };
     let claims_it = |other: &Arc<Machine>| {
-        // Where two have one ID, only the mark tells whose the Node is.
+        // If both Machines have the same provider ID, only the Node's annotations tell which Machine owns it.
         is_other(other)
             && claimed_id(other).is_some()
             && (claimed_id(other) != claimed_id(ours) || node.is_annotated_for(other))
     };
     let id = node.spec.provider_id.clone();
     let has_other_id = id.is_none() || id.as_ref() != claimed_id(ours);
-    let marked_for = node
+    let annotated_for = node
         .annotated_machine()
         .and_then(|name| machines.get(&name))
         .filter(|it| !it.is_past_finalizer(FINALIZER));
     id.is_some_and(|id| machines.find(&Key::ProviderId(id)).iter().any(claims_it))
         || has_other_id
             && (node.is_annotated_for_other_namespace(ours)
-                || marked_for.is_some_and(|it| it.uid() != ours.uid()))
+                || annotated_for.is_some_and(|it| it.uid() != ours.uid()))
 }

@@ -1,4 +1,4 @@
-//! Which Pods to evict now and which to wait for, as a plain function of the Pods and a clock.
+//! Decides which Pods to evict now and which to wait for. This module does no I/O.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,57 +8,62 @@ use machinist_api::drain_rule::{Behavior, Drain};
 
 use crate::workload::Pod;
 
-/// How far the kubelet can be relied on to stop a Pod.
+/// The kubelet's state, which decides how long a drain waits for a Pod to stop.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kubelet {
-    Well,
-    /// It is not ready, or its Lease has lapsed. A Pod gets its grace period and no more.
-    Ailing,
-    /// Its Node is unreachable. Nothing is awaited from it.
-    Silent,
+pub(super) enum KubeletState {
+    /// The drain waits until the Pod has stopped.
+    Ready,
+    /// The Node is not Ready, or its Lease has expired. The drain waits only for the Pod's grace period.
+    NotReady,
+    /// The Node's `Ready` condition is `Unknown`. The drain does not wait for any Pod to stop or complete.
+    Unreachable,
 }
 
+/// Pods are drained by ascending `order`. `evict`, `stopping` and `completing` have only the Pods of the
+/// lowest order that is not drained yet.
 #[derive(Default)]
 pub(super) struct Plan {
-    /// These three are of the lowest order that is still there.
+    /// The Pods to evict now.
     pub evict: Vec<Arc<Pod>>,
+    /// The terminating Pods to wait for.
     pub stopping: Vec<Arc<Pod>>,
+    /// The Pods that are not evicted, and must run to completion.
     pub completing: Vec<Arc<Pod>>,
-    /// They stay until the instance goes, and so do their volumes.
+    /// The Pods that stay on the Node, with their volumes, until the instance is removed.
     pub staying: Vec<Arc<Pod>>,
 }
 
-enum Treatment {
+enum PodAction {
     Evict,
-    AwaitStop,
-    AwaitCompletion,
+    WaitForStop,
+    WaitForCompletion,
+    /// The Pod stays on the Node, and the drain does not wait for it.
     Leave,
-    /// It runs nothing any more, whatever keeps its object.
-    Forget,
+    /// The Pod's containers have stopped. The drain does not wait for the Pod object to be deleted.
+    Ignore,
 }
 
 impl Plan {
     pub(super) fn new(
         pods: impl IntoIterator<Item = (Arc<Pod>, Drain)>,
-        kubelet: Kubelet,
+        kubelet: KubeletState,
         now: Timestamp,
     ) -> Self {
-        let treated = pods.into_iter().map(|(pod, drain)| {
+        let actions = pods.into_iter().map(|(pod, drain)| {
             let order = drain.order.filter(|_| drain.behavior == Behavior::Drain).unwrap_or(0);
-            (treatment(&pod, drain.behavior, kubelet, now), order, pod)
+            (action_for(&pod, drain.behavior, kubelet, now), order, pod)
         });
-        let treated: Vec<_> = treated.collect();
-        let holding = treated
-            .iter()
-            .filter(|(treatment, ..)| !matches!(treatment, Treatment::Leave | Treatment::Forget));
-        let lowest = holding.map(|(_, order, _)| *order).min();
+        let actions: Vec<_> = actions.collect();
+        let blocking =
+            actions.iter().filter(|(action, ..)| !matches!(action, PodAction::Leave | PodAction::Ignore));
+        let lowest = blocking.map(|(_, order, _)| *order).min();
         let mut plan = Self::default();
-        for (treatment, order, pod) in treated {
-            match treatment {
-                Treatment::Leave => plan.staying.push(pod),
-                Treatment::Evict if Some(order) == lowest => plan.evict.push(pod),
-                Treatment::AwaitStop if Some(order) == lowest => plan.stopping.push(pod),
-                Treatment::AwaitCompletion if Some(order) == lowest => plan.completing.push(pod),
+        for (action, order, pod) in actions {
+            match action {
+                PodAction::Leave => plan.staying.push(pod),
+                PodAction::Evict if Some(order) == lowest => plan.evict.push(pod),
+                PodAction::WaitForStop if Some(order) == lowest => plan.stopping.push(pod),
+                PodAction::WaitForCompletion if Some(order) == lowest => plan.completing.push(pod),
                 _ => {}
             }
         }
@@ -70,30 +75,31 @@ impl Plan {
     }
 }
 
-/// What is left of a terminating Pod's grace period, whose end is its deletion timestamp.
+/// The rest of a terminating Pod's grace period. The period ends at the Pod's `deletionTimestamp`.
 pub(super) fn grace_left(pod: &Pod, now: Timestamp) -> Option<Duration> {
     let end = pod.metadata.deletion_timestamp.as_ref()?.0;
     Duration::try_from(end.duration_since(now)).ok().filter(|left| !left.is_zero())
 }
 
-fn treatment(pod: &Pod, behavior: Behavior, kubelet: Kubelet, now: Timestamp) -> Treatment {
+fn action_for(pod: &Pod, behavior: Behavior, kubelet: KubeletState, now: Timestamp) -> PodAction {
     let is_terminating = pod.metadata.deletion_timestamp.is_some();
     if pod.belongs_to_node() || behavior == Behavior::Skip {
-        Treatment::Leave
+        PodAction::Leave
     } else if !is_terminating && behavior == Behavior::Drain {
-        Treatment::Evict
+        PodAction::Evict
     } else if pod.has_finished() {
-        // The kubelet is about to remove it. Left to the garbage collector, it holds a StatefulSet up for a minute.
-        let is_going =
-            kubelet == Kubelet::Well && pod.finalizers().is_empty() && grace_left(pod, now).is_some();
-        if is_going { Treatment::AwaitStop } else { Treatment::Forget }
-    } else if kubelet == Kubelet::Silent
-        || kubelet == Kubelet::Ailing && is_terminating && grace_left(pod, now).is_none()
+        // Wait if the kubelet is about to delete the Pod object. If the Pod were left to the garbage
+        // collector, it would delay a StatefulSet's replacement Pod by a minute.
+        let is_about_to_be_deleted =
+            kubelet == KubeletState::Ready && pod.finalizers().is_empty() && grace_left(pod, now).is_some();
+        if is_about_to_be_deleted { PodAction::WaitForStop } else { PodAction::Ignore }
+    } else if kubelet == KubeletState::Unreachable
+        || kubelet == KubeletState::NotReady && is_terminating && grace_left(pod, now).is_none()
     {
-        Treatment::Leave
+        PodAction::Leave
     } else if is_terminating {
-        Treatment::AwaitStop
+        PodAction::WaitForStop
     } else {
-        Treatment::AwaitCompletion
+        PodAction::WaitForCompletion
     }
 }

@@ -15,7 +15,7 @@ use machinist_runtime::{
 use super::{
     DrainState, Scope,
     eviction::{self, Batch},
-    survey::survey,
+    observe::plan_drain,
 };
 use crate::{
     controllers::machine::node_metadata,
@@ -23,23 +23,25 @@ use crate::{
     workload::{Connection, Node, Pod},
 };
 
-/// As upstream. If the kubelet does come back, it is to stop its Pods at once.
+/// The grace period, in seconds, for Pods on an unreachable Node. As in Cluster API, it is short so that the
+/// kubelet stops the Pods immediately if it comes back.
 const GRACE_WHEN_UNREACHABLE: u32 = 1;
 
-pub(super) async fn evacuate(
+/// Drains a Node that belongs to the Machine. Waits until no Pod is left to evict or to wait for.
+pub(super) async fn cordon_and_evict(
     scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     mut node: Arc<Node>,
 ) -> Result<Step> {
     if !node.spec.unschedulable || !node.was_bound_to(&scope.machine) {
-        proceed!(scope.confirm().await?);
+        proceed!(scope.confirm_safeguards().await?);
         let cordon = |node: &mut Node| {
             node.spec.unschedulable = true;
-            node_metadata::mark(node, &scope.machine);
+            node_metadata::annotate_with_machine(node, &scope.machine);
         };
         connection.nodes.update(&mut node, cordon).await?;
     }
-    let mut plan = survey(scope, connection, &node).await?;
+    let mut plan = plan_drain(scope, connection, &node).await?;
     if plan.is_done() {
         return Ok(Step::Done(()));
     }
@@ -51,48 +53,50 @@ pub(super) async fn evacuate(
         "planned the drain"
     );
     plan.evict.sort_by_key(|pod| Name::of(&**pod));
-    let Batch { lanes, accepted, mut holds, retry_in } =
+    let Batch { sequences, accepted, mut blocked, retry_in } =
         proceed!(evict(scope, connection, &node, &plan.evict).await?);
-    if let Some(delay) = if lanes.is_empty() { retry_in } else { Some(Duration::ZERO) } {
+    if let Some(delay) = if sequences.is_empty() { retry_in } else { Some(Duration::ZERO) } {
         scope.result.requeue_after(delay);
     }
-    holds.extend(
-        plan.completing.iter().map(|pod| format!("Pod {} is to complete by itself", Name::of(&**pod))),
-    );
-    let queued = lanes.iter().flatten().map(|pod| format!("Pod {} is yet to be evicted", Name::of(&**pod)));
-    let leaving = plan.stopping.iter().chain(&accepted).map(|pod| stopping(pod)).chain(queued);
-    // Two lists, so that Pods which are merely on their way cannot crowd out one that is held.
-    let mut lists = vec![join_first_few(holds, "; "), join_first_few(leaving, "; ")];
+    blocked
+        .extend(plan.completing.iter().map(|pod| format!("Pod {} must run to completion", Name::of(&**pod))));
+    let queued = sequences.iter().flatten().map(|pod| format!("Pod {} is not evicted yet", Name::of(&**pod)));
+    let leaving = plan.stopping.iter().chain(&accepted).map(|pod| describe_stopping(pod)).chain(queued);
+    // Each list is cut off after a few Pods. There are two lists, so that Pods which are only stopping cannot
+    // push a blocked Pod out of the message.
+    let mut lists = vec![join_first_few(blocked, "; "), join_first_few(leaving, "; ")];
     lists.retain(|list| !list.is_empty());
     Ok(Step::wait(reasons::DRAINING_NODE, format!("draining Node {}: {}", node.name_any(), lists.join("; "))))
 }
 
-fn stopping(pod: &Pod) -> String {
+fn describe_stopping(pod: &Pod) -> String {
     let finalizers = pod.finalizers().join(", ");
-    let held =
+    let suffix =
         if finalizers.is_empty() { finalizers } else { format!(", and has the finalizers {finalizers}") };
-    format!("Pod {} is stopping{held}", Name::of(pod))
+    format!("Pod {} is stopping{suffix}", Name::of(pod))
 }
 
-/// A Node that may be another's is not touched, but nor is an instance removed from under its Pods.
-pub(super) async fn await_vacancy(
+/// Waits until a Node that may belong to the Machine has no Pods to drain. The Node is not cordoned or
+/// drained, because it may belong to another instance.
+pub(super) async fn wait_until_empty(
     scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
     why: &str,
 ) -> Result<Step> {
     scope.reconciler.nodes.claims.wait(&scope.machine.cluster_name(), &scope.machine.name_any());
-    if survey(scope, connection, node).await?.is_done() {
+    if plan_drain(scope, connection, node).await?.is_done() {
         return Ok(Step::Done(()));
     }
     let name = node.name_any();
     let message = format!(
-        "{why}; the instance stays while Node {name} has Pods to drain, so drain it by hand, or delete it if it is left over"
+        "{why}; the instance is not removed while Node {name} has Pods to drain; drain the Node manually, or \
+         delete the Node if it is no longer in use"
     );
     Ok(Step::wait(reasons::DRAINING_NODE, message))
 }
 
-/// Returns how things then stand with `pods`.
+/// Evicts those of `pods` that can be evicted now. Returns the state of all `pods` after that.
 async fn evict(
     scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
@@ -100,17 +104,18 @@ async fn evict(
     pods: &[Arc<Pod>],
 ) -> Result<Step<Batch>> {
     let drain = DrainState::of(scope, connection, node);
-    drain.attempts.follow(pods, Instant::now());
+    drain.attempts.track(pods, Instant::now());
     if pods.is_empty() {
         return Ok(Step::Done(Batch::default()));
     }
-    // The API server enforces budgets. Seeing them only saves asking in vain, and says when to ask again.
-    let budgets =
-        drain.budgets(pods.iter().filter_map(|pod| pod.namespace()).collect()).await.unwrap_or_default();
-    let mut batch = drain.attempts.batch(pods, &budgets, Instant::now());
-    if !batch.lanes.is_empty() {
-        proceed!(scope.confirm().await?);
-        // Pods name their Node. Those seen before this read were on ours, and not on a successor with its name.
+    // The API server enforces PodDisruptionBudgets, so the drain also works if they cannot be read. Reading
+    // them avoids requests that would be refused, and shows when to try again.
+    let pdbs = drain.pdbs(pods.iter().filter_map(|pod| pod.namespace()).collect()).await.unwrap_or_default();
+    let mut batch = drain.attempts.batch(pods, &pdbs, Instant::now());
+    if !batch.sequences.is_empty() {
+        proceed!(scope.confirm_safeguards().await?);
+        // A Pod refers to its Node only by name. If the Node is still the same now, the Pods that were read
+        // earlier are on this Node, and not on a new Node with the same name.
         let live = connection.nodes.api.get(&Name::of(&**node)).await?;
         let is_same = |live: Arc<Node>| {
             (live.uid(), &live.spec.provider_id, live.readiness())
@@ -120,12 +125,12 @@ async fn evict(
             return Err(Error::Stale);
         }
         let grace = (node.readiness() == Some("Unknown")).then_some(GRACE_WHEN_UNREACHABLE);
-        let answers = eviction::send(&connection.client, batch.lanes, grace).await;
+        let answers = eviction::send(&connection.client, batch.sequences, grace).await;
         let attempts = &mut DrainState::of(scope, connection, node).attempts;
         for (pod, refusal) in answers {
-            attempts.note(&pod, &budgets, refusal, Instant::now());
+            attempts.record(&pod, &pdbs, refusal, Instant::now());
         }
-        batch = attempts.batch(pods, &budgets, Instant::now());
+        batch = attempts.batch(pods, &pdbs, Instant::now());
     }
     Ok(Step::Done(batch))
 }

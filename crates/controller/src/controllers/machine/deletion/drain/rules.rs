@@ -1,4 +1,5 @@
-//! Whether a Pod is to be evicted, left or awaited: by its label, else by the first MachineDrainRule that fits.
+//! Whether a Pod is evicted, skipped or waited for. The Pod's drain label decides. Without that label, the
+//! first MachineDrainRule that matches decides.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +28,8 @@ struct Rule {
 }
 
 impl Rules {
-    /// A broken rule that may apply is an error, since it may be the one that protects a Pod.
+    /// Selects the rules for a Machine. Fails if an invalid rule may apply, because that rule may be meant to
+    /// protect a Pod.
     pub(super) fn select(
         mut all: Vec<Decoded<MachineDrainRule>>,
         machine: &Labels,
@@ -37,7 +39,7 @@ impl Rules {
         let mut rules = Vec::new();
         for rule in all {
             let broken =
-                |why: &str| format!("MachineDrainRule {} must be mended or deleted: {why}", rule.name_any());
+                |why: &str| format!("MachineDrainRule {} must be fixed or deleted: {why}", rule.name_any());
             let spec = match &rule {
                 Decoded::Valid(rule) => &rule.spec,
                 Decoded::Invalid(remains) => return Err(broken(&remains.cause)),
@@ -56,7 +58,7 @@ impl Rules {
         Ok(Self(rules))
     }
 
-    pub(super) fn look_at_namespaces(&self) -> bool {
+    pub(super) fn need_namespace_labels(&self) -> bool {
         self.0.iter().flat_map(|rule| &rule.pods).any(|(_, namespace)| !namespace.selects_all())
     }
 
@@ -109,9 +111,24 @@ mod tests {
     fn the_label_comes_first_and_then_the_first_rule_by_name() {
         let order = |order: i32| json!({"behavior": "Drain", "order": order});
         let rules = select(&[
-            ("d", json!({"drain": order(4), "pods": [{"selector": having("app", "db")}, {"selector": having("app", "log")}]})),
-            ("c", json!({"drain": order(3), "pods": [{"selector": having("app", "db"), "namespaceSelector": having("team", "a")}]})),
-            ("b", json!({"drain": order(2), "machines": [{"selector": having("os", "linux"), "clusterSelector": having("stage", "dev")}]})),
+            (
+                "d",
+                json!({"drain": order(4), "pods": [
+                    {"selector": having("app", "db")}, {"selector": having("app", "log")},
+                ]}),
+            ),
+            (
+                "c",
+                json!({"drain": order(3), "pods": [
+                    {"selector": having("app", "db"), "namespaceSelector": having("team", "a")},
+                ]}),
+            ),
+            (
+                "b",
+                json!({"drain": order(2), "machines": [
+                    {"selector": having("os", "linux"), "clusterSelector": having("stage", "dev")},
+                ]}),
+            ),
         ])
         .unwrap();
         for (pod, team, expected) in [
@@ -131,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn a_broken_rule_holds_only_the_machines_that_it_may_apply_to() {
+    fn an_invalid_rule_blocks_only_the_machines_that_it_may_apply_to() {
         for broken in [
             json!({"operator": "Like"}),
             json!({"operator": "In"}),
@@ -140,12 +157,15 @@ mod tests {
             let mut requirement = broken;
             requirement["key"] = json!("app");
             let pods = json!([{"selector": {"matchExpressions": [requirement]}}]);
-            let rule = |os| json!({"drain": {"behavior": "Skip"}, "machines": [{"selector": having("os", os)}], "pods": pods});
+            let rule = |os| {
+                let machines = json!([{"selector": having("os", os)}]);
+                json!({"drain": {"behavior": "Skip"}, "machines": machines, "pods": pods})
+            };
             assert!(
                 select(&[("r", rule("linux"))])
                     .err()
                     .unwrap()
-                    .starts_with("MachineDrainRule r must be mended")
+                    .starts_with("MachineDrainRule r must be fixed")
             );
             assert!(select(&[("r", rule("windows"))]).is_ok());
         }

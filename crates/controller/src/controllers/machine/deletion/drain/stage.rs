@@ -1,4 +1,5 @@
-//! What the drain and the wait for volumes have in common: an annotation that skips it, a clock and a timeout.
+//! The two stages of a drain: evicting the Pods, and waiting for the volumes to detach. Each stage has an
+//! annotation that skips it, a start time and a timeout.
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
@@ -13,40 +14,47 @@ use super::Scope;
 use crate::reconcile::{result::ConditionValue, step::Step};
 
 pub(super) struct Stage {
+    /// What messages call the stage.
+    name: &'static str,
+    /// The reason of the `Deleting` condition while the stage waits.
     pub reason: &'static str,
-    /// Records how it ended, so that a later outage does not send a deletion back to it.
+    /// The condition that records how the stage ended, so that a later outage does not make the deletion wait
+    /// for the stage again.
     condition: &'static str,
-    skip: &'static str,
+    skip_annotation: &'static str,
     timeout_field: &'static str,
     timeout_event: &'static str,
     timeout: fn(&DeletionTimeouts) -> Option<i32>,
-    clock: fn(&mut DeletionClocks) -> &mut Option<Time>,
+    start_time: fn(&mut DeletionClocks) -> &mut Option<Time>,
 }
 
 pub(super) const PODS: Stage = Stage {
+    name: "drain",
     reason: reasons::DRAINING_NODE,
     condition: types::NODE_DRAINED,
-    skip: SKIP_DRAIN,
+    skip_annotation: SKIP_DRAIN,
     timeout_field: "nodeDrainTimeoutSeconds",
     timeout_event: "DrainTimedOut",
     timeout: |timeouts| timeouts.node_drain_timeout_seconds,
-    clock: |clocks| &mut clocks.node_drain_start_time,
+    start_time: |clocks| &mut clocks.node_drain_start_time,
 };
 
 pub(super) const VOLUMES: Stage = Stage {
+    name: "volume detach",
     reason: reasons::WAITING_FOR_VOLUME_DETACH,
     condition: types::VOLUMES_DETACHED,
-    skip: SKIP_VOLUME_WAIT,
+    skip_annotation: SKIP_VOLUME_WAIT,
     timeout_field: "nodeVolumeDetachTimeoutSeconds",
     timeout_event: "VolumeDetachTimedOut",
     timeout: |timeouts| timeouts.node_volume_detach_timeout_seconds,
-    clock: |clocks| &mut clocks.wait_for_node_volume_detach_start_time,
+    start_time: |clocks| &mut clocks.wait_for_node_volume_detach_start_time,
 };
 
 impl Stage {
-    /// One that was completed is checked again whenever it can be, since the Node may have filled up again.
-    pub(super) fn is_due(&self, scope: &Scope<'_>, is_node_visible: bool) -> bool {
-        !scope.machine.is_annotated(self.skip)
+    /// Whether the stage must run. A completed stage runs again whenever the Node can be read, because the
+    /// Node may have new Pods or volumes.
+    pub(super) fn should_run(&self, scope: &Scope<'_>, is_node_visible: bool) -> bool {
+        !scope.machine.is_annotated(self.skip_annotation)
             && match self.stored_reason(scope) {
                 Some(reasons::TIMED_OUT) => false,
                 Some(reasons::COMPLETED) => is_node_visible,
@@ -54,8 +62,9 @@ impl Stage {
             }
     }
 
-    /// Starts the clock if the stage must wait, and gives up once it has run out. A failure waits like any other.
-    pub(super) fn conclude(&self, scope: &mut Scope<'_>, outcome: Result<Step>) -> Result<Step> {
+    /// Records the stage's outcome and applies its timeout. The start time is set when the stage first has to
+    /// wait. An error counts as a wait, so the timeout also ends a stage that keeps failing.
+    pub(super) fn record_outcome(&self, scope: &mut Scope<'_>, outcome: Result<Step>) -> Result<Step> {
         let wait = match outcome {
             Ok(Step::Done(())) => {
                 scope.result.set_condition(self.condition, ConditionValue::yes(reasons::COMPLETED));
@@ -66,14 +75,16 @@ impl Stage {
             Err(error) => scope.result.wait_on_error(self.reason, error)?,
         };
         let start =
-            *(self.clock)(scope.status.deletion.get_or_insert_default()).get_or_insert_with(Time::now);
+            *(self.start_time)(scope.status.deletion.get_or_insert_default()).get_or_insert_with(Time::now);
         let seconds = (self.timeout)(&scope.machine.spec.deletion).unwrap_or(0);
         scope.result.set_condition(self.condition, ConditionValue::no(self.reason, ""));
         Ok(match Timeout::of(seconds, start, Timestamp::now()) {
-            Timeout::Never => Step::Waiting(wait)
-                .with_note(&format!("spec.deletion.{} would limit this", self.timeout_field)),
+            Timeout::Never => Step::Waiting(wait).with_note(&format!(
+                "no {} timeout is set (spec.deletion.{})",
+                self.name, self.timeout_field
+            )),
             Timeout::In(left) => Step::Waiting(wait.with_deadline(left))
-                .with_note(&format!("this ends {seconds} s after {start}")),
+                .with_note(&format!("the {} times out {seconds} s after {start}", self.name)),
             Timeout::Expired => {
                 let note = format!("gave up after {seconds} s: {}", wait.message);
                 scope.context.events.warning(scope.machine.object_ref(&()), self.timeout_event, &note);

@@ -1,4 +1,5 @@
-//! What one drain sees of its cluster. Nothing is watched until the drain has to wait on it.
+//! What one drain keeps between reconciles: its watches and its eviction attempts. A watch starts only when
+//! the drain needs it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -26,7 +27,7 @@ pub(in crate::controllers::machine) struct DrainState {
     queue: Arc<Queue>,
     pods: Arc<Cache<Pod>>,
     pod_watch: Option<AbortOnDropHandle<()>>,
-    budgets: Option<Subscription<DisruptionBudget>>,
+    pdbs: Option<Subscription<DisruptionBudget>>,
     attachments: Option<Subscription<Attachment>>,
     namespaces: Option<Subscription<Namespace>>,
     pub(super) attempts: Attempts,
@@ -34,7 +35,8 @@ pub(in crate::controllers::machine) struct DrainState {
 }
 
 impl DrainState {
-    /// The Machine's lookout, made anew if the connection or the Node is not the one that it had.
+    /// Returns the Machine's drain state. The state is created again if the connection or the Node has
+    /// changed.
     pub(super) fn of<'a>(
         scope: &'a mut Scope<'_>,
         connection: &Arc<Connection>,
@@ -49,7 +51,7 @@ impl DrainState {
                 queue: scope.reconciler.queue.clone(),
                 pods: Cache::new(ApiClient::new(&connection.client)),
                 pod_watch: None,
-                budgets: None,
+                pdbs: None,
                 attachments: None,
                 namespaces: None,
                 attempts: Attempts::default(),
@@ -62,39 +64,37 @@ impl DrainState {
         self.node.uid()
     }
 
-    /// None unless the watch is running and current.
+    /// The Node's Pods from the cache. `None` unless the Pod watch is running and synced.
     pub(super) fn cached_pods(&self) -> Option<Vec<Decoded<Pod>>> {
         self.pods.outage().is_none().then(|| self.pods.all().collect())
     }
 
     pub(super) async fn list_pods(&self) -> Result<Vec<Decoded<Pod>>> {
-        self.pods.api.list_selected("", ListParams::default().fields(&self.on_node()), |_| true).await
+        self.pods.api.list_selected("", ListParams::default().fields(&self.field_selector()), |_| true).await
     }
 
     pub(super) fn decode(&self, pods: Vec<Decoded<Pod>>) -> Result<Vec<Arc<Pod>>> {
         pods.into_iter().map(|pod| self.pods.api.require_valid(pod)).collect()
     }
 
-    /// The watch's first list wakes the Machine, so nothing is missed between a listing and this.
+    /// Starts the Pod watch. Its initial list enqueues the Machine, so no change since `list_pods` is missed.
     pub(super) fn watch_pods(&mut self) {
         if self.pod_watch.is_none() {
-            let config = watcher::Config::default().fields(&self.on_node()).timeout(WATCH_SECONDS);
+            let config = watcher::Config::default().fields(&self.field_selector()).timeout(WATCH_SECONDS);
             let machine = self.machine.clone();
             self.pods.on_any_change(&self.queue, move |queue| queue.enqueue(machine.clone()));
             self.pod_watch = Some(self.pods.spawn_watch("", config));
         }
     }
 
-    pub(super) async fn budgets(
-        &mut self,
-        namespaces: HashSet<String>,
-    ) -> Result<Vec<Arc<DisruptionBudget>>> {
-        let budgets =
-            self.budgets.get_or_insert_with(|| self.connection.budgets.subscribe(&self.machine, &self.queue));
-        Ok(budgets.view(namespaces).await?.all().filter_map(|budget| budget.valid().cloned()).collect())
+    pub(super) async fn pdbs(&mut self, namespaces: HashSet<String>) -> Result<Vec<Arc<DisruptionBudget>>> {
+        let pdbs =
+            self.pdbs.get_or_insert_with(|| self.connection.budgets.subscribe(&self.machine, &self.queue));
+        Ok(pdbs.view(namespaces).await?.all().filter_map(|pdb| pdb.valid().cloned()).collect())
     }
 
-    /// A namespace that was forced away leaves its Pods behind, and has no entry.
+    /// The labels of each namespace. The result has no entry for a namespace that was force-deleted and left
+    /// its Pods behind.
     pub(super) async fn namespace_labels(
         &mut self,
         names: HashSet<String>,
@@ -112,7 +112,7 @@ impl DrainState {
         Ok(labels)
     }
 
-    /// Those that are attached to the Node.
+    /// The `VolumeAttachment` objects that are attached to the Node.
     pub(super) async fn attachments(&mut self) -> Result<Vec<Arc<Attachment>>> {
         let (node, subscribe) =
             (self.node.name_any(), || self.connection.attachments.subscribe(&self.machine, &self.queue));
@@ -121,7 +121,7 @@ impl DrainState {
         Ok(view.find(&node).into_iter().filter(|attachment| attachment.is_attached()).collect())
     }
 
-    fn on_node(&self) -> String {
+    fn field_selector(&self) -> String {
         format!("spec.nodeName={}", self.node.name_any())
     }
 }

@@ -1,4 +1,4 @@
-//! Waiting for the Node's volumes to detach, so that the instance does not take them down with it.
+//! Waiting for the Node's volumes to detach, so that the instance is not removed while they are attached.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -9,7 +9,7 @@ use machinist_runtime::{
     text::{join_first_few, sanitize},
 };
 
-use super::{DrainState, Scope, survey::survey};
+use super::{DrainState, Scope, observe::plan_drain};
 use crate::{
     reconcile::step::Step,
     workload::{Connection, Node},
@@ -17,12 +17,12 @@ use crate::{
 
 const ERROR_BYTES: usize = 200;
 
-pub(super) async fn await_detach(
+pub(super) async fn wait_for_detach(
     scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
 ) -> Result<Step> {
-    // A volume is detached only once the kubelet has unmounted it.
+    // A volume is detached only after the kubelet has unmounted it, and an unreachable kubelet never does.
     if node.readiness() == Some("Unknown") {
         return Ok(Step::Done(()));
     }
@@ -30,8 +30,9 @@ pub(super) async fn await_detach(
     if attachments.is_empty() && node.status.volumes_attached.is_empty() {
         return Ok(Step::Done(()));
     }
+    // The volumes of Pods that stay on the Node will never detach, so the wait ignores them.
     let mut exempt = HashSet::new();
-    for pod in survey(scope, connection, node).await?.staying {
+    for pod in plan_drain(scope, connection, node).await?.staying {
         for claim in pod.claims() {
             exempt.extend(connection.volume_names(&Name::of(&*pod).sibling(claim)).await?);
         }
@@ -55,7 +56,7 @@ pub(super) async fn await_detach(
     if volumes.is_empty() {
         return Ok(Step::Done(()));
     }
-    // A Pod that comes to stay, by a new label for one, takes its volumes out of the wait.
+    // If a Pod changes so that it stays on the Node, for example by a new label, its volumes no longer count.
     DrainState::of(scope, connection, node).watch_pods();
     let message = format!("waiting for these volumes to detach from Node {}: {volumes}", node.name_any());
     Ok(Step::wait(reasons::WAITING_FOR_VOLUME_DETACH, message))

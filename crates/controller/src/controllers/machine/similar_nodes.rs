@@ -1,4 +1,5 @@
-//! Nodes that have an unbound Machine's name or address, and not its provider ID. They are only ever reported.
+//! Nodes that have the name or an address of a Machine without a Node, but not its provider ID. These Nodes
+//! are only named in messages. They are never bound or deleted because of this similarity.
 
 use std::sync::Arc;
 
@@ -17,10 +18,11 @@ pub(super) fn find(scope: &Scope<'_>, is_wanted: impl Fn(&Node) -> bool) -> Opti
     others.min_by_key(|node| node.name_any())
 }
 
-/// Says so if there is a Node without an ID that may be the instance's.
-pub(super) fn unproven(scope: &Scope<'_>) -> Option<String> {
+/// Returns a message if a similar Node has no provider ID, and so may belong to the instance.
+pub(super) fn describe_one_without_id(scope: &Scope<'_>) -> Option<String> {
     let node = find(scope, |node| node.spec.provider_id.is_none())?.name_any();
     Some(format!(
-        "Node {node} has this Machine's name or address, but no provider ID to prove it the instance's"
+        "Node {node} has this Machine's name or address, but has no provider ID to prove that it is \
+         this Machine's Node"
     ))
 }

@@ -1,4 +1,5 @@
-//! An instance that has gone by itself loses its Node at once, whatever its Machine is doing.
+//! An instance that is gone although the controller did not remove it. Its Node is deleted immediately,
+//! whether or not the Machine is being deleted.
 
 use kube::Resource;
 use machinist_actuator::Report;
@@ -7,9 +8,9 @@ use machinist_runtime::error::Result;
 
 use super::{
     Scope,
-    instance::covers_id,
+    instance::report_covers_provider_id,
     node,
-    record::{self, Seen},
+    removal_state::{self, RemovalState},
 };
 use crate::{
     controllers::machine::instance::save_provider_id,
@@ -18,20 +19,23 @@ use crate::{
     safeguard,
 };
 
-/// For a Machine that is not being deleted, whose actuator confirms its instance gone. Returns why a Node is left.
-pub(in crate::controllers::machine) async fn follow_vanished_instance(
+/// Deletes the Node of a Machine that is not being deleted, after the actuator has confirmed that the
+/// instance is gone. If the Node is not deleted, returns the reason.
+pub(in crate::controllers::machine) async fn handle_external_removal(
     scope: &mut Scope<'_>,
     report: &Report,
 ) -> Result<Option<String>> {
     save_provider_id(scope, report).await?;
-    if !covers_id(scope, report) {
-        return Ok(Some("the actuator does not say that the instance had the Machine's provider ID".into()));
+    if !report_covers_provider_id(scope, report) {
+        return Ok(Some(
+            "the actuator did not confirm that the instance had the Machine's provider ID".into(),
+        ));
     }
-    record::note(scope, Seen::Gone);
+    removal_state::set(scope, RemovalState::RemovedExternally);
     let freshness = scope.freshness();
     Ok(match delete_node(scope, report, freshness).await? {
         Step::Done(NodeResult::Deleted(_)) => {
-            let note = "the instance has vanished, so its Node was deleted";
+            let note = "the instance no longer exists, so its Node was deleted";
             scope.context.events.normal(scope.machine.object_ref(&()), reasons::NODE_DELETED, note);
             None
         }
@@ -40,7 +44,8 @@ pub(in crate::controllers::machine) async fn follow_vanished_instance(
     })
 }
 
-/// Tries to delete the Node. A wait or a failure does not stop the reconcile: it only asks for another one.
+/// Tries to delete the Node. A wait or a failure does not stop this reconcile. It only schedules another
+/// reconcile.
 pub(super) async fn delete_node(
     scope: &mut Scope<'_>,
     report: &Report,
@@ -49,7 +54,7 @@ pub(super) async fn delete_node(
     let pending = node::pending_deletion(scope, report);
     let attempt = async {
         proceed!(safeguard::check(scope.context, &*scope.machine));
-        proceed!(scope.confirm().await?);
+        proceed!(scope.confirm_safeguards().await?);
         node::attempt(scope, &pending, freshness).await?.into_step()
     };
     let wait = match attempt.await {

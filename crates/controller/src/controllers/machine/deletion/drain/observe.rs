@@ -1,4 +1,4 @@
-//! Gathering what a plan is made from: the Node's Pods, the rules, and the state of the kubelet.
+//! Reads what a drain [`Plan`] is made from: the Node's Pods, the MachineDrainRules and the kubelet's state.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -15,32 +15,33 @@ use machinist_runtime::{
 
 use super::{
     DrainState, Scope,
-    plan::{Kubelet, Plan, grace_left},
+    plan::{KubeletState, Plan, grace_left},
     rules::{Labels, Rules},
 };
 use crate::workload::{Connection, LEASE_READ_INTERVAL, Node, Pod};
 
-/// The cache is believed when it shows Pods to wait for, and checked when it shows none.
-pub(super) async fn survey(
+/// Plans the drain from the current Pods. If the cache shows no Pod to wait for, the Pods are listed from the
+/// API server, because a stale cache must not end a drain.
+pub(super) async fn plan_drain(
     scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
 ) -> Result<Plan> {
     if let Some(cached) = DrainState::of(scope, connection, node).cached_pods() {
-        let plan = plan(scope, connection, node, cached).await?;
+        let plan = plan_for_pods(scope, connection, node, cached).await?;
         if !plan.is_done() {
             return Ok(plan);
         }
     }
     let listed = DrainState::of(scope, connection, node).list_pods().await?;
-    let plan = plan(scope, connection, node, listed).await;
+    let plan = plan_for_pods(scope, connection, node, listed).await;
     if !plan.as_ref().is_ok_and(Plan::is_done) {
         DrainState::of(scope, connection, node).watch_pods();
     }
     plan
 }
 
-async fn plan(
+async fn plan_for_pods(
     scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
     node: &Arc<Node>,
@@ -49,19 +50,20 @@ async fn plan(
     let pods = DrainState::of(scope, connection, node).decode(pods)?;
     let pods = apply_rules(scope, connection, node, pods).await?;
     let kubelet = match node.readiness() {
-        Some("Unknown") => Kubelet::Silent,
-        Some("False") => Kubelet::Ailing,
-        _ => Kubelet::Well,
+        Some("Unknown") => KubeletState::Unreachable,
+        Some("False") => KubeletState::NotReady,
+        _ => KubeletState::Ready,
     };
     let now = Timestamp::now();
     let mut plan = Plan::new(pods.iter().cloned(), kubelet, now);
-    // A Node stays Ready for as long as nothing says otherwise, so when a Pod is overdue the Lease is asked.
+    // A Node stays Ready until something updates its status, even if its kubelet is dead. So if a Pod is past
+    // its grace period, check the Node's Lease.
     if plan.stopping.iter().any(|pod| grace_left(pod, now).is_none())
         && let Some(heartbeat) = connection.heartbeat(&node.name_any()).await?
     {
         match heartbeat.may_resume_for(connection.identity().since.elapsed()) {
             Some(left) => scope.result.requeue_after(left.min(LEASE_READ_INTERVAL)),
-            None => plan = Plan::new(pods, Kubelet::Ailing, now),
+            None => plan = Plan::new(pods, KubeletState::NotReady, now),
         }
     }
     plan.stopping
@@ -80,25 +82,30 @@ async fn apply_rules(
     let rules = if pods.iter().all(|pod| pod.belongs_to_node()) {
         Rules::default()
     } else {
-        rules(scope, connection, node).await?
+        rules_for_machine(scope, connection, node).await?
     };
     let mut labels = HashMap::new();
-    if rules.look_at_namespaces() {
+    if rules.need_namespace_labels() {
         let names: HashSet<_> = pods.iter().map(|pod| pod.namespace().unwrap_or_default()).collect();
         labels = DrainState::of(scope, connection, node).namespace_labels(names).await?;
     }
-    let judge = |pod: Arc<Pod>| {
+    let with_rule = |pod: Arc<Pod>| {
         let drain =
             rules.for_pod(&pod, labels.get(&pod.namespace().unwrap_or_default()).unwrap_or(&Labels::new()));
         (pod, drain)
     };
-    Ok(pods.into_iter().map(judge).collect())
+    Ok(pods.into_iter().map(with_rule).collect())
 }
 
-async fn rules(scope: &mut Scope<'_>, connection: &Arc<Connection>, node: &Arc<Node>) -> Result<Rules> {
+async fn rules_for_machine(
+    scope: &mut Scope<'_>,
+    connection: &Arc<Connection>,
+    node: &Arc<Node>,
+) -> Result<Rules> {
     let (cache, namespace) = (scope.context.drain_rules.synced().await?, scope.namespace());
     let cached: Vec<_> = cache.all().filter(|rule| rule.namespace().as_ref() == Some(&namespace)).collect();
-    // A rule that was written just before the deletion comes on another watch.
+    // A rule that was created just before the Machine's deletion may not be cached yet, so compare the cache
+    // with the API server once per drain.
     let drain = DrainState::of(scope, connection, node);
     if !drain.has_checked_rules {
         if versions(&cache.api.list(&namespace, |_| true).await?) != versions(&cached) {
