@@ -1,4 +1,4 @@
-//! Reads what a drain [`Plan`] is made from: the Node's Pods, the MachineDrainRules and the kubelet's state.
+//! Reads what a drain [`Plan`] is made from: the Node's Pods, the drain rules and the kubelet's state.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
