@@ -37,7 +37,7 @@ async fn bad_settings_are_refused_with_their_cause() {
         env.command().args(["--dry-run", "--controllers=machine"]),
         "needs --controllers=unregistered",
     );
-    assert_refuses(env.command().args(["--dry-run", "--leader-elect"]), "leave out --leader-elect");
+    assert_refuses(env.command().args(["--dry-run", "--leader-elect"]), "remove --leader-elect");
     assert_refuses(env.command().arg("--leader-elect=true"), "create leases.coordination.k8s.io in t");
     assert_refuses(env.command().arg("--leader-elct"), "'--leader-elect'");
     assert_refuses(env.command().arg("--log-format=xml"), "text, json");

@@ -47,7 +47,11 @@ impl Subject for Local {
 async fn local_actuator_passes_the_conformance_suite() {
     let subject = Local(TestEnv::without_controller().await);
     check(&subject).await.unwrap();
-    assert_eq!(fs::read_dir(subject.0.state_dir()).unwrap().count(), 1, "only the state directory's ID file may remain");
+    assert_eq!(
+        fs::read_dir(subject.0.state_dir()).unwrap().count(),
+        1,
+        "only the state directory's ID file may remain"
+    );
 }
 
 /// The provider-contract actuator, with a fake provider that creates a server for each adopted object.

@@ -34,7 +34,8 @@ async fn namespace_that_is_not_allowed_gets_no_container() {
 #[tokio::test]
 async fn unreachable_docker_engine_is_reported_and_blocks_deletion() {
     let mut env = TestEnv::without_controller().await;
-    let (engine, namespaces) = (unreachable_engine(&env), format!("--container-namespaces={}", env.namespace));
+    let (engine, namespaces) =
+        (unreachable_engine(&env), format!("--container-namespaces={}", env.namespace));
     env.start_with(&["--actuators=container,local", "--container-engine", &engine, &namespaces]);
     let identity = json!({"metadata": {"annotations": {
         "machinist.cluster.x-k8s.io/instance-token": Token::random().to_string(),

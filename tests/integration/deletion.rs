@@ -79,7 +79,7 @@ async fn node_with_heartbeats_is_kept_if_the_infrastructure_object_is_missing() 
     env.until_condition(MACHINE, "m", "InfrastructureReady", "False/ObjectDeleted", "").await;
 
     env.delete(MACHINE, "m").await;
-    env.until_condition(MACHINE, "m", "Deleting", REMOVING, "still heartbeats").await;
+    env.until_condition(MACHINE, "m", "Deleting", REMOVING, "still sends heartbeats").await;
     assert!(env.find(NODE, &node).await.is_some());
 
     // The controller waits until the Lease that it last read expires. Trigger a reconcile so that it reads
@@ -88,7 +88,7 @@ async fn node_with_heartbeats_is_kept_if_the_infrastructure_object_is_missing() 
     env.annotate(MACHINE, "m", "poke", Some("")).await;
     env.until_gone(MACHINE, "m").await;
     assert_eq!(env.find(NODE, &node).await, None);
-    assert!(env.until_event("m", "Deleted").await.starts_with("Warning: nothing is left of Server m"));
+    assert!(env.until_event("m", "Deleted").await.starts_with("Warning: no instance was found for Server m"));
 }
 
 #[tokio::test]
@@ -100,7 +100,7 @@ async fn changing_infrastructure_ref_to_a_missing_object_does_not_confirm_instan
     env.until_condition(MACHINE, "m", "Deleting", REMOVING, "Server m").await;
 
     env.patch(MACHINE, "m", json!({"spec": {"infrastructureRef": {"name": "nothing"}}})).await;
-    env.until_condition(MACHINE, "m", "Deleting", REMOVING, "still heartbeats").await;
+    env.until_condition(MACHINE, "m", "Deleting", REMOVING, "still sends heartbeats").await;
     assert!(env.find(NODE, &node).await.is_some());
 }
 
@@ -111,7 +111,7 @@ async fn deleting_an_infrastructure_object_without_a_finalizer_does_not_confirm_
     env.heartbeat(&node, 3600).await;
     env.strip_finalizers(SERVER, "m").await;
     env.delete(MACHINE, "m").await;
-    env.until_condition(MACHINE, "m", "Deleting", REMOVING, "still heartbeats").await;
+    env.until_condition(MACHINE, "m", "Deleting", REMOVING, "still sends heartbeats").await;
     assert!(env.find(SERVER, "m").await.is_none() && env.find(NODE, &node).await.is_some());
 }
 
@@ -125,7 +125,7 @@ async fn deleting_a_different_infrastructure_object_does_not_confirm_instance_re
     env.delete(MACHINE, "m").await;
     env.until_condition(MACHINE, "m", "Deleting", REMOVING, "provider.example/busy").await;
     env.finish_deleting(SERVER, "other").await;
-    env.until_condition(MACHINE, "m", "Deleting", REMOVING, "still heartbeats").await;
+    env.until_condition(MACHINE, "m", "Deleting", REMOVING, "still sends heartbeats").await;
     assert!(env.find(NODE, &node).await.is_some());
 }
 
@@ -165,10 +165,9 @@ async fn pre_drain_and_pre_terminate_hooks_block_instance_removal_in_order() {
     let annotations = json!({&pre_drain: "", &pre_terminate: ""});
     env.running_machine("m", json!({"metadata": {"annotations": annotations}})).await;
     env.delete(MACHINE, "m").await;
-    for (hook, status_reason) in [
-        (pre_drain, "True/WaitingForPreDrainHook"),
-        (pre_terminate, "True/WaitingForPreTerminateHook"),
-    ] {
+    for (hook, status_reason) in
+        [(pre_drain, "True/WaitingForPreDrainHook"), (pre_terminate, "True/WaitingForPreTerminateHook")]
+    {
         env.until_condition(MACHINE, "m", "Deleting", status_reason, &hook).await;
         assert!(!env.get(SERVER, "m").await.is_deleting());
         env.annotate(MACHINE, "m", &hook, None).await;

@@ -245,7 +245,8 @@ async fn machine_is_not_matched_to_an_old_node_by_name_or_address() {
         env.heartbeat(&node, 3600).await;
         env.running_machine("sentinel", json!({})).await;
         env.server("m", &env.provider_id("m")).await;
-        let address = json!({"type": address_type, "address": if address_type == "Hostname" { &node } else { &ip }});
+        let address =
+            json!({"type": address_type, "address": if address_type == "Hostname" { &node } else { &ip }});
         env.patch(SERVER, "m", json!({"status": {"addresses": [address]}})).await;
         env.machine("m", SERVER, json!({})).await;
 
@@ -298,7 +299,14 @@ async fn editing_the_instance_token_does_not_delete_the_node_of_a_running_instan
     let node = env.running_cloud_machine("m", json!({})).await;
     let token = machinist_actuator::Token::random().to_string();
     env.annotate(LOCAL_MACHINE, "m", "machinist.cluster.x-k8s.io/instance-token", Some(&token)).await;
-    env.until_condition(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "its Node is left").await;
+    env.until_condition(
+        MACHINE,
+        "m",
+        "InfrastructureReady",
+        "False/InstanceGone",
+        "its Node was not deleted",
+    )
+    .await;
     assert!(env.is_intact(NODE, &node).await && cloud.states() == [machinist_actuator::State::Running]);
 }
 

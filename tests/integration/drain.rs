@@ -5,7 +5,7 @@ use machinist_actuator::State;
 
 use crate::env::*;
 
-const BLOCKED_BY_PDB: &str = "db is held by PodDisruptionBudget quorum";
+const BLOCKED_BY_PDB: &str = "db is blocked by PodDisruptionBudget quorum";
 
 async fn eviction_times(env: &TestEnv, start: Timestamp, pod: &str) -> Vec<Timestamp> {
     let writes = env.writes_since(start).await.into_iter();
@@ -99,9 +99,17 @@ async fn pdb_blocks_the_drain_and_is_reported_until_it_allows_a_disruption() {
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", DRAINING, BLOCKED_BY_PDB).await;
     let blocked = env.after_next_reconcile("m").await;
-    assert!(blocked.message("Deleting").ends_with("nodeDrainTimeoutSeconds would limit this"));
+    assert!(
+        blocked
+            .message("Deleting")
+            .ends_with("no drain timeout is set (spec.deletion.nodeDrainTimeoutSeconds)")
+    );
     assert!(env.is_intact(POD, "db").await && env.is_intact(SERVER, "m").await);
-    assert_eq!(eviction_times(&env, start, "db").await, [], "no eviction may be sent while the PDB allows 0 disruptions");
+    assert_eq!(
+        eviction_times(&env, start, "db").await,
+        [],
+        "no eviction may be sent while the PDB allows 0 disruptions"
+    );
 
     let elsewhere = env.node("elsewhere", &env.provider_id("elsewhere")).await;
     env.pod("replica", &elsewhere, labelled("app", "db")).await;
@@ -279,7 +287,9 @@ async fn drain_of_an_unreachable_node_does_not_wait_for_pods_but_respects_pdbs()
     env.until_deletion_waits("m", DRAINING, "app is stopping").await;
     env.set_readiness(&node, "Unknown").await;
     let blocked = env.until(MACHINE, "m", |machine| !machine.message("Deleting").contains("app is")).await;
-    assert!(blocked.message("Deleting").contains(BLOCKED_BY_PDB) && !blocked.message("Deleting").contains("/job"));
+    assert!(
+        blocked.message("Deleting").contains(BLOCKED_BY_PDB) && !blocked.message("Deleting").contains("/job")
+    );
 
     env.delete(PDB, "quorum").await;
     promptly(env.until(SERVER, "m", Object::is_deleting)).await;
@@ -314,7 +324,8 @@ async fn pod_past_its_grace_period_blocks_the_drain_only_while_the_kubelet_is_he
 async fn drain_runs_between_the_pre_drain_and_pre_terminate_hooks() {
     let env = TestEnv::new().await;
     let pre_drain_hook = "pre-drain.delete.hook.machine.cluster.x-k8s.io/hold";
-    let node = env.running_machine("m", merged(annotated(pre_drain_hook), annotated(PRE_TERMINATE_HOOK))).await;
+    let node =
+        env.running_machine("m", merged(annotated(pre_drain_hook), annotated(PRE_TERMINATE_HOOK))).await;
     env.pod("app", &node, json!({})).await;
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", "True/WaitingForPreDrainHook", pre_drain_hook).await;
@@ -368,7 +379,7 @@ async fn pod_that_is_recreated_on_the_cordoned_node_is_reported_and_evicted_with
     env.controlled_pod(REPLICA_SET, "pinned", env.pod_spec(&node)).await;
     let start = now();
     env.delete(MACHINE, "m").await;
-    env.until_deletion_waits("m", DRAINING, "came back in spite of the cordon").await;
+    env.until_deletion_waits("m", DRAINING, "was recreated on the cordoned Node").await;
     let count = env.attempts_until_pause(start, "create pods/eviction", |pause| pause.as_secs() >= 3).await;
     assert!(count <= 5, "{count} evictions");
 

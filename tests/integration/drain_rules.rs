@@ -32,7 +32,7 @@ async fn rules_set_the_eviction_order_and_skip_or_wait_for_pods() {
     env.finish_evicting("early").await;
     env.finish_evicting("plain").await;
     env.until(MACHINE, "m", |machine| {
-        machine.message("Deleting").contains("job is to complete")
+        machine.message("Deleting").contains("job must run to completion")
             && !machine.message("Deleting").contains("plain")
     })
     .await;
@@ -51,8 +51,10 @@ async fn rule_applies_only_when_its_machine_cluster_and_namespace_selectors_all_
     let env = TestEnv::new().await;
     env.blocked_machine("m", json!({})).await;
     let selector = json!({"matchExpressions": [{"key": "chosen", "operator": "Exists"}]});
-    let (machines, pods) =
-        (json!([{"selector": selector, "clusterSelector": selector}]), json!([{"namespaceSelector": selector}]));
+    let (machines, pods) = (
+        json!([{"selector": selector, "clusterSelector": selector}]),
+        json!([{"namespaceSelector": selector}]),
+    );
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", DRAINING, "quorum").await;
     env.create(
@@ -80,7 +82,7 @@ async fn invalid_rule_is_reported_and_blocks_evictions_until_it_is_deleted() {
     env.until_deletion_waits(
         "m",
         DRAINING,
-        r#"MachineDrainRule typo must be mended or deleted: the operator "Equals""#,
+        r#"MachineDrainRule typo must be fixed or deleted: the operator "Equals""#,
     )
     .await;
     assert!(env.is_intact(POD, "app").await);

@@ -53,9 +53,10 @@ async fn force_delete_does_not_override_an_outside_provider_and_reports_what_blo
         json!({"type": "InstanceReady", "status": "False", "reason": "Protected", "message": "it is locked"});
     env.patch(SERVER, "m", json!({"status": {"conditions": [condition]}})).await;
     env.delete(MACHINE, "m").await;
-    let blocked = env.until_deletion_waits("m", REMOVING, "InstanceReady=False (Protected: it is locked)").await;
+    let blocked =
+        env.until_deletion_waits("m", REMOVING, "InstanceReady=False (Protected: it is locked)").await;
     assert!(
-        blocked.message("Deleting").contains("force cannot help")
+        blocked.message("Deleting").contains("force-delete has no effect")
             && blocked.message("Deleting").contains("provider.example/busy")
     );
     assert!(env.is_intact(NODE, &node).await);
@@ -72,7 +73,8 @@ async fn abandon_requires_the_provider_id_keeps_the_node_and_records_the_instanc
         env.annotate(MACHINE, "m", ABANDON, Some(wrong)).await;
         let blocked = env.after_next_reconcile("m").await;
         assert!(
-            blocked.message("Deleting")
+            blocked
+                .message("Deleting")
                 .ends_with(&format!("is ignored, because its value is not the provider ID, {id}"))
         );
     }
@@ -82,7 +84,7 @@ async fn abandon_requires_the_provider_id_keeps_the_node_and_records_the_instanc
     let event = env.until_event("m", "Abandoned").await;
     assert_eq!(
         event,
-        format!("Warning: the instance {id} of Server m may still run, and Node {node} was left")
+        format!("Warning: the instance {id} of Server m may still run, and Node {node} was kept")
     );
     let server = env.get(SERVER, "m").await;
     assert!(server["metadata"]["annotations"][ABANDONED].text().contains(&id));
@@ -106,7 +108,7 @@ async fn abandon_accepts_the_name_of_a_machine_without_a_provider_id_even_if_wri
     env.annotate(MACHINE, "m", ABANDON, Some("true")).await;
     env.until_deletion_waits("m", "True/InternalError", "is not the Machine's name, m").await;
     env.annotate(MACHINE, "m", ABANDON, Some("m")).await;
-    assert!(env.until_event("m", "Abandoned").await.contains("could not be disowned"));
+    assert!(env.until_event("m", "Abandoned").await.contains("the owner reference could not be removed"));
     env.until_gone(MACHINE, "m").await;
 }
 

@@ -33,7 +33,7 @@ async fn instance_that_lookups_do_not_show_yet_is_still_removed() {
     let node = env.node("m", &env.provider_id("m")).await;
     env.delete(MACHINE, "m").await;
     let _controller = InProcessController::start(&env, &cloud);
-    env.until_deletion_waits("m", REMOVING, "to confirm the instance gone").await;
+    env.until_deletion_waits("m", REMOVING, "to confirm that the instance is gone").await;
 
     cloud.account().is_lagging = false;
 
@@ -67,7 +67,7 @@ async fn empty_lookup_does_not_skip_the_drain() {
     cloud.account().is_lagging = true;
     env.delete(MACHINE, "m").await;
     env.finish_evicting("app").await;
-    env.until_deletion_waits("m", REMOVING, "to confirm the instance gone").await;
+    env.until_deletion_waits("m", REMOVING, "to confirm that the instance is gone").await;
     assert!(env.is_intact(NODE, &node).await);
 }
 
@@ -93,7 +93,7 @@ async fn empty_lookup_does_not_leak_the_resources_of_a_terminated_instance() {
     env.until_condition(MACHINE, "m", "InstanceRemoved", "True/GoneUnasked", "").await;
     cloud.account().is_lagging = true;
     env.delete(MACHINE, "m").await;
-    env.until_deletion_waits("m", REMOVING, "to confirm the instance gone").await;
+    env.until_deletion_waits("m", REMOVING, "to confirm that the instance is gone").await;
     cloud.account().is_lagging = false;
     env.until_gone(MACHINE, "m").await;
     assert_eq!(cloud.account().resources.len(), 0);
@@ -113,5 +113,5 @@ async fn node_heartbeats_block_deletion_without_an_infrastructure_object_or_a_no
     env.delete(SERVER, "m").await;
     env.delete(MACHINE, "m").await;
     env.start();
-    env.until_deletion_waits("m", REMOVING, "still heartbeats").await;
+    env.until_deletion_waits("m", REMOVING, "still sends heartbeats").await;
 }

@@ -104,7 +104,11 @@ async fn instance_survives_a_controller_crash_and_is_found_after_the_restart() {
     env.until_gone(MACHINE, "m").await;
     assert!(!process.is_running().unwrap());
     assert_eq!((env.find(NODE, &node).await, env.find(LOCAL_MACHINE, "m").await), (None, None));
-    assert_eq!(std::fs::read_dir(env.state_dir()).unwrap().count(), 1, "only the state directory's ID file may remain");
+    assert_eq!(
+        std::fs::read_dir(env.state_dir()).unwrap().count(),
+        1,
+        "only the state directory's ID file may remain"
+    );
 }
 
 #[tokio::test]
@@ -146,8 +150,9 @@ async fn local_instance_renews_its_lease_and_starts_and_stops_pods() {
 async fn bootstrap_data_is_read_only_from_a_labelled_secret_and_is_never_executed() {
     let env = TestEnv::new().await;
     env.local_machine("m", json!({"spec": {"bootstrap": {"dataSecretName": "boot"}}})).await;
-    let until_infrastructure_ready_is =
-        async |status_reason, message| env.until_condition(MACHINE, "m", "InfrastructureReady", status_reason, message).await;
+    let until_infrastructure_ready_is = async |status_reason, message| {
+        env.until_condition(MACHINE, "m", "InfrastructureReady", status_reason, message).await
+    };
     until_infrastructure_ready_is("False/WaitingForBootstrapData", "Secret boot does not exist").await;
 
     let marker = env.dir.join("ran");

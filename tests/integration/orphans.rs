@@ -74,7 +74,7 @@ async fn late_node_with_a_reusable_provider_id_is_kept_until_pending_machines_ha
         env.pending_machine("heir").await;
         env.remove_machine("m").await;
         let node = env.node("late", &id).await;
-        let tombstone = until_tombstone_waits(&env, "must first get a provider ID or go: heir").await;
+        let tombstone = until_tombstone_waits(&env, "must first get a provider ID or be deleted: heir").await;
         assert!(env.is_intact(NODE, &node).await);
 
         env.provision("heir", &if is_id_reused { id } else { env.provider_id("heir") }).await;
@@ -105,7 +105,7 @@ async fn late_node_that_another_machine_claims_is_kept() {
     env.provision("heir", &id).await;
     env.until(MACHINE, "heir", |machine| machine["spec"]["providerID"] == id).await;
     let node = env.node("m", &id).await;
-    env.until_logged("spared a late Node").await;
+    env.until_logged("kept a Node that registered late").await;
     assert_eq!(env.until_available("heir").await["status"]["nodeRef"]["name"], node);
 }
 
@@ -283,7 +283,8 @@ async fn node_is_kept_for_a_possible_successor_if_the_instance_termination_was_n
             cloud.account().is_lagging = false;
             controller
         };
-        env.until_condition(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "or go: heir").await;
+        env.until_condition(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "or be deleted: heir")
+            .await;
         env.provision("heir", &env.provider_id("m")).await;
         assert_eq!(env.until_available("heir").await["status"]["nodeRef"]["name"], node);
         env.until_condition(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "heir also claims")

@@ -99,7 +99,7 @@ async fn drain_uses_a_new_kubeconfig_unless_it_points_to_another_cluster() {
     env.until_deletion_waits("m", DRAINING, "quorum").await;
 
     env.set_kubeconfig("c", &other.kubeconfig()).await;
-    env.until_deletion_waits("m", DRAINING, "leads to another cluster").await;
+    env.until_deletion_waits("m", DRAINING, "points to another cluster").await;
     env.annotate(MACHINE, "written-off", "machinist.cluster.x-k8s.io/cluster-uid", None).await;
     env.remove_machine("written-off").await;
     tcp_proxy.set(ProxyState::Hung);

@@ -4,7 +4,11 @@ use crate::env::*;
 
 /// The last argument holds the statuses with which the bootstrap object and the infrastructure object report
 /// that they are ready.
-async fn assert_goes_through_every_phase(bootstrap_kind: Kind, infra_kind: Kind, [data_created, provisioned]: [Value; 2]) {
+async fn assert_goes_through_every_phase(
+    bootstrap_kind: Kind,
+    infra_kind: Kind,
+    [data_created, provisioned]: [Value; 2],
+) {
     let env = TestEnv::new().await;
     let until_phase =
         async |phase: &str| env.until(MACHINE, "m", |machine| machine["status"]["phase"] == phase).await;
@@ -12,7 +16,8 @@ async fn assert_goes_through_every_phase(bootstrap_kind: Kind, infra_kind: Kind,
     env.create_with_finalizer(infra_kind, "m", json!({})).await;
     let bootstrap = json!({"configRef": bootstrap_kind.reference("m"), "dataSecretName": null});
     let uid =
-        env.machine("m", infra_kind, json!({"spec": {"bootstrap": bootstrap}})).await["metadata"]["uid"].take();
+        env.machine("m", infra_kind, json!({"spec": {"bootstrap": bootstrap}})).await["metadata"]["uid"]
+            .take();
     for kind in [bootstrap_kind, infra_kind] {
         let adopted =
             env.until(kind, "m", |object| object["metadata"]["ownerReferences"][0]["uid"] == uid).await;
@@ -21,7 +26,12 @@ async fn assert_goes_through_every_phase(bootstrap_kind: Kind, infra_kind: Kind,
     }
     until_phase("Pending").await;
 
-    env.patch(bootstrap_kind, "m", json!({"status": merged(data_created, json!({"dataSecretName": "data"}))})).await;
+    env.patch(
+        bootstrap_kind,
+        "m",
+        json!({"status": merged(data_created, json!({"dataSecretName": "data"}))}),
+    )
+    .await;
     let machine = until_phase("Provisioning").await;
     assert_eq!(machine["spec"]["bootstrap"]["dataSecretName"], "data");
     assert_eq!(machine.status_reason("BootstrapConfigReady"), "True/Ready");
@@ -29,10 +39,15 @@ async fn assert_goes_through_every_phase(bootstrap_kind: Kind, infra_kind: Kind,
     let id = env.provider_id("m");
     let not_ready =
         json!([{"type": "Ready", "status": "False", "reason": "Booting", "message": "nearly there"}]);
-    env.patch(infra_kind, "m", json!({"spec": {"providerID": id}, "status": {"conditions": not_ready}})).await;
+    env.patch(infra_kind, "m", json!({"spec": {"providerID": id}, "status": {"conditions": not_ready}}))
+        .await;
     let machine =
         env.until_condition(MACHINE, "m", "InfrastructureReady", "False/Booting", "nearly there").await;
-    assert_eq!(machine["spec"]["providerID"], Value::Null, "the provider ID must not be copied before the object is provisioned");
+    assert_eq!(
+        machine["spec"]["providerID"],
+        Value::Null,
+        "the provider ID must not be copied before the object is provisioned"
+    );
 
     let addresses = json!([{"type": "InternalIP", "address": "192.0.2.1"}]);
     let details = json!({"addresses": addresses, "failureDomain": "zone-a", "interruptible": true});
@@ -54,13 +69,15 @@ async fn assert_goes_through_every_phase(bootstrap_kind: Kind, infra_kind: Kind,
 
 #[tokio::test]
 async fn machine_goes_through_every_phase_with_v1beta2_providers() {
-    let ready_statuses = ["dataSecretCreated", "provisioned"].map(|field| json!({"initialization": {field: true}}));
+    let ready_statuses =
+        ["dataSecretCreated", "provisioned"].map(|field| json!({"initialization": {field: true}}));
     assert_goes_through_every_phase(RECIPE, SERVER, ready_statuses).await;
 }
 
 #[tokio::test]
 async fn machine_goes_through_every_phase_with_v1beta1_providers() {
-    assert_goes_through_every_phase(OLD_RECIPE, OLD_SERVER, [json!({"ready": true}), json!({"ready": true})]).await;
+    assert_goes_through_every_phase(OLD_RECIPE, OLD_SERVER, [json!({"ready": true}), json!({"ready": true})])
+        .await;
 }
 
 #[tokio::test]
@@ -80,7 +97,10 @@ async fn provider_crds_can_be_installed_and_labelled_after_the_controller_starts
     env.kubectl.install_crds(&(infra_kind.crd(None) + &bootstrap_kind.crd(None))).await.unwrap();
     until_both_conditions("False/Unsupported", "neither the label").await;
 
-    env.kubectl.install_crds(&(infra_kind.crd(Some("v1beta1")) + &bootstrap_kind.crd(Some("v1beta1")))).await.unwrap();
+    env.kubectl
+        .install_crds(&(infra_kind.crd(Some("v1beta1")) + &bootstrap_kind.crd(Some("v1beta1"))))
+        .await
+        .unwrap();
     until_both_conditions("False/ObjectDoesNotExist", " m does not exist").await;
     let initialization = json!({"provisioned": true, "dataSecretCreated": true});
     let content = json!({
@@ -91,7 +111,10 @@ async fn provider_crds_can_be_installed_and_labelled_after_the_controller_starts
     until_both_conditions("False/NotReady", " m ").await;
 
     // The providers are upgraded to the contract that their objects already follow.
-    env.kubectl.install_crds(&(infra_kind.crd(Some("v1beta2")) + &bootstrap_kind.crd(Some("v1beta2")))).await.unwrap();
+    env.kubectl
+        .install_crds(&(infra_kind.crd(Some("v1beta2")) + &bootstrap_kind.crd(Some("v1beta2"))))
+        .await
+        .unwrap();
     env.node("m", &env.provider_id("m")).await;
     env.until_available("m").await;
 }

@@ -97,7 +97,7 @@ async fn machine_waits_for_a_running_instance_whose_built_in_object_was_force_re
     env.delete(LOCAL_MACHINE, "m").await;
     env.delete(MACHINE, "m").await;
     env.start();
-    env.until_deletion_waits("m", REMOVING, "no instance can be found through LocalMachine m").await;
+    env.until_deletion_waits("m", REMOVING, "no instance can be found for LocalMachine m").await;
     assert!(process.is_running().unwrap() && env.is_intact(NODE, &node).await);
 }
 

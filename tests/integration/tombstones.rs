@@ -64,7 +64,7 @@ async fn node_deletion_timeout_of_zero_keeps_the_machine_until_the_node_is_delet
     let (mut env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
     let node = delete_during_outage(&env, &tcp_proxy, 0).await;
     env.start();
-    assert!(env.after_next_reconcile("m").await.message("Deleting").ends_with("this has no limit"));
+    assert!(env.after_next_reconcile("m").await.message("Deleting").ends_with("there is no timeout"));
     tcp_proxy.set(ProxyState::Up);
     env.until_gone(MACHINE, "m").await;
     assert_eq!((env.find(NODE, &node).await, env.list(TOMBSTONE).await), (None, vec![]));
@@ -76,7 +76,7 @@ async fn tombstone_keeps_a_node_with_a_newer_heartbeat() {
     let (node, tombstone) = tombstone_from_outage(&env, &tcp_proxy).await;
     env.heartbeat(&node, 3600).await;
     tcp_proxy.set(ProxyState::Up);
-    assert!(env.until_event(&tombstone, "NodeSpared").await.contains("has heartbeated since"));
+    assert!(env.until_event(&tombstone, "NodeSpared").await.contains("has sent a heartbeat since"));
     env.until_condition(CLUSTER, "c", "OrphanNodes", "True/MachineVanished", &node).await;
     assert!(env.is_intact(NODE, &node).await && env.is_intact(NODE_LEASE, &node).await);
 }
@@ -98,7 +98,7 @@ async fn tombstone_deletes_nothing_in_another_cluster_or_in_a_paused_cluster() {
     let (node, tombstone) = tombstone_from_outage(&env, &tcp_proxy).await;
     other.create(NODE, &node, json!({"spec": {"providerID": env.provider_id("m")}})).await;
     env.set_kubeconfig("c", &other.kubeconfig()).await;
-    env.until_condition(TOMBSTONE, &tombstone, "Deleting", DELETING_NODE, "leads to another cluster").await;
+    env.until_condition(TOMBSTONE, &tombstone, "Deleting", DELETING_NODE, "points to another cluster").await;
 
     env.patch(CLUSTER, "c", json!({"spec": {"paused": true}})).await;
     env.until_condition(TOMBSTONE, &tombstone, "Deleting", "True/DeletionWithheld", "spec.paused").await;
@@ -177,7 +177,7 @@ async fn outage_does_not_time_out_a_machine_whose_instance_was_last_seen_running
     env.set_timeouts("m", json!({"nodeDeletionTimeoutSeconds": 1})).await;
     env.strip_finalizers(SERVER, "m").await;
     env.delete(MACHINE, "m").await;
-    env.until_deletion_waits("m", REMOVING, "still heartbeats").await;
+    env.until_deletion_waits("m", REMOVING, "still sends heartbeats").await;
     tcp_proxy.set(ProxyState::Cut);
     env.until_deletion_waits("m", DELETING_NODE, "was last seen running").await;
     until_after(now() + Duration::from_secs(2)).await;
@@ -192,7 +192,7 @@ async fn node_deletion_times_out_once_heartbeats_stop_even_if_instance_removal_i
     env.heartbeat(&node, 3600).await;
     env.strip_finalizers(SERVER, "m").await;
     env.delete(MACHINE, "m").await;
-    env.until_deletion_waits("m", REMOVING, "still heartbeats").await;
+    env.until_deletion_waits("m", REMOVING, "still sends heartbeats").await;
     proxy.handle(|call| if call.method == "DELETE" { ProxyAction::Forbid } else { ProxyAction::Forward });
     env.heartbeat(&node, 1).await;
     env.annotate(MACHINE, "m", "poke", Some("")).await;

@@ -183,10 +183,7 @@ fn prints_a_docker_command_on_an_unsupported_platform() {
     for system in ["Darwin", "MINGW64_NT"] {
         for script in ["demo", "test"] {
             let error = run_command(&mut Host::new(system, "arm64").command(script)).unwrap_err();
-            assert!(
-                error.contains("docker run") && error.ends_with(&format!("hack/{script}")),
-                "{error}"
-            );
+            assert!(error.contains("docker run") && error.ends_with(&format!("hack/{script}")), "{error}");
         }
     }
 }

@@ -20,7 +20,10 @@ async fn nodes_are_created_and_deleted_in_the_cluster_of_the_kubeconfig_secret()
     env.delete(MACHINE, "m").await;
     env.until_gone(MACHINE, "m").await;
     assert_eq!(workload.find(NODE, node).await, None);
-    assert!(env.find(NODE, node).await.is_some(), "the Node with the same name in the management cluster must not be deleted");
+    assert!(
+        env.find(NODE, node).await.is_some(),
+        "the Node with the same name in the management cluster must not be deleted"
+    );
 }
 
 #[tokio::test]
@@ -102,7 +105,7 @@ async fn documented_workload_cluster_role_is_enough_to_delete_a_machine() {
     env.create(DRAIN_RULE, "r", json!({"spec": {"drain": {"behavior": "Skip"}, "pods": pods}})).await;
 
     env.delete(MACHINE, "m").await;
-    env.until_deletion_waits("m", DRAINING, "is held by PodDisruptionBudget").await;
+    env.until_deletion_waits("m", DRAINING, "is blocked by PodDisruptionBudget").await;
     env.delete(PDB, "quorum").await;
     env.finish_evicting("db").await;
     env.finish_removal("m").await;

@@ -97,7 +97,12 @@ fn crd_schemas_have_the_upstream_fields_and_are_not_stricter() {
         let (ours, theirs, mut mismatches) = (v1beta2(&ours), v1beta2(&theirs), Vec::new());
         let subresources = |version: &Value| version["subresources"].as_object().cloned().unwrap_or_default();
         assert_eq!(subresources(ours), subresources(theirs), "{name}");
-        compare("", &ours["schema"]["openAPIV3Schema"], &theirs["schema"]["openAPIV3Schema"], &mut mismatches);
+        compare(
+            "",
+            &ours["schema"]["openAPIV3Schema"],
+            &theirs["schema"]["openAPIV3Schema"],
+            &mut mismatches,
+        );
         assert_eq!(mismatches, [""; 0], "{name}");
     }
 }

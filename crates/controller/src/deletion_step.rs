@@ -29,7 +29,7 @@ pub enum DeletionStep {
     /// Delete the Node.
     Node,
     /// Delete the Machine's remaining objects, such as its bootstrap config.
-    TidyUp,
+    CleanUp,
 }
 
 impl DeletionStep {
@@ -41,7 +41,7 @@ impl DeletionStep {
         Self::PreTerminateHooks,
         Self::Instance,
         Self::Node,
-        Self::TidyUp,
+        Self::CleanUp,
     ];
 
     /// The value of the `step` label in the metrics.
@@ -53,7 +53,7 @@ impl DeletionStep {
             Self::PreTerminateHooks => "pre_terminate_hooks",
             Self::Instance => "instance",
             Self::Node => "node",
-            Self::TidyUp => "tidy_up",
+            Self::CleanUp => "tidy_up",
         }
     }
 
@@ -67,7 +67,7 @@ impl DeletionStep {
             reasons::WAITING_FOR_PRE_TERMINATE_HOOK => Self::PreTerminateHooks,
             reasons::WAITING_FOR_INFRASTRUCTURE_DELETION => Self::Instance,
             reasons::DELETING_NODE => Self::Node,
-            reasons::WAITING_FOR_BOOTSTRAP_DELETION => Self::TidyUp,
+            reasons::WAITING_FOR_BOOTSTRAP_DELETION => Self::CleanUp,
             _ => return None,
         })
     }

@@ -29,7 +29,7 @@ pub(crate) struct Metrics {
     pub oldest_deletion_seconds: Family<Labels<1>, Gauge>,
     pub unregistered: Gauge,
     pub removals: Family<Labels<1>, Counter>,
-    pub rehearsed_removals: Family<Labels<1>, Gauge>,
+    pub dry_run_removals: Family<Labels<1>, Gauge>,
     pub tombstones: Gauge,
     pub strays: Gauge,
     pub strays_removed: Counter,
@@ -95,7 +95,7 @@ impl Default for Metrics {
                 "Number of Machines that were deleted because their Node never registered",
                 Family::default(),
             ),
-            rehearsed_removals: add(
+            dry_run_removals: add(
                 r,
                 "dry_run_removals",
                 "Number of Machines that each policy would delete, in a dry run",

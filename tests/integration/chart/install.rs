@@ -15,7 +15,12 @@ struct Installer(Kubectl);
 impl Installer {
     fn helm(&self, verb: &str) -> Command {
         let mut command = helm();
-        command.env("KUBECONFIG", self.0.kubeconfig()).args([verb, "machinist", "--namespace", SYSTEM_NAMESPACE]);
+        command.env("KUBECONFIG", self.0.kubeconfig()).args([
+            verb,
+            "machinist",
+            "--namespace",
+            SYSTEM_NAMESPACE,
+        ]);
         command
     }
 
@@ -69,7 +74,9 @@ async fn machines_survive_upgrade_rollback_disabling_the_crds_and_uninstall() {
     let mut plane = start_control_plane().await;
     let (installer, mut env) = (Installer(plane.kubectl()), TestEnv::on(plane.kubectl()).await);
     installer.kubectl(&format!("create namespace {SYSTEM_NAMESPACE}")).await;
-    installer.kubectl(&format!("label namespace {SYSTEM_NAMESPACE} pod-security.kubernetes.io/enforce=restricted")).await;
+    installer
+        .kubectl(&format!("label namespace {SYSTEM_NAMESPACE} pod-security.kubernetes.io/enforce=restricted"))
+        .await;
     run_command(installer.helm("install").arg(chart())).unwrap();
     installer.kubectl("wait --for=condition=Established crds --all").await;
     plane.start_controllers().await.unwrap();
@@ -124,8 +131,13 @@ async fn upstream_crds_are_never_overwritten_or_adopted() {
         command.arg(chart()).arg("--take-ownership");
         command
     };
-    let generated = json!({"metadata": {"annotations": {"controller-gen.kubebuilder.io/version": "v0.20.0"}}});
-    installer.0.install_crds(&merged(MACHINE.crd(None).parse().unwrap(), generated).to_string()).await.unwrap();
+    let generated =
+        json!({"metadata": {"annotations": {"controller-gen.kubebuilder.io/version": "v0.20.0"}}});
+    installer
+        .0
+        .install_crds(&merged(MACHINE.crd(None).parse().unwrap(), generated).to_string())
+        .await
+        .unwrap();
     assert_fails(&mut install(), &format!("the CRD {MACHINES_CRD} was made by controller-gen"));
     installer.kubectl(&format!("label crd {MACHINES_CRD} cluster.x-k8s.io/provider=cluster-api")).await;
     let before = installer.get(&format!("crd {MACHINES_CRD}")).await;

@@ -30,10 +30,7 @@ fn default_is_two_hardened_replicas_that_prefer_control_plane_nodes() {
         assert_eq!(key, "node-role.kubernetes.io/control-plane");
     }
     let pdb = &of_kind(&objects, "PodDisruptionBudget")[0]["spec"];
-    assert_eq!(
-        (&pdb["maxUnavailable"], &pdb["selector"]),
-        (&json!(1), &deployment["spec"]["selector"])
-    );
+    assert_eq!((&pdb["maxUnavailable"], &pdb["selector"]), (&json!(1), &deployment["spec"]["selector"]));
     assert!(arguments(&objects).contains(&"--leader-elect".into()));
 }
 

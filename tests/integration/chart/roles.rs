@@ -14,8 +14,8 @@ fn granted(objects: &[Value]) -> BTreeSet<String> {
         let roles = of_kind(objects, binding["roleRef"]["kind"].text());
         let role = roles.iter().find(|role| role.name() == binding["roleRef"]["name"]).unwrap();
         for rule in items(&role["rules"]) {
-            let scope =
-                prefixed(" named ", &rule["resourceNames"][0]) + &prefixed(" in ", &binding["metadata"]["namespace"]);
+            let scope = prefixed(" named ", &rule["resourceNames"][0])
+                + &prefixed(" in ", &binding["metadata"]["namespace"]);
             for group in items(&rule["apiGroups"]) {
                 for resource in items(&rule["resources"]) {
                     let target = format!("{}{}{scope}", resource.text(), prefixed(".", group));

@@ -37,12 +37,15 @@ fn commented_values() -> BTreeSet<String> {
 /// Each entry holds a value's path, a sample value, text that the output must then contain, and the other
 /// values that the sample requires.
 fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
-    let (none, sample_map, digest) = (|| json!({}), || json!({"odd": "one"}), format!("sha256:{}", "ab".repeat(32)));
+    let (none, sample_map, digest) =
+        (|| json!({}), || json!({"odd": "one"}), format!("sha256:{}", "ab".repeat(32)));
     let service_monitor = || value_at("monitoring.serviceMonitor.enabled", json!(true));
     let alerts = || merged(service_monitor(), value_at("monitoring.alerts.enabled", json!(true)));
     let container = || value_at("actuators.container", json!({"enabled": true, "namespaces": ["a"]}));
-    let (ec2, azure) =
-        (|| value_at("actuators.ec2.enabled", json!(true)), || value_at("actuators.azure.enabled", json!(true)));
+    let (ec2, azure) = (
+        || value_at("actuators.ec2.enabled", json!(true)),
+        || value_at("actuators.azure.enabled", json!(true)),
+    );
     let one_namespace = json!({"watchNamespace": "team"});
     vec![
         ("image.repository", json!("localhost:5000/m"), r#""image":"localhost:5000/m:"#, none()),
@@ -128,7 +131,9 @@ async fn every_value_is_documented_has_an_effect_and_renders_valid_flags() {
             json!({})
         };
         let after = objects(merged(merged(required_values.clone(), paired_value), value_at(path, value)));
-        let before = baselines.entry(required_values.to_string()).or_insert_with(|| json!(objects(required_values)).to_string());
+        let before = baselines
+            .entry(required_values.to_string())
+            .or_insert_with(|| json!(objects(required_values)).to_string());
         assert!(
             json!(after).to_string().contains(effect) && !before.contains(effect),
             "{path}: {}",
@@ -139,7 +144,10 @@ async fn every_value_is_documented_has_an_effect_and_renders_valid_flags() {
 
     let template = fs::read_to_string(chart().join("templates/deployment.yaml")).unwrap();
     for flag in template.split([' ', '"', '=', '\n']).filter(|word| word.starts_with("--")) {
-        assert!(arg_lists.iter().flatten().any(|arg| arg.starts_with(flag)), "no sample renders the flag {flag}");
+        assert!(
+            arg_lists.iter().flatten().any(|arg| arg.starts_with(flag)),
+            "no sample renders the flag {flag}"
+        );
     }
     // The binary validates all flags before its first API call, so "Unauthorized" shows that the flags are
     // valid.
@@ -194,7 +202,10 @@ fn values_that_the_controller_would_reject_or_ignore_fail_with_a_reason() {
         (value_at("actuators.azure.endpoint", json!("http://example.com")), "endpoint"),
         (value_at("clouds.sweepDeleteAfter", json!("1h")), "needs actuators.ec2 or actuators.azure"),
         (
-            merged(value_at("actuators.ec2.enabled", json!(true)), value_at("clouds.sweepDeleteAfter", json!("0s"))),
+            merged(
+                value_at("actuators.ec2.enabled", json!(true)),
+                value_at("clouds.sweepDeleteAfter", json!("0s")),
+            ),
             "above zero",
         ),
         (only("machine", value_at("unregistered.policy", json!("Trim"))), "need unregistered"),

@@ -203,10 +203,14 @@ async fn only_a_404_for_the_vm_or_its_resource_group_means_that_the_vm_is_gone()
             let (describes, result) = (cloud.requests(Verb::Describe), actuator.observe(&instance).await);
             match result {
                 Ok(report) if report.state == State::Gone => Ok("gone"),
-                Err(Error::Blocked(_)) if describes.last().unwrap().at - describes[0].at > settle_window * 2 => {
+                Err(Error::Blocked(_))
+                    if describes.last().unwrap().at - describes[0].at > settle_window * 2 =>
+                {
                     Ok("blocked")
                 }
-                Err(Error::Transient(_)) if describes.last().unwrap().at - describes[0].at > settle_window * 2 => {
+                Err(Error::Transient(_))
+                    if describes.last().unwrap().at - describes[0].at > settle_window * 2 =>
+                {
                     Ok("failed")
                 }
                 other => Err(format!("{other:?}")),
@@ -223,7 +227,8 @@ async fn only_a_404_for_the_vm_or_its_resource_group_means_that_the_vm_is_gone()
         (404, "", "failed"),
         (403, "ResourceNotFound", "blocked"),
     ];
-    let outcomes = join_all(cases.map(|(status, code, _)| classify(CloudError(status, code, "<html>")))).await;
+    let outcomes =
+        join_all(cases.map(|(status, code, _)| classify(CloudError(status, code, "<html>")))).await;
     assert_eq!(outcomes, cases.map(|(.., outcome)| outcome));
 }
 
@@ -265,7 +270,10 @@ async fn running_vms_are_polled_with_a_list_call_and_links_to_another_origin_are
         .into_iter()
         .filter(|it| !it.path.ends_with("/virtualMachines"))
         .collect();
-    assert!(single_vm_reads.len() == 1 && single_vm_reads[0].path.ends_with(&names[5]), "{single_vm_reads:?}");
+    assert!(
+        single_vm_reads.len() == 1 && single_vm_reads[0].path.ends_with(&names[5]),
+        "{single_vm_reads:?}"
+    );
 
     assert_eq!(actuator.list().await.unwrap().len(), 12);
     cloud.backend.group().link_origin = Some(other.url.clone());

@@ -43,8 +43,8 @@ async fn missing_or_unusable_credentials_are_reported<B: Backend>() {
     fixture.secret("empty", "").await;
     for (name, spec, text) in [
         ("own", json!({}), "the controller has no "),
-        ("absent", with_secret("absent"), "Secret absent, for the credentials, does not exist"),
-        ("unmarked", with_secret("unmarked"), "Secret unmarked is not marked for this cluster"),
+        ("absent", with_secret("absent"), "the credentials Secret absent does not exist"),
+        ("unmarked", with_secret("unmarked"), "Secret unmarked is not labeled for this cluster"),
         ("empty", with_secret("empty"), "Secret empty needs a non-empty UTF-8 value for the key A"),
     ] {
         fixture.create_machine(name, spec).await;

@@ -126,7 +126,10 @@ async fn request_signatures_are_valid_and_the_documented_iam_policy_allows_every
         direct.connect("eu-west-1", Some(&credentials)).unwrap()
     };
     let error = connect("wrong").scope().await.unwrap_err();
-    assert!(matches!(&error, Error::Blocked(message) if message.contains("SignatureDoesNotMatch")), "{error:?}");
+    assert!(
+        matches!(&error, Error::Blocked(message) if message.contains("SignatureDoesNotMatch")),
+        "{error:?}"
+    );
 
     let actuator = connect(elements(&key, "SecretAccessKey")[0]);
     let (instance, mut launch) = cloud.prepare(Name::new("signed", "m"), actuator.scope().await.unwrap());

@@ -20,7 +20,10 @@ async fn recoverable_launch_error_is_reported_with_the_clouds_message_and_retrie
         fixture.cloud.controls().error = None;
         fixture.until_provisioned("m").await;
         let launches = fixture.cloud.requests(Verb::Launch);
-        assert!(launches.windows(2).all(|pair| pair[1].at - pair[0].at >= Duration::from_secs(1)), "the retries are too frequent");
+        assert!(
+            launches.windows(2).all(|pair| pair[1].at - pair[0].at >= Duration::from_secs(1)),
+            "the retries are too frequent"
+        );
     };
     futures::future::join_all(B::FIXABLE_ERRORS.map(fail_then_recover)).await;
 }
@@ -98,7 +101,10 @@ async fn throttling_slows_polling_and_a_running_machine_stays_ready<B: Backend>(
     fixture.until_condition(MACHINE, "new", READY, "Unknown/ActuatorFailed", B::THROTTLING.1).await;
     fixture.cloud.until_requests(Verb::Describe, 2).await;
     let describes = fixture.cloud.requests(Verb::Describe).split_off(before);
-    assert!(describes.windows(3).all(|three| three[2].at - three[0].at >= Duration::from_secs(1)), "the retries are too frequent");
+    assert!(
+        describes.windows(3).all(|three| three[2].at - three[0].at >= Duration::from_secs(1)),
+        "the retries are too frequent"
+    );
     fixture.cloud.controls().error = None;
     fixture.until_provisioned("new").await;
 }

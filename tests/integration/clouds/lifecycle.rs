@@ -50,7 +50,9 @@ async fn unregistered_force_policy_force_deletes_the_instance_below_the_minimum_
     let states: Vec<_> =
         fixture.cloud.instances().await.iter().map(|it| (it.provider_id == healthy, it.state)).collect();
     assert!(
-        states.len() == 2 && states.contains(&(true, State::Running)) && states.contains(&(false, State::Gone))
+        states.len() == 2
+            && states.contains(&(true, State::Running))
+            && states.contains(&(false, State::Gone))
     );
 }
 
@@ -69,7 +71,7 @@ async fn template_status_reports_node_capacity<B: Backend>() {
     fixture.template("wrong", json!({"instanceType": "no.such", "size": "no.such"})).await;
     fixture.patch(MACHINE_DEPLOYMENT, "g", made_from(B::TEMPLATE, "wrong")).await;
     let reports_error = |set: &Value| {
-        ["cannot learn the capacity", "no.such"].iter().all(|it| set.message("Blocked").contains(it))
+        ["cannot determine the capacity", "no.such"].iter().all(|it| set.message("Blocked").contains(it))
     };
     fixture.until_all(MACHINE_SET, |sets| sets.iter().any(reports_error)).await;
 }

@@ -61,8 +61,8 @@ impl Subject for Account {
 #[tokio::test]
 #[ignore = "needs a real cloud account and LIVE_MACHINE"]
 async fn actuator_passes_the_conformance_suite_on_a_real_account() {
-    let file =
-        env::var("LIVE_MACHINE").expect("LIVE_MACHINE must name a file with an EC2Machine or an AzureVirtualMachine");
+    let file = env::var("LIVE_MACHINE")
+        .expect("LIVE_MACHINE must name a file with an EC2Machine or an AzureVirtualMachine");
     let namespace = format!("live-test-{}", fastrand::u32(..));
     println!("the test instances are tagged with the namespace {namespace}");
     check(&Account {

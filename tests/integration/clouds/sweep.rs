@@ -98,9 +98,10 @@ async fn instance_that_may_have_another_owner_is_never_deleted<B: Backend>() {
         actuator.create(&Instance { cluster: cluster.into(), ..instance }, &launch).await.unwrap();
     }
     fixture.restart(&[SHORT_INTERVAL, DELETE_AT_ONCE]);
-    let message = until_strays_reported(&fixture, "unproven), which is kept because its tags do not prove").await;
+    let message =
+        until_strays_reported(&fixture, "unproven), which is kept because its tags do not prove").await;
     assert!(
-        message.contains("abandoned still names it")
+        message.contains("abandoned still refers to it")
             && !message.contains("namesake")
             && !message.contains("unknown"),
         "{message}"

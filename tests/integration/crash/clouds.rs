@@ -20,12 +20,15 @@ async fn run_with_fault<B: Backend>(fault: Fault, at: usize) -> bool {
     let (mut injector, crashes) = FaultInjector::new(fault, at);
     injector.is_counting = true;
     let (injector, fixture) = (Arc::new(Mutex::new(injector)), CloudFixture::<B>::without_controller().await);
-    let (instance_may_stop, node_deleted_early) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+    let (instance_may_stop, node_deleted_early) =
+        (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
     let call_handler = |is_cloud: bool| {
-        let (injector, instance_may_stop, node_deleted_early) = (injector.clone(), instance_may_stop.clone(), node_deleted_early.clone());
+        let (injector, instance_may_stop, node_deleted_early) =
+            (injector.clone(), instance_may_stop.clone(), node_deleted_early.clone());
         move |call: &Call| {
             let deletes_node = call.method == "DELETE" && call.path.contains("/nodes/");
-            node_deleted_early.fetch_or(deletes_node && !instance_may_stop.load(Ordering::SeqCst), Ordering::SeqCst);
+            node_deleted_early
+                .fetch_or(deletes_node && !instance_may_stop.load(Ordering::SeqCst), Ordering::SeqCst);
             let counts = match fault {
                 Fault::Crash => call.is_write() && !call.path.contains("/clusters"),
                 Fault::LostReply => is_cloud,
@@ -74,4 +77,7 @@ async fn machine_lifecycle_survives_a_lost_response_to_every_cloud_call<B: Backe
     at_every_write(B::NAME, async |at| run_with_fault::<B>(Fault::LostReply, at).await).await;
 }
 
-test_each_cloud!(machine_lifecycle_survives_sigkill_at_every_write, machine_lifecycle_survives_a_lost_response_to_every_cloud_call);
+test_each_cloud!(
+    machine_lifecycle_survives_sigkill_at_every_write,
+    machine_lifecycle_survives_a_lost_response_to_every_cloud_call
+);

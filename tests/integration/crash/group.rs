@@ -81,7 +81,11 @@ async fn run_scenario(env: &TestEnv, scenario: Scenario, begin_faults: impl Fn()
         (record.created, record.deleted().len(), env.instance_count()),
         (created, created - remaining, remaining)
     );
-    assert_eq!(names(&env.list(LOCAL_MACHINE).await), names(&machines), "an infrastructure object was leaked");
+    assert_eq!(
+        names(&env.list(LOCAL_MACHINE).await),
+        names(&machines),
+        "an infrastructure object was leaked"
+    );
 }
 
 async fn scale_down_during_rollout(env: &TestEnv, begin_faults: impl Fn()) {

@@ -62,7 +62,15 @@ async fn run_with_fault(infrastructure: Infrastructure, scenario: Scenario, faul
     let (injector, mut crashes) = FaultInjector::new(fault, at);
     let injector = Arc::new(Mutex::new(injector));
     let (env, cloud) = (TestEnv::without_controller().await, FakeActuator::default());
-    let run = Run { env, infrastructure, scenario, cloud, tracked: Arc::default(), injector, simulation_tick: Notify::new() };
+    let run = Run {
+        env,
+        infrastructure,
+        scenario,
+        cloud,
+        tracked: Arc::default(),
+        injector,
+        simulation_tick: Notify::new(),
+    };
     // Only the ordinary scenario injects faults during provisioning. The others would repeat the same faults.
     run.injector.lock().unwrap().is_counting = scenario == Scenario::Ordinary;
     let proxy = FaultProxy::on(&run.env).await;
@@ -73,7 +81,9 @@ async fn run_with_fault(infrastructure: Infrastructure, scenario: Scenario, faul
         loop {
             let controller: Box<dyn Any> = match infrastructure {
                 Infrastructure::Cloud => Box::new(InProcessController::start(&run.env, &run.cloud)),
-                Infrastructure::Provider | Infrastructure::Local => Box::new(run.env.spawn(&["--actuators=local"])),
+                Infrastructure::Provider | Infrastructure::Local => {
+                    Box::new(run.env.spawn(&["--actuators=local"]))
+                }
             };
             crashes.recv().await.unwrap().await.unwrap();
             drop(controller);
@@ -93,14 +103,16 @@ async fn run_with_fault(infrastructure: Infrastructure, scenario: Scenario, faul
 
 impl Run {
     fn call_handler(&self) -> impl FnMut(&Call) -> ProxyAction + use<> {
-        let (tracked, injector, state_dir) = (self.tracked.clone(), self.injector.clone(), self.env.state_dir());
+        let (tracked, injector, state_dir) =
+            (self.tracked.clone(), self.injector.clone(), self.env.state_dir());
         move |call| {
             let (mut tracked, mut injector) = (tracked.lock().unwrap(), injector.lock().unwrap());
             if injector.is_crashed {
                 return ProxyAction::Hang;
             }
             let deletes = |what: &str| call.method == "DELETE" && call.path.contains(what);
-            if deletes("/nodes/") && (tracked.server_runs || !Process::running(&state_dir).unwrap().is_empty())
+            if deletes("/nodes/")
+                && (tracked.server_runs || !Process::running(&state_dir).unwrap().is_empty())
             {
                 tracked.violations.push("a Node was deleted while its instance ran");
             }
@@ -126,7 +138,9 @@ impl Run {
         let kind = if self.infrastructure == Infrastructure::Provider { SERVER } else { LOCAL_MACHINE };
         match self.infrastructure {
             Infrastructure::Provider => env.create_with_finalizer(SERVER, "m", json!({})).await,
-            Infrastructure::Cloud | Infrastructure::Local => drop(env.create(kind, "m", json!({"spec": {}})).await),
+            Infrastructure::Cloud | Infrastructure::Local => {
+                drop(env.create(kind, "m", json!({"spec": {}})).await)
+            }
         }
         let timeout = if *scenario == Scenario::Tombstone { 1 } else { 0 };
         env.machine("m", kind, json!({"spec": {"deletion": {"nodeDeletionTimeoutSeconds": timeout}}})).await;
@@ -164,7 +178,10 @@ impl Run {
         assert_eq!((env.find(kind, "m").await, env.find(POD, "app").await), (None, None));
         assert_eq!(env.list(TOMBSTONE).await, [Value::Null; 0]);
         env.until_gone(NODE_LEASE, &node).await;
-        assert!(!self.tracked.lock().unwrap().server_runs && env.instance_count() == 0, "an instance was leaked");
+        assert!(
+            !self.tracked.lock().unwrap().server_runs && env.instance_count() == 0,
+            "an instance was leaked"
+        );
         let launched = if self.infrastructure == Infrastructure::Cloud { vec![State::Gone] } else { vec![] };
         assert_eq!((self.cloud.states(), self.cloud.account().resources.len()), (launched, 0));
     }

@@ -28,7 +28,8 @@ async fn run_with_fault(fault: Fault, at: usize) -> bool {
         assert_eq!(self::generation(&env.get(MACHINE_DEPLOYMENT, "g").await), generation + 1);
         assert!(names(&env.until_count(MACHINE, 2).await).contains(&healthy[0]));
     };
-    FaultInjector::supervise(&injector, crashes, || env.spawn(&["--controllers=unregistered"]), scenario).await;
+    FaultInjector::supervise(&injector, crashes, || env.spawn(&["--controllers=unregistered"]), scenario)
+        .await;
     injector.lock().unwrap().has_injected()
 }
 

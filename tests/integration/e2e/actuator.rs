@@ -106,10 +106,16 @@ async fn deletion_is_not_complete_while_another_container_uses_the_volume() {
     let in_cluster = format!("--label={}", cluster_label());
     // Docker does not count `--volumes-from` as a use of the volume, so the volume is mounted by name.
     let volume_user = docker(&["create", &format!("--volume={volume}:/mnt"), &in_cluster, &node_image()]);
-    eventually("an error that names the container that uses the volume", async || match actuator.delete(&instance, Removal::Forced).await {
-        Err(error) if error.to_string().contains(&format!("volume is in use - [{volume_user}]")) => Ok(()),
-        Ok(report) if report.state == State::Gone => panic!("the instance was reported gone while its volume exists"),
-        other => Err(format!("{other:?}")),
+    eventually("an error that names the container that uses the volume", async || {
+        match actuator.delete(&instance, Removal::Forced).await {
+            Err(error) if error.to_string().contains(&format!("volume is in use - [{volume_user}]")) => {
+                Ok(())
+            }
+            Ok(report) if report.state == State::Gone => {
+                panic!("the instance was reported gone while its volume exists")
+            }
+            other => Err(format!("{other:?}")),
+        }
     })
     .await;
     assert_eq!(actuator.observe(&instance).await.unwrap().state, State::Gone);

@@ -42,7 +42,8 @@ impl KindEnv {
         let example = fs::read_to_string(project_file("docs/examples/container-group.yaml")).unwrap();
         let objects: Vec<Value> = serde_saphyr::from_multiple(&example).unwrap();
         // `spec.image` stays unset if the default image is the one that the control plane runs.
-        let version = merged(objects[2].clone(), deployment.clone())["spec"]["template"]["spec"]["version"].take();
+        let version =
+            merged(objects[2].clone(), deployment.clone())["spec"]["template"]["spec"]["version"].take();
         let default_image =
             docker(&["images", "--quiet", "--no-trunc", &format!("kindest/node:{}", version.text())]);
         let image = (default_image != inspect(&control_plane(), "Image")).then(node_image);
@@ -63,8 +64,7 @@ impl KindEnv {
         let pause =
             items(&images).iter().flat_map(|it| items(&it["names"])).find(|it| it.text().contains("/pause:"));
         let selector = json!({"matchLabels": {"app": "web"}});
-        let one_per_node =
-            json!([{"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}]);
+        let one_per_node = json!([{"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}]);
         let spec = json!({
             "nodeSelector": {"example.com/pool": "workers"},
             "tolerations": [{"key": "dedicated", "operator": "Exists"}],
@@ -124,7 +124,8 @@ impl KindEnv {
         self.kubectl.run(&["delete", "-n", "default", "--all", templates], "").await.unwrap();
         self.kubectl.run(&["delete", "-n", "default", "--all", "--force", "pods"], "").await.unwrap();
 
-        let log = ["logs", "-n", SYSTEM_NAMESPACE, "--selector=app.kubernetes.io/name=machinist", "--tail=-1"];
+        let log =
+            ["logs", "-n", SYSTEM_NAMESPACE, "--selector=app.kubernetes.io/name=machinist", "--tail=-1"];
         let log = self.kubectl.run(&log, "").await.unwrap();
         assert!(log.contains("started") && !log.contains("forbidden") && !log.contains("panicked"), "{log}");
     }

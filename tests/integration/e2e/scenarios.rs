@@ -80,7 +80,7 @@ async fn deletion_respects_a_pdb_then_removes_the_container_and_then_the_node() 
     let (volume, start) = (volume_of(&container), env.api(NODE).list(&Default::default()).await.unwrap());
 
     env.delete(MACHINE, machine.name()).await;
-    env.until_deletion_waits(machine.name(), DRAINING, "is held by PodDisruptionBudget").await;
+    env.until_deletion_waits(machine.name(), DRAINING, "is blocked by PodDisruptionBudget").await;
     assert_eq!(env.get(NODE, node).await["spec"]["unschedulable"], true);
     assert!(env.is_intact(POD, pod.name()).await && inspect(&container, "State.Status") == "running");
 
@@ -140,14 +140,8 @@ async fn stopped_container_keeps_its_node_and_removed_container_is_replaced() {
     until_booted(&container, 1).await;
 
     docker(&["stop", &container]);
-    env.until_condition(
-        MACHINE,
-        name,
-        "InfrastructureReady",
-        "False/InstanceStopped",
-        "start it, or delete",
-    )
-    .await;
+    env.until_condition(MACHINE, name, "InfrastructureReady", "False/InstanceStopped", "start it, or delete")
+        .await;
     assert!(env.is_intact(NODE, node).await);
     docker(&["start", &container]);
     env.until_condition(MACHINE, name, "InfrastructureReady", "True/Ready", "").await;
@@ -239,11 +233,16 @@ async fn deletion_continues_after_a_controller_crash_and_a_helm_upgrade() {
     let pod = env.create_web_pods(1).await.remove(0);
     env.pdb("quorum", "web", 1).await;
     env.delete(MACHINE, second.name()).await;
-    let waiting = env.until_deletion_waits(second.name(), DRAINING, "is held by PodDisruptionBudget").await;
+    let waiting =
+        env.until_deletion_waits(second.name(), DRAINING, "is blocked by PodDisruptionBudget").await;
     env.helm_upgrade("logFormat=text,podAnnotations.upgraded=yes");
     env.until_controller_pods(|pods| !names(&old_pods).iter().any(|old| names(pods).contains(old))).await;
     let still_waiting = env.after_next_reconcile(second.name()).await;
-    assert_eq!(still_waiting.message("Deleting"), waiting.message("Deleting"), "the upgrade reset the start time of the wait");
+    assert_eq!(
+        still_waiting.message("Deleting"),
+        waiting.message("Deleting"),
+        "the upgrade reset the start time of the wait"
+    );
     assert!(env.is_intact(POD, pod.name()).await && inspect(&other_container, "State.StartedAt") == started);
 
     env.delete(PDB, "quorum").await;

@@ -198,7 +198,9 @@ async fn orphan_deletion_of_a_cluster_keeps_its_dependents() {
         let mut env = TestEnv::new().await;
         env.until_garbage_collector_watches(&[SERVER, PLANE, NETWORK, SERVER_TEMPLATE]).await;
         create_managed_cluster(&env).await;
-        let owned_machine = create_single_machine_deployment(&env, merged(in_cluster("c"), in_template(in_cluster("c")))).await;
+        let owned_machine =
+            create_single_machine_deployment(&env, merged(in_cluster("c"), in_template(in_cluster("c"))))
+                .await;
         env.running_machine("m", in_cluster("c")).await;
         run_deletion(&mut env, controller_is_down, async |env| {
             env.delete_with("orphan", CLUSTER, "c").await;

@@ -38,7 +38,7 @@ async fn built_in_infrastructure_object_left_behind_by_a_move_keeps_its_instance
         env.start();
 
         let event = env.until_event("m", "DeletionWithheld").await;
-        let text = if has_secret_moved { "cannot be asked" } else { node_of(&machine) };
+        let text = if has_secret_moved { "cannot be reached to check for a Node" } else { node_of(&machine) };
         assert!(event.starts_with("Warning") && event.contains(text), "{event}");
         assert!(env.process_of(&machine).is_running().unwrap());
 

@@ -70,7 +70,9 @@ async fn node_down_timer_resets_after_a_recovery_a_restart_or_an_outage() {
         let (mut controller, tcp_proxy) = (Some(start()), env.tcp_proxy().await);
         env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
         let name =
-            machines_reported_as_failed(&env, 1, merged(in_cluster("c"), in_template(in_cluster("c")))).await.remove(0);
+            machines_reported_as_failed(&env, 1, merged(in_cluster("c"), in_template(in_cluster("c"))))
+                .await
+                .remove(0);
         env.block_server_deletion(&name).await;
         // The annotation prevents remediation during the first period of downtime, however slowly this test
         // runs.

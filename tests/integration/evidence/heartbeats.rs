@@ -24,7 +24,7 @@ async fn kubelet_clock_skew_neither_hastens_nor_prevents_node_deletion() {
             env.strip_finalizers(SERVER, "m").await;
             env.delete(SERVER, "m").await;
             env.delete(MACHINE, "m").await;
-            env.until_deletion_waits("m", REMOVING, "still heartbeats").await;
+            env.until_deletion_waits("m", REMOVING, "still sends heartbeats").await;
             wait_past_lease_duration().await;
             assert!(env.is_intact(NODE, &node).await, "{skew}");
         };
@@ -43,12 +43,14 @@ async fn wrong_not_found_from_the_cloud_deletes_nothing_while_the_node_renews_it
     let (_, node) = fixture.until_joined(&name).await;
     let steps = async {
         fixture.cloud.controls().behavior.hides_instances = true;
-        fixture.until_condition(MACHINE, &name, READY, "Unknown/InstanceNotFound", "still heartbeats").await;
+        fixture
+            .until_condition(MACHINE, &name, READY, "Unknown/InstanceNotFound", "still sends heartbeats")
+            .await;
         wait_past_lease_duration().await;
         assert!(fixture.is_intact(MACHINE, &name).await && fixture.is_intact(NODE, &node).await);
 
         fixture.patch(MACHINE_DEPLOYMENT, "g", replicas(0)).await;
-        fixture.until_deletion_waits(&name, REMOVING, &format!("Node {node} still heartbeats")).await;
+        fixture.until_deletion_waits(&name, REMOVING, &format!("Node {node} still sends heartbeats")).await;
         fixture.cloud.until_requests(Verb::Describe, 2).await;
         assert!(fixture.is_intact(NODE, &node).await && fixture.cloud.states().await == [State::Running]);
     };

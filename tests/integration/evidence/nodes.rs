@@ -47,7 +47,7 @@ async fn unmatched_node_blocks_deletion_of_the_instance_that_it_may_run_on() {
     let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
     env.start();
     for (name, id, text) in
-        [("anonymous", "", "no provider ID"), ("misspelled", "k3s://host", "both go by 10.0.0.10")]
+        [("anonymous", "", "no provider ID"), ("misspelled", "k3s://host", "are both known as 10.0.0.10")]
     {
         let (node, address) = (env.node(name, id).await, format!("10.0.0.{}", name.len()));
         let addresses = json!({"addresses": [{"type": "InternalIP", "address": address}]});
@@ -193,7 +193,10 @@ async fn node_missing_from_a_stale_cache_is_drained() {
     env.delete(MACHINE, "m").await;
     // The Node watch is renewed every 3 s, so this number of calls shows that several reconciles have
     // finished.
-    eventually("several Node requests", async || (calls.load(Relaxed) > 4).then_some(()).ok_or("too few".into())).await;
+    eventually("several Node requests", async || {
+        (calls.load(Relaxed) > 4).then_some(()).ok_or("too few".into())
+    })
+    .await;
     assert!(env.is_intact(SERVER, "m").await);
     proxy.freeze("");
     env.finish_evicting("app").await;

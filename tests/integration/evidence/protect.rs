@@ -48,9 +48,16 @@ async fn assert_protected(env: &TestEnv, (kind, name): (Kind, &str), deletion: i
     env.annotate(kind, name, PROTECT, Some("true")).await;
     deletion.await;
     let is_machine_deleted = env.get(MACHINE, machine.name()).await.is_deleting();
-    let (blocked_kind, blocked_name) = if is_machine_deleted { (MACHINE, machine.name()) } else { (kind, name) };
-    env.until_condition(blocked_kind, blocked_name, "Deleting", WITHHELD, &format!("{} {name} is protected", kind.kind))
-        .await;
+    let (blocked_kind, blocked_name) =
+        if is_machine_deleted { (MACHINE, machine.name()) } else { (kind, name) };
+    env.until_condition(
+        blocked_kind,
+        blocked_name,
+        "Deleting",
+        WITHHELD,
+        &format!("{} {name} is protected", kind.kind),
+    )
+    .await;
     assert!(env.process_of(&machine).is_running().unwrap());
     assert_eq!(env.get(NODE, node_of(&machine)).await["spec"]["unschedulable"], Value::Null);
 
@@ -77,7 +84,8 @@ async fn controller_enforces_protection_when_the_admission_policy_is_missing() {
     let binding = "validatingadmissionpolicybinding/protect.machinist.cluster.x-k8s.io";
     env.kubectl.run(&["delete", binding], "").await.unwrap();
     env.create(CLUSTER, "probe", merged(annotated(PROTECT), json!({"spec": {"paused": false}}))).await;
-    eventually("the admission policy to stop applying", async || try_delete(&env, CLUSTER, "probe").await).await;
+    eventually("the admission policy to stop applying", async || try_delete(&env, CLUSTER, "probe").await)
+        .await;
 
     for (kind, name) in [(CLUSTER, "main"), (MACHINE_DEPLOYMENT, "g")] {
         for cascade in ["background", "foreground"] {

@@ -70,7 +70,8 @@ async fn default_timeout_is_longer_than_the_autoscalers_max_node_provision_time(
     let mut env = TestEnv::without_controller().await;
     env.start_with(&["--unregistered-timeout=1s"]);
     let provision_time = json!({"metadata": {"annotations": {"cluster.x-k8s.io/autoscaling-options-maxnodeprovisiontime": "9s"}}});
-    let (_, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), merged(autoscaled(0, 5), provision_time)).await;
+    let (_, dead) =
+        env.mixed_group(MACHINE_DEPLOYMENT, (0, 1), merged(autoscaled(0, 5), provision_time)).await;
     let started = created(&env.get(MACHINE, &dead[0]).await);
     assert!(deleted_at(&env, &dead[0]).await >= started + Duration::from_secs(12));
 }

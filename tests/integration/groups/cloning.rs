@@ -17,7 +17,12 @@ async fn each_template_is_cloned_with_the_name_of_the_machine() {
     let copied = json!({"note": "hello", "machinist.cluster.x-k8s.io/reported-provider-id": "a b"});
     let template = json!({"metadata": {"annotations": copied}, "spec": {"version": "1.34.3", "providerID": "example://copied"}});
     let naming = json!({"spec": {"machineNaming": {"template": "{{ .cluster.name }}-{{ .machineSet.name }}-{{ .random }}"}}});
-    env.server_group(MACHINE_SET, 1, merged(merged(with_bootstrap_template(), naming), in_template(template))).await;
+    env.server_group(
+        MACHINE_SET,
+        1,
+        merged(merged(with_bootstrap_template(), naming), in_template(template)),
+    )
+    .await;
 
     let machine = env.until_count(MACHINE, 1).await.remove(0);
     let name = machine.name();

@@ -66,7 +66,8 @@ async fn relabelled_machine_is_replaced_reported_and_not_deleted_by_a_scale_down
     env.patch(MACHINE, relabelled_machine.name(), labelled("pool", "quarantine")).await;
     env.until_count(MACHINE, 2).await;
     env.patch(MACHINE_SET, "g", replicas(0)).await;
-    env.until_condition(MACHINE_SET, "g", "ScalingDown", "False/NotScalingDown", relabelled_machine.name()).await;
+    env.until_condition(MACHINE_SET, "g", "ScalingDown", "False/NotScalingDown", relabelled_machine.name())
+        .await;
     env.until_count(MACHINE, 1).await;
     assert!(env.is_intact(MACHINE, relabelled_machine.name()).await);
     env.delete(MACHINE_SET, "g").await;

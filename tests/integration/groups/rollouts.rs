@@ -10,12 +10,17 @@ fn is_tainted(node: &Value) -> bool {
 
 #[tokio::test]
 async fn rolling_update_replaces_every_machine_within_max_surge_and_max_unavailable() {
-    for (strategy, most, fewest) in [(json!({}), 4, 3), (rolling(0, "34%"), 3, 2), (rolling("34%", 0), 5, 3)] {
+    for (strategy, most, fewest) in [(json!({}), 4, 3), (rolling(0, "34%"), 3, 2), (rolling("34%", 0), 5, 3)]
+    {
         let env = TestEnv::new().await;
         let old = env.running_group(MACHINE_DEPLOYMENT, 3, merged(strategy, at_version("v1.34.3"))).await;
         let history = History::begin(&env).await;
         env.change_group(MACHINE_DEPLOYMENT, at_version("1.34.3")).await;
-        assert_eq!(env.list(MACHINE_SET).await.len(), 1, "a version without the v prefix must not start a rollout");
+        assert_eq!(
+            env.list(MACHINE_SET).await.len(),
+            1,
+            "a version without the v prefix must not start a rollout"
+        );
 
         env.patch(MACHINE_DEPLOYMENT, "g", at_version("v1.35.0")).await;
         let new = env.until_settled(MACHINE_DEPLOYMENT, 3).await;

@@ -99,7 +99,8 @@ async fn scale_down_during_a_rollout_deletes_the_annotated_machine_in_either_mac
         new.retain(|machine| machine["spec"]["version"] == "v1.35.0");
         assert_eq!(new.len(), 2);
 
-        let (history, annotated_machine) = (History::begin(&env).await, if is_in_old_set { &old[3] } else { &new[1] });
+        let (history, annotated_machine) =
+            (History::begin(&env).await, if is_in_old_set { &old[3] } else { &new[1] });
         env.annotate(MACHINE, annotated_machine.name(), DELETE_MACHINE, Some("")).await;
         env.patch(MACHINE_DEPLOYMENT, "g", replicas(3)).await;
         env.until_gone(MACHINE, annotated_machine.name()).await;

@@ -110,11 +110,15 @@ async fn three_unregistered(env: &TestEnv, flags: &[&str]) -> (History, Backgrou
     env.until_count(MACHINE, 3).await;
     // The autoscaler does nothing in a cluster that has no ready Node.
     env.running_local_machine("bystander").await;
-    (History::begin(env).await, start_autoscaler(env, &[&["--max-node-provision-time=3s"], flags].concat()).await)
+    (
+        History::begin(env).await,
+        start_autoscaler(env, &[&["--max-node-provision-time=3s"], flags].concat()).await,
+    )
 }
 
 async fn until_size_then_clean_up(env: &TestEnv, remaining: usize) {
-    let has_settled = |group: &Value| [&group["spec"]["replicas"], &group["status"]["replicas"]] == [remaining; 2];
+    let has_settled =
+        |group: &Value| [&group["spec"]["replicas"], &group["status"]["replicas"]] == [remaining; 2];
     env.until(MACHINE_DEPLOYMENT, "g", has_settled).await;
     env.until_all(MACHINE, |machines| {
         machines.len() == remaining + 1 && !machines.iter().any(Object::is_deleting)
@@ -164,7 +168,9 @@ async fn trim_policy_reaches_the_minimum_size_when_the_autoscalers_force_flag_re
 async fn no_healthy_machine_is_deleted_when_both_controllers_remove_the_same_unregistered_machines() {
     // Each log line is a moment at which to enable the policy, from well before the autoscaler's first write
     // to the middle of its writes.
-    for log_line in ["3 unregistered nodes present", "Marking unregistered node", "Removing 3 unregistered", ""] {
+    for log_line in
+        ["3 unregistered nodes present", "Marking unregistered node", "Removing 3 unregistered", ""]
+    {
         let env = TestEnv::new().await;
         let (healthy, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (2, 3), autoscaled(1, 9)).await;
         env.until_overdue(MACHINE_DEPLOYMENT, &dead).await;
@@ -172,7 +178,8 @@ async fn no_healthy_machine_is_deleted_when_both_controllers_remove_the_same_unr
         let autoscaler =
             start_autoscaler(&env, &["--max-node-provision-time=3s", "--scale-down-unneeded-time=1h"]).await;
         autoscaler.until_logged(log_line).await;
-        env.until(MACHINE_DEPLOYMENT, "g", |group| !log_line.is_empty() || group["spec"]["replicas"] != 5).await;
+        env.until(MACHINE_DEPLOYMENT, "g", |group| !log_line.is_empty() || group["spec"]["replicas"] != 5)
+            .await;
         env.annotate(MACHINE_DEPLOYMENT, "g", POLICY_ANNOTATION, Some("Trim")).await;
 
         // The controller that loses the race may cause a replacement Machine, which never joins either.

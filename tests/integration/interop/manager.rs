@@ -67,7 +67,8 @@ async fn create_cluster_and_deployment(env: &TestEnv, version: &'static str) {
 
 async fn check_each_policy(variable: &str, version: &'static str) {
     let control_plane = start_control_plane().await;
-    let (env, [_, deployment, _, machine]) = (TestEnv::on(control_plane.kubectl()).await, core_kinds(version));
+    let (env, [_, deployment, _, machine]) =
+        (TestEnv::on(control_plane.kubectl()).await, core_kinds(version));
     let _manager = install(&env, variable, version).await;
     create_cluster_and_deployment(&env, version).await;
     let machines = names(&env.until_count(machine, 4).await);

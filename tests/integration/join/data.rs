@@ -152,7 +152,7 @@ async fn invalid_config_is_reported_on_the_machine_and_creates_no_token() {
             "InvalidSpec",
             "join.tokn, which is not one of",
         ),
-        ("master", json!({}), control_plane, "Unsupported", "only workers"),
+        ("master", json!({}), control_plane, "Unsupported", "only for workers"),
         ("lost", json!({}), in_cluster("absent"), "WaitingForCluster", "Cluster absent does not exist"),
     ] {
         env.joining_machine(name, spec, extra).await;
@@ -180,8 +180,7 @@ async fn schema_rejects_values_that_cannot_be_escaped_or_would_have_no_effect() 
         (json!({"tokenTTLSeconds": 86400}), "tokenTTLSeconds"),
         (json!({"nodeName": "fixed"}), "so that each Node has a different name"),
     ] {
-        let error =
-            env.try_create(JOIN_TEMPLATE, "t", in_template(json!({"spec": spec}))).await.unwrap_err();
+        let error = env.try_create(JOIN_TEMPLATE, "t", in_template(json!({"spec": spec}))).await.unwrap_err();
         assert!(error.to_string().contains(text), "{error}");
     }
     env.create(JOIN_TEMPLATE, "t", in_template(json!({"spec": {}}))).await;

@@ -81,7 +81,7 @@ async fn machine_can_neither_revoke_nor_renew_the_token_of_another_machine() {
         "spec": {"bootstrap": {"dataSecretName": secret.name()}},
     });
     env.joining_machine("copy", json!({"tokenTTLSeconds": 3600}), copied).await;
-    let text = "holds no token that was made for this Machine";
+    let text = "holds no token that was created for this Machine";
     env.until_condition(MACHINE, "copy", "BootstrapConfigReady", "Unknown/InternalError", text).await;
     env.delete(MACHINE, "copy").await;
     env.until_gone(MACHINE, "copy").await;

@@ -24,7 +24,7 @@ async fn suggested_commands_unblock_a_pause_a_pdb_a_volume_and_a_hook() {
     assert_eq!(env.diagnosis("m")["paused"], "Cluster main has spec.paused set");
     env.run_suggested_command("m", "paused");
 
-    env.until_deletion_waits("m", DRAINING, "is held by PodDisruptionBudget").await;
+    env.until_deletion_waits("m", DRAINING, "is blocked by PodDisruptionBudget").await;
     let diagnosis = env.until_diagnosis_has_no_notes("m").await;
     assert_eq!(diagnosis["hold"]["message"], env.get(MACHINE, "m").await.message("Deleting"));
     let text = run_command(&mut env.status(&["machine/m"])).unwrap();
@@ -38,7 +38,7 @@ async fn suggested_commands_unblock_a_pause_a_pdb_a_volume_and_a_hook() {
     for words in [
         "Controller  machinist, state unknown",
         "Blocked: DrainingNode, for ",
-        "/db is held by PodDisruptionBudget quorum",
+        "/db is blocked by PodDisruptionBudget quorum",
     ] {
         assert!(text.contains(words), "{text}");
     }

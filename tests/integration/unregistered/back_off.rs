@@ -36,7 +36,9 @@ async fn tool_that_keeps_restoring_replicas_is_reported_and_causes_no_hot_loop()
     assert!(deleted.duration_since(created(&first)) >= SignedDuration::from_secs(6));
 
     restore().await;
-    assert!(until_replacement(&env, MACHINE_DEPLOYMENT, "ReplicasRestored", 2).await.1.contains("get 10s more"));
+    assert!(
+        until_replacement(&env, MACHINE_DEPLOYMENT, "ReplicasRestored", 2).await.1.contains("get 10s more")
+    );
     assert!(env.until_event("g", "ReplicasRestored").await.starts_with("Warning"));
     assert_eq!(history.so_far(&env).await.created, 2);
     assert!(env.is_intact(MACHINE, &healthy[0]).await);

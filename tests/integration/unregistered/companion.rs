@@ -111,7 +111,8 @@ async fn companion_works_when_only_v1beta1_is_served() {
     let conditions = |type_, status| json!([{"type": type_, "status": status, "lastTransitionTime": "2026-01-01T00:00:00Z"}]);
     let group = json!({"spec": {"clusterName": "main", "replicas": 4, "selector": {}, "template": spec("ServerTemplate", "small")}});
     env.create(cluster, "main", json!({"spec": {"paused": false}})).await;
-    env.patch_status(cluster, "main", json!({"conditions": conditions("ControlPlaneInitialized", "True")})).await;
+    env.patch_status(cluster, "main", json!({"conditions": conditions("ControlPlaneInitialized", "True")}))
+        .await;
     let owner = env
         .create(
             deployment,
@@ -142,7 +143,10 @@ async fn companion_works_when_only_v1beta1_is_served() {
     env.start_with(&["--controllers=unregistered"]);
     expected["replicas"] = json!(3);
     env.until(deployment, "g", |group| group["spec"] == expected).await;
-    assert!(has_unregistered_finalizer(&env.get(machine, "dead").await), "the finalizer must stay until the MachineSet is scaled down");
+    assert!(
+        has_unregistered_finalizer(&env.get(machine, "dead").await),
+        "the finalizer must stay until the MachineSet is scaled down"
+    );
     env.patch(set, "g", replicas(3)).await;
     promptly(env.until_gone(machine, "dead")).await;
     env.until_event("g", "ReplicasLowered").await;

@@ -60,7 +60,8 @@ async fn replicas_is_lowered_once_if_the_autoscaler_acts_after_the_delete_or_the
         env.block_server_deletion(&dead[0]).await;
         env.set_policy_once_overdue(MACHINE_DEPLOYMENT, &dead, "Trim").await;
         env.until_deleting_with_finalizer(&dead[0]).await;
-        env.until(MACHINE_DEPLOYMENT, "g", |group| !replicas_is_lowered || group["spec"]["replicas"] == 2).await;
+        env.until(MACHINE_DEPLOYMENT, "g", |group| !replicas_is_lowered || group["spec"]["replicas"] == 2)
+            .await;
         autoscale(&env, MACHINE_DEPLOYMENT, &dead[0], 2).await;
         env.finish_deleting(SERVER, &dead[0]).await;
         assert_only_unregistered_deleted(&env, MACHINE_DEPLOYMENT, &dead, history).await;

@@ -83,8 +83,12 @@ async fn removal_stops_and_is_reported_while_an_unmatched_node_may_belong_to_the
     env.until_overdue(MACHINE_DEPLOYMENT, &dead).await;
 
     let without_id = env.node("stranger", "").await;
-    env.until_reported(MACHINE_DEPLOYMENT, "UnmatchedNodes", &format!("Node {without_id} has no provider ID"))
-        .await;
+    env.until_reported(
+        MACHINE_DEPLOYMENT,
+        "UnmatchedNodes",
+        &format!("Node {without_id} has no provider ID"),
+    )
+    .await;
     env.annotate(MACHINE_DEPLOYMENT, "g", POLICY_ANNOTATION, Some("Force")).await;
     let with_similar_id = env.node("near", "example:///VM-1").await;
     env.delete(NODE, &without_id).await;
@@ -124,7 +128,7 @@ async fn nothing_is_removed_while_the_cluster_is_unreachable_or_the_kubeconfig_p
     env.until_overdue(MACHINE_DEPLOYMENT, &dead).await;
 
     env.set_kubeconfig("main", &TestEnv::on(other.kubectl()).await.kubeconfig()).await;
-    env.until_reported(MACHINE_DEPLOYMENT, "ConnectionDown", "leads to another cluster").await;
+    env.until_reported(MACHINE_DEPLOYMENT, "ConnectionDown", "points to another cluster").await;
     env.patch(MACHINE_DEPLOYMENT, "g", unregistered_policy("Force", "3s")).await;
     tcp_proxy.set(ProxyState::Cut);
     env.set_kubeconfig("main", &tcp_proxy.kubeconfig).await;

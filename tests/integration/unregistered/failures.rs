@@ -9,7 +9,8 @@ async fn stuck_removal_blocks_neither_other_removals_nor_other_groups_nor_scalin
     let env = TestEnv::new().await;
     let (healthy, dead) = env.mixed_group(MACHINE_DEPLOYMENT, (2, 2), autoscaled(0, 9)).await;
     env.block_server_deletion(&dead[0]).await;
-    let skip_remediation = |value| env.annotate(MACHINE, &dead[1], "cluster.x-k8s.io/skip-remediation", value);
+    let skip_remediation =
+        |value| env.annotate(MACHINE, &dead[1], "cluster.x-k8s.io/skip-remediation", value);
     skip_remediation(Some("")).await;
     env.patch(MACHINE_DEPLOYMENT, "g", unregistered_policy("Trim", "1s")).await;
     env.until(MACHINE, &dead[0], |machine| machine.is_deleting() && !has_unregistered_finalizer(machine))
@@ -28,7 +29,8 @@ async fn stuck_removal_blocks_neither_other_removals_nor_other_groups_nor_scalin
     let history = History::begin(&env).await;
     env.patch(MACHINE_DEPLOYMENT, "g", merged(replicas(3), unregistered_policy("Trim", "1h"))).await;
     let machines = names(&promptly(env.until_count(MACHINE, 4)).await);
-    let new_machine = machines.into_iter().find(|name| !healthy.contains(name) && !dead.contains(name)).unwrap();
+    let new_machine =
+        machines.into_iter().find(|name| !healthy.contains(name) && !dead.contains(name)).unwrap();
     env.patch(MACHINE_DEPLOYMENT, "g", replicas(2)).await;
     env.until_gone(MACHINE, &new_machine).await;
     env.until_deletion_waits(&dead[0], REMOVING, "provider.example/busy").await;
@@ -89,7 +91,7 @@ async fn finalizer_is_removed_even_if_the_group_is_deleted_misconfigured_paused_
         env.until_deleting_with_finalizer(&dead[0]).await;
         change(&env).await;
         env.start_with(&["--dry-run"]);
-        env.until_logged("a dry run cannot lift").await;
+        env.until_logged("a dry run cannot remove").await;
         env.start();
         env.until_gone(MACHINE, &dead[0]).await;
         assert!(env.find(MACHINE_SET, "g").await.is_none_or(|group| group["spec"]["replicas"] == 1));

@@ -154,7 +154,7 @@ async fn flags_set_the_defaults_and_exempt_machines_are_only_reported() {
             .message(UNREGISTERED)
             .contains(&format!("{}. They have the annotation {DELETE_MACHINE}", dead[0]))
     );
-    assert!(env.until_event("lone", "NeverJoined").await.contains("in no group"));
+    assert!(env.until_event("lone", "NeverJoined").await.contains("not in a MachineSet"));
     assert!(env.until_event("master", "NeverJoined").await.contains("part of the control plane"));
     let record = history.so_far(&env).await;
     assert_eq!((record.created, record.deleted()), (0, vec![&*dead[3]]));

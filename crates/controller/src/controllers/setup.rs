@@ -53,7 +53,7 @@ impl Setup {
         ] {
             let cache = Arc::downgrade(cache);
             resyncs.subscribe(queue, move |queue, ()| {
-                queue.enqueue_all(cache.upgrade().iter().flat_map(|it| it.all_names()))
+                queue.enqueue_all(cache.upgrade().iter().flat_map(|it| it.all_names()));
             });
         }
         let services = Services {

@@ -135,14 +135,14 @@ impl<'a, G: Group> Scope<'a, G> {
         let (namespace, key) = (self.group.namespace().unwrap_or_default(), self.group.as_owner());
         let children =
             batch::remaining(cache, (&namespace, &key), |child| self.group.controls(child)).await?;
-        let untouched = batch::untouched(&children);
+        let untouched = batch::not_deleting(&children);
         if children.is_empty() || !untouched.is_empty() {
             proceed!(self.confirm().await?);
             // The resourceVersion is a precondition because a changed child may no longer belong to the
             // group.
             batch::delete(cache, &untouched, Precondition::ResourceVersion).await?;
         }
-        let Some(waiting) = batch::awaited(cache, &children) else { return Ok(Step::Done(())) };
+        let Some(waiting) = batch::waiting_message(cache, &children) else { return Ok(Step::Done(())) };
         Ok(Step::wait(reasons::DELETING, status::with_deletion_progress(waiting, machines)))
     }
 

@@ -234,7 +234,8 @@ fn remaining_heartbeat_wait(
     node: &Node,
     Evidence { heartbeat, connected_for, now, .. }: &Evidence,
 ) -> Option<Duration> {
-    let lease_duration = heartbeat.map_or(LEASE_DURATION, |heartbeat| heartbeat.lasts.min(LEASE_DURATION));
+    let lease_duration =
+        heartbeat.map_or(LEASE_DURATION, |heartbeat| heartbeat.lease_duration.min(LEASE_DURATION));
     // A Node that has only just registered may not have a Lease yet.
     let first_heartbeat_wait =
         clock::remaining(created(node), lease_duration, *now).filter(|_| !is_known_node(pending, node));
@@ -286,7 +287,7 @@ mod tests {
             let heartbeat = heartbeat.map(|second| Heartbeat {
                 changed_at: Some(at(second)),
                 unchanged_for: clock::elapsed(at(second), at(now)),
-                lasts: LEASE_DURATION,
+                lease_duration: LEASE_DURATION,
             });
             let evidence =
                 Evidence { nodes, machines: vec![], heartbeat, connected_for: Duration::MAX, now: at(now) };

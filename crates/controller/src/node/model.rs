@@ -173,7 +173,7 @@ impl History {
             "spec": {"renewTime": stated},
         });
         let now = self.started + Duration::from_secs(time.unsigned_abs());
-        Some(self.readings.note(&serde_json::from_value(lease).unwrap(), (now, at(time)), now))
+        Some(self.readings.record(&serde_json::from_value(lease).unwrap(), (now, at(time)), now))
     }
 
     fn evidence(&mut self, pending: &PendingDeletion, time: i64) -> Evidence {

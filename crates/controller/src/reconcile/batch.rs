@@ -17,7 +17,7 @@ use machinist_runtime::{
 
 use crate::index::Key;
 
-pub(crate) const CALLS_AT_ONCE: usize = 16;
+pub(crate) const MAX_CONCURRENT_CALLS: usize = 16;
 /// No new call starts after this time. If a webhook hangs, the reconcile then still has time to report the
 /// error before the reconcile times out.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ pub(crate) async fn try_all(calls: Vec<impl Future<Output = Result<()>>>) -> Res
     let within_limit =
         |call| async move { if began.elapsed() < TIME_LIMIT { call.await } else { Err(Error::Stale) } };
     let calls: Vec<_> = calls.into_iter().map(within_limit).collect();
-    first_error(stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>().await)
+    first_error(stream::iter(calls).buffer_unordered(MAX_CONCURRENT_CALLS).collect::<Vec<_>>().await)
 }
 
 /// Returns one of the errors, if there are any. [`Error::Failed`] is preferred to [`Error::Stale`], which the
@@ -60,12 +60,15 @@ pub(crate) async fn remaining<K: KubeObject>(
 }
 
 /// Returns the objects that have no deletion timestamp yet.
-pub(crate) fn untouched<K: KubeObject>(objects: &[Decoded<K>]) -> Vec<Arc<K>> {
+pub(crate) fn not_deleting<K: KubeObject>(objects: &[Decoded<K>]) -> Vec<Arc<K>> {
     objects.iter().filter_map(Decoded::valid).filter(|object| !object.is_deleting()).cloned().collect()
 }
 
 /// Returns a message that names the objects that a deletion waits for, or `None` if there are none.
-pub(crate) fn awaited<K: KubeObject>(cache: &Cache<K, Key>, objects: &[Decoded<K>]) -> Option<String> {
+pub(crate) fn waiting_message<K: KubeObject>(
+    cache: &Cache<K, Key>,
+    objects: &[Decoded<K>],
+) -> Option<String> {
     let names = join_first_few(objects.iter().map(ResourceExt::name_any), ", ");
     (!objects.is_empty())
         .then(|| format!("waiting for these {}s to be deleted: {names}", K::kind(cache.dyntype())))

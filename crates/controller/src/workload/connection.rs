@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Attachment, ClusterInfo, DisruptionBudget, Node, WorkloadEvents,
+    ClusterInfo, Node, PodDisruptionBudget, VolumeAttachment, WorkloadEvents,
     lease::{LeaseReadings, NodeLease},
     watch::SharedWatch,
 };
@@ -36,8 +36,8 @@ pub(crate) struct Connection {
     pub leases: ApiClient<NodeLease>,
     pub secrets: ApiClient<Secret>,
     pub cluster_info: SharedWatch<ClusterInfo>,
-    pub budgets: SharedWatch<DisruptionBudget>,
-    pub attachments: SharedWatch<Attachment>,
+    pub budgets: SharedWatch<PodDisruptionBudget>,
+    pub attachments: SharedWatch<VolumeAttachment>,
     pub namespaces: SharedWatch<Namespace>,
     pub(super) lease_readings: LeaseReadings,
     identity: Arc<Mutex<ClusterIdentity>>,

@@ -13,7 +13,7 @@ use machinist_runtime::{
     meta::{MetaExt, is_valid_name},
 };
 
-use super::{DisruptionBudget, Pod, kubeconfig, secret_name};
+use super::{Pod, PodDisruptionBudget, kubeconfig, secret_name};
 use crate::secret;
 
 /// The limit for all requests together. A drain often waits because the workload cluster is unreachable.
@@ -40,7 +40,7 @@ pub async fn find_drain_blockers(
 ) -> Result<DrainBlockers> {
     let read = async {
         let client = if is_local { management.clone() } else { connect(management, cluster).await? };
-        let (pods, pdbs) = (ApiClient::<Pod>::new(&client), ApiClient::<DisruptionBudget>::new(&client));
+        let (pods, pdbs) = (ApiClient::<Pod>::new(&client), ApiClient::<PodDisruptionBudget>::new(&client));
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
         let (pods, pdbs) =
             tokio::try_join!(pods.list_selected("", on_node, |_| true), pdbs.list_valid("", |_| true))?;
@@ -63,13 +63,15 @@ async fn connect(management: &Client, cluster: &Name) -> Result<Client> {
         .map_err(|_| refused("its certificates, key or tls-server-name cannot be used for TLS"))
 }
 
-fn select<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, pdbs: &[Arc<DisruptionBudget>]) -> DrainBlockers {
+fn select<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, pdbs: &[Arc<PodDisruptionBudget>]) -> DrainBlockers {
     let (mut blocked_pods, mut other_pods) = (BTreeSet::new(), BTreeSet::new());
     let mut blocking_pdbs = BTreeSet::new();
     for pod in pods.filter(|pod| must_leave(pod)) {
         // A terminating Pod needs no eviction, so no PodDisruptionBudget blocks it.
-        let blocking: Vec<_> =
-            pdbs.iter().filter(|pdb| !pod.is_deleting() && pdb.allowance() == 0 && pdb.covers(pod)).collect();
+        let blocking: Vec<_> = pdbs
+            .iter()
+            .filter(|pdb| !pod.is_deleting() && pdb.disruptions_allowed() == 0 && pdb.covers(pod))
+            .collect();
         let names = if blocking.is_empty() { &mut other_pods } else { &mut blocked_pods };
         names.insert(Name::of(&**pod));
         blocking_pdbs.extend(blocking.into_iter().map(|pdb| Name::of(&**pdb)));
@@ -82,7 +84,7 @@ fn select<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, pdbs: &[Arc<DisruptionBu
 
 fn must_leave(pod: &Pod) -> bool {
     let is_skipped = pod.labels().get(POD_LABEL).is_some_and(|value| value.eq_ignore_ascii_case("skip"));
-    !pod.belongs_to_node() && !pod.has_finished() && !is_skipped
+    !pod.is_daemon_set_or_mirror() && !pod.has_finished() && !is_skipped
 }
 
 /// The names come from an untrusted cluster and go into commands, where `--all` would be read as a flag.
@@ -107,7 +109,7 @@ mod tests {
         pod(name, json!({}), "Running")
     }
 
-    fn pdb(name: &str, app: &str, disruptions_allowed: u8) -> Arc<DisruptionBudget> {
+    fn pdb(name: &str, app: &str, disruptions_allowed: u8) -> Arc<PodDisruptionBudget> {
         let pdb = json!({
             "metadata": {"namespace": "shop", "name": name},
             "spec": {"selector": {"matchLabels": {"app": app}}},
@@ -116,7 +118,7 @@ mod tests {
         Arc::new(serde_json::from_value(pdb).unwrap())
     }
 
-    fn selected(pods: &[Arc<Pod>], pdbs: &[Arc<DisruptionBudget>]) -> [String; 2] {
+    fn selected(pods: &[Arc<Pod>], pdbs: &[Arc<PodDisruptionBudget>]) -> [String; 2] {
         let DrainBlockers { pods, pdbs } = select(pods.iter(), pdbs);
         [pods, pdbs].map(|names| names.into_iter().map(|it| it.name).collect::<Vec<_>>().join(" "))
     }

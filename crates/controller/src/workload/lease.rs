@@ -65,19 +65,19 @@ pub(crate) struct Heartbeat {
     /// How long the Lease has been observed without a change.
     pub unchanged_for: Duration,
     /// How long the Lease stays valid without a renewal, as set by the kubelet.
-    pub lasts: Duration,
+    pub lease_duration: Duration,
 }
 
 impl Heartbeat {
     /// The time left until the Lease expires, if it is not renewed. `None` if it has expired.
     pub(crate) fn valid_for(self) -> Option<Duration> {
-        self.lasts.checked_sub(self.unchanged_for).filter(|left| !left.is_zero())
+        self.lease_duration.checked_sub(self.unchanged_for).filter(|left| !left.is_zero())
     }
 
     /// How much longer to wait for a renewal before the kubelet counts as stopped. The wait starts again
     /// after an outage, because the kubelet may also have been unable to reach the API server.
     pub(crate) fn may_resume_for(self, connected_for: Duration) -> Option<Duration> {
-        self.valid_for().max(self.lasts.min(LEASE_DURATION).checked_sub(connected_for))
+        self.valid_for().max(self.lease_duration.min(LEASE_DURATION).checked_sub(connected_for))
     }
 }
 
@@ -97,7 +97,7 @@ struct Reading {
 
 impl LeaseReadings {
     /// Records the result of a read that began at `read_at`.
-    pub(crate) fn note(&self, lease: &NodeLease, read_at: (Instant, Timestamp), now: Instant) -> Heartbeat {
+    pub(crate) fn record(&self, lease: &NodeLease, read_at: (Instant, Timestamp), now: Instant) -> Heartbeat {
         let (mut readings, version) = (self.0.lock(), lease.resource_version());
         readings.retain(|_, reading| now.duration_since(reading.read_at.0) < READING_TTL);
         let reading = match readings.remove(&lease.name_any()) {
@@ -107,7 +107,7 @@ impl LeaseReadings {
         let heartbeat = Heartbeat {
             changed_at: reading.changed_at.max(lease.written_at()),
             unchanged_for: read_at.0.duration_since(reading.first_seen),
-            lasts: lease.duration(),
+            lease_duration: lease.duration(),
         };
         readings.insert(lease.name_any(), reading);
         heartbeat
@@ -122,7 +122,11 @@ impl LeaseReadings {
             reading.first_seen = now;
         }
         let unchanged_for = now.duration_since(reading.first_seen);
-        Some(Heartbeat { changed_at: reading.changed_at, unchanged_for, lasts: MISSING_LEASE_TIMEOUT })
+        Some(Heartbeat {
+            changed_at: reading.changed_at,
+            unchanged_for,
+            lease_duration: MISSING_LEASE_TIMEOUT,
+        })
     }
 }
 
@@ -145,7 +149,7 @@ impl Connection {
     pub(crate) async fn heartbeat(&self, node: &str) -> Result<Option<Heartbeat>> {
         let read_at = (Instant::now(), Timestamp::now());
         Ok(match self.lease(node).await? {
-            Some(lease) => Some(self.lease_readings.note(&lease, read_at, Instant::now())),
+            Some(lease) => Some(self.lease_readings.record(&lease, read_at, Instant::now())),
             None => self.lease_readings.record_absence(node, Instant::now()),
         })
     }
@@ -172,7 +176,7 @@ mod tests {
                 let lease = json!({"metadata": {"name": "n", "resourceVersion": version}, "spec": {"renewTime": renew_time}});
                 let since = Duration::from_secs(second);
                 let (lease, now) = (serde_json::from_value(lease).unwrap(), start + since);
-                let heartbeat = readings.note(&lease, (now, Timestamp::UNIX_EPOCH + since), now);
+                let heartbeat = readings.record(&lease, (now, Timestamp::UNIX_EPOCH + since), now);
                 (
                     heartbeat.valid_for().map(|left| left.as_secs()),
                     heartbeat.changed_at.map(Timestamp::as_second),

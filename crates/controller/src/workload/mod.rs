@@ -39,9 +39,9 @@ use machinist_runtime::{
 };
 pub(crate) use node::{Condition, Node, Taint};
 use parking_lot::Mutex;
-pub(crate) use pod::{DisruptionBudget, Pod};
+pub(crate) use pod::{Pod, PodDisruptionBudget};
 use tokio_util::task::AbortOnDropHandle;
-pub(crate) use volume::Attachment;
+pub(crate) use volume::VolumeAttachment;
 pub(crate) use watch::{Subscription, WATCH_SECONDS};
 
 use crate::{

@@ -62,7 +62,7 @@ fn with_mirror_annotation_only<'de, D: Deserializer<'de>>(deserializer: D) -> Re
 impl Pod {
     /// Whether this is a `DaemonSet` Pod or a mirror Pod. Such a Pod would be recreated on the Node at once
     /// if it were evicted.
-    pub(crate) fn belongs_to_node(&self) -> bool {
+    pub(crate) fn is_daemon_set_or_mirror(&self) -> bool {
         self.annotations().contains_key(MIRROR_ANNOTATION)
             || self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
     }
@@ -73,7 +73,7 @@ impl Pod {
 
     /// Whether the Pod is Running and Ready. Evicting such a Pod always counts against its
     /// PodDisruptionBudget. For any other Pod, only the API server can tell whether the eviction is allowed.
-    pub(crate) fn is_serving(&self) -> bool {
+    pub(crate) fn is_running_and_ready(&self) -> bool {
         self.status.phase == "Running"
             && self.status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True")
     }
@@ -90,7 +90,7 @@ impl Pod {
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = policy::PodDisruptionBudget)]
 #[serde(default)]
-pub(crate) struct DisruptionBudget {
+pub(crate) struct PodDisruptionBudget {
     #[serde(deserialize_with = "without_annotations")]
     pub metadata: ObjectMeta,
     spec: PodDisruptionBudgetSpec,
@@ -111,13 +111,13 @@ pub(crate) struct PodDisruptionBudgetStatus {
     pub desired_healthy: i64,
 }
 
-impl Watched for DisruptionBudget {
+impl Watched for PodDisruptionBudget {
     fn subscription_key(&self) -> Option<&str> {
         self.metadata.namespace.as_deref()
     }
 }
 
-impl DisruptionBudget {
+impl PodDisruptionBudget {
     pub(crate) fn covers(&self, pod: &Pod) -> bool {
         let selector = || Selector::try_from(self.spec.selector.clone()?).ok();
         self.metadata.namespace == pod.metadata.namespace
@@ -125,7 +125,7 @@ impl DisruptionBudget {
     }
 
     /// How many Ready Pods may be evicted now. Returns 0 while `status.observedGeneration` is out of date.
-    pub(crate) fn allowance(&self) -> usize {
+    pub(crate) fn disruptions_allowed(&self) -> usize {
         if self.status.observed_generation < self.metadata.generation {
             return 0;
         }

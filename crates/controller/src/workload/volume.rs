@@ -14,7 +14,7 @@ use super::{Connection, watch::Watched};
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = storage::VolumeAttachment)]
 #[serde(default)]
-pub(crate) struct Attachment {
+pub(crate) struct VolumeAttachment {
     metadata: ObjectMeta,
     spec: Spec,
     status: Status,
@@ -45,13 +45,13 @@ struct VolumeError {
     message: Option<String>,
 }
 
-impl Watched for Attachment {
+impl Watched for VolumeAttachment {
     fn subscription_key(&self) -> Option<&str> {
         Some(&self.spec.node_name)
     }
 }
 
-impl Attachment {
+impl VolumeAttachment {
     pub(crate) fn is_attached(&self) -> bool {
         self.status.attached
     }

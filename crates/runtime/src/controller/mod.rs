@@ -216,9 +216,9 @@ impl<K: KubeObject, I: IndexKey> Wrapper<K, I> {
                 return Ok(Action::await_change());
             }
         };
-        if let Some(left) =
-            this.not_before.lock().get(&name).and_then(|it| it.checked_duration_since(Instant::now()))
-        {
+        let left =
+            this.not_before.lock().get(&name).map(|time| time.saturating_duration_since(Instant::now()));
+        if let Some(left) = left.filter(|left| !left.is_zero()) {
             return Ok(Action::requeue(left));
         }
         let (cluster, priority) = ((settings.cluster)(object), (settings.priority)(object));

@@ -66,7 +66,7 @@ fn wait_for_deleting_workers(context: &Context, cluster: &Cluster) -> Step {
     let machines = context.machines.find(&Key::Cluster(Name::of(cluster))).into_iter();
     let deleting: Vec<_> =
         machines.filter(|it| it.is_deleting() && !it.is_control_plane()).map(Decoded::Valid).collect();
-    let awaited = batch::awaited(&context.machines, &deleting);
+    let awaited = batch::waiting_message(&context.machines, &deleting);
     awaited.map_or(Step::Done(()), |names| Step::wait(reasons::WAITING_FOR_WORKERS_DELETION, names))
 }
 
@@ -135,10 +135,10 @@ async fn delete<K: InCluster>(
     let name = Name::of(cluster);
     let belongs = |object: &Decoded<K>| cluster_of(object).as_ref() == Some(&name) && filter(object);
     let objects = batch::remaining(cache, (&name.namespace, &Key::Cluster(name.clone())), belongs).await?;
-    let to_delete = batch::untouched(&objects);
+    let to_delete = batch::not_deleting(&objects);
     if !to_delete.is_empty() {
         proceed!(confirm(context, cluster).await?);
         batch::delete(cache, &to_delete, Precondition::Uid).await?;
     }
-    Ok(batch::awaited(cache, &objects).map_or(Step::Done(()), |waiting| Step::wait(reason, waiting)))
+    Ok(batch::waiting_message(cache, &objects).map_or(Step::Done(()), |waiting| Step::wait(reason, waiting)))
 }

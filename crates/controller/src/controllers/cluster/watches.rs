@@ -45,7 +45,7 @@ impl Reconciler {
                 self.seen_cascading.lock().extend(after.uid());
             }
             (Some(deleted), None) => {
-                self.seen_cascading.lock().retain(|uid| Some(uid) != deleted.uid().as_ref())
+                self.seen_cascading.lock().retain(|uid| Some(uid) != deleted.uid().as_ref());
             }
             _ => {}
         }

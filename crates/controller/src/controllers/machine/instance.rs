@@ -135,7 +135,7 @@ async fn provision_builtin(
     let owner = Owner::from(&*scope.machine);
     let adopt = |object: &mut ProviderObject| {
         owner.set_on(object);
-        identity.stamp(object);
+        identity.set_on(object);
     };
     scope.context.builtins.update_with_credentials(kind, &mut object, adopt).await?;
 

@@ -27,7 +27,7 @@ use crate::{
     group::{Group, OwnedMachines, naming, propagate, revision, spec},
     index::Key,
     infrastructure::provider::{ProviderKind, ProviderObject, Unavailable},
-    reconcile::batch::{self, CALLS_AT_ONCE},
+    reconcile::batch::{self, MAX_CONCURRENT_CALLS},
 };
 
 /// After creating this many Machines, the set is reconciled again, in case its spec has changed.
@@ -131,7 +131,7 @@ async fn create_all(
     let (mut created, mut failures) = (Vec::new(), Vec::new());
     while !names.is_empty() && failures.is_empty() {
         let next_names: Vec<_> =
-            names.drain(..names.len().min(created.len() + 1).min(CALLS_AT_ONCE)).collect();
+            names.drain(..names.len().min(created.len() + 1).min(MAX_CONCURRENT_CALLS)).collect();
         attempts.unfinished.extend(next_names.iter().cloned());
         let outcomes =
             join_all(next_names.iter().map(|name| create_one(scope, templates, name)).collect::<Vec<_>>())

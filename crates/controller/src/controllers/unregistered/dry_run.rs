@@ -28,7 +28,7 @@ pub(super) fn log<G: Group>(scope: &mut Scope<'_, G>, snapshot: &GroupSnapshot) 
         return;
     }
     let total = |policy: &Policy| {
-        scope.context.metrics.rehearsed_removals.get_or_create_owned(&[("policy", policy.name())])
+        scope.context.metrics.dry_run_removals.get_or_create_owned(&[("policy", policy.name())])
     };
     shares.clear();
     shares

@@ -32,7 +32,7 @@ impl InstanceIdentity {
     }
 
     /// Sets the identity annotations and our finalizer on the object.
-    pub(crate) fn stamp(&self, object: &mut ProviderObject) {
+    pub(crate) fn set_on(&self, object: &mut ProviderObject) {
         let owner = Name::of(object).to_string();
         let is_new = object.annotations().get(OWNER) != Some(&owner);
         if is_new {

@@ -30,7 +30,7 @@ impl Owner {
 
     /// Whether this owner had adopted the object, but the owner reference has since been removed.
     /// `--cascade=orphan` does that.
-    pub(crate) fn has_lost(&self, object: &ProviderObject) -> bool {
+    pub(crate) fn was_removed_as_owner_of(&self, object: &ProviderObject) -> bool {
         object.labels().get(keys::KEPT_FOR) == Some(&self.reference.uid) && !self.owns(object)
     }
 
@@ -42,7 +42,8 @@ impl Owner {
     /// orphaned. An object that still has some owner reference does not count as orphaned, because a
     /// foreground deletion also removes the reference from an object that has a second owner.
     pub(crate) fn may_delete(&self, object: &ProviderObject) -> bool {
-        self.other_owner(object).is_none() && !(self.has_lost(object) && object.owner_references().is_empty())
+        self.other_owner(object).is_none()
+            && !(self.was_removed_as_owner_of(object) && object.owner_references().is_empty())
     }
 
     /// A message that names the object's conflicting owner, if there is one. Such an object is never adopted

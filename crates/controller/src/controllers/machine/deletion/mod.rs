@@ -140,7 +140,7 @@ pub(super) fn awaits_node_deletion(machine: &Machine, state: &super::MachineStat
 /// Deletes the built-in infrastructure object and the bootstrap object, and waits for the bootstrap object to
 /// be gone.
 async fn clean_up(scope: &mut Scope<'_>) -> Result<Step> {
-    step_timer::start(scope, DeletionStep::TidyUp);
+    step_timer::start(scope, DeletionStep::CleanUp);
     instance::delete_builtin_object(scope).await?;
     let Some(config) = &scope.machine.spec.bootstrap.config_ref else { return Ok(Step::Done(())) };
     let (owner, reason) = (Owner::from(&*scope.machine), reasons::WAITING_FOR_BOOTSTRAP_DELETION);

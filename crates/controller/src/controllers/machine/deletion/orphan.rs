@@ -87,7 +87,8 @@ async fn is_foreground(scope: &Scope<'_>, is_disowned: bool) -> Result<bool> {
 pub(super) fn was_disowned(scope: &Scope<'_>, object: &ProviderObject) -> bool {
     let owner = Owner::from(&*scope.machine);
     let gave_id = object.provider_id().is_some_and(|id| reported_id(&scope.machine) == Some(&id));
-    owner.other_owner(object).is_none() && (owner.has_lost(object) || gave_id && !owner.owns(object))
+    owner.other_owner(object).is_none()
+        && (owner.was_removed_as_owner_of(object) || gave_id && !owner.owns(object))
 }
 
 /// Fails if the object is disowned and the API server shows that the Machine is being deleted. Call this

@@ -21,7 +21,7 @@ use machinist_runtime::{
     text::{join_first_few, sanitize},
 };
 
-use crate::workload::{DisruptionBudget, Pod};
+use crate::workload::{Pod, PodDisruptionBudget};
 
 const MAX_CONCURRENT: usize = 10;
 /// Limits the time that one reconcile spends on evictions. During that time, it cannot notice the drain
@@ -74,7 +74,7 @@ pub(super) struct Batch {
 }
 
 impl Attempts {
-    pub(super) fn batch(&self, pods: &[Arc<Pod>], pdbs: &[Arc<DisruptionBudget>], now: Instant) -> Batch {
+    pub(super) fn batch(&self, pods: &[Arc<Pod>], pdbs: &[Arc<PodDisruptionBudget>], now: Instant) -> Batch {
         let (mut batch, mut by_pdb) = (Batch::default(), BTreeMap::<Name, Vec<Arc<Pod>>>::new());
         for pod in pods {
             let (name, covering) = (Name::of(&**pod), covering(pod, pdbs));
@@ -83,14 +83,16 @@ impl Attempts {
                     Cause::Refused(_, earlier) if *earlier != versions(pod, &covering) => false,
                     _ => now < entry.until,
                 });
-            let only_pdb = covering.first().filter(|_| covering.len() == 1 && pod.is_serving());
+            let only_pdb = covering.first().filter(|_| covering.len() == 1 && pod.is_running_and_ready());
             match (entry.map(|entry| &entry.cause), only_pdb) {
                 (Some(Cause::Accepted), _) => batch.accepted.push(pod.clone()),
                 (Some(Cause::Recreated), _) => batch.blocked.push(format!(
                     "Pod {name} was recreated on the cordoned Node; skip it with a MachineDrainRule or the \
                      label {POD_LABEL}=skip"
                 )),
-                (_, Some(pdb)) if by_pdb.get(&Name::of(*pdb)).map_or(0, Vec::len) >= pdb.allowance() => {
+                (_, Some(pdb))
+                    if by_pdb.get(&Name::of(*pdb)).map_or(0, Vec::len) >= pdb.disruptions_allowed() =>
+                {
                     let (needs, has) = (pdb.status.desired_healthy, pdb.status.current_healthy);
                     let pdb = pdb.name_any();
                     batch.blocked.push(format!(
@@ -119,7 +121,7 @@ impl Attempts {
     pub(super) fn record(
         &mut self,
         pod: &Pod,
-        pdbs: &[Arc<DisruptionBudget>],
+        pdbs: &[Arc<PodDisruptionBudget>],
         refusal: Option<String>,
         now: Instant,
     ) {
@@ -201,13 +203,13 @@ fn explain(error: &kube::Error) -> String {
 }
 
 /// The PodDisruptionBudgets that select the Pod, sorted by name.
-fn covering<'a>(pod: &Pod, pdbs: &'a [Arc<DisruptionBudget>]) -> Vec<&'a DisruptionBudget> {
+fn covering<'a>(pod: &Pod, pdbs: &'a [Arc<PodDisruptionBudget>]) -> Vec<&'a PodDisruptionBudget> {
     let mut covering: Vec<_> =
-        pdbs.iter().map(AsRef::as_ref).filter(|pdb: &&DisruptionBudget| pdb.covers(pod)).collect();
+        pdbs.iter().map(AsRef::as_ref).filter(|pdb: &&PodDisruptionBudget| pdb.covers(pod)).collect();
     covering.sort_by_key(|pdb| &pdb.metadata.name);
     covering
 }
 
-fn versions(pod: &Pod, pdbs: &[&DisruptionBudget]) -> Vec<Option<String>> {
+fn versions(pod: &Pod, pdbs: &[&PodDisruptionBudget]) -> Vec<Option<String>> {
     pdbs.iter().map(|pdb| pdb.resource_version()).chain([pod.resource_version()]).collect()
 }

@@ -16,7 +16,7 @@ use super::{
     eviction::Attempts,
     plan::{KubeletState, Plan},
 };
-use crate::workload::{DisruptionBudget, Pod};
+use crate::workload::{Pod, PodDisruptionBudget};
 
 const SEEDS: u64 = 400;
 const STEP: Duration = Duration::from_millis(500);
@@ -104,7 +104,7 @@ impl Cluster {
         Plan::new(pods.map(|(index, fake)| (fake.object(index), fake.drain)), kubelet, now)
     }
 
-    fn pdb_objects(&self) -> Vec<Arc<DisruptionBudget>> {
+    fn pdb_objects(&self) -> Vec<Arc<PodDisruptionBudget>> {
         let objects = self.pdbs.iter().enumerate().map(|(index, (allowed, version))| {
             json!({
                 "metadata": {"name": index.to_string(), "resourceVersion": version.to_string()},
@@ -179,7 +179,7 @@ fn a_drain_keeps_the_order_evicts_only_what_it_should_backs_off_and_ends() {
             for sequence in batch.sequences {
                 let pdb = pdbs.iter().find(|pdb| pdb.covers(&sequence[0]));
                 assert!(
-                    sequence.len() <= pdb.map_or(1, |pdb| pdb.allowance()),
+                    sequence.len() <= pdb.map_or(1, |pdb| pdb.disruptions_allowed()),
                     "seed {seed}: more evictions than the PodDisruptionBudget allows"
                 );
                 for pod in sequence {

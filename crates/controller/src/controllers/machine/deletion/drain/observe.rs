@@ -79,7 +79,7 @@ async fn apply_rules(
     node: &Arc<Node>,
     pods: Vec<Arc<Pod>>,
 ) -> Result<Vec<(Arc<Pod>, Drain)>> {
-    let rules = if pods.iter().all(|pod| pod.belongs_to_node()) {
+    let rules = if pods.iter().all(|pod| pod.is_daemon_set_or_mirror()) {
         Rules::default()
     } else {
         rules_for_machine(scope, connection, node).await?

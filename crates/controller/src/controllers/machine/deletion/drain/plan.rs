@@ -83,7 +83,7 @@ pub(super) fn grace_left(pod: &Pod, now: Timestamp) -> Option<Duration> {
 
 fn action_for(pod: &Pod, behavior: Behavior, kubelet: KubeletState, now: Timestamp) -> PodAction {
     let is_terminating = pod.metadata.deletion_timestamp.is_some();
-    if pod.belongs_to_node() || behavior == Behavior::Skip {
+    if pod.is_daemon_set_or_mirror() || behavior == Behavior::Skip {
         PodAction::Leave
     } else if !is_terminating && behavior == Behavior::Drain {
         PodAction::Evict

@@ -18,7 +18,9 @@ use machinist_runtime::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Scope, eviction::Attempts, rules::Labels};
-use crate::workload::{Attachment, Connection, DisruptionBudget, Node, Pod, Subscription, WATCH_SECONDS};
+use crate::workload::{
+    Connection, Node, Pod, PodDisruptionBudget, Subscription, VolumeAttachment, WATCH_SECONDS,
+};
 
 pub(in crate::controllers::machine) struct DrainState {
     connection: Arc<Connection>,
@@ -27,8 +29,8 @@ pub(in crate::controllers::machine) struct DrainState {
     queue: Arc<Queue>,
     pods: Arc<Cache<Pod>>,
     pod_watch: Option<AbortOnDropHandle<()>>,
-    pdbs: Option<Subscription<DisruptionBudget>>,
-    attachments: Option<Subscription<Attachment>>,
+    pdbs: Option<Subscription<PodDisruptionBudget>>,
+    attachments: Option<Subscription<VolumeAttachment>>,
     namespaces: Option<Subscription<Namespace>>,
     pub(super) attempts: Attempts,
     pub(super) has_checked_rules: bool,
@@ -87,7 +89,10 @@ impl DrainState {
         }
     }
 
-    pub(super) async fn pdbs(&mut self, namespaces: HashSet<String>) -> Result<Vec<Arc<DisruptionBudget>>> {
+    pub(super) async fn pdbs(
+        &mut self,
+        namespaces: HashSet<String>,
+    ) -> Result<Vec<Arc<PodDisruptionBudget>>> {
         let pdbs =
             self.pdbs.get_or_insert_with(|| self.connection.budgets.subscribe(&self.machine, &self.queue));
         Ok(pdbs.view(namespaces).await?.all().filter_map(|pdb| pdb.valid().cloned()).collect())
@@ -113,7 +118,7 @@ impl DrainState {
     }
 
     /// The `VolumeAttachment` objects that are attached to the Node.
-    pub(super) async fn attachments(&mut self) -> Result<Vec<Arc<Attachment>>> {
+    pub(super) async fn attachments(&mut self) -> Result<Vec<Arc<VolumeAttachment>>> {
         let (node, subscribe) =
             (self.node.name_any(), || self.connection.attachments.subscribe(&self.machine, &self.queue));
         let view = self.attachments.get_or_insert_with(subscribe).view([node.clone()].into()).await?;
