@@ -44,12 +44,14 @@ spec:
         description: A Kubernetes cluster that Machines join. Deleting it deletes its Machines.
         properties:
           spec:
-            description: The cluster that is wanted. With no references, it is one that exists already.
+            description: |-
+              The desired state of a Cluster. Without `infrastructureRef` and `controlPlaneRef`, the Cluster describes a
+              cluster that already exists.
             properties:
               availabilityGates:
-                description: Further conditions that count towards Available.
+                description: Additional conditions that the Cluster must meet to be Available.
                 items:
-                  description: A further condition that counts towards a summary such as `Ready`.
+                  description: An additional condition that is included in a summary condition such as `Ready`.
                   properties:
                     conditionType:
                       description: The type of the condition.
@@ -59,7 +61,9 @@ spec:
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
                       type: string
                     polarity:
-                      description: "`Negative` if the condition is good when it is false. `Positive` by default."
+                      description: |-
+                        `Positive` if `True` is the healthy status of the condition, or `Negative` if `False` is. Defaults to
+                        `Positive`.
                       enum:
                       - Positive
                       - Negative
@@ -82,7 +86,7 @@ spec:
                     minimum: 1.0
                     type: integer
                   pods:
-                    description: Where Pod addresses come from.
+                    description: The IP ranges for Pods.
                     properties:
                       cidrBlocks:
                         description: The ranges, such as 10.0.0.0/16.
@@ -106,7 +110,7 @@ spec:
                     minLength: 1
                     type: string
                   services:
-                    description: Where Service addresses come from.
+                    description: The IP ranges for Services.
                     properties:
                       cidrBlocks:
                         description: The ranges, such as 10.0.0.0/16.
@@ -126,22 +130,24 @@ spec:
                     type: object
                 type: object
               controlPlaneEndpoint:
-                description: Where the cluster's API server listens. Taken from a provider if not set.
+                description: |-
+                  The endpoint of the cluster's API server. If unset, the controller copies the endpoint from a
+                  provider.
                 properties:
                   host:
-                    description: Its name or IP address.
+                    description: The API server's host name or IP address.
                     maxLength: 512
                     minLength: 1
                     type: string
                   port:
-                    description: Its port.
+                    description: The API server's port.
                     format: int32
                     maximum: 65535.0
                     minimum: 1.0
                     type: integer
                 type: object
               controlPlaneRef:
-                description: A control-plane provider's object.
+                description: A reference to a control-plane provider's object.
                 properties:
                   apiGroup:
                     description: The object's API group, without a version.
@@ -167,7 +173,9 @@ spec:
                 - name
                 type: object
               infrastructureRef:
-                description: An infrastructure provider's object for what the Machines share.
+                description: >-
+                  A reference to an infrastructure provider's object, for the infrastructure that
+                  the Machines share.
                 properties:
                   apiGroup:
                     description: The object's API group, without a version.
@@ -193,10 +201,12 @@ spec:
                 - name
                 type: object
               paused:
-                description: Stops all work on the Cluster and its Machines, deletion included.
+                description: Pauses the reconciliation of the Cluster and its Machines, including deletion.
                 type: boolean
               topology:
-                description: A ClusterClass topology. Kept, and reported as unsupported.
+                description: |-
+                  A ClusterClass topology. machinist preserves this field, but does not support it and reports that in
+                  the status.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             type: object
@@ -206,10 +216,12 @@ spec:
             - message: controlPlaneRef cannot be removed
               rule: has(self.controlPlaneRef) || !has(oldSelf.controlPlaneRef)
           status:
-            description: What is known of a Cluster.
+            description: The observed state of a Cluster.
             properties:
               conditions:
-                description: The Cluster's state in detail, and what it is waiting for.
+                description: >-
+                  Conditions that describe the Cluster's current state, and what the controller
+                  is waiting for.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -218,29 +230,29 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: A human-readable explanation of the status.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The `metadata.generation` of the object when the condition was computed.
                       format: int64
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: A machine-readable reason for the status.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which aspect.
+                      description: The type of the condition, such as `Ready`.
                       maxLength: 316
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -258,28 +270,34 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               controlPlane:
-                description: Counts of control-plane Machines. Kept, but not set.
+                description: >-
+                  Counts of control-plane Machines. machinist preserves this field, but does not
+                  set it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               deprecated:
-                description: Fields left over from v1beta1. Kept, but not set.
+                description: >-
+                  Deprecated v1beta1 fields. machinist preserves these fields, but does not set
+                  them.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               failureDomains:
-                description: The places that the infrastructure provider offers for Machines.
+                description: >-
+                  The failure domains, such as zones, that the infrastructure provider offers for
+                  Machines.
                 items:
-                  description: A zone, or the like.
+                  description: A failure domain, such as a zone.
                   properties:
                     attributes:
                       additionalProperties:
                         type: string
-                      description: Whatever else the provider says about it.
+                      description: Additional attributes that the provider reports.
                       type: object
                     controlPlane:
-                      description: Whether it suits control-plane Machines.
+                      description: Whether control-plane Machines may use this failure domain.
                       type: boolean
                     name:
-                      description: The name that Machines use for it.
+                      description: The name that Machines use in `spec.failureDomain`.
                       maxLength: 256
                       minLength: 1
                       type: string
@@ -292,13 +310,15 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               initialization:
-                description: Milestones of provisioning. They never go back.
+                description: The provisioning steps that have completed. A completed step is never reset.
                 properties:
                   controlPlaneInitialized:
-                    description: The control plane has come up.
+                    description: True once the control plane is initialized.
                     type: boolean
                   infrastructureProvisioned:
-                    description: What the Machines share exists, or there is nothing to share.
+                    description: >-
+                      True once the infrastructure that the Machines share exists, or if the Cluster
+                      needs none.
                     type: boolean
                 type: object
               observedGeneration:
@@ -307,7 +327,7 @@ spec:
                 minimum: 1.0
                 type: integer
               phase:
-                description: The Cluster's state in one word.
+                description: The Cluster's lifecycle phase.
                 enum:
                 - Pending
                 - Provisioning
@@ -317,7 +337,7 @@ spec:
                 - Unknown
                 type: string
               workers:
-                description: Counts of worker Machines. Kept, but not set.
+                description: Counts of worker Machines. machinist preserves this field, but does not set it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             type: object
@@ -407,17 +427,21 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A server that joins a Cluster as a Node. Deleting it drains the Node, removes
-          the instance, then deletes the Node.
+          An instance that joins a Cluster as a Node. Deleting it drains the Node,
+          removes the instance, then deletes the Node.
         properties:
           spec:
-            description: The server that is wanted.
+            description: The desired state of a Machine.
             properties:
               bootstrap:
-                description: Where the data that turns the server into a Node comes from.
+                description: >-
+                  The source of the bootstrap data, which makes the instance join the cluster as
+                  a Node.
                 properties:
                   configRef:
-                    description: A bootstrap provider's object, which will name the Secret.
+                    description: >-
+                      A reference to a bootstrap provider's object. The provider creates the Secret
+                      with the bootstrap data.
                     properties:
                       apiGroup:
                         description: The object's API group, without a version.
@@ -443,7 +467,9 @@ spec:
                     - name
                     type: object
                   dataSecretName:
-                    description: The Secret that holds the data. The empty string means that none is needed.
+                    description: |-
+                      The name of the Secret that holds the bootstrap data. An empty string means that no bootstrap data is
+                      needed.
                     maxLength: 253
                     type: string
                 type: object
@@ -451,7 +477,9 @@ spec:
                 - message: set configRef or dataSecretName
                   rule: has(self.configRef) || has(self.dataSecretName)
               clusterName:
-                description: The Cluster, in the same namespace, that this Machine joins.
+                description: >-
+                  The name of the Cluster that this Machine joins. The Cluster must be in the
+                  same namespace.
                 maxLength: 63
                 minLength: 1
                 type: string
@@ -459,33 +487,40 @@ spec:
                 - message: a Machine cannot move to another Cluster
                   rule: self == oldSelf
               deletion:
-                description: Limits on the steps of deletion.
+                description: Timeouts for the steps of the Machine's deletion.
                 properties:
                   nodeDeletionTimeoutSeconds:
                     description: |-
-                      For deleting the Node, from when the instance was seen gone. A NodeTombstone then takes over.
-                      10 by default; 0 waits for ever.
+                      The timeout for deleting the Node, measured from when the instance was observed to be gone. After the
+                      timeout the Machine's deletion continues, and the controller creates a NodeTombstone to delete the
+                      Node later. Defaults to 10. If 0, there is no timeout.
                     format: int32
                     minimum: 0.0
                     type: integer
                   nodeDrainTimeoutSeconds:
-                    description: For draining the Node, from when the drain began. Unset or 0 waits for ever.
+                    description: |-
+                      The timeout for draining the Node, measured from the start of the drain. If unset or 0, there is no
+                      timeout.
                     format: int32
                     minimum: 0.0
                     type: integer
                   nodeVolumeDetachTimeoutSeconds:
-                    description: For volumes to detach, from when that wait began. Unset or 0 waits for ever.
+                    description: |-
+                      The timeout for volumes to detach, measured from the start of that wait. If unset or 0, there is no
+                      timeout.
                     format: int32
                     minimum: 0.0
                     type: integer
                 type: object
               failureDomain:
-                description: The zone, or the like, to place the instance in.
+                description: The failure domain, such as a zone, to create the instance in.
                 maxLength: 256
                 minLength: 1
                 type: string
               infrastructureRef:
-                description: The object that describes the instance. Its kind picks the actuator.
+                description: |-
+                  The infrastructure object that describes the instance. Its kind selects the provider or the built-in
+                  actuator.
                 properties:
                   apiGroup:
                     description: The object's API group, without a version.
@@ -511,19 +546,23 @@ spec:
                 - name
                 type: object
               minReadySeconds:
-                description: How long the Machine must be Ready before it is Available. 0 by default.
+                description: >-
+                  How many seconds the Machine must be Ready before it is Available. Defaults to
+                  0.
                 format: int32
                 minimum: 0.0
                 type: integer
               providerID:
-                description: The instance's ID. The controller sets it from what the actuator reports.
+                description: |-
+                  The instance's provider ID. The controller sets this field to the ID that the provider or the actuator
+                  reports.
                 maxLength: 512
                 minLength: 1
                 type: string
               readinessGates:
-                description: Further conditions that count towards Ready.
+                description: Additional conditions that the Machine must meet to be Ready.
                 items:
-                  description: A further condition that counts towards a summary such as `Ready`.
+                  description: An additional condition that is included in a summary condition such as `Ready`.
                   properties:
                     conditionType:
                       description: The type of the condition.
@@ -533,7 +572,9 @@ spec:
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
                       type: string
                     polarity:
-                      description: "`Negative` if the condition is good when it is false. `Positive` by default."
+                      description: |-
+                        `Positive` if `True` is the healthy status of the condition, or `Negative` if `False` is. Defaults to
+                        `Positive`.
                       enum:
                       - Positive
                       - Negative
@@ -552,7 +593,7 @@ spec:
                   description: A taint for the Machine's Node.
                   properties:
                     effect:
-                      description: What it does to Pods that do not tolerate it.
+                      description: The effect of the taint on Pods that do not tolerate it.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
@@ -573,7 +614,9 @@ spec:
                           ['node.cluster.x-k8s.io/uninitialized', 'node.cluster.x-k8s.io/outdated-revision',
                           'node-role.kubernetes.io/master'])
                     propagation:
-                      description: "`Always` keeps it on the Node. `OnInitialization` adds it once, for something else to remove."
+                      description: |-
+                        `Always` keeps the taint on the Node. `OnInitialization` adds the taint once, and does not add it
+                        again after it is removed.
                       enum:
                       - Always
                       - OnInitialization
@@ -596,7 +639,7 @@ spec:
                 - effect
                 x-kubernetes-list-type: map
               version:
-                description: The Kubernetes version, for the providers to install.
+                description: The Kubernetes version that the providers install.
                 maxLength: 256
                 minLength: 1
                 type: string
@@ -610,20 +653,20 @@ spec:
             - infrastructureRef
             type: object
           status:
-            description: What is known of a Machine.
+            description: The observed state of a Machine.
             properties:
               addresses:
                 description: The instance's addresses.
                 items:
-                  description: One way to reach an instance.
+                  description: An address of an instance.
                   properties:
                     address:
-                      description: The IP address or name.
+                      description: The IP address, host name or DNS name.
                       maxLength: 256
                       minLength: 1
                       type: string
                     type:
-                      description: What sort of address it is.
+                      description: The type of the address.
                       enum:
                       - Hostname
                       - ExternalIP
@@ -643,7 +686,9 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: The Machine's state in detail, and what it is waiting for.
+                description: >-
+                  Conditions that describe the Machine's current state, and what the controller
+                  is waiting for.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -652,29 +697,29 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: A human-readable explanation of the status.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The `metadata.generation` of the object when the condition was computed.
                       format: int64
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: A machine-readable reason for the status.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which aspect.
+                      description: The type of the condition, such as `Ready`.
                       maxLength: 316
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -692,34 +737,36 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deletion:
-                description: When the steps of deletion that had to wait began.
+                description: The start times of the deletion steps that had to wait.
                 properties:
                   nodeDrainStartTime:
                     description: When the drain began.
                     format: date-time
                     type: string
                   waitForNodeVolumeDetachStartTime:
-                    description: When the wait for volumes began.
+                    description: When the wait for volumes to detach began.
                     format: date-time
                     type: string
                 type: object
               deprecated:
-                description: Fields left over from v1beta1. Kept, but not set.
+                description: >-
+                  Deprecated v1beta1 fields. machinist preserves these fields, but does not set
+                  them.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               failureDomain:
-                description: Where the instance was placed.
+                description: The failure domain, such as a zone, that the instance is in.
                 maxLength: 256
                 minLength: 1
                 type: string
               initialization:
-                description: Milestones of provisioning. They never go back.
+                description: The provisioning steps that have completed. A completed step is never reset.
                 properties:
                   bootstrapDataSecretCreated:
-                    description: The bootstrap provider has named its Secret.
+                    description: True once the bootstrap provider has created the Secret with the bootstrap data.
                     type: boolean
                   infrastructureProvisioned:
-                    description: The instance has been seen running.
+                    description: True once the instance has been observed running.
                     type: boolean
                 type: object
               lastUpdated:
@@ -727,7 +774,7 @@ spec:
                 format: date-time
                 type: string
               nodeInfo:
-                description: What the Node says about its system.
+                description: The system information that the Node reports.
                 properties:
                   architecture:
                     type: string
@@ -751,7 +798,7 @@ spec:
                     description: A Node's swap space.
                     properties:
                       capacity:
-                        description: Its size in bytes.
+                        description: The size of the swap space in bytes.
                         format: int64
                         type: integer
                     type: object
@@ -776,7 +823,7 @@ spec:
                 minimum: 1.0
                 type: integer
               phase:
-                description: The Machine's state in one word.
+                description: The Machine's lifecycle phase.
                 enum:
                 - Pending
                 - Provisioning
@@ -852,26 +899,30 @@ spec:
     name: v1beta2
     schema:
       openAPIV3Schema:
-        description: Keeps a number of Machines made from one template. Deleting it deletes them.
+        description: >-
+          Keeps a number of Machines made from one template. Deleting the MachineSet
+          deletes its Machines.
         properties:
           spec:
-            description: The Machines that are wanted.
+            description: The desired state of a MachineSet.
             properties:
               clusterName:
-                description: The Cluster, in the same namespace, that the Machines join.
+                description: >-
+                  The name of the Cluster that the Machines join. The Cluster must be in the same
+                  namespace.
                 maxLength: 63
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: a group cannot move to another Cluster
+                - message: a MachineSet or MachineDeployment cannot move to another Cluster
                   rule: self == oldSelf
               deletion:
-                description: Which Machines go in a scale-down.
+                description: Which Machines are deleted first in a scale-down.
                 properties:
                   order:
-                    description: >-
-                      Decides between Machines that are otherwise alike. `Random`, the default, goes
-                      by name.
+                    description: |-
+                      The deletion order of Machines that otherwise have the same priority: `Random`, `Newest` or `Oldest`.
+                      Defaults to `Random`, which orders Machines by name.
                     enum:
                     - Random
                     - Newest
@@ -882,29 +933,29 @@ spec:
                 description: How new Machines are named.
                 properties:
                   template:
-                    description: >-
-                      Text with `{{ .random }}` in it, and perhaps `{{ .cluster.name }}` and `{{
-                      .machineSet.name }}`.
+                    description: |-
+                      A template for Machine names. It must contain `{{ .random }}`, and may contain `{{ .cluster.name }}`
+                      and `{{ .machineSet.name }}`.
                     maxLength: 256
                     minLength: 1
                     type: string
                 type: object
               replicas:
                 description: |-
-                  How many Machines there should be. If unset, the controller fills in the present size, or else 1, kept within
-                  the autoscaler's bounds.
+                  The desired number of Machines. If unset, the controller sets it to the current size, or to 1 if there
+                  is no current size, limited by cluster-autoscaler's minimum and maximum size.
                 format: int32
                 type: integer
                 x-kubernetes-validations:
                 - message: must be from 0 to 5000
                   rule: self >= 0 && self <= 5000
               selector:
-                description: >-
-                  Which Machines belong. It must match the template's labels. If empty, the
-                  controller fills it in.
+                description: |-
+                  Selects the Machines to manage. The selector must match the template's labels. If it is empty, the
+                  controller sets it.
                 properties:
                   matchExpressions:
-                    description: Further requirements.
+                    description: Additional requirements on labels.
                     items:
                       description: A requirement on one label.
                       properties:
@@ -915,7 +966,7 @@ spec:
                           description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
                           type: string
                         values:
-                          description: For `In` and `NotIn`.
+                          description: The values for `In` and `NotIn`.
                           items:
                             type: string
                           type: array
@@ -934,7 +985,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               template:
-                description: What each Machine is made from.
+                description: The template for new Machines.
                 properties:
                   metadata:
                     description: >-
@@ -951,13 +1002,19 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: Each Machine's spec, except that its references name templates to clone.
+                    description: >-
+                      The spec of each Machine. Its references name templates, which are cloned for
+                      each Machine.
                     properties:
                       bootstrap:
-                        description: Where the data that turns the server into a Node comes from.
+                        description: >-
+                          The source of the bootstrap data, which makes the instance join the cluster as
+                          a Node.
                         properties:
                           configRef:
-                            description: A bootstrap provider's object, which will name the Secret.
+                            description: >-
+                              A reference to a bootstrap provider's object. The provider creates the Secret
+                              with the bootstrap data.
                             properties:
                               apiGroup:
                                 description: The object's API group, without a version.
@@ -983,7 +1040,9 @@ spec:
                             - name
                             type: object
                           dataSecretName:
-                            description: The Secret that holds the data. The empty string means that none is needed.
+                            description: |-
+                              The name of the Secret that holds the bootstrap data. An empty string means that no bootstrap data is
+                              needed.
                             maxLength: 253
                             type: string
                         type: object
@@ -991,7 +1050,9 @@ spec:
                         - message: set configRef or dataSecretName
                           rule: has(self.configRef) || has(self.dataSecretName)
                       clusterName:
-                        description: The Cluster, in the same namespace, that this Machine joins.
+                        description: >-
+                          The name of the Cluster that this Machine joins. The Cluster must be in the
+                          same namespace.
                         maxLength: 63
                         minLength: 1
                         type: string
@@ -999,33 +1060,40 @@ spec:
                         - message: a Machine cannot move to another Cluster
                           rule: self == oldSelf
                       deletion:
-                        description: Limits on the steps of deletion.
+                        description: Timeouts for the steps of the Machine's deletion.
                         properties:
                           nodeDeletionTimeoutSeconds:
                             description: |-
-                              For deleting the Node, from when the instance was seen gone. A NodeTombstone then takes over.
-                              10 by default; 0 waits for ever.
+                              The timeout for deleting the Node, measured from when the instance was observed to be gone. After the
+                              timeout the Machine's deletion continues, and the controller creates a NodeTombstone to delete the
+                              Node later. Defaults to 10. If 0, there is no timeout.
                             format: int32
                             minimum: 0.0
                             type: integer
                           nodeDrainTimeoutSeconds:
-                            description: For draining the Node, from when the drain began. Unset or 0 waits for ever.
+                            description: |-
+                              The timeout for draining the Node, measured from the start of the drain. If unset or 0, there is no
+                              timeout.
                             format: int32
                             minimum: 0.0
                             type: integer
                           nodeVolumeDetachTimeoutSeconds:
-                            description: For volumes to detach, from when that wait began. Unset or 0 waits for ever.
+                            description: |-
+                              The timeout for volumes to detach, measured from the start of that wait. If unset or 0, there is no
+                              timeout.
                             format: int32
                             minimum: 0.0
                             type: integer
                         type: object
                       failureDomain:
-                        description: The zone, or the like, to place the instance in.
+                        description: The failure domain, such as a zone, to create the instance in.
                         maxLength: 256
                         minLength: 1
                         type: string
                       infrastructureRef:
-                        description: The object that describes the instance. Its kind picks the actuator.
+                        description: |-
+                          The infrastructure object that describes the instance. Its kind selects the provider or the built-in
+                          actuator.
                         properties:
                           apiGroup:
                             description: The object's API group, without a version.
@@ -1051,19 +1119,23 @@ spec:
                         - name
                         type: object
                       minReadySeconds:
-                        description: How long the Machine must be Ready before it is Available. 0 by default.
+                        description: >-
+                          How many seconds the Machine must be Ready before it is Available. Defaults to
+                          0.
                         format: int32
                         minimum: 0.0
                         type: integer
                       providerID:
-                        description: The instance's ID. The controller sets it from what the actuator reports.
+                        description: |-
+                          The instance's provider ID. The controller sets this field to the ID that the provider or the actuator
+                          reports.
                         maxLength: 512
                         minLength: 1
                         type: string
                       readinessGates:
-                        description: Further conditions that count towards Ready.
+                        description: Additional conditions that the Machine must meet to be Ready.
                         items:
-                          description: A further condition that counts towards a summary such as `Ready`.
+                          description: An additional condition that is included in a summary condition such as `Ready`.
                           properties:
                             conditionType:
                               description: The type of the condition.
@@ -1073,7 +1145,9 @@ spec:
                                 ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
                               type: string
                             polarity:
-                              description: "`Negative` if the condition is good when it is false. `Positive` by default."
+                              description: |-
+                                `Positive` if `True` is the healthy status of the condition, or `Negative` if `False` is. Defaults to
+                                `Positive`.
                               enum:
                               - Positive
                               - Negative
@@ -1092,7 +1166,7 @@ spec:
                           description: A taint for the Machine's Node.
                           properties:
                             effect:
-                              description: What it does to Pods that do not tolerate it.
+                              description: The effect of the taint on Pods that do not tolerate it.
                               enum:
                               - NoSchedule
                               - PreferNoSchedule
@@ -1113,7 +1187,9 @@ spec:
                                   ['node.cluster.x-k8s.io/uninitialized', 'node.cluster.x-k8s.io/outdated-revision',
                                   'node-role.kubernetes.io/master'])
                             propagation:
-                              description: "`Always` keeps it on the Node. `OnInitialization` adds it once, for something else to remove."
+                              description: |-
+                                `Always` keeps the taint on the Node. `OnInitialization` adds the taint once, and does not add it
+                                again after it is removed.
                               enum:
                               - Always
                               - OnInitialization
@@ -1136,7 +1212,7 @@ spec:
                         - effect
                         x-kubernetes-list-type: map
                       version:
-                        description: The Kubernetes version, for the providers to install.
+                        description: The Kubernetes version that the providers install.
                         maxLength: 256
                         minLength: 1
                         type: string
@@ -1157,14 +1233,16 @@ spec:
             - template
             type: object
           status:
-            description: What is known of a group's Machines.
+            description: The observed state of a MachineSet.
             properties:
               availableReplicas:
-                description: How many of them are `Available`.
+                description: The number of Machines that are `Available`.
                 format: int32
                 type: integer
               conditions:
-                description: The group's state in detail, and what it is waiting for.
+                description: >-
+                  Conditions that describe the current state, and what the controller is waiting
+                  for.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -1173,29 +1251,29 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: A human-readable explanation of the status.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The `metadata.generation` of the object when the condition was computed.
                       format: int64
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: A machine-readable reason for the status.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which aspect.
+                      description: The type of the condition, such as `Ready`.
                       maxLength: 316
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -1213,7 +1291,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deprecated:
-                description: Fields left over from v1beta1. Kept, but not set.
+                description: >-
+                  Deprecated v1beta1 fields. machinist preserves these fields, but does not set
+                  them.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               observedGeneration:
@@ -1222,11 +1302,11 @@ spec:
                 minimum: 1.0
                 type: integer
               readyReplicas:
-                description: How many of them are `Ready`.
+                description: The number of Machines that are `Ready`.
                 format: int32
                 type: integer
               replicas:
-                description: How many Machines there are, with those that are being deleted.
+                description: The number of Machines, including Machines that are being deleted.
                 format: int32
                 type: integer
               selector:
@@ -1235,7 +1315,7 @@ spec:
                 minLength: 1
                 type: string
               upToDateReplicas:
-                description: How many of them are `UpToDate`.
+                description: The number of Machines that are `UpToDate`.
                 format: int32
                 type: integer
             type: object
@@ -1314,26 +1394,28 @@ spec:
       openAPIV3Schema:
         description: >-
           Keeps a number of Machines, and replaces them when its template changes.
-          Deleting it deletes them.
+          Deleting the MachineDeployment deletes its Machines.
         properties:
           spec:
-            description: The Machines that are wanted, and how to get from one template to the next.
+            description: The desired state of a MachineDeployment.
             properties:
               clusterName:
-                description: The Cluster, in the same namespace, that the Machines join.
+                description: >-
+                  The name of the Cluster that the Machines join. The Cluster must be in the same
+                  namespace.
                 maxLength: 63
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - message: a group cannot move to another Cluster
+                - message: a MachineSet or MachineDeployment cannot move to another Cluster
                   rule: self == oldSelf
               deletion:
-                description: Which Machines go in a scale-down.
+                description: Which Machines are deleted first in a scale-down.
                 properties:
                   order:
-                    description: >-
-                      Decides between Machines that are otherwise alike. `Random`, the default, goes
-                      by name.
+                    description: |-
+                      The deletion order of Machines that otherwise have the same priority: `Random`, `Newest` or `Oldest`.
+                      Defaults to `Random`, which orders Machines by name.
                     enum:
                     - Random
                     - Newest
@@ -1344,23 +1426,23 @@ spec:
                 description: How new Machines are named.
                 properties:
                   template:
-                    description: >-
-                      Text with `{{ .random }}` in it, and perhaps `{{ .cluster.name }}` and `{{
-                      .machineSet.name }}`.
+                    description: |-
+                      A template for Machine names. It must contain `{{ .random }}`, and may contain `{{ .cluster.name }}`
+                      and `{{ .machineSet.name }}`.
                     maxLength: 256
                     minLength: 1
                     type: string
                 type: object
               paused:
-                description: Stops rollouts. The group still scales.
+                description: Pauses rollouts. Scaling continues.
                 type: boolean
               remediation:
                 description: Limits on replacing Machines that have failed.
                 properties:
                   maxInFlight:
-                    description: >-
-                      How many Machines of a MachineSet may be in replacement at once. A percentage
-                      is rounded up. All by default.
+                    description: |-
+                      The maximum number of Machines in a MachineSet that are replaced at the same time. A percentage is
+                      rounded up. By default there is no limit.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a count such as 2, or a percentage such as 25%
@@ -1368,40 +1450,40 @@ spec:
                 type: object
               replicas:
                 description: |-
-                  How many Machines there should be. If unset, the controller fills in the present size, or else 1, kept within
-                  the autoscaler's bounds.
+                  The desired number of Machines. If unset, the controller sets it to the current size, or to 1 if there
+                  is no current size, limited by cluster-autoscaler's minimum and maximum size.
                 format: int32
                 type: integer
                 x-kubernetes-validations:
                 - message: must be from 0 to 5000
                   rule: self >= 0 && self <= 5000
               rollout:
-                description: When and how Machines are exchanged for new ones.
+                description: When and how old Machines are replaced with new Machines.
                 properties:
                   after:
-                    description: >-
-                      Once this time has passed, MachineSets that are older than it are replaced,
-                      even if the template is the same.
+                    description: |-
+                      After this time, MachineSets that were created before this time are replaced, even if the template has
+                      not changed.
                     format: date-time
                     type: string
                   strategy:
-                    description: "`RollingUpdate` by default."
+                    description: The rollout strategy. Defaults to `RollingUpdate`.
                     properties:
                       rollingUpdate:
-                        description: The pace of a `RollingUpdate`.
+                        description: The limits for the `RollingUpdate` strategy.
                         properties:
                           maxSurge:
                             description: >-
-                              How many Machines there may be beyond `replicas`. A percentage is rounded up. 1
-                              by default.
+                              The maximum number of Machines above `replicas`. A percentage is rounded up.
+                              Defaults to 1.
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
                             - message: must be a count such as 2, or a percentage such as 25%
                               rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]+%$')"
                           maxUnavailable:
-                            description: >-
-                              How many fewer than `replicas` may be available. A percentage is rounded down.
-                              0 by default.
+                            description: |-
+                              How far the number of available Machines may fall below `replicas`. A percentage is rounded down.
+                              Defaults to 0.
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
                             - message: must be a count such as 2, or a percentage such as 25%
@@ -1411,7 +1493,9 @@ spec:
                         - message: maxSurge and maxUnavailable cannot both be 0
                           rule: "!has(self.maxSurge) || self.maxSurge != 0 || has(self.maxUnavailable) && self.maxUnavailable != 0"
                       type:
-                        description: "`RollingUpdate` deletes old Machines itself. `OnDelete` waits for someone else to."
+                        description: |-
+                          With `RollingUpdate`, the controller deletes old Machines. With `OnDelete`, the controller replaces an
+                          old Machine only after someone else deletes it.
                         enum:
                         - RollingUpdate
                         - OnDelete
@@ -1421,12 +1505,12 @@ spec:
                     type: object
                 type: object
               selector:
-                description: >-
-                  Which Machines belong. It must match the template's labels. If empty, the
-                  controller fills it in.
+                description: |-
+                  Selects the Machines to manage. The selector must match the template's labels. If it is empty, the
+                  controller sets it.
                 properties:
                   matchExpressions:
-                    description: Further requirements.
+                    description: Additional requirements on labels.
                     items:
                       description: A requirement on one label.
                       properties:
@@ -1437,7 +1521,7 @@ spec:
                           description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
                           type: string
                         values:
-                          description: For `In` and `NotIn`.
+                          description: The values for `In` and `NotIn`.
                           items:
                             type: string
                           type: array
@@ -1456,7 +1540,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               template:
-                description: What each Machine is made from.
+                description: The template for new Machines.
                 properties:
                   metadata:
                     description: >-
@@ -1473,13 +1557,19 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: Each Machine's spec, except that its references name templates to clone.
+                    description: >-
+                      The spec of each Machine. Its references name templates, which are cloned for
+                      each Machine.
                     properties:
                       bootstrap:
-                        description: Where the data that turns the server into a Node comes from.
+                        description: >-
+                          The source of the bootstrap data, which makes the instance join the cluster as
+                          a Node.
                         properties:
                           configRef:
-                            description: A bootstrap provider's object, which will name the Secret.
+                            description: >-
+                              A reference to a bootstrap provider's object. The provider creates the Secret
+                              with the bootstrap data.
                             properties:
                               apiGroup:
                                 description: The object's API group, without a version.
@@ -1505,7 +1595,9 @@ spec:
                             - name
                             type: object
                           dataSecretName:
-                            description: The Secret that holds the data. The empty string means that none is needed.
+                            description: |-
+                              The name of the Secret that holds the bootstrap data. An empty string means that no bootstrap data is
+                              needed.
                             maxLength: 253
                             type: string
                         type: object
@@ -1513,7 +1605,9 @@ spec:
                         - message: set configRef or dataSecretName
                           rule: has(self.configRef) || has(self.dataSecretName)
                       clusterName:
-                        description: The Cluster, in the same namespace, that this Machine joins.
+                        description: >-
+                          The name of the Cluster that this Machine joins. The Cluster must be in the
+                          same namespace.
                         maxLength: 63
                         minLength: 1
                         type: string
@@ -1521,33 +1615,40 @@ spec:
                         - message: a Machine cannot move to another Cluster
                           rule: self == oldSelf
                       deletion:
-                        description: Limits on the steps of deletion.
+                        description: Timeouts for the steps of the Machine's deletion.
                         properties:
                           nodeDeletionTimeoutSeconds:
                             description: |-
-                              For deleting the Node, from when the instance was seen gone. A NodeTombstone then takes over.
-                              10 by default; 0 waits for ever.
+                              The timeout for deleting the Node, measured from when the instance was observed to be gone. After the
+                              timeout the Machine's deletion continues, and the controller creates a NodeTombstone to delete the
+                              Node later. Defaults to 10. If 0, there is no timeout.
                             format: int32
                             minimum: 0.0
                             type: integer
                           nodeDrainTimeoutSeconds:
-                            description: For draining the Node, from when the drain began. Unset or 0 waits for ever.
+                            description: |-
+                              The timeout for draining the Node, measured from the start of the drain. If unset or 0, there is no
+                              timeout.
                             format: int32
                             minimum: 0.0
                             type: integer
                           nodeVolumeDetachTimeoutSeconds:
-                            description: For volumes to detach, from when that wait began. Unset or 0 waits for ever.
+                            description: |-
+                              The timeout for volumes to detach, measured from the start of that wait. If unset or 0, there is no
+                              timeout.
                             format: int32
                             minimum: 0.0
                             type: integer
                         type: object
                       failureDomain:
-                        description: The zone, or the like, to place the instance in.
+                        description: The failure domain, such as a zone, to create the instance in.
                         maxLength: 256
                         minLength: 1
                         type: string
                       infrastructureRef:
-                        description: The object that describes the instance. Its kind picks the actuator.
+                        description: |-
+                          The infrastructure object that describes the instance. Its kind selects the provider or the built-in
+                          actuator.
                         properties:
                           apiGroup:
                             description: The object's API group, without a version.
@@ -1573,19 +1674,23 @@ spec:
                         - name
                         type: object
                       minReadySeconds:
-                        description: How long the Machine must be Ready before it is Available. 0 by default.
+                        description: >-
+                          How many seconds the Machine must be Ready before it is Available. Defaults to
+                          0.
                         format: int32
                         minimum: 0.0
                         type: integer
                       providerID:
-                        description: The instance's ID. The controller sets it from what the actuator reports.
+                        description: |-
+                          The instance's provider ID. The controller sets this field to the ID that the provider or the actuator
+                          reports.
                         maxLength: 512
                         minLength: 1
                         type: string
                       readinessGates:
-                        description: Further conditions that count towards Ready.
+                        description: Additional conditions that the Machine must meet to be Ready.
                         items:
-                          description: A further condition that counts towards a summary such as `Ready`.
+                          description: An additional condition that is included in a summary condition such as `Ready`.
                           properties:
                             conditionType:
                               description: The type of the condition.
@@ -1595,7 +1700,9 @@ spec:
                                 ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
                               type: string
                             polarity:
-                              description: "`Negative` if the condition is good when it is false. `Positive` by default."
+                              description: |-
+                                `Positive` if `True` is the healthy status of the condition, or `Negative` if `False` is. Defaults to
+                                `Positive`.
                               enum:
                               - Positive
                               - Negative
@@ -1614,7 +1721,7 @@ spec:
                           description: A taint for the Machine's Node.
                           properties:
                             effect:
-                              description: What it does to Pods that do not tolerate it.
+                              description: The effect of the taint on Pods that do not tolerate it.
                               enum:
                               - NoSchedule
                               - PreferNoSchedule
@@ -1635,7 +1742,9 @@ spec:
                                   ['node.cluster.x-k8s.io/uninitialized', 'node.cluster.x-k8s.io/outdated-revision',
                                   'node-role.kubernetes.io/master'])
                             propagation:
-                              description: "`Always` keeps it on the Node. `OnInitialization` adds it once, for something else to remove."
+                              description: |-
+                                `Always` keeps the taint on the Node. `OnInitialization` adds the taint once, and does not add it
+                                again after it is removed.
                               enum:
                               - Always
                               - OnInitialization
@@ -1658,7 +1767,7 @@ spec:
                         - effect
                         x-kubernetes-list-type: map
                       version:
-                        description: The Kubernetes version, for the providers to install.
+                        description: The Kubernetes version that the providers install.
                         maxLength: 256
                         minLength: 1
                         type: string
@@ -1679,14 +1788,16 @@ spec:
             - template
             type: object
           status:
-            description: What is known of a MachineDeployment.
+            description: The observed state of a MachineDeployment.
             properties:
               availableReplicas:
-                description: How many of them are `Available`.
+                description: The number of Machines that are `Available`.
                 format: int32
                 type: integer
               conditions:
-                description: The group's state in detail, and what it is waiting for.
+                description: >-
+                  Conditions that describe the current state, and what the controller is waiting
+                  for.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -1695,29 +1806,29 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: A human-readable explanation of the status.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The `metadata.generation` of the object when the condition was computed.
                       format: int64
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: A machine-readable reason for the status.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which aspect.
+                      description: The type of the condition, such as `Ready`.
                       maxLength: 316
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -1735,7 +1846,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deprecated:
-                description: Fields left over from v1beta1. Kept, but not set.
+                description: >-
+                  Deprecated v1beta1 fields. machinist preserves these fields, but does not set
+                  them.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               observedGeneration:
@@ -1744,7 +1857,7 @@ spec:
                 minimum: 1.0
                 type: integer
               phase:
-                description: The group's state in one word.
+                description: The MachineDeployment's lifecycle phase.
                 enum:
                 - ScalingUp
                 - ScalingDown
@@ -1753,11 +1866,11 @@ spec:
                 - Unknown
                 type: string
               readyReplicas:
-                description: How many of them are `Ready`.
+                description: The number of Machines that are `Ready`.
                 format: int32
                 type: integer
               replicas:
-                description: How many Machines there are, with those that are being deleted.
+                description: The number of Machines, including Machines that are being deleted.
                 format: int32
                 type: integer
               selector:
@@ -1766,7 +1879,7 @@ spec:
                 minLength: 1
                 type: string
               upToDateReplicas:
-                description: How many of them are `UpToDate`.
+                description: The number of Machines that are `UpToDate`.
                 format: int32
                 type: integer
             type: object
@@ -1811,14 +1924,16 @@ spec:
   - name: v1beta2
     schema:
       openAPIV3Schema:
-        description: "Not reconciled by machinist: creating one does nothing. It is served because other tools list it."
+        description: >-
+          machinist does not reconcile MachinePools, so creating one has no effect. The
+          kind exists because other tools list it.
         properties:
           spec:
-            description: Kept as it is, and ignored.
+            description: machinist preserves this field, but ignores it.
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: Kept as it is, and ignored.
+            description: machinist preserves this field, but ignores it.
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:
@@ -1869,40 +1984,44 @@ spec:
         description: Changes how some Pods are drained from the Machines of its namespace.
         properties:
           spec:
-            description: >-
-              What to do with which Pods. Of the rules that match a Pod, the first by name
-              counts.
+            description: |-
+              How to drain the selected Pods. If several rules match a Pod, the first rule in alphabetical order
+              applies.
             properties:
               drain:
-                description: What to do.
+                description: How to drain the selected Pods.
                 properties:
                   behavior:
-                    description: "`Drain` evicts it, `Skip` leaves it, and `WaitCompleted` waits for it to end by itself."
+                    description: |-
+                      `Drain` evicts the Pod. `Skip` ignores the Pod. `WaitCompleted` waits for the Pod to complete, and
+                      does not evict it.
                     enum:
                     - Drain
                     - Skip
                     - WaitCompleted
                     type: string
                   order:
-                    description: Pods are evicted once those of every lower order have gone. 0 by default.
+                    description: Pods are evicted after all Pods with a lower order are gone. Defaults to 0.
                     format: int32
                     type: integer
                 required:
                 - behavior
                 type: object
                 x-kubernetes-validations:
-                - message: order goes only with the behavior Drain
+                - message: order can be set only when behavior is Drain
                   rule: "!has(self.order) || self.behavior == 'Drain'"
               machines:
-                description: The rule applies to Machines that match any entry. To all, if there is none.
+                description: |-
+                  The rule applies to Machines that match any entry. If the list is empty, the rule applies to all
+                  Machines.
                 items:
                   description: Machines that match both selectors.
                   properties:
                     clusterSelector:
-                      description: On its Cluster's labels.
+                      description: Selects Machines by the labels of their Cluster.
                       properties:
                         matchExpressions:
-                          description: Further requirements.
+                          description: Additional requirements on labels.
                           items:
                             description: A requirement on one label.
                             properties:
@@ -1913,7 +2032,7 @@ spec:
                                 description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
                                 type: string
                               values:
-                                description: For `In` and `NotIn`.
+                                description: The values for `In` and `NotIn`.
                                 items:
                                   type: string
                                 type: array
@@ -1932,10 +2051,10 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                     selector:
-                      description: On the Machine's labels.
+                      description: Selects Machines by their labels.
                       properties:
                         matchExpressions:
-                          description: Further requirements.
+                          description: Additional requirements on labels.
                           items:
                             description: A requirement on one label.
                             properties:
@@ -1946,7 +2065,7 @@ spec:
                                 description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
                                 type: string
                               values:
-                                description: For `In` and `NotIn`.
+                                description: The values for `In` and `NotIn`.
                                 items:
                                   type: string
                                 type: array
@@ -1969,15 +2088,17 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               pods:
-                description: The rule applies to Pods that match any entry. To all, if there is none.
+                description: >-
+                  The rule applies to Pods that match any entry. If the list is empty, the rule
+                  applies to all Pods.
                 items:
                   description: Pods that match both selectors.
                   properties:
                     namespaceSelector:
-                      description: On its namespace's labels.
+                      description: Selects Pods by the labels of their namespace.
                       properties:
                         matchExpressions:
-                          description: Further requirements.
+                          description: Additional requirements on labels.
                           items:
                             description: A requirement on one label.
                             properties:
@@ -1988,7 +2109,7 @@ spec:
                                 description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
                                 type: string
                               values:
-                                description: For `In` and `NotIn`.
+                                description: The values for `In` and `NotIn`.
                                 items:
                                   type: string
                                 type: array
@@ -2007,10 +2128,10 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                     selector:
-                      description: On the Pod's labels.
+                      description: Selects Pods by their labels.
                       properties:
                         matchExpressions:
-                          description: Further requirements.
+                          description: Additional requirements on labels.
                           items:
                             description: A requirement on one label.
                             properties:
@@ -2021,7 +2142,7 @@ spec:
                                 description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
                                 type: string
                               values:
-                                description: For `In` and `NotIn`.
+                                description: The values for `In` and `NotIn`.
                                 items:
                                   type: string
                                 type: array
@@ -2088,47 +2209,49 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A process beside the controller that acts as a kubelet and runs no containers.
-          For trying and testing.
+          A process on the controller's host that acts as a kubelet but runs no
+          containers. Use it for demos and tests.
         properties:
           spec:
-            description: >-
-              How the process behaves. It is read once, when the process starts, and cannot
-              say what to run.
+            description: |-
+              The behavior of the process. The spec is read only when the process starts, and cannot choose which
+              program runs.
             properties:
               bootSeconds:
-                description: How long the instance waits before it registers its Node. 0 by default.
+                description: How many seconds the instance waits before it registers its Node. Defaults to 0.
                 format: int32
                 maximum: 86400.0
                 minimum: 0.0
                 type: integer
               providerID:
-                description: The instance's ID. The controller sets it, and never picks an instance by it.
+                description: |-
+                  The instance's provider ID. The controller sets this field, and never uses it as proof of which
+                  instance it owns.
                 maxLength: 512
                 minLength: 1
                 type: string
               shutdownSeconds:
-                description: How long the instance takes to stop when asked. 0 by default.
+                description: How many seconds the instance takes to shut down gracefully. Defaults to 0.
                 format: int32
                 maximum: 86400.0
                 minimum: 0.0
                 type: integer
             type: object
           status:
-            description: What is known of a built-in actuator's instance.
+            description: The observed state of the instance.
             properties:
               addresses:
                 description: The instance's addresses.
                 items:
-                  description: One way to reach an instance.
+                  description: An address of an instance.
                   properties:
                     address:
-                      description: The IP address or name.
+                      description: The IP address, host name or DNS name.
                       maxLength: 256
                       minLength: 1
                       type: string
                     type:
-                      description: What sort of address it is.
+                      description: The type of the address.
                       enum:
                       - Hostname
                       - ExternalIP
@@ -2142,7 +2265,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready` says whether the instance runs, and if not, why."
+                description: The `Ready` condition says whether the instance is running, and if not, why.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -2151,29 +2274,29 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: A human-readable explanation of the status.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The `metadata.generation` of the object when the condition was computed.
                       format: int64
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: A machine-readable reason for the status.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which aspect.
+                      description: The type of the condition, such as `Ready`.
                       maxLength: 316
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -2191,10 +2314,10 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               initialization:
-                description: Milestones of provisioning. They never go back.
+                description: The provisioning steps that have completed. A completed step is never reset.
                 properties:
                   provisioned:
-                    description: The instance has been seen running.
+                    description: True once the instance has been observed running.
                     type: boolean
                 type: object
             type: object
@@ -2231,10 +2354,12 @@ spec:
   - name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: What a MachineSet or MachineDeployment clones its LocalMachines from.
+        description: >-
+          A template from which a MachineSet or MachineDeployment clones its
+          LocalMachines.
         properties:
           spec:
-            description: What a group's LocalMachines are cloned from.
+            description: A template from which LocalMachines are cloned.
             properties:
               template:
                 description: The LocalMachine to clone.
@@ -2252,28 +2377,32 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: Each clone's spec. It cannot be changed, because that would roll nothing out.
+                    description: >-
+                      The spec of each clone. This field is immutable, because a change would not
+                      start a rollout.
                     properties:
                       bootSeconds:
-                        description: How long the instance waits before it registers its Node. 0 by default.
+                        description: How many seconds the instance waits before it registers its Node. Defaults to 0.
                         format: int32
                         maximum: 86400.0
                         minimum: 0.0
                         type: integer
                       providerID:
-                        description: The instance's ID. The controller sets it, and never picks an instance by it.
+                        description: |-
+                          The instance's provider ID. The controller sets this field, and never uses it as proof of which
+                          instance it owns.
                         maxLength: 512
                         minLength: 1
                         type: string
                       shutdownSeconds:
-                        description: How long the instance takes to stop when asked. 0 by default.
+                        description: How many seconds the instance takes to shut down gracefully. Defaults to 0.
                         format: int32
                         maximum: 86400.0
                         minimum: 0.0
                         type: integer
                     type: object
                     x-kubernetes-validations:
-                    - message: "a template cannot be changed: make a new one, and point the group at it"
+                    - message: "a template cannot be changed: create a new template, and reference it from the MachineDeployment or MachineSet"
                       rule: self == oldSelf
                 required:
                 - spec
@@ -2282,23 +2411,25 @@ spec:
             - template
             type: object
           status:
-            description: What is known of the instances that a built-in template makes.
+            description: Describes the Nodes that are created from this template.
             properties:
               capacity:
                 additionalProperties:
                   type: string
                 description: >-
-                  The resources of each one's Node. The autoscaler reads them to scale a group up
-                  from zero.
+                  The resources of each Node. cluster-autoscaler reads this field to scale a node
+                  group up from zero.
                 type: object
               nodeInfo:
-                description: What each one's Node runs on. The autoscaler reads this too.
+                description: |-
+                  The architecture and operating system of each Node. cluster-autoscaler reads this field to scale a
+                  node group up from zero.
                 properties:
                   architecture:
-                    description: Such as `amd64` or `arm64`.
+                    description: The CPU architecture, such as `amd64` or `arm64`.
                     type: string
                   operatingSystem:
-                    description: Such as `linux`.
+                    description: The operating system, such as `linux`.
                     type: string
                 type: object
             type: object
@@ -2351,54 +2482,58 @@ spec:
       openAPIV3Schema:
         description: >-
           A privileged container that runs systemd and a kubelet, as kind's nodes do. It
-          is root on its Docker Engine's host.
+          has root access to the Docker host.
         properties:
           spec:
-            description: What the container is made of. It is read once, when the container is made.
+            description: >-
+              The configuration of the container. The controller reads it only when it
+              creates the container.
             properties:
               image:
                 description: |-
-                  A node image for kind, which is pulled if the engine lacks it. By default `kindest/node`, with the Machine's
-                  version as its tag.
+                  A kind node image. The image is pulled if the Docker Engine does not have it. Defaults to
+                  `kindest/node`, with the Machine's version as the tag.
                 maxLength: 512
                 pattern: ^[a-zA-Z0-9]([.:/@]?[-a-zA-Z0-9_])*$
                 type: string
               kindCluster:
-                description: >-
-                  The kind cluster to count the container in, so that `kind load` and `kind
-                  delete cluster` reach it.
+                description: |-
+                  The name of a kind cluster to add the container to, so that `kind load` and `kind delete cluster`
+                  include the container.
                 maxLength: 253
                 pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*$
                 type: string
               network:
-                description: The Docker network on which the cluster's nodes are. `kind` by default.
+                description: The Docker network of the cluster's nodes. Defaults to `kind`.
                 maxLength: 253
                 pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*$
                 type: string
                 x-kubernetes-validations:
-                - message: a node would take over its host's network
+                - message: must not be host, because the node would reconfigure the host's network
                   rule: self != 'host'
               providerID:
-                description: The instance's ID. The controller sets it, and never picks an instance by it.
+                description: |-
+                  The instance's provider ID. The controller sets this field, and never uses it as proof of which
+                  instance it owns.
                 maxLength: 512
                 minLength: 1
                 type: string
             type: object
           status:
-            description: What is known of a built-in actuator's instance.
+            description: The observed state of the instance.
             properties:
               addresses:
                 description: The instance's addresses.
                 items:
-                  description: One way to reach an instance.
+                  description: An address of an instance.
                   properties:
                     address:
-                      description: The IP address or name.
+                      description: The IP address, host name or DNS name.
                       maxLength: 256
                       minLength: 1
                       type: string
                     type:
-                      description: What sort of address it is.
+                      description: The type of the address.
                       enum:
                       - Hostname
                       - ExternalIP
@@ -2412,7 +2547,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready` says whether the instance runs, and if not, why."
+                description: The `Ready` condition says whether the instance is running, and if not, why.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -2421,29 +2556,29 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: A human-readable explanation of the status.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The `metadata.generation` of the object when the condition was computed.
                       format: int64
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: A machine-readable reason for the status.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which aspect.
+                      description: The type of the condition, such as `Ready`.
                       maxLength: 316
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -2461,10 +2596,10 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               initialization:
-                description: Milestones of provisioning. They never go back.
+                description: The provisioning steps that have completed. A completed step is never reset.
                 properties:
                   provisioned:
-                    description: The instance has been seen running.
+                    description: True once the instance has been observed running.
                     type: boolean
                 type: object
             type: object
@@ -2501,10 +2636,12 @@ spec:
   - name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: What a MachineSet or MachineDeployment clones its ContainerMachines from.
+        description: >-
+          A template from which a MachineSet or MachineDeployment clones its
+          ContainerMachines.
         properties:
           spec:
-            description: What a group's ContainerMachines are cloned from.
+            description: A template from which ContainerMachines are cloned.
             properties:
               template:
                 description: The ContainerMachine to clone.
@@ -2522,38 +2659,42 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: Each clone's spec. It cannot be changed, because that would roll nothing out.
+                    description: >-
+                      The spec of each clone. This field is immutable, because a change would not
+                      start a rollout.
                     properties:
                       image:
                         description: |-
-                          A node image for kind, which is pulled if the engine lacks it. By default `kindest/node`, with the Machine's
-                          version as its tag.
+                          A kind node image. The image is pulled if the Docker Engine does not have it. Defaults to
+                          `kindest/node`, with the Machine's version as the tag.
                         maxLength: 512
                         pattern: ^[a-zA-Z0-9]([.:/@]?[-a-zA-Z0-9_])*$
                         type: string
                       kindCluster:
-                        description: >-
-                          The kind cluster to count the container in, so that `kind load` and `kind
-                          delete cluster` reach it.
+                        description: |-
+                          The name of a kind cluster to add the container to, so that `kind load` and `kind delete cluster`
+                          include the container.
                         maxLength: 253
                         pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*$
                         type: string
                       network:
-                        description: The Docker network on which the cluster's nodes are. `kind` by default.
+                        description: The Docker network of the cluster's nodes. Defaults to `kind`.
                         maxLength: 253
                         pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*$
                         type: string
                         x-kubernetes-validations:
-                        - message: a node would take over its host's network
+                        - message: must not be host, because the node would reconfigure the host's network
                           rule: self != 'host'
                       providerID:
-                        description: The instance's ID. The controller sets it, and never picks an instance by it.
+                        description: |-
+                          The instance's provider ID. The controller sets this field, and never uses it as proof of which
+                          instance it owns.
                         maxLength: 512
                         minLength: 1
                         type: string
                     type: object
                     x-kubernetes-validations:
-                    - message: "a template cannot be changed: make a new one, and point the group at it"
+                    - message: "a template cannot be changed: create a new template, and reference it from the MachineDeployment or MachineSet"
                       rule: self == oldSelf
                 required:
                 - spec
@@ -2562,23 +2703,25 @@ spec:
             - template
             type: object
           status:
-            description: What is known of the instances that a built-in template makes.
+            description: Describes the Nodes that are created from this template.
             properties:
               capacity:
                 additionalProperties:
                   type: string
                 description: >-
-                  The resources of each one's Node. The autoscaler reads them to scale a group up
-                  from zero.
+                  The resources of each Node. cluster-autoscaler reads this field to scale a node
+                  group up from zero.
                 type: object
               nodeInfo:
-                description: What each one's Node runs on. The autoscaler reads this too.
+                description: |-
+                  The architecture and operating system of each Node. cluster-autoscaler reads this field to scale a
+                  node group up from zero.
                 properties:
                   architecture:
-                    description: Such as `amd64` or `arm64`.
+                    description: The CPU architecture, such as `amd64` or `arm64`.
                     type: string
                   operatingSystem:
-                    description: Such as `linux`.
+                    description: The operating system, such as `linux`.
                     type: string
                 type: object
             type: object
@@ -2631,17 +2774,18 @@ spec:
         description: An instance on Amazon EC2.
         properties:
           spec:
-            description: What the instance is made of. Only `credentialsSecretName` can be changed.
+            description: The configuration of the instance. Only `credentialsSecretName` can be changed.
             properties:
               credentialsSecretName:
                 description: |-
-                  A Secret in this namespace with `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and perhaps `AWS_SESSION_TOKEN`.
-                  Without it the controller's own credentials are used, if this namespace may use them.
+                  The name of a Secret in this namespace that has the keys `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY`
+                  and optionally `AWS_SESSION_TOKEN`. If unset, the controller uses its own credentials, if this
+                  namespace is allowed to use them.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               imageID:
-                description: The AMI.
+                description: The ID of the AMI.
                 maxLength: 64
                 pattern: ^ami-[0-9a-f]+$
                 type: string
@@ -2651,72 +2795,81 @@ spec:
                 minLength: 1
                 type: string
               instanceType:
-                description: Such as `m7g.large`.
+                description: The instance type, such as `m7g.large`.
                 maxLength: 64
                 pattern: ^[a-z0-9][-a-z0-9]*\.[-a-z0-9]+$
                 type: string
               keyName:
-                description: The key pair for SSH.
+                description: The name of the EC2 key pair for SSH.
                 maxLength: 255
                 minLength: 1
                 type: string
               metadataHopLimit:
                 description: |-
-                  How many hops an answer of the metadata service survives. The default of 1 keeps the instance's role and its
-                  user data from Pods that are not on the host's network. IMDSv2 is always required.
+                  The hop limit for responses from the instance metadata service. Defaults to 1, which prevents Pods
+                  that do not use the host network from reading the instance's IAM credentials and user data. IMDSv2 is
+                  always required.
                 format: int32
                 maximum: 64.0
                 minimum: 1.0
                 type: integer
               providerID:
-                description: The instance's ID. The controller sets it, and never picks an instance by it.
+                description: |-
+                  The instance's provider ID. The controller sets this field, and never uses it as proof of which
+                  instance it owns.
                 maxLength: 512
                 minLength: 1
                 type: string
               publicIP:
-                description: Whether it gets a public IPv4 address. By default the subnet decides.
+                description: >-
+                  Whether the instance gets a public IPv4 address. Defaults to the subnet's
+                  setting.
                 type: boolean
               region:
-                description: Such as `eu-west-1`.
+                description: The AWS region, such as `eu-west-1`.
                 maxLength: 32
                 pattern: ^[a-z]+(-[a-z]+)+-[0-9]+$
                 type: string
               rootVolume:
-                description: >-
-                  What to change of the image's root volume. Every volume of the image is deleted
+                description: |-
+                  Overrides the settings of the image's root volume. Every volume that comes from the image is deleted
                   with the instance.
                 properties:
                   encrypted:
-                    description: Whether it is encrypted. Naming a key implies that.
+                    description: Whether the volume is encrypted. Defaults to true if `kmsKeyID` is set.
                     type: boolean
                   iops:
-                    description: Operations each second.
+                    description: The provisioned I/O operations per second.
                     format: int32
                     minimum: 1.0
                     type: integer
                   kmsKeyID:
-                    description: The KMS key to encrypt it with.
+                    description: The KMS key that encrypts the volume.
                     maxLength: 2048
                     minLength: 1
                     type: string
                   sizeGiB:
-                    description: No less than the image's own.
+                    description: >-
+                      The size of the volume in GiB. It must be at least the size of the image's
+                      volume.
                     format: int32
                     minimum: 1.0
                     type: integer
                   throughput:
-                    description: MiB each second.
+                    description: The provisioned throughput in MiB per second.
                     format: int32
                     minimum: 1.0
                     type: integer
                   type:
-                    description: Such as `gp3`.
+                    description: The volume type, such as `gp3`.
                     maxLength: 32
                     minLength: 1
                     type: string
                 type: object
               securityGroupIDs:
-                description: By default, the default group of the subnet's VPC.
+                description: >-
+                  The IDs of the security groups. Defaults to the default security group of the
+                  subnet's VPC.
                 items:
                   maxLength: 64
                   pattern: ^sg-[0-9a-f]+$
@@ -2724,20 +2877,20 @@ spec:
                 maxItems: 16
                 type: array
               spot:
-                description: >-
-                  If present, even empty, it is a spot instance, and is terminated when EC2 takes
-                  it back.
+                description: |-
+                  If set, even to `{}`, the instance is a Spot Instance. EC2 terminates the instance when it reclaims
+                  the capacity.
                 properties:
                   maxPrice:
                     description: >-
-                      The most to pay for an hour, in US dollars, such as `"0.05"`. By default the
-                      regular price.
+                      The maximum price per hour in US dollars, such as `"0.05"`. Defaults to the
+                      on-demand price.
                     maxLength: 16
                     pattern: ^[0-9]+(\.[0-9]+)?$
                     type: string
                 type: object
               subnetID:
-                description: The subnet, which also decides the zone.
+                description: The ID of the subnet. The subnet also determines the availability zone.
                 maxLength: 64
                 pattern: ^subnet-[0-9a-f]+$
                 type: string
@@ -2745,7 +2898,7 @@ spec:
                 additionalProperties:
                   maxLength: 256
                   type: string
-                description: Tags for the instance, its volumes and its interface.
+                description: Tags for the instance, its volumes and its network interface.
                 maxProperties: 40
                 type: object
             required:
@@ -2780,20 +2933,20 @@ spec:
             - message: "tags cannot be changed: replace the Machine"
               rule: "has(self.tags) ? has(oldSelf.tags) && self.tags == oldSelf.tags : !has(oldSelf.tags)"
           status:
-            description: What is known of a built-in actuator's instance.
+            description: The observed state of the instance.
             properties:
               addresses:
                 description: The instance's addresses.
                 items:
-                  description: One way to reach an instance.
+                  description: An address of an instance.
                   properties:
                     address:
-                      description: The IP address or name.
+                      description: The IP address, host name or DNS name.
                       maxLength: 256
                       minLength: 1
                       type: string
                     type:
-                      description: What sort of address it is.
+                      description: The type of the address.
                       enum:
                       - Hostname
                       - ExternalIP
@@ -2807,7 +2960,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready` says whether the instance runs, and if not, why."
+                description: The `Ready` condition says whether the instance is running, and if not, why.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -2816,29 +2969,29 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: A human-readable explanation of the status.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The `metadata.generation` of the object when the condition was computed.
                       format: int64
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: A machine-readable reason for the status.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which aspect.
+                      description: The type of the condition, such as `Ready`.
                       maxLength: 316
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -2856,10 +3009,10 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               initialization:
-                description: Milestones of provisioning. They never go back.
+                description: The provisioning steps that have completed. A completed step is never reset.
                 properties:
                   provisioned:
-                    description: The instance has been seen running.
+                    description: True once the instance has been observed running.
                     type: boolean
                 type: object
             type: object
@@ -2896,10 +3049,10 @@ spec:
   - name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: What a MachineSet or MachineDeployment clones its EC2Machines from.
+        description: A template from which a MachineSet or MachineDeployment clones its EC2Machines.
         properties:
           spec:
-            description: What a group's EC2Machines are cloned from.
+            description: A template from which EC2Machines are cloned.
             properties:
               template:
                 description: The EC2Machine to clone.
@@ -2917,17 +3070,20 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: Each clone's spec. It cannot be changed, because that would roll nothing out.
+                    description: >-
+                      The spec of each clone. This field is immutable, because a change would not
+                      start a rollout.
                     properties:
                       credentialsSecretName:
                         description: |-
-                          A Secret in this namespace with `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and perhaps `AWS_SESSION_TOKEN`.
-                          Without it the controller's own credentials are used, if this namespace may use them.
+                          The name of a Secret in this namespace that has the keys `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY`
+                          and optionally `AWS_SESSION_TOKEN`. If unset, the controller uses its own credentials, if this
+                          namespace is allowed to use them.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                       imageID:
-                        description: The AMI.
+                        description: The ID of the AMI.
                         maxLength: 64
                         pattern: ^ami-[0-9a-f]+$
                         type: string
@@ -2937,72 +3093,81 @@ spec:
                         minLength: 1
                         type: string
                       instanceType:
-                        description: Such as `m7g.large`.
+                        description: The instance type, such as `m7g.large`.
                         maxLength: 64
                         pattern: ^[a-z0-9][-a-z0-9]*\.[-a-z0-9]+$
                         type: string
                       keyName:
-                        description: The key pair for SSH.
+                        description: The name of the EC2 key pair for SSH.
                         maxLength: 255
                         minLength: 1
                         type: string
                       metadataHopLimit:
                         description: |-
-                          How many hops an answer of the metadata service survives. The default of 1 keeps the instance's role and its
-                          user data from Pods that are not on the host's network. IMDSv2 is always required.
+                          The hop limit for responses from the instance metadata service. Defaults to 1, which prevents Pods
+                          that do not use the host network from reading the instance's IAM credentials and user data. IMDSv2 is
+                          always required.
                         format: int32
                         maximum: 64.0
                         minimum: 1.0
                         type: integer
                       providerID:
-                        description: The instance's ID. The controller sets it, and never picks an instance by it.
+                        description: |-
+                          The instance's provider ID. The controller sets this field, and never uses it as proof of which
+                          instance it owns.
                         maxLength: 512
                         minLength: 1
                         type: string
                       publicIP:
-                        description: Whether it gets a public IPv4 address. By default the subnet decides.
+                        description: >-
+                          Whether the instance gets a public IPv4 address. Defaults to the subnet's
+                          setting.
                         type: boolean
                       region:
-                        description: Such as `eu-west-1`.
+                        description: The AWS region, such as `eu-west-1`.
                         maxLength: 32
                         pattern: ^[a-z]+(-[a-z]+)+-[0-9]+$
                         type: string
                       rootVolume:
-                        description: >-
-                          What to change of the image's root volume. Every volume of the image is deleted
+                        description: |-
+                          Overrides the settings of the image's root volume. Every volume that comes from the image is deleted
                           with the instance.
                         properties:
                           encrypted:
-                            description: Whether it is encrypted. Naming a key implies that.
+                            description: Whether the volume is encrypted. Defaults to true if `kmsKeyID` is set.
                             type: boolean
                           iops:
-                            description: Operations each second.
+                            description: The provisioned I/O operations per second.
                             format: int32
                             minimum: 1.0
                             type: integer
                           kmsKeyID:
-                            description: The KMS key to encrypt it with.
+                            description: The KMS key that encrypts the volume.
                             maxLength: 2048
                             minLength: 1
                             type: string
                           sizeGiB:
-                            description: No less than the image's own.
+                            description: >-
+                              The size of the volume in GiB. It must be at least the size of the image's
+                              volume.
                             format: int32
                             minimum: 1.0
                             type: integer
                           throughput:
-                            description: MiB each second.
+                            description: The provisioned throughput in MiB per second.
                             format: int32
                             minimum: 1.0
                             type: integer
                           type:
-                            description: Such as `gp3`.
+                            description: The volume type, such as `gp3`.
                             maxLength: 32
                             minLength: 1
                             type: string
                         type: object
                       securityGroupIDs:
-                        description: By default, the default group of the subnet's VPC.
+                        description: >-
+                          The IDs of the security groups. Defaults to the default security group of the
+                          subnet's VPC.
                         items:
                           maxLength: 64
                           pattern: ^sg-[0-9a-f]+$
@@ -3010,20 +3175,20 @@ spec:
                         maxItems: 16
                         type: array
                       spot:
-                        description: >-
-                          If present, even empty, it is a spot instance, and is terminated when EC2 takes
-                          it back.
+                        description: |-
+                          If set, even to `{}`, the instance is a Spot Instance. EC2 terminates the instance when it reclaims
+                          the capacity.
                         properties:
                           maxPrice:
                             description: >-
-                              The most to pay for an hour, in US dollars, such as `"0.05"`. By default the
-                              regular price.
+                              The maximum price per hour in US dollars, such as `"0.05"`. Defaults to the
+                              on-demand price.
                             maxLength: 16
                             pattern: ^[0-9]+(\.[0-9]+)?$
                             type: string
                         type: object
                       subnetID:
-                        description: The subnet, which also decides the zone.
+                        description: The ID of the subnet. The subnet also determines the availability zone.
                         maxLength: 64
                         pattern: ^subnet-[0-9a-f]+$
                         type: string
@@ -3031,7 +3196,7 @@ spec:
                         additionalProperties:
                           maxLength: 256
                           type: string
-                        description: Tags for the instance, its volumes and its interface.
+                        description: Tags for the instance, its volumes and its network interface.
                         maxProperties: 40
                         type: object
                     required:
@@ -3041,7 +3206,7 @@ spec:
                     - subnetID
                     type: object
                     x-kubernetes-validations:
-                    - message: "a template cannot be changed: make a new one, and point the group at it"
+                    - message: "a template cannot be changed: create a new template, and reference it from the MachineDeployment or MachineSet"
                       rule: self == oldSelf
                 required:
                 - spec
@@ -3050,23 +3215,25 @@ spec:
             - template
             type: object
           status:
-            description: What is known of the instances that a built-in template makes.
+            description: Describes the Nodes that are created from this template.
             properties:
               capacity:
                 additionalProperties:
                   type: string
                 description: >-
-                  The resources of each one's Node. The autoscaler reads them to scale a group up
-                  from zero.
+                  The resources of each Node. cluster-autoscaler reads this field to scale a node
+                  group up from zero.
                 type: object
               nodeInfo:
-                description: What each one's Node runs on. The autoscaler reads this too.
+                description: |-
+                  The architecture and operating system of each Node. cluster-autoscaler reads this field to scale a
+                  node group up from zero.
                 properties:
                   architecture:
-                    description: Such as `amd64` or `arm64`.
+                    description: The CPU architecture, such as `amd64` or `arm64`.
                     type: string
                   operatingSystem:
-                    description: Such as `linux`.
+                    description: The operating system, such as `linux`.
                     type: string
                 type: object
             type: object
@@ -3120,17 +3287,18 @@ spec:
         description: A Linux virtual machine on Azure.
         properties:
           spec:
-            description: What the VM is made of. Only `credentialsSecretName` can be changed.
+            description: The configuration of the VM. Only `credentialsSecretName` can be changed.
             properties:
               adminUsername:
-                description: The administrator's account. `azureuser` by default.
+                description: The user name of the administrator. Defaults to `azureuser`.
                 maxLength: 64
                 pattern: ^[a-z_][-a-z0-9_]*$
                 type: string
               credentialsSecretName:
                 description: |-
-                  A Secret in this namespace with `AZURE_TENANT_ID`, `AZURE_CLIENT_ID` and `AZURE_CLIENT_SECRET`. Without it the
-                  controller's own identity is used, if this namespace may use it.
+                  The name of a Secret in this namespace that has the keys `AZURE_TENANT_ID`, `AZURE_CLIENT_ID` and
+                  `AZURE_CLIENT_SECRET`. If unset, the controller uses its own identity, if this namespace is allowed to
+                  use that identity.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -3143,14 +3311,14 @@ spec:
                 maxItems: 16
                 type: array
               image:
-                description: The image. Give one of its fields.
+                description: The VM image. Set exactly one of `id` and `marketplace`.
                 maxProperties: 1
                 minProperties: 1
                 properties:
                   id:
                     description: |-
-                      The resource ID of an image or of a gallery's image version, or an ID that begins with `/SharedGalleries/` or
-                      `/CommunityGalleries/`.
+                      The resource ID of an image or of a gallery's image version, or an ID that begins with
+                      `/SharedGalleries/` or `/CommunityGalleries/`.
                     maxLength: 512
                     pattern: ^/.+$
                     type: string
@@ -3158,22 +3326,22 @@ spec:
                     description: An image from the marketplace.
                     properties:
                       offer:
-                        description: Such as `ubuntu-24_04-lts`.
+                        description: The image's offer, such as `ubuntu-24_04-lts`.
                         maxLength: 128
                         pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                         type: string
                       publisher:
-                        description: Such as `Canonical`.
+                        description: The image's publisher, such as `Canonical`.
                         maxLength: 128
                         pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                         type: string
                       sku:
-                        description: Such as `server`.
+                        description: The image's SKU, such as `server`.
                         maxLength: 128
                         pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                         type: string
                       version:
-                        description: A version, or `latest`.
+                        description: The image's version, or `latest`.
                         maxLength: 128
                         pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                         type: string
@@ -3186,11 +3354,11 @@ spec:
                 type: object
               ipForwarding:
                 description: >-
-                  Lets the interface carry other addresses than its own, as a routed Pod network
-                  needs.
+                  Enables IP forwarding on the network interface. A routed Pod network needs IP
+                  forwarding.
                 type: boolean
               location:
-                description: Such as `westeurope`.
+                description: The Azure region, such as `westeurope`.
                 maxLength: 64
                 pattern: ^[a-z0-9]+$
                 type: string
@@ -3203,58 +3371,62 @@ spec:
                     pattern: ^/[sS]ubscriptions/[^/]+/.+$
                     type: string
                   sizeGiB:
-                    description: No less than the image's own.
+                    description: The size of the disk in GiB. It must be at least the size of the image.
                     format: int32
                     minimum: 1.0
                     type: integer
                   type:
-                    description: Such as `Premium_LRS`.
+                    description: The storage account type, such as `Premium_LRS`.
                     maxLength: 32
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                     type: string
                 type: object
               providerID:
-                description: The instance's ID. The controller sets it, and never picks an instance by it.
+                description: |-
+                  The instance's provider ID. The controller sets this field, and never uses it as proof of which
+                  instance it owns.
                 maxLength: 512
                 minLength: 1
                 type: string
               resourceGroup:
-                description: A resource group that exists.
+                description: The name of an existing resource group.
                 maxLength: 90
                 pattern: ^[-A-Za-z0-9_.()]*[-A-Za-z0-9_()]$
                 type: string
               scaleSetID:
-                description: The resource ID of a scale set, in Flexible mode, for the VM to be a member of.
+                description: >-
+                  The resource ID of a scale set to add the VM to. The scale set must use
+                  Flexible orchestration.
                 maxLength: 512
                 pattern: ^/[sS]ubscriptions/[^/]+/.+$
                 type: string
               securityGroupID:
-                description: The resource ID of a network security group for the interface.
+                description: The resource ID of a network security group for the network interface.
                 maxLength: 512
                 pattern: ^/[sS]ubscriptions/[^/]+/.+$
                 type: string
               size:
-                description: Such as `Standard_D4s_v5`.
+                description: The VM size, such as `Standard_D4s_v5`.
                 maxLength: 64
                 pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                 type: string
               spot:
                 description: >-
-                  If present, even empty, it is a spot VM, and is deleted when Azure takes it
-                  back.
+                  If set, even to `{}`, the VM is a Spot VM. Azure deletes the VM when it evicts
+                  the VM.
                 properties:
                   maxPrice:
                     description: >-
-                      The most to pay for an hour, in US dollars, such as `"0.05"`. By default the
-                      regular price.
+                      The maximum price per hour in US dollars, such as `"0.05"`. Defaults to the
+                      on-demand price.
                     maxLength: 16
                     pattern: ^[0-9]+(\.[0-9]+)?$
                     type: string
                 type: object
               sshPublicKey:
-                description: >-
-                  That account's key, as a line of `authorized_keys`. Azure makes no VM without a
-                  way in.
+                description: |-
+                  The administrator's SSH public key, in the format of `authorized_keys`. Azure requires a way to log in
+                  to every VM.
                 maxLength: 8192
                 pattern: ^ssh-
                 type: string
@@ -3269,7 +3441,7 @@ spec:
                 pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
                 type: string
               systemAssignedIdentity:
-                description: Gives the VM an identity of its own.
+                description: Gives the VM a system-assigned managed identity.
                 type: boolean
               tags:
                 additionalProperties:
@@ -3279,7 +3451,7 @@ spec:
                 maxProperties: 40
                 type: object
               trustedLaunch:
-                description: Secure boot and a virtual TPM. Some images require them.
+                description: Enables secure boot and a virtual TPM. Some images require these features.
                 type: boolean
               zone:
                 description: An availability zone, such as `"1"`.
@@ -3333,20 +3505,20 @@ spec:
             - message: "zone cannot be changed: replace the Machine"
               rule: "has(self.zone) ? has(oldSelf.zone) && self.zone == oldSelf.zone : !has(oldSelf.zone)"
           status:
-            description: What is known of a built-in actuator's instance.
+            description: The observed state of the instance.
             properties:
               addresses:
                 description: The instance's addresses.
                 items:
-                  description: One way to reach an instance.
+                  description: An address of an instance.
                   properties:
                     address:
-                      description: The IP address or name.
+                      description: The IP address, host name or DNS name.
                       maxLength: 256
                       minLength: 1
                       type: string
                     type:
-                      description: What sort of address it is.
+                      description: The type of the address.
                       enum:
                       - Hostname
                       - ExternalIP
@@ -3360,7 +3532,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready` says whether the instance runs, and if not, why."
+                description: The `Ready` condition says whether the instance is running, and if not, why.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -3369,29 +3541,29 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: A human-readable explanation of the status.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The `metadata.generation` of the object when the condition was computed.
                       format: int64
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: A machine-readable reason for the status.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which aspect.
+                      description: The type of the condition, such as `Ready`.
                       maxLength: 316
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -3409,10 +3581,10 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               initialization:
-                description: Milestones of provisioning. They never go back.
+                description: The provisioning steps that have completed. A completed step is never reset.
                 properties:
                   provisioned:
-                    description: The instance has been seen running.
+                    description: True once the instance has been observed running.
                     type: boolean
                 type: object
             type: object
@@ -3449,10 +3621,12 @@ spec:
   - name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: What a MachineSet or MachineDeployment clones its AzureVirtualMachines from.
+        description: >-
+          A template from which a MachineSet or MachineDeployment clones its
+          AzureVirtualMachines.
         properties:
           spec:
-            description: What a group's AzureVirtualMachines are cloned from.
+            description: A template from which AzureVirtualMachines are cloned.
             properties:
               template:
                 description: The AzureVirtualMachine to clone.
@@ -3470,17 +3644,20 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: Each clone's spec. It cannot be changed, because that would roll nothing out.
+                    description: >-
+                      The spec of each clone. This field is immutable, because a change would not
+                      start a rollout.
                     properties:
                       adminUsername:
-                        description: The administrator's account. `azureuser` by default.
+                        description: The user name of the administrator. Defaults to `azureuser`.
                         maxLength: 64
                         pattern: ^[a-z_][-a-z0-9_]*$
                         type: string
                       credentialsSecretName:
                         description: |-
-                          A Secret in this namespace with `AZURE_TENANT_ID`, `AZURE_CLIENT_ID` and `AZURE_CLIENT_SECRET`. Without it the
-                          controller's own identity is used, if this namespace may use it.
+                          The name of a Secret in this namespace that has the keys `AZURE_TENANT_ID`, `AZURE_CLIENT_ID` and
+                          `AZURE_CLIENT_SECRET`. If unset, the controller uses its own identity, if this namespace is allowed to
+                          use that identity.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -3493,14 +3670,14 @@ spec:
                         maxItems: 16
                         type: array
                       image:
-                        description: The image. Give one of its fields.
+                        description: The VM image. Set exactly one of `id` and `marketplace`.
                         maxProperties: 1
                         minProperties: 1
                         properties:
                           id:
                             description: |-
-                              The resource ID of an image or of a gallery's image version, or an ID that begins with `/SharedGalleries/` or
-                              `/CommunityGalleries/`.
+                              The resource ID of an image or of a gallery's image version, or an ID that begins with
+                              `/SharedGalleries/` or `/CommunityGalleries/`.
                             maxLength: 512
                             pattern: ^/.+$
                             type: string
@@ -3508,22 +3685,22 @@ spec:
                             description: An image from the marketplace.
                             properties:
                               offer:
-                                description: Such as `ubuntu-24_04-lts`.
+                                description: The image's offer, such as `ubuntu-24_04-lts`.
                                 maxLength: 128
                                 pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                                 type: string
                               publisher:
-                                description: Such as `Canonical`.
+                                description: The image's publisher, such as `Canonical`.
                                 maxLength: 128
                                 pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                                 type: string
                               sku:
-                                description: Such as `server`.
+                                description: The image's SKU, such as `server`.
                                 maxLength: 128
                                 pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                                 type: string
                               version:
-                                description: A version, or `latest`.
+                                description: The image's version, or `latest`.
                                 maxLength: 128
                                 pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                                 type: string
@@ -3536,11 +3713,11 @@ spec:
                         type: object
                       ipForwarding:
                         description: >-
-                          Lets the interface carry other addresses than its own, as a routed Pod network
-                          needs.
+                          Enables IP forwarding on the network interface. A routed Pod network needs IP
+                          forwarding.
                         type: boolean
                       location:
-                        description: Such as `westeurope`.
+                        description: The Azure region, such as `westeurope`.
                         maxLength: 64
                         pattern: ^[a-z0-9]+$
                         type: string
@@ -3553,58 +3730,62 @@ spec:
                             pattern: ^/[sS]ubscriptions/[^/]+/.+$
                             type: string
                           sizeGiB:
-                            description: No less than the image's own.
+                            description: The size of the disk in GiB. It must be at least the size of the image.
                             format: int32
                             minimum: 1.0
                             type: integer
                           type:
-                            description: Such as `Premium_LRS`.
+                            description: The storage account type, such as `Premium_LRS`.
                             maxLength: 32
                             pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                             type: string
                         type: object
                       providerID:
-                        description: The instance's ID. The controller sets it, and never picks an instance by it.
+                        description: |-
+                          The instance's provider ID. The controller sets this field, and never uses it as proof of which
+                          instance it owns.
                         maxLength: 512
                         minLength: 1
                         type: string
                       resourceGroup:
-                        description: A resource group that exists.
+                        description: The name of an existing resource group.
                         maxLength: 90
                         pattern: ^[-A-Za-z0-9_.()]*[-A-Za-z0-9_()]$
                         type: string
                       scaleSetID:
-                        description: The resource ID of a scale set, in Flexible mode, for the VM to be a member of.
+                        description: >-
+                          The resource ID of a scale set to add the VM to. The scale set must use
+                          Flexible orchestration.
                         maxLength: 512
                         pattern: ^/[sS]ubscriptions/[^/]+/.+$
                         type: string
                       securityGroupID:
-                        description: The resource ID of a network security group for the interface.
+                        description: The resource ID of a network security group for the network interface.
                         maxLength: 512
                         pattern: ^/[sS]ubscriptions/[^/]+/.+$
                         type: string
                       size:
-                        description: Such as `Standard_D4s_v5`.
+                        description: The VM size, such as `Standard_D4s_v5`.
                         maxLength: 64
                         pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
                         type: string
                       spot:
                         description: >-
-                          If present, even empty, it is a spot VM, and is deleted when Azure takes it
-                          back.
+                          If set, even to `{}`, the VM is a Spot VM. Azure deletes the VM when it evicts
+                          the VM.
                         properties:
                           maxPrice:
                             description: >-
-                              The most to pay for an hour, in US dollars, such as `"0.05"`. By default the
-                              regular price.
+                              The maximum price per hour in US dollars, such as `"0.05"`. Defaults to the
+                              on-demand price.
                             maxLength: 16
                             pattern: ^[0-9]+(\.[0-9]+)?$
                             type: string
                         type: object
                       sshPublicKey:
-                        description: >-
-                          That account's key, as a line of `authorized_keys`. Azure makes no VM without a
-                          way in.
+                        description: |-
+                          The administrator's SSH public key, in the format of `authorized_keys`. Azure requires a way to log in
+                          to every VM.
                         maxLength: 8192
                         pattern: ^ssh-
                         type: string
@@ -3619,7 +3800,7 @@ spec:
                         pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
                         type: string
                       systemAssignedIdentity:
-                        description: Gives the VM an identity of its own.
+                        description: Gives the VM a system-assigned managed identity.
                         type: boolean
                       tags:
                         additionalProperties:
@@ -3629,7 +3810,7 @@ spec:
                         maxProperties: 40
                         type: object
                       trustedLaunch:
-                        description: Secure boot and a virtual TPM. Some images require them.
+                        description: Enables secure boot and a virtual TPM. Some images require these features.
                         type: boolean
                       zone:
                         description: An availability zone, such as `"1"`.
@@ -3646,7 +3827,7 @@ spec:
                     - subscriptionID
                     type: object
                     x-kubernetes-validations:
-                    - message: "a template cannot be changed: make a new one, and point the group at it"
+                    - message: "a template cannot be changed: create a new template, and reference it from the MachineDeployment or MachineSet"
                       rule: self == oldSelf
                 required:
                 - spec
@@ -3655,23 +3836,25 @@ spec:
             - template
             type: object
           status:
-            description: What is known of the instances that a built-in template makes.
+            description: Describes the Nodes that are created from this template.
             properties:
               capacity:
                 additionalProperties:
                   type: string
                 description: >-
-                  The resources of each one's Node. The autoscaler reads them to scale a group up
-                  from zero.
+                  The resources of each Node. cluster-autoscaler reads this field to scale a node
+                  group up from zero.
                 type: object
               nodeInfo:
-                description: What each one's Node runs on. The autoscaler reads this too.
+                description: |-
+                  The architecture and operating system of each Node. cluster-autoscaler reads this field to scale a
+                  node group up from zero.
                 properties:
                   architecture:
-                    description: Such as `amd64` or `arm64`.
+                    description: The CPU architecture, such as `amd64` or `arm64`.
                     type: string
                   operatingSystem:
-                    description: Such as `linux`.
+                    description: The operating system, such as `linux`.
                     type: string
                 type: object
             type: object
@@ -3722,24 +3905,28 @@ spec:
         properties:
           spec:
             description: >-
-              What goes into a Machine's bootstrap data. It is read once, when that is
-              written.
+              The settings for a Machine's bootstrap data. The controller reads them only
+              when it generates the data.
             properties:
               dataTemplate:
                 description: |-
-                  Your own bootstrap data, in which `{{ join.endpoint }}`, `{{ join.caHash }}`, `{{ join.token }}` and
-                  `{{ join.machineName }}` are filled in.
+                  A template for custom bootstrap data. The controller replaces `{{ join.endpoint }}`, `{{ join.caHash
+                  }}`, `{{ join.token }}` and `{{ join.machineName }}` with their values.
                 maxLength: 65536
                 minLength: 1
                 type: string
               format:
-                description: "`Script` by default, which cloud-init runs too. `CloudInit` wraps it in a `#cloud-config`."
+                description: |-
+                  The format of the bootstrap data. `Script` is a shell script, which cloud-init can also run.
+                  `CloudInit` wraps the script in a `#cloud-config` document. Defaults to `Script`.
                 enum:
                 - Script
                 - CloudInit
                 type: string
               ignorePreflightErrors:
-                description: Those of kubeadm's checks, such as `Swap`, whose failure is only a warning.
+                description: >-
+                  The kubeadm preflight checks, such as `Swap`, whose errors are treated as
+                  warnings.
                 items:
                   maxLength: 256
                   pattern: ^[-A-Za-z0-9_./]+$
@@ -3747,20 +3934,22 @@ spec:
                 maxItems: 64
                 type: array
               kubeletArgs:
-                description: Further arguments for the kubelet.
+                description: Additional arguments for the kubelet.
                 items:
-                  description: One `--name=value`.
+                  description: A kubelet argument in the form `--name=value`.
                   properties:
                     name:
-                      description: Without the dashes before it.
+                      description: The argument's name, without the leading dashes.
                       maxLength: 128
                       pattern: ^[a-z][-a-z0-9]*$
                       type: string
                       x-kubernetes-validations:
-                      - message: use providerIDCommand, nodeName, nodeLabels or taints for this
+                      - message: use providerIDCommand, nodeName, nodeLabels or taints instead of this argument
                         rule: "!(self in ['provider-id', 'hostname-override', 'node-labels', 'register-with-taints'])"
                     value:
-                      description: kubeadm hands it to systemd, which would split it at a space or a quote.
+                      description: |-
+                        The argument's value. It must not contain spaces or quotes, because kubeadm passes the value to
+                        systemd, which would split it.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
@@ -3782,49 +3971,49 @@ spec:
                 maxProperties: 64
                 type: object
               nodeName:
-                description: >-
-                  The Node's name, in which `{{ join.machineName }}` is filled in. The host's
-                  name by default.
+                description: |-
+                  The Node's name. `{{ join.machineName }}` is replaced with the Machine's name. Defaults to the host
+                  name.
                 maxLength: 253
                 minLength: 1
                 type: string
               preCommands:
-                description: >-
-                  Commands to run first, as root, each in a shell of its own. If one fails, the
-                  instance does not join.
+                description: |-
+                  Commands to run as root before the join, each in its own shell. If a command fails, the instance does
+                  not join.
                 items:
                   maxLength: 16384
                   type: string
                 maxItems: 64
                 type: array
               providerIDCommand:
-                description: >-
-                  A command that prints the instance's provider ID, for the kubelet. Built-in
-                  infrastructure kinds need none.
+                description: |-
+                  A command that prints the instance's provider ID, for the kubelet. Built-in infrastructure kinds do
+                  not need this field.
                 maxLength: 4096
                 minLength: 1
                 type: string
               taints:
                 description: Taints for the kubelet to register with.
                 items:
-                  description: A taint that the Node has from its first moment.
+                  description: A taint that the Node has when it registers.
                   properties:
                     effect:
-                      description: What it does to Pods that do not tolerate it.
+                      description: The effect of the taint on Pods that do not tolerate it.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
                       - NoExecute
                       type: string
                     key:
-                      description: Its key.
+                      description: The taint's key.
                       maxLength: 317
                       minLength: 1
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
                       type: string
                     value:
-                      description: Its value, if it has one.
+                      description: The taint's value, if any.
                       maxLength: 63
                       pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
                       type: string
@@ -3839,20 +4028,24 @@ spec:
                 - effect
                 x-kubernetes-list-type: map
               tokenTTLSeconds:
-                description: How long the token lasts if the controller stops renewing it. 900 by default.
+                description: >-
+                  How many seconds the bootstrap token stays valid if the controller stops
+                  renewing it. Defaults to 900.
                 format: int32
                 maximum: 3600.0
                 minimum: 5.0
                 type: integer
             type: object
             x-kubernetes-validations:
-            - message: beside dataTemplate, only tokenTTLSeconds has any effect
+            - message: when dataTemplate is set, the only other allowed field is tokenTTLSeconds
               rule: "!has(self.dataTemplate) || !(has(self.format) || has(self.nodeName) || has(self.nodeLabels) || has(self.taints) || has(self.kubeletArgs) || has(self.preCommands) || has(self.ignorePreflightErrors) || has(self.providerIDCommand))"
           status:
-            description: What has been written.
+            description: The observed state of a JoinConfig.
             properties:
               conditions:
-                description: "`Ready` says whether the data has been written, and if not, why."
+                description: >-
+                  The `Ready` condition says whether the bootstrap data has been written, and if
+                  not, why.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -3861,29 +4054,29 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: A human-readable explanation of the status.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The `metadata.generation` of the object when the condition was computed.
                       format: int64
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: A machine-readable reason for the status.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which aspect.
+                      description: The type of the condition, such as `Ready`.
                       maxLength: 316
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -3901,13 +4094,13 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               dataSecretName:
-                description: The Secret that holds the bootstrap data.
+                description: The name of the Secret that holds the bootstrap data.
                 type: string
               initialization:
-                description: Milestones of the bootstrap contract.
+                description: The initialization status that Cluster API's bootstrap contract requires.
                 properties:
                   dataSecretCreated:
-                    description: The Secret has been written, and its token made valid.
+                    description: True once the Secret has been written and its bootstrap token is valid.
                     type: boolean
                 type: object
             type: object
@@ -3944,10 +4137,10 @@ spec:
   - name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: What a MachineSet or MachineDeployment clones its JoinConfigs from.
+        description: A template from which a MachineSet or MachineDeployment clones its JoinConfigs.
         properties:
           spec:
-            description: What a group's JoinConfigs are cloned from.
+            description: A template from which JoinConfigs are cloned.
             properties:
               template:
                 description: The JoinConfig to clone.
@@ -3965,23 +4158,29 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: Each clone's spec. It cannot be changed, because that would roll nothing out.
+                    description: >-
+                      The spec of each clone. This field is immutable, because a change would not
+                      start a rollout.
                     properties:
                       dataTemplate:
                         description: |-
-                          Your own bootstrap data, in which `{{ join.endpoint }}`, `{{ join.caHash }}`, `{{ join.token }}` and
-                          `{{ join.machineName }}` are filled in.
+                          A template for custom bootstrap data. The controller replaces `{{ join.endpoint }}`, `{{ join.caHash
+                          }}`, `{{ join.token }}` and `{{ join.machineName }}` with their values.
                         maxLength: 65536
                         minLength: 1
                         type: string
                       format:
-                        description: "`Script` by default, which cloud-init runs too. `CloudInit` wraps it in a `#cloud-config`."
+                        description: |-
+                          The format of the bootstrap data. `Script` is a shell script, which cloud-init can also run.
+                          `CloudInit` wraps the script in a `#cloud-config` document. Defaults to `Script`.
                         enum:
                         - Script
                         - CloudInit
                         type: string
                       ignorePreflightErrors:
-                        description: Those of kubeadm's checks, such as `Swap`, whose failure is only a warning.
+                        description: >-
+                          The kubeadm preflight checks, such as `Swap`, whose errors are treated as
+                          warnings.
                         items:
                           maxLength: 256
                           pattern: ^[-A-Za-z0-9_./]+$
@@ -3989,20 +4188,22 @@ spec:
                         maxItems: 64
                         type: array
                       kubeletArgs:
-                        description: Further arguments for the kubelet.
+                        description: Additional arguments for the kubelet.
                         items:
-                          description: One `--name=value`.
+                          description: A kubelet argument in the form `--name=value`.
                           properties:
                             name:
-                              description: Without the dashes before it.
+                              description: The argument's name, without the leading dashes.
                               maxLength: 128
                               pattern: ^[a-z][-a-z0-9]*$
                               type: string
                               x-kubernetes-validations:
-                              - message: use providerIDCommand, nodeName, nodeLabels or taints for this
+                              - message: use providerIDCommand, nodeName, nodeLabels or taints instead of this argument
                                 rule: "!(self in ['provider-id', 'hostname-override', 'node-labels', 'register-with-taints'])"
                             value:
-                              description: kubeadm hands it to systemd, which would split it at a space or a quote.
+                              description: |-
+                                The argument's value. It must not contain spaces or quotes, because kubeadm passes the value to
+                                systemd, which would split it.
                               maxLength: 1024
                               type: string
                               x-kubernetes-validations:
@@ -4024,49 +4225,49 @@ spec:
                         maxProperties: 64
                         type: object
                       nodeName:
-                        description: >-
-                          The Node's name, in which `{{ join.machineName }}` is filled in. The host's
-                          name by default.
+                        description: |-
+                          The Node's name. `{{ join.machineName }}` is replaced with the Machine's name. Defaults to the host
+                          name.
                         maxLength: 253
                         minLength: 1
                         type: string
                       preCommands:
-                        description: >-
-                          Commands to run first, as root, each in a shell of its own. If one fails, the
-                          instance does not join.
+                        description: |-
+                          Commands to run as root before the join, each in its own shell. If a command fails, the instance does
+                          not join.
                         items:
                           maxLength: 16384
                           type: string
                         maxItems: 64
                         type: array
                       providerIDCommand:
-                        description: >-
-                          A command that prints the instance's provider ID, for the kubelet. Built-in
-                          infrastructure kinds need none.
+                        description: |-
+                          A command that prints the instance's provider ID, for the kubelet. Built-in infrastructure kinds do
+                          not need this field.
                         maxLength: 4096
                         minLength: 1
                         type: string
                       taints:
                         description: Taints for the kubelet to register with.
                         items:
-                          description: A taint that the Node has from its first moment.
+                          description: A taint that the Node has when it registers.
                           properties:
                             effect:
-                              description: What it does to Pods that do not tolerate it.
+                              description: The effect of the taint on Pods that do not tolerate it.
                               enum:
                               - NoSchedule
                               - PreferNoSchedule
                               - NoExecute
                               type: string
                             key:
-                              description: Its key.
+                              description: The taint's key.
                               maxLength: 317
                               minLength: 1
                               pattern: >-
                                 ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
                               type: string
                             value:
-                              description: Its value, if it has one.
+                              description: The taint's value, if any.
                               maxLength: 63
                               pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
                               type: string
@@ -4081,24 +4282,26 @@ spec:
                         - effect
                         x-kubernetes-list-type: map
                       tokenTTLSeconds:
-                        description: How long the token lasts if the controller stops renewing it. 900 by default.
+                        description: >-
+                          How many seconds the bootstrap token stays valid if the controller stops
+                          renewing it. Defaults to 900.
                         format: int32
                         maximum: 3600.0
                         minimum: 5.0
                         type: integer
                     type: object
                     x-kubernetes-validations:
-                    - message: beside dataTemplate, only tokenTTLSeconds has any effect
+                    - message: when dataTemplate is set, the only other allowed field is tokenTTLSeconds
                       rule: "!has(self.dataTemplate) || !(has(self.format) || has(self.nodeName) || has(self.nodeLabels) || has(self.taints) || has(self.kubeletArgs) || has(self.preCommands) || has(self.ignorePreflightErrors) || has(self.providerIDCommand))"
-                    - message: "a template cannot be changed: make a new one, and point the group at it"
+                    - message: "a template cannot be changed: create a new template, and reference it from the MachineDeployment or MachineSet"
                       rule: self == oldSelf
                 required:
                 - spec
                 type: object
                 x-kubernetes-validations:
                 - message: >-
-                    nodeName needs {{ join.machineName }} in it, or every Machine would have the
-                    same Node
+                    nodeName must contain {{ join.machineName }}, so that each Node has a different
+                    name
                   rule: "!has(self.spec.nodeName) || self.spec.nodeName.contains('join.machineName')"
             required:
             - template
@@ -4148,61 +4351,66 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A Node that could not be deleted before its Machine went. Only the controller
-          writes these. Deleting one leaves the Node.
+          Records a Node that must still be deleted after its Machine is gone. Only the
+          controller creates NodeTombstones. If you delete a NodeTombstone, the Node is not
+          deleted.
         properties:
           spec:
-            description: Which Node is owed a deletion, in which cluster, and since when.
+            description: Identifies the Node to delete and its cluster.
             properties:
               clusterName:
-                description: The Cluster, whose kubeconfig leads to the Node.
+                description: The name of the Cluster whose kubeconfig is used to delete the Node.
                 type: string
               clusterNamespace:
                 description: The namespace of the Cluster and the Machine.
                 type: string
               clusterUID:
-                description: >-
-                  The UID of the cluster's `kube-system` namespace, if it was ever seen. No other
-                  cluster is touched.
+                description: |-
+                  The UID of the cluster's `kube-system` namespace, if the controller ever saw it. The controller does
+                  not delete Nodes in a cluster with a different UID.
                 type: string
               confirmed:
-                description: >-
-                  Whether an actuator confirmed the instance gone. If not, the Node's heartbeat
-                  must lapse first.
+                description: |-
+                  Whether an actuator confirmed that the instance is gone. If not, the Node is deleted only after its
+                  heartbeats stop.
                 type: boolean
               controlPlane:
-                description: Whether that Machine was part of the control plane.
+                description: Whether the Machine was part of the control plane.
                 type: boolean
               expires:
-                description: When to give up and report the Node. Never, if unset.
+                description: |-
+                  When the controller stops trying to delete the Node, and reports the Node instead. If unset, the
+                  controller never stops.
                 format: date-time
                 type: string
               machineCreated:
-                description: When that Machine was created.
+                description: When the Machine was created.
                 format: date-time
                 type: string
               machineName:
-                description: The Machine that the Node belonged to.
+                description: The name of the Machine that the Node belonged to.
                 type: string
               machineUID:
-                description: That Machine's UID.
+                description: The Machine's UID.
                 type: string
               nodeName:
-                description: The name that the Node last had. Alone, it proves nothing.
+                description: >-
+                  The Node's last known name. The controller never deletes a Node only because
+                  this name matches.
                 type: string
               nodeUID:
                 description: The UID of the Node that was seen while the instance still ran.
                 type: string
               providerID:
-                description: The instance's ID, as its actuator reported it.
+                description: The instance's provider ID, as its actuator reported it.
                 type: string
               registersAs:
-                description: >-
-                  The name under which the instance registers, if its actuator knows. It finds a
-                  Node that has no ID.
+                description: |-
+                  The name under which the instance registers its Node, if the actuator knows the name. The controller
+                  uses this name to find a Node that has no provider ID.
                 type: string
               since:
-                description: When the instance was seen gone, or found missing.
+                description: When the instance was observed to be gone or missing.
                 format: date-time
                 type: string
             required:
@@ -4217,7 +4425,7 @@ spec:
             description: Why the Node has not been deleted yet.
             properties:
               conditions:
-                description: "`Deleting` names what holds it."
+                description: The `Deleting` condition says what blocks the Node's deletion.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -4226,29 +4434,29 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: A human-readable explanation of the status.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The `metadata.generation` of the object when the condition was computed.
                       format: int64
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: A machine-readable reason for the status.
                       maxLength: 1024
                       minLength: 1
                       pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: Which aspect.
+                      description: The type of the condition, such as `Ready`.
                       maxLength: 316
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
@@ -4275,7 +4483,8 @@ spec:
     subresources:
       status: {}
 ---
-# The garbage collector and the namespace controller would delete a provider's object before its Node is drained.
+# Prevents the garbage collector and the namespace controller from deleting a provider's object before its
+# Node is drained.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -4295,19 +4504,20 @@ spec:
   variables:
     - name: keptFor
       expression: oldObject.metadata.labels['machinist.cluster.x-k8s.io/kept-for']
-    # The label means nothing on an object that has been orphaned, copied or moved.
+    # The label has no effect on an object that has been orphaned, copied or moved.
     - name: isKept
       expression: >-
         variables.keptFor == 'drain' ||
         has(oldObject.metadata.ownerReferences) &&
         oldObject.metadata.ownerReferences.exists(owner, owner.uid == variables.keptFor)
-    # Deleting it again changes nothing, and a built-in object keeps its instance by our finalizer.
+    # A second delete request changes nothing. On a built-in object, machinist's finalizer keeps the instance.
     - name: isHarmless
       expression: >-
         has(oldObject.metadata.deletionTimestamp) ||
         has(oldObject.metadata.finalizers) && 'machinist.cluster.x-k8s.io/instance' in oldObject.metadata.finalizers
-    # Their user names differ from cluster to cluster, so they are known by their requests. Both send a propagation
-    # policy, which machinist and clusterctl do not. The garbage collector also sends a UID, which kubectl does not.
+    # The user names of the two controllers differ between clusters, so the policy recognizes their requests.
+    # Both send a propagation policy, which machinist and clusterctl do not. The garbage collector also sends
+    # a UID, which kubectl does not.
     - name: isAutomatic
       expression: >-
         has(request.options.propagationPolicy) &&
@@ -4315,8 +4525,8 @@ spec:
   validations:
     - expression: "!variables.isKept || variables.isHarmless || !variables.isAutomatic"
       message: >-
-        machinist keeps this object until the Machine or Cluster that needs it is ready for it to go.
-        If that no longer exists, remove the label machinist.cluster.x-k8s.io/kept-for
+        machinist keeps this object until the Machine or Cluster no longer needs it.
+        If that Machine or Cluster no longer exists, remove the label machinist.cluster.x-k8s.io/kept-for
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -4331,7 +4541,7 @@ spec:
   policyName: deletion-order.machinist.cluster.x-k8s.io
   validationActions: [Deny]
 ---
-# A deletion cannot be taken back, so that of a protected object is refused.
+# Rejects the deletion of a protected object, because a deletion cannot be cancelled.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -4354,7 +4564,8 @@ spec:
         !('machinist.cluster.x-k8s.io/protect' in oldObject.metadata.annotations) ||
         oldObject.metadata.annotations['machinist.cluster.x-k8s.io/protect'].trim().lowerAscii() == 'false' ||
         'clusterctl.cluster.x-k8s.io/delete-for-move' in oldObject.metadata.annotations
-      message: it is protected. To delete it, first remove the annotation machinist.cluster.x-k8s.io/protect
+      message: >-
+        this object is protected. To delete it, first remove the annotation machinist.cluster.x-k8s.io/protect
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
