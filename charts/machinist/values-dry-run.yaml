@@ -1,4 +1,4 @@
-# A companion with a read-only role, which logs what each policy would remove.
+# Runs only the unregistered controller, with a read-only role, and logs what each policy would remove.
 controllers: [unregistered]
 dryRun: true
 replicas: 1

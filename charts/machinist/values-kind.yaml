@@ -6,6 +6,6 @@ actuators:
   container:
     enabled: true
     namespaces: [default]
-# Only that Node has the engine's socket.
+# Only the control-plane Node has the Docker Engine's socket.
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""

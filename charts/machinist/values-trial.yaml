@@ -1,4 +1,4 @@
-# For a cluster that you can spoil, such as kind's: Machines are processes in the controller's Pod, and join this cluster.
+# For a test cluster, such as kind: Machines are processes in the controller's Pod, and join this cluster.
 localCluster: default/demo
 replicas: 1
 logFormat: text
@@ -7,7 +7,7 @@ actuators:
     enabled: true
 affinity:
   nodeAffinity:
-    # Local instances' Nodes run nothing, so the controller must stay off them. Only a real kubelet sets this label.
+    # Local instances' Nodes run nothing, so the controller must not run on them. Only a real kubelet sets this label.
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms:
         - matchExpressions:

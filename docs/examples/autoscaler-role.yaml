@@ -11,7 +11,7 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machinedeployments/scale, machinesets/scale]
     verbs: [get, patch, update]
-  # To mark the Machine that it has chosen.
+  # To annotate the Machine that it has chosen to delete.
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [update]

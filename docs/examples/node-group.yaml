@@ -26,7 +26,7 @@ spec:
     metadata:
       labels:
         cluster.x-k8s.io/cluster-name: demo
-        # Labels in this domain reach the Node.
+        # Labels in this domain are propagated to the Node.
         node.cluster.x-k8s.io/pool: web
     spec:
       clusterName: demo

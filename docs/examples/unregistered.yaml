@@ -1,4 +1,4 @@
-# A group of three local Machines that never join, over a minimum of one. They need the chart's values-trial.yaml, or
+# A group of three local Machines that never join, with a minimum size of 1. They need the chart's values-trial.yaml, or
 #   machinist run --local-cluster default/demo --actuators local
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1

@@ -1,4 +1,4 @@
-# What the user of a workload cluster's kubeconfig needs there. Change each subject to that user.
+# The permissions for the user in a workload cluster's kubeconfig. Change each subject to that user.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -23,7 +23,7 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch]
-  # To find the volumes of Pods that a drain leaves.
+  # To find the volumes of Pods that a drain skips.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]

@@ -42,7 +42,7 @@ metadata:
     cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size: "10"
     # What the autoscaler cannot learn from the templates, for when the group is empty.
     capacity.cluster-autoscaler.kubernetes.io/labels: example.com/pool=workers
-# It has no replicas, so that applying it again does not undo the autoscaler's work. It starts at its minimum.
+# replicas is not set, so applying this again does not undo the autoscaler's work. The group starts at its minimum.
 spec:
   clusterName: main
   selector:
@@ -54,7 +54,7 @@ spec:
         pool: workers
     spec:
       clusterName: main
-      # That of the kubeadm in the image.
+      # The version of kubeadm in the image.
       version: v1.34.3
       bootstrap:
         configRef:

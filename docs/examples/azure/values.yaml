@@ -5,6 +5,6 @@ actuators:
     enabled: true
     credentialNamespaces: [default]
     managedIdentity: true
-# The controller uses its Node's managed identity, so it must run where that has the role.
+# The controller uses its Node's managed identity, so that identity must have the role.
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""

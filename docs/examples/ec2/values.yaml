@@ -4,6 +4,6 @@ actuators:
   ec2:
     enabled: true
     credentialNamespaces: [default]
-# The controller takes its credentials from its Node's instance profile, so it must run where that has the policy.
+# The controller takes its credentials from its Node's instance profile, so that profile must have the IAM policy.
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""
