@@ -16,7 +16,7 @@ async fn the_debug_log_has_each_decision_and_write_with_its_object_and_no_secret
     let name = format!("{}/m", env.namespace);
     let has = |message: &str, field: &str, value: &str| {
         lines.iter().any(|line| {
-            (line["span"]["kind"].text(), line["span"]["name"].text()) == ("Machine", &name)
+            (line["span"]["kind"].text(), line["span"]["object"].text()) == ("Machine", &name)
                 && line["message"] == message
                 && line[field].text().contains(value)
         })

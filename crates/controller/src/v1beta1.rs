@@ -92,7 +92,10 @@ fn convert_object(text: &str) -> Option<String> {
     };
     status.as_object_mut()?.insert("conditions".into(), conditions(field("/status")).into());
     let mut new = without_nulls(json!({"spec": spec, "status": status}));
-    new.as_object_mut()?.insert("metadata".into(), field("/metadata")?.clone());
+    // kube cannot decode a watch's bookmark without `apiVersion` and `kind`.
+    for key in ["apiVersion", "kind", "metadata"] {
+        new.as_object_mut()?.insert(key.into(), old.get(key)?.clone());
+    }
     Some(new.to_string())
 }
 
@@ -181,6 +184,7 @@ fn without_nulls(value: Value) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use kube::core::WatchEvent;
     use machinist_api::{Machine, MachineDeployment, condition::Truth};
     use serde::de::DeserializeOwned;
 
@@ -189,6 +193,15 @@ mod tests {
     fn read<K: DeserializeOwned>(kind: &str, spec: &Value, status: &Value) -> K {
         let old = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "it"}, "spec": spec, "status": status});
         serde_json::from_str(&convert_object(&old.to_string()).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_bookmark_is_still_a_bookmark() {
+        let object =
+            json!({"apiVersion": API_VERSION, "kind": "Machine", "metadata": {"resourceVersion": "7"}});
+        let converted = convert_response(&json!({"type": "BOOKMARK", "object": object}).to_string()).unwrap();
+        let event: WatchEvent<Machine> = serde_json::from_str(&converted).unwrap();
+        assert!(matches!(event, WatchEvent::Bookmark(bookmark) if bookmark.metadata.resource_version == "7"));
     }
 
     #[test]

@@ -67,7 +67,12 @@ async fn companion_reports_when_the_other_manager_would_never_match_the_node_or_
         "--unregistered-timeout=1s",
         "--unregistered-policy=Force",
     ]);
-    env.until_reported(MACHINE_SET, "UnmatchedNodes", &format!("as azure:///{}/vm", env.namespace)).await;
+    env.until_reported(
+        MACHINE_SET,
+        "UnmatchedNodes",
+        &format!("different form: azure:///{}/vm", env.namespace),
+    )
+    .await;
 
     let uninitialized = json!({"conditions": null, "initialization": {"controlPlaneInitialized": false}});
     env.patch_status(CLUSTER, "main", uninitialized).await;

@@ -25,13 +25,13 @@ pub(crate) struct Registration {
 /// Collects the controllers. They run once the shared caches are synced.
 pub(crate) struct Setup {
     pub context: Arc<Context>,
-    pub nodes: Arc<NodeDeleter>,
+    pub node_deleter: Arc<NodeDeleter>,
     tasks: Vec<(&'static str, BoxFuture<'static, ()>)>,
 }
 
 impl Setup {
     pub(crate) fn new(context: Arc<Context>) -> Self {
-        Self { nodes: NodeDeleter::new(context.clone()), context, tasks: Vec::new() }
+        Self { node_deleter: NodeDeleter::new(context.clone()), context, tasks: Vec::new() }
     }
 
     /// Begins a controller for the objects in `cache`. An object is reconciled when it changes, when it is put in

@@ -155,7 +155,7 @@ impl<'a, G: Group> Scope<'a, G> {
             }
             other => other,
         };
-        self.result.deletion_is_done(outcome)
+        self.result.record_deletion_outcome(outcome)
     }
 
     /// Writes the status if it has changed. `store` sets the new status on the group.

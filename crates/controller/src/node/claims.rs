@@ -23,7 +23,7 @@ pub(crate) struct ClaimsChange {
 impl ClaimWaiters {
     /// Asks for a notification at the next change. Call this before reading the other Machines, so that no
     /// change is missed.
-    pub(crate) fn wait(&self, cluster: &Name, machine: &str) {
+    pub(crate) fn add(&self, cluster: &Name, machine: &str) {
         self.by_cluster.lock().entry(cluster.clone()).or_default().insert(cluster.sibling(machine));
     }
 

@@ -29,9 +29,9 @@ pub(super) const LATE_NODE_WINDOW: Duration = Duration::from_mins(2);
 /// Stored times are rounded down to a second, and an API server's clock may be ahead by another second.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
 
-/// How recently the instance was seen running. The longer ago, the more likely there is a successor.
+/// When the instance ended. The longer ago, the more likely there is a successor.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Freshness {
+pub(crate) enum InstanceEnd {
     /// The controller has just seen the instance go from running to gone, so there is no successor yet.
     JustNow,
     /// The instance was removed some time ago, or while the controller was not watching.
@@ -84,13 +84,13 @@ impl fmt::Display for Decision {
 }
 
 /// Decides what to do with the Node that `pending` describes.
-pub(super) fn decide(pending: &PendingDeletion, freshness: Freshness, evidence: &Evidence) -> Decision {
+pub(super) fn decide(pending: &PendingDeletion, instance_end: InstanceEnd, evidence: &Evidence) -> Decision {
     let node = match match_node(pending, &evidence.nodes, &evidence.machines) {
         NodeMatch::None => return Decision::NoNode,
         NodeMatch::NotOurs(why) if is_kept_by_another(pending, evidence) => return Decision::Keep(why),
         NodeMatch::NotOurs(why) => return Decision::Contested(format!("{why}, and is being deleted")),
         NodeMatch::Ambiguous(why) => return Decision::Wait(why, None),
-        NodeMatch::Ours(node) if is_fast_path(pending, freshness, &node) => return Decision::Delete(node),
+        NodeMatch::Ours(node) if is_fast_path(pending, instance_end, &node) => return Decision::Delete(node),
         NodeMatch::Ours(node) => node,
     };
     let (name, node_created) = (node.name_any(), created(&*node));
@@ -100,7 +100,7 @@ pub(super) fn decide(pending: &PendingDeletion, freshness: Freshness, evidence: 
     // A heartbeat after the instance was confirmed gone shows that something runs on the Node, so the Node is
     // kept. Without that confirmation, the heartbeat may come from the Machine's own instance. The Machine
     // must then keep its finalizer, so it waits below until the heartbeat stops.
-    let may_keep_node = pending.confirmed || freshness == Freshness::MachineGone;
+    let may_keep_node = pending.confirmed || instance_end == InstanceEnd::MachineGone;
     if may_keep_node
         && evidence.heartbeat.is_some_and(|heartbeat| is_after_instance_gone(pending, heartbeat.changed_at))
     {
@@ -202,8 +202,8 @@ pub(super) fn is_known_node(pending: &PendingDeletion, node: &Node) -> bool {
 
 /// Whether this is the usual case: the Node is known, and its instance was confirmed gone just now. The Node
 /// is then deleted without reading its Lease.
-pub(super) fn is_fast_path(pending: &PendingDeletion, freshness: Freshness, node: &Node) -> bool {
-    pending.confirmed && freshness == Freshness::JustNow && is_known_node(pending, node)
+pub(super) fn is_fast_path(pending: &PendingDeletion, instance_end: InstanceEnd, node: &Node) -> bool {
+    pending.confirmed && instance_end == InstanceEnd::JustNow && is_known_node(pending, node)
 }
 
 /// Whether a change to the Node's Lease at `changed_at` happened after the instance was seen gone.
@@ -291,7 +291,7 @@ mod tests {
             });
             let evidence =
                 Evidence { nodes, machines: vec![], heartbeat, connected_for: Duration::MAX, now: at(now) };
-            let decision = format!("{:?}", decide(&pending, Freshness::MachineGone, &evidence));
+            let decision = format!("{:?}", decide(&pending, InstanceEnd::MachineGone, &evidence));
             assert!(decision.starts_with(expected), "{case}: {decision}");
         }
     }

@@ -16,7 +16,7 @@ use machinist_runtime::{
     meta::MetaExt,
 };
 
-pub(crate) use super::decision::Freshness;
+pub(crate) use super::decision::InstanceEnd;
 use super::{
     NodeDeleter,
     decision::{self, Decision, Evidence},
@@ -111,7 +111,7 @@ impl NodeDeleter {
         &self,
         connection: &Connection,
         pending: &PendingDeletion,
-        freshness: Freshness,
+        instance_end: InstanceEnd,
         progress: &mut DeletionProgress,
     ) -> Result<Attempt> {
         progress.record_gone_at(pending);
@@ -128,9 +128,9 @@ impl NodeDeleter {
                 |node: &Decoded<Node>| node.valid().is_none_or(|node| decision::is_candidate(pending, node));
             nodes = connection.nodes.api.list_valid("", is_wanted).await?;
         }
-        let evidence = self.gather_evidence(connection, pending, freshness, nodes).await?;
-        let decision = decision::decide(pending, freshness, &evidence);
-        tracing::debug!(machine = pending.machine_name, ?freshness, %decision, "decided about the Node");
+        let evidence = self.gather_evidence(connection, pending, instance_end, nodes).await?;
+        let decision = decision::decide(pending, instance_end, &evidence);
+        tracing::debug!(machine = pending.machine_name, ?instance_end, %decision, "decided about the Node");
         let wait = |reason, message, deadline: Option<Duration>| Wait {
             reason,
             message,
@@ -166,7 +166,7 @@ impl NodeDeleter {
         proceed!(safeguard::check_cluster(&self.context, &pending.cluster())?);
         match accessor.connection_to(pending.cluster_uid.as_deref()) {
             Ok(connection) => {
-                self.delete(&connection, pending, Freshness::MachineGone, progress).await?.into_step()
+                self.delete(&connection, pending, InstanceEnd::MachineGone, progress).await?.into_step()
             }
             Err(outage) => {
                 wait_for_connection(reasons::DELETING_NODE, &pending.cluster(), &outage).map(Step::Waiting)
@@ -190,7 +190,7 @@ impl NodeDeleter {
         &self,
         connection: &Connection,
         pending: &PendingDeletion,
-        freshness: Freshness,
+        instance_end: InstanceEnd,
         nodes: Vec<Arc<Node>>,
     ) -> Result<Evidence> {
         let context = &*self.context;
@@ -198,8 +198,9 @@ impl NodeDeleter {
             return Err(Error::Stale);
         }
         let (mut machines, mut heartbeat) = (claimants(context, pending, &nodes), None);
-        if let Some(node) = nodes.first().filter(|node| !decision::is_fast_path(pending, freshness, node)) {
-            self.claims.wait(&pending.cluster(), &pending.machine_name);
+        if let Some(node) = nodes.first().filter(|node| !decision::is_fast_path(pending, instance_end, node))
+        {
+            self.claims.add(&pending.cluster(), &pending.machine_name);
             heartbeat = connection.heartbeat(&node.name_any()).await?;
             // A Machine that cannot be decoded may claim the Node, so both branches fail if there is one.
             let is_in_cluster = |it: &Decoded<Machine>| cluster_of(it) == Some(pending.cluster());

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{
     decision::{Decision, Evidence, decide, is_candidate},
-    deletion::{Freshness, PendingDeletion},
+    deletion::{InstanceEnd, PendingDeletion},
 };
 use crate::{
     node::ownership::set_reported_id,
@@ -205,15 +205,16 @@ impl History {
             if time < noticed || self.outage.contains(&time) {
                 continue;
             }
-            let freshness = match time {
-                _ if time == noticed && was_watching => Freshness::JustNow,
-                _ if time < machine_gone_at => Freshness::Earlier,
-                _ => Freshness::MachineGone,
+            let instance_end = match time {
+                _ if time == noticed && was_watching => InstanceEnd::JustNow,
+                _ if time < machine_gone_at => InstanceEnd::Earlier,
+                _ => InstanceEnd::MachineGone,
             };
-            if !confirmed && freshness != Freshness::MachineGone {
+            if !confirmed && instance_end != InstanceEnd::MachineGone {
                 pending.since = at(time).into();
             }
-            let Decision::Delete(node) = decide(&pending, freshness, &self.evidence(&pending, time)) else {
+            let Decision::Delete(node) = decide(&pending, instance_end, &self.evidence(&pending, time))
+            else {
                 continue;
             };
             let user = self.instances.iter().position(|it| it.node == node.uid() && it.runs.contains(&time));
@@ -312,7 +313,7 @@ fn an_instance_that_is_missing_but_runs_never_loses_its_node() {
 /// checked.
 #[test]
 fn an_instance_that_is_wrongly_confirmed_gone_keeps_its_node_from_its_next_heartbeat_on() {
-    let all = [Freshness::JustNow, Freshness::Earlier, Freshness::MachineGone];
+    let all = [InstanceEnd::JustNow, InstanceEnd::Earlier, InstanceEnd::MachineGone];
     let (mut kept, mut deleted) = ([0; 3], 0);
     for seed in 0..SEEDS {
         let (mut history, since) = (History::new(seed, END, false), noticed(seed));
@@ -327,13 +328,13 @@ fn an_instance_that_is_wrongly_confirmed_gone_keeps_its_node_from_its_next_heart
             let is_known = node.annotated_machine().is_some();
             // A renewal counts only from two seconds after the confirmation, to allow for clock errors.
             let has_renewed = history.leases.get("a").is_some_and(|renewed| renewed - since >= 2);
-            for (freshness, kept) in all.into_iter().zip(&mut kept) {
+            for (instance_end, kept) in all.into_iter().zip(&mut kept) {
                 // This is the fast path, which does not read the heartbeat.
-                if freshness == Freshness::JustNow && is_known {
+                if instance_end == InstanceEnd::JustNow && is_known {
                     continue;
                 }
-                let decision = decide(&pending, freshness, &evidence);
-                let case = || format!("seed {seed}, at {time} s, {freshness:?}: {decision}");
+                let decision = decide(&pending, instance_end, &evidence);
+                let case = || format!("seed {seed}, at {time} s, {instance_end:?}: {decision}");
                 if has_renewed {
                     assert!(matches!(decision, Decision::Keep(_)), "{}", case());
                     *kept += 1;

@@ -192,7 +192,7 @@ impl ReconcileResult {
     /// Returns whether a deletion has finished. If not, sets two conditions: `Deleting` shows what the
     /// deletion waits for or which error occurred, and `DeletionWaiting` records when that reason first
     /// appeared.
-    pub(crate) fn deletion_is_done(&mut self, outcome: Result<Step>) -> Result<bool> {
+    pub(crate) fn record_deletion_outcome(&mut self, outcome: Result<Step>) -> Result<bool> {
         let (reason, message) = match outcome {
             Ok(Step::Done(())) => return Ok(true),
             Err(Error::Stale) => return Err(Error::Stale),
@@ -339,7 +339,7 @@ mod tests {
         stored.set(ConditionValue::yes("Draining").into_condition(types::DELETION_WAITING, None, long_ago));
         for (reason, is_kept) in [("Draining", true), ("Detaching", false)] {
             let mut result = ReconcileResult::new(stored.clone());
-            assert!(!result.deletion_is_done(Ok(Step::wait(reason, "why"))).unwrap());
+            assert!(!result.record_deletion_outcome(Ok(Step::wait(reason, "why"))).unwrap());
             let conditions = result.conditions(None, Time::now());
             let since = conditions.get(types::DELETION_WAITING).unwrap().last_transition_time;
             assert_eq!(since == long_ago, is_kept);

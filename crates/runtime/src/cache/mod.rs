@@ -8,7 +8,7 @@ mod index;
 mod outage;
 mod watch;
 
-use std::{collections::BTreeSet, hash::Hash, sync::Arc};
+use std::{cmp::Ordering, collections::BTreeSet, hash::Hash, sync::Arc};
 
 pub use change::Change;
 use index::Index;
@@ -208,7 +208,9 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
             // The store would panic on an object without a name. No real API server sends one.
             Event::Apply(object) | Event::Delete(object) | Event::InitApply(object)
                 if object.meta().name.is_none() => {}
-            Event::Apply(object) => self.put(object, |_| true),
+            Event::Apply(object) => self.put(&object, |cached| {
+                cached.and_then(|cached| compare_versions(cached, &object)).is_none_or(Ordering::is_lt)
+            }),
             Event::Delete(object) => self.remove(object),
             Event::Init => {
                 let mut inner = self.inner.lock();
@@ -229,22 +231,25 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
     fn apply_own_write(&self, written: Decoded<K>) -> Result<Arc<K>> {
         // The watch may already have reported the object's deletion. A late response must not add the object
         // again.
-        let uid = written.uid();
-        self.put(written.clone(), |cached| cached.is_some_and(|cached| cached.uid() == uid));
+
+        // The API server does not store a write that removes the last finalizer, so its response has the old version.
+        let is_news = |cached: &Decoded<K>| match compare_versions(cached, &written) {
+            Some(Ordering::Equal) => cached.finalizers() != written.finalizers(),
+            order => cached.uid() == written.uid() && order != Some(Ordering::Greater),
+        };
+        self.put(&written, |cached| cached.is_some_and(is_news));
         self.api.require_valid(written)
     }
 
-    /// Stores an object that is newer than the cached one, if `may_replace` allows that.
-    fn put(&self, object: Decoded<K>, may_replace: impl FnOnce(Option<&Decoded<K>>) -> bool) {
-        let (mut inner, name) = (self.inner.lock(), Name::of(&object));
+    /// Stores an object, if `may_replace` is true of the cached one.
+    fn put(&self, object: &Decoded<K>, may_replace: impl FnOnce(Option<&Decoded<K>>) -> bool) {
+        let (mut inner, name) = (self.inner.lock(), Name::of(object));
         let before = self.get(&name);
-        if !may_replace(before.as_ref())
-            || before.as_ref().is_some_and(|cached| is_same_or_newer(cached, &object))
-        {
+        if !may_replace(before.as_ref()) {
             return;
         }
         inner.writer.apply_watcher_event(&Event::Apply(object.clone()));
-        let change = Change { name, before, after: Some(object) };
+        let change = Change { name, before, after: Some(object.clone()) };
         self.reindex(&mut inner, &change);
         drop(inner);
         self.changes.notify(&change);
@@ -323,13 +328,12 @@ impl<K: KubeObject + PartialEq + Serialize, I: IndexKey> Cache<K, I> {
     }
 }
 
-/// Compares resource versions as integers. If either version is not an integer, this returns false, so the
-/// object that arrives last is cached.
-fn is_same_or_newer(cached: &impl Resource, other: &impl Resource) -> bool {
+/// Compares the resource versions of one object as integers. Returns `None` for two different objects, or if a
+/// version is not an integer. The object that arrives last is then cached.
+fn compare_versions(left: &impl Resource, right: &impl Resource) -> Option<Ordering> {
     let number = |version: &Option<String>| version.as_ref()?.parse::<u128>().ok();
-    let (cached, other) = (cached.meta(), other.meta());
-    let versions = number(&cached.resource_version).zip(number(&other.resource_version));
-    cached.uid == other.uid && versions.is_some_and(|(cached, other)| cached >= other)
+    let (left, right) = (left.meta(), right.meta());
+    (left.uid == right.uid).then_some(number(&left.resource_version)?.cmp(&number(&right.resource_version)?))
 }
 
 #[cfg(test)]
@@ -376,6 +380,15 @@ pub(crate) mod tests {
         });
         cache.resyncs.subscribe(&seen, |seen, ()| seen.lock().push("resync".into()));
         seen
+    }
+
+    #[tokio::test]
+    async fn removing_the_last_finalizer_reaches_the_cache_although_the_version_stays() {
+        let (cache, mut with_finalizer) = (cache(), named("n", 1, "id"));
+        with_finalizer.finalizers_mut().push("ours".into());
+        cache.apply(Event::Apply(with_finalizer));
+        cache.apply_own_write(named("n", 1, "id")).unwrap();
+        assert!(cache.get(&Name::new("", "n")).unwrap().finalizers().is_empty());
     }
 
     #[tokio::test]

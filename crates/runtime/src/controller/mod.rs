@@ -180,7 +180,10 @@ impl<K: KubeObject, I: IndexKey> Builder<K, I> {
         let (filter, cache) = (self.filter, Arc::downgrade(&self.cache));
         self.cache.changes.subscribe(&self.queue, move |queue, change| {
             let is_selected = change.versions().any(|it| it.valid().is_none_or(|object| filter(object)));
-            if is_selected && !queue.is_current_task_reconciling(&change.name) {
+            if change.after.is_none() {
+                // The `Controller` does not find the object, and everything that was kept for it is then dropped.
+                queue.enqueue(change.name.clone());
+            } else if is_selected && !queue.is_current_task_reconciling(&change.name) {
                 queue.enqueue_for(change, change.name.clone());
             }
         });
@@ -227,7 +230,7 @@ impl<K: KubeObject, I: IndexKey> Wrapper<K, I> {
         };
         // At the level of errors, so that every log line has it.
         let kind = K::kind(settings.cache.dyntype());
-        let span = tracing::error_span!("reconcile", controller = settings.name, %kind, %name);
+        let span = tracing::error_span!("reconcile", controller = settings.name, %kind, object = %name);
         Box::pin(this.run_reconciler(name, object.clone()).instrument(span)).await
     }
 
@@ -253,7 +256,7 @@ impl<K: KubeObject, I: IndexKey> Wrapper<K, I> {
     #[expect(clippy::needless_pass_by_value, reason = "`Controller::run` needs this signature")]
     fn error_policy(object: Arc<Decoded<K>>, error: &ReconcileError, this: Arc<Self>) -> Action {
         let kind = K::kind(this.settings.cache.dyntype());
-        let _span = tracing::error_span!("reconcile", controller = this.settings.name, %kind, name = %Name::of(&*object)).entered();
+        let _span = tracing::error_span!("reconcile", controller = this.settings.name, %kind, object = %Name::of(&*object)).entered();
         object.valid().map_or_else(Action::await_change, |object| (this.error_policy)(object, error))
     }
 

@@ -49,7 +49,7 @@ struct Reconciler {
     queue: Arc<Queue>,
     /// Holding a Cluster's accessor keeps its connection open.
     accessors: PerObject<Option<Arc<ClusterAccessor>>>,
-    nodes: Arc<NodeDeleter>,
+    node_deleter: Arc<NodeDeleter>,
     /// The UIDs of the Clusters for which the watch saw the deletion start without `--cascade=orphan`.
     seen_cascading: Mutex<HashSet<String>>,
 }
@@ -80,7 +80,7 @@ fn start(setup: &mut Setup) {
         context: context.clone(),
         accessors: PerObject::new(&queue),
         queue: queue.clone(),
-        nodes: setup.nodes.clone(),
+        node_deleter: setup.node_deleter.clone(),
         seen_cascading: Mutex::default(),
     });
     watches::subscribe(&reconciler);
@@ -122,7 +122,7 @@ async fn reconcile(cluster: Arc<Cluster>, reconciler: Arc<Reconciler>) -> Result
         let was_seen_cascading =
             reconciler.seen_cascading.lock().contains(&scope.cluster.uid().unwrap_or_default());
         let outcome = deletion::run(context, &mut scope.cluster, accessor, was_seen_cascading).await;
-        if scope.result.deletion_is_done(outcome)? {
+        if scope.result.record_deletion_outcome(outcome)? {
             return Ok(Action::await_change());
         }
     } else {

@@ -67,7 +67,7 @@ impl Reconciler {
             .spec
             .provider_id
             .as_ref()
-            .is_some_and(|id| self.nodes.is_watching_for_late_node(&cluster, id))
+            .is_some_and(|id| self.node_deleter.is_watching_for_late_node(&cluster, id))
         {
             self.queue.enqueue(cluster);
         }

@@ -47,7 +47,7 @@ fn start(setup: &mut Setup) {
         let (Some(kind), queue) = (context.providers.builtin_kind(&cloud.kind), Queue::new()) else {
             continue;
         };
-        kind.objects.changes.subscribe(&queue, object_changed);
+
         let reconciler = Reconciler {
             context: context.clone(),
             notified_version: PerObject::new(&queue),
@@ -55,10 +55,13 @@ fn start(setup: &mut Setup) {
             cloud: cloud.clone(),
             kind: kind.clone(),
         };
+        let reconciler = Arc::new(reconciler);
+        kind.objects.changes.subscribe(&reconciler, Reconciler::object_changed);
+        kind.objects.resyncs.subscribe(&reconciler, |it, ()| it.enqueue_all());
         let controller = setup.controller(&REGISTRATION, &cloud.credentials.secrets, &queue).run(
             reconcile,
             error_policy,
-            Arc::new(reconciler),
+            reconciler,
         );
         setup.add("the controller for credentials Secrets", controller);
         setup.add_task(
@@ -94,11 +97,23 @@ fn error_policy(secret: &Secret, error: &ReconcileError, reconciler: &Reconciler
     reconciler.queue.retry_with_backoff(secret, error)
 }
 
-/// Enqueues the Secret that an object needed before the change, and no longer needs.
-fn object_changed(queue: &Queue, change: &Change<ProviderObject>) {
-    let needed = |object: &Option<Decoded<ProviderObject>>| {
-        let object = object.as_ref()?.valid().filter(|object| object.has_finalizer(FINALIZER))?;
-        secret_of(&change.name, &object.spec.to_value())
-    };
-    queue.enqueue_all(needed(&change.before).filter(|secret| needed(&change.after).as_ref() != Some(secret)));
+impl Reconciler {
+    /// Enqueues the Secret that an object needed before the change, and no longer needs.
+    fn object_changed(&self, change: &Change<ProviderObject>) {
+        // An object that cannot be decoded may have needed any Secret.
+        if matches!(change.before, Some(Decoded::Invalid(_))) {
+            return self.enqueue_all();
+        }
+        let needed = |object: &Option<Decoded<ProviderObject>>| {
+            let object = object.as_ref()?.valid().filter(|object| object.has_finalizer(FINALIZER))?;
+            secret_of(&change.name, &object.spec.to_value())
+        };
+        self.queue.enqueue_all(
+            needed(&change.before).filter(|secret| needed(&change.after).as_ref() != Some(secret)),
+        );
+    }
+
+    fn enqueue_all(&self) {
+        self.queue.enqueue_all(self.cloud.credentials.secrets.all_names());
+    }
 }

@@ -94,7 +94,7 @@ fn start(setup: &mut Setup) {
         context,
         states: PerObject::new(&queue),
         queue,
-        removals: Removals::new(setup.nodes.clone()),
+        removals: Removals::new(setup.node_deleter.clone()),
         listings: tokio::sync::Mutex::default(),
     });
     let controller = setup.controller(&REGISTRATION, &setup.context.clusters, &reconciler.queue).run(
@@ -115,8 +115,9 @@ async fn reconcile(mut cluster: Arc<Cluster>, reconciler: Arc<Reconciler>) -> Re
     let mut next_sweep =
         *state.next_sweep.get_or_insert_with(|| Instant::now() + interval.min(FIRST_SWEEP_DELAY));
     if next_sweep <= Instant::now() {
-        reconciler.sweep(&cluster, &mut state).await;
+        // This is set first, so that a sweep which times out is not repeated at once.
         next_sweep = *state.next_sweep.insert(Instant::now() + interval);
+        reconciler.sweep(&cluster, &mut state).await;
     }
     if let Some(condition) = state.condition.clone() {
         report(context, &mut cluster, condition).await?;
@@ -131,7 +132,9 @@ fn error_policy(cluster: &Cluster, error: &ReconcileError, reconciler: &Reconcil
 impl Reconciler {
     async fn sweep(&self, cluster: &Arc<Cluster>, state: &mut ClusterState) {
         let (context, name) = (&self.context, Name::of(&**cluster));
-        let (mut sweep, mut is_complete) = (Sweep::default(), true);
+        // If the reconcile times out in mid-sweep, the state stays empty, and every grace period starts again.
+        let previous = std::mem::take(&mut state.strays);
+        let (mut sweep, mut is_complete, mut has_searched) = (Sweep::default(), true, false);
         for cloud in &context.builtins.clouds {
             let Some(kind) = context.providers.builtin_kind(&cloud.kind) else { continue };
             let objects = kind
@@ -143,8 +146,8 @@ impl Reconciler {
             cloud.locations.lock().retain(|it| context.clusters.get(&it.cluster).is_some());
             let remembered = cloud.locations.lock().iter().filter(|it| it.cluster == name).cloned().collect();
             for location in in_use.union(&remembered) {
-                let outcome = self.search(&mut sweep, &state.strays, (cloud, kind), location, cluster).await;
-                is_complete &= outcome.is_ok();
+                let outcome = self.search(&mut sweep, &previous, (cloud, kind), location, cluster).await;
+                (is_complete, has_searched) = (is_complete && outcome.is_ok(), true);
                 match outcome {
                     Ok(()) => {}
                     // No object uses this location, and its credentials may have been deleted with the last
@@ -158,10 +161,10 @@ impl Reconciler {
         }
         // Forget the earlier stray instances only if every location was searched. Otherwise they may still
         // exist.
-        if is_complete {
-            state.strays.clear();
+        if !is_complete {
+            state.strays = previous;
         }
-        state.condition = Some(sweep.condition());
+        state.condition = has_searched.then(|| sweep.condition());
         state.strays.extend(sweep.strays);
         state.gauge = Some(GaugeShare::of(&context.metrics.strays, state.strays.len()));
     }

@@ -10,16 +10,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::{node::{NodeDeleter, deletion::{DeletionProgress, InstanceEnd, NodeResult, PendingDeletion}}, reconcile::step::{Step, proceed}, safeguard, workload::{Connection, Node}};
 use super::Stray;
-use crate::{
-    node::{
-        NodeDeleter,
-        deletion::{DeletionProgress, Freshness, PendingDeletion},
-    },
-    reconcile::step::{Step, proceed},
-    safeguard,
-    workload::{Connection, Node},
-};
 
 /// The actuator answers from its cache, so frequent polling makes no cloud API calls.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,13 +19,13 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_hours(1);
 
 /// The background tasks that wait for stray instances to be deleted.
 pub(super) struct Removals {
-    nodes: Arc<NodeDeleter>,
+    node_deleter: Arc<NodeDeleter>,
     tasks: Mutex<HashMap<Token, AbortOnDropHandle<()>>>,
 }
 
 impl Removals {
-    pub(super) fn new(nodes: Arc<NodeDeleter>) -> Self {
-        Self { nodes, tasks: Mutex::default() }
+    pub(super) fn new(node_deleter: Arc<NodeDeleter>) -> Self {
+        Self { node_deleter, tasks: Mutex::default() }
     }
 
     /// Starts to delete a stray instance if that is enabled, safe, and the grace period is over. `age` is how
@@ -53,21 +45,20 @@ impl Removals {
             Err(error) => return format!("which is kept because {error}"),
         }
         let (token, nodes) = (stray.instance.token, stray.nodes(&connection));
-        let response = stray.actuator.delete(&stray.instance, Removal::Graceful).await;
-        // Start the task even if the call failed. The cloud may still have deleted the instance, and then no
-        // later sweep would find the instance and delete its Node.
-        let mut tasks = self.tasks.lock();
-        tasks.retain(|_, task| !task.is_finished());
+        let (actuator, instance) = (stray.actuator.clone(), stray.instance.clone());
         let removal = StrayRemoval {
             stray,
             connection,
             nodes,
-            deleter: self.nodes.clone(),
+            deleter: self.node_deleter.clone(),
             progress: DeletionProgress::default(),
             gone_since: None,
         };
-        tasks.insert(token, AbortOnDropHandle::new(tokio::spawn(removal.run())));
-        response.map_or_else(
+        // The task starts before the call. The call may fail or time out although the cloud deletes the instance, and then
+        // no later sweep would find the instance and delete its Node.
+        self.tasks.lock().retain(|_, task| !task.is_finished());
+        self.tasks.lock().insert(token, AbortOnDropHandle::new(tokio::spawn(removal.run())));
+        actuator.delete(&instance, Removal::Graceful).await.map_or_else(
             |error| format!("which cannot be deleted: {error}"),
             |_| "which is being deleted".into(),
         )
@@ -107,9 +98,12 @@ impl StrayRemoval {
     async fn run(mut self) {
         let (context, subject, started) =
             (self.stray.context.clone(), self.stray.cluster.object_ref(&()), Instant::now());
-        loop {
+        let of_node = loop {
             let why = match self.finish().await {
-                Ok(Step::Done(())) => break,
+                Ok(Step::Done(NodeResult::Kept(why))) => {
+                    break format!("; its Node was not deleted, because {why}");
+                }
+                Ok(Step::Done(_)) => break String::new(),
                 Ok(Step::Waiting(wait)) => wait.message,
                 Err(error) => error.to_string(),
             };
@@ -121,18 +115,18 @@ impl StrayRemoval {
                 );
             }
             sleep(POLL_INTERVAL).await;
-        }
+        };
         context.metrics.strays_removed.inc();
         context.events.normal(
             subject,
             "StrayRemoved",
-            &format!("{} had no Machine, and has been deleted", self.stray),
+            &format!("{} had no Machine, and has been deleted{of_node}", self.stray),
         );
     }
 
     /// Waits until the instance is gone, and then deletes its Node. This function never requests the deletion
     /// of an instance that still exists. Only a sweep does that, after its safety checks.
-    async fn finish(&mut self) -> Result<Step> {
+    async fn finish(&mut self) -> Result<Step<NodeResult>> {
         let Stray { context, cluster, actuator, instance, .. } = &self.stray;
         let report = actuator.observe(instance).await?;
         if report.state != State::Gone {
@@ -151,11 +145,10 @@ impl StrayRemoval {
         let node = match self.pending_deletion(gone_since) {
             Some(pending) => self
                 .deleter
-                .delete(&self.connection, &pending, Freshness::MachineGone, &mut self.progress)
+                .delete(&self.connection, &pending, InstanceEnd::MachineGone, &mut self.progress)
                 .await?
-                .into_step()?
-                .map(drop),
-            None => Step::Done(()),
+                .into_step()?,
+            None => Step::Done(NodeResult::NotFound),
         };
         // This call deletes the instance's disks and network interfaces, which need not wait for the Node's
         // deletion.
@@ -163,8 +156,12 @@ impl StrayRemoval {
         Ok(if report.state == State::Gone { node } else { Step::wait(reasons::DELETING, report.detail) })
     }
 
+    /// Returns `None` unless a Node that was seen with the instance still exists. Any newer Node is not the instance's.
     fn pending_deletion(&self, since: Time) -> Option<PendingDeletion> {
-        let (node, Stray { cluster, instance, .. }) = (self.nodes.first()?, &self.stray);
+        let exists = |node: &&Arc<Node>| {
+            self.connection.nodes.get(&Name::of(&***node)).is_some_and(|it| it.uid() == node.uid())
+        };
+        let (node, Stray { cluster, instance, .. }) = (self.nodes.iter().find(exists)?, &self.stray);
         Some(PendingDeletion {
             cluster_namespace: cluster.namespace().unwrap_or_default(),
             cluster_name: cluster.name_any(),

@@ -11,9 +11,9 @@ mod deletion;
 mod instance;
 mod join;
 mod missing_instance;
-mod node;
 mod node_down;
 mod node_metadata;
+mod node_ref;
 mod permissions;
 mod similar_nodes;
 mod status;
@@ -46,7 +46,7 @@ use crate::{
     controllers::setup::{Registration, Setup},
     group::revision::UpToDateState,
     infrastructure::{builtin::InstanceIdentity, provider::ProviderObject},
-    node::{NodeDeleter, deletion::Freshness, ownership::reported_id},
+    node::{NodeDeleter, deletion::InstanceEnd, ownership::reported_id},
     reconcile::{
         result::{ConditionValue, ReconcileResult},
         status::write_status,
@@ -63,7 +63,7 @@ struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
     states: PerObject<MachineState>,
-    nodes: Arc<NodeDeleter>,
+    node_deleter: Arc<NodeDeleter>,
     /// The watches on the bootstrap Secrets that Machines are waiting for.
     secret_watches: WeakMap<AbortOnDropHandle<()>>,
     final_events: deletion::FinalEvents,
@@ -114,7 +114,7 @@ fn start(setup: &mut Setup) {
         context: setup.context.clone(),
         states: PerObject::new(&queue),
         queue,
-        nodes: setup.nodes.clone(),
+        node_deleter: setup.node_deleter.clone(),
         secret_watches: WeakMap::default(),
         final_events: deletion::FinalEvents::default(),
     });
@@ -147,13 +147,14 @@ async fn reconcile(machine: Arc<Machine>, reconciler: Arc<Reconciler>) -> Result
 
     if scope.machine.is_deleting() {
         let outcome = match deletion::run(&mut scope).await {
-            Ok(Step::Done(deletion::Progress::NodeDeleted)) => return Ok(Action::requeue(Duration::ZERO)),
+            Ok(Step::Done(deletion::Outcome::NodeDeleted)) => return Ok(Action::requeue(Duration::ZERO)),
             outcome => outcome.map(|step| step.map(drop)),
         };
-        if scope.result.deletion_is_done(outcome)? {
+        if scope.result.record_deletion_outcome(outcome)? {
             return Ok(Action::await_change());
         }
-        node::sync(&mut scope, None).await?;
+        // Without the actuator's report, this only updates the conditions about the Node.
+        node_ref::sync(&mut scope, None).await?;
     } else {
         scope.provision().await?;
     }
@@ -245,7 +246,7 @@ impl<'a> Scope<'a> {
         self.result.continue_on_error(types::BOOTSTRAP_CONFIG_READY, bootstrapped)?;
         let provisioned = instance::provision(self).await;
         let instance = self.result.continue_on_error(types::INFRASTRUCTURE_READY, provisioned)?.flatten();
-        let joined = node::sync(self, instance.as_ref()).await;
+        let joined = node_ref::sync(self, instance.as_ref()).await;
         self.result.continue_on_error(types::NODE_HEALTHY, joined)?;
         node_down::track(self);
         certificates::sync(self);
@@ -304,8 +305,8 @@ impl<'a> Scope<'a> {
     }
 
     /// How recently the instance stopped running, in case this reconcile finds the instance gone.
-    fn freshness(&self) -> Freshness {
-        if self.instance_was_running { Freshness::JustNow } else { Freshness::Earlier }
+    fn instance_end(&self) -> InstanceEnd {
+        if self.instance_was_running { InstanceEnd::JustNow } else { InstanceEnd::Earlier }
     }
 
     /// The name of the Machine's infrastructure object.

@@ -35,7 +35,7 @@ pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
         .subscribe(reconciler, |it, cluster| it.enqueue(&Key::Cluster(cluster.clone())));
     workloads.events.nodes.subscribe(reconciler, Reconciler::node_changed);
     reconciler
-        .nodes
+        .node_deleter
         .claims
         .changed
         .subscribe(reconciler, |it, change| it.queue.enqueue_all(change.machines.clone()));

@@ -35,7 +35,7 @@ struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
     states: PerObject<TombstoneState>,
-    nodes: Arc<NodeDeleter>,
+    node_deleter: Arc<NodeDeleter>,
 }
 
 #[derive(Default)]
@@ -54,8 +54,12 @@ fn permissions(settings: &Settings, needed: &mut Permissions) {
 
 fn start(setup: &mut Setup) {
     let (context, queue) = (setup.context.clone(), Queue::new());
-    let reconciler =
-        Arc::new(Reconciler { context, states: PerObject::new(&queue), queue, nodes: setup.nodes.clone() });
+    let reconciler = Arc::new(Reconciler {
+        context,
+        states: PerObject::new(&queue),
+        queue,
+        node_deleter: setup.node_deleter.clone(),
+    });
     watches::subscribe(&reconciler);
     let controller = setup
         .controller(&REGISTRATION, &setup.context.tombstones, &reconciler.queue)
@@ -82,7 +86,7 @@ async fn reconcile(
 
     let TombstoneState { accessor, progress } = &mut *reconciler.states.lock(&*tombstone).await;
     let accessor = accessor.insert(context.workloads.accessor(&pending.cluster()));
-    let outcome = match reconciler.nodes.delete_without_machine(accessor, pending, progress).await {
+    let outcome = match reconciler.node_deleter.delete_without_machine(accessor, pending, progress).await {
         Ok(Step::Done(result)) => {
             let (reason, note) = match result {
                 NodeResult::Deleted(node) | NodeResult::AlreadyDeleted(node) => {
@@ -97,7 +101,7 @@ async fn reconcile(
     };
 
     let mut result = ReconcileResult::new(status.conditions);
-    result.deletion_is_done(outcome)?;
+    result.record_deletion_outcome(outcome)?;
     time_left.inspect(|time_left| result.requeue_after(*time_left));
     status.conditions = result.conditions(tombstone.metadata.generation, Time::now());
     let edit = |tombstone: &mut NodeTombstone| tombstone.status = Some(status);

@@ -18,7 +18,7 @@ pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
         .nodes
         .subscribe(reconciler, |it, change| change.keys().iter().for_each(|key| it.enqueue(key)));
     reconciler
-        .nodes
+        .node_deleter
         .claims
         .changed
         .subscribe(reconciler, |it, change| it.enqueue_for_cluster(&change.cluster));

@@ -20,7 +20,7 @@ use machinist_runtime::{
     meta::MetaExt,
 };
 
-use super::{FinalEvent, Progress, Scope, orphan, remove_finalizer};
+use super::{FinalEvent, Outcome, Scope, orphan, remove_finalizer};
 use crate::{
     infrastructure::provider::{Owner, ProviderObject, Unavailable},
     reconcile::step::{Step, proceed},
@@ -48,7 +48,7 @@ pub(super) fn request(machine: &Machine) -> Option<Result<(), String>> {
 }
 
 /// Removes the finalizer without removing the instance or the Node. `reason` is the reason of the Event.
-pub(super) async fn release(scope: &mut Scope<'_>, reason: &'static str) -> Result<Step<Progress>> {
+pub(super) async fn release(scope: &mut Scope<'_>, reason: &'static str) -> Result<Step<Outcome>> {
     let reference = scope.machine.spec.infrastructure_ref.clone();
     let id = scope.machine.spec.provider_id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
     let warning = format!("the instance{id} of {reference} may still run");
@@ -73,7 +73,7 @@ pub(super) async fn release(scope: &mut Scope<'_>, reason: &'static str) -> Resu
     let node = scope.status.node_ref.as_ref().map_or("any Node".into(), |node| format!("Node {}", node.name));
     let message = format!("{warning}, and {node} was kept{disown_failure}");
     remove_finalizer(scope, FinalEvent { is_warning: true, reason, note: message }).await?;
-    Ok(Step::Done(Progress::Finished))
+    Ok(Step::Done(Outcome::Finished))
 }
 
 /// Removes the owner reference and the controller's finalizer from the infrastructure object. The object is

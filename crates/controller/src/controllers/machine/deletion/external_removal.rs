@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     controllers::machine::instance::save_provider_id,
-    node::deletion::{Freshness, NodeResult},
+    node::deletion::{InstanceEnd, NodeResult},
     reconcile::step::{Step, Wait, proceed},
     safeguard,
 };
@@ -32,8 +32,8 @@ pub(in crate::controllers::machine) async fn handle_external_removal(
         ));
     }
     removal_state::set(scope, RemovalState::RemovedExternally);
-    let freshness = scope.freshness();
-    Ok(match delete_node(scope, report, freshness).await? {
+    let instance_end = scope.instance_end();
+    Ok(match delete_node(scope, report, instance_end).await? {
         Step::Done(NodeResult::Deleted(_)) => {
             let note = "the instance no longer exists, so its Node was deleted";
             scope.context.events.normal(scope.machine.object_ref(&()), reasons::NODE_DELETED, note);
@@ -49,13 +49,13 @@ pub(in crate::controllers::machine) async fn handle_external_removal(
 pub(super) async fn delete_node(
     scope: &mut Scope<'_>,
     report: &Report,
-    freshness: Freshness,
+    instance_end: InstanceEnd,
 ) -> Result<Step<NodeResult>> {
     let pending = node::pending_deletion(scope, report);
     let attempt = async {
         proceed!(safeguard::check(scope.context, &*scope.machine));
         proceed!(scope.confirm_safeguards().await?);
-        node::attempt(scope, &pending, freshness).await?.into_step()
+        node::attempt(scope, &pending, instance_end).await?.into_step()
     };
     let wait = match attempt.await {
         Ok(Step::Waiting(wait)) => wait,

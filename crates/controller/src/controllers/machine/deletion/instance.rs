@@ -30,7 +30,7 @@ use crate::{
         builtin::{self, InstanceIdentity},
         provider::{Owner, ProviderKind, ProviderObject, Unavailable},
     },
-    node::deletion::{Freshness, PendingDeletion},
+    node::deletion::{InstanceEnd, PendingDeletion},
     reconcile::{
         result::ConditionValue,
         step::{Step, proceed},
@@ -49,7 +49,7 @@ pub(super) struct Observation {
     other_owner: Option<String>,
     pub report: Report,
     /// Whether the instance was seen running in this reconcile or the one before.
-    pub freshness: Freshness,
+    pub instance_end: InstanceEnd,
     /// What identifies the instance's Node.
     pub node: PendingDeletion,
 }
@@ -123,20 +123,20 @@ pub(super) async fn observe(scope: &mut Scope<'_>) -> Result<Step<Observation>> 
             _ => {}
         }
     }
-    let (mut node, mut freshness) = (node::pending_deletion(scope, &report), scope.freshness());
+    let (mut node, mut instance_end) = (node::pending_deletion(scope, &report), scope.instance_end());
     if may_run(target.as_ref(), &report) && !removal_state::instance_is_gone(scope) {
         // The instance may be gone before this reconcile ends.
-        (scope.state.saw_instance_running, freshness) = (true, Freshness::JustNow);
+        (scope.state.saw_instance_running, instance_end) = (true, InstanceEnd::JustNow);
         node.node_uid = node::remember_uid(scope, &node);
     }
-    Ok(Step::Done(Observation { target, other_owner, report, freshness, node }))
+    Ok(Step::Done(Observation { target, other_owner, report, instance_end, node }))
 }
 
 /// Asks the actuator to remove the instance. Every reconcile repeats the request until the instance is gone.
 pub(super) async fn remove(
     scope: &mut Scope<'_>,
     observation: &Observation,
-    freshness: Freshness,
+    instance_end: InstanceEnd,
 ) -> Result<Step<InstanceResult>> {
     step_timer::start(scope, DeletionStep::Instance);
     let answer = match (&observation.target, &observation.other_owner) {
@@ -156,7 +156,7 @@ pub(super) async fn remove(
         && report_covers_provider_id(scope, &observation.report);
     if has_leftovers {
         removal_state::set(scope, RemovalState::RemovingLeftovers);
-        let _ = external_removal::delete_node(scope, &observation.report, freshness).await?;
+        let _ = external_removal::delete_node(scope, &observation.report, instance_end).await?;
     }
     let report = match answer {
         Ok(report) => {

@@ -6,7 +6,8 @@
 //!    the Node again.
 //! 4. Delete the infrastructure and bootstrap objects that are left, and remove the finalizer.
 //!
-//! The `InstanceRemoved` condition remembers how far step 2 has come (`removal_state.rs`).
+//! The `InstanceRemoved` condition remembers how far step 2 has come (`removal_state.rs`). A person can also ask to
+//! keep the instance and the Node: with an annotation (`abandon.rs`), or with `--cascade=orphan` (`orphan.rs`).
 
 mod abandon;
 mod drain;
@@ -42,13 +43,13 @@ use crate::{
     deletion_step::DeletionStep,
     index::Key,
     infrastructure::provider::Owner,
-    node::deletion::{DeletionProgress, Freshness, NodeResult},
+    node::deletion::{DeletionProgress, InstanceEnd, NodeResult},
     reconcile::step::{Step, proceed},
     safeguard,
 };
 
 /// How far a reconcile got without having to wait.
-pub(super) enum Progress {
+pub(super) enum Outcome {
     /// The Node has just been deleted. The remaining steps are not urgent, so a reconcile of normal priority
     /// does them.
     NodeDeleted,
@@ -57,7 +58,7 @@ pub(super) enum Progress {
 }
 
 /// Reconciles a Machine that is being deleted.
-pub(super) async fn run(scope: &mut Scope<'_>) -> Result<Step<Progress>> {
+pub(super) async fn run(scope: &mut Scope<'_>) -> Result<Step<Outcome>> {
     if let Step::Done(()) = safeguard::not_moved(&*scope.machine) {
         join::revoke(scope).await?;
     }
@@ -73,19 +74,20 @@ pub(super) async fn run(scope: &mut Scope<'_>) -> Result<Step<Progress>> {
 
 /// Every reconcile starts again from the top, so the process can be killed at any point.
 /// `proceed!` returns from this function if a step has to wait.
-async fn steps(scope: &mut Scope<'_>) -> Result<Step<Progress>> {
+async fn steps(scope: &mut Scope<'_>) -> Result<Step<Outcome>> {
     proceed!(safeguard::check(scope.context, &*scope.machine));
     if proceed!(orphan::is_requested(scope).await?) {
         return abandon::release(scope, "Orphaned").await;
     }
     let observation = proceed!(instance::observe(scope).await?);
-    let mut freshness = observation.freshness;
+    let mut instance_end = observation.instance_end;
 
     if !removal_state::removal_was_requested(scope) {
         // If something else removed the instance, its Node is deleted without waiting for the hooks.
         if removal_state::instance_is_gone(scope) {
-            let _ = external_removal::delete_node(scope, &observation.report, freshness).await?;
-            freshness = Freshness::Earlier;
+            let _ = external_removal::delete_node(scope, &observation.report, instance_end).await?;
+            // If that attempt has failed, time has passed, so a second attempt needs more evidence.
+            instance_end = InstanceEnd::Earlier;
         }
         proceed!(owners::wait_while_protected(scope).await?);
         proceed!(owners::wait_for_workers(scope).await?);
@@ -95,12 +97,13 @@ async fn steps(scope: &mut Scope<'_>) -> Result<Step<Progress>> {
         proceed!(scope.confirm_safeguards().await?);
     }
 
-    let instance = proceed!(instance::remove(scope, &observation, freshness).await?);
+    let instance = proceed!(instance::remove(scope, &observation, instance_end).await?);
+    // Unlike `observation.node`, this includes what the removal has confirmed.
     let pending = node::pending_deletion(scope, &observation.report);
-    let node = proceed!(node::delete(scope, &pending, freshness).await?);
-    // Stop early only if the status has stored the removal. Otherwise a restart would forget it.
+    let node = proceed!(node::delete(scope, &pending, instance_end).await?);
+    // Stop early only if the status has an `InstanceRemoved` condition, so that a restart does not lose it.
     if matches!(node, NodeResult::Deleted(_)) && removal_state::is_stored(&scope.machine) {
-        return Ok(Step::Done(Progress::NodeDeleted));
+        return Ok(Step::Done(Outcome::NodeDeleted));
     }
 
     node::hand_over_earlier_nodes(scope, &pending).await?;
@@ -152,7 +155,7 @@ async fn finish(
     scope: &mut Scope<'_>,
     instance: &InstanceResult,
     node: &NodeResult,
-) -> Result<Step<Progress>> {
+) -> Result<Step<Outcome>> {
     let reference = &scope.machine.spec.infrastructure_ref;
     let instance_note = match instance {
         InstanceResult::Gone => format!("the instance of {reference} is gone"),
@@ -171,5 +174,5 @@ async fn finish(
     let event = FinalEvent { is_warning, reason: "Deleted", note: format!("{instance_note}; {node_note}") };
     remove_finalizer(scope, event).await?;
     step_timer::stop(scope);
-    Ok(Step::Done(Progress::Finished))
+    Ok(Step::Done(Outcome::Finished))
 }

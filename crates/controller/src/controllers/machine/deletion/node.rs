@@ -20,7 +20,7 @@ use crate::{
     deletion_step::DeletionStep,
     index::{Key, node_keys_of},
     node::{
-        deletion::{Attempt, Freshness, NodeResult, PendingDeletion, locate},
+        deletion::{Attempt, InstanceEnd, NodeResult, PendingDeletion, locate},
         ownership::{NodeMatch, reported_id},
         tombstone,
     },
@@ -34,10 +34,10 @@ const DEFAULT_TIMEOUT_SECONDS: i32 = 10;
 pub(super) async fn delete(
     scope: &mut Scope<'_>,
     pending: &PendingDeletion,
-    freshness: Freshness,
+    instance_end: InstanceEnd,
 ) -> Result<Step<NodeResult>> {
     step_timer::start(scope, DeletionStep::Node);
-    let wait = match attempt(scope, pending, freshness).await {
+    let wait = match attempt(scope, pending, instance_end).await {
         Ok(Attempt::Done(NodeResult::NotFound)) => {
             return Ok(Step::Done(
                 similar_nodes::describe_one_without_id(scope).map_or(NodeResult::NotFound, NodeResult::Kept),
@@ -130,7 +130,7 @@ pub(super) async fn hand_over_earlier_nodes(scope: &Scope<'_>, current: &Pending
 pub(super) fn watch_for_late_node(scope: &Scope<'_>, pending: PendingDeletion, result: &NodeResult) {
     if !matches!(result, NodeResult::Kept(_)) && can_identify_node(&pending) {
         let progress = scope.state.deletion.progress.clone();
-        scope.reconciler.nodes.clone().watch_for_late_node(scope.accessor.clone(), pending, progress);
+        scope.reconciler.node_deleter.clone().watch_for_late_node(scope.accessor.clone(), pending, progress);
     }
 }
 
@@ -149,7 +149,7 @@ pub(super) fn remember_uid(scope: &mut Scope<'_>, pending: &PendingDeletion) -> 
 pub(super) async fn attempt(
     scope: &mut Scope<'_>,
     pending: &PendingDeletion,
-    freshness: Freshness,
+    instance_end: InstanceEnd,
 ) -> Result<Attempt> {
     if !can_identify_node(pending) {
         return Ok(Attempt::Done(NodeResult::NotFound));
@@ -163,8 +163,8 @@ pub(super) async fn attempt(
         Ok(connection) => {
             scope
                 .reconciler
-                .nodes
-                .delete(&connection, pending, freshness, &mut scope.state.deletion.progress)
+                .node_deleter
+                .delete(&connection, pending, instance_end, &mut scope.state.deletion.progress)
                 .await
         }
         Err(outage) if scope.may_have_joined() => {

@@ -58,7 +58,7 @@ pub(super) async fn wait_for_workers(scope: &Scope<'_>) -> Result<Step> {
     if !all_are_deleting || workers.is_empty() {
         return Ok(Step::Done(()));
     }
-    scope.reconciler.nodes.claims.wait(&cluster, &scope.machine.name_any());
+    scope.reconciler.node_deleter.claims.add(&cluster, &scope.machine.name_any());
     let names = join_first_few(workers.iter().map(|it| it.name_any()), ", ");
     Ok(Step::wait(
         reasons::WAITING_FOR_WORKERS_DELETION,

@@ -84,7 +84,7 @@ pub(super) async fn wait_until_empty(
     node: &Arc<Node>,
     why: &str,
 ) -> Result<Step> {
-    scope.reconciler.nodes.claims.wait(&scope.machine.cluster_name(), &scope.machine.name_any());
+    scope.reconciler.node_deleter.claims.add(&scope.machine.cluster_name(), &scope.machine.name_any());
     if plan_drain(scope, connection, node).await?.is_done() {
         return Ok(Step::Done(()));
     }
