@@ -1,5 +1,5 @@
-{{/* The rules of each role. `machinist run` checks for the same at its start, in access/needs.rs,
-but for those that only providers and JoinConfigs need. */}}
+{{/* The rules of each role. `machinist run` checks for the same permissions at its start, except for those that
+only providers and JoinConfigs need. Each reconciler lists its own in its Registration. */}}
 
 {{/* On Cluster API's objects, in the namespaces that it works in. */}}
 {{- define "machinist.rules.objects" -}}
