@@ -1,8 +1,8 @@
 //! The Machine controller.
 //!
 //! For a new Machine it gets the bootstrap data (`bootstrap.rs`), provisions the instance (`instance.rs`) and
-//! binds the Node (`node_ref.rs`). To "bind" a Node is to set `status.nodeRef` and to annotate the Node with its
-//! Machine. For a deleted Machine, see `deletion/mod.rs`.
+//! binds the Node (`node_ref.rs`). To "bind" a Node is to set `status.nodeRef` and to annotate the Node with
+//! its Machine. For a deleted Machine, see `deletion/mod.rs`.
 
 mod bootstrap;
 mod certificates;
