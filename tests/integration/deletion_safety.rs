@@ -137,6 +137,8 @@ async fn two_nodes_with_one_provider_id_get_no_node_ref_and_block_deletion() {
 async fn worker_machine_never_modifies_a_control_plane_node() {
     let env = TestEnv::new().await;
     let node = env.node("m", &env.provider_id("m")).await;
+    // All tests share this cluster, and a Ready control-plane Node changes how they delete their Clusters.
+    env.set_readiness(&node, "False").await;
     let start = now();
     env.patch(NODE, &node, json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}}))
         .await;

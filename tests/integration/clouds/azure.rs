@@ -197,22 +197,20 @@ async fn only_a_404_for_the_vm_or_its_resource_group_means_that_the_vm_is_gone()
         let actuator = cloud.actuator(POLL, settle_window, Notifier::channel().0);
         let (instance, _) = cloud.prepare(Name::new("a", "m"), actuator.scope().await.unwrap());
         let instance = Instance { has_run: true, ..instance };
-        let first = actuator.observe(&instance).await.map(|report| report.state);
-        assert!(!matches!(first, Ok(State::Gone)), "a single 404 must not mean that the VM is gone");
         eventually("a final result", async || {
-            let (describes, result) = (cloud.requests(Verb::Describe), actuator.observe(&instance).await);
-            match result {
-                Ok(report) if report.state == State::Gone => Ok("gone"),
-                Err(Error::Blocked(_))
-                    if describes.last().unwrap().at - describes[0].at > settle_window * 2 =>
-                {
-                    Ok("blocked")
+            // The actuator had its first answer before it sent the second request. It may not have its last yet.
+            let is_final = matches!(
+                &cloud.requests(Verb::Describe)[..],
+                [_, second, .., answered, _] if answered.at - second.at > settle_window * 2
+            );
+            match actuator.observe(&instance).await {
+                Ok(report) if report.state == State::Gone => {
+                    let answers = cloud.requests(Verb::Describe).len();
+                    assert!(answers > 1, "a single 404 must not mean that the VM is gone");
+                    Ok("gone")
                 }
-                Err(Error::Transient(_))
-                    if describes.last().unwrap().at - describes[0].at > settle_window * 2 =>
-                {
-                    Ok("failed")
-                }
+                Err(Error::Blocked(_)) if is_final => Ok("blocked"),
+                Err(Error::Transient(_)) if is_final => Ok("failed"),
                 other => Err(format!("{other:?}")),
             }
         })
