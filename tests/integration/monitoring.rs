@@ -77,11 +77,11 @@ async fn unregistered_machines_unreachable_clusters_and_tombstones_are_counted_w
 
     env.create(CLUSTER, "lost", json!({"spec": {"paused": false}})).await;
     let time = format!("{:.0}", now());
-    let debt = json!({
+    let spec = json!({
         "clusterNamespace": env.namespace, "clusterName": "lost", "machineName": "m", "machineUID": "u",
         "machineCreated": time, "since": time, "providerID": "example://m",
     });
-    env.create(TOMBSTONE, "m", json!({"spec": debt})).await;
+    env.create(TOMBSTONE, "m", json!({"spec": spec})).await;
     for series in ["tombstones", r#"clusters{state="unreachable"}"#, r#"clusters{state="reachable"}"#] {
         replica.until_metric_is(series, 1).await;
     }
