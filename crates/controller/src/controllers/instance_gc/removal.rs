@@ -10,8 +10,16 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{node::{NodeDeleter, deletion::{DeletionProgress, InstanceEnd, NodeResult, PendingDeletion}}, reconcile::step::{Step, proceed}, safeguard, workload::{Connection, Node}};
 use super::Stray;
+use crate::{
+    node::{
+        NodeDeleter,
+        deletion::{DeletionProgress, InstanceEnd, NodeResult, PendingDeletion},
+    },
+    reconcile::step::{Step, proceed},
+    safeguard,
+    workload::{Connection, Node},
+};
 
 /// The actuator answers from its cache, so frequent polling makes no cloud API calls.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
