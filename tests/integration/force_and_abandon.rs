@@ -107,8 +107,10 @@ async fn abandon_accepts_the_name_of_a_machine_without_a_provider_id_even_if_wri
     env.until_deletion_waits("m", "True/InternalError", "cannot delete Server").await;
     env.annotate(MACHINE, "m", ABANDON, Some("true")).await;
     env.until_deletion_waits("m", "True/InternalError", "is not the Machine's name, m").await;
+    env.raise_backoff_to_a_minute(MACHINE, "m").await;
     env.annotate(MACHINE, "m", ABANDON, Some("m")).await;
-    assert!(env.until_event("m", "Abandoned").await.contains("the owner reference could not be removed"));
+    let event = before_backoff_ends(env.until_event("m", "Abandoned")).await;
+    assert!(event.contains("the owner reference could not be removed"));
     env.until_gone(MACHINE, "m").await;
 }
 

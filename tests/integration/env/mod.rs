@@ -1,6 +1,7 @@
 //! The test environment: a test's own namespace and controller, on the control plane that all tests share.
 
 mod audit;
+mod backoff;
 mod chart;
 mod fake_actuator;
 mod fixtures;
@@ -27,6 +28,7 @@ use std::{
 };
 
 pub use audit::now;
+pub use backoff::before_backoff_ends;
 pub use chart::*;
 pub use fake_actuator::{FakeActuator, InProcessController};
 pub use groups::*;

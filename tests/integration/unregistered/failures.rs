@@ -72,7 +72,12 @@ async fn failure_to_lower_replicas_is_reported_and_the_deleted_machine_is_replac
     });
     drop(deletion);
     env.until_reported(MACHINE_DEPLOYMENT, "InternalError", "cannot update MachineDeployment g").await;
-    assert_eq!(env.replicas_without(MACHINE_DEPLOYMENT, &dead).await, 1);
+    // On a slow computer, the finalizer's timeout may end the failures first.
+    tokio::select! {
+        () = env.raise_backoff_to_a_minute(MACHINE_DEPLOYMENT, "g") => {}
+        () = env.until_gone(MACHINE, &dead[0]) => {}
+    }
+    assert_eq!(before_backoff_ends(env.replicas_without(MACHINE_DEPLOYMENT, &dead)).await, 1);
     env.until_count(MACHINE, 1).await;
 }
 

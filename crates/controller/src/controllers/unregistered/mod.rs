@@ -92,6 +92,7 @@ struct Scope<'a, G> {
     /// The latest known version of the group, including the writes of this reconcile.
     group: Arc<G>,
     state: &'a mut GroupState,
+    began: Instant,
 }
 
 fn permissions(settings: &Settings, needed: &mut Permissions) {
@@ -133,7 +134,7 @@ fn start_for<G: Group>(setup: &mut Setup) -> Arc<Queue> {
 
 async fn reconcile<G: Group>(group: Arc<G>, reconciler: Arc<Reconciler>) -> Result<Action, ReconcileError> {
     let mut state = reconciler.states.lock(&*group).await;
-    let mut scope = Scope { context: &reconciler.context, group, state: &mut state };
+    let mut scope = Scope { context: &reconciler.context, group, state: &mut state, began: Instant::now() };
     let mut snapshot = scope.snapshot(ReadFrom::Cache).await?;
     let mut outcome = Ok(());
     if scope.context.settings.dry_run {
@@ -226,7 +227,12 @@ impl<G: Group> Scope<'_, G> {
             }
             _ => None,
         });
-        action(waits.chain(snapshot.deadline).min(), outcome.err())
+        // The back-off may be longer than the finalizer's timeout. This counts from the start of the reconcile,
+        // in case the timeout ended after `apply` had checked it.
+        let until_finalizer_timeout = state
+            .failing_since
+            .and_then(|since| (since + FINALIZER_TIMEOUT).checked_duration_since(self.began));
+        action(waits.chain(snapshot.deadline).chain(until_finalizer_timeout).min(), outcome.err())
     }
 }
 

@@ -58,7 +58,8 @@ pub(super) async fn release(scope: &mut Scope<'_>, reason: &'static str) -> Resu
         // A broken provider is a common reason to abandon a Machine, so it must not block this for long.
         Err(error) => {
             let since = scope.state.deletion.disown_failing_since.get_or_insert_with(Instant::now);
-            if since.elapsed() < DISOWN_TIMEOUT {
+            if let Some(left) = DISOWN_TIMEOUT.checked_sub(since.elapsed()) {
+                scope.result.requeue_after(left);
                 return Err(error);
             }
             proceed!(safeguard::check(scope.context, &*scope.machine));
