@@ -3,6 +3,25 @@
 use crate::env::*;
 
 #[tokio::test]
+async fn new_node_with_the_provider_id_of_an_instance_that_cannot_be_found_is_not_drained() {
+    let mut env = TestEnv::new().await;
+    let node = env.running_machine("m", json!({})).await;
+    // This is what a crash leaves, if it comes after the Node's deletion and before any status write.
+    env.kill();
+    env.delete(MACHINE, "m").await;
+    env.delete(SERVER, "m").await;
+    env.finish_deleting(SERVER, "m").await;
+    env.delete(NODE, &node).await;
+    env.node("m", &env.provider_id("m")).await;
+    env.pod("theirs", &node, json!({})).await;
+    env.start();
+
+    let machine = env.until(MACHINE, "m", |machine| machine["status"]["phase"] == "Deleting").await;
+    assert_eq!(env.get(NODE, &node).await["spec"]["unschedulable"], Value::Null, "{machine}");
+    assert!(env.is_intact(POD, "theirs").await);
+}
+
+#[tokio::test]
 async fn different_node_with_the_same_name_is_not_drained_or_deleted() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;

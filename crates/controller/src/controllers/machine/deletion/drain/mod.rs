@@ -77,6 +77,13 @@ async fn drain(
     observation: &Observation,
 ) -> Result<Step> {
     let mut nodes = NodesToDrain::of(scope, connection, observation);
+    if !observation.may_destroy_instance() {
+        // The instance may have gone long ago, and another instance may have its provider ID by now. So only the
+        // annotations show that a Node is this Machine's.
+        nodes.all.retain(|(node, ownership)| {
+            !matches!(ownership, Ownership::Certain) || node.is_annotated_for(&scope.machine)
+        });
+    }
     // Only one Node's Pods are watched at a time, so start with that Node. Checking an empty Node first would
     // restart the watch, and each restart triggers another reconcile.
     let watched = scope.drain.as_ref().map(|drain| drain.node_uid());
