@@ -20,9 +20,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # `delete` frees the volumes of an instance that is gone.
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
-    verbs: [list, watch]
+    verbs: [list, watch, delete]
   # To find the volumes of Pods that a drain skips.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]

@@ -23,7 +23,8 @@ async fn the_debug_log_has_each_decision_and_write_with_its_object_and_no_secret
     };
     assert!(has("patching", "fields", "spec.unschedulable"), "{log}");
     assert!(has("the deletion waits", "reason", "WaitingForInfrastructureDeletion"), "{log}");
-    assert!(has("decided about the Node", "decision", &format!("delete Node {node}")), "{log}");
+    assert!(has("decided about the Node", "decision", "delete the Node"), "{log}");
+    assert!(has("decided about the Node", "node", &node), "{log}");
     assert!(has("write", "path", &format!("/api/v1/nodes/{node}")), "{log}");
     let key = env.kubeconfig()["users"][0]["user"]["client-key-data"].text().to_owned();
     assert!(!key.is_empty() && !log.contains(&key));

@@ -135,7 +135,7 @@ async fn node_that_another_machine_claims_is_kept_while_that_machine_is_being_de
 }
 
 #[tokio::test]
-async fn two_nodes_with_one_provider_id_get_no_node_ref_and_block_deletion() {
+async fn two_nodes_with_one_provider_id_get_no_node_ref_and_are_both_deleted() {
     let env = TestEnv::new().await;
     let id = env.provider_id("m");
     let (right, wrong) = (env.node("right", &id).await, env.node("wrong", &id).await);
@@ -144,12 +144,8 @@ async fn two_nodes_with_one_provider_id_get_no_node_ref_and_block_deletion() {
     let machine = env.until_condition(MACHINE, "m", "NodeReady", "Unknown/NodeConflict", &wrong).await;
     assert_eq!(machine["status"]["nodeRef"], Value::Null);
 
-    env.delete(MACHINE, "m").await;
-    env.finish_deleting(SERVER, "m").await;
-    env.until_condition(MACHINE, "m", "Deleting", "True/DeletingNode", &right).await;
-    env.delete(NODE, &wrong).await;
-    env.until_gone(MACHINE, "m").await;
-    assert_eq!(env.find(NODE, &right).await, None);
+    env.remove_machine("m").await;
+    assert_eq!([env.find(NODE, &right).await, env.find(NODE, &wrong).await], [None, None]);
 }
 
 #[tokio::test]
@@ -298,20 +294,6 @@ async fn provider_ids_match_loosely_only_on_aws_and_azure() {
         env.remove_machine(name).await;
         assert_eq!(env.is_intact(NODE, &node).await, !is_same, "{name}");
     }
-}
-
-#[tokio::test]
-async fn two_nodes_with_one_provider_id_are_not_drained_and_their_pods_block_instance_removal() {
-    let env = TestEnv::new().await;
-    let node = env.running_machine("m", json!({})).await;
-    let duplicate = env.node("a-twin", &env.provider_id("m")).await;
-    env.pod("app", &node, json!({})).await;
-    env.until_condition(MACHINE, "m", "NodeReady", "Unknown/NodeConflict", &duplicate).await;
-    env.delete(MACHINE, "m").await;
-    env.until_deletion_waits("m", DRAINING, "have the same provider ID").await;
-    assert!(env.is_intact(POD, "app").await && env.is_intact(SERVER, "m").await);
-    env.delete(NODE, &duplicate).await;
-    env.finish_evicting("app").await;
 }
 
 #[tokio::test]

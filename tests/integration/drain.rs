@@ -92,7 +92,7 @@ async fn slow_eviction_does_not_delay_other_evictions() {
 }
 
 #[tokio::test]
-async fn pdb_blocks_the_drain_and_is_reported_until_it_allows_a_disruption() {
+async fn pdb_blocks_the_drain_until_it_allows_a_disruption_and_the_eviction_is_asked_for_with_backoff() {
     let env = TestEnv::new().await;
     env.blocked_machine("m", json!({})).await;
     let start = now();
@@ -105,11 +105,13 @@ async fn pdb_blocks_the_drain_and_is_reported_until_it_allows_a_disruption() {
             .ends_with("no drain timeout is set (spec.deletion.nodeDrainTimeoutSeconds)")
     );
     assert!(env.is_intact(POD, "db").await && env.is_intact(SERVER, "m").await);
-    assert_eq!(
-        eviction_times(&env, start, "db").await,
-        [],
-        "no eviction may be sent while the PDB allows 0 disruptions"
+    assert!(
+        !eviction_times(&env, start, "db").await.is_empty(),
+        "an operator may wait to hear of the eviction"
     );
+    let attempts =
+        env.attempts_until_pause(start, "create pods/eviction db", |pause| pause.as_secs() >= 3).await;
+    assert!(attempts <= 4, "{attempts} attempts");
 
     let elsewhere = env.node("elsewhere", &env.provider_id("elsewhere")).await;
     env.pod("replica", &elsewhere, labelled("app", "db")).await;
@@ -370,21 +372,6 @@ async fn new_pod_on_the_cordoned_node_is_evicted_before_instance_removal() {
     env.annotate(MACHINE, "m", PRE_TERMINATE_HOOK, None).await;
     env.until_deletion_waits("m", DRAINING, "late is stopping").await;
     assert!(env.is_intact(SERVER, "m").await);
-}
-
-#[tokio::test]
-async fn pod_that_is_recreated_on_the_cordoned_node_is_reported_and_evicted_with_backoff() {
-    let env = TestEnv::new().await;
-    let node = env.running_machine("m", json!({})).await;
-    env.controlled_pod(REPLICA_SET, "pinned", env.pod_spec(&node)).await;
-    let start = now();
-    env.delete(MACHINE, "m").await;
-    env.until_deletion_waits("m", DRAINING, "was recreated on the cordoned Node").await;
-    let count = env.attempts_until_pause(start, "create pods/eviction", |pause| pause.as_secs() >= 3).await;
-    assert!(count <= 5, "{count} evictions");
-
-    env.create(DRAIN_RULE, "skip", json!({"spec": {"drain": {"behavior": "Skip"}}})).await;
-    promptly(env.until(SERVER, "m", Object::is_deleting)).await;
 }
 
 #[tokio::test]

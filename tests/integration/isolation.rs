@@ -7,37 +7,21 @@ use crate::env::*;
 #[tokio::test]
 async fn undecodable_objects_are_reported_and_do_not_block_other_objects() {
     let mut env = TestEnv::without_controller().await;
-    // The API server accepts this timestamp, but it is later than the maximum of the controller's time type.
-    let expiry = |time: Option<&str>| json!({"certificatesExpiryDate": time, "phase": "Pending"});
-    let too_late = Some("9999-12-31T23:59:59Z");
-    env.local_machine("listed", json!({})).await;
-    env.patch_status(MACHINE, "listed", expiry(too_late)).await;
-    // This object is nested too deeply for the test client's JSON parser, so kubectl sends it.
-    let (open, close) = (r#"{"a":"#.repeat(200), "}".repeat(200));
-    let deeply_nested = format!(
-        r#"{{"apiVersion":"provider.example/v1","kind":"Server","metadata":{{"name":"abyss"}},"spec":{open}1{close}}}"#
-    );
-    env.kubectl.run(&["create", "-n", &env.namespace, "-f", "-"], &deeply_nested).await.unwrap();
-    env.machine("abyss", SERVER, json!({})).await;
+    let proxy = FaultProxy::on(&env).await;
+    proxy.corrupt(r#""failureDomain":"corrupt""#, r#""failureDomain":1"#);
+    let domain = |name: Option<&str>| json!({"spec": {"failureDomain": name}});
+    env.local_machine("listed", domain(Some("corrupt"))).await;
 
     env.start();
     env.running_machine("watched", json!({})).await;
-    env.patch_status(MACHINE, "watched", expiry(too_late)).await;
+    env.patch(MACHINE, "watched", domain(Some("corrupt"))).await;
     for name in ["listed", "watched"] {
         assert!(env.until_event(name, "Undecodable").await.starts_with("Warning"));
     }
-    env.until_condition(
-        MACHINE,
-        "abyss",
-        "InfrastructureReady",
-        "Unknown/InternalError",
-        "cannot be decoded",
-    )
-    .await;
     env.running_machine("sound", json!({})).await;
     env.remove_machine("sound").await;
 
-    env.patch_status(MACHINE, "listed", expiry(None)).await;
+    env.patch(MACHINE, "listed", domain(None)).await;
     env.until_available("listed").await;
 }
 

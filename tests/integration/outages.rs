@@ -62,14 +62,14 @@ async fn hung_cluster_with_many_machines_honors_timeouts_and_does_not_delay_othe
     promptly(env.remove_machine("b")).await;
     until_all(&env, "past their timeouts", |machine| {
         machine.status_reason("Deleting") == REMOVING
-            && machine.message("NodeDrained").contains("no answer within 8s")
+            && machine.message("NodeDrained").contains("no answer within 12s")
     })
     .await;
 }
 
 #[tokio::test]
 async fn drain_waits_during_an_outage_and_resumes_within_ten_seconds() {
-    for (state, cause) in [(ProxyState::Cut, ""), (ProxyState::Hung, "no answer within 8s")] {
+    for (state, cause) in [(ProxyState::Cut, ""), (ProxyState::Hung, "no answer within 12s")] {
         let env = TestEnv::new().await;
         let tcp_proxy = env.tcp_proxy().await;
         env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
@@ -77,7 +77,9 @@ async fn drain_waits_during_an_outage_and_resumes_within_ten_seconds() {
         env.pod("app", &node, json!({})).await;
         tcp_proxy.set(state);
 
+        let began = Instant::now();
         env.until_condition(CLUSTER, "c", "RemoteConnectionProbe", "False/ProbeFailed", cause).await;
+        assert!(began.elapsed() < Duration::from_secs(22), "it was reported after {:?}", began.elapsed());
         env.delete(MACHINE, "m").await;
         env.until_deletion_waits("m", DRAINING, &format!("cluster c cannot be reached: {cause}")).await;
         assert!(env.is_intact(SERVER, "m").await);

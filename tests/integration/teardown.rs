@@ -49,8 +49,7 @@ async fn drain_reports_a_missing_kubeconfig_after_a_restart_even_during_cluster_
     env.annotate(MACHINE, "m", FORCE_DELETE, Some("")).await;
     env.finish_removal("m").await;
     env.until_gone(CLUSTER, "c").await;
-    env.secret("c-kubeconfig", &env.kubeconfig().to_string()).await;
-    env.until_gone(NODE, &node).await;
+    assert!(env.is_intact(NODE, &node).await);
 }
 
 #[tokio::test]

@@ -78,7 +78,8 @@ async fn tombstone_keeps_a_node_with_a_newer_heartbeat() {
     tcp_proxy.set(ProxyState::Up);
     assert!(env.until_event(&tombstone, "NodeSpared").await.contains("has sent a heartbeat since"));
     env.until_condition(CLUSTER, "c", "OrphanNodes", "True/MachineVanished", &node).await;
-    assert!(env.is_intact(NODE, &node).await && env.is_intact(NODE_LEASE, &node).await);
+    assert!(env.is_intact(NODE_LEASE, &node).await);
+    assert_eq!(env.get(NODE, &node).await["spec"]["unschedulable"], Value::Null, "the drain was not undone");
 }
 
 #[tokio::test]
@@ -106,6 +107,19 @@ async fn tombstone_deletes_nothing_in_another_cluster_or_in_a_paused_cluster() {
     env.patch(CLUSTER, "c", json!({"spec": {"paused": false}})).await;
     env.until_gone(NODE, &node).await;
     assert!(other.is_intact(NODE, &node).await);
+}
+
+#[tokio::test]
+async fn tombstone_ends_with_a_report_if_a_new_cluster_has_taken_the_name() {
+    let ((env, tcp_proxy), plane) = (TestEnv::with_tcp_proxy().await, start_control_plane().await);
+    let other = TestEnv::on(plane.kubectl()).await;
+    let (node, tombstone) = tombstone_from_outage(&env, &tcp_proxy).await;
+    env.delete(SECRET, "c-kubeconfig").await;
+    env.delete(CLUSTER, "c").await;
+    env.until_gone(CLUSTER, "c").await;
+    env.remote_cluster("c", &other.kubeconfig()).await;
+    assert!(env.until_event(&tombstone, "ClusterGone").await.contains("a new Cluster"));
+    assert!(env.is_intact(NODE, &node).await);
 }
 
 #[tokio::test]

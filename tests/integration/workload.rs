@@ -57,7 +57,10 @@ async fn kubeconfig_that_would_run_a_command_or_read_a_file_is_rejected_until_fi
             with_user(json!({"tokenFile": env.dir.join("kubeconfig")})).to_string(),
             "tokenFile would read a file",
         ),
-        (with_user(json!({"client-key-data": "aHVudGVyMg=="})).to_string(), "cannot be used for TLS"),
+        (
+            with_user(json!({"client-key-data": "aHVudGVyMg=="})).to_string(),
+            "client-key-data has no unencrypted private key",
+        ),
         ("users: [{token: hunter2".into(), "not a kubeconfig"),
         (" ".repeat(256 * 1024 + 1), "larger than 256 KiB"),
     ] {

@@ -82,7 +82,7 @@ only providers and JoinConfigs need. Each reconciler lists its own in its Regist
 - {apiGroups: [""], resources: [namespaces, pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch, delete]}
 {{- end }}
 {{- if .Values.actuators.local.enabled }}
 {{- /* Its instances play the kubelet. */}}

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Time, schema::QUALIFIED_NAME};
+use crate::{Time, integer, schema::QUALIFIED_NAME};
 
 /// One aspect of an object's state.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -24,7 +24,7 @@ pub struct Condition {
     /// When `status` last changed.
     pub last_transition_time: Time,
     /// The `metadata.generation` of the object when the condition was computed.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i64", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub observed_generation: Option<i64>,
 }
@@ -42,11 +42,19 @@ pub enum Truth {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(transparent)]
 pub struct Conditions(
-    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    #[schemars(length(max = Conditions::MAX_COUNT), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
      Vec<Condition>,
 );
 
 impl Conditions {
+    /// The most conditions that an object can store.
+    pub const MAX_COUNT: usize = 32;
+
+    /// Whether there is no room for another type.
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= Self::MAX_COUNT
+    }
+
     /// The condition of this type.
     pub fn get(&self, type_: &str) -> Option<&Condition> {
         self.0.iter().find(|condition| condition.type_ == type_)
@@ -67,8 +75,10 @@ impl Conditions {
         self.0.retain(|condition| condition.type_ != type_);
     }
 
-    /// Adds or replaces a condition. The transition time changes only if the status changes.
+    /// Adds or replaces a condition. The transition time changes only if the status changes. Nothing is added to a
+    /// full list, because the API server would then refuse the whole status.
     pub fn set(&mut self, mut condition: Condition) {
+        let is_full = self.is_full();
         match self.0.iter_mut().find(|existing| existing.type_ == condition.type_) {
             Some(existing) => {
                 if existing.status == condition.status {
@@ -76,6 +86,7 @@ impl Conditions {
                 }
                 *existing = condition;
             }
+            None if is_full => {}
             None => self.0.push(condition),
         }
     }
@@ -137,6 +148,7 @@ pub mod types {
     string_constants! {
         BLOCKED = "Blocked",
         CERTIFICATES_EXPIRY_READ = "CertificatesExpiryRead",
+        CONTROL_PLANE_DELETING = "ControlPlaneDeleting",
         CONTROL_PLANE_SHARED = "ControlPlaneShared",
         DELETION_WAITING = "DeletionWaiting",
         INSTANCE_REMOVED = "InstanceRemoved",

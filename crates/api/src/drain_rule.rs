@@ -4,7 +4,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{LabelSelector, schema::is_default};
+use crate::{LabelSelector, integer, schema::is_default};
 
 /// Label on a Pod, which overrides every rule: `skip` or `wait-completed`, in any letter case.
 pub const POD_LABEL: &str = "cluster.x-k8s.io/drain";
@@ -47,7 +47,7 @@ pub struct Drain {
     /// does not evict it.
     pub behavior: Behavior,
     /// Pods are evicted after all Pods with a lower order are gone. Defaults to 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     pub order: Option<i32>,
 }
 

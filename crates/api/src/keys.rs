@@ -125,6 +125,10 @@ pub mod node {
     pub const ANNOTATIONS_FROM_MACHINE: &str = "cluster.x-k8s.io/annotations-from-machine";
     /// Annotation: the `key:effect` of each taint that the Machine keeps in place.
     pub const TAINTS_FROM_MACHINE: &str = "cluster.x-k8s.io/taints-from-machine";
+    /// Annotation: what a drain has changed on the Node, so that it can be undone.
+    pub const DRAIN_CHANGES: &str = "machinist.cluster.x-k8s.io/drain-changes";
+    /// Label: take the Node out of the load balancers of Services.
+    pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
     /// Label: the cloud may reclaim the instance, as with a spot instance.
     pub const INTERRUPTIBLE: &str = "cluster.x-k8s.io/interruptible";
     /// Taint that keeps Pods off a new Node until it has its Machine's labels.

@@ -11,6 +11,7 @@ pub mod container_machine;
 mod crds;
 pub mod drain_rule;
 pub mod ec2_machine;
+mod integer;
 pub mod join_config;
 pub mod keys;
 pub mod local_machine;

@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Time,
+    Time, integer,
     machine_set::{MachineSetSpec, MachineSetStatus},
     schema::is_default,
 };
@@ -134,7 +134,7 @@ pub struct Remediation {
 #[serde(untagged)]
 pub enum Amount {
     /// An absolute number.
-    Count(i64),
+    Count(#[serde(deserialize_with = "integer::nearest")] i64),
     /// A percentage of `replicas`, such as `25%`.
     Percentage(String),
 }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::{
     LabelSelector,
     condition::Conditions,
+    integer,
     machine::MachineSpec,
     schema::{is_default, preserve_unknown_fields},
 };
@@ -61,7 +62,7 @@ pub struct MachineSetSpec {
     pub cluster_name: String,
     /// The desired number of Machines. If unset, the controller sets it to the current size, or to 1 if there
     /// is no current size, limited by cluster-autoscaler's minimum and maximum size.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Rule::new(format!("self >= 0 && self <= {MAX_REPLICAS}"))
         .message(format!("must be from 0 to {MAX_REPLICAS}").as_str()))]
     pub replicas: Option<i32>,
@@ -139,19 +140,19 @@ pub struct MachineSetStatus {
     #[schemars(length(min = 1, max = MachineSetStatus::MAX_SELECTOR_LENGTH))]
     pub selector: Option<String>,
     /// The number of Machines, including Machines that are being deleted.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
     /// The number of Machines that are `Ready`.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<i32>,
     /// The number of Machines that are `Available`.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     pub available_replicas: Option<i32>,
     /// The number of Machines that are `UpToDate`.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     pub up_to_date_replicas: Option<i32>,
     /// The last generation that was reconciled without an error.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i64", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub observed_generation: Option<i64>,
     /// Deprecated v1beta1 fields. machinist preserves these fields, but does not set them.

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
-use kube::core::{ParseExpressionError, Selector, SelectorExt};
+use kube::core::{ParseExpressionError, Selector};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -20,13 +20,26 @@ pub struct LabelSelector {
 }
 
 impl LabelSelector {
+    /// Whether `labels` meet every requirement. A requirement that is not [valid](Self::validate) is never met.
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
+    }
+
+    /// Fails if Kubernetes would reject an operator, or its list of values.
+    pub fn validate(&self) -> Result<(), String> {
+        match self.match_expressions.iter().find(|requirement| !requirement.is_valid()) {
+            Some(Requirement { key, operator, .. }) => Err(format!(
+                "the operator {operator:?} on {key:?} must be In or NotIn with values, or Exists or DoesNotExist without"
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// Removes each requirement that `labels` do not satisfy.
     pub fn widen_to(&mut self, labels: &BTreeMap<String, String>) {
         self.match_labels.retain(|key, value| labels.get(key) == Some(value));
-        self.match_expressions.retain(|requirement| {
-            let alone = Self { match_expressions: vec![requirement.clone()], ..Self::default() };
-            Selector::try_from(&alone).is_ok_and(|selector| selector.matches(labels))
-        });
+        self.match_expressions.retain(|requirement| requirement.matches(labels));
     }
 }
 
@@ -43,27 +56,58 @@ struct Requirement {
     values: Vec<String>,
 }
 
+impl Requirement {
+    fn is_valid(&self) -> bool {
+        match self.operator.as_str() {
+            "In" | "NotIn" => !self.values.is_empty(),
+            "Exists" | "DoesNotExist" => self.values.is_empty(),
+            _ => false,
+        }
+    }
+
+    fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        let has_label =
+            labels.get(&self.key).is_some_and(|it| self.values.is_empty() || self.values.contains(it));
+        self.is_valid() && has_label == matches!(self.operator.as_str(), "In" | "Exists")
+    }
+}
+
 impl TryFrom<&LabelSelector> for Selector {
     type Error = ParseExpressionError;
 
     fn try_from(selector: &LabelSelector) -> Result<Self, Self::Error> {
-        let requirements = selector.match_expressions.iter().cloned().map(|Requirement { key, operator, values }| {
-            // The kube crate would accept an empty list, or ignore a list that Kubernetes rejects.
-            let is_valid = match operator.as_str() {
-                "In" | "NotIn" => !values.is_empty(),
-                "Exists" | "DoesNotExist" => values.is_empty(),
-                _ => false,
-            };
-            if !is_valid {
-                return Err(ParseExpressionError(format!(
-                    "the operator {operator:?} on {key:?} must be In or NotIn with values, or Exists or DoesNotExist without"
-                )));
-            }
-            Ok(meta::LabelSelectorRequirement { key, operator, values: Some(values) })
-        });
+        // The kube crate would accept an empty list, or ignore a list that Kubernetes rejects.
+        selector.validate().map_err(ParseExpressionError)?;
+        let requirements =
+            selector.match_expressions.iter().cloned().map(|Requirement { key, operator, values }| {
+                meta::LabelSelectorRequirement { key, operator, values: Some(values) }
+            });
         Self::try_from(meta::LabelSelector {
-            match_expressions: Some(requirements.collect::<Result<_, _>>()?),
+            match_expressions: Some(requirements.collect()),
             match_labels: Some(selector.match_labels.clone()),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::SelectorExt;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn matches_the_same_labels_as_the_kube_crate() {
+        for (operator, values) in
+            [("In", &["a"][..]), ("NotIn", &["a"]), ("Exists", &[]), ("DoesNotExist", &[])]
+        {
+            let expressions = json!([{"key": "k", "operator": operator, "values": values}]);
+            let selector = LabelSelector::deserialize(json!({"matchExpressions": expressions})).unwrap();
+            for (key, value) in [("k", "a"), ("k", "b"), ("other", "a")] {
+                let labels = [(key.into(), value.into())].into();
+                let expected = Selector::try_from(&selector).unwrap().matches(&labels);
+                assert_eq!(selector.matches(&labels), expected, "{operator} and {key}={value}");
+            }
+        }
     }
 }

@@ -1,13 +1,16 @@
 use std::{borrow::Cow, fmt, time::Duration};
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1 as meta, jiff::Timestamp};
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1 as meta,
+    jiff::{self, Timestamp, civil::DateTime, tz::Offset},
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 /// A timestamp in whole seconds. The API server stores the same precision, so a value is unchanged when it is
 /// read back.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(from = "meta::Time", into = "meta::Time")]
+#[serde(try_from = "String", into = "meta::Time")]
 pub struct Time(Timestamp);
 
 impl Time {
@@ -25,6 +28,23 @@ impl Time {
 impl From<Timestamp> for Time {
     fn from(precise: Timestamp) -> Self {
         Self(Timestamp::from_second(precise.as_second()).unwrap_or(precise))
+    }
+}
+
+/// Accepts every `date-time` that the API server stores in a custom resource. It checks the date and the time of day, but
+/// allows an offset such as +99:99, and text after the offset. Such a time is read as UTC.
+impl TryFrom<String> for Time {
+    type Error = jiff::Error;
+
+    fn try_from(text: String) -> Result<Self, jiff::Error> {
+        let in_utc = |_| {
+            let time: DateTime = text.get(.."2006-01-02T15:04:05".len()).unwrap_or(&text).parse()?;
+            Ok(Offset::UTC.to_timestamp(time).unwrap_or(Timestamp::MAX))
+        };
+        // An earlier time could not be written back.
+        text.parse::<Timestamp>()
+            .or_else(in_utc)
+            .map(|time| time.max(Timestamp::constant(-62_135_596_800, 0)).into())
     }
 }
 

@@ -1,6 +1,6 @@
 //! What all controllers share.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
@@ -59,6 +59,8 @@ pub(crate) struct Reads {
     pub clusters: SharedReads<Result<Option<Arc<Cluster>>>>,
     /// Whether a namespace is being deleted.
     pub namespaces: SharedReads<Result<bool>>,
+    /// The resource versions of a namespace's MachineDrainRules.
+    pub drain_rules: SharedReads<Result<Arc<BTreeSet<Option<String>>>>>,
 }
 
 impl Context {

@@ -3,18 +3,18 @@
 //! A deletion waits if the object is paused, protected or being moved by `clusterctl move`, or if one of
 //! machinist's CRDs is being deleted. [`check`] reads the caches, and [`confirm`] reads the API server.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Resource, ResourceExt};
 use machinist_api::{
     Cluster, Name,
-    condition::{Truth, reasons},
+    condition::{Truth, reasons, types},
     keys,
 };
 use machinist_runtime::{
     api::{ApiClient, KubeObject},
-    cache::Cache,
+    cache::{Cache, Outage},
     error::{Error, Result},
     meta::{MetaExt, only_version_differs},
 };
@@ -23,7 +23,7 @@ use crate::{
     context::{Context, Reads},
     index::Key,
     reconcile::{
-        result::ConditionValue,
+        result::{ConditionValue, ReconcileResult},
         step::{Step, proceed},
     },
 };
@@ -89,6 +89,28 @@ pub(crate) fn not_protected(kind: &str, object: &impl Resource) -> Step {
 /// deletion.
 pub(crate) fn is_cascading(cluster: &Cluster) -> bool {
     cluster.is_deleting() && cluster.annotations().get(keys::CASCADE) == cluster.metadata.uid.as_ref()
+}
+
+/// If a person has deleted the Cluster's control plane and its API server has stopped, there is nothing to wait for.
+/// Returns how much longer the outage must last to show that, or `None` if it cannot.
+pub(crate) fn control_plane_is_lost_in(cluster: &Cluster, outage: &Outage) -> Option<Duration> {
+    const MIN_OUTAGE: Duration = Duration::from_secs(10);
+    let deleting = cluster.status.as_ref()?.conditions.get(types::CONTROL_PLANE_DELETING)?;
+    // While the control plane's object exists, a refused request or a missing kubeconfig does not show that it has stopped.
+    let has_stopped =
+        outage.is_unanswered || outage.cause.is_some() && deleting.reason == reasons::OBJECT_DELETED;
+    (deleting.status == Truth::True && has_stopped).then(|| MIN_OUTAGE.saturating_sub(outage.since.elapsed()))
+}
+
+/// Like [`control_plane_is_lost_in`]. If the outage is still too short to tell, asks for another reconcile.
+pub(crate) fn has_lost_control_plane(
+    cluster: &Cluster,
+    outage: &Outage,
+    result: &mut ReconcileResult,
+) -> bool {
+    let left = control_plane_is_lost_in(cluster, outage);
+    left.filter(|left| !left.is_zero()).inspect(|left| result.requeue_after(*left));
+    left == Some(Duration::ZERO)
 }
 
 /// Waits until the garbage collector has finished a deletion with `--cascade=orphan`.

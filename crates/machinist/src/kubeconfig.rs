@@ -7,12 +7,13 @@ use kube::{
     Config,
     config::{Kubeconfig, KubeconfigError},
 };
+use machinist_runtime::client::kubeconfig::CurrentContext;
 
 /// Uses `file`, then `$KUBECONFIG`, then the Pod's service account. `~/.kube/config` is never used: the
 /// controller deletes instances, so the user must choose its cluster explicitly.
 pub(crate) fn for_controller(file: Option<&Path>) -> Result<Config> {
     match read_file_or_env(file)? {
-        Some(kubeconfig) => Config::try_from(kubeconfig).map_err(|error| redacted_error(&error)),
+        Some(kubeconfig) => to_config(&kubeconfig),
         None => Config::incluster().map_err(|_| {
             anyhow!("no kubeconfig was given, and this is not a Pod; pass --kubeconfig or set KUBECONFIG")
         }),
@@ -28,7 +29,7 @@ pub(crate) fn for_user(file: Option<&Path>, context: Option<&str>) -> Result<Con
         kubeconfig => kubeconfig?,
     };
     kubeconfig.current_context = context.map(String::from).or(kubeconfig.current_context);
-    Config::try_from(kubeconfig).map_err(|error| redacted_error(&error))
+    to_config(&kubeconfig)
 }
 
 pub(crate) fn read_like_kubectl(file: Option<&Path>) -> Result<Kubeconfig> {
@@ -38,6 +39,12 @@ pub(crate) fn read_like_kubectl(file: Option<&Path>) -> Result<Kubeconfig> {
 fn read_file_or_env(file: Option<&Path>) -> Result<Option<Kubeconfig>> {
     file.map_or_else(Kubeconfig::from_env, |file| Kubeconfig::read_from(file).map(Some))
         .map_err(|error| redacted_error(&error))
+}
+
+fn to_config(kubeconfig: &Kubeconfig) -> Result<Config> {
+    let name = kubeconfig.current_context.as_deref().unwrap_or_default();
+    let context = CurrentContext::of(kubeconfig).map_err(|why| format!("{why} (the context is {name:?})"));
+    context.and_then(CurrentContext::into_config).map_err(|why| anyhow!("cannot use the kubeconfig: {why}"))
 }
 
 /// Keeps only the first line of the error, because the other lines quote the file with its credentials.

@@ -18,7 +18,7 @@ use std::{
 use anyhow::Result;
 use clap::{Parser, Subcommand, error::ErrorKind};
 use machinist_cli::print;
-use machinist_runtime::text::one_line;
+use machinist_runtime::{client, leader::LeaderFence, text::one_line};
 use tokio::runtime::{Builder, Runtime};
 
 #[derive(Parser)]
@@ -88,13 +88,14 @@ fn execute(command: Command) -> Result<()> {
         Command::Completions { shell } => completion::print_script(shell),
         Command::LocalInstance { dir } => {
             log::start(log::Format::Text, log::Level::Info);
-            Ok(runtime()?.block_on(machinist_actuator_local::run_instance(&dir))?)
+            let connect = |config| client::connect(config, LeaderFence::default());
+            Ok(runtime()?.block_on(machinist_actuator_local::run_instance(&dir, connect))?)
         }
     }
 }
 
 /// One thread is enough, because the API server is the bottleneck. More threads would only use more memory
-/// and add context switches.
+/// and add context switches. Only the leader election has another.
 fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread().enable_all().build()
 }

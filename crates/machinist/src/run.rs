@@ -16,6 +16,7 @@ use machinist_api::{
     unregistered::{Policy, parse_timeout},
 };
 use machinist_controller::{Settings, controller_names};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{actuators, kubeconfig, log};
@@ -106,6 +107,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             _ = interrupt.recv() => {}
         }
     };
+    raise_open_file_limit();
     let mut settings = Settings::new(kubeconfig::for_controller(flags.kubeconfig.as_deref())?);
     if !flags.controllers.is_empty() {
         settings.controllers = flags.controllers;
@@ -125,6 +127,16 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     settings.namespace = flags.namespace;
     settings.local_cluster = flags.local_cluster;
     Ok(machinist_controller::run(settings, shutdown).await?)
+}
+
+/// Each Cluster needs a few connections, and the soft limit is often 1,024. Go programs raise it too.
+fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // macOS has no hard limit, but refuses a soft limit above this.
+    let wanted = limit.maximum.or(limit.current.map(|current| current.max(10_240)));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: wanted, ..limit }) {
+        tracing::warn!(%error, limit = limit.current, "cannot raise the limit of open files");
+    }
 }
 
 pub(crate) fn name(text: &str) -> Result<String, &'static str> {

@@ -1,6 +1,8 @@
 //! Publishes Kubernetes Events, and logs each of them. Events are sent in the background and cannot fail a
 //! reconcile.
 
+use std::sync::Arc;
+
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -9,7 +11,7 @@ use k8s_openapi::{
 use kube::{Client, api::ObjectMeta};
 use machinist_api::Name;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::task::TaskTracker;
 
 use crate::{
@@ -27,6 +29,9 @@ const REPORTER: &str = "machinist";
 /// being lost.
 const ATTEMPTS: u32 = 3;
 
+/// Each request takes a connection, for long if admission is slow.
+const MAX_CONCURRENT: usize = 16;
+
 /// Publishes Events.
 ///
 /// kube's `Recorder` is not used: it drops the note of a repeated Event, and cannot retry without making a duplicate.
@@ -34,12 +39,13 @@ const ATTEMPTS: u32 = 3;
 pub struct Events {
     client: Option<Client>,
     in_flight: TaskTracker,
+    requests: Arc<Semaphore>,
 }
 
 impl Events {
     /// Without a client, Events are only logged.
     pub fn new(client: Option<Client>) -> Self {
-        Self { client, in_flight: TaskTracker::new() }
+        Self { client, in_flight: TaskTracker::new(), requests: Arc::new(Semaphore::new(MAX_CONCURRENT)) }
     }
 
     /// Publishes an Event of type `Normal`.
@@ -80,11 +86,12 @@ impl Events {
             reporting_instance: Some(REPORTER.into()),
             ..Event::default()
         };
-        let (event, in_flight) = (json!(event), self.in_flight.clone());
+        let (in_flight, requests) = (self.in_flight.clone(), self.requests.clone());
         self.in_flight.spawn(async move {
+            let _permit = requests.acquire().await;
             for attempt in 1..=ATTEMPTS {
                 // The name is fixed, so a retry after a lost reply does not make a second Event.
-                let Err(error) = api.create_from_json(&name, "events.k8s.io/v1", event.clone()).await else {
+                let Err(error) = api.create_from_json(&name, "events.k8s.io/v1", json!(event)).await else {
                     return;
                 };
                 if attempt == ATTEMPTS || in_flight.is_closed() {

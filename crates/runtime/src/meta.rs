@@ -119,6 +119,11 @@ pub fn is_valid_name(name: &Name) -> bool {
     name.to_string().parse::<Name>().is_ok()
 }
 
+/// Like [`is_valid_name`], but the namespace may be empty, for a cluster-scoped object.
+pub(crate) fn can_be_name(name: &Name) -> bool {
+    is_valid_name(&Name::new(if name.namespace.is_empty() { "x" } else { &name.namespace }, &name.name))
+}
+
 fn is_of_kind<K: Resource<DynamicType = ()>>(owner: &OwnerReference) -> bool {
     owner.kind == K::kind(&()) && api_group(owner) == K::group(&())
 }

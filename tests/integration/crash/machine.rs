@@ -176,7 +176,10 @@ impl Run {
         // Only a running kubelet removes the Pod, so the Pod's absence shows that the drain came before the
         // shutdown.
         assert_eq!((env.find(kind, "m").await, env.find(POD, "app").await), (None, None));
-        assert_eq!(env.list(TOMBSTONE).await, [Value::Null; 0]);
+        // After a restart nothing shows that a late Node has been there, so a tombstone watches for it.
+        if *scenario != Scenario::LateNode {
+            assert_eq!(env.list(TOMBSTONE).await, [Value::Null; 0]);
+        }
         env.until_gone(NODE_LEASE, &node).await;
         assert!(
             !self.tracked.lock().unwrap().server_runs && env.instance_count() == 0,

@@ -66,7 +66,7 @@ impl FakeActuator {
         method: &str,
         effect: impl FnOnce(&mut Account) -> Result<Report, Error>,
     ) -> Result<Report, Error> {
-        let call = Call { method: method.into(), path: "/instances".into(), is_watch: false };
+        let call = Call { method: method.into(), path: "/instances".into(), ..Call::default() };
         let action = self.account().rule.as_mut().map_or(ProxyAction::Forward, |rule| rule(&call));
         if matches!(action, ProxyAction::Hang) {
             return std::future::pending().await;

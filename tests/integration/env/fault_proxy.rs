@@ -1,13 +1,26 @@
 //! An HTTP proxy between the controller and the real API server, where a test can delay, refuse or lose a
 //! call.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, Weak},
+};
 
-use futures::StreamExt;
-use http_body_util::{BodyExt, BodyStream, StreamBody};
-use hyper::{Request, Response, body::Incoming, header, server::conn::http1, service::service_fn};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::{
+    Request, Response,
+    body::{Bytes, Frame, Incoming},
+    header,
+    server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use kube::{Client, Config, client::Body, config::Kubeconfig};
+use machinist_testkit::tls_acceptor;
 use tokio::{
     net::TcpListener,
     sync::{oneshot, watch},
@@ -19,9 +32,11 @@ use super::{TestEnv, Value, json, with_timeout};
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub type Rule = Box<dyn FnMut(&Call) -> ProxyAction + Send>;
 
+#[derive(Default)]
 pub struct Call {
     pub method: String,
     pub path: String,
+    pub query: String,
     pub is_watch: bool,
 }
 
@@ -42,6 +57,10 @@ pub enum ProxyAction {
     Forbid,
     /// Answers 409, as an admission webhook can.
     Conflict,
+    /// Answers 429 with `Retry-After: 1`, as API Priority and Fairness does.
+    Throttle,
+    /// Answers with a body of the test's own, which may be endless.
+    Answer(Response<BoxStream<'static, Bytes>>),
     /// Forwards the call when the sender is dropped.
     Delay(oneshot::Receiver<()>),
     /// Never forwards the call, and never answers it.
@@ -60,7 +79,9 @@ pub struct FaultProxy {
 }
 
 struct State {
-    server: Client,
+    server: Mutex<Client>,
+    /// A text to replace in every response, and its replacement.
+    corruption: Mutex<Option<(String, String)>>,
     rule: Mutex<Rule>,
     /// The resource whose watch events are being held back.
     frozen: watch::Sender<&'static str>,
@@ -76,31 +97,65 @@ impl FaultProxy {
     }
 
     /// Starts a proxy to the server in `kubeconfig`, and also returns a kubeconfig that leads to the proxy.
-    pub async fn to(mut kubeconfig: Value) -> (Self, Value) {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut config = Config::try_from(Kubeconfig::from_yaml(&kubeconfig.to_string()).unwrap()).unwrap();
-        (config.proxy_url, config.default_retry) = (None, false);
-        kubeconfig["clusters"][0]["cluster"] =
-            json!({"server": format!("http://{}", listener.local_addr().unwrap())});
+    pub async fn to(kubeconfig: Value) -> (Self, Value) {
+        let (proxy, mut kubeconfig) = Self::start(kubeconfig, None).await;
         kubeconfig["users"][0]["user"] = json!({});
+        (proxy, kubeconfig)
+    }
 
+    /// Starts a proxy that can be a workload cluster, and also returns the kubeconfig for the Cluster's Secret.
+    pub async fn with_tls(env: &TestEnv) -> (Self, Value) {
+        Self::start(env.kubeconfig(), env.kubectl.kubeconfig().parent()).await
+    }
+
+    /// With `certificates`, the directory of a control plane, the proxy serves TLS.
+    async fn start(mut kubeconfig: Value, certificates: Option<&Path>) -> (Self, Value) {
+        let (listener, tls) = (
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+            certificates.map(|dir| tls_acceptor(dir).unwrap()),
+        );
         let state = Arc::new(State {
-            server: Client::try_from(config).unwrap(),
+            server: Mutex::new(client_for(&kubeconfig)),
+            corruption: Mutex::default(),
             rule: Mutex::new(Box::new(|_| ProxyAction::Forward)),
             frozen: watch::Sender::new(""),
             watches: Mutex::default(),
         });
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        kubeconfig["clusters"][0]["cluster"]["server"] =
+            json!(format!("{scheme}://{}", listener.local_addr().unwrap()));
+
         let (mut task, shared) = (JoinSet::new(), state.clone());
         task.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
                 stream.set_nodelay(true).unwrap();
-                let state = shared.clone();
-                let service = service_fn(move |request| state.clone().handle_request(request));
-                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+                let (state, tls) = (shared.clone(), tls.clone());
+                connections.spawn(async move {
+                    let (http, service) = (
+                        http1::Builder::new(),
+                        service_fn(move |request| state.clone().handle_request(request)),
+                    );
+                    Ok::<_, Failure>(match tls {
+                        Some(tls) => {
+                            http.serve_connection(TokioIo::new(tls.accept(stream).await?), service).await
+                        }
+                        None => http.serve_connection(TokioIo::new(stream), service).await,
+                    })
+                });
             }
         });
         (Self { state, _task: task }, kubeconfig)
+    }
+
+    /// Forwards new calls to another API server. The controller keeps its connections.
+    pub fn redirect(&self, kubeconfig: &Value) {
+        *self.state.server.lock().unwrap() = client_for(kubeconfig);
+    }
+
+    /// Replaces a text in every response. This makes objects that no API server would store.
+    pub fn corrupt(&self, text: &str, replacement: &str) {
+        *self.state.corruption.lock().unwrap() = Some((text.into(), replacement.into()));
     }
 
     /// Decides what happens to each of the controller's calls from now on.
@@ -135,7 +190,7 @@ impl FaultProxy {
         method: &'static str,
         ending: &'static str,
     ) -> impl Future<Output = ()> + use<> {
-        let ((sender, receiver), server) = (oneshot::channel(), self.state.server.clone());
+        let ((sender, receiver), server) = (oneshot::channel(), self.state.server.lock().unwrap().clone());
         let mut sender = Some(sender);
         self.handle(move |call| {
             sender.take_if(|_| call.is(method, ending)).map_or(ProxyAction::Forward, ProxyAction::Capture)
@@ -164,30 +219,46 @@ impl State {
     async fn handle_request(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> Result<Response<impl hyper::body::Body<Data = hyper::body::Bytes, Error = kube::Error>>, Failure>
-    {
+    ) -> Result<Response<StreamBody<BoxStream<'static, Result<Frame<Bytes>, Failure>>>>, Failure> {
         let (mut head, body) = request.into_parts();
         let body = Body::from(body.collect().await?.to_bytes());
-        let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
-        let call = Call { method: head.method.to_string(), path: head.uri.path().into(), is_watch };
+        let (query, server) =
+            (head.uri.query().unwrap_or_default().to_owned(), self.server.lock().unwrap().clone());
+        let is_watch = query.contains("watch=true");
+        let call = Call { method: head.method.to_string(), path: head.uri.path().into(), query, is_watch };
         let is_controller = head.headers[header::USER_AGENT].as_bytes().starts_with(b"machinist/");
         let mut action = if is_controller { self.rule.lock().unwrap()(&call) } else { ProxyAction::Forward };
-        head.headers.remove(header::HOST);
+        // The proxy's own client decides who the user is.
+        for name in ["host", "impersonate-user", "impersonate-group"] {
+            head.headers.remove(name);
+        }
+        let corruption = self.corruption.lock().unwrap().clone();
+        if corruption.is_some() {
+            head.headers.remove(header::ACCEPT_ENCODING);
+        }
 
         let request = Request::from_parts(head, body);
         if let ProxyAction::Capture(sender) = action {
             drop(sender.send(request));
             return Err("the connection is lost".into());
         }
-        let response = match &mut action {
+        if let ProxyAction::Answer(response) = action {
+            return Ok(response.map(|body| StreamBody::new(body.map(|data| Ok(Frame::data(data))).boxed())));
+        }
+        let mut response = match &mut action {
+            ProxyAction::Throttle => {
+                let mut response = refusal(429, "TooManyRequests", "too many requests")?;
+                response.headers_mut().insert(header::RETRY_AFTER, 1.into());
+                response
+            }
             ProxyAction::Hang => std::future::pending().await,
             ProxyAction::Forbid => refusal(403, "Forbidden", "it is forbidden")?,
             ProxyAction::Conflict => refusal(409, "Conflict", "a webhook says no")?,
             ProxyAction::Delay(released) => {
                 let _ = released.await;
-                self.server.send(request).await?
+                server.send(request).await?
             }
-            _ => self.server.send(request).await?,
+            _ => server.send(request).await?,
         };
         match action {
             ProxyAction::LoseReply => return Err("the reply is lost".into()),
@@ -202,15 +273,46 @@ impl State {
             if is_watch && is_controller { call.path.rsplit('/').next().unwrap() } else { "-" }.to_owned(),
         );
         self.watches.lock().unwrap().push(((*watched).clone(), Arc::downgrade(&watched)));
+        response.headers_mut().remove(header::CONTENT_LENGTH);
         Ok(response.map(|body| {
-            StreamBody::new(BodyStream::new(body).then(move |frame| {
+            let data = body.into_data_stream().map_err(Failure::from).boxed();
+            let data = corruption.into_iter().fold(data, replace_in_lines);
+            let frames = data.then(move |data| {
                 let (mut frozen, watched) = (self.frozen.subscribe(), watched.clone());
                 async move {
                     let _ = frozen.wait_for(|plural| **watched != **plural).await;
-                    frame
+                    data.map(Frame::data)
                 }
-            }))
+            });
+            StreamBody::new(frames.boxed())
         }))
+    }
+}
+
+type Data = BoxStream<'static, Result<Bytes, Failure>>;
+
+/// A text can be split between two frames, so whole lines are collected first.
+fn replace_in_lines(data: Data, (text, replacement): (String, String)) -> Data {
+    let mut unfinished = Vec::new();
+    let replace = move |data: Option<Bytes>| {
+        unfinished.extend(data.iter().flatten());
+        let last_line = unfinished.iter().rposition(|it| *it == b'\n').map_or(0, |end| end + 1);
+        let lines = unfinished.drain(..if data.is_some() { last_line } else { unfinished.len() });
+        String::from_utf8(lines.collect()).unwrap().replace(&text, &replacement).into()
+    };
+    data.map_ok(Some).chain(stream::iter([Ok(None)])).map_ok(replace).boxed()
+}
+
+fn client_for(kubeconfig: &Value) -> Client {
+    let mut config = Config::try_from(Kubeconfig::from_yaml(&kubeconfig.to_string()).unwrap()).unwrap();
+    (config.proxy_url, config.default_retry) = (None, false);
+    Client::try_from(config).unwrap()
+}
+
+impl ProxyAction {
+    /// Answers 200 with these parts.
+    pub fn body(parts: impl Iterator<Item = String> + Send + 'static) -> Self {
+        Self::Answer(Response::new(stream::iter(parts).map(Bytes::from).boxed()))
     }
 }
 

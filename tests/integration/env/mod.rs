@@ -279,6 +279,19 @@ impl TestEnv {
         Daemon::start(command, self.log_path()).unwrap()
     }
 
+    /// Like [`spawn`](Self::spawn), after a shell has run `ulimit` with each of these options.
+    pub fn spawn_with_limits(&self, limits: &[&str]) -> Daemon {
+        let (inner, mut shell) = (self.command(), Command::new("/bin/sh"));
+        let script: String = limits.iter().map(|limit| format!("ulimit {limit} && ")).collect();
+        shell.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        self.spawn_command(
+            shell
+                .args(["-c", &(script + r#"exec "$0" "$@""#)])
+                .arg(inner.get_program())
+                .args(inner.get_args()),
+        )
+    }
+
     /// Like [`new`](Self::new), with a [`FaultProxy`] between the controller and the API server.
     pub async fn with_fault_proxy() -> (Self, FaultProxy) {
         let mut env = Self::without_controller().await;

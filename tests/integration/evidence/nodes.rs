@@ -138,16 +138,12 @@ async fn node_with_a_taint_from_the_year_9999_is_drained_and_keeps_the_taint() {
 #[tokio::test]
 async fn undecodable_node_is_reported_and_blocks_only_the_machine_that_it_may_belong_to() {
     let (_control_plane, mut env) = TestEnv::with_own_api_server().await;
+    let proxy = FaultProxy::on(&env).await;
+    proxy.corrupt(r#""key":"corrupt""#, r#""key":1"#);
     env.start();
     let node = env.running_machine("m", json!({})).await;
     env.running_machine("bystander", json!({})).await;
-    // A label named `spec` makes the controller decode the managed fields too.
-    let entry = json!({
-        "manager": "odd", "operation": "Update", "apiVersion": "v1", "time": "9999-12-31T23:59:59Z",
-        "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:providerID": {}}},
-    });
-    let corruption = json!({"metadata": {"labels": {"spec": ""}, "managedFields": [entry]}}).to_string();
-    env.kubectl.run(&["patch", "node", &node, "--type=merge", "-p", &corruption], "").await.unwrap();
+    env.patch(NODE, &node, json!({"spec": {"taints": [{"key": "corrupt", "effect": "NoSchedule"}]}})).await;
     let text = format!("Node {node} cannot be decoded");
     env.until_condition(MACHINE, "m", "NodeReady", "Unknown/InspectionFailed", &text).await;
 
@@ -155,8 +151,7 @@ async fn undecodable_node_is_reported_and_blocks_only_the_machine_that_it_may_be
     env.until_deletion_waits("m", DRAINING, &text).await;
     env.remove_machine("bystander").await;
     assert!(env.is_intact(SERVER, "m").await);
-    let repair = json!({"metadata": {"managedFields": [{}]}});
-    env.patch(NODE, &node, repair).await;
+    env.patch(NODE, &node, json!({"spec": {"taints": null}})).await;
     promptly(env.finish_removal("m")).await;
     assert_eq!(env.find(NODE, &node).await, None);
 }

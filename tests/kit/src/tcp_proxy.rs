@@ -1,6 +1,6 @@
 //! A proxy on loopback in front of an API server, which a test can cut or hang.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use http::{Request, Response, header::HOST};
@@ -11,9 +11,13 @@ use kube::{Client, client::Body};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde_json::Value;
 use tokio::{
-    io,
-    net::{TcpListener, TcpStream},
+    io::{self, AsyncReadExt, AsyncWriteExt},
+    net::{
+        TcpListener, TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
     sync::watch,
+    time::sleep,
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 
@@ -44,6 +48,8 @@ pub enum ProxyState {
 enum Backend {
     /// Copies bytes to and from this address.
     Passthrough(String),
+    /// The same, with at most this many bytes a second from the server on each connection.
+    Slow(String, u32),
     /// Terminates TLS, and adds a label selector to each list and watch of Nodes.
     NodeFilter { tls: TlsAcceptor, server: Client, selector: String },
 }
@@ -51,8 +57,13 @@ enum Backend {
 impl TcpProxy {
     /// Starts a proxy that passes bytes unchanged to the server in `kubeconfig`.
     pub async fn passthrough(kubeconfig: Value, tasks: &Tasks) -> Result<Self> {
-        let url = kubeconfig.pointer(SERVER_URL).context("the kubeconfig has no server")?;
-        let backend = Backend::Passthrough(url.text().trim_start_matches("https://").into());
+        let backend = Backend::Passthrough(server_address(&kubeconfig)?);
+        Self::start(kubeconfig, backend, tasks).await
+    }
+
+    /// Like [`passthrough`](Self::passthrough), over a slow link.
+    pub async fn slow(kubeconfig: Value, bytes_per_second: u32, tasks: &Tasks) -> Result<Self> {
+        let backend = Backend::Slow(server_address(&kubeconfig)?, bytes_per_second);
         Self::start(kubeconfig, backend, tasks).await
     }
 
@@ -91,6 +102,21 @@ impl TcpProxy {
     }
 }
 
+fn server_address(kubeconfig: &Value) -> Result<String> {
+    let url = kubeconfig.pointer(SERVER_URL).context("the kubeconfig has no server")?;
+    Ok(url.text().trim_start_matches("https://").into())
+}
+
+async fn copy_slowly(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, bytes_per_second: u32) -> Result<()> {
+    let mut buffer = Vec::with_capacity(4096);
+    while from.read_buf(&mut buffer).await? > 0 {
+        sleep(Duration::from_secs(buffer.len().try_into()?) / bytes_per_second).await;
+        to.write_all(&buffer).await?;
+        buffer.clear();
+    }
+    Ok(())
+}
+
 async fn handle_connection(
     mut stream: TcpStream,
     backend: Arc<Backend>,
@@ -115,6 +141,15 @@ impl Backend {
         match self {
             Self::Passthrough(address) => {
                 io::copy_bidirectional(stream, &mut TcpStream::connect(address).await?).await?;
+            }
+            Self::Slow(address, bytes_per_second) => {
+                let mut server = TcpStream::connect(address).await?;
+                let ((mut from_client, to_client), (from_server, mut to_server)) =
+                    (stream.split(), server.split());
+                tokio::select! {
+                    copied = io::copy(&mut from_client, &mut to_server) => drop(copied?),
+                    copied = copy_slowly(from_server, to_client, *bytes_per_second) => copied?,
+                }
             }
             Self::NodeFilter { tls, server, selector } => {
                 stream.set_nodelay(true)?;

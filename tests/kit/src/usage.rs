@@ -23,6 +23,11 @@ pub fn peak_memory(process: u32) -> Result<f64> {
     mebibytes(process, "VmHWM:")
 }
 
+/// The number of open file descriptors.
+pub fn open_files(process: u32) -> Result<usize> {
+    Ok(fs::read_dir(format!("/proc/{process}/fd")).context("this needs Linux")?.count())
+}
+
 fn mebibytes(process: u32, field: &str) -> Result<f64> {
     let status = read(process, "status")?;
     let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));

@@ -23,7 +23,8 @@ pub struct ControlPlane {
     daemons: Vec<Daemon>,
     dir: TempDir,
     tools: Tools,
-    etcd: String,
+    /// Of the API server, of etcd's clients and of etcd's peers.
+    ports: [u16; 3],
 }
 
 impl ControlPlane {
@@ -36,7 +37,8 @@ impl ControlPlane {
                 .prefix("machinist-sandbox-")
                 .permissions(private)
                 .tempdir_in(parent)?;
-            let mut plane = Self { daemons: Vec::new(), dir, tools: tools.clone(), etcd: String::new() };
+            let mut plane = Self { daemons: Vec::new(), dir, tools: tools.clone(), ports: free_ports()? };
+            pki::write(plane.dir(), plane.ports[0])?;
             match plane.start_api_server().await {
                 // Another process took a port after it was found to be free.
                 Err(error)
@@ -89,9 +91,15 @@ impl ControlPlane {
         Daemon::start(&mut self.api_server(port), self.dir().join(format!("kube-apiserver-{port}.log")))
     }
 
+    /// Kills every process, calls `while_stopped` with etcd's data directory, and starts etcd and the API server again.
+    pub async fn restart(&mut self, while_stopped: impl FnOnce(&Path)) -> Result<()> {
+        self.daemons.clear();
+        while_stopped(&self.dir().join("etcd"));
+        self.start_api_server().await
+    }
+
     async fn start_api_server(&mut self) -> Result<()> {
-        let [port, etcd_port, peer_port] = free_ports()?;
-        pki::write(self.dir(), port)?;
+        let [port, etcd_port, peer_port] = self.ports;
         fs::write(self.dir().join("audit.yaml"), AUDIT_POLICY)?;
         let (etcd, peer) = (format!("http://127.0.0.1:{etcd_port}"), format!("http://127.0.0.1:{peer_port}"));
         self.spawn(
@@ -107,7 +115,6 @@ impl ControlPlane {
                 "--quota-backend-bytes=8000000000",
             ],
         )?;
-        self.etcd = etcd;
         let mut command = self.api_server(port);
         // In megabytes. The tests read one file, so it must not be rotated.
         command.arg("--audit-log-maxsize=100000");
@@ -125,7 +132,7 @@ impl ControlPlane {
     fn api_server(&self, port: u16) -> Command {
         let mut command = self.command("kube-apiserver");
         command.args([
-            &format!("--etcd-servers={}", self.etcd),
+            &format!("--etcd-servers=http://127.0.0.1:{}", self.ports[1]),
             &format!("--secure-port={port}"),
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",

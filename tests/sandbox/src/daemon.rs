@@ -20,7 +20,9 @@ impl Daemon {
     pub fn start(command: &mut Command, log: PathBuf) -> Result<Self> {
         let file = File::options().create(true).append(true).open(&log)?;
         // Everything here talks over loopback, which a proxy from the user's environment could not reach.
-        let command = command.env("NO_PROXY", "127.0.0.1").env("no_proxy", "127.0.0.1");
+        if command.get_envs().all(|(name, _)| name != "NO_PROXY") {
+            command.env("NO_PROXY", "127.0.0.1").env("no_proxy", "127.0.0.1");
+        }
         let child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn();
         Ok(Self {
             child: child.with_context(|| format!("cannot start {}", command.get_program().display()))?,

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::User;
 
-/// Writes `ca.crt`, `server.crt`, `server.key`, `accounts.key` and each user's kubeconfig into `dir`.
+/// Writes `ca.crt`, `ca.key`, `server.crt`, `server.key`, `accounts.key` and each user's kubeconfig into `dir`.
 pub(crate) fn write(dir: &Path, port: u16) -> Result<()> {
     let mut ca = named("sandbox", Vec::new())?;
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -46,6 +46,7 @@ pub(crate) fn write(dir: &Path, port: u16) -> Result<()> {
     let accounts = new_key()?;
     for (file, content) in [
         ("ca.crt", ca.pem()),
+        ("ca.key", ca.key().serialize_pem()),
         ("server.crt", server),
         ("server.key", server_key),
         ("accounts.key", accounts.serialize_pem() + &accounts.public_key_pem()),

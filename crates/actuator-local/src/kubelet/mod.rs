@@ -6,7 +6,7 @@ mod pods;
 use std::{io, path::Path, time::Duration};
 
 use http::{HeaderValue, header::USER_AGENT};
-use kube::Client;
+use kube::{Client, Config};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::sleep,
@@ -16,17 +16,17 @@ use crate::{config::InstanceConfig, process::Process};
 
 pub(crate) const CAPACITY: [(&str, &str); 3] = [("cpu", "4"), ("memory", "16Gi"), ("pods", "110")];
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// The timeout for every API call. Watches use a shorter server-side timeout.
-const READ_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// Runs the instance whose directory is `dir`, until the process receives `SIGTERM`.
-pub async fn run_instance(dir: &Path) -> io::Result<()> {
+/// Runs the instance whose directory is `dir`, until the process receives `SIGTERM`. `connect` builds its client.
+pub async fn run_instance(dir: &Path, connect: fn(Config) -> Result<Client, String>) -> io::Result<()> {
     let process = Process { dir: dir.into() };
     let mut terminate = signal(SignalKind::terminate())?;
     let config = InstanceConfig::read(&process)?
         .ok_or_else(|| io::Error::other(format!("{} is not an instance's directory", dir.display())))?;
     process.write_pid()?;
-    let client = connect(&config)?;
+    let mut access = Config::try_from(&config.access).map_err(io::Error::other)?;
+    access.headers.push((USER_AGENT, HeaderValue::from_static("machinist-local-instance")));
+    let client = connect(access).map_err(io::Error::other)?;
 
     let kubelet = async {
         sleep(Duration::from_secs(config.spec.boot_seconds.into())).await;
@@ -50,14 +50,6 @@ pub async fn run_instance(dir: &Path) -> io::Result<()> {
         () = dir_removed => {}
     }
     Ok(())
-}
-
-fn connect(config: &InstanceConfig) -> io::Result<Client> {
-    let mut client_config = kube::Config::try_from(&config.access).map_err(io::Error::other)?;
-    client_config.read_timeout = Some(READ_TIMEOUT);
-    client_config.default_retry = false;
-    client_config.headers.push((USER_AGENT, HeaderValue::from_static("machinist-local-instance")));
-    Client::try_from(client_config).map_err(io::Error::other)
 }
 
 /// Repeats a call until it succeeds.

@@ -9,13 +9,14 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{READ_TIMEOUT, retry};
+use super::retry;
+
+const WATCH_SECONDS: u32 = 30;
 
 /// Marks the Pods on this Node as running, marks the Pods of Jobs as succeeded, and finishes the deletion of
 /// terminating Pods.
 pub(super) async fn run(client: &Client, node: &str) {
-    let watch_seconds = u32::try_from(READ_TIMEOUT.as_secs() / 2).unwrap_or(u32::MAX);
-    let config = watcher::Config::default().fields(&format!("spec.nodeName={node}")).timeout(watch_seconds);
+    let config = watcher::Config::default().fields(&format!("spec.nodeName={node}")).timeout(WATCH_SECONDS);
     let mut pods = pin!(watcher(Api::<Pod>::all(client.clone()), config).default_backoff().applied_objects());
     while let Some(event) = pods.next().await {
         match event {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use status::{ClusterStatus, FailureDomain, Initialization, Phase};
 
-use crate::{ProviderRef, condition::Gate, schema::preserve_unknown_fields};
+use crate::{ProviderRef, condition::Gate, integer, schema::preserve_unknown_fields};
 
 /// Stays on a Cluster until its Machines, control plane and infrastructure are gone.
 pub const FINALIZER: &str = "cluster.cluster.x-k8s.io";
@@ -88,7 +88,7 @@ pub struct ClusterSpec {
 #[serde(rename_all = "camelCase")]
 pub struct Network {
     /// The port that the API server binds.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 65535))]
     pub api_server_port: Option<i32>,
     /// The IP ranges for Pods.
@@ -124,7 +124,7 @@ pub struct Endpoint {
     #[schemars(length(min = 1, max = 512))]
     pub host: Option<String>,
     /// The API server's port.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 65535))]
     pub port: Option<i32>,
 }

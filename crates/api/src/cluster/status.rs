@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::{
     condition::Conditions,
+    integer,
     schema::{is_default, preserve_unknown_fields},
 };
 
@@ -30,7 +31,7 @@ pub struct ClusterStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     /// The last generation that was reconciled without an error.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i64", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub observed_generation: Option<i64>,
     /// Counts of control-plane Machines. machinist preserves this field, but does not set it.

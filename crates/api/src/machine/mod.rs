@@ -12,7 +12,7 @@ pub use status::{
 use crate::{
     Name, ProviderId, ProviderRef,
     condition::{Condition, Gate},
-    keys,
+    integer, keys,
     schema::{LABEL_VALUE, QUALIFIED_NAME, is_default},
 };
 
@@ -140,7 +140,7 @@ pub struct MachineSpec {
     #[schemars(length(min = 1, max = 256))]
     pub failure_domain: Option<String>,
     /// How many seconds the Machine must be Ready before it is Available. Defaults to 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub min_ready_seconds: Option<i32>,
     /// Additional conditions that the Machine must meet to be Ready.
@@ -207,18 +207,18 @@ pub struct Bootstrap {
 pub struct DeletionTimeouts {
     /// The timeout for draining the Node, measured from the start of the drain. If unset or 0, there is no
     /// timeout.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_drain_timeout_seconds: Option<i32>,
     /// The timeout for volumes to detach, measured from the start of that wait. If unset or 0, there is no
     /// timeout.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_volume_detach_timeout_seconds: Option<i32>,
     /// The timeout for deleting the Node, measured from when the instance was observed to be gone. After the
     /// timeout the Machine's deletion continues, and the controller creates a NodeTombstone to delete the
     /// Node later. Defaults to 10. If 0, there is no timeout.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_deletion_timeout_seconds: Option<i32>,
 }

@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::{
     Time,
     condition::Conditions,
+    integer,
     schema::{DNS_NAME, is_default, preserve_unknown_fields},
 };
 
@@ -42,7 +43,7 @@ pub struct MachineStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certificates_expiry_date: Option<Time>,
     /// The last generation that was reconciled without an error.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i64", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub observed_generation: Option<i64>,
     /// The start times of the deletion steps that had to wait.
@@ -103,11 +104,29 @@ pub struct NodeInfo {
     pub system_uuid: String,
 }
 
+impl NodeInfo {
+    /// Every field that holds text.
+    pub fn texts_mut(&mut self) -> [&mut String; 10] {
+        [
+            &mut self.architecture,
+            &mut self.boot_id,
+            &mut self.container_runtime_version,
+            &mut self.kernel_version,
+            &mut self.kube_proxy_version,
+            &mut self.kubelet_version,
+            &mut self.machine_id,
+            &mut self.operating_system,
+            &mut self.os_image,
+            &mut self.system_uuid,
+        ]
+    }
+}
+
 /// A Node's swap space.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Swap {
     /// The size of the swap space in bytes.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "integer::optional_i64", skip_serializing_if = "Option::is_none")]
     pub capacity: Option<i64>,
 }
 

@@ -15,7 +15,7 @@ use kube::{Client, ResourceExt};
 use machinist_api::keys::leader;
 use machinist_runtime::{
     client,
-    leader::{Election, ElectionConfig, LeaderFence},
+    leader::{ElectionConfig, ElectionThread, LeaderFence},
     text::one_line,
 };
 pub use preflight::for_served_version;
@@ -51,7 +51,7 @@ struct Manager<'a> {
     health: Arc<HealthState>,
     fence: LeaderFence,
     upstream: Option<UpstreamManager>,
-    election: Option<Election>,
+    election: Option<ElectionThread>,
     stop: &'a CancellationToken,
 }
 
@@ -84,15 +84,15 @@ impl<'a> Manager<'a> {
         {
             return Err(format!("there is no controller called {unknown:?}"));
         }
-        let connect = |fence| client::to_management_cluster(settings.config.clone(), fence);
         let fence = LeaderFence::default();
-        let (client, is_v1beta1) = preflight::check(connect(fence.clone())?, settings).await?;
-        let election_client = settings.leader_elect.then(|| connect(LeaderFence::default())).transpose()?;
+        let client = client::to_management_cluster(settings.config.clone(), fence.clone())?;
+        let (client, is_v1beta1) = preflight::check(client, settings).await?;
+        let start_election =
+            || ElectionThread::start(settings.config.clone(), election_config(settings), fence.clone());
         Ok(Self {
             health: Arc::default(),
             upstream: settings.checks_upstream_lease().then(|| UpstreamManager::watch(&client)),
-            election: election_client
-                .map(|client| Election::new(client, election_config(settings), fence.clone())),
+            election: settings.leader_elect.then(start_election).transpose()?,
             client,
             is_v1beta1,
             fence,
@@ -118,8 +118,8 @@ impl<'a> Manager<'a> {
         }
     }
 
-    /// Waits until the Cluster API manager is not running and this process is the leader. Returns a future
-    /// that renews the Lease. That future ends, with the reason, only if this process must stop leading.
+    /// Waits until the Cluster API manager is not running and this process is the leader. The Lease is
+    /// renewed while the returned future exists. It ends, with the reason, only if this process must stop leading.
     async fn wait_for_leadership(&self) -> impl Future<Output = String> {
         let metrics = &self.health.metrics;
         if let Some(upstream) = &self.upstream {
@@ -130,13 +130,13 @@ impl<'a> Manager<'a> {
             upstream.wait_until_stopped(report_conflict).await;
             metrics.upstream_conflict.set(0);
         }
-        let mut acquired = None;
+        let (health, mut leading) = (self.health.clone(), None);
         if let Some(election) = &self.election {
-            acquired = Some((election, election.acquire(|| self.health.set_ready()).await));
+            leading = Some(election.lead(move || health.set_ready()).await);
         }
         async move {
-            match acquired {
-                Some((election, lease)) => election.keep_leading(lease).await,
+            match leading {
+                Some(leading) => leading.await,
                 None => pending().await,
             }
         }

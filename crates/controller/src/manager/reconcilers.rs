@@ -15,6 +15,9 @@ use crate::{
     controllers::{self, Setup},
 };
 
+/// One watch is renewed this often. If it is overdue, the client replaces the connections of all the other watches too.
+const PROBE_SECONDS: u32 = 15;
+
 /// Reconciles until shutdown, and then waits for the running reconciles.
 pub(super) async fn run(context: Arc<Context>, health: &HealthState) -> Result<(), String> {
     controllers::prepare(&context).await?;
@@ -65,7 +68,8 @@ fn start_watches(context: &Arc<Context>) -> Tasks {
     watch(&mut tasks, &context.machines, namespace);
     watch(&mut tasks, &context.sets, namespace);
     watch(&mut tasks, &context.deployments, namespace);
-    watch(&mut tasks, &context.clusters, namespace);
+    let probing = watcher::Config::default().timeout(PROBE_SECONDS);
+    tasks.spawn("the watch on clusters", context.clusters.watch(namespace, probing));
     tasks.spawn("the watch on CRDs", context.providers.watch_crds());
     if !context.settings.is_companion() {
         watch(&mut tasks, &context.drain_rules, namespace);

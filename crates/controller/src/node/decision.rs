@@ -20,7 +20,7 @@ use machinist_runtime::{
 };
 
 use crate::{
-    node::ownership::{NodeMatch, claimed_id, identify, may_have_instance},
+    node::ownership::{self, claimed_id, may_have_instance},
     workload::{Heartbeat, LEASE_DURATION, Node},
 };
 
@@ -42,12 +42,15 @@ pub(crate) enum InstanceEnd {
 
 /// The observations that [`decide`] works from.
 pub(super) struct Evidence {
-    /// The [candidate](is_candidate) Nodes.
-    pub nodes: Vec<Arc<Node>>,
-    /// The Machines that may claim those Nodes. Outside the [fast path](is_fast_path), this also includes all
+    /// One [candidate](is_candidate) Node. A host that comes back under a new name leaves two Nodes with one provider
+    /// ID, and each gets its own decision.
+    pub node: Arc<Node>,
+    /// See [`may_be_another_host`].
+    pub may_be_another_host: bool,
+    /// The Machines that may claim the Node. Outside the [fast path](is_fast_path), this also includes all
     /// Machines of the Cluster.
     pub machines: Vec<Arc<Machine>>,
-    /// The first Node's heartbeat. `None` if the Node has no Lease, and on the fast path.
+    /// The Node's heartbeat. `None` if the Node has no Lease, and on the fast path.
     pub heartbeat: Option<Heartbeat>,
     /// How long the workload cluster has been reachable without an outage.
     pub connected_for: Duration,
@@ -56,8 +59,7 @@ pub(super) struct Evidence {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Decision {
-    NoNode,
-    Delete(Arc<Node>),
+    Delete,
     /// The Node must not be deleted, for the given reason. This decision is final.
     Keep(String),
     /// Other Machines claim the Node, but they are being deleted too. If each Machine left the Node to the
@@ -73,8 +75,7 @@ pub(super) enum Decision {
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoNode => f.write_str("there is no Node"),
-            Self::Delete(node) => write!(f, "delete Node {}", node.name_any()),
+            Self::Delete => f.write_str("delete the Node"),
             Self::Keep(why) => write!(f, "keep the Node: {}", one_line(why)),
             Self::Contested(why) | Self::Wait(why, _) | Self::Heartbeating(why, _) => {
                 write!(f, "wait: {}", one_line(why))
@@ -85,15 +86,16 @@ impl fmt::Display for Decision {
 
 /// Decides what to do with the Node that `pending` describes.
 pub(super) fn decide(pending: &PendingDeletion, instance_end: InstanceEnd, evidence: &Evidence) -> Decision {
-    let node = match match_node(pending, &evidence.nodes, &evidence.machines) {
-        NodeMatch::None => return Decision::NoNode,
-        NodeMatch::NotOurs(why) if is_kept_by_another(pending, evidence) => return Decision::Keep(why),
-        NodeMatch::NotOurs(why) => return Decision::Contested(format!("{why}, and is being deleted")),
-        NodeMatch::Ambiguous(why) => return Decision::Wait(why, None),
-        NodeMatch::Ours(node) if is_fast_path(pending, instance_end, &node) => return Decision::Delete(node),
-        NodeMatch::Ours(node) => node,
-    };
-    let (name, node_created) = (node.name_any(), created(&*node));
+    let node = &*evidence.node;
+    match other_claim(pending, node, &evidence.machines) {
+        Some(why) if is_kept_by_another(pending, evidence) => return Decision::Keep(why),
+        Some(why) => return Decision::Contested(format!("{why}, and is being deleted")),
+        None if is_fast_path(pending, instance_end, node) && !evidence.may_be_another_host => {
+            return Decision::Delete;
+        }
+        None => {}
+    }
+    let (name, node_created) = (node.name_any(), created(node));
     if clock::remaining(pending.since.into(), LATE_NODE_WINDOW, node_created).is_none() {
         return Decision::Keep(format!("Node {name} registered long after the instance was gone"));
     }
@@ -110,14 +112,14 @@ pub(super) fn decide(pending: &PendingDeletion, instance_end: InstanceEnd, evide
         ));
     }
 
-    let time_left = remaining_heartbeat_wait(pending, &node, evidence);
+    let time_left = remaining_heartbeat_wait(pending, node, evidence);
     let is_heartbeating = evidence.heartbeat.is_some_and(|heartbeat| heartbeat.valid_for().is_some());
     if let Some(time_left) = time_left.filter(|_| is_heartbeating && !pending.confirmed) {
         return Decision::Heartbeating(format!("Node {name} still sends heartbeats"), time_left);
     }
 
-    let successors = possible_successors(pending, &node, &evidence.machines);
-    let is_known = is_known_node(pending, &node);
+    let successors = possible_successors(pending, node, &evidence.machines);
+    let is_known = is_known_node(pending, node);
     let waiting_for = |successors: Vec<&Machine>| {
         let names = join_first_few(successors.iter().map(|successor| successor.name_any()), ", ");
         format!(
@@ -133,13 +135,17 @@ pub(super) fn decide(pending: &PendingDeletion, instance_end: InstanceEnd, evide
     } else if time_left.is_some() && !successors.is_empty() {
         // A successor with the same name does not register a new Node. It heartbeats on the old Node.
         Decision::Wait(waiting_for(successors), time_left)
-    } else if time_left.is_some() && (!pending.confirmed || !is_known && node.spec.provider_id.is_none()) {
+    } else if time_left.is_some()
+        && (!pending.confirmed
+            || evidence.may_be_another_host && evidence.heartbeat.is_some()
+            || !is_known && node.spec.provider_id.is_none())
+    {
         Decision::Wait(
             format!("Node {name} may still be in use; waiting to see whether it sends a heartbeat"),
             time_left,
         )
     } else {
-        Decision::Delete(node)
+        Decision::Delete
     }
 }
 
@@ -159,13 +165,13 @@ pub(super) fn is_candidate(pending: &PendingDeletion, node: &Node) -> bool {
     }
 }
 
-/// Finds the instance's Node among the candidates, and checks that no other Machine claims it.
-pub(super) fn match_node(
+/// Returns why a candidate is not the instance's Node, if another Machine claims it or it is part of the control plane.
+pub(super) fn other_claim(
     pending: &PendingDeletion,
-    nodes: &[Arc<Node>],
+    node: &Node,
     machines: &[Arc<Machine>],
-) -> NodeMatch {
-    let is_claimed_by = |other: &Machine, node: &Node| {
+) -> Option<String> {
+    let is_claimed_by = |other: &Machine| {
         let is_in_cluster = other.cluster_name() == pending.cluster();
         let has_id = |id: &Option<ProviderId>| id.is_some() && claimed_id(other) == id.as_ref();
         let claims_it = if node.spec.provider_id.is_some() {
@@ -178,26 +184,38 @@ pub(super) fn match_node(
         };
         claims_it && !is_same_machine(pending, other)
     };
-    identify(nodes, pending.control_plane, machines, is_claimed_by)
+    ownership::other_claim(node, pending.control_plane, machines, is_claimed_by)
 }
 
 /// Whether the Node can be left to another Machine that claims it. If that Machine is being deleted too, the
 /// Node's annotations must name it. They name only one Machine, so two Machines never leave the Node to each
 /// other.
-fn is_kept_by_another(pending: &PendingDeletion, Evidence { nodes, machines, .. }: &Evidence) -> bool {
+fn is_kept_by_another(pending: &PendingDeletion, Evidence { node, machines, .. }: &Evidence) -> bool {
     let is_responsible = |machine: &&Arc<Machine>| {
-        !machine.is_deleting()
-            || !machine.is_past_finalizer(FINALIZER)
-                && nodes.iter().any(|node| node.is_annotated_for(machine))
+        !machine.is_deleting() || !machine.is_past_finalizer(FINALIZER) && node.is_annotated_for(machine)
     };
     let responsible: Vec<_> = machines.iter().filter(is_responsible).cloned().collect();
-    matches!(match_node(pending, nodes, &responsible), NodeMatch::NotOurs(_))
+    other_claim(pending, node, &responsible).is_some()
 }
 
 /// Whether the controller saw this Node's UID, or annotated this Node, while the instance was running.
 pub(super) fn is_known_node(pending: &PendingDeletion, node: &Node) -> bool {
     pending.node_uid.is_some() && pending.node_uid == node.metadata.uid
         || node.annotated_machine() == Some(pending.cluster().sibling(&pending.machine_name))
+}
+
+/// Whether the Node is a second Node with the instance's provider ID. It is either the same host under a new name, or
+/// another host that has copied the ID. Only its heartbeats after the instance is gone can tell.
+pub(super) fn may_be_another_host(
+    pending: &PendingDeletion,
+    node: &Node,
+    candidate_names: &[String],
+) -> bool {
+    let name = node.name_any();
+    match &pending.node_name {
+        Some(bound) => *bound != name,
+        None => candidate_names.iter().any(|other| *other != name),
+    }
 }
 
 /// Whether this is the usual case: the Node is known, and its instance was confirmed gone just now. The Node
@@ -282,15 +300,24 @@ mod tests {
             ("registered too late to be the instance's", 321, None, 400, "Keep"),
         ] {
             let node = json!({"metadata": {"name": "a", "creationTimestamp": at(created).to_string()}});
-            let mut nodes = vec![Arc::new(serde_json::from_value(node).unwrap())];
-            nodes.retain(|node| is_candidate(&pending, node));
+            let node: Arc<Node> = Arc::new(serde_json::from_value(node).unwrap());
+            assert_eq!(is_candidate(&pending, &node), expected != "NoNode", "{case}");
+            if expected == "NoNode" {
+                continue;
+            }
             let heartbeat = heartbeat.map(|second| Heartbeat {
                 changed_at: Some(at(second)),
                 unchanged_for: clock::elapsed(at(second), at(now)),
                 lease_duration: LEASE_DURATION,
             });
-            let evidence =
-                Evidence { nodes, machines: vec![], heartbeat, connected_for: Duration::MAX, now: at(now) };
+            let evidence = Evidence {
+                node,
+                may_be_another_host: false,
+                machines: vec![],
+                heartbeat,
+                connected_for: Duration::MAX,
+                now: at(now),
+            };
             let decision = format!("{:?}", decide(&pending, InstanceEnd::MachineGone, &evidence));
             assert!(decision.starts_with(expected), "{case}: {decision}");
         }

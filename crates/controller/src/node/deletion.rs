@@ -14,20 +14,21 @@ use machinist_runtime::{
     clock::elapsed,
     error::{Error, Result},
     meta::MetaExt,
+    text::join_first_few,
 };
 
 pub(crate) use super::decision::InstanceEnd;
 use super::{
     NodeDeleter,
     decision::{self, Decision, Evidence},
+    drain_changes,
 };
 use crate::{
     context::Context,
     index::{Key, cluster_of, node_keys_of},
-    node::ownership::NodeMatch,
     reconcile::step::{Step, Wait, proceed},
     safeguard,
-    workload::{ClusterAccessor, Connection, LEASE_READ_INTERVAL, Node, wait_for_connection},
+    workload::{ClusterAccessor, Connection, LEASE_READ_INTERVAL, ListRequest, Node, wait_for_connection},
 };
 
 /// How a pending deletion ended.
@@ -64,6 +65,17 @@ impl Attempt {
             Self::DeleteFailed(error) => Err(error),
         }
     }
+
+    /// Of the attempts on several Nodes, the one with the highest rank counts.
+    fn rank(&self) -> u8 {
+        match self {
+            Self::Done(NodeResult::Kept(_)) => 1,
+            Self::Done(_) => 0,
+            Self::Contested(_) => 2,
+            Self::Waiting(_) | Self::Heartbeating(_) => 3,
+            Self::DeleteFailed(_) => 4,
+        }
+    }
 }
 
 /// What has been done for one pending deletion, so that it is not repeated while the cache catches up.
@@ -74,6 +86,9 @@ pub(crate) struct DeletionProgress {
     /// Whether an attempt has deleted a Node or has found that there is none. The API server is not listed
     /// again after that.
     has_searched: bool,
+    node_list: ListRequest,
+    /// The Node names whose volumes have been freed.
+    freed: Vec<String>,
     /// When the instance was seen gone, for the `node_lag_seconds` metric. `PendingDeletion::since` has only
     /// whole seconds.
     gone_at: Option<Timestamp>,
@@ -84,6 +99,12 @@ impl DeletionProgress {
         !self.deleted.is_empty()
     }
 
+    /// The names of the deleted Nodes, for a message.
+    pub(crate) fn deleted_names(&self) -> Option<String> {
+        self.has_deleted_a_node()
+            .then(|| join_first_few(self.deleted.iter().map(|(name, _)| name.clone()), " and "))
+    }
+
     /// Sets `gone_at`. If `since` is more than a second old, an earlier reconcile or process saw the instance
     /// gone, and `since` is the best time available.
     fn record_gone_at(&mut self, pending: &PendingDeletion) {
@@ -91,6 +112,31 @@ impl DeletionProgress {
         let is_fresh = Time::from(now).since(pending.since).as_secs() <= 1;
         let seen = if is_fresh { now } else { pending.since.into() };
         self.gone_at = pending.confirmed.then(|| self.gone_at.unwrap_or(seen));
+    }
+
+    /// The candidate Nodes that still exist. A Node that registered a moment ago may not be cached yet, so only the API
+    /// server can show that there is none.
+    async fn find_nodes(
+        &mut self,
+        connection: &Connection,
+        pending: &PendingDeletion,
+    ) -> Result<Vec<Arc<Node>>> {
+        let cached = self.remaining_nodes(connection, pending);
+        if !cached.is_empty() || self.has_searched {
+            return Ok(cached);
+        }
+        let machine = pending.cluster().sibling(&pending.machine_name);
+        let mut nodes =
+            connection.require_valid_nodes(connection.uncached_nodes(&mut self.node_list, machine).await?)?;
+        nodes.retain(|node| decision::is_candidate(pending, node));
+        if nodes.is_empty() {
+            nodes = self.remaining_nodes(connection, pending);
+        }
+        if nodes.is_empty() {
+            self.has_searched = true;
+            delete_lease(connection, pending, None).await;
+        }
+        Ok(nodes)
     }
 
     /// The candidate Nodes in the cache, without the Nodes that were already deleted.
@@ -106,7 +152,7 @@ impl DeletionProgress {
 }
 
 impl NodeDeleter {
-    /// Deletes the Node, if the evidence allows it.
+    /// Deletes the instance's Nodes, if the evidence allows it, and frees their volumes.
     pub(crate) async fn delete(
         &self,
         connection: &Connection,
@@ -115,44 +161,86 @@ impl NodeDeleter {
         progress: &mut DeletionProgress,
     ) -> Result<Attempt> {
         progress.record_gone_at(pending);
-        let mut nodes = progress.remaining_nodes(connection, pending);
-        if nodes.is_empty() {
-            if progress.has_searched {
-                let deleted =
-                    progress.deleted.last().map(|(name, _)| NodeResult::AlreadyDeleted(name.clone()));
-                return Ok(Attempt::Done(deleted.unwrap_or(NodeResult::NotFound)));
-            }
-            // A Node that registered a moment ago may not be cached yet, so only the API server can show that
-            // there is no Node.
-            let is_wanted =
-                |node: &Decoded<Node>| node.valid().is_none_or(|node| decision::is_candidate(pending, node));
-            nodes = connection.nodes.api.list_valid("", is_wanted).await?;
+        let (nodes, mut decisions) = (progress.find_nodes(connection, pending).await?, Vec::new());
+        let deleted = progress.deleted.iter().map(|(name, _)| name.clone());
+        let names: Vec<_> = nodes.iter().map(|node| node.name_any()).chain(deleted).collect();
+        for node in nodes {
+            let evidence = self.gather_evidence(connection, pending, instance_end, node, &names).await?;
+            let decision = decision::decide(pending, instance_end, &evidence);
+            tracing::debug!(machine = pending.machine_name, node = evidence.node.name_any(), ?instance_end, %decision, "decided about the Node");
+            decisions.push((evidence.node, decision));
         }
-        let evidence = self.gather_evidence(connection, pending, instance_end, nodes).await?;
-        let decision = decision::decide(pending, instance_end, &evidence);
-        tracing::debug!(machine = pending.machine_name, ?instance_end, %decision, "decided about the Node");
+        // One heartbeat shows that the instance may still run, so all its Nodes stay.
+        if decisions.iter().any(|(_, decision)| matches!(decision, Decision::Heartbeating(..))) {
+            decisions.retain(|(_, decision)| matches!(decision, Decision::Heartbeating(..)));
+        }
+        let mut attempts = Vec::new();
+        for (node, decision) in decisions {
+            attempts.push(self.carry_out(connection, pending, node, decision, progress).await?);
+        }
+        let attempt = match (attempts.into_iter().max_by_key(Attempt::rank), progress.deleted_names()) {
+            (Some(Attempt::Done(NodeResult::Deleted(_))), Some(names)) => {
+                Attempt::Done(NodeResult::Deleted(names))
+            }
+            (Some(attempt), _) => attempt,
+            (None, names) => Attempt::Done(names.map_or(NodeResult::NotFound, NodeResult::AlreadyDeleted)),
+        };
+        Ok(self
+            .free_all_volumes(connection, pending, progress)
+            .await
+            .map_or_else(Attempt::DeleteFailed, |()| attempt))
+    }
+
+    async fn carry_out(
+        &self,
+        connection: &Connection,
+        pending: &PendingDeletion,
+        mut node: Arc<Node>,
+        decision: Decision,
+        progress: &mut DeletionProgress,
+    ) -> Result<Attempt> {
         let wait = |reason, message, deadline: Option<Duration>| Wait {
             reason,
             message,
             deadline: deadline.map(|deadline| deadline.min(LEASE_READ_INTERVAL)),
         };
         Ok(match decision {
-            Decision::NoNode => {
-                progress.has_searched = true;
-                delete_lease(connection, pending, None).await;
-                Attempt::Done(NodeResult::NotFound)
-            }
-            Decision::Delete(node) => match delete_node_and_lease(connection, pending, &node).await {
+            Decision::Delete => match delete_node_and_lease(connection, pending, &node).await {
                 Ok(()) => Attempt::Done(self.record_deletion(&node, progress)),
                 Err(error) => Attempt::DeleteFailed(error),
             },
-            Decision::Keep(why) => Attempt::Done(NodeResult::Kept(why)),
+            Decision::Keep(why) => {
+                if node.bound_machine_uid() == Some(&pending.machine_uid) {
+                    connection.nodes.update(&mut node, drain_changes::undo).await?;
+                }
+                Attempt::Done(NodeResult::Kept(why))
+            }
             Decision::Contested(why) => Attempt::Contested(wait(reasons::DELETING_NODE, why, None)),
             Decision::Wait(why, deadline) => Attempt::Waiting(wait(reasons::DELETING_NODE, why, deadline)),
             Decision::Heartbeating(why, left) => {
                 Attempt::Heartbeating(wait(reasons::WAITING_FOR_INFRASTRUCTURE_DELETION, why, Some(left)))
             }
         })
+    }
+
+    /// Frees the volumes of each deleted Node. The bound Node counts even if something else has deleted it.
+    async fn free_all_volumes(
+        &self,
+        connection: &Connection,
+        pending: &PendingDeletion,
+        progress: &mut DeletionProgress,
+    ) -> Result<()> {
+        let (mut names, uids): (Vec<_>, Vec<_>) = progress.deleted.iter().cloned().unzip();
+        names.extend(
+            pending.node_name.clone().filter(|name| connection.nodes.get(&Name::new("", name)).is_none()),
+        );
+        for name in names.into_iter().filter(|_| pending.confirmed) {
+            if !progress.freed.contains(&name) {
+                self.free_volumes(connection, pending, &name, &uids).await?;
+                progress.freed.push(name);
+            }
+        }
+        Ok(())
     }
 
     /// Like [`delete`](Self::delete), but first checks the safeguards and the connection. For callers that
@@ -191,20 +279,21 @@ impl NodeDeleter {
         connection: &Connection,
         pending: &PendingDeletion,
         instance_end: InstanceEnd,
-        nodes: Vec<Arc<Node>>,
+        node: Arc<Node>,
+        candidate_names: &[String],
     ) -> Result<Evidence> {
         let context = &*self.context;
         if context.machines.outage().is_some() {
             return Err(Error::Stale);
         }
-        let (mut machines, mut heartbeat) = (claimants(context, pending, &nodes), None);
-        if let Some(node) = nodes.first().filter(|node| !decision::is_fast_path(pending, instance_end, node))
-        {
+        let (mut machines, mut heartbeat) = (claimants(context, pending, &node), None);
+        let may_be_another_host = decision::may_be_another_host(pending, &node, candidate_names);
+        if may_be_another_host || !decision::is_fast_path(pending, instance_end, &node) {
             self.claims.add(&pending.cluster(), &pending.machine_name);
             heartbeat = connection.heartbeat(&node.name_any()).await?;
             // A Machine that cannot be decoded may claim the Node, so both branches fail if there is one.
             let is_in_cluster = |it: &Decoded<Machine>| cluster_of(it) == Some(pending.cluster());
-            if decision::is_known_node(pending, node) {
+            if decision::is_known_node(pending, &node) {
                 context.machines.require_decoded(is_in_cluster)?;
                 machines.extend(context.machines.find(&Key::Cluster(pending.cluster())));
             } else {
@@ -215,25 +304,32 @@ impl NodeDeleter {
                 );
             }
         }
-        let connected_for = connection.identity().since.elapsed();
-        Ok(Evidence { nodes, machines, heartbeat, connected_for, now: Timestamp::now() })
+        let connected_for = connection.connected_since().elapsed();
+        Ok(Evidence { node, may_be_another_host, machines, heartbeat, connected_for, now: Timestamp::now() })
     }
 }
 
-/// Finds the Node of an instance that still runs, by the same rules that a deletion uses.
-pub(crate) fn locate(context: &Context, connection: &Connection, pending: &PendingDeletion) -> NodeMatch {
-    let nodes = cached_nodes(connection, pending);
-    match decision::match_node(pending, &nodes, &claimants(context, pending, &nodes)) {
-        // This Machine must not change the Node, but the Node's Pods may still run on this instance.
-        NodeMatch::NotOurs(why) if nodes.iter().any(|node| decision::is_known_node(pending, node)) => {
-            NodeMatch::Ambiguous(why)
-        }
-        other => other,
-    }
+/// A Node that has an instance's provider ID or name.
+pub(crate) struct Located {
+    pub node: Arc<Node>,
+    /// Why the Node cannot be treated as the instance's, if there is a reason.
+    pub other_claim: Option<String>,
+    /// Whether the controller saw the Node while the instance was running.
+    pub is_known: bool,
+}
+
+/// Finds the Nodes of an instance that still runs, by the same rules that a deletion uses.
+pub(crate) fn locate(context: &Context, connection: &Connection, pending: &PendingDeletion) -> Vec<Located> {
+    let located = |node: Arc<Node>| Located {
+        other_claim: decision::other_claim(pending, &node, &claimants(context, pending, &node)),
+        is_known: decision::is_known_node(pending, &node),
+        node,
+    };
+    cached_nodes(connection, pending).into_iter().map(located).collect()
 }
 
 /// The candidate Nodes in the cache, sorted by name.
-pub(crate) fn cached_nodes(connection: &Connection, pending: &PendingDeletion) -> Vec<Arc<Node>> {
+fn cached_nodes(connection: &Connection, pending: &PendingDeletion) -> Vec<Arc<Node>> {
     let mut nodes: Vec<_> = node_keys_of(pending).flat_map(|key| connection.nodes.find(&key)).collect();
     nodes.retain(|node| decision::is_candidate(pending, node));
     nodes.sort_by_key(|node| node.name_any());
@@ -241,12 +337,11 @@ pub(crate) fn cached_nodes(connection: &Connection, pending: &PendingDeletion) -
     nodes
 }
 
-/// The cached Machines that may claim one of `nodes`.
-fn claimants(context: &Context, pending: &PendingDeletion, nodes: &[Arc<Node>]) -> Vec<Arc<Machine>> {
-    let key = |node: &Arc<Node>| {
-        node.spec.provider_id.clone().map_or(Key::Cluster(pending.cluster()), Key::ProviderId)
-    };
-    nodes.iter().flat_map(|node| context.machines.find(&key(node))).collect()
+/// The cached Machines that may claim the Node.
+fn claimants(context: &Context, pending: &PendingDeletion, node: &Node) -> Vec<Arc<Machine>> {
+    context
+        .machines
+        .find(&node.spec.provider_id.clone().map_or(Key::Cluster(pending.cluster()), Key::ProviderId))
 }
 
 async fn delete_node_and_lease(

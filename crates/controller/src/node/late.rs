@@ -1,9 +1,10 @@
 //! Watching for a late Node: a Node that registers after its Machine is gone. That happens if the kubelet's
 //! last request reaches the API server after the instance has stopped.
 //!
-//! The watch is kept in memory, so that an ordinary deletion needs no extra write. A restart ends the watch.
+//! The watch is kept in memory, so that an ordinary deletion needs no extra write. A restart ends the watch, so a
+//! NodeTombstone also watches for an instance that has never had a Node.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use machinist_api::{Name, ProviderId};
@@ -25,6 +26,11 @@ use crate::{
     reconcile::step::Step,
     workload::ClusterAccessor,
 };
+
+/// For how much longer a new Node could belong to the instance.
+pub(crate) fn time_left(pending: &PendingDeletion) -> Option<Duration> {
+    clock::remaining(pending.since.into(), LATE_NODE_WINDOW, Timestamp::now())
+}
 
 /// The watches of each Cluster, by the index key of the awaited Node. A later watch replaces an earlier one.
 #[derive(Default)]
@@ -80,7 +86,7 @@ impl NodeDeleter {
         pending: PendingDeletion,
         mut progress: DeletionProgress,
     ) {
-        let Some(window) = clock::remaining(pending.since.into(), LATE_NODE_WINDOW, Timestamp::now()) else {
+        let Some(window) = time_left(&pending) else {
             return;
         };
         let (watch, shutdown) = (self.late.add(&pending), self.context.shutdown.clone());

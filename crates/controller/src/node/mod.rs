@@ -7,12 +7,14 @@
 mod claims;
 mod decision;
 pub(crate) mod deletion;
-mod late;
+pub(crate) mod drain_changes;
+pub(crate) mod late;
 #[cfg(test)]
 mod model;
 pub(crate) mod ownership;
 pub(crate) mod tombstone;
 pub(crate) mod unclaimed;
+mod volumes;
 
 use std::sync::Arc;
 

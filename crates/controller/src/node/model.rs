@@ -14,7 +14,7 @@ use machinist_api::{Machine, ProviderId, machine::MachineSpec};
 use serde_json::json;
 
 use super::{
-    decision::{Decision, Evidence, decide, is_candidate},
+    decision::{Decision, Evidence, decide, is_candidate, may_be_another_host},
     deletion::{InstanceEnd, PendingDeletion},
 };
 use crate::{
@@ -176,22 +176,24 @@ impl History {
         Some(self.readings.record(&serde_json::from_value(lease).unwrap(), (now, at(time)), now))
     }
 
-    fn evidence(&mut self, pending: &PendingDeletion, time: i64) -> Evidence {
+    fn evidence(&mut self, pending: &PendingDeletion, time: i64) -> Vec<Evidence> {
         let mut stale = |seconds: usize| {
             &self.views[self.views.len() - 1 - self.random.usize(..=seconds).min(self.views.len() - 1)]
         };
         let (mut nodes, machines) = (stale(10).nodes.clone(), stale(3).machines.clone());
         nodes.retain(|node| is_candidate(pending, node));
-        let heartbeat = nodes.first().and_then(|node| self.read_lease(&node.name_any(), time));
         let connected_at =
             if time >= self.outage.end && !self.outage.is_empty() { self.outage.end } else { -100 };
-        Evidence {
-            heartbeat,
+        let names: Vec<_> = nodes.iter().map(|node| node.name_any()).collect();
+        let evidence = |node: Arc<Node>| Evidence {
+            may_be_another_host: may_be_another_host(pending, &node, &names),
+            heartbeat: self.read_lease(&node.name_any(), time),
             connected_for: Duration::from_secs((time - connected_at).unsigned_abs()),
             now: at(time),
-            nodes,
-            machines,
-        }
+            node,
+            machines: machines.clone(),
+        };
+        nodes.into_iter().map(evidence).collect()
     }
 
     /// Runs the history to its end. The Node deletion is pending from `noticed` on. Returns how many Nodes
@@ -213,13 +215,13 @@ impl History {
             if !confirmed && instance_end != InstanceEnd::MachineGone {
                 pending.since = at(time).into();
             }
-            let Decision::Delete(node) = decide(&pending, instance_end, &self.evidence(&pending, time))
-            else {
-                continue;
-            };
-            let user = self.instances.iter().position(|it| it.node == node.uid() && it.runs.contains(&time));
+            let mut all = self.evidence(&pending, time);
+            all.retain(|evidence| decide(&pending, instance_end, evidence) == Decision::Delete);
             // The delete call has a UID precondition, so it does nothing if that Node is already gone.
-            if self.now.nodes.iter().any(|live| live.uid() == node.uid()) {
+            all.retain(|evidence| self.now.nodes.iter().any(|live| live.uid() == evidence.node.uid()));
+            for Evidence { node, .. } in all {
+                let user =
+                    self.instances.iter().position(|it| it.node == node.uid() && it.runs.contains(&time));
                 assert_eq!(
                     user, None,
                     "seed {seed}: at {time} s, the Node of a running instance was deleted"
@@ -323,9 +325,8 @@ fn an_instance_that_is_wrongly_confirmed_gone_keeps_its_node_from_its_next_heart
             if time < since || history.outage.contains(&time) {
                 continue;
             }
-            let evidence = history.evidence(&pending, time);
-            let Some(node) = evidence.nodes.first() else { continue };
-            let is_known = node.annotated_machine().is_some();
+            let Some(evidence) = history.evidence(&pending, time).pop() else { continue };
+            let is_known = evidence.node.annotated_machine().is_some();
             // A renewal counts only from two seconds after the confirmation, to allow for clock errors.
             let has_renewed = history.leases.get("a").is_some_and(|renewed| renewed - since >= 2);
             for (instance_end, kept) in all.into_iter().zip(&mut kept) {
@@ -339,7 +340,7 @@ fn an_instance_that_is_wrongly_confirmed_gone_keeps_its_node_from_its_next_heart
                     assert!(matches!(decision, Decision::Keep(_)), "{}", case());
                     *kept += 1;
                 } else if is_known {
-                    assert!(matches!(decision, Decision::Delete(_)), "{}", case());
+                    assert!(decision == Decision::Delete, "{}", case());
                     deleted += 1;
                 }
             }

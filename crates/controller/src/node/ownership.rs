@@ -8,50 +8,26 @@ use machinist_api::{
     condition::types,
     machine::{MachineStatus, REPORTED_ID},
 };
-use machinist_runtime::text::join_first_few;
 
 use crate::workload::Node;
 
-/// The result of looking for a Machine's Node among the Nodes that have its provider ID.
-#[derive(Debug, PartialEq)]
-pub(crate) enum NodeMatch {
-    None,
-    Ours(Arc<Node>),
-    /// There is a Node, but this Machine must not change or delete it. Holds the reason.
-    NotOurs(String),
-    /// It is not possible to tell which Node belongs to the Machine. Holds the reason.
-    Ambiguous(String),
-}
-
-/// Picks the Machine's Node from `nodes`. `is_claimed_by` says whether one of the `others` has a claim on the
-/// Node that overrides this Machine's claim.
-pub(crate) fn identify(
-    nodes: &[Arc<Node>],
+/// Returns why the Node cannot be a Machine's, although it has the Machine's provider ID. `is_claimed_by` says whether
+/// one of the `others` has a claim on the Node that overrides this Machine's claim.
+pub(crate) fn other_claim(
+    node: &Node,
     is_control_plane: bool,
     others: &[Arc<Machine>],
-    is_claimed_by: impl Fn(&Machine, &Node) -> bool,
-) -> NodeMatch {
-    let node = match nodes {
-        [] => return NodeMatch::None,
-        [node] => node,
-        several => {
-            let names = join_first_few(several.iter().map(|node| node.name_any()), " and ");
-            return NodeMatch::Ambiguous(format!(
-                "Nodes {names} have the same provider ID; delete the wrong one"
-            ));
-        }
-    };
+    is_claimed_by: impl Fn(&Machine) -> bool,
+) -> Option<String> {
     let name = node.name_any();
     if node.is_control_plane() && !is_control_plane {
-        return NodeMatch::NotOurs(format!(
-            "Node {name} is part of the control plane, and this Machine is not"
-        ));
+        return Some(format!("Node {name} is part of the control plane, and this Machine is not"));
     }
-    let claimants = others.iter().filter(|other| may_have_instance(other) && is_claimed_by(other, node));
-    match claimants.map(|claimant| claimant.name_any()).min() {
-        Some(claimant) => NodeMatch::NotOurs(format!("Machine {claimant} also claims Node {name}")),
-        None => NodeMatch::Ours(node.clone()),
-    }
+    let claimants = others.iter().filter(|other| may_have_instance(other) && is_claimed_by(other));
+    claimants
+        .map(|claimant| claimant.name_any())
+        .min()
+        .map(|claimant| format!("Machine {claimant} also claims Node {name}"))
 }
 
 /// True unless the Machine's status says that its instance is gone.

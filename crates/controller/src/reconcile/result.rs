@@ -269,6 +269,8 @@ pub(crate) fn summarize(
 /// Builds the return value of `reconcile`. The object is reconciled again within `deadline`, also after an
 /// error.
 pub(crate) fn action(deadline: Option<Duration>, error: Option<Error>) -> Result<Action, ReconcileError> {
+    // A stored timeout can be thousands of years, which no timer can hold.
+    let deadline = deadline.map(|deadline| deadline.min(Duration::from_hours(24)));
     match error {
         Some(cause) => Err(ReconcileError { cause, deadline }),
         None => Ok(deadline.map_or_else(Action::await_change, Action::requeue)),
@@ -322,7 +324,12 @@ mod tests {
             (Truth::False, Instant::now(), Truth::Unknown),
         ] {
             let mut result = ReconcileResult::new(conditions(&[("Up", stored)]));
-            result.set_unreadable("Up", "Down", "it", &Outage { since, cause: Some("refused".into()) });
+            result.set_unreadable(
+                "Up",
+                "Down",
+                "it",
+                &Outage { since, cause: Some("refused".into()), is_unanswered: true },
+            );
             assert_eq!(result.conditions(None, Time::now()).get("Up").unwrap().status, expected);
             assert_eq!(
                 result.requeue_after.is_some(),

@@ -43,6 +43,13 @@ pub(crate) async fn write_status<K: KubeObject + PartialEq + Serialize>(
 ) -> Result<()> {
     let before = object.clone();
     cache.update_status(object, edit).await?;
+    if !Arc::ptr_eq(&before, object) && conditions_of(object).is_some_and(Conditions::is_full) {
+        let note = format!(
+            "the status has {} conditions, which is the limit, so some of machinist's may be missing",
+            Conditions::MAX_COUNT
+        );
+        events.warning(object.object_ref(cache.dyntype()), "TooManyConditions", &note);
+    }
     let find = |object, reason| conditions_of(object)?.iter().find(|condition| condition.reason == reason);
     for reason in WARNING_REASONS {
         if let (None, Some(new)) = (find(&before, reason), find(object, reason)) {

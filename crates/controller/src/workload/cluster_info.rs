@@ -3,11 +3,11 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Resource, api::ObjectMeta};
 use machinist_api::Name;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::watch::Watched;
 
-#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[derive(Clone, Debug, Default, Deserialize, Resource, Serialize)]
 #[resource(inherit = ConfigMap)]
 #[serde(default)]
 pub(crate) struct ClusterInfo {
@@ -15,16 +15,14 @@ pub(crate) struct ClusterInfo {
     data: Data,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 struct Data {
     kubeconfig: Option<String>,
 }
 
 impl ClusterInfo {
-    pub(crate) const NAME: &str = "cluster-info";
-
     pub(crate) fn name() -> Name {
-        Name::new("kube-public", Self::NAME)
+        Name::new("kube-public", "cluster-info")
     }
 
     pub(crate) fn kubeconfig(&self) -> Option<&str> {
@@ -33,10 +31,6 @@ impl ClusterInfo {
 }
 
 impl Watched for ClusterInfo {
-    fn subscription_key(&self) -> Option<&str> {
-        Some(Self::NAME)
-    }
-
     fn single_object() -> Option<Name> {
         Some(Self::name())
     }

@@ -3,20 +3,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::core::v1::{Namespace, Secret};
-use kube::{Api, Client, Config, ResourceExt, runtime::watcher};
+use futures::{FutureExt, future::select_all};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, Config, api::ListParams, runtime::watcher};
 use machinist_api::{Name, ProviderId};
 use machinist_runtime::{
-    api::ApiClient,
+    api::{ApiClient, Decoded},
     cache::Cache,
-    error::{Result, describe},
+    error::Result,
+    memory::MemoryLimit,
 };
-use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    ClusterInfo, Node, PodDisruptionBudget, VolumeAttachment, WorkloadEvents,
+    ClusterInfo, Namespace, Node, Pod, PodDisruptionBudget, VolumeAttachment, WorkloadEvents,
     lease::{LeaseReadings, NodeLease},
+    node_lists::NodeLists,
+    pod_watch::{PodWatch, on_node},
     watch::SharedWatch,
 };
 use crate::index::{Key, identifying_addresses};
@@ -24,9 +28,12 @@ use crate::index::{Key, identifying_addresses};
 /// The timeout of the Node watch. A watch on a dead connection reports no error, and just receives no events.
 /// Restarting the watch this often also probes the connection.
 const NODE_WATCH_SECONDS: u32 = 3;
-/// A request that hangs may keep hanging after the cluster has recovered, so a second request is sent in
-/// parallel after this delay.
-const SECOND_REQUEST_DELAY: Duration = Duration::from_secs(4);
+/// A request that hangs may keep hanging after the cluster has recovered, so it is also sent after each of these delays.
+const REQUEST_DELAYS: [u64; 3] = [0, 4, 8];
+/// The limit for the objects that are kept of one cluster. About 20,000 Nodes fit, and Kubernetes supports 5,000.
+const MEMORY_MIB: usize = 100;
+/// Each eviction takes a connection, for long if admission is slow.
+const MAX_CONCURRENT_EVICTIONS: usize = 32;
 
 /// A client for a workload cluster, and a cache of the cluster's Nodes.
 pub(crate) struct Connection {
@@ -35,22 +42,18 @@ pub(crate) struct Connection {
     pub nodes: Arc<Cache<Node, Key>>,
     pub leases: ApiClient<NodeLease>,
     pub secrets: ApiClient<Secret>,
+    pub pods: PodWatch,
     pub cluster_info: SharedWatch<ClusterInfo>,
     pub budgets: SharedWatch<PodDisruptionBudget>,
     pub attachments: SharedWatch<VolumeAttachment>,
     pub namespaces: SharedWatch<Namespace>,
+    /// A permit for each eviction request.
+    pub evictions: Semaphore,
     pub(super) lease_readings: LeaseReadings,
-    identity: Arc<Mutex<ClusterIdentity>>,
+    pub(super) node_lists: NodeLists,
+    pub(super) events: Arc<WorkloadEvents>,
+    memory: MemoryLimit,
     _watch: AbortOnDropHandle<()>,
-}
-
-/// Which cluster the connection reached when it was last established, and when that was.
-#[derive(Clone)]
-pub(crate) struct ClusterIdentity {
-    /// The UID of the `kube-system` namespace. An address or a kubeconfig may later point to a different
-    /// cluster, but this UID always identifies the same cluster.
-    pub cluster_uid: String,
-    pub since: Instant,
 }
 
 impl Connection {
@@ -60,24 +63,27 @@ impl Connection {
         client: Client,
         events: &Arc<WorkloadEvents>,
     ) -> Arc<Self> {
-        let (nodes, resynced) = (Cache::indexed(ApiClient::new(&client), Node::keys), cluster.clone());
+        let memory = MemoryLimit::new("the cluster's objects", MEMORY_MIB);
+        let (nodes, resynced) =
+            (Cache::indexed(ApiClient::limited(&client, &memory), Node::keys), cluster.clone());
         nodes.resyncs.subscribe(events, move |events, ()| events.connections.notify(&resynced));
         nodes.changes.subscribe(events, move |events, change| events.node_changed(&cluster, change));
-        let identity =
-            Arc::new(Mutex::new(ClusterIdentity { cluster_uid: String::new(), since: Instant::now() }));
-
-        let watch = tokio::spawn(watch_nodes(client.clone(), nodes.clone(), identity.clone()));
+        let watch = tokio::spawn(watch_nodes(ApiClient::new(&client), nodes.clone()));
         Arc::new(Self {
             config,
             nodes,
             leases: ApiClient::new(&client),
             secrets: ApiClient::new(&client),
-            cluster_info: SharedWatch::new(client.clone()),
-            budgets: SharedWatch::new(client.clone()),
-            attachments: SharedWatch::new(client.clone()),
-            namespaces: SharedWatch::new(client.clone()),
+            pods: PodWatch::new(&client, events),
+            cluster_info: SharedWatch::new(&client, &memory, events),
+            budgets: SharedWatch::new(&client, &memory, events),
+            attachments: SharedWatch::new(&client, &memory, events),
+            namespaces: SharedWatch::new(&client, &memory, events),
+            evictions: Semaphore::new(MAX_CONCURRENT_EVICTIONS),
             lease_readings: LeaseReadings::default(),
-            identity,
+            node_lists: NodeLists::default(),
+            events: events.clone(),
+            memory,
             client,
             _watch: AbortOnDropHandle::new(watch),
         })
@@ -96,34 +102,51 @@ impl Connection {
             Some(node_id) if id.is_some() => Some(node_id) == id,
             _ => node.keys().iter().any(|key| keys.contains(key)),
         };
-        match keys.iter().flat_map(|key| self.nodes.find(key)).find(is_match) {
-            None => Ok(self.nodes.api.list_valid("", |node| node.valid().is_none_or(is_match)).await?.pop()),
-            cached => Ok(cached),
+        let cached = || keys.iter().flat_map(|key| self.nodes.find(key)).find(is_match);
+        if let Some(node) = cached() {
+            return Ok(Some(node));
         }
+        let uncached = self.require_valid_nodes(self.wait_for_uncached_nodes().await?)?;
+        Ok(uncached.into_iter().find(is_match).or_else(cached))
     }
 
-    pub(crate) fn identity(&self) -> ClusterIdentity {
-        self.identity.lock().clone()
+    /// Lists the Node's Pods that [matter to a drain](Pod::matters_to_drain).
+    pub(crate) async fn list_pods(&self, node: &str) -> Result<Vec<Arc<Pod>>> {
+        let api = ApiClient::<Pod>::limited(&self.client, &self.memory);
+        let matters = |pod: &Decoded<Pod>| pod.valid().is_none_or(|pod| pod.matters_to_drain());
+        let pods = api.list_selected("", ListParams::default().fields(&on_node(node)), matters).await?;
+        pods.into_iter().map(|pod| api.require_valid(pod)).collect()
+    }
+
+    /// Lists the `wanted` Pods of a namespace.
+    pub(crate) async fn list_pods_in(
+        &self,
+        namespace: &str,
+        wanted: impl Fn(&Pod) -> bool + Send + Sync,
+    ) -> Result<Vec<Arc<Pod>>> {
+        let api = ApiClient::<Pod>::limited(&self.client, &self.memory);
+        api.list_valid(namespace, |pod| pod.valid().is_none_or(|pod| wanted(pod))).await
+    }
+
+    /// The UID of the `kube-system` namespace. An address or a kubeconfig may later point to a different cluster, but
+    /// this UID always identifies the same cluster.
+    pub(crate) fn cluster_uid(&self) -> String {
+        self.nodes.source().id
+    }
+
+    /// Since when that cluster has been reachable without an outage.
+    pub(crate) fn connected_since(&self) -> Instant {
+        self.nodes.source().since
     }
 }
 
-async fn watch_nodes(client: Client, nodes: Arc<Cache<Node, Key>>, identity: Arc<Mutex<ClusterIdentity>>) {
-    let namespaces = Api::<Namespace>::all(client);
-    let read_identity = || async {
-        let get_after = |delay| {
-            let namespaces = &namespaces;
-            async move {
-                tokio::time::sleep(delay).await;
-                namespaces.get_metadata("kube-system").await.map_err(|error| describe(&error))
-            }
-        };
-        let kube_system = tokio::select! {
-            response = get_after(Duration::ZERO) => response?,
-            response = get_after(SECOND_REQUEST_DELAY) => response?,
-        };
-        *identity.lock() =
-            ClusterIdentity { cluster_uid: kube_system.uid().unwrap_or_default(), since: Instant::now() };
-        Ok(())
+async fn watch_nodes(namespaces: ApiClient<Namespace>, nodes: Arc<Cache<Node, Key>>) {
+    let read_uid_after = async |seconds| {
+        sleep(Duration::from_secs(seconds)).await;
+        let kube_system = namespaces.get_metadata(&Name::new("", "kube-system")).await;
+        Ok(format!("{:.64}", kube_system?.uid.unwrap_or_default()))
     };
-    nodes.watch_after("", watcher::Config::default().timeout(NODE_WATCH_SECONDS), read_identity).await;
+    let read_uid =
+        || select_all(REQUEST_DELAYS.map(|it| Box::pin(read_uid_after(it)))).map(|(first, ..)| first);
+    nodes.watch_source("", &watcher::Config::default().timeout(NODE_WATCH_SECONDS), read_uid).await;
 }

@@ -7,13 +7,12 @@ use kube::{Client, ResourceExt, api::ListParams};
 use machinist_api::{Name, drain_rule::POD_LABEL};
 use machinist_runtime::{
     api::{ApiClient, Decoded},
-    client,
     error::{Error, Result},
     leader::LeaderFence,
     meta::{MetaExt, is_valid_name},
 };
 
-use super::{Pod, PodDisruptionBudget, kubeconfig, secret_name};
+use super::{Pod, PodDisruptionBudget, kubeconfig, pod_watch, secret_name};
 use crate::secret;
 
 /// The limit for all requests together. A drain often waits because the workload cluster is unreachable.
@@ -41,7 +40,7 @@ pub async fn find_drain_blockers(
     let read = async {
         let client = if is_local { management.clone() } else { connect(management, cluster).await? };
         let (pods, pdbs) = (ApiClient::<Pod>::new(&client), ApiClient::<PodDisruptionBudget>::new(&client));
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let on_node = ListParams::default().fields(&pod_watch::on_node(node));
         let (pods, pdbs) =
             tokio::try_join!(pods.list_selected("", on_node, |_| true), pdbs.list_valid("", |_| true))?;
         Ok(select(pods.iter().filter_map(Decoded::valid), &pdbs))
@@ -56,11 +55,9 @@ async fn connect(management: &Client, cluster: &Name) -> Result<Client> {
     let found = ApiClient::<Secret>::new(management).get(&name).await?;
     let content = secret::content(&name, found.as_deref(), &cluster.name)
         .map_err(|condition| Error::Failed(condition.message))?;
-    let refused =
-        |why: &str| Error::Failed(format!("the kubeconfig in Secret {} is refused: {why}", name.name));
-    let config = kubeconfig::parse(content).map_err(|why| refused(&why))?;
-    client::connect(config, LeaderFence::default())
-        .map_err(|_| refused("its certificates, key or tls-server-name cannot be used for TLS"))
+    kubeconfig::connect(&name, content, LeaderFence::default())
+        .map(|(_, client)| client)
+        .map_err(Error::Failed)
 }
 
 fn select<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, pdbs: &[Arc<PodDisruptionBudget>]) -> DrainBlockers {

@@ -14,6 +14,8 @@ pub(crate) struct WorkloadEvents {
     pub connections: Listeners<Name>,
     /// A Node has changed in more than its heartbeat.
     pub nodes: Listeners<NodeChange>,
+    /// Something that this Machine has subscribed to has changed.
+    pub machines: Listeners<Name>,
 }
 
 pub(crate) struct NodeChange {

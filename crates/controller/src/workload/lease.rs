@@ -7,9 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
+use k8s_openapi::{
+    api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp,
+};
 use kube::{Api, Resource, ResourceExt, api::ObjectMeta};
-use machinist_api::{Name, keys::node::LEASE_NAMESPACE};
+use machinist_api::{Name, Time, keys::node::LEASE_NAMESPACE};
 use machinist_runtime::{
     error::{Error, Result, is_not_found},
     meta::is_valid_name,
@@ -31,12 +33,35 @@ const MISSING_LEASE_TIMEOUT: Duration = Duration::from_secs(15);
 /// must be compared.
 const READING_TTL: Duration = Duration::from_mins(15);
 
-#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = Lease)]
-#[serde(default)]
+#[serde(from = "StoredLease")]
 pub(crate) struct NodeLease {
     metadata: ObjectMeta,
     spec: Spec,
+    written_at: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredLease {
+    metadata: StoredMetadata,
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StoredMetadata {
+    name: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    owner_references: Option<Vec<OwnerReference>>,
+    managed_fields: Vec<ManagedFields>,
+}
+
+#[derive(Deserialize)]
+struct ManagedFields {
+    time: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -45,10 +70,24 @@ struct Spec {
     lease_duration_seconds: Option<i32>,
 }
 
+impl From<StoredLease> for NodeLease {
+    fn from(StoredLease { metadata, spec }: StoredLease) -> Self {
+        let StoredMetadata { name, uid, resource_version, owner_references, managed_fields } = metadata;
+        // A client can store any time in the managed fields. One that is far ahead is not that of a write.
+        let times = managed_fields.iter().filter_map(|entry| entry.time);
+        let written_at =
+            times.filter(|time| time.since(Time::now()) < Duration::from_hours(24)).max().map(Into::into);
+        let namespace = Some(LEASE_NAMESPACE.into());
+        let metadata =
+            ObjectMeta { name, namespace, uid, resource_version, owner_references, ..ObjectMeta::default() };
+        Self { metadata, spec, written_at }
+    }
+}
+
 impl NodeLease {
     /// The time of the last write to the Lease, as the API server recorded it in the managed fields.
     pub(crate) fn written_at(&self) -> Option<Timestamp> {
-        self.managed_fields().iter().filter_map(|entry| Some(entry.time.as_ref()?.0)).max()
+        self.written_at
     }
 
     fn duration(&self) -> Duration {
@@ -131,14 +170,19 @@ impl LeaseReadings {
 }
 
 impl Connection {
-    /// Reads the Node's Lease from the API server. The result includes the managed fields, which a cache
-    /// would drop.
+    /// Reads the Node's Lease from the API server. `ApiClient` is not used, because it drops the managed fields.
     pub(crate) async fn lease(&self, node: &str) -> Result<Option<NodeLease>> {
         if !is_valid_name(&Name::new(LEASE_NAMESPACE, node)) {
             return Ok(None);
         }
-        match Api::namespaced(self.client.clone(), LEASE_NAMESPACE).get(node).await {
+        match Api::<NodeLease>::namespaced(self.client.clone(), LEASE_NAMESPACE).get(node).await {
             Err(error) if is_not_found(&error) => Ok(None),
+            // The name and the version are remembered, so their size must be limited.
+            Ok(lease)
+                if lease.name_any() != node || lease.resource_version().is_some_and(|it| it.len() > 256) =>
+            {
+                Err(Error::Failed(format!("cannot read Lease {node}: the answer is not that Lease")))
+            }
             response => {
                 response.map(Some).map_err(|error| Error::api(format_args!("read Lease {node}"), &error))
             }
@@ -158,7 +202,7 @@ impl Connection {
     /// expire.
     pub(crate) async fn may_heartbeat(&self, node: &str) -> Result<bool> {
         let heartbeat = self.heartbeat(node).await?;
-        Ok(heartbeat.is_some_and(|it| it.may_resume_for(self.identity().since.elapsed()).is_some()))
+        Ok(heartbeat.is_some_and(|it| it.may_resume_for(self.connected_since().elapsed()).is_some()))
     }
 }
 

@@ -7,8 +7,11 @@ pub(crate) mod drain_blockers;
 mod events;
 mod kubeconfig;
 mod lease;
+mod namespace;
 mod node;
+mod node_lists;
 mod pod;
+mod pod_watch;
 mod volume;
 mod watch;
 
@@ -18,7 +21,6 @@ pub(crate) use lease::LeaseReadings;
 use std::{sync::Arc, time::Instant};
 
 pub(crate) use cluster_info::ClusterInfo;
-use connection::ClusterIdentity;
 pub(crate) use connection::Connection;
 pub(crate) use events::NodeChange;
 use events::WorkloadEvents;
@@ -32,17 +34,19 @@ use machinist_api::{
 use machinist_runtime::{
     api::Decoded,
     cache::{Cache, Outage},
-    client,
     error::Error,
     leader::LeaderFence,
     weak_map::WeakMap,
 };
+pub(crate) use namespace::Namespace;
 pub(crate) use node::{Condition, Node, Taint};
+pub(crate) use node_lists::ListRequest;
 use parking_lot::Mutex;
 pub(crate) use pod::{Pod, PodDisruptionBudget};
+pub(crate) use pod_watch::PodSubscription;
 use tokio_util::task::AbortOnDropHandle;
 pub(crate) use volume::VolumeAttachment;
-pub(crate) use watch::{Subscription, WATCH_SECONDS};
+pub(crate) use watch::{Subscription, Watched};
 
 use crate::{
     reconcile::{result::ConditionValue, step::Wait},
@@ -122,6 +126,7 @@ impl ClusterAccessor {
             None => Err(Outage {
                 since: state.since,
                 cause: state.condition.clone().map(|condition| condition.message),
+                is_unanswered: false,
             }),
         }
     }
@@ -130,11 +135,21 @@ impl ClusterAccessor {
     /// cluster, the caller's Node would appear to be deleted.
     pub(crate) fn connection_to(&self, cluster_uid: Option<&str>) -> Result<Arc<Connection>, Outage> {
         let connection = self.connection()?;
-        let ClusterIdentity { cluster_uid: found, since } = connection.identity();
+        let (found, since) = (connection.cluster_uid(), connection.connected_since());
         let Some(expected) = cluster_uid.filter(|expected| *expected != found) else { return Ok(connection) };
         let cause =
             format!("its kubeconfig now points to another cluster, whose UID is {found} and not {expected}");
-        Err(Outage { since, cause: Some(cause) })
+        Err(Outage { since, cause: Some(cause), is_unanswered: false })
+    }
+
+    /// Whether the Secret is missing or refused. An earlier version of it may still be in use.
+    pub(crate) fn lacks_kubeconfig(&self) -> bool {
+        self.kubeconfig_condition().is_some_and(|condition| condition.status == Truth::False)
+    }
+
+    /// Whether any version of the Secret has been accepted.
+    pub(crate) fn has_had_kubeconfig(&self) -> bool {
+        self.state.lock().connection.is_some()
     }
 
     pub(crate) fn accepted_secret(&self) -> Option<Arc<Secret>> {
@@ -177,15 +192,8 @@ impl State {
         if self.kubeconfig.as_deref() == Some(content) {
             return Ok(());
         }
-        let refused = |why: &str| {
-            ConditionValue::no(
-                reasons::SECRET_REFUSED,
-                format!("the kubeconfig in Secret {} is refused: {why}", name.name),
-            )
-        };
-        let config = kubeconfig::parse(content).map_err(|why| refused(&why))?;
-        let client = client::connect(config.clone(), fence.clone())
-            .map_err(|_| refused("its certificates, key or tls-server-name cannot be used for TLS"))?;
+        let (config, client) = kubeconfig::connect(&name, content, fence.clone())
+            .map_err(|why| ConditionValue::no(reasons::SECRET_REFUSED, why))?;
         self.connection = Some(Connection::start(cluster.clone(), config, client, events));
         self.kubeconfig = Some(content.to_vec());
         Ok(())

@@ -1,7 +1,12 @@
+use std::collections::HashSet;
+
 use k8s_openapi::api::core::v1::{self as core, AttachedVolume, NodeAddress};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use machinist_api::{Machine, Name, ProviderId, keys, machine::NodeInfo};
-use machinist_runtime::meta::{is_valid_name, only_version_differs};
+use machinist_runtime::{
+    meta::{is_valid_name, only_version_differs},
+    text::sanitize,
+};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::index::{Key, identifying_addresses};
@@ -43,6 +48,7 @@ pub(crate) struct Taint {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeStatus {
     pub conditions: Vec<Condition>,
+    #[serde(deserialize_with = "with_short_fields")]
     pub node_info: Option<NodeInfo>,
     pub addresses: Vec<NodeAddress>,
     pub volumes_attached: Vec<AttachedVolume>,
@@ -62,7 +68,7 @@ pub(crate) struct Condition {
 fn without_unmanaged_keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     let mut node = Node { metadata: ObjectMeta::deserialize(deserializer)?, ..Node::default() };
     let [labels, annotations] = [keys::node::LABELS_FROM_MACHINE, keys::node::ANNOTATIONS_FROM_MACHINE]
-        .map(|list| node.listed(list).map(String::from).collect::<Vec<_>>());
+        .map(|list| node.listed(list).map(String::from).collect::<HashSet<_>>());
     for (map, copied) in [(&mut node.metadata.labels, labels), (&mut node.metadata.annotations, annotations)]
     {
         if let Some(map) = map {
@@ -72,11 +78,22 @@ fn without_unmanaged_keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
     Ok(node.metadata)
 }
 
+/// The Machine's status has a copy of `nodeInfo`, which must not make the Machine too large to be stored.
+fn with_short_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NodeInfo>, D::Error> {
+    const MAX_BYTES: usize = 1024;
+    let mut info = Option::<NodeInfo>::deserialize(deserializer)?;
+    for text in info.iter_mut().flat_map(NodeInfo::texts_mut).filter(|text| text.len() > MAX_BYTES) {
+        *text = sanitize(text, MAX_BYTES);
+    }
+    Ok(info)
+}
+
 fn may_be_managed(key: &str) -> bool {
     let domain = key.split('/').next().unwrap_or_default();
     [keys::node::ROLE_PREFIX, keys::node::RESTRICTION_DOMAIN, &Machine::group(&())]
         .into_iter()
         .any(|it| domain.ends_with(it))
+        || key == keys::node::EXCLUDE_FROM_LOAD_BALANCERS
 }
 
 impl Node {
@@ -115,8 +132,12 @@ impl Node {
     /// Whether the Node's annotations name this Machine and its UID. An earlier Machine with the same name
     /// does not match.
     pub(crate) fn was_bound_to(&self, machine: &Machine) -> bool {
-        self.is_annotated_for(machine)
-            && self.annotations().get(keys::node::MACHINE_UID) == machine.metadata.uid.as_ref()
+        self.is_annotated_for(machine) && self.bound_machine_uid() == machine.metadata.uid.as_ref()
+    }
+
+    /// The UID of the Machine that the Node's annotations name.
+    pub(crate) fn bound_machine_uid(&self) -> Option<&String> {
+        self.annotations().get(keys::node::MACHINE_UID)
     }
 
     /// Whether the Node's annotations say that it belongs to a Cluster in a different namespace from

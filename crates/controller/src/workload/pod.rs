@@ -1,93 +1,114 @@
 //! The fields of Pods and PodDisruptionBudgets that a drain uses.
 
-use k8s_openapi::{
-    api::{
-        core::v1::{self as core, Namespace},
-        policy::v1 as policy,
-    },
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
-};
-use kube::{
-    Resource, ResourceExt,
-    api::ObjectMeta,
-    core::{Selector, SelectorExt},
-};
+use k8s_openapi::api::{core::v1 as core, policy::v1 as policy};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
+use machinist_api::LabelSelector;
 use machinist_runtime::meta::{MetaExt, without_annotations};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use super::{Condition, watch::Watched};
+use super::{Condition, Watched};
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
-#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[derive(Clone, Debug, Deserialize, Resource, Serialize)]
 #[resource(inherit = core::Pod)]
-#[serde(default)]
+#[serde(from = "StoredPod")]
 pub(crate) struct Pod {
-    #[serde(deserialize_with = "with_mirror_annotation_only")]
     pub metadata: ObjectMeta,
+    node_name: String,
+    claims: Vec<String>,
+    is_mirror: bool,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+enum Progress {
+    NotReady,
+    Ready,
+    Finished,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredPod {
+    metadata: ObjectMeta,
     spec: PodSpec,
     status: PodStatus,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct PodSpec {
+    node_name: String,
     volumes: Vec<PodVolume>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct PodVolume {
     name: String,
     persistent_volume_claim: Option<core::PersistentVolumeClaimVolumeSource>,
-    ephemeral: Option<serde::de::IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct PodStatus {
     phase: String,
     conditions: Vec<Condition>,
 }
 
-fn with_mirror_annotation_only<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
-    let mut metadata = ObjectMeta::deserialize(deserializer)?;
-    metadata
-        .annotations
-        .iter_mut()
-        .for_each(|annotations| annotations.retain(|key, _| key == MIRROR_ANNOTATION));
-    Ok(metadata)
+impl From<StoredPod> for Pod {
+    fn from(StoredPod { mut metadata, spec, status }: StoredPod) -> Self {
+        let is_mirror = metadata.annotations.take().is_some_and(|it| it.contains_key(MIRROR_ANNOTATION));
+        let pod_name = metadata.name.as_deref().unwrap_or_default();
+        let claims = spec.volumes.into_iter().filter_map(|volume| match volume.persistent_volume_claim {
+            Some(claim) => Some(claim.claim_name),
+            None => volume.ephemeral.map(|_| format!("{pod_name:.253}-{}", volume.name)),
+        });
+        let is_ready = status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True");
+        let progress = match &*status.phase {
+            "Succeeded" | "Failed" => Progress::Finished,
+            "Running" if is_ready => Progress::Ready,
+            _ => Progress::NotReady,
+        };
+        Self { claims: claims.collect(), metadata, node_name: spec.node_name, is_mirror, progress }
+    }
 }
 
 impl Pod {
     /// Whether this is a `DaemonSet` Pod or a mirror Pod. Such a Pod would be recreated on the Node at once
     /// if it were evicted.
     pub(crate) fn is_daemon_set_or_mirror(&self) -> bool {
-        self.annotations().contains_key(MIRROR_ANNOTATION)
-            || self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+        self.is_mirror || self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+    }
+
+    /// Whether a drain may wait for the Pod, or must know its volumes.
+    pub(crate) fn matters_to_drain(&self) -> bool {
+        !self.is_daemon_set_or_mirror() || !self.claims.is_empty()
+    }
+
+    pub(crate) fn node_name(&self) -> &str {
+        &self.node_name
     }
 
     pub(crate) fn has_finished(&self) -> bool {
-        matches!(&*self.status.phase, "Succeeded" | "Failed")
+        self.progress == Progress::Finished
     }
 
     /// Whether the Pod is Running and Ready. Evicting such a Pod always counts against its
     /// PodDisruptionBudget. For any other Pod, only the API server can tell whether the eviction is allowed.
     pub(crate) fn is_running_and_ready(&self) -> bool {
-        self.status.phase == "Running"
-            && self.status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True")
+        self.progress == Progress::Ready
     }
 
     /// The names of the Pod's persistent volume claims, including the claims of ephemeral volumes.
-    pub(crate) fn claims(&self) -> impl Iterator<Item = String> {
-        self.spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
-            Some(claim) => Some(claim.claim_name.clone()),
-            None => volume.ephemeral.map(|_| format!("{}-{}", self.name_any(), volume.name)),
-        })
+    pub(crate) fn claims(&self) -> &[String] {
+        &self.claims
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[derive(Clone, Debug, Default, Deserialize, Resource, Serialize)]
 #[resource(inherit = policy::PodDisruptionBudget)]
 #[serde(default)]
 pub(crate) struct PodDisruptionBudget {
@@ -97,12 +118,12 @@ pub(crate) struct PodDisruptionBudget {
     pub status: PodDisruptionBudgetStatus,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 struct PodDisruptionBudgetSpec {
     selector: Option<LabelSelector>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodDisruptionBudgetStatus {
     observed_generation: Option<i64>,
@@ -111,30 +132,27 @@ pub(crate) struct PodDisruptionBudgetStatus {
     pub desired_healthy: i64,
 }
 
-impl Watched for PodDisruptionBudget {
-    fn subscription_key(&self) -> Option<&str> {
-        self.metadata.namespace.as_deref()
-    }
-}
+impl Watched for PodDisruptionBudget {}
 
 impl PodDisruptionBudget {
     pub(crate) fn covers(&self, pod: &Pod) -> bool {
-        let selector = || Selector::try_from(self.spec.selector.clone()?).ok();
         self.metadata.namespace == pod.metadata.namespace
-            && selector().is_some_and(|it| it.matches(pod.labels()))
+            && self.spec.selector.as_ref().is_some_and(|selector| selector.matches(pod.labels()))
     }
 
-    /// How many Ready Pods may be evicted now. Returns 0 while `status.observedGeneration` is out of date.
+    /// How many Ready Pods may be evicted now. Returns 0 while the status is out of date.
     pub(crate) fn disruptions_allowed(&self) -> usize {
-        if self.status.observed_generation < self.metadata.generation {
-            return 0;
-        }
-        self.status.disruptions_allowed.try_into().unwrap_or(0)
+        if self.has_current_status() { self.status.disruptions_allowed.try_into().unwrap_or(0) } else { 0 }
     }
-}
 
-impl Watched for Namespace {
-    fn subscription_key(&self) -> Option<&str> {
-        self.metadata.name.as_deref()
+    /// Whether enough Pods would stay healthy if this many Ready Pods were lost.
+    pub(crate) fn can_lose(&self, ready_pods: usize) -> bool {
+        self.has_current_status()
+            && self.status.current_healthy >= self.status.desired_healthy
+            && ready_pods <= self.disruptions_allowed()
+    }
+
+    fn has_current_status(&self) -> bool {
+        self.status.observed_generation >= self.metadata.generation
     }
 }

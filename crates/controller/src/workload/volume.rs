@@ -6,48 +6,53 @@ use k8s_openapi::api::{
 };
 use kube::{Resource, api::ObjectMeta};
 use machinist_api::Name;
-use machinist_runtime::{api::ApiClient, error::Result, meta::is_valid_name};
-use serde::Deserialize;
+use machinist_runtime::{
+    api::ApiClient,
+    error::Result,
+    meta::{is_valid_name, without_annotations},
+};
+use serde::{Deserialize, Serialize};
 
 use super::{Connection, watch::Watched};
 
-#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[derive(Clone, Debug, Default, Deserialize, Resource, Serialize)]
 #[resource(inherit = storage::VolumeAttachment)]
 #[serde(default)]
 pub(crate) struct VolumeAttachment {
+    #[serde(deserialize_with = "without_annotations")]
     metadata: ObjectMeta,
     spec: Spec,
     status: Status,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Spec {
     node_name: String,
     source: Source,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Source {
     persistent_volume_name: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     attached: bool,
     detach_error: Option<VolumeError>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 struct VolumeError {
     message: Option<String>,
 }
 
 impl Watched for VolumeAttachment {
-    fn subscription_key(&self) -> Option<&str> {
-        Some(&self.spec.node_name)
+    fn subscription_key(&self) -> String {
+        self.spec.node_name.clone()
     }
 }
 

@@ -12,22 +12,28 @@ use machinist_api::Name;
 use machinist_runtime::{
     api::{ApiClient, KubeObject, by_name},
     cache::Cache,
-    controller::Queue,
     error::Result,
+    memory::MemoryLimit,
 };
 use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::WorkloadEvents;
+
 /// The watch timeout. It limits how long a dead watch connection can go unnoticed.
-pub(crate) const WATCH_SECONDS: u32 = 30;
-/// A watch runs at least this long, so that many short Machine deletions in a row share one list request.
+pub(super) const WATCH_SECONDS: u32 = 30;
+/// A watch runs at least this long after its latest subscription began, so that many short Machine deletions in a row
+/// share one list request.
 const MIN_WATCH_DURATION: Duration = Duration::from_secs(2);
 
 /// A kind that a [`SharedWatch`] can watch.
-pub(crate) trait Watched: KubeObject<DynamicType = ()> {
-    /// The key that a Machine subscribes to in order to see changes to this object, such as its namespace or
-    /// its Node's name.
-    fn subscription_key(&self) -> Option<&str>;
+pub(crate) trait Watched: KubeObject<DynamicType = ()> + Serialize {
+    /// The key that a Machine subscribes to in order to see changes to this object.
+    fn subscription_key(&self) -> String {
+        Name::of(self).to_string()
+    }
 
     /// The name of the only object to watch. `None` watches all objects of the kind.
     fn single_object() -> Option<Name> {
@@ -39,82 +45,134 @@ pub(crate) trait Watched: KubeObject<DynamicType = ()> {
 /// dropped.
 pub(crate) struct SharedWatch<K: Watched> {
     client: Client,
+    memory: MemoryLimit,
+    events: Arc<WorkloadEvents>,
     running: Mutex<Weak<RunningWatch<K>>>,
 }
 
-/// The keys that each Machine has subscribed to.
-type Subscribers = Mutex<HashMap<Name, HashSet<String>>>;
-
 struct RunningWatch<K: Watched> {
     cache: Arc<Cache<K, String>>,
-    subscribers: Arc<Subscribers>,
+    state: Arc<Mutex<State>>,
     _watch: AbortOnDropHandle<()>,
 }
 
-/// One Machine's subscription to a [`SharedWatch`]. It keeps the watch running.
+struct State {
+    /// The keys that each Machine has subscribed to.
+    subscribers: HashMap<Name, HashSet<String>>,
+    revision: u64,
+    keep_until: Instant,
+}
+
+/// A subscription to a [`SharedWatch`]. It keeps the watch running.
 pub(crate) struct Subscription<K: Watched> {
     running: Arc<RunningWatch<K>>,
-    machine: Name,
+    machine: Option<Name>,
 }
 
 impl<K: Watched> SharedWatch<K> {
-    pub(super) fn new(client: Client) -> Self {
-        Self { client, running: Mutex::default() }
+    pub(super) fn new(client: &Client, memory: &MemoryLimit, events: &Arc<WorkloadEvents>) -> Self {
+        Self {
+            client: client.clone(),
+            memory: memory.clone(),
+            events: events.clone(),
+            running: Mutex::default(),
+        }
     }
 
-    pub(crate) fn subscribe(&self, machine: &Name, queue: &Arc<Queue>) -> Subscription<K> {
+    pub(crate) fn subscribe(&self, machine: &Name) -> Subscription<K> {
+        Subscription { running: self.start_if_needed(), machine: Some(machine.clone()) }
+    }
+
+    /// An uncached client for the kind.
+    pub(crate) fn api(&self) -> ApiClient<K> {
+        ApiClient::limited(&self.client, &self.memory)
+    }
+
+    /// For a caller that only reads the cache, and waits for no change.
+    pub(crate) fn subscribe_to_read(&self) -> Subscription<K> {
+        Subscription { running: self.start_if_needed(), machine: None }
+    }
+
+    fn start_if_needed(&self) -> Arc<RunningWatch<K>> {
         let mut slot = self.running.lock();
-        let running = slot.upgrade().unwrap_or_else(|| self.start(queue.clone()));
+        let running = slot.upgrade().unwrap_or_else(|| self.start());
         *slot = Arc::downgrade(&running);
-        Subscription { running, machine: machine.clone() }
+        let now = Instant::now();
+        if std::mem::replace(&mut running.state.lock().keep_until, now + MIN_WATCH_DURATION) <= now {
+            tokio::spawn(running.clone().keep_running());
+        }
+        running
     }
 
-    fn start(&self, queue: Arc<Queue>) -> Arc<RunningWatch<K>> {
-        let cache = Cache::indexed(ApiClient::new(&self.client), |object: &K| {
-            object.subscription_key().map(String::from).into_iter().collect()
+    fn start(&self) -> Arc<RunningWatch<K>> {
+        let cache = Cache::indexed(self.api(), |it: &K| vec![it.subscription_key()]);
+        cache.drop_stale_objects();
+        let state = Arc::new(Mutex::new(State {
+            subscribers: HashMap::new(),
+            revision: 0,
+            keep_until: Instant::now(),
+        }));
+        let events = self.events.clone();
+        cache.resyncs.subscribe(&state, move |state, ()| {
+            let mut state = state.lock();
+            state.revision += 1;
+            state.subscribers.keys().for_each(|machine| events.machines.notify(machine));
         });
-        let (subscribers, on_resync) = (Arc::<Subscribers>::default(), queue.clone());
-        cache.resyncs.subscribe(&subscribers, move |subscribers, ()| {
-            on_resync.enqueue_all(subscribers.lock().keys().cloned());
-        });
-        cache.changes.subscribe(&subscribers, move |subscribers, change| {
-            let is_subscribed = |keys: &HashSet<String>| {
-                change.valid_versions().filter_map(|it| it.subscription_key()).any(|key| keys.contains(key))
-            };
-            queue.enqueue_all(
-                subscribers
-                    .lock()
-                    .iter()
-                    .filter(|(_, keys)| is_subscribed(keys))
-                    .map(|(name, _)| name.clone()),
-            );
+        let events = self.events.clone();
+        cache.changes.subscribe(&state, move |state, change| {
+            let mut state = state.lock();
+            state.revision += u64::from(!change.is_status_only());
+            let changed: Vec<_> = change.valid_versions().map(|it| it.subscription_key()).collect();
+            let is_undecodable = changed.len() < change.versions().count();
+            for (machine, keys) in &state.subscribers {
+                if is_undecodable || changed.iter().any(|key| keys.contains(key)) {
+                    events.machines.notify(machine);
+                }
+            }
         });
         let single = K::single_object();
         let field_selector = single.as_ref().map(|single| by_name(&single.name));
         let config = watcher::Config { field_selector, ..watcher::Config::default().timeout(WATCH_SECONDS) };
         let watch = cache.spawn_watch(single.as_ref().map_or("", |single| &single.namespace), config);
-        let running = Arc::new(RunningWatch { cache, subscribers, _watch: watch });
-        let keep_running = running.clone();
-        tokio::spawn(async move {
-            tokio::time::sleep(MIN_WATCH_DURATION).await;
-            drop(keep_running);
-        });
-        running
+        Arc::new(RunningWatch { cache, state, _watch: watch })
+    }
+}
+
+impl<K: Watched> RunningWatch<K> {
+    async fn keep_running(self: Arc<Self>) {
+        let keep_until = || Some(self.state.lock().keep_until).filter(|until| *until > Instant::now());
+        while let Some(until) = keep_until() {
+            sleep_until(until).await;
+        }
     }
 }
 
 impl<K: Watched> Subscription<K> {
-    /// Returns the synced cache. From now on, a change to an object with one of `keys` enqueues the Machine.
-    pub(crate) async fn view(&self, keys: HashSet<String>) -> Result<&Cache<K, String>> {
+    /// Returns the synced cache. From now on, an outage or its end enqueues the Machine.
+    pub(crate) async fn synced(&self) -> Result<&Cache<K, String>> {
         // Wait for the first sync before subscribing, so that the sync does not trigger an extra reconcile.
-        let _ = self.running.cache.synced().await;
-        self.running.subscribers.lock().insert(self.machine.clone(), keys);
-        self.running.cache.synced().await
+        let synced = self.running.cache.synced().await;
+        self.add_keys([]);
+        synced
+    }
+
+    /// From now on, a change to an object with one of `keys` enqueues the Machine.
+    pub(crate) fn add_keys(&self, keys: impl IntoIterator<Item = String>) {
+        if let Some(machine) = &self.machine {
+            self.running.state.lock().subscribers.entry(machine.clone()).or_default().extend(keys);
+        }
+    }
+
+    /// A number that changes whenever an object is added or deleted, or changes in more than its status.
+    pub(crate) fn revision(&self) -> u64 {
+        self.running.state.lock().revision
     }
 }
 
 impl<K: Watched> Drop for Subscription<K> {
     fn drop(&mut self) {
-        self.running.subscribers.lock().remove(&self.machine);
+        if let Some(machine) = &self.machine {
+            self.running.state.lock().subscribers.remove(machine);
+        }
     }
 }

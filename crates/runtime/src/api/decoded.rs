@@ -2,12 +2,17 @@
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, api::ObjectMeta, core::DynamicResourceScope};
+use machinist_api::Time;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser::Error as _};
 use serde_json::value::RawValue;
 
 use super::KubeObject;
+use crate::{
+    json::{MAX_DEPTH, truncate_depth},
+    text::{MESSAGE_BYTES, sanitize},
+};
 
 /// An object from the API server, or only its metadata if the object cannot be decoded.
 ///
@@ -62,51 +67,78 @@ struct BasicMetadata {
 
 impl<'de, K: KubeObject> Deserialize<'de> for Decoded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut raw = String::from(Box::<str>::from(Box::<RawValue>::deserialize(deserializer)?));
-        hide_managed_fields(&mut raw);
-        match serde_json::from_str::<K>(&raw) {
-            Ok(mut object) => {
-                object.meta_mut().managed_fields = None;
+        Self::from_json(Box::<RawValue>::deserialize(deserializer)?.get()).map_err(D::Error::custom)
+    }
+}
 
-                // Cloning saves memory: the strings and vectors of a clone have no unused capacity.
-                Ok(Self::Valid(Arc::new(object.clone())))
-            }
+impl<K: KubeObject> Decoded<K> {
+    /// Fails only if the object's main metadata cannot be decoded either.
+    pub(crate) fn from_json(json: &str) -> serde_json::Result<Self> {
+        let json = without_managed_fields(json)?;
+        match serde_json::from_str::<K>(&json).or_else(|_| serde_json::from_str(&within_serde_limits(&json)))
+        {
+            // Cloning saves memory: the strings and vectors of a clone have no unused capacity.
+            Ok(object) => Ok(Self::Valid(Arc::new(object.clone()))),
             Err(error) => {
-                let MetadataOnly { metadata } = serde_json::from_str(&raw).map_err(D::Error::custom)?;
-                let metadata = ObjectMeta {
-                    name: metadata.name,
-                    namespace: metadata.namespace,
-                    uid: metadata.uid,
-                    resource_version: metadata.resource_version,
-                    creation_timestamp: metadata.creation_timestamp,
-                    deletion_timestamp: metadata.deletion_timestamp,
-                    finalizers: metadata.finalizers,
-                    labels: metadata.labels,
-                    annotations: metadata.annotations,
-                    owner_references: metadata.owner_references,
-                    ..ObjectMeta::default()
-                };
-                // Remove the position from the error. It refers to JSON that the user never sees, and it
-                // changes with every write.
+                let MetadataOnly { metadata } = serde_json::from_str(&json)?;
+                // Remove the position from the error. It refers to JSON that the user never sees, and it changes with
+                // every write.
                 let position = format!(" at line {} column {}", error.line(), error.column());
-                Ok(Self::Invalid(Arc::new(Undecodable {
-                    metadata,
-                    cause: error.to_string().replace(&position, ""),
-                })))
+                let cause = sanitize(&error.to_string().replace(&position, ""), MESSAGE_BYTES);
+                Ok(Self::Invalid(Arc::new(Undecodable { metadata: metadata.into(), cause })))
             }
         }
     }
 }
 
-/// Renames the key `metadata.managedFields` in the JSON text, so that serde skips it as an unknown field. The
-/// managed fields take longer to decode than the rest of the object. A key with the same name in the spec or
-/// the status is user data, and is not renamed.
-fn hide_managed_fields(object: &mut String) {
-    let Some((before, _)) = object.split_once(r#""managedFields":["#) else { return };
-    if !before.contains(r#""spec":"#) && !before.contains(r#""status":"#) {
-        let first_letter = before.len() + 1;
-        object.replace_range(first_letter..=first_letter, "_");
+impl From<BasicMetadata> for ObjectMeta {
+    fn from(metadata: BasicMetadata) -> Self {
+        Self {
+            name: metadata.name,
+            namespace: metadata.namespace,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            creation_timestamp: metadata.creation_timestamp.map(Into::into),
+            deletion_timestamp: metadata.deletion_timestamp.map(Into::into),
+            finalizers: metadata.finalizers,
+            labels: metadata.labels,
+            annotations: metadata.annotations,
+            owner_references: metadata.owner_references,
+            ..Self::default()
+        }
     }
+}
+
+/// The API server stores two things that its own kinds cannot be decoded with: times within a day of the years 0 and
+/// 10000, and very deep nesting. The times are moved by a few days. The nesting is only in fields that are never read.
+fn within_serde_limits(json: &str) -> String {
+    let times = [
+        ("9999-12-30T", "9999-12-29T"),
+        ("9999-12-31T", "9999-12-29T"),
+        ("10000-01-01T", "9999-12-29T"),
+        ("-0001-12-31T", "0000-01-01T"),
+    ];
+    let json = truncate_depth(json, MAX_DEPTH).unwrap_or_else(|| json.into());
+    times.iter().fold(json, |json, (from, to)| json.replace(&format!("\":\"{from}"), &format!("\":\"{to}")))
+}
+
+/// Replaces `metadata.managedFields` with `null`. They take longer to decode than the rest of the object, and can take
+/// a hundred times the memory of their text.
+fn without_managed_fields(json: &str) -> serde_json::Result<Cow<'_, str>> {
+    #[derive(Deserialize)]
+    struct Object<'a> {
+        #[serde(borrow)]
+        metadata: Option<Metadata<'a>>,
+    }
+    #[derive(Deserialize)]
+    struct Metadata<'a> {
+        #[serde(borrow, rename = "managedFields")]
+        fields: Option<&'a RawValue>,
+    }
+    let Object { metadata } = serde_json::from_str(json)?;
+    let Some(fields) = metadata.and_then(|it| it.fields).map(RawValue::get) else { return Ok(json.into()) };
+    let (before, rest) = json.split_at(fields.as_ptr().addr() - json.as_ptr().addr());
+    Ok([before, "null", rest.split_at(fields.len()).1].concat().into())
 }
 
 impl<K: Serialize> Serialize for Decoded<K> {
@@ -176,6 +208,13 @@ mod tests {
             let expected = json!({"metadata": {"annotations": annotations}, "spec": part, "status": part});
             assert_eq!(json!(decoded), expected);
         }
+    }
+
+    #[test]
+    fn managed_fields_are_not_decoded_however_they_are_written() {
+        let json = r#"{"spec": {}, "metadata": {"managed\u0046ields" : [ {"fieldsV1": {}} ] , "name": "n"}}"#;
+        let node = Decoded::<Node>::from_json(json).unwrap();
+        assert_eq!(json!(node.meta()), json!({"name": "n"}));
     }
 
     #[test]

@@ -3,23 +3,37 @@
 
 mod conflicts;
 mod decoded;
+mod list;
 mod merge_patch;
+mod watch;
 
-use std::{fmt::Debug, hash::Hash, sync::Arc};
+use std::{cmp::Ordering, fmt::Debug, hash::Hash, sync::Arc};
 
 use conflicts::Conflicts;
 pub use decoded::{Decoded, Undecodable};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{
+        DeleteParams, GetParams, ListParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams, PostParams,
+        Preconditions,
+    },
     core::Request,
 };
+pub(crate) use list::Detail;
+use list::PageSize;
 use machinist_api::Name;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::error::{Error, Result, is_not_found};
+pub use watch::Handler;
+pub(crate) use watch::list_params;
+
+use crate::{
+    error::{Error, Result, is_not_found},
+    memory::{self, MemoryLimit, Reservation},
+    meta::can_be_name,
+};
 
 /// An API server may decode every object of a kind to answer one list. Many concurrent lists would all time
 /// out.
@@ -53,6 +67,11 @@ pub fn by_name(name: &str) -> String {
     format!("metadata.name={name}")
 }
 
+/// Compares two resource versions of one kind. Returns `None` if a version is not an integer.
+pub fn compare_versions(left: &str, right: &str) -> Option<Ordering> {
+    Some(left.parse::<u128>().ok()?.cmp(&right.parse().ok()?))
+}
+
 /// What must be unchanged for a delete to succeed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Precondition {
@@ -67,7 +86,14 @@ pub struct ApiClient<K: KubeObject> {
     client: Client,
     dyntype: K::DynamicType,
     lists: Semaphore,
+    page_size: PageSize,
     conflicts: Conflicts,
+    memory: Option<Accounting<K>>,
+}
+
+struct Accounting<K> {
+    limit: MemoryLimit,
+    estimate: fn(&K) -> usize,
 }
 
 impl<K: KubeObject<DynamicType = ()>> ApiClient<K> {
@@ -75,13 +101,43 @@ impl<K: KubeObject<DynamicType = ()>> ApiClient<K> {
     pub fn new(client: &Client) -> Self {
         Self::with_type(client, ())
     }
+
+    /// Like [`new`](Self::new). The objects of a list, or of a cache with this client, count towards `limit`.
+    pub fn limited(client: &Client, limit: &MemoryLimit) -> Self
+    where
+        K: Serialize,
+    {
+        let memory = Some(Accounting { limit: limit.clone(), estimate: memory::estimate });
+        Self { memory, ..Self::new(client) }
+    }
 }
 
 impl<K: KubeObject> ApiClient<K> {
     /// For a kind that is known only at run time.
     pub fn with_type(client: &Client, dyntype: K::DynamicType) -> Self {
-        let lists = Semaphore::new(MAX_CONCURRENT_LISTS);
-        Self { client: client.clone(), dyntype, lists, conflicts: Conflicts::default() }
+        Self {
+            client: client.clone(),
+            dyntype,
+            lists: Semaphore::new(MAX_CONCURRENT_LISTS),
+            page_size: PageSize::default(),
+            conflicts: Conflicts::default(),
+            memory: None,
+        }
+    }
+
+    /// An empty reservation from this client's memory limit, for objects that the caller keeps.
+    pub fn reserve(&self) -> Reservation {
+        self.memory.as_ref().map(|memory| memory.limit.reserve()).unwrap_or_default()
+    }
+
+    /// How much an object counts towards this client's memory limit.
+    pub fn size_of(&self, object: &Decoded<K>) -> usize {
+        self.memory.as_ref().map_or(0, |memory| match object {
+            Decoded::Valid(object) => (memory.estimate)(object),
+            Decoded::Invalid(invalid) => {
+                memory::estimate(&invalid.metadata).saturating_add(invalid.cause.len())
+            }
+        })
     }
 
     /// Which kind this client is for.
@@ -98,8 +154,15 @@ impl<K: KubeObject> ApiClient<K> {
         }
     }
 
-    /// Reads one object.
+    fn request(&self, namespace: &str) -> Request {
+        Request::new(K::url_path(&self.dyntype, Some(namespace).filter(|namespace| !namespace.is_empty())))
+    }
+
+    /// Reads one object. The name may come from any text field: no object has a name that is not valid in a URL.
     pub async fn get(&self, name: &Name) -> Result<Option<Arc<K>>> {
+        if !can_be_name(name) {
+            return Ok(None);
+        }
         match self.kube_api(&name.namespace).get(&name.name).await {
             Ok(object) => self.require_valid(object).map(Some),
             Err(error) if is_not_found(&error) => Ok(None),
@@ -107,8 +170,19 @@ impl<K: KubeObject> ApiClient<K> {
         }
     }
 
+    /// Reads only the metadata of one object.
+    pub async fn get_metadata(&self, name: &Name) -> kube::Result<ObjectMeta> {
+        let request = self.request(&name.namespace).get_metadata(&name.name, &GetParams::default());
+        let object: Decoded<PartialObjectMeta<K>> =
+            self.client.request(request.map_err(kube::Error::BuildRequest)?).await?;
+        Ok(object.meta().clone())
+    }
+
     /// Reads one object with a list request. Use this where RBAC allows `list` but not `get`.
     pub async fn get_by_list(&self, name: &Name) -> Result<Option<Arc<K>>> {
+        if !can_be_name(name) {
+            return Ok(None);
+        }
         let selectors = ListParams::default().fields(&by_name(&name.name));
         let found = self.list_selected(&name.namespace, selectors, |_| true).await?.pop();
         found.map(|object| self.require_valid(object)).transpose()
@@ -149,17 +223,17 @@ impl<K: KubeObject> ApiClient<K> {
         wanted: &(dyn Fn(&Decoded<K>) -> bool + Sync),
     ) -> Result<Vec<Decoded<K>>> {
         let _permit = self.lists.acquire().await;
-        let (api, mut params, mut found) = (self.kube_api(namespace), selectors.limit(500), Vec::new());
-        loop {
-            let page = api.list(&params).await;
-            let page =
-                page.map_err(|error| Error::api(format_args!("list {}", K::plural(&self.dyntype)), &error))?;
-            found.extend(page.items.into_iter().filter(wanted));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(found);
+        let (mut found, mut memory) = (Vec::new(), self.reserve());
+        let keep = |object| {
+            if wanted(&object) {
+                memory.grow(self.size_of(&object))?;
+                found.push(object);
             }
-        }
+            Ok(())
+        };
+        let listed = self.for_each_decoded(namespace, selectors, keep).await;
+        listed.map_err(|error| Error::api(format_args!("list {}", K::plural(&self.dyntype)), &error))?;
+        Ok(found)
     }
 
     /// Creates an object from `content`, which is in `api_version`. Returns false if the object already
@@ -190,12 +264,18 @@ impl<K: KubeObject> ApiClient<K> {
             object.resource_version().filter(|_| precondition == Precondition::ResourceVersion);
         let params =
             DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version });
-        match self.kube_api(&name.namespace).delete(&name.name, &params).await {
+        // The response is the object or a `Status`, which has no finalizers. kube's `delete` would parse it into a
+        // tree first, and fail on a deeply nested object.
+        let response = match self.request(&name.namespace).delete(&name.name, &params) {
+            Ok(request) => self.client.request::<Decoded<K>>(request).await,
+            Err(error) => Err(kube::Error::BuildRequest(error)),
+        };
+        match response {
             Err(error) if is_not_found(&error) => Ok(None),
-            response => Ok(self
-                .check_write("delete", &name, response)?
-                .left()
-                .filter(|it| !it.finalizers().is_empty())),
+            response => {
+                Ok(Some(self.check_write("delete", &name, response)?)
+                    .filter(|it| !it.finalizers().is_empty()))
+            }
         }
     }
 

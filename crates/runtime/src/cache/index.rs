@@ -27,11 +27,14 @@ impl Index {
     }
 
     pub(super) fn update<I: Hash + PartialEq>(&mut self, name: &Name, before: &[I], after: &[I]) {
+        if before == after {
+            return;
+        }
         let name = Arc::new(name.clone());
-        for key in before.iter().filter(|key| !after.contains(key)) {
+        for key in before {
             self.entries.remove(&(self.digest(key), name.clone()));
         }
-        for key in after.iter().filter(|key| !before.contains(key)) {
+        for key in after {
             self.entries.insert((self.digest(key), name.clone()));
         }
     }

@@ -3,12 +3,15 @@
 //! It adds four things to the `Store`: an index, event handlers, the results of this process's own writes,
 //! and a record of whether the cache is synced.
 
+mod audit;
 mod change;
 mod index;
 mod outage;
+#[cfg(test)]
+pub(crate) mod tests;
 mod watch;
 
-use std::{cmp::Ordering, collections::BTreeSet, hash::Hash, sync::Arc};
+use std::{cmp::Ordering, collections::BTreeSet, hash::Hash, sync::Arc, time::Instant};
 
 pub use change::Change;
 use index::Index;
@@ -26,9 +29,10 @@ use serde::Serialize;
 use tokio::sync::Notify;
 
 use crate::{
-    api::{ApiClient, Decoded, KubeObject, Precondition},
-    error::{Error, Result},
+    api::{ApiClient, Decoded, KubeObject, Precondition, compare_versions},
+    error::{ClientError, Error, Result},
     listeners::Listeners,
+    memory::Reservation,
 };
 
 /// The bounds on the key of an index.
@@ -57,7 +61,19 @@ struct Inner<K: KubeObject> {
     index: Index,
     undecodable: BTreeSet<Name>,
     has_synced: bool,
+    keeps_stale_objects: bool,
     outage: Option<Outage>,
+    source: Source,
+    memory: Reservation,
+}
+
+/// Where a cache's objects come from.
+#[derive(Clone)]
+pub struct Source {
+    /// What the `identify` function of [`Cache::watch_source`] returned.
+    pub id: String,
+    /// Since when the cache has followed this source without a failure.
+    pub since: Instant,
 }
 
 impl<K: KubeObject> Cache<K> {
@@ -82,10 +98,18 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
                 index: Index::default(),
                 undecodable: BTreeSet::new(),
                 has_synced: false,
+                keeps_stale_objects: true,
                 outage: Some(Outage::listing()),
+                source: Source { id: String::new(), since: Instant::now() },
+                memory: Reservation::default(),
             }),
             list_ended: Notify::new(),
         })
+    }
+
+    /// Empties the cache whenever it stops being synced. This saves memory if it is read only while it is synced.
+    pub fn drop_stale_objects(&self) {
+        self.inner.lock().keeps_stale_objects = false;
     }
 
     /// Calls `handler` for each change and each resync, while `owner` exists.
@@ -107,6 +131,11 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
     /// None while the cache is synced.
     pub fn outage(&self) -> Option<Outage> {
         self.inner.lock().outage.clone()
+    }
+
+    /// Where the objects of the last complete list came from.
+    pub fn source(&self) -> Source {
+        self.inner.lock().source.clone()
     }
 
     /// Waits while a list is in progress, and fails if the cache cannot be synced.
@@ -203,27 +232,39 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         reference
     }
 
-    fn apply(&self, event: Event<Decoded<K>>) {
+    /// Applies a watch event. Fails if the cache would exceed its memory limit.
+    fn apply(&self, event: Event<Decoded<K>>) -> Result<(), ClientError> {
         match event {
             // The store would panic on an object without a name. No real API server sends one.
-            Event::Apply(object) | Event::Delete(object) | Event::InitApply(object)
-                if object.meta().name.is_none() => {}
+            Event::Apply(object) | Event::Delete(object) if object.meta().name.is_none() => {}
             Event::Apply(object) => self.put(&object, |cached| {
-                cached.and_then(|cached| compare_versions(cached, &object)).is_none_or(Ordering::is_lt)
-            }),
+                cached.and_then(|cached| compare_objects(cached, &object)).is_none_or(Ordering::is_lt)
+            })?,
             Event::Delete(object) => self.remove(object),
-            Event::Init => {
-                let mut inner = self.inner.lock();
-                inner.outage.get_or_insert_with(Outage::listing);
-                inner.writer.apply_watcher_event(&Event::Init);
-            }
-            Event::InitApply(object) => {
-                // Reuse the cached copy of an unchanged object, so that it is not in memory twice during the
-                // list.
-                let same = self.get(&Name::of(&object)).filter(|cached| cached.meta() == object.meta());
-                self.inner.lock().writer.apply_watcher_event(&Event::InitApply(same.unwrap_or(object)));
-            }
-            Event::InitDone => self.finish_list(),
+            Event::Init | Event::InitApply(_) | Event::InitDone => {}
+        }
+        Ok(())
+    }
+
+    /// Marks the cache as not synced, and drops the objects of an unfinished list. The cached objects stay until the
+    /// next list replaces them. They no longer count towards the memory limit, which that list may need.
+    fn begin_list(&self) {
+        let mut inner = self.inner.lock();
+        inner.outage.get_or_insert_with(Outage::listing);
+        if !inner.keeps_stale_objects {
+            inner.writer.apply_watcher_event(&Event::Init);
+            inner.writer.apply_watcher_event(&Event::InitDone);
+            (inner.index, inner.undecodable) = Default::default();
+        }
+        inner.writer.apply_watcher_event(&Event::Init);
+        inner.memory = self.api.reserve();
+    }
+
+    fn add_listed(&self, object: Decoded<K>) {
+        if object.meta().name.is_some() {
+            // Reuse the cached copy of an unchanged object, so that it is not in memory twice during the list.
+            let same = self.get(&Name::of(&object)).filter(|cached| cached.meta() == object.meta());
+            self.inner.lock().writer.apply_watcher_event(&Event::InitApply(same.unwrap_or(object)));
         }
     }
 
@@ -233,31 +274,41 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         // again.
 
         // The API server does not store a write that removes the last finalizer, so its response has the old version.
-        let is_news = |cached: &Decoded<K>| match compare_versions(cached, &written) {
+        let is_news = |cached: &Decoded<K>| match compare_objects(cached, &written) {
             Some(Ordering::Equal) => cached.finalizers() != written.finalizers(),
             order => cached.uid() == written.uid() && order != Some(Ordering::Greater),
         };
-        self.put(&written, |cached| cached.is_some_and(is_news));
+        self.put(&written, |cached| cached.is_some_and(is_news))
+            .map_err(|error| Error::Failed(error.to_string()))?;
         self.api.require_valid(written)
     }
 
     /// Stores an object, if `may_replace` is true of the cached one.
-    fn put(&self, object: &Decoded<K>, may_replace: impl FnOnce(Option<&Decoded<K>>) -> bool) {
+    fn put(
+        &self,
+        object: &Decoded<K>,
+        may_replace: impl FnOnce(Option<&Decoded<K>>) -> bool,
+    ) -> Result<(), ClientError> {
         let (mut inner, name) = (self.inner.lock(), Name::of(object));
         let before = self.get(&name);
         if !may_replace(before.as_ref()) {
-            return;
+            return Ok(());
         }
+        inner
+            .memory
+            .replace(before.as_ref().map_or(0, |it| self.api.size_of(it)), self.api.size_of(object))?;
         inner.writer.apply_watcher_event(&Event::Apply(object.clone()));
         let change = Change { name, before, after: Some(object.clone()) };
         self.reindex(&mut inner, &change);
         drop(inner);
         self.changes.notify(&change);
+        Ok(())
     }
 
     fn remove(&self, object: Decoded<K>) {
         let (mut inner, name) = (self.inner.lock(), Name::of(&object));
         let change = Change { before: self.get(&name), name, after: None };
+        inner.memory.shrink(change.before.as_ref().map_or(0, |it| self.api.size_of(it)));
         inner.writer.apply_watcher_event(&Event::Delete(object));
         self.reindex(&mut inner, &change);
         drop(inner);
@@ -266,7 +317,7 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
 
     /// Replaces the cached objects with the listed objects. An object that is not in the list is reported as
     /// deleted.
-    fn finish_list(&self) {
+    fn finish_list(&self, source: &str, memory: Reservation) {
         let mut inner = self.inner.lock();
         let earlier = self.all();
         inner.writer.apply_watcher_event(&Event::InitDone);
@@ -274,7 +325,11 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         for object in self.all() {
             self.reindex(&mut inner, &Change { name: Name::of(&object), before: None, after: Some(object) });
         }
-        (inner.outage, inner.has_synced) = (None, true);
+        let has_failed = inner.outage.as_ref().is_some_and(|outage| outage.cause.is_some());
+        if has_failed || inner.source.id != source {
+            inner.source = Source { id: source.into(), since: Instant::now() };
+        }
+        (inner.outage, inner.has_synced, inner.memory) = (None, true, memory);
         drop(inner);
         self.list_ended.notify_waiters();
         for object in earlier.filter(|object| self.get(&Name::of(object)).is_none()) {
@@ -296,10 +351,11 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
     }
 
     /// Records that the cache is not synced. Returns true if the cause differs from the last recorded cause.
-    fn begin_outage(&self, cause: String) -> bool {
+    fn begin_outage(&self, cause: String, is_unanswered: bool) -> bool {
         let mut inner = self.inner.lock();
         let outage = inner.outage.get_or_insert_with(Outage::listing);
         self.list_ended.notify_waiters();
+        outage.is_unanswered = is_unanswered;
         outage.cause.replace(cause) != outage.cause
     }
 }
@@ -330,106 +386,8 @@ impl<K: KubeObject + PartialEq + Serialize, I: IndexKey> Cache<K, I> {
 
 /// Compares the resource versions of one object as integers. Returns `None` for two different objects, or if a
 /// version is not an integer. The object that arrives last is then cached.
-fn compare_versions(left: &impl Resource, right: &impl Resource) -> Option<Ordering> {
-    let number = |version: &Option<String>| version.as_ref()?.parse::<u128>().ok();
+fn compare_objects(left: &impl Resource, right: &impl Resource) -> Option<Ordering> {
     let (left, right) = (left.meta(), right.meta());
-    (left.uid == right.uid).then_some(number(&left.resource_version)?.cmp(&number(&right.resource_version)?))
-}
-
-#[cfg(test)]
-pub(crate) mod tests {
-    use k8s_openapi::api::core::v1::Node;
-    use kube::Client;
-    use serde_json::json;
-
-    use super::*;
-
-    /// A synced cache that finds Nodes by provider ID, and never calls a server.
-    pub(crate) fn cache() -> Arc<Cache<Node, String>> {
-        let client = Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
-        let id = |node: &Node| node.spec.iter().filter_map(|spec| spec.provider_id.clone()).collect();
-        let cache = Cache::indexed(ApiClient::new(&client), id);
-        cache.apply(Event::InitDone);
-        cache
-    }
-
-    pub(crate) fn add(cache: &Cache<Node, String>, name: &str, version: u32, id: &str) {
-        cache.apply(Event::Apply(named(name, version, id)));
-    }
-
-    pub(crate) fn delete(cache: &Cache<Node, String>, name: &str) {
-        cache.apply(Event::Delete(named(name, u32::MAX, "")));
-    }
-
-    fn named(name: &str, version: u32, id: &str) -> Decoded<Node> {
-        let metadata = json!({"name": name, "uid": "u", "resourceVersion": version.to_string()});
-        serde_json::from_str(&json!({"metadata": metadata, "spec": {"providerID": id}}).to_string()).unwrap()
-    }
-
-    fn count(cache: &Cache<Node, String>, id: &str) -> usize {
-        cache.find(&id.into()).len()
-    }
-
-    /// Records each change as the versions before and after it.
-    fn record(cache: &Cache<Node, String>) -> Arc<Mutex<Vec<String>>> {
-        let seen = Arc::new(Mutex::new(Vec::new()));
-        cache.changes.subscribe(&seen, |seen, change| {
-            let version = |it: &Option<Decoded<Node>>| it.as_ref().and_then(ResourceExt::resource_version);
-            let [before, after] = [&change.before, &change.after].map(|it| version(it).unwrap_or_default());
-            seen.lock().push(format!("{before}>{after}"));
-        });
-        cache.resyncs.subscribe(&seen, |seen, ()| seen.lock().push("resync".into()));
-        seen
-    }
-
-    #[tokio::test]
-    async fn removing_the_last_finalizer_reaches_the_cache_although_the_version_stays() {
-        let (cache, mut with_finalizer) = (cache(), named("n", 1, "id"));
-        with_finalizer.finalizers_mut().push("ours".into());
-        cache.apply(Event::Apply(with_finalizer));
-        cache.apply_own_write(named("n", 1, "id")).unwrap();
-        assert!(cache.get(&Name::new("", "n")).unwrap().finalizers().is_empty());
-    }
-
-    #[tokio::test]
-    async fn our_own_write_is_reported_once_and_a_late_watch_event_does_not_undo_it() {
-        let cache = cache();
-        let seen = record(&cache);
-        add(&cache, "n", 8, "old");
-        cache.apply_own_write(named("n", 10, "new")).unwrap();
-        add(&cache, "n", 9, "old");
-        add(&cache, "n", 10, "new");
-        assert_eq!(*seen.lock(), [">8", "8>10"]);
-        assert_eq!((count(&cache, "old"), count(&cache, "new")), (0, 1));
-    }
-
-    #[tokio::test]
-    async fn a_late_write_response_does_not_restore_a_deleted_object() {
-        let cache = cache();
-        add(&cache, "n", 1, "id");
-        delete(&cache, "n");
-        cache.apply_own_write(named("n", 2, "id")).unwrap();
-        assert_eq!((cache.all().count(), count(&cache, "id")), (0, 0));
-    }
-
-    #[tokio::test]
-    async fn a_relist_is_an_outage_and_reports_the_objects_that_are_gone() {
-        let cache = cache();
-        add(&cache, "n", 1, "id");
-        let seen = record(&cache);
-        cache.apply(Event::Init);
-        cache.apply(Event::InitApply(named("other", 2, "other")));
-        assert!(cache.outage().is_some());
-        cache.apply(Event::InitDone);
-        assert_eq!(*seen.lock(), ["1>", "resync"]);
-        assert!(cache.outage().is_none());
-        assert_eq!((count(&cache, "id"), count(&cache, "other")), (0, 1));
-    }
-
-    #[tokio::test]
-    async fn an_object_without_a_name_is_ignored() {
-        let cache = cache();
-        cache.apply(Event::Apply(serde_json::from_str(r#"{"metadata":{}}"#).unwrap()));
-        assert_eq!(cache.all().count(), 0);
-    }
+    compare_versions(left.resource_version.as_ref()?, right.resource_version.as_ref()?)
+        .filter(|_| left.uid == right.uid)
 }

@@ -12,11 +12,13 @@ pub struct Outage {
     /// Why the list or the watch failed. None if nothing has failed, and the cache is only waiting for a
     /// list.
     pub cause: Option<String>,
+    /// Whether the last attempt got no answer from an API server. A refusal is an answer.
+    pub is_unanswered: bool,
 }
 
 impl Outage {
     pub(super) fn listing() -> Self {
-        Self { since: Instant::now(), cause: None }
+        Self { since: Instant::now(), cause: None, is_unanswered: false }
     }
 
     /// The cause, or [`Error::Stale`] if nothing has failed. The end of the list triggers another reconcile.

@@ -40,9 +40,10 @@ use crate::{
 };
 
 /// Watches trigger reconciles. In case one was missed, every object is also reconciled this often.
-const RESYNC_PERIOD: Duration = Duration::from_mins(10);
+pub const RESYNC_PERIOD: Duration = Duration::from_mins(10);
 
-const RECONCILE_TIMEOUT: Duration = Duration::from_mins(2);
+/// Long enough for several writes that each wait for admission as long as the API server allows.
+const RECONCILE_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// More than [`limits`] allows for both priorities together, so that the `Controller` always takes the next request.
 const CONCURRENCY: u16 = 2 * limits::TOTAL + 32;

@@ -8,6 +8,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, ResourceExt, api::PostParams};
 use machinist_api::Name;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
@@ -21,7 +22,10 @@ use crate::error::{describe, is_not_found};
 /// duration, so that requests in flight can finish before another process takes over.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY_PERIOD: Duration = Duration::from_secs(2);
+const RETRY_AFTER_FAILURE: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+/// A webhook that hung once may hang again, so the Lease keeps its longer duration for this long.
+const EXTENSION_LIFETIME: Duration = Duration::from_mins(10);
 
 /// The cause that is reported if the renew deadline passes although no request has failed.
 const NO_ERROR_SEEN: &str = "this process was suspended, or a request was too slow";
@@ -40,19 +44,42 @@ pub struct ElectionConfig {
 }
 
 /// The leader election client of this process.
-pub struct Election {
+pub(super) struct Election {
     client: Client,
     lease: Name,
     identity: String,
     config: ElectionConfig,
-    fence: LeaderFence,
+    pub fence: LeaderFence,
     others: OtherLeaders,
+    /// If admission is slow, this is added to the Lease's duration, the renew deadline and the request timeout.
+    extension: Mutex<Extension>,
+}
+
+struct Extension {
+    time: Duration,
+    last_slow_write: Instant,
+}
+
+impl Extension {
+    /// Records how long a write took. Returns how much longer than usual the fence may stay open after it.
+    fn update(&mut self, took: Duration) -> Duration {
+        let stored = self.time;
+        if took >= REQUEST_TIMEOUT {
+            // The fence counts from the start of one write, and must last until the end of the next.
+            *self = Self {
+                time: stored.max(Duration::from_secs(3 * took.as_secs())),
+                last_slow_write: Instant::now(),
+            };
+        } else if self.last_slow_write.elapsed() > EXTENSION_LIFETIME {
+            self.time = Duration::ZERO;
+        }
+        // The next write may store a shorter duration, even if its response is lost.
+        stored.min(self.time)
+    }
 }
 
 impl Election {
-    /// `client` must be used only for the election, and must not check `fence`. Otherwise the fence, or other
-    /// requests, could block a renewal.
-    pub fn new(client: Client, config: ElectionConfig, fence: LeaderFence) -> Self {
+    pub(super) fn new(client: Client, config: ElectionConfig, fence: LeaderFence) -> Self {
         let host = hostname::get().unwrap_or_default();
         let lease = Name::new(client.default_namespace(), &config.lease_name);
         Self {
@@ -62,12 +89,13 @@ impl Election {
             identity: format!("{}_{:08x}", host.display(), fastrand::u32(..)),
             config,
             fence,
+            extension: Mutex::new(Extension { time: Duration::ZERO, last_slow_write: Instant::now() }),
         }
     }
 
     /// Waits until this process is the leader. Calls `on_standby` when it finds that another process is the
     /// leader.
-    pub async fn acquire(&self, on_standby: impl Fn()) -> Lease {
+    pub(super) async fn acquire(&self, on_standby: impl Fn()) -> Lease {
         loop {
             self.others.wait_until_none(&on_standby).await;
             let lease = self.acquire_own_lease(&on_standby).await;
@@ -102,7 +130,10 @@ impl Election {
             }
             if expires_at <= Instant::now() {
                 match self.try_acquire_or_renew(lease.map(Arc::unwrap_or_clone).unwrap_or_default()).await {
-                    Ok(lease) => return lease,
+                    Ok(lease) if duration(&lease) >= self.lease_duration() => return lease,
+                    Ok(_) => {
+                        tracing::warn!(lease = %self.lease, "writes are slow, so the Lease needs a longer duration");
+                    }
                     Err(cause) => tracing::info!(lease = %self.lease, cause, "cannot acquire the Lease"),
                 }
                 expires_at = Instant::now() + RETRY_PERIOD;
@@ -112,7 +143,7 @@ impl Election {
     }
 
     /// Renews the Lease until this process must stop leading, and returns the reason.
-    pub async fn keep_leading(&self, lease: Lease) -> String {
+    pub(super) async fn keep_leading(&self, lease: Lease) -> String {
         tokio::select! {
             reason = self.renew(lease) => reason,
             reason = self.others.wait_until_found() => reason,
@@ -123,7 +154,7 @@ impl Election {
         let (mut latest, mut last_error) = (Some(lease), String::from(NO_ERROR_SEEN));
         loop {
             let renewal = async {
-                sleep(RETRY_PERIOD).await;
+                sleep(if latest.is_some() { RETRY_PERIOD } else { RETRY_AFTER_FAILURE }).await;
                 let lease = match latest.take() {
                     Some(lease) => lease,
                     None => self.read().await?,
@@ -132,7 +163,7 @@ impl Election {
                     return Ok(Some(holder.to_owned()));
                 }
                 self.fence.check().map_err(|_| last_error.clone())?;
-                latest = Some(self.try_acquire_or_renew(lease).await?);
+                latest = Some(self.with_timeout(self.try_acquire_or_renew(lease)).await?);
                 Ok(None)
             };
             match timeout(self.fence.remaining(), renewal).await {
@@ -150,7 +181,7 @@ impl Election {
     }
 
     /// Releases the Lease if this process holds it, so that a standby can take over at once.
-    pub async fn release(&self) {
+    pub(super) async fn release(&self) {
         // The first attempt can conflict with a renewal that was still in flight.
         for _ in 0..2 {
             let Ok(mut lease) = self.read().await else { return };
@@ -158,7 +189,7 @@ impl Election {
                 return;
             }
             lease.spec.get_or_insert_default().holder_identity = None;
-            match self.write(&lease).await {
+            match self.with_timeout(self.write(&lease)).await {
                 Ok(_) => return tracing::info!(lease = %self.lease, "released the Lease"),
                 Err(cause) => tracing::warn!(lease = %self.lease, cause, "cannot release the Lease"),
             }
@@ -180,16 +211,23 @@ impl Election {
             spec.acquire_time.clone_from(&now);
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(DURATION_SECONDS.into()));
-        self.write(&lease).await.inspect(|_| self.fence.grant(began, RENEW_DEADLINE))
+        (spec.renew_time, spec.lease_duration_seconds) =
+            (now, self.lease_duration().as_secs().try_into().ok());
+        let written = self.write(&lease).await?;
+        self.fence.grant(began, RENEW_DEADLINE + self.extension.lock().update(began.elapsed()));
+        Ok(written)
+    }
+
+    fn lease_duration(&self) -> Duration {
+        Duration::from_secs(DURATION_SECONDS.into()) + self.extension.lock().time
     }
 
     /// Reads the Lease. Returns an empty Lease if it does not exist.
     async fn read(&self) -> Result<Lease, String> {
-        with_timeout(async {
+        self.with_timeout(async {
             match self.api().get(&self.lease.name).await {
                 Err(error) if is_not_found(&error) => Ok(Lease::default()),
-                response => response,
+                response => response.map_err(|error| describe(&error)),
             }
         })
         .await
@@ -197,10 +235,16 @@ impl Election {
 
     async fn write(&self, lease: &Lease) -> Result<Lease, String> {
         let (api, params) = (self.api(), PostParams::default());
-        match lease.resource_version() {
-            Some(_) => with_timeout(api.replace(&self.lease.name, &params, lease)).await,
-            None => with_timeout(api.create(&params, lease)).await,
-        }
+        let response = match lease.resource_version() {
+            Some(_) => api.replace(&self.lease.name, &params, lease).await,
+            None => api.create(&params, lease).await,
+        };
+        response.map_err(|error| describe(&error))
+    }
+
+    async fn with_timeout(&self, call: impl Future<Output = Result<Lease, String>>) -> Result<Lease, String> {
+        let limit = REQUEST_TIMEOUT + self.extension.lock().time;
+        timeout(limit, call).await.map_err(|_| format!("no answer within {limit:?}"))?
     }
 
     fn api(&self) -> Api<Lease> {
@@ -208,7 +252,17 @@ impl Election {
     }
 }
 
-async fn with_timeout(call: impl Future<Output = kube::Result<Lease>>) -> Result<Lease, String> {
-    let response = timeout(REQUEST_TIMEOUT, call).await;
-    response.map_err(|_| format!("no answer within {REQUEST_TIMEOUT:?}"))?.map_err(|error| describe(&error))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_fence_is_extended_only_as_far_as_both_this_write_and_the_next_extend_the_lease() {
+        let mut extension = Extension { time: Duration::ZERO, last_slow_write: Instant::now() };
+        let mut write =
+            |seconds| (extension.update(Duration::from_secs(seconds)).as_secs(), extension.time.as_secs());
+        assert_eq!([write(0), write(10), write(5), write(0)], [(0, 0), (0, 30), (30, 30), (30, 30)]);
+        sleep(2 * EXTENSION_LIFETIME).await;
+        assert_eq!(write(0), (0, 0));
+    }
 }

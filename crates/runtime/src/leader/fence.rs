@@ -25,15 +25,18 @@ impl Moment {
         Self(Instant::now(), SystemTime::now())
     }
 
-    fn elapsed(self) -> Duration {
+    pub(super) fn elapsed(self) -> Duration {
         self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
     }
 }
 
 impl LeaderFence {
-    /// Allows writes until `duration` after `from`.
+    /// Allows writes until `duration` after `from`, unless the fence has been revoked.
     pub(super) fn grant(&self, from: Moment, duration: Duration) {
-        *self.0.lock() = Some((from, duration));
+        let mut granted = self.0.lock();
+        if granted.is_none_or(|(_, earlier)| !earlier.is_zero()) {
+            *granted = Some((from, duration));
+        }
     }
 
     /// Refuses all further writes.

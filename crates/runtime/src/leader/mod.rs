@@ -4,6 +4,8 @@ mod election;
 mod fence;
 pub mod lease;
 mod other_leaders;
+mod thread;
 
-pub use election::{Election, ElectionConfig};
+pub use election::ElectionConfig;
 pub use fence::LeaderFence;
+pub use thread::ElectionThread;

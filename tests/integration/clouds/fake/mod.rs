@@ -203,7 +203,7 @@ async fn handle<B: Backend>(
     let (action, behavior, error) = {
         let mut controls = controls.lock().unwrap();
         let method = if matches!(verb, Verb::Launch | Verb::Remove(_)) { "POST" } else { "GET" };
-        let call = Call { method: method.into(), path: format!("{verb:?}"), is_watch: false };
+        let call = Call { method: method.into(), path: format!("{verb:?}"), ..Call::default() };
         controls.log.push((verb, request.clone()));
         let action = controls.rule.as_mut().map_or(ProxyAction::Forward, |rule| rule(&call));
         (action, controls.behavior, controls.error.filter(|(failing, _)| *failing == verb))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kube::{Api, Client, api::PostParams};
 use machinist_api::{Cluster, Name, cluster::ClusterSpec};
 use machinist_runtime::{
+    client::without_throttling_errors,
     clock::backoff,
     error::{describe, is_not_found},
 };
@@ -17,7 +18,7 @@ pub(crate) async fn prepare(context: &Context) -> Result<(), String> {
     if let Some(name) =
         context.settings.local_cluster.as_ref().filter(|_| context.settings.runs(CLUSTER_CONTROLLER))
     {
-        ensure(&context.client, name).await?;
+        ensure(&without_throttling_errors(&context.client), name).await?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The Cluster reconciler. It implements only what Machines and providers need from a Cluster.
 
 mod cascade;
+mod control_plane_deletion;
 mod deletion;
 mod kubeconfig;
 mod local;
@@ -117,6 +118,7 @@ async fn reconcile(cluster: Arc<Cluster>, reconciler: Arc<Reconciler>) -> Result
     }
 
     let is_reachable = scope.observe_connection(accessor);
+    control_plane_deletion::report(&mut scope, is_reachable);
 
     if scope.cluster.is_deleting() {
         let was_seen_cascading =

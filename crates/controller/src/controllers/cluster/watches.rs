@@ -21,6 +21,7 @@ pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
     sets.changes.subscribe(reconciler, Reconciler::dependent_changed);
     machines.changes.subscribe(reconciler, Reconciler::dependent_changed);
     machines.changes.subscribe(reconciler, Reconciler::machine_changed);
+    machines.changes.subscribe(reconciler, Reconciler::control_plane_machine_changed);
     tombstones.changes.subscribe(reconciler, |it, change| {
         it.queue.enqueue_all(change.deleted().map(|deleted| deleted.spec.cluster()));
     });
@@ -71,6 +72,14 @@ impl Reconciler {
         {
             self.queue.enqueue(cluster);
         }
+    }
+
+    fn control_plane_machine_changed(&self, change: &Change<Machine>) {
+        let is_added_or_deleted =
+            change.versions().count() == 1 || change.versions().any(MetaExt::is_deleting);
+        let machine =
+            change.valid_versions().find(|machine| machine.is_control_plane() && is_added_or_deleted);
+        self.queue.enqueue_all(machine.map(|machine| machine.cluster_name()));
     }
 
     fn node_changed(&self, change: &NodeChange) {

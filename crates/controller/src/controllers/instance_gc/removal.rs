@@ -173,7 +173,7 @@ impl StrayRemoval {
         Some(PendingDeletion {
             cluster_namespace: cluster.namespace().unwrap_or_default(),
             cluster_name: cluster.name_any(),
-            cluster_uid: Some(self.connection.identity().cluster_uid),
+            cluster_uid: Some(self.connection.cluster_uid()),
             machine_name: instance.machine.clone(),
             machine_uid: String::new(),
             machine_created: node.created(),

@@ -48,7 +48,7 @@ impl Stray {
             cluster_uid: cluster_uid.clone(),
         };
         // Another management cluster may have a Cluster of the same name, in the same account.
-        let uids = cluster_uid.as_ref().zip(stray.connection().map(|it| it.identity().cluster_uid));
+        let uids = cluster_uid.as_ref().zip(stray.connection().map(|it| it.cluster_uid()));
         if uids.is_some_and(|(tagged, actual)| *tagged != actual) || stray.has_machine().await? {
             return Ok(None);
         }
@@ -68,7 +68,7 @@ impl Stray {
             return Err(format!("{} still refers to it", self.reference()));
         }
         let connection = self.connection().ok_or("its cluster cannot be reached")?;
-        if self.cluster_uid != Some(connection.identity().cluster_uid) {
+        if self.cluster_uid != Some(connection.cluster_uid()) {
             return Err("its tags do not prove that it belongs to this cluster".into());
         }
         let addresses =

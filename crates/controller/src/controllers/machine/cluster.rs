@@ -62,6 +62,13 @@ impl Scope<'_> {
             || self.is_last_of_control_plane()
     }
 
+    /// See [`safeguard::has_lost_control_plane`].
+    pub(super) fn has_lost_control_plane(&mut self, outage: &Outage) -> bool {
+        self.cluster
+            .as_deref()
+            .is_some_and(|it| safeguard::has_lost_control_plane(it, outage, &mut self.result))
+    }
+
     /// Whether deleting the Cluster also deletes its control-plane object. `None` if there is no such object.
     fn may_delete_control_plane(&self, cluster: &Cluster) -> Option<bool> {
         let reference = cluster.spec.control_plane_ref.as_ref()?;

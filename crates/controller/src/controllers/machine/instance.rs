@@ -197,7 +197,7 @@ async fn prepare_launch(
         bootstrap_data: proceed!(bootstrap::read(scope).await?),
         spec: object.spec.to_value(),
         version: scope.machine.spec.version.clone(),
-        cluster_uid: connection.as_ref().map(|connection| connection.identity().cluster_uid),
+        cluster_uid: connection.as_ref().map(|connection| connection.cluster_uid()),
         cluster_access: connection.map(|connection| connection.config.clone()),
     }))
 }
@@ -245,7 +245,7 @@ async fn record_report(scope: &mut Scope<'_>, report: Report) -> Result<Option<R
 pub(super) async fn save_provider_id(scope: &mut Scope<'_>, report: &Report) -> Result<()> {
     let Some(id) = &report.provider_id else { return Ok(()) };
     let replaced = scope.machine.spec.provider_id.clone().filter(|earlier| earlier != id);
-    let cluster_uid = scope.connection().ok().map(|connection| connection.identity().cluster_uid);
+    let cluster_uid = scope.connection().ok().map(|connection| connection.cluster_uid());
     let edit = |machine: &mut Machine| {
         set_reported_id(machine, id);
         machine.annotations_mut().extend(cluster_uid.map(|uid| (CLUSTER_UID.into(), uid)));

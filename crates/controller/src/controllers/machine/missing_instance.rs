@@ -5,7 +5,7 @@ use machinist_actuator::{Report, State};
 use machinist_runtime::{error::Result, meta::MetaExt};
 
 use super::{Scope, deletion};
-use crate::{deletion_step::is_forced, index::Key};
+use crate::{deletion_step::is_forced, index::Key, safeguard};
 
 /// Changes an [inferred](Report::is_inferred) `Gone` into `Absent` while the instance's kubelet may still
 /// run, and adds the reason to the report. Any other report is returned unchanged.
@@ -29,10 +29,13 @@ async fn why_it_may_run(scope: &Scope<'_>, report: &Report) -> Result<Option<Str
             let cause = outage.cause_or_stale()?;
             // If the instance was meant to be removed, an outage does not block the deletion. A NodeTombstone
             // takes over, and keeps the Node if it turns out to have sent a heartbeat.
+            let lost_in =
+                scope.cluster.as_deref().and_then(|it| safeguard::control_plane_is_lost_in(it, &outage));
             let is_removal_expected = scope.machine.is_deleting()
                 && (deletion::removal_was_requested(scope)
                     || is_forced(&scope.machine)
-                    || scope.control_plane_may_be_gone());
+                    || scope.control_plane_may_be_gone()
+                    || lost_in.is_some_and(|left| left.is_zero()));
             let may_run = scope.may_have_joined() && !is_removal_expected;
             return Ok(may_run.then(|| format!("its Node cannot be checked: {cause}")));
         }

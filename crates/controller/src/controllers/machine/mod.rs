@@ -59,6 +59,9 @@ use crate::{
 
 pub(super) const REGISTRATION: Registration = Registration { name: MACHINE_CONTROLLER, permissions, start };
 
+/// Within a reconcile, a check of the safeguards is reused for this long. A write that waits for admission takes longer.
+const CONFIRMATION_LIFETIME: Duration = Duration::from_secs(2);
+
 struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
@@ -104,8 +107,8 @@ struct Scope<'a> {
     drain: Option<Box<deletion::DrainState>>,
     /// The previous reconcile saw the instance running.
     instance_was_running: bool,
-    /// The safeguards were checked with the API server in this reconcile, so they need not be checked again.
-    safeguards_confirmed: bool,
+    /// When this reconcile last checked the safeguards with the API server.
+    safeguards_confirmed_at: Option<Instant>,
 }
 
 fn start(setup: &mut Setup) {
@@ -191,7 +194,7 @@ impl<'a> Scope<'a> {
             status,
             drain: state.deletion.drain.take(),
             instance_was_running: std::mem::take(&mut state.saw_instance_running),
-            safeguards_confirmed: false,
+            safeguards_confirmed_at: None,
             machine,
             state,
         };
@@ -289,10 +292,10 @@ impl<'a> Scope<'a> {
         self.result.into_action()
     }
 
-    /// Checks the safeguards with the API server instead of the caches, at most once per reconcile. Call this
+    /// Checks the safeguards with the API server instead of the caches. Call this
     /// before an action that cannot be undone.
     async fn confirm_safeguards(&mut self) -> Result<Step> {
-        if self.safeguards_confirmed {
+        if self.safeguards_confirmed_at.is_some_and(|at| at.elapsed() < CONFIRMATION_LIFETIME) {
             return Ok(Step::Done(()));
         }
         let cluster = Some(self.machine.cluster_name());
@@ -300,7 +303,7 @@ impl<'a> Scope<'a> {
             Box::pin(safeguard::confirm(self.context, &self.context.machines, &self.machine, cluster)),
             Box::pin(deletion::orphan::require_current_owner(self)),
         )?;
-        self.safeguards_confirmed = matches!(step, Step::Done(()));
+        self.safeguards_confirmed_at = matches!(step, Step::Done(())).then(Instant::now);
         Ok(step)
     }
 

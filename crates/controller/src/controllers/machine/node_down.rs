@@ -20,7 +20,7 @@ pub(super) fn track(scope: &mut Scope<'_>) {
     };
     let since = *scope.state.node_down_since.get_or_insert_with(Instant::now);
     let required = scope.context.settings.node_down_after;
-    if let Some(left) = required.checked_sub(since.max(connection.identity().since).elapsed()) {
+    if let Some(left) = required.checked_sub(since.max(connection.connected_since()).elapsed()) {
         scope.result.remove_condition(types::NODE_DOWN);
         scope.result.requeue_after(left);
     } else {

@@ -9,12 +9,15 @@ use machinist_api::{
     condition::{Truth, reasons, types},
     machine::NodeRef,
 };
-use machinist_runtime::{error::Result, meta::MetaExt};
+use machinist_runtime::{error::Result, meta::MetaExt, text::join_first_few};
 
 use super::{Scope, node_metadata, similar_nodes};
 use crate::{
     index::Key,
-    node::ownership::{NodeMatch, claimed_id, identify},
+    node::{
+        drain_changes,
+        ownership::{claimed_id, other_claim},
+    },
     reconcile::result::ConditionValue,
     workload::{Connection, Node},
 };
@@ -44,7 +47,7 @@ pub(super) async fn sync(scope: &mut Scope<'_>, instance: Option<&Report>) -> Re
             {
                 node
             }
-            NodeMatch::Ambiguous(why) | NodeMatch::NotOurs(why) => {
+            NodeMatch::Conflict(why) => {
                 set_node_conditions(scope, &ConditionValue::unknown(reasons::NODE_CONFLICT, why));
                 return Ok(());
             }
@@ -65,6 +68,8 @@ pub(super) async fn sync(scope: &mut Scope<'_>, instance: Option<&Report>) -> Re
     match instance {
         Some(instance) => {
             let edit = |node: &mut Node| {
+                // The host may come from a deleted Machine.
+                drain_changes::undo(node);
                 node_metadata::apply(node, &scope.machine, instance.interruptible);
                 node_metadata::set_outdated(
                     node,
@@ -77,16 +82,35 @@ pub(super) async fn sync(scope: &mut Scope<'_>, instance: Option<&Report>) -> Re
     }
 }
 
+/// The result of looking for a Machine's Node among the Nodes that have its provider ID.
+enum NodeMatch {
+    None,
+    Ours(Arc<Node>),
+    /// There is a Node, but it must not be bound. Holds the reason.
+    Conflict(String),
+}
+
 /// Finds the Machine's Node. If two Machines have the same provider ID, the Node belongs to the Machine that
 /// annotated it first. But that Machine loses the Node when it is deleted, because the other Machine's
 /// instance may be using the Node.
 fn match_node(machine: &Machine, nodes: &[Arc<Node>], with_same_id: &[Arc<Machine>]) -> NodeMatch {
-    identify(nodes, machine.is_control_plane(), with_same_id, |other, node| {
+    let node = match nodes {
+        [] => return NodeMatch::None,
+        [node] => node,
+        several => {
+            let names = join_first_few(several.iter().map(|node| node.name_any()), " and ");
+            return NodeMatch::Conflict(format!(
+                "Nodes {names} have the same provider ID; delete the wrong one"
+            ));
+        }
+    };
+    let claim = other_claim(node, machine.is_control_plane(), with_same_id, |other| {
         let shares_cluster = other.cluster_name() == machine.cluster_name();
         other.uid() != machine.uid()
             && claimed_id(other).is_some()
             && (node.is_annotated_for(other) || machine.is_deleting() && shares_cluster)
-    })
+    });
+    claim.map_or_else(|| NodeMatch::Ours(node.clone()), NodeMatch::Conflict)
 }
 
 /// The condition for a Machine that had a Node, when no Node has the Machine's provider ID any more.
@@ -228,7 +252,7 @@ mod tests {
                 "{case}"
             );
         }
-        assert!(matches!(match_node(&worker, &[plain.clone(), plain], &[]), NodeMatch::Ambiguous(_)));
+        assert!(matches!(match_node(&worker, &[plain.clone(), plain], &[]), NodeMatch::Conflict(_)));
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub(super) fn permissions(settings: &Settings, needed: &mut Permissions) {
         needed.add(EVERYWHERE, "", "namespaces pods", "list watch");
         needed.add(EVERYWHERE, "", "pods/eviction", "create");
         needed.add(EVERYWHERE, "policy", "poddisruptionbudgets", "list watch");
-        needed.add(EVERYWHERE, "storage.k8s.io", "volumeattachments", "list watch");
+        needed.add(EVERYWHERE, "storage.k8s.io", "volumeattachments", "list watch delete");
         needed.add(LEASE_NAMESPACE, COORDINATION, "leases", "get delete");
     }
 }

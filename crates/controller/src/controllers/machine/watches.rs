@@ -33,6 +33,7 @@ pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
         .events
         .connections
         .subscribe(reconciler, |it, cluster| it.enqueue(&Key::Cluster(cluster.clone())));
+    workloads.events.machines.subscribe(reconciler, |it, machine| it.queue.enqueue(machine.clone()));
     workloads.events.nodes.subscribe(reconciler, Reconciler::node_changed);
     reconciler
         .node_deleter

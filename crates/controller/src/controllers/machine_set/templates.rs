@@ -38,9 +38,16 @@ pub(super) fn find(scope: &Scope<'_>) -> Result<Step<Vec<CloneTemplate>>> {
         let (kind, object) = proceed!(look_up(scope, reference)?);
         let clones =
             proceed!(kind_of(scope, &spec::clone_reference(reference, "clones").map_err(Error::Failed)?)?);
-        let Some(content) =
-            object.spec.to_value().get("template").filter(|content| content.is_object()).cloned()
-        else {
+        let spec = match object.spec.to_whole_value() {
+            Ok(spec) => spec,
+            Err(why) => {
+                return Ok(Step::wait(
+                    reasons::TEMPLATE_UNUSABLE,
+                    format!("{reference} cannot be cloned: {why}"),
+                ));
+            }
+        };
+        let Some(content) = spec.get("template").filter(|content| content.is_object()).cloned() else {
             return Ok(Step::wait(reasons::TEMPLATE_UNUSABLE, format!("{reference} has no spec.template")));
         };
         let api_version = kind.objects.dyntype().api_version.clone();

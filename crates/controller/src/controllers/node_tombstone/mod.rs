@@ -1,5 +1,6 @@
 //! The NodeTombstone reconciler. It deletes a Node that could not be deleted before its Machine was removed.
 
+mod lost_cluster;
 mod watches;
 
 use std::{sync::Arc, time::Duration};
@@ -22,6 +23,8 @@ use crate::{
     node::{
         NodeDeleter,
         deletion::{DeletionProgress, NodeResult},
+        late,
+        tombstone::{is_for_last_instance, store_for_earlier_nodes},
     },
     permissions::{OWN_GROUP, Permissions},
     reconcile::{result::ReconcileResult, status::write_status, step::Step},
@@ -86,8 +89,26 @@ async fn reconcile(
 
     let TombstoneState { accessor, progress } = &mut *reconciler.states.lock(&*tombstone).await;
     let accessor = accessor.insert(context.workloads.accessor(&pending.cluster()));
+    let mut result = ReconcileResult::new(status.conditions.clone());
+    if let Some(why) = lost_cluster::why_lost(context, &tombstone, accessor, &mut result).await? {
+        let note =
+            format!("the cluster cannot be reached, and {why}; if the Node still exists, delete it by hand");
+        return finish(context, &tombstone, "ClusterGone", &note).await;
+    }
+    let late_node_window = late::time_left(pending).filter(|_| pending.node_name.is_none());
     let outcome = match reconciler.node_deleter.delete_without_machine(accessor, pending, progress).await {
+        Ok(Step::Done(NodeResult::NotFound)) if let Some(left) = late_node_window => {
+            let message =
+                "the instance never had a Node, but one may register for two minutes after it is gone";
+            Ok(Step::wait_with_deadline(left, reasons::DELETING_NODE, message.into()))
+        }
         Ok(Step::Done(result)) => {
+            // The Machine could not do this during an outage.
+            if let Ok(connection) = accessor.connection_to(pending.cluster_uid.as_deref())
+                && is_for_last_instance(&tombstone)
+            {
+                store_for_earlier_nodes(context, &connection, pending).await?;
+            }
             let (reason, note) = match result {
                 NodeResult::Deleted(node) | NodeResult::AlreadyDeleted(node) => {
                     (reasons::NODE_DELETED, format!("Node {node} was deleted"))
@@ -100,7 +121,6 @@ async fn reconcile(
         outcome => outcome.map(|step| step.map(drop)),
     };
 
-    let mut result = ReconcileResult::new(status.conditions);
     result.record_deletion_outcome(outcome)?;
     time_left.inspect(|time_left| result.requeue_after(*time_left));
     status.conditions = result.conditions(tombstone.metadata.generation, Time::now());

@@ -71,7 +71,7 @@ fn connection(
     let machines = context.machines.find(&Key::Cluster(cluster.clone()));
     let joined = machines.iter().filter(|machine| machine.has_joined() && !machine.is_deleting());
     let cluster_uids: Vec<_> = joined.filter_map(|machine| machine.annotations().get(CLUSTER_UID)).collect();
-    let found = accessor.connection()?.identity().cluster_uid;
+    let found = accessor.connection()?.cluster_uid();
     let uid = cluster_uids.iter().find(|uid| ***uid == found).or(cluster_uids.iter().min());
     accessor.connection_to(uid.map(|uid| uid.as_str()))
 }

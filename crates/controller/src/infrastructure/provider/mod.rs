@@ -293,8 +293,8 @@ impl Providers {
     }
 
     pub(crate) async fn fetch_is_being_deleted(&self, crd: &str) -> Result<bool> {
-        match self.crds.api.kube_api("").get_metadata(crd).await {
-            Ok(crd) => Ok(crd.is_deleting()),
+        match self.crds.api.get_metadata(&Name::new("", crd)).await {
+            Ok(metadata) => Ok(metadata.deletion_timestamp.is_some()),
             Err(error) if is_not_found(&error) => Ok(true),
             Err(error) => Err(Error::api(format_args!("read the CRD {crd}"), &error)),
         }

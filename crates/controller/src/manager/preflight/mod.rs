@@ -9,7 +9,7 @@ use kube::{
     api::{ApiResource, DynamicObject, ListParams},
 };
 use machinist_api::{Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone};
-use machinist_runtime::error::describe;
+use machinist_runtime::{client::without_throttling_errors, error::describe};
 
 use crate::{controllers, permissions::Permissions, settings::Settings, v1beta1};
 
@@ -18,14 +18,15 @@ use crate::{controllers, permissions::Permissions, settings::Settings, v1beta1};
 pub(crate) async fn check(client: Client, settings: &Settings) -> Result<(Client, bool), String> {
     let mut needed = Permissions::base(settings);
     controllers::enabled(settings).for_each(|controller| (controller.permissions)(settings, &mut needed));
-    rbac::check(&client, &needed).await?;
-    let (client, is_v1beta1) =
-        for_served_version(&client, settings.watched_namespace()).await?.unwrap_or((client, false));
-    check_crds(&client, settings, is_v1beta1).await?;
+    let patient = without_throttling_errors(&client);
+    rbac::check(&patient, &needed).await?;
+    let (patient, is_v1beta1) =
+        for_served_version(&patient, settings.watched_namespace()).await?.unwrap_or((patient, false));
+    check_crds(&patient, settings, is_v1beta1).await?;
     if settings.runs_machines() {
-        admission_policies::warn_if_missing(&client).await;
+        admission_policies::warn_if_missing(&patient).await;
     }
-    Ok((client, is_v1beta1))
+    Ok((if is_v1beta1 { v1beta1::client(client) } else { client }, is_v1beta1))
 }
 
 /// Returns a client for the newest API version in which Machines are served, and whether that version is
@@ -78,8 +79,6 @@ async fn serves(client: &Client, resource: &ApiResource, namespace: &str) -> Res
     };
     match api.list_metadata(&ListParams::default().limit(1)).await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
-        // The API server answers 429 while it initializes the storage for a new CRD.
-        Err(kube::Error::Api(status)) if status.code == 429 => Ok(true),
         // An object that cannot be decoded is reported later, by its controller.
         Ok(_) | Err(kube::Error::SerdeError(_)) => Ok(true),
         Err(error) => Err(format!("cannot list {}: {}", resource.plural, describe(&error))),

@@ -20,9 +20,11 @@ use machinist_runtime::{
     meta::MetaExt,
 };
 
-use super::{FinalEvent, Outcome, Scope, orphan, remove_finalizer};
+use super::{FinalEvent, Outcome, Scope, orphan, removal_state, remove_finalizer};
 use crate::{
+    index::Key,
     infrastructure::provider::{Owner, ProviderObject, Unavailable},
+    node::drain_changes,
     reconcile::step::{Step, proceed},
     safeguard,
 };
@@ -70,9 +72,10 @@ pub(super) async fn release(scope: &mut Scope<'_>, reason: &'static str) -> Resu
         }
     };
     release_bootstrap_object(scope).await?;
+    let undo_failure = undo_drain(scope).await?;
 
     let node = scope.status.node_ref.as_ref().map_or("any Node".into(), |node| format!("Node {}", node.name));
-    let message = format!("{warning}, and {node} was kept{disown_failure}");
+    let message = format!("{warning}, and {node} was kept{undo_failure}{disown_failure}");
     remove_finalizer(scope, FinalEvent { is_warning: true, reason, note: message }).await?;
     Ok(Step::Done(Outcome::Finished))
 }
@@ -100,6 +103,36 @@ async fn disown(scope: &Scope<'_>, warning: &str) -> Result<()> {
         object.annotations_mut().insert(ABANDONED.into(), note);
     };
     kind.objects.update(&mut object, edit).await
+}
+
+/// Gives the Node back what the drain took, unless its instance is already being removed. Only a conflict is retried.
+/// Returns a note about any other failure.
+async fn undo_drain(scope: &Scope<'_>) -> Result<String> {
+    if removal_state::removal_has_begun(scope) {
+        return Ok(String::new());
+    }
+    let undo = async {
+        let connection = match scope.connection() {
+            Ok(connection) => connection,
+            Err(_) if scope.status.node_ref.is_none() => return Ok(()),
+            Err(outage) => {
+                return Err(Error::Failed(format!(
+                    "the cluster cannot be reached: {}",
+                    outage.cause_or_stale()?
+                )));
+            }
+        };
+        for mut node in connection.nodes.find(&Key::Machine(Name::of(&*scope.machine))) {
+            if node.was_bound_to(&scope.machine) {
+                connection.nodes.update(&mut node, drain_changes::undo).await?;
+            }
+        }
+        Ok(())
+    };
+    match undo.await {
+        Err(Error::Failed(why)) => Ok(format!("; the Node may still be cordoned, because {why}")),
+        result => result.map(|()| String::new()),
+    }
 }
 
 /// Allows the garbage collector to delete the bootstrap object, because there may be no Cluster to delete it

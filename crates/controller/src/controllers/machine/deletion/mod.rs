@@ -15,6 +15,7 @@ mod external_removal;
 mod final_event;
 mod hooks;
 mod instance;
+mod load_balancers;
 mod node;
 pub(super) mod orphan;
 mod owners;
@@ -43,9 +44,13 @@ use crate::{
     deletion_step::DeletionStep,
     index::Key,
     infrastructure::provider::Owner,
-    node::deletion::{DeletionProgress, InstanceEnd, NodeResult},
+    node::{
+        deletion::{DeletionProgress, InstanceEnd, NodeResult},
+        tombstone,
+    },
     reconcile::step::{Step, proceed},
     safeguard,
+    workload::ListRequest,
 };
 
 /// How far a reconcile got without having to wait.
@@ -94,6 +99,7 @@ async fn steps(scope: &mut Scope<'_>) -> Result<Step<Outcome>> {
         proceed!(hooks::pre_drain(scope, &observation));
         proceed!(drain::run(scope, &observation).await?);
         proceed!(hooks::pre_terminate(scope));
+        proceed!(load_balancers::leave(scope, &observation).await?);
         proceed!(scope.confirm_safeguards().await?);
     }
 
@@ -106,9 +112,11 @@ async fn steps(scope: &mut Scope<'_>) -> Result<Step<Outcome>> {
         return Ok(Step::Done(Outcome::NodeDeleted));
     }
 
-    node::hand_over_earlier_nodes(scope, &pending).await?;
+    if let Ok(connection) = scope.connection() {
+        tombstone::store_for_earlier_nodes(scope.context, &connection, &pending).await?;
+    }
     proceed!(clean_up(scope).await?);
-    node::watch_for_late_node(scope, pending, &node);
+    node::watch_for_late_node(scope, pending, &node).await?;
     finish(scope, &instance, &node).await
 }
 
@@ -121,6 +129,10 @@ pub(super) struct DeletionState {
     node_uid: Option<String>,
     /// A list from the API server has confirmed that the cache has every Node that could be this Machine's.
     has_listed_nodes: bool,
+    node_list: ListRequest,
+    /// A Node could be cordoned only without the label that takes it out of its load balancers.
+    label_has_failed: bool,
+    evictions: drain::Evictions,
     progress: DeletionProgress,
     step_timer: step_timer::StepTimer,
     /// When removing the owner reference of an abandoned Machine's infrastructure object first failed.
@@ -167,7 +179,12 @@ async fn finish(
     let node_note = match node {
         NodeResult::Deleted(name) | NodeResult::AlreadyDeleted(name) => format!("Node {name} was deleted"),
         NodeResult::NotFound => "there was no Node to delete".into(),
-        NodeResult::Kept(why) | NodeResult::HandedOver(why) => format!("no Node was deleted, because {why}"),
+        NodeResult::Kept(why) | NodeResult::HandedOver(why) => {
+            match scope.state.deletion.progress.deleted_names() {
+                Some(names) => format!("Node {names} was deleted, but {why}"),
+                None => format!("no Node was deleted, because {why}"),
+            }
+        }
     };
     let is_warning = matches!(node, NodeResult::Kept(_) | NodeResult::HandedOver(_))
         || matches!(instance, InstanceResult::Unconfirmed) && scope.status.is_provisioned();

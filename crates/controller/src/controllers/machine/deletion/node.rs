@@ -7,7 +7,7 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_actuator::Report;
-use machinist_api::{Name, Time, condition::reasons};
+use machinist_api::{Time, condition::reasons};
 use machinist_runtime::{clock::Timeout, error::Result};
 
 use super::{
@@ -18,10 +18,11 @@ use super::{
 use crate::{
     controllers::machine::similar_nodes,
     deletion_step::DeletionStep,
-    index::{Key, node_keys_of},
+    index::node_keys_of,
     node::{
         deletion::{Attempt, InstanceEnd, NodeResult, PendingDeletion, locate},
-        ownership::{NodeMatch, reported_id},
+        late,
+        ownership::reported_id,
         tombstone,
     },
     reconcile::step::{Step, Wait},
@@ -58,6 +59,11 @@ pub(super) async fn delete(
             let wait = scope.result.wait_on_error(reasons::DELETING_NODE, error)?;
             return wait_or_hand_over(scope, pending, wait).await;
         }
+        Ok(Attempt::Waiting(wait))
+            if scope.connection().is_err_and(|it| scope.has_lost_control_plane(&it)) =>
+        {
+            return Ok(keep_without_control_plane(&wait));
+        }
         Ok(Attempt::Waiting(wait)) => wait,
         Err(error) => scope.result.wait_on_error(reasons::DELETING_NODE, error)?,
     };
@@ -82,16 +88,19 @@ async fn wait_or_hand_over(
     let since = removal_state::get(scope).map_or(pending.since, |(_, since)| since);
     let seconds =
         scope.machine.spec.deletion.node_deletion_timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+    let is_pointless = scope.connection().is_err() && scope.control_plane_is_deleting();
     match Timeout::of(seconds, since, Timestamp::now()) {
+        Timeout::Expired if is_pointless => Ok(keep_without_control_plane(&wait)),
         Timeout::Never => Ok(Step::Waiting(wait)
             .with_note("spec.deletion.nodeDeletionTimeoutSeconds is 0, so there is no timeout")),
         Timeout::In(left) => Ok(Step::Waiting(wait.with_deadline(left))
             .with_note(&format!("a NodeTombstone takes over after {seconds} s"))),
-        Timeout::Expired if scope.connection().is_err() && scope.control_plane_is_deleting() => Ok(
-            Step::Done(NodeResult::Kept(format!("its control plane is being deleted, and {}", wait.message))),
-        ),
         Timeout::Expired => hand_over(scope, pending, &wait).await,
     }
+}
+
+fn keep_without_control_plane(wait: &Wait) -> Step<NodeResult> {
+    Step::Done(NodeResult::Kept(format!("its control plane is being deleted, and {}", wait.message)))
 }
 
 async fn hand_over(scope: &Scope<'_>, pending: &PendingDeletion, wait: &Wait) -> Result<Step<NodeResult>> {
@@ -99,48 +108,38 @@ async fn hand_over(scope: &Scope<'_>, pending: &PendingDeletion, wait: &Wait) ->
     Ok(Step::Done(NodeResult::HandedOver(format!("{}; NodeTombstone {tombstone} takes over", wait.message))))
 }
 
-/// Creates a NodeTombstone for each Node that was bound to the Machine under an earlier provider ID.
-///
-/// Such a Node may have its own instance, about which nothing is known. The NodeTombstone deletes the Node if
-/// its heartbeats have stopped, and keeps the Node if they continue.
-pub(super) async fn hand_over_earlier_nodes(scope: &Scope<'_>, current: &PendingDeletion) -> Result<()> {
-    let Ok(connection) = scope.connection() else { return Ok(()) };
-    let mut nodes = connection.nodes.find(&Key::Machine(Name::of(&*scope.machine)));
-    nodes.retain(|node| {
-        node.was_bound_to(&scope.machine)
-            && node.spec.provider_id.is_some()
-            && node.spec.provider_id != current.provider_id
-    });
-    for node in nodes {
-        let earlier = PendingDeletion {
-            provider_id: node.spec.provider_id.clone(),
-            registers_as: None,
-            node_name: Some(node.name_any()),
-            node_uid: node.uid(),
-            since: Time::now(),
-            confirmed: false,
-            ..current.clone()
-        };
-        tombstone::store_as(scope.context, &earlier, &node.uid().unwrap_or_default()).await?;
+/// Starts watching for a Node that registers after the Machine is gone. If the instance has never had a Node, its kubelet
+/// may have been registering when it stopped. That is likely enough to store a NodeTombstone, which survives a restart.
+pub(super) async fn watch_for_late_node(
+    scope: &Scope<'_>,
+    pending: PendingDeletion,
+    result: &NodeResult,
+) -> Result<()> {
+    if matches!(result, NodeResult::Kept(_)) || !can_identify_node(&pending) {
+        return Ok(());
     }
+    let could_have_joined =
+        pending.node_name.is_none() && scope.machine.spec.bootstrap.data_secret_name.is_some();
+    if matches!(result, NodeResult::NotFound)
+        && could_have_joined
+        && late::time_left(&pending).is_some()
+        && !scope.control_plane_may_be_gone()
+    {
+        tombstone::store(scope.context, &pending).await?;
+    }
+    let progress = scope.state.deletion.progress.clone();
+    scope.reconciler.node_deleter.clone().watch_for_late_node(scope.accessor.clone(), pending, progress);
     Ok(())
-}
-
-/// Starts watching for a Node that registers after the Machine is gone.
-pub(super) fn watch_for_late_node(scope: &Scope<'_>, pending: PendingDeletion, result: &NodeResult) {
-    if !matches!(result, NodeResult::Kept(_)) && can_identify_node(&pending) {
-        let progress = scope.state.deletion.progress.clone();
-        scope.reconciler.node_deleter.clone().watch_for_late_node(scope.accessor.clone(), pending, progress);
-    }
 }
 
 /// Remembers the UID of the instance's Node while the instance still runs, and returns the UID. Later, a Node
 /// with the same provider ID could belong to a new instance.
 pub(super) fn remember_uid(scope: &mut Scope<'_>, pending: &PendingDeletion) -> Option<String> {
     if let Ok(connection) = scope.connection()
-        && let NodeMatch::Ours(node) = locate(scope.context, &connection, pending)
+        && let Some(own) =
+            locate(scope.context, &connection, pending).iter().find(|it| it.other_claim.is_none())
     {
-        scope.state.deletion.node_uid = node.uid();
+        scope.state.deletion.node_uid = own.node.uid();
     }
     scope.state.deletion.node_uid.clone()
 }
@@ -190,7 +189,7 @@ pub(super) fn pending_deletion(scope: &Scope<'_>, report: &Report) -> PendingDel
     PendingDeletion {
         cluster_namespace: scope.namespace(),
         cluster_name: machine.spec.cluster_name.clone(),
-        cluster_uid: connection.map(|it| it.identity().cluster_uid).or(scope.cluster_uid().map(String::from)),
+        cluster_uid: connection.map(|it| it.cluster_uid()).or(scope.cluster_uid().map(String::from)),
         machine_name: machine.name_any(),
         machine_uid: machine.uid().unwrap_or_default(),
         machine_created: machine.creation_timestamp().map_or_else(Time::now, Time::from),

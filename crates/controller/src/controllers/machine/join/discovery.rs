@@ -53,9 +53,10 @@ pub(super) async fn find(
 ) -> Result<Step<Discovery>> {
     // Drop the previous subscription only after subscribing again, so that the watch keeps running.
     let previous = scope.state.join.cluster_info.take();
-    let subscription = connection.cluster_info.subscribe(&Name::of(&*scope.machine), &scope.reconciler.queue);
+    let subscription = connection.cluster_info.subscribe(&Name::of(&*scope.machine));
     drop(previous);
-    let info = subscription.view([ClusterInfo::NAME.into()].into()).await?.get(&ClusterInfo::name());
+    let info = subscription.synced().await?.get(&ClusterInfo::name());
+    subscription.add_keys([ClusterInfo::name().to_string()]);
     let sources = Sources {
         configured: scope.cluster.as_ref().and_then(|cluster| cluster.spec.control_plane_endpoint.as_ref()),
         published: info.as_ref().and_then(|info| info.valid()?.kubeconfig()),

@@ -1,12 +1,15 @@
 //! Draining the Node: cordon it, evict its Pods, and wait for its volumes to detach.
 
+mod attempts;
 mod eviction;
+mod memo;
 #[cfg(test)]
 mod model;
 mod nodes;
 mod observe;
 mod plan;
 mod pods;
+mod returning;
 mod rules;
 mod stage;
 mod state;
@@ -23,10 +26,11 @@ use super::{Scope, instance::Observation, node, removal_state, step_timer};
 use crate::{
     deletion_step::{DeletionStep, is_forced},
     reconcile::step::{Step, proceed},
-    workload::{Connection, wait_for_connection},
+    workload::{Connection, Node, wait_for_connection},
 };
 
 pub(in crate::controllers::machine) use state::DrainState;
+pub(super) use state::Evictions;
 
 /// Runs the two stages of a drain: first the Pods, then the volumes.
 pub(super) async fn run(scope: &mut Scope<'_>, observation: &Observation) -> Result<Step> {
@@ -42,6 +46,7 @@ pub(super) async fn run(scope: &mut Scope<'_>, observation: &Observation) -> Res
         Err(outage) if scope.control_plane_may_be_gone() || !may_have_joined(scope, observation) => {
             outage.cause_or_stale().map(|_| Step::Done(()))
         }
+        Err(outage) if scope.has_lost_control_plane(&outage) => Ok(Step::Done(())),
         Err(outage) => wait_during_outage(scope, &outage),
     };
     if !matches!(outcome, Ok(Step::Done(()))) {
@@ -50,12 +55,21 @@ pub(super) async fn run(scope: &mut Scope<'_>, observation: &Observation) -> Res
     outcome
 }
 
+/// The cached Nodes that belong to the Machine.
+pub(super) async fn own_nodes(
+    scope: &mut Scope<'_>,
+    connection: &Connection,
+    observation: &Observation,
+) -> Result<Vec<Arc<Node>>> {
+    Ok(NodesToDrain::find(scope, connection, observation).await?.certain().cloned().collect())
+}
+
 /// Whether the Machine has a Node. During an outage, whether it could have one.
 pub(super) fn may_have_node(scope: &Scope<'_>, observation: &Observation) -> bool {
     scope.status.node_ref.is_some()
         || scope.state.deletion.node_uid.is_some()
         || match scope.connection() {
-            Ok(connection) => !NodesToDrain::of(scope, &connection, observation).all.is_empty(),
+            Ok(connection) => !NodesToDrain::cached(scope, &connection, observation).all.is_empty(),
             Err(_) => may_have_joined(scope, observation),
         }
 }
@@ -76,7 +90,7 @@ async fn drain(
     connection: &Arc<Connection>,
     observation: &Observation,
 ) -> Result<Step> {
-    let mut nodes = NodesToDrain::of(scope, connection, observation);
+    let mut nodes = NodesToDrain::find(scope, connection, observation).await?;
     if !observation.may_destroy_instance() {
         // The instance may have gone long ago, and another instance may have its provider ID by now. So only the
         // annotations show that a Node is this Machine's.
@@ -84,10 +98,6 @@ async fn drain(
             !matches!(ownership, Ownership::Certain) || node.is_annotated_for(&scope.machine)
         });
     }
-    // Only one Node's Pods are watched at a time, so start with that Node. Checking an empty Node first would
-    // restart the watch, and each restart triggers another reconcile.
-    let watched = scope.drain.as_ref().map(|drain| drain.node_uid());
-    nodes.all.sort_by_key(|(node, _)| Some(node.uid()) != watched);
 
     if PODS.should_run(scope, true) {
         let outcome = drain_pods(scope, connection, &nodes, observation).await;
@@ -111,12 +121,14 @@ async fn drain_pods(
     nodes: &NodesToDrain,
     observation: &Observation,
 ) -> Result<Step> {
-    for (node, ownership) in &nodes.all {
+    if !nodes.all.is_empty() {
         step_timer::start(scope, DeletionStep::Drain);
-        proceed!(match ownership {
-            Ownership::Certain => pods::cordon_and_evict(scope, connection, node.clone()).await?,
-            Ownership::Possible(why) => pods::wait_until_empty(scope, connection, node, why).await?,
-        });
+    }
+    proceed!(pods::cordon_and_evict(scope, connection, nodes.certain().cloned().collect()).await?);
+    for (node, ownership) in &nodes.all {
+        if let Ownership::Possible(why) = ownership {
+            proceed!(pods::wait_until_empty(scope, connection, node, why).await?);
+        }
     }
     if observation.may_destroy_instance() {
         nodes.check_complete(scope, connection, observation).await?;

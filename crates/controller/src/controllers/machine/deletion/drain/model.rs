@@ -13,7 +13,7 @@ use machinist_api::drain_rule::{Behavior, Drain};
 use serde_json::json;
 
 use super::{
-    eviction::Attempts,
+    attempts::{Answer, Attempts, Candidate},
     plan::{KubeletState, Plan},
 };
 use crate::workload::{Pod, PodDisruptionBudget};
@@ -131,18 +131,20 @@ impl Cluster {
         }
     }
 
-    /// Handles an eviction like the API server. Returns the message if the eviction is refused.
-    fn evict(&mut self, index: usize, step: u32) -> Option<String> {
+    /// Handles an eviction like the API server.
+    fn evict(&mut self, index: usize, step: u32) -> Answer {
         let fake = &mut self.pods[index];
         match fake.pdb.map(|pdb| &mut self.pdbs[pdb]) {
-            _ if fake.state != PodState::Running => return None,
-            _ if fake.is_refused && step < WEBHOOK_FIXED_AT => return Some("a webhook says no".into()),
-            Some((0, _)) => return Some("no disruptions are allowed".into()),
+            _ if fake.state != PodState::Running => return Answer::Accepted,
+            _ if fake.is_refused && step < WEBHOOK_FIXED_AT => {
+                return Answer::Failed("a webhook says no".into());
+            }
+            Some((0, _)) => return Answer::RefusedByBudget("no disruptions are allowed".into()),
             Some(pdb) => *pdb = (pdb.0 - 1, pdb.1 + 1),
             None => {}
         }
         fake.state = PodState::Stopping;
-        None
+        Answer::Accepted
     }
 }
 
@@ -169,21 +171,20 @@ fn a_drain_keeps_the_order_evicts_only_what_it_should_backs_off_and_ends() {
                 break;
             }
             let now = started + STEP * step;
-            attempts.track(&plan.evict, now);
-            let batch = attempts.batch(&plan.evict, &pdbs, now);
+            attempts.track(plan.evict.iter().map(AsRef::as_ref), now);
+            let with_budgets = |pod: &Arc<Pod>| Candidate {
+                pod: pod.clone(),
+                budgets: pdbs.iter().filter(|it| it.covers(pod)).cloned().collect(),
+            };
+            let batch = attempts.batch(&plan.evict.iter().map(with_budgets).collect::<Vec<_>>(), now);
             assert_eq!(
                 batch.sequences.concat().len() + batch.accepted.len() + batch.blocked.len(),
                 plan.evict.len(),
                 "seed {seed}: a Pod is not reported"
             );
             for sequence in batch.sequences {
-                let pdb = pdbs.iter().find(|pdb| pdb.covers(&sequence[0]));
-                assert!(
-                    sequence.len() <= pdb.map_or(1, |pdb| pdb.disruptions_allowed()),
-                    "seed {seed}: more evictions than the PodDisruptionBudget allows"
-                );
-                for pod in sequence {
-                    let index: usize = pod.name_any().parse().unwrap();
+                for candidate in sequence {
+                    let index: usize = candidate.pod.name_any().parse().unwrap();
                     let fake = &cluster.pods[index];
                     assert!(
                         fake.drain.behavior == Behavior::Drain && !fake.is_daemon,
@@ -192,10 +193,12 @@ fn a_drain_keeps_the_order_evicts_only_what_it_should_backs_off_and_ends() {
                     assert_eq!(fake.blocking_order(), lowest, "seed {seed}: out of order");
                     calls[index] += 1;
                     assert!(calls[index] <= 25, "seed {seed}: no back-off");
-                    attempts.record(&pod, &pdbs, cluster.evict(index, step), now);
+                    attempts.record(&candidate, cluster.evict(index, step), now);
                     evictions += 1;
                 }
             }
+            let was_asked = |pod: &Arc<Pod>| calls[pod.name_any().parse::<usize>().unwrap()] > 0;
+            assert!(plan.evict.iter().all(was_asked), "seed {seed}: an eviction was not asked for at once");
         }
     }
     assert!(evictions > SEEDS, "only {evictions} evictions");

@@ -9,6 +9,7 @@ use machinist_runtime::{
     api::Decoded,
     error::{Error, Result},
     meta::MetaExt,
+    text::join_first_few,
 };
 
 use super::Scope;
@@ -16,11 +17,11 @@ use crate::{
     controllers::machine::deletion::instance::Observation,
     index::{Key, addresses_of, node_keys_of},
     node::{
-        deletion::{PendingDeletion, cached_nodes, locate},
-        ownership::{NodeMatch, claimed_id, may_have_instance},
+        deletion::{Located, PendingDeletion, locate},
+        ownership::{claimed_id, may_have_instance},
         unclaimed::UnclaimedNodes,
     },
-    workload::{Connection, Node},
+    workload::{Connection, LEASE_READ_INTERVAL, Node},
 };
 
 /// How certain it is that a Node belongs to the Machine.
@@ -34,23 +35,66 @@ pub(super) enum Ownership {
 
 #[derive(Default)]
 pub(super) struct NodesToDrain {
-    /// Each Node appears once. The `Certain` Nodes come first.
+    /// Each Node appears once.
     pub all: Vec<(Arc<Node>, Ownership)>,
     /// Whether a `Certain` Node was found by what the actuator currently reports about the instance.
     has_current: bool,
 }
 
 impl NodesToDrain {
-    /// Finds the Nodes in the cache.
-    pub(super) fn of(scope: &Scope<'_>, connection: &Connection, observation: &Observation) -> Self {
+    /// Finds the Nodes in the cache. Two Nodes with one provider ID are one host only if at most one of them is alive.
+    /// Otherwise another host may have copied the ID, and only the bound Node is `Certain`.
+    pub(super) async fn find(
+        scope: &mut Scope<'_>,
+        connection: &Connection,
+        observation: &Observation,
+    ) -> Result<Self> {
+        let mut nodes = Self::cached(scope, connection, observation);
+        let has_id = |node: &Node| {
+            node.spec.provider_id.is_some() && node.spec.provider_id == observation.node.provider_id
+        };
+        let reporting: Vec<_> =
+            (nodes.certain().filter(|node| has_id(node) && node.readiness() != Some("Unknown")))
+                .map(|node| node.name_any())
+                .collect();
+        if reporting.len() < 2 {
+            return Ok(nodes);
+        }
+        let mut alive = Vec::new();
+        for name in reporting {
+            if connection.may_heartbeat(&name).await? {
+                alive.push(name);
+            }
+        }
+        if alive.len() > 1 {
+            scope.result.requeue_after(LEASE_READ_INTERVAL);
+            let why = format!(
+                "Nodes {} have the same provider ID, and each sends heartbeats",
+                join_first_few(alive, " and ")
+            );
+            for (_, ownership) in
+                nodes.all.iter_mut().filter(|(node, _)| has_id(node) && !has_bound_name(scope, node))
+            {
+                *ownership = Ownership::Possible(why.clone());
+            }
+        }
+        Ok(nodes)
+    }
+
+    /// Like [`find`](Self::find), without reading any Lease.
+    pub(super) fn cached(scope: &Scope<'_>, connection: &Connection, observation: &Observation) -> Self {
         let (mut nodes, pending) = (Self::default(), &observation.node);
         nodes.add_current(scope, connection, pending);
         nodes.add_annotated(scope, connection);
         if observation.may_destroy_instance() {
             nodes.add_similar(scope, connection, pending);
         }
-        nodes.all.sort_by_key(|(_, ownership)| !matches!(ownership, Ownership::Certain));
         nodes
+    }
+
+    /// The Nodes that belong to the Machine.
+    pub(super) fn certain(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.all.iter().filter(|(_, ownership)| matches!(ownership, Ownership::Certain)).map(|(node, _)| node)
     }
 
     /// Fails if the cache may be missing a Node of this Machine. Call this before concluding that nothing is
@@ -73,7 +117,7 @@ impl NodesToDrain {
         })?;
         // A Node may have been added to the cache while this reconcile waited for the API server.
         let has_new =
-            Self::of(scope, connection, observation).all.iter().any(|(node, _)| !self.contains(node));
+            Self::cached(scope, connection, observation).all.iter().any(|(node, _)| !self.contains(node));
         if has_new { Err(Error::Stale) } else { Ok(()) }
     }
 
@@ -89,18 +133,17 @@ impl NodesToDrain {
 
     /// Adds the Nodes that match the instance's current provider ID or Node name.
     fn add_current(&mut self, scope: &Scope<'_>, connection: &Connection, pending: &PendingDeletion) {
-        let (why, may_belong_to_another) = match locate(scope.context, connection, pending) {
-            NodeMatch::None => return,
-            NodeMatch::Ours(node) => {
-                self.has_current = true;
-                return self.add(node, Ownership::Certain);
-            }
-            NodeMatch::Ambiguous(why) => (why, false),
-            NodeMatch::NotOurs(why) => (why, true),
-        };
-        for node in cached_nodes(connection, pending) {
-            if !(may_belong_to_another && belongs_to_another(scope, &node)) {
-                self.add(node, Ownership::Possible(why.clone()));
+        for Located { node, other_claim, is_known } in locate(scope.context, connection, pending) {
+            match other_claim {
+                None => {
+                    self.has_current = true;
+                    self.add(node, Ownership::Certain);
+                }
+                // This Machine must not change the Node, but the Node's Pods may still run on this instance.
+                Some(why) if is_known || !belongs_to_another(scope, &node) => {
+                    self.add(node, Ownership::Possible(why));
+                }
+                Some(_) => {}
             }
         }
     }
@@ -152,11 +195,13 @@ impl NodesToDrain {
 }
 
 /// Fails if the API server has a Node that is not in the cache and does not belong to another Machine.
-async fn check_cache(scope: &Scope<'_>, connection: &Connection) -> Result<()> {
+async fn check_cache(scope: &mut Scope<'_>, connection: &Connection) -> Result<()> {
     let is_not_cached = |node: &Decoded<Node>| {
         connection.nodes.get(&Name::of(node)).is_none_or(|cached| cached.uid() != node.uid())
     };
-    let missing = connection.nodes.api.list_valid("", is_not_cached).await?;
+    let listed =
+        connection.uncached_nodes(&mut scope.state.deletion.node_list, Name::of(&*scope.machine)).await?;
+    let missing = connection.require_valid_nodes(listed.into_iter().filter(is_not_cached))?;
     if missing.iter().all(|node| belongs_to_another(scope, node)) { Ok(()) } else { Err(Error::Stale) }
 }
 

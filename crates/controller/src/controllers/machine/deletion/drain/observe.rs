@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
+    time::Instant,
 };
 
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
-use machinist_api::{MachineDrainRule, drain_rule::Drain};
+use kube::{Resource, ResourceExt};
+use machinist_api::{MachineDrainRule, Name, drain_rule::Drain};
 use machinist_runtime::{
     api::Decoded,
     error::{Error, Result},
@@ -16,27 +17,36 @@ use machinist_runtime::{
 use super::{
     DrainState, Scope,
     plan::{KubeletState, Plan, grace_left},
+    returning,
     rules::{Labels, Rules},
+    state,
 };
 use crate::workload::{Connection, LEASE_READ_INTERVAL, Node, Pod};
+
+/// Where the Pods and their PodDisruptionBudgets are read.
+#[derive(Clone, Copy)]
+pub(super) enum Source {
+    Cache,
+    ApiServer,
+}
 
 /// Plans the drain from the current Pods. If the cache shows no Pod to wait for, the Pods are listed from the
 /// API server, because a stale cache must not end a drain.
 pub(super) async fn plan_drain(
     scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
-    node: &Arc<Node>,
+    node: &Node,
 ) -> Result<Plan> {
-    if let Some(cached) = DrainState::of(scope, connection, node).cached_pods() {
-        let plan = plan_for_pods(scope, connection, node, cached).await?;
+    if let Some(cached) = DrainState::of(scope, connection).cached_pods(node) {
+        let plan = plan_for_pods(scope, connection, node, cached, Source::Cache).await?;
         if !plan.is_done() {
             return Ok(plan);
         }
     }
-    let listed = DrainState::of(scope, connection, node).list_pods().await?;
-    let plan = plan_for_pods(scope, connection, node, listed).await;
+    let listed = DrainState::of(scope, connection).list_pods(node).await?;
+    let plan = plan_for_pods(scope, connection, node, listed, Source::ApiServer).await;
     if !plan.as_ref().is_ok_and(Plan::is_done) {
-        DrainState::of(scope, connection, node).watch_pods();
+        DrainState::of(scope, connection).watch_pods(node);
     }
     plan
 }
@@ -44,11 +54,13 @@ pub(super) async fn plan_drain(
 async fn plan_for_pods(
     scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
-    node: &Arc<Node>,
-    pods: Vec<Decoded<Pod>>,
+    node: &Node,
+    pods: Vec<Arc<Pod>>,
+    source: Source,
 ) -> Result<Plan> {
-    let pods = DrainState::of(scope, connection, node).decode(pods)?;
-    let pods = apply_rules(scope, connection, node, pods).await?;
+    state::attempts(scope, node).lock().track(pods.iter().map(AsRef::as_ref), Instant::now());
+    let mut pods = apply_rules(scope, connection, pods).await?;
+    returning::skip_if_allowed(scope, connection, node, &mut pods, source).await;
     let kubelet = match node.readiness() {
         Some("Unknown") => KubeletState::Unreachable,
         Some("False") => KubeletState::NotReady,
@@ -61,7 +73,7 @@ async fn plan_for_pods(
     if plan.stopping.iter().any(|pod| grace_left(pod, now).is_none())
         && let Some(heartbeat) = connection.heartbeat(&node.name_any()).await?
     {
-        match heartbeat.may_resume_for(connection.identity().since.elapsed()) {
+        match heartbeat.may_resume_for(connection.connected_since().elapsed()) {
             Some(left) => scope.result.requeue_after(left.min(LEASE_READ_INTERVAL)),
             None => plan = Plan::new(pods, KubeletState::NotReady, now),
         }
@@ -76,39 +88,40 @@ async fn plan_for_pods(
 async fn apply_rules(
     scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
-    node: &Arc<Node>,
     pods: Vec<Arc<Pod>>,
 ) -> Result<Vec<(Arc<Pod>, Drain)>> {
     let rules = if pods.iter().all(|pod| pod.is_daemon_set_or_mirror()) {
         Rules::default()
     } else {
-        rules_for_machine(scope, connection, node).await?
+        rules_for_machine(scope, connection).await?
     };
-    let mut labels = HashMap::new();
+    let (drain, mut labels, no_labels) = (DrainState::of(scope, connection), HashMap::new(), Labels::new());
     if rules.need_namespace_labels() {
         let names: HashSet<_> = pods.iter().map(|pod| pod.namespace().unwrap_or_default()).collect();
-        labels = DrainState::of(scope, connection, node).namespace_labels(names).await?;
+        labels = drain.namespace_labels(names).await?;
     }
+    drain.matching_rules.use_selectors(&rules);
     let with_rule = |pod: Arc<Pod>| {
-        let drain =
-            rules.for_pod(&pod, labels.get(&pod.namespace().unwrap_or_default()).unwrap_or(&Labels::new()));
-        (pod, drain)
+        let namespace =
+            pod.metadata.namespace.as_ref().and_then(|name| labels.get(name)).unwrap_or(&no_labels);
+        let rule = *drain.matching_rules.get((pod.labels(), namespace), || rules.for_pod(&pod, namespace));
+        (pod, rule)
     };
     Ok(pods.into_iter().map(with_rule).collect())
 }
 
-async fn rules_for_machine(
-    scope: &mut Scope<'_>,
-    connection: &Arc<Connection>,
-    node: &Arc<Node>,
-) -> Result<Rules> {
-    let (cache, namespace) = (scope.context.drain_rules.synced().await?, scope.namespace());
-    let cached: Vec<_> = cache.all().filter(|rule| rule.namespace().as_ref() == Some(&namespace)).collect();
+async fn rules_for_machine(scope: &mut Scope<'_>, connection: &Arc<Connection>) -> Result<Rules> {
+    let (context, namespace) = (scope.context, scope.namespace());
+    let cache = context.drain_rules.synced().await?;
+    let cached: Vec<_> =
+        cache.all().filter(|rule| rule.meta().namespace.as_ref() == Some(&namespace)).collect();
     // A rule that was created just before the Machine's deletion may not be cached yet, so compare the cache
     // with the API server once per drain.
-    let drain = DrainState::of(scope, connection, node);
+    let drain = DrainState::of(scope, connection);
     if !drain.has_checked_rules {
-        if versions(&cache.api.list(&namespace, |_| true).await?) != versions(&cached) {
+        let list = async { Ok(Arc::new(versions(&cache.api.list(&namespace, |_| true).await?))) };
+        if *context.shared_reads.drain_rules.get(&Name::new("", &namespace), list).await? != versions(&cached)
+        {
             return Err(Error::Stale);
         }
         drain.has_checked_rules = true;

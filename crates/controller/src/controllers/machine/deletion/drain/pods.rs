@@ -14,11 +14,14 @@ use machinist_runtime::{
 
 use super::{
     DrainState, Scope,
-    eviction::{self, Batch},
+    attempts::{Attempts, Batch, Candidate},
+    eviction::Evictor,
     observe::plan_drain,
+    state,
 };
 use crate::{
     controllers::machine::node_metadata,
+    node::drain_changes,
     reconcile::step::{Step, proceed},
     workload::{Connection, Node, Pod},
 };
@@ -27,23 +30,65 @@ use crate::{
 /// kubelet stops the Pods immediately if it comes back.
 const GRACE_WHEN_UNREACHABLE: u32 = 1;
 
-/// Drains a Node that belongs to the Machine. Waits until no Pod is left to evict or to wait for.
+/// Drains the Nodes that belong to the Machine. Waits until no Pod is left to evict or to wait for.
 pub(super) async fn cordon_and_evict(
     scope: &mut Scope<'_>,
     connection: &Arc<Connection>,
-    mut node: Arc<Node>,
+    mut nodes: Vec<Arc<Node>>,
 ) -> Result<Step> {
-    if !node.spec.unschedulable || !node.was_bound_to(&scope.machine) {
-        proceed!(scope.confirm_safeguards().await?);
-        let cordon = |node: &mut Node| {
-            node.spec.unschedulable = true;
-            node_metadata::annotate_with_machine(node, &scope.machine);
-        };
-        connection.nodes.update(&mut node, cordon).await?;
+    for node in &mut nodes {
+        proceed!(cordon(scope, connection, node).await?);
     }
-    let mut plan = plan_drain(scope, connection, &node).await?;
-    if plan.is_done() {
+    let mut unfinished = Vec::new();
+    for node in &nodes {
+        unfinished.extend(proceed!(drain_node(scope, connection, node).await?));
+    }
+    Ok(if unfinished.is_empty() {
+        Step::Done(())
+    } else {
+        Step::wait(reasons::DRAINING_NODE, unfinished.join("; "))
+    })
+}
+
+/// Also takes the Node out of its load balancers, which then have the whole drain to notice.
+async fn cordon(scope: &mut Scope<'_>, connection: &Connection, node: &mut Arc<Node>) -> Result<Step> {
+    if node.spec.unschedulable
+        && (!drain_changes::is_in_load_balancers(node) || scope.state.deletion.label_has_failed)
+        && node.was_bound_to(&scope.machine)
+    {
         return Ok(Step::Done(()));
+    }
+    proceed!(scope.confirm_safeguards().await?);
+    if !node.spec.unschedulable {
+        // A Pod that comes to a Node without a cordon does not count as returning.
+        *state::attempts(scope, node).lock() = Attempts::default();
+    }
+    let cordon_only = |node: &mut Node| {
+        drain_changes::cordon(node);
+        node_metadata::annotate_with_machine(node, &scope.machine);
+    };
+    let with_label = |node: &mut Node| {
+        cordon_only(node);
+        drain_changes::exclude_from_load_balancers(node);
+    };
+    match connection.nodes.update(node, with_label).await {
+        // A policy may allow the cordon and refuse the label. The label is tried again after the drain.
+        Err(Error::Failed(_)) => connection.nodes.update(node, cordon_only).await?,
+        result => return result.map(Step::Done),
+    }
+    scope.state.deletion.label_has_failed = true;
+    Ok(Step::Done(()))
+}
+
+/// Evicts the Pods that can be evicted now. Returns what is left to do, or `None` if the Node is drained.
+async fn drain_node(
+    scope: &mut Scope<'_>,
+    connection: &Arc<Connection>,
+    node: &Arc<Node>,
+) -> Result<Step<Option<String>>> {
+    let mut plan = plan_drain(scope, connection, node).await?;
+    if plan.is_done() {
+        return Ok(Step::Done(None));
     }
     tracing::debug!(
         node = node.name_any(),
@@ -54,19 +99,20 @@ pub(super) async fn cordon_and_evict(
     );
     plan.evict.sort_by_key(|pod| Name::of(&**pod));
     let Batch { sequences, accepted, mut blocked, retry_in } =
-        proceed!(evict(scope, connection, &node, &plan.evict).await?);
+        proceed!(evict(scope, connection, node, &plan.evict).await?);
     if let Some(delay) = if sequences.is_empty() { retry_in } else { Some(Duration::ZERO) } {
         scope.result.requeue_after(delay);
     }
     blocked
         .extend(plan.completing.iter().map(|pod| format!("Pod {} must run to completion", Name::of(&**pod))));
-    let queued = sequences.iter().flatten().map(|pod| format!("Pod {} is not evicted yet", Name::of(&**pod)));
+    let queued =
+        sequences.iter().flatten().map(|it| format!("Pod {} is not evicted yet", Name::of(&*it.pod)));
     let leaving = plan.stopping.iter().chain(&accepted).map(|pod| describe_stopping(pod)).chain(queued);
     // Each list is cut off after a few Pods. There are two lists, so that Pods which are only stopping cannot
     // push a blocked Pod out of the message.
     let mut lists = vec![join_first_few(blocked, "; "), join_first_few(leaving, "; ")];
     lists.retain(|list| !list.is_empty());
-    Ok(Step::wait(reasons::DRAINING_NODE, format!("draining Node {}: {}", node.name_any(), lists.join("; "))))
+    Ok(Step::Done(Some(format!("draining Node {}: {}", node.name_any(), lists.join("; ")))))
 }
 
 fn describe_stopping(pod: &Pod) -> String {
@@ -103,15 +149,17 @@ async fn evict(
     node: &Arc<Node>,
     pods: &[Arc<Pod>],
 ) -> Result<Step<Batch>> {
-    let drain = DrainState::of(scope, connection, node);
-    drain.attempts.track(pods, Instant::now());
     if pods.is_empty() {
         return Ok(Step::Done(Batch::default()));
     }
     // The API server enforces PodDisruptionBudgets, so the drain also works if they cannot be read. Reading
-    // them avoids requests that would be refused, and shows when to try again.
-    let pdbs = drain.pdbs(pods.iter().filter_map(|pod| pod.namespace()).collect()).await.unwrap_or_default();
-    let mut batch = drain.attempts.batch(pods, &pdbs, Instant::now());
+    // them shows when to try again.
+    let without_budgets =
+        |_| pods.iter().map(|pod| Candidate { pod: pod.clone(), budgets: Vec::new() }).collect();
+    let candidates =
+        DrainState::of(scope, connection).with_budgets(pods).await.unwrap_or_else(without_budgets);
+    let attempts = state::attempts(scope, node);
+    let mut batch = attempts.lock().batch(&candidates, Instant::now());
     if !batch.sequences.is_empty() {
         proceed!(scope.confirm_safeguards().await?);
         // A Pod refers to its Node only by name. If the Node is still the same now, the Pods that were read
@@ -124,13 +172,14 @@ async fn evict(
         if !live.is_some_and(is_same) {
             return Err(Error::Stale);
         }
-        let grace = (node.readiness() == Some("Unknown")).then_some(GRACE_WHEN_UNREACHABLE);
-        let answers = eviction::send(&connection.client, batch.sequences, grace).await;
-        let attempts = &mut DrainState::of(scope, connection, node).attempts;
-        for (pod, refusal) in answers {
-            attempts.record(&pod, &pdbs, refusal, Instant::now());
-        }
-        batch = attempts.batch(pods, &pdbs, Instant::now());
+        let evictor = Evictor {
+            connection: connection.clone(),
+            attempts: attempts.clone(),
+            grace_period_seconds: (node.readiness() == Some("Unknown")).then_some(GRACE_WHEN_UNREACHABLE),
+            machine: (scope.reconciler.queue.clone(), Name::of(&*scope.machine)),
+        };
+        evictor.send(batch.sequences).await;
+        batch = attempts.lock().batch(&candidates, Instant::now());
     }
     Ok(Step::Done(batch))
 }

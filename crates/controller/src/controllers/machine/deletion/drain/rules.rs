@@ -1,12 +1,13 @@
 //! Whether a Pod is evicted, skipped or waited for. The Pod's drain label decides. Without that label, the
 //! first MachineDrainRule that matches decides.
 
-use std::collections::BTreeMap;
-
-use kube::{
-    ResourceExt,
-    core::{Selector, SelectorExt},
+use std::{
+    collections::BTreeMap,
+    hash::{Hash, Hasher},
+    sync::Arc,
 };
+
+use kube::{Resource, ResourceExt};
 use machinist_api::{
     LabelSelector, MachineDrainRule,
     drain_rule::{Behavior, Drain, POD_LABEL},
@@ -19,13 +20,10 @@ pub(super) type Labels = BTreeMap<String, String>;
 
 /// The rules that apply to one Machine, in order of name.
 #[derive(Default)]
-pub(super) struct Rules(Vec<Rule>);
+pub(super) struct Rules(Vec<Arc<MachineDrainRule>>);
 
-struct Rule {
-    drain: Drain,
-    /// Selectors for a Pod and for its namespace.
-    pods: Vec<(Selector, Selector)>,
-}
+/// A selector for an object, and one for its Cluster or its namespace.
+type SelectorPair<'a> = [&'a LabelSelector; 2];
 
 impl Rules {
     /// Selects the rules for a Machine. Fails if an invalid rule may apply, because that rule may be meant to
@@ -35,31 +33,31 @@ impl Rules {
         machine: &Labels,
         cluster: &Labels,
     ) -> Result<Self, String> {
-        all.sort_by_key(ResourceExt::name_any);
+        all.sort_by(|left, right| left.meta().name.cmp(&right.meta().name));
         let mut rules = Vec::new();
-        for rule in all {
-            let broken =
-                |why: &str| format!("MachineDrainRule {} must be fixed or deleted: {why}", rule.name_any());
-            let spec = match &rule {
-                Decoded::Valid(rule) => &rule.spec,
-                Decoded::Invalid(remains) => return Err(broken(&remains.cause)),
+        for decoded in &all {
+            let broken = |why: String| {
+                format!("MachineDrainRule {} must be fixed or deleted: {why}", decoded.name_any())
             };
-            let machines = spec.machines.iter().map(|it| parse(&it.selector, &it.cluster_selector));
-            if any_matches(
-                &machines.collect::<Result<Vec<_>, _>>().map_err(|why| broken(&why))?,
-                machine,
-                cluster,
-            ) {
-                let pods = spec.pods.iter().map(|it| parse(&it.selector, &it.namespace_selector));
-                let pods = pods.collect::<Result<_, _>>().map_err(|why| broken(&why))?;
-                rules.push(Rule { drain: spec.drain, pods });
+            let rule = match decoded {
+                Decoded::Valid(rule) => rule,
+                Decoded::Invalid(remains) => return Err(broken(remains.cause.clone())),
+            };
+            let machines = || rule.spec.machines.iter().map(|it| [&it.selector, &it.cluster_selector]);
+            machines().flatten().try_for_each(LabelSelector::validate).map_err(broken)?;
+            if any_matches(machines(), machine, cluster) {
+                pod_selectors(rule).flatten().try_for_each(LabelSelector::validate).map_err(broken)?;
+                rules.push(rule.clone());
             }
         }
         Ok(Self(rules))
     }
 
     pub(super) fn need_namespace_labels(&self) -> bool {
-        self.0.iter().flat_map(|rule| &rule.pods).any(|(_, namespace)| !namespace.selects_all())
+        self.0
+            .iter()
+            .flat_map(|rule| pod_selectors(rule))
+            .any(|[_, namespace]| *namespace != LabelSelector::default())
     }
 
     /// `namespace` holds the labels of the Pod's namespace.
@@ -68,8 +66,8 @@ impl Rules {
         let behavior = match label.as_deref() {
             Some("skip") => Behavior::Skip,
             Some("waitcompleted") => Behavior::WaitCompleted,
-            _ => match self.0.iter().find(|rule| any_matches(&rule.pods, pod.labels(), namespace)) {
-                Some(rule) => return rule.drain,
+            _ => match self.0.iter().find(|rule| any_matches(pod_selectors(rule), pod.labels(), namespace)) {
+                Some(rule) => return rule.spec.drain,
                 None => Behavior::Drain,
             },
         };
@@ -77,13 +75,23 @@ impl Rules {
     }
 }
 
-fn parse(own: &LabelSelector, parent: &LabelSelector) -> Result<(Selector, Selector), String> {
-    let parse = |selector: &LabelSelector| Selector::try_from(selector).map_err(|error| error.0);
-    Ok((parse(own)?, parse(parent)?))
+impl Hash for Rules {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.iter().for_each(|rule| (&rule.metadata.uid, &rule.metadata.resource_version).hash(state));
+    }
 }
 
-fn any_matches(entries: &[(Selector, Selector)], own: &Labels, parent: &Labels) -> bool {
-    entries.is_empty() || entries.iter().any(|entry| entry.0.matches(own) && entry.1.matches(parent))
+fn pod_selectors(rule: &MachineDrainRule) -> impl ExactSizeIterator<Item = SelectorPair<'_>> {
+    rule.spec.pods.iter().map(|it| [&it.selector, &it.namespace_selector])
+}
+
+fn any_matches<'a>(
+    mut entries: impl ExactSizeIterator<Item = SelectorPair<'a>>,
+    own: &Labels,
+    parent: &Labels,
+) -> bool {
+    entries.len() == 0
+        || entries.any(|[for_own, for_parent]| for_own.matches(own) && for_parent.matches(parent))
 }
 
 #[cfg(test)]

@@ -1,101 +1,109 @@
-//! What one drain keeps between reconciles: its watches and its eviction attempts. A watch starts only when
-//! the drain needs it.
+//! What one drain keeps between reconciles. A watch starts only when the drain needs it.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{ResourceExt, api::ListParams, runtime::watcher};
-use machinist_api::Name;
-use machinist_runtime::{
-    api::{ApiClient, Decoded},
-    cache::Cache,
-    controller::Queue,
-    error::Result,
-};
-use tokio_util::task::AbortOnDropHandle;
+use kube::ResourceExt;
+use machinist_api::{Name, drain_rule::Drain};
+use machinist_runtime::error::Result;
+use parking_lot::Mutex;
 
-use super::{Scope, eviction::Attempts, rules::Labels};
+use super::{
+    Scope,
+    attempts::{Attempts, Candidate},
+    memo::Memo,
+    rules::Labels,
+};
 use crate::workload::{
-    Connection, Node, Pod, PodDisruptionBudget, Subscription, VolumeAttachment, WATCH_SECONDS,
+    Connection, Namespace, Node, Pod, PodDisruptionBudget, PodSubscription, Subscription, VolumeAttachment,
 };
 
+/// The evictions from each Node, by the Node's UID. Unlike [`DrainState`], this outlives the drain, which runs again in
+/// every reconcile until the instance is removed.
+#[derive(Default)]
+pub(in crate::controllers::machine::deletion) struct Evictions(HashMap<Option<String>, Arc<Mutex<Attempts>>>);
+
+pub(super) fn attempts(scope: &mut Scope<'_>, node: &Node) -> Arc<Mutex<Attempts>> {
+    scope.state.deletion.evictions.0.entry(node.uid()).or_default().clone()
+}
+
+/// The subscriptions of a drain that is waiting.
 pub(in crate::controllers::machine) struct DrainState {
     connection: Arc<Connection>,
-    node: Arc<Node>,
     machine: Name,
-    queue: Arc<Queue>,
-    pods: Arc<Cache<Pod>>,
-    pod_watch: Option<AbortOnDropHandle<()>>,
-    pdbs: Option<Subscription<PodDisruptionBudget>>,
+    /// By the Node's name.
+    pods: HashMap<String, PodSubscription>,
+    budgets: Option<Subscription<PodDisruptionBudget>>,
     attachments: Option<Subscription<VolumeAttachment>>,
     namespaces: Option<Subscription<Namespace>>,
-    pub(super) attempts: Attempts,
+    covering_budgets: Memo<Vec<Name>>,
+    pub(super) matching_rules: Memo<Drain>,
     pub(super) has_checked_rules: bool,
 }
 
 impl DrainState {
-    /// Returns the Machine's drain state. The state is created again if the connection or the Node has
-    /// changed.
-    pub(super) fn of<'a>(
-        scope: &'a mut Scope<'_>,
-        connection: &Arc<Connection>,
-        node: &Arc<Node>,
-    ) -> &'a mut Self {
-        scope.drain.take_if(|it| !Arc::ptr_eq(&it.connection, connection) || it.node.uid() != node.uid());
+    /// Returns the Machine's drain state. The state is created again if the connection has changed.
+    pub(super) fn of<'a>(scope: &'a mut Scope<'_>, connection: &Arc<Connection>) -> &'a mut Self {
+        scope.drain.take_if(|it| !Arc::ptr_eq(&it.connection, connection));
         scope.drain.get_or_insert_with(|| {
+            scope.state.deletion.evictions.0.values().for_each(|attempts| attempts.lock().forget_failures());
             Box::new(Self {
                 connection: connection.clone(),
-                node: node.clone(),
                 machine: Name::of(&*scope.machine),
-                queue: scope.reconciler.queue.clone(),
-                pods: Cache::new(ApiClient::new(&connection.client)),
-                pod_watch: None,
-                pdbs: None,
+                pods: HashMap::new(),
+                budgets: None,
                 attachments: None,
                 namespaces: None,
-                attempts: Attempts::default(),
+                covering_budgets: Memo::default(),
+                matching_rules: Memo::default(),
                 has_checked_rules: false,
             })
         })
     }
 
-    pub(super) fn node_uid(&self) -> Option<String> {
-        self.node.uid()
+    /// The Node's Pods from the watch. `None` unless the watch is running and has them all.
+    pub(super) fn cached_pods(&self, node: &Node) -> Option<Vec<Arc<Pod>>> {
+        self.pods.get(&node.name_any())?.cached()
     }
 
-    /// The Node's Pods from the cache. `None` unless the Pod watch is running and synced.
-    pub(super) fn cached_pods(&self) -> Option<Vec<Decoded<Pod>>> {
-        self.pods.outage().is_none().then(|| self.pods.all().collect())
-    }
-
-    pub(super) async fn list_pods(&self) -> Result<Vec<Decoded<Pod>>> {
-        self.pods.api.list_selected("", ListParams::default().fields(&self.field_selector()), |_| true).await
-    }
-
-    pub(super) fn decode(&self, pods: Vec<Decoded<Pod>>) -> Result<Vec<Arc<Pod>>> {
-        pods.into_iter().map(|pod| self.pods.api.require_valid(pod)).collect()
-    }
-
-    /// Starts the Pod watch. Its initial list enqueues the Machine, so no change since `list_pods` is missed.
-    pub(super) fn watch_pods(&mut self) {
-        if self.pod_watch.is_none() {
-            let config = watcher::Config::default().fields(&self.field_selector()).timeout(WATCH_SECONDS);
-            let machine = self.machine.clone();
-            self.pods.on_any_change(&self.queue, move |queue| queue.enqueue(machine.clone()));
-            self.pod_watch = Some(self.pods.spawn_watch("", config));
+    pub(super) async fn list_pods(&self, node: &Node) -> Result<Vec<Arc<Pod>>> {
+        let name = node.name_any();
+        let list = self.connection.list_pods(&name);
+        match self.pods.get(&name) {
+            Some(subscription) => subscription.fill_from(list).await,
+            None => list.await,
         }
     }
 
-    pub(super) async fn pdbs(
-        &mut self,
-        namespaces: HashSet<String>,
-    ) -> Result<Vec<Arc<PodDisruptionBudget>>> {
-        let pdbs =
-            self.pdbs.get_or_insert_with(|| self.connection.budgets.subscribe(&self.machine, &self.queue));
-        Ok(pdbs.view(namespaces).await?.all().filter_map(|pdb| pdb.valid().cloned()).collect())
+    /// From now on, a change to one of the Node's Pods enqueues the Machine.
+    pub(super) fn watch_pods(&mut self, node: &Node) {
+        self.pods
+            .entry(node.name_any())
+            .or_insert_with_key(|name| self.connection.pods.subscribe(name, &self.machine));
+    }
+
+    /// Finds each Pod's PodDisruptionBudgets in the cache, and subscribes to them.
+    pub(super) async fn with_budgets(&mut self, pods: &[Arc<Pod>]) -> Result<Vec<Candidate>> {
+        let subscription =
+            self.budgets.get_or_insert_with(|| self.connection.budgets.subscribe(&self.machine));
+        let cache = subscription.synced().await?;
+        self.covering_budgets.use_selectors(subscription.revision());
+        let with_budgets = |pod: &Arc<Pod>| {
+            let names = self.covering_budgets.get((&pod.metadata.namespace, pod.labels()), || {
+                let covering = cache.all().filter(|budget| budget.valid().is_some_and(|it| it.covers(pod)));
+                let mut names: Vec<_> = covering.map(|budget| Name::of(&budget)).collect();
+                names.sort();
+                subscription.add_keys(names.iter().map(Name::to_string));
+                names
+            });
+            Candidate {
+                pod: pod.clone(),
+                budgets: names.iter().filter_map(|name| cache.get_valid(name)).collect(),
+            }
+        };
+        Ok(pods.iter().map(with_budgets).collect())
     }
 
     /// The labels of each namespace. The result has no entry for a namespace that was force-deleted and left
@@ -104,13 +112,14 @@ impl DrainState {
         &mut self,
         names: HashSet<String>,
     ) -> Result<HashMap<String, Labels>> {
-        let subscribe = || self.connection.namespaces.subscribe(&self.machine, &self.queue);
-        let view = self.namespaces.get_or_insert_with(subscribe).view(names.clone()).await?;
-        let mut labels = HashMap::new();
+        let subscription =
+            self.namespaces.get_or_insert_with(|| self.connection.namespaces.subscribe(&self.machine));
+        let (cache, mut labels) = (subscription.synced().await?, HashMap::new());
+        subscription.add_keys(names.clone());
         for name in names.into_iter().map(|name| Name::new("", name)) {
-            let namespace = match view.get(&name) {
-                Some(cached) => Some(view.api.require_valid(cached)?),
-                None => view.api.get(&name).await?,
+            let namespace = match cache.get(&name) {
+                Some(cached) => Some(cache.api.require_valid(cached)?),
+                None => cache.api.get(&name).await?,
             };
             labels.extend(namespace.map(|namespace| (name.name, namespace.labels().clone())));
         }
@@ -118,15 +127,12 @@ impl DrainState {
     }
 
     /// The `VolumeAttachment` objects that are attached to the Node.
-    pub(super) async fn attachments(&mut self) -> Result<Vec<Arc<VolumeAttachment>>> {
-        let (node, subscribe) =
-            (self.node.name_any(), || self.connection.attachments.subscribe(&self.machine, &self.queue));
-        let view = self.attachments.get_or_insert_with(subscribe).view([node.clone()].into()).await?;
-        view.require_decoded(|_| true)?;
-        Ok(view.find(&node).into_iter().filter(|attachment| attachment.is_attached()).collect())
-    }
-
-    fn field_selector(&self) -> String {
-        format!("spec.nodeName={}", self.node.name_any())
+    pub(super) async fn attachments(&mut self, node: &Node) -> Result<Vec<Arc<VolumeAttachment>>> {
+        let subscription =
+            self.attachments.get_or_insert_with(|| self.connection.attachments.subscribe(&self.machine));
+        let cache = subscription.synced().await?;
+        subscription.add_keys([node.name_any()]);
+        cache.require_decoded(|_| true)?;
+        Ok(cache.find(&node.name_any()).into_iter().filter(|attachment| attachment.is_attached()).collect())
     }
 }

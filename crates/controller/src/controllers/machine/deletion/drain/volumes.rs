@@ -26,7 +26,7 @@ pub(super) async fn wait_for_detach(
     if node.readiness() == Some("Unknown") {
         return Ok(Step::Done(()));
     }
-    let attachments = DrainState::of(scope, connection, node).attachments().await?;
+    let attachments = DrainState::of(scope, connection).attachments(node).await?;
     if attachments.is_empty() && node.status.volumes_attached.is_empty() {
         return Ok(Step::Done(()));
     }
@@ -57,7 +57,7 @@ pub(super) async fn wait_for_detach(
         return Ok(Step::Done(()));
     }
     // If a Pod changes so that it stays on the Node, for example by a new label, its volumes no longer count.
-    DrainState::of(scope, connection, node).watch_pods();
+    DrainState::of(scope, connection).watch_pods(node);
     let message = format!("waiting for these volumes to detach from Node {}: {volumes}", node.name_any());
     Ok(Step::wait(reasons::WAITING_FOR_VOLUME_DETACH, message))
 }
