@@ -112,6 +112,8 @@ async fn five_thousand_waiting_drains_fit_the_memory_limit_and_few_descriptors()
     println!("5,000 waiting drains: {before:.0} MiB before, {peak:.0} MiB at the peak, {files} open files");
     assert!(peak < 256.0 && !env.log().contains("open files"));
 
+    let began = Instant::now();
     env.remove_pod("m0").await;
     env.finish_removal("m0").await;
+    println!("one of them finished {:?} after its Pod was gone", began.elapsed());
 }

@@ -138,6 +138,10 @@ async fn waiting_drains_share_one_pod_watch_that_leaves_out_other_nodes_while_it
         env.until_deletion_waits(name, DRAINING, "is stopping").await;
         until_watching(if name == "m0" { &node } else { "spec.nodeName%21%3D" }).await;
     }
+    let is_list_of =
+        |name: &str, query: &str| query.contains(&env.unique(name)) && !query.contains("watch=true");
+    let lists = selectors.lock().unwrap().iter().filter(|query| is_list_of("m3", query)).count();
+    assert_eq!(lists, 1, "a drain that joins a running watch lists its Pods only once");
     for name in &names {
         env.remove_pod(name).await;
         promptly(env.until(SERVER, name, Object::is_deleting)).await;

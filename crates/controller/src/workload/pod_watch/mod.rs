@@ -81,24 +81,28 @@ impl PodWatch {
         Self { client: client.clone(), memory, events: events.clone(), running: Mutex::default() }
     }
 
-    /// The Machine is enqueued as soon as the watch is ready, so no change since its last list is missed.
+    /// For a drain that has listed its Pods, and must wait. The Machine is enqueued as soon as the watch is ready, so no
+    /// change since that list is missed.
     pub(crate) fn subscribe(&self, node: &str, machine: &Name) -> PodSubscription {
         let mut slot = self.running.lock();
         let running = slot.upgrade().unwrap_or_else(|| self.start());
         *slot = Arc::downgrade(&running);
-        let Shared { api, events, .. } = &*running.shared;
-        running.shared.change_nodes(|state| {
-            state
-                .nodes
-                .entry(node.into())
-                .or_insert_with(|| NodePods::new(api))
-                .machines
-                .push(machine.clone());
-            if state.is_following {
-                events.machines.notify(machine);
-            }
-        });
-        PodSubscription { running, node: node.into(), machine: machine.clone() }
+        if running.shared.state.lock().is_following {
+            self.events.machines.notify(machine);
+        }
+        PodSubscription::new(running, node, machine)
+    }
+
+    /// For a drain that is about to list its Pods, which saves it a second list. Returns `None` unless the watch already
+    /// receives the Pods of all Nodes, because most drains never wait.
+    pub(crate) fn subscribe_if_running(&self, node: &str, machine: &Name) -> Option<PodSubscription> {
+        let running = self.running.lock().upgrade().filter(|it| it.shared.state.lock().nodes.len() > 1)?;
+        Some(PodSubscription::new(running, node, machine))
+    }
+
+    /// How many Nodes have a drain that waits.
+    pub(crate) fn node_count(&self) -> usize {
+        self.running.lock().upgrade().map_or(0, |running| running.shared.state.lock().nodes.len())
     }
 
     fn start(&self) -> Arc<RunningWatch> {
@@ -206,6 +210,14 @@ pub(super) fn on_node(name: &str) -> String {
 }
 
 impl PodSubscription {
+    fn new(running: Arc<RunningWatch>, node: &str, machine: &Name) -> Self {
+        running.shared.change_nodes(|state| {
+            let pods = state.nodes.entry(node.into()).or_insert_with(|| NodePods::new(&running.shared.api));
+            pods.machines.push(machine.clone());
+        });
+        Self { running, node: node.into(), machine: machine.clone() }
+    }
+
     /// The Node's Pods that [matter to a drain](Pod::matters_to_drain), or `None` if they must be listed.
     pub(crate) fn cached(&self) -> Option<Vec<Arc<Pod>>> {
         self.running.shared.state.lock().nodes.get(&self.node)?.pods()

@@ -25,6 +25,8 @@ use crate::workload::{Pod, PodDisruptionBudget};
 const WATCH_DELAY: Duration = Duration::from_secs(5);
 /// The first and the longest delay after a budget's refusal. A watch shows when the budget allows a disruption.
 const BUDGET_DELAYS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_mins(1));
+/// With this, about ten drains in a cluster repeat their evictions each second. Thousands would take up all its reconciles.
+const DELAY_PER_WAITING_DRAIN: Duration = Duration::from_millis(100);
 /// A Pod counts as returning if this many of its predecessors were evicted from the Node, one after another.
 const MAX_ROUNDS: u32 = 3;
 
@@ -165,7 +167,14 @@ impl Attempts {
         }
     }
 
-    pub(super) fn record(&mut self, candidate: &Candidate, answer: Answer, now: Instant) {
+    /// `waiting_drains` is how many drains wait in the whole cluster.
+    pub(super) fn record(
+        &mut self,
+        candidate: &Candidate,
+        answer: Answer,
+        waiting_drains: usize,
+        now: Instant,
+    ) {
         let Some(tracked) = self.pods.get_mut(uid(&candidate.pod)) else { return };
         let count = match &tracked.wait {
             Some(Wait { cause: Cause::Answered(earlier, _), count, .. })
@@ -175,10 +184,11 @@ impl Attempts {
             }
             _ => 0,
         };
+        let shortest = DELAY_PER_WAITING_DRAIN.saturating_mul(waiting_drains.try_into().unwrap_or(u32::MAX));
         let delay = match answer {
             Answer::Accepted => WATCH_DELAY,
-            Answer::RefusedByBudget(_) => doubled(BUDGET_DELAYS.0, count, BUDGET_DELAYS.1),
-            Answer::Failed(_) => backoff(count.saturating_add(2)),
+            Answer::RefusedByBudget(_) => doubled(BUDGET_DELAYS.0, count, BUDGET_DELAYS.1).max(shortest),
+            Answer::Failed(_) => backoff(count.saturating_add(2)).max(shortest),
         };
         if matches!(answer, Answer::Accepted) {
             let rounds = self.rounds.entry(workload_of(&candidate.pod)).or_default();

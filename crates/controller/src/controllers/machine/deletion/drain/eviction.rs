@@ -56,7 +56,8 @@ impl Evictor {
             }
             self.attempts.lock().begin(&candidate.pod, Instant::now().into());
             let answer = self.evict(&candidate.pod).await;
-            self.attempts.lock().record(&candidate, answer, Instant::now().into());
+            let waiting_drains = self.connection.pods.node_count();
+            self.attempts.lock().record(&candidate, answer, waiting_drains, Instant::now().into());
             if Instant::now() >= deadline {
                 self.machine.0.enqueue(self.machine.1.clone());
             }

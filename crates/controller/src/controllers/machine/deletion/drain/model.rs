@@ -193,7 +193,7 @@ fn a_drain_keeps_the_order_evicts_only_what_it_should_backs_off_and_ends() {
                     assert_eq!(fake.blocking_order(), lowest, "seed {seed}: out of order");
                     calls[index] += 1;
                     assert!(calls[index] <= 25, "seed {seed}: no back-off");
-                    attempts.record(&candidate, cluster.evict(index, step), now);
+                    attempts.record(&candidate, cluster.evict(index, step), 1, now);
                     evictions += 1;
                 }
             }

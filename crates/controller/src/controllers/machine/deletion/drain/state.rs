@@ -68,8 +68,12 @@ impl DrainState {
         self.pods.get(&node.name_any())?.cached()
     }
 
-    pub(super) async fn list_pods(&self, node: &Node) -> Result<Vec<Arc<Pod>>> {
+    pub(super) async fn list_pods(&mut self, node: &Node) -> Result<Vec<Arc<Pod>>> {
         let name = node.name_any();
+        if !self.pods.contains_key(&name) {
+            let subscription = self.connection.pods.subscribe_if_running(&name, &self.machine);
+            self.pods.extend(subscription.map(|it| (name.clone(), it)));
+        }
         let list = self.connection.list_pods(&name);
         match self.pods.get(&name) {
             Some(subscription) => subscription.fill_from(list).await,
