@@ -9,6 +9,7 @@ use kube::{Resource, ResourceExt};
 use machinist_api::{
     Machine, Name,
     drain_rule::{Behavior, Drain},
+    keys,
 };
 use machinist_runtime::{api::Decoded, error::Result, meta::MetaExt};
 
@@ -95,8 +96,11 @@ async fn from_api_server(
 fn goes_first(scope: &Scope<'_>, connection: &Connection, node: &str) -> bool {
     let Some(node) = connection.nodes.get_valid(&Name::new("", node)) else { return true };
     let order = |machine: &Machine| Some((machine.metadata.deletion_timestamp.clone()?, machine.name_any()));
-    let machine = node.annotated_machine().and_then(|name| scope.context.machines.get_valid(&name));
-    machine.and_then(|it| order(&it)).is_some_and(|theirs| Some(theirs) <= order(&scope.machine))
+    match node.annotated_machine().and_then(|name| scope.context.machines.get_valid(&name)) {
+        Some(machine) => order(&machine).is_some_and(|theirs| Some(theirs) <= order(&scope.machine)),
+        // The Machine is gone, and its drained Node waits for a NodeTombstone.
+        None => node.is_annotated(keys::node::DRAIN_CHANGES),
+    }
 }
 
 /// The Pods in `lost` may all end at once, so each budget must be able to lose them all.
