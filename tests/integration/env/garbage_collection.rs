@@ -4,9 +4,23 @@ use machinist_testkit::AuditEntry;
 
 use super::*;
 
+fn without_living_owner() -> Value {
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
+
 impl TestEnv {
     /// As `kubectl delete --cascade=CASCADE`.
     pub async fn delete_with(&self, cascade: &str, kind: Kind, name: &str) {
+        // The garbage collector ignores a dependent that its watch has not delivered yet. Each watch is in order, so
+        // it has caught up once it has collected a newer object, in any namespace.
+        let elsewhere = Self::on(self.kubectl.clone()).await;
+        elsewhere.machine("garbage", SERVER, without_living_owner()).await;
+        elsewhere.another_group(MACHINE_SET, "garbage", without_living_owner()).await;
+        elsewhere.until_garbage_collector_watches(&[SERVER]).await;
+        elsewhere.until_gone(MACHINE, "garbage").await;
+        elsewhere.until_gone(MACHINE_SET, "garbage").await;
+
         let (target, cascade) =
             (format!("{}.{}/{name}", kind.plural, kind.group), format!("--cascade={cascade}"));
         self.kubectl
@@ -31,9 +45,8 @@ impl TestEnv {
 
     /// Waits until the garbage collector handles these kinds. It takes up to 30 s to notice a new CRD.
     pub async fn until_garbage_collector_watches(&self, kinds: &[Kind]) {
-        let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"});
         for kind in kinds {
-            self.create(*kind, "garbage", json!({"metadata": {"ownerReferences": [owner]}})).await;
+            self.create(*kind, "garbage", without_living_owner()).await;
             self.until_gone(*kind, "garbage").await;
         }
     }
