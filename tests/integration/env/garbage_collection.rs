@@ -43,6 +43,25 @@ impl TestEnv {
         }
     }
 
+    /// Deletes a Cluster in the foreground, and waits until the garbage collector has tried to delete these kinds.
+    ///
+    /// None of a Cluster's own dependents blocks its deletion. So the garbage collector can finish with the Cluster
+    /// first, and then it leaves them alone. A ConfigMap that does block prevents that.
+    pub async fn delete_cluster_until_refused(&self, name: &str, refused: &[Kind]) {
+        let owner = json!({
+            "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "name": name,
+            "uid": self.get(CLUSTER, name).await.uid(), "blockOwnerDeletion": true,
+        });
+        self.create_with_finalizer(CONFIG_MAP, "blocker", json!({"metadata": {"ownerReferences": [owner]}}))
+            .await;
+        self.until_garbage_collector_watches(&[refused, &[CONFIG_MAP]].concat()).await;
+        self.delete_with("foreground", CLUSTER, name).await;
+        for kind in refused {
+            self.until_deletion_is_refused(*kind).await;
+        }
+        self.finish_deleting(CONFIG_MAP, "blocker").await;
+    }
+
     /// Waits until the garbage collector handles these kinds. It takes up to 30 s to notice a new CRD.
     pub async fn until_garbage_collector_watches(&self, kinds: &[Kind]) {
         for kind in kinds {

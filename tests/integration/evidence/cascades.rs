@@ -139,10 +139,9 @@ async fn foreground_and_namespace_deletion_delete_workers_then_control_plane_the
             .await;
         run_deletion(&mut env, true, async |env| {
             if kind.scope != Scope::Cluster {
-                env.delete_with("foreground", CLUSTER, "c").await;
-            } else {
-                env.delete(NAMESPACE, &env.namespace).await;
+                return env.delete_cluster_until_refused("c", &[SERVER, PLANE, NETWORK]).await;
             }
+            env.delete(NAMESPACE, &env.namespace).await;
             for refused in [SERVER, PLANE, NETWORK] {
                 env.until_deletion_is_refused(refused).await;
             }
