@@ -87,7 +87,7 @@ fn compare(path: &str, ours: &Value, theirs: &Value, mismatches: &mut Vec<String
 fn crd_schemas_have_the_upstream_fields_and_are_not_stricter() {
     let shared = machinist_api::crds().into_iter().filter(|crd| crd.spec.group == "cluster.x-k8s.io");
     let shared: Vec<_> = shared.map(|crd| json!(crd)).collect();
-    assert_eq!(shared.len(), 6);
+    assert_eq!(shared.len(), 7);
     for ours in shared {
         let name = ours["metadata"]["name"].as_str().unwrap();
         let theirs = upstream_crd(name);

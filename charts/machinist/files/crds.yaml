@@ -1441,8 +1441,8 @@ spec:
                 properties:
                   maxInFlight:
                     description: |-
-                      The maximum number of Machines in a MachineSet that are replaced at the same time. A percentage is
-                      rounded up. By default there is no limit.
+                      How many Machines are repaired at the same time. A repair lasts until the replacement is available. A
+                      percentage is rounded up. Defaults to 1.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a count such as 2, or a percentage such as 25%
@@ -2173,6 +2173,342 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
+  name: machinehealthchecks.cluster.x-k8s.io
+spec:
+  group: cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: MachineHealthCheck
+    plural: machinehealthchecks
+    shortNames:
+    - mhc
+    - mhcs
+    singular: machinehealthcheck
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .status.expectedMachines
+      name: Replicas
+      type: integer
+    - jsonPath: .status.currentHealthy
+      name: Healthy
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="RemediationAllowed")].reason
+      name: Remediation
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 10
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: Finds the unhealthy Machines of a Cluster, and has them repaired.
+        properties:
+          spec:
+            description: The desired state of a MachineHealthCheck.
+            properties:
+              checks:
+                description: >-
+                  What makes a Machine unhealthy. A Machine whose Node has been deleted is always
+                  unhealthy.
+                properties:
+                  nodeStartupTimeoutSeconds:
+                    description: >-
+                      How long a Machine may be without its first Node. Defaults to 600. 0 turns this
+                      check off.
+                    format: int32
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be 0, or at least 30
+                      rule: self == 0 || self >= 30
+                  unhealthyMachineConditions:
+                    description: >-
+                      The Machine is unhealthy if it has one of these conditions itself for long
+                      enough.
+                    items:
+                      description: A condition of a Machine, and how long it must last.
+                      properties:
+                        status:
+                          description: The status of the condition.
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        timeoutSeconds:
+                          description: How long the condition must have this status.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        type:
+                          description: The type of the condition, such as `InfrastructureReady`.
+                          maxLength: 316
+                          minLength: 1
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: this condition depends on the result of the check, so it cannot be checked
+                            rule: "!(self in ['Ready', 'Available', 'HealthCheckSucceeded', 'OwnerRemediated', 'ExternallyRemediated'])"
+                      required:
+                      - status
+                      - timeoutSeconds
+                      - type
+                      type: object
+                    maxItems: 100
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  unhealthyNodeConditions:
+                    description: >-
+                      The Machine is unhealthy if its Node has one of these conditions for long
+                      enough. There are none by default.
+                    items:
+                      description: A condition of a Node, and how long it must last.
+                      properties:
+                        status:
+                          description: The status of the condition, such as `Unknown`.
+                          minLength: 1
+                          type: string
+                        timeoutSeconds:
+                          description: How long the condition must have this status.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        type:
+                          description: The type of the condition, such as `Ready`.
+                          minLength: 1
+                          type: string
+                      required:
+                      - status
+                      - timeoutSeconds
+                      - type
+                      type: object
+                    maxItems: 100
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+              clusterName:
+                description: >-
+                  The name of the Cluster whose Machines are checked. The Cluster must be in the
+                  same namespace.
+                maxLength: 63
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a MachineHealthCheck cannot move to another Cluster
+                  rule: self == oldSelf
+              remediation:
+                description: When and how unhealthy Machines are repaired.
+                properties:
+                  templateRef:
+                    description: |-
+                      A template of a request to another controller, which then repairs the Machine. By default, the Machine's owner
+                      replaces it.
+                    properties:
+                      apiVersion:
+                        description: The template's API group and version.
+                        maxLength: 317
+                        minLength: 1
+                        pattern: >-
+                          ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[a-z]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      kind:
+                        description: The template's kind. A request has this kind without `Template`.
+                        maxLength: 63
+                        minLength: 1
+                        pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                        type: string
+                      name:
+                        description: The template's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - apiVersion
+                    - kind
+                    - name
+                    type: object
+                  triggerIf:
+                    description: >-
+                      Repairs happen only while the number of Machines that are not healthy is within
+                      this limit.
+                    properties:
+                      unhealthyInRange:
+                        description: >-
+                          A range such as `[1-3]`, which includes its ends. It overrides
+                          `unhealthyLessThanOrEqualTo`.
+                        maxLength: 32
+                        minLength: 1
+                        pattern: ^\[[0-9]+-[0-9]+\]$
+                        type: string
+                      unhealthyLessThanOrEqualTo:
+                        description: A count, or a percentage of the selected Machines, which is rounded down.
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a count such as 2, or a percentage such as 25%
+                          rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]+%$')"
+                    type: object
+                type: object
+              selector:
+                description: Selects the Machines to check. It must not be empty.
+                properties:
+                  matchExpressions:
+                    description: Additional requirements on labels.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
+                          type: string
+                        values:
+                          description: The values for `In` and `NotIn`.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: >-
+                    must not be empty; to select all Machines, match the label
+                    cluster.x-k8s.io/cluster-name
+                  rule: >-
+                    has(self.matchLabels) && self.matchLabels.size() > 0 ||
+                    has(self.matchExpressions) && self.matchExpressions.size() > 0
+            required:
+            - clusterName
+            - selector
+            type: object
+            x-kubernetes-validations:
+            - message: the selector names another Cluster than clusterName
+              rule: "!has(self.selector.matchLabels) || !('cluster.x-k8s.io/cluster-name' in self.selector.matchLabels) || self.selector.matchLabels['cluster.x-k8s.io/cluster-name'] == self.clusterName"
+          status:
+            description: The observed state of a MachineHealthCheck.
+            properties:
+              conditions:
+                description: "`RemediationAllowed` says whether repairs may start, and if not, why."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: A human-readable explanation of the status.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` of the object when the condition was computed.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: A machine-readable reason for the status.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The type of the condition, such as `Ready`.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              currentHealthy:
+                description: >-
+                  How many of them have a Node, are not being deleted, and have none of the
+                  listed conditions.
+                format: int32
+                type: integer
+              deprecated:
+                description: >-
+                  Deprecated v1beta1 fields. machinist preserves these fields, but does not set
+                  them.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              expectedMachines:
+                description: The number of Machines that are checked.
+                format: int32
+                type: integer
+              observedGeneration:
+                description: The `metadata.generation` that the controller has acted on.
+                format: int64
+                type: integer
+              remediationsAllowed:
+                description: >-
+                  How many more Machines may become unhealthy before `triggerIf` stops the
+                  repairs.
+                format: int32
+                type: integer
+              targets:
+                description: The names of the Machines that are checked.
+                items:
+                  type: string
+                maxItems: 10000
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+        required:
+        - spec
+        title: MachineHealthCheck
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -4477,6 +4813,299 @@ spec:
         required:
         - spec
         title: NodeTombstone
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
+  name: disruptionpolicies.machinist.cluster.x-k8s.io
+spec:
+  group: machinist.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: DisruptionPolicy
+    plural: disruptionpolicies
+    singular: disruptionpolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .spec.maxAge
+      name: Max age
+      type: string
+    - jsonPath: .status.selectedMachines
+      name: Selected
+      type: integer
+    - jsonPath: .status.dueMachines
+      name: Due
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="DisruptionAllowed")].reason
+      name: Disruption
+      type: string
+    - jsonPath: .status.nextWindow
+      name: Next window
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Replaces Machines that have reached an age, and limits when and how fast
+          working Machines are replaced. If several policies select a Machine, all of them must
+          allow its replacement.
+        properties:
+          spec:
+            description: The desired state of a DisruptionPolicy.
+            properties:
+              clusterName:
+                description: The name of a Cluster in the same namespace.
+                maxLength: 63
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a DisruptionPolicy cannot move to another Cluster
+                  rule: self == oldSelf
+              interval:
+                description: >-
+                  The time from the end of one replacement to the start of the next, such as
+                  `10m`. Defaults to `0s`.
+                maxLength: 32
+                minLength: 1
+                pattern: ^(0|([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?)$
+                type: string
+              maxAge:
+                description: >-
+                  A Machine is replaced once it is this old, such as `30d` or `720h`. By default,
+                  none is replaced for its age.
+                maxLength: 32
+                minLength: 1
+                pattern: ^(0|([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?)$
+                type: string
+                x-kubernetes-validations:
+                - message: must be above zero
+                  rule: self.matches('[1-9]')
+              maxInFlight:
+                description: |-
+                  How many of the selected Machines may be in replacement at the same time. A percentage is rounded up. Defaults
+                  to 1.
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a count such as 2, or a percentage such as 25%
+                  rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]+%$')"
+              selector:
+                description: >-
+                  Selects Machines of the Cluster's MachineDeployments and MachineSets. By
+                  default, all of them.
+                properties:
+                  matchExpressions:
+                    description: Additional requirements on labels.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
+                          type: string
+                        values:
+                          description: The values for `In` and `NotIn`.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              windows:
+                description: A replacement starts only in one of these windows. By default, at any time.
+                items:
+                  description: A time of the day, on some days of the week.
+                  properties:
+                    days:
+                      description: The days on which the window opens. By default, every day.
+                      items:
+                        description: A day of the week.
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      maxItems: 7
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    end:
+                      description: When the window closes. A time before `start` is on the next day.
+                      maxLength: 5
+                      pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                    start:
+                      description: When the window opens, such as `22:00`.
+                      maxLength: 5
+                      pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    timeZone:
+                      description: The name of a time zone, such as `Europe/Berlin`. Defaults to `UTC`.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                  required:
+                  - end
+                  - start
+                  type: object
+                  x-kubernetes-validations:
+                  - message: start and end must differ; a whole day is from 00:00 to 24:00
+                    rule: self.start != self.end
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+            required:
+            - clusterName
+            type: object
+          status:
+            description: The observed state of a DisruptionPolicy.
+            properties:
+              conditions:
+                description: |-
+                  `DisruptionAllowed` says whether this policy lets a replacement start now. `MachinesDue` names the Machines
+                  that wait, and what holds them.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: A human-readable explanation of the status.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` of the object when the condition was computed.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: A machine-readable reason for the status.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The type of the condition, such as `Ready`.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              dueMachines:
+                description: How many of them are due, and wait for their replacement to start.
+                format: int32
+                type: integer
+              inFlight:
+                description: The replacements that have started and have not ended.
+                items:
+                  description: A replacement that has started and has not ended.
+                  properties:
+                    cause:
+                      description: Why it is replaced.
+                      enum:
+                      - InstanceGone
+                      - ProviderFailure
+                      - Unhealthy
+                      - Requested
+                      - Rollout
+                      - MaxAge
+                      type: string
+                    createdAfter:
+                      description: A Machine of that group that was created after this time may be the replacement.
+                      format: date-time
+                      type: string
+                    group:
+                      description: >-
+                        Its MachineDeployment, or its MachineSet if that has none, as in
+                        `MachineDeployment workers`.
+                      type: string
+                    machine:
+                      description: The name of the old Machine.
+                      type: string
+                  required:
+                  - cause
+                  - createdAfter
+                  - group
+                  - machine
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              lastReplacementEnded:
+                description: When the last replacement ended. The `interval` counts from this time.
+                format: date-time
+                type: string
+              nextWindow:
+                description: When the next window opens. Set only while no window is open.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The `metadata.generation` that the controller has acted on.
+                format: int64
+                type: integer
+              selectedMachines:
+                description: The number of Machines that the policy selects.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: DisruptionPolicy
         type: object
     served: true
     storage: true

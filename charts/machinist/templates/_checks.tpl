@@ -1,7 +1,6 @@
 {{/* Refuses values that the controller would refuse, or that would have no effect. */}}
 {{- define "machinist.checkValues" -}}
 {{- $isCompanion := include "machinist.isCompanion" . }}
-{{- $reachesNodes := include "machinist.reachesNodes" . }}
 {{- with .Values }}
   {{- if and .dryRun (not $isCompanion) }}
     {{- fail "dryRun needs controllers: [unregistered]; use values-dry-run.yaml" }}
@@ -18,9 +17,6 @@
     {{- end }}
     {{- if and .watchNamespace (not (hasPrefix (printf "%s/" .watchNamespace) .localCluster)) }}
       {{- fail "localCluster must be in watchNamespace" }}
-    {{- end }}
-    {{- if not $reachesNodes }}
-      {{- fail "localCluster needs cluster, machine or unregistered among the controllers" }}
     {{- end }}
   {{- end }}
   {{- range $name, $actuator := .actuators }}

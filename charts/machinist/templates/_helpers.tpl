@@ -32,9 +32,9 @@ labels:
 {{ if not (without .Values.controllers "unregistered") }}true{{ end }}
 {{- end }}
 
-{{/* Not empty if a controller that is on looks at workload clusters. */}}
-{{- define "machinist.reachesNodes" -}}
-{{ if without .Values.controllers "machineset" "machinedeployment" }}true{{ end }}
+{{/* Not empty if a controller for MachineSets or MachineDeployments is on. */}}
+{{- define "machinist.runsGroups" -}}
+{{ if or (has "machineset" .Values.controllers) (has "machinedeployment" .Values.controllers) }}true{{ end }}
 {{- end }}
 
 {{/* The values under `crds` that are on. */}}

@@ -5,9 +5,11 @@ only providers and JoinConfigs need. Each reconciler lists its own in its Regist
 {{- define "machinist.rules.objects" -}}
 {{- $writers := ternary list .Values.controllers .Values.dryRun }}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters, machinedeployments, machinesets, machines], verbs: [get, list, watch]}
-{{- if include "machinist.reachesNodes" . }}
 {{- /* Each kubeconfig is watched by its name, which a role cannot know. */}}
 - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+{{- if include "machinist.runsGroups" . }}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinehealthchecks], verbs: [list, watch]}
+- {apiGroups: [machinist.cluster.x-k8s.io], resources: [disruptionpolicies], verbs: [list, watch]}
 {{- end }}
 {{- if not (include "machinist.isCompanion" .) }}
 - {apiGroups: [cluster.x-k8s.io], resources: [machinedrainrules], verbs: [list, watch]}
@@ -48,6 +50,11 @@ only providers and JoinConfigs need. Each reconciler lists its own in its Regist
 - {apiGroups: [cluster.x-k8s.io], resources: [machinesets, machinesets/status], verbs: [patch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machinesets/finalizers], verbs: [update]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [create, patch, delete]}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters/status, machines/status, machinehealthchecks/status], verbs: [patch]}
+- {apiGroups: [machinist.cluster.x-k8s.io], resources: [disruptionpolicies/status], verbs: [patch]}
+{{- /* Some clusters ask for the right to delete an object before they let it be given an owner. */}}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinehealthchecks], verbs: [patch, delete]}
+- {apiGroups: [machinist.cluster.x-k8s.io], resources: [disruptionpolicies], verbs: [patch, delete]}
 - {apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"], verbs: [get, list, watch, create, patch, delete]}
 {{- end }}
 {{- if has "machinedeployment" $writers }}
@@ -76,6 +83,10 @@ only providers and JoinConfigs need. Each reconciler lists its own in its Regist
 {{- if .Values.localCluster }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+{{- if include "machinist.runsGroups" . }}
+{{- /* A Pod may have the annotation do-not-disrupt. */}}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+{{- end }}
 {{- if has "machine" .Values.controllers }}
 - {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
 - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [get]}

@@ -22,6 +22,13 @@ spec:
           annotations:
             summary: Machines are overdue to join their cluster, and have not been removed.
             description: Run `machinist status -A`. Their MachineDeployment or MachineSet says why they have not been deleted.
+        - alert: MachinistUnhealthyMachines
+          expr: max by (namespace) (machinist_unhealthy_machines{ {{- $ours -}} }) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Machines are unhealthy, and have not been repaired.
+            description: Run `machinist status -A`. Either no MachineHealthCheck covers them, or their condition Replacing says what holds the repair.
         - alert: MachinistClusterUnreachable
           expr: max by (namespace) (machinist_clusters{ {{- $ours -}} , state="unreachable"}) > 0
           for: 5m

@@ -5,8 +5,9 @@ use kube::{CustomResourceExt, ResourceExt};
 
 use crate::{
     AzureVirtualMachine, AzureVirtualMachineTemplate, Cluster, ContainerMachine, ContainerMachineTemplate,
-    Ec2Machine, Ec2MachineTemplate, JoinConfig, JoinConfigTemplate, LocalMachine, LocalMachineTemplate,
-    Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone, machine_pool::MachinePool,
+    DisruptionPolicy, Ec2Machine, Ec2MachineTemplate, JoinConfig, JoinConfigTemplate, LocalMachine,
+    LocalMachineTemplate, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet,
+    NodeTombstone, machine_pool::MachinePool,
 };
 
 /// These annotations tell Helm, Argo CD and Flux never to delete a CRD. Deleting a CRD deletes every object
@@ -40,6 +41,7 @@ fn kinds() -> Vec<Kind> {
         kind::<MachineDeployment>(),
         kind::<MachinePool>(),
         kind::<MachineDrainRule>(),
+        kind::<MachineHealthCheck>(),
         kind::<LocalMachine>(),
         kind::<LocalMachineTemplate>(),
         kind::<ContainerMachine>(),
@@ -51,6 +53,7 @@ fn kinds() -> Vec<Kind> {
         kind::<JoinConfig>(),
         kind::<JoinConfigTemplate>(),
         kind::<NodeTombstone>(),
+        kind::<DisruptionPolicy>(),
     ]
 }
 

@@ -18,7 +18,14 @@ pub(crate) fn optional_i64<'de, D: Deserializer<'de>>(deserializer: D) -> Result
     Ok(Option::deserialize(deserializer)?.map(|Nearest(number)| number))
 }
 
+pub(crate) fn nearest_i32<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i32, D::Error> {
+    nearest(deserializer).map(saturate)
+}
+
 pub(crate) fn optional_i32<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i32>, D::Error> {
-    let saturate = |number: i64| number.try_into().unwrap_or(if number < 0 { i32::MIN } else { i32::MAX });
     Ok(optional_i64(deserializer)?.map(saturate))
+}
+
+fn saturate(number: i64) -> i32 {
+    number.try_into().unwrap_or(if number < 0 { i32::MIN } else { i32::MAX })
 }

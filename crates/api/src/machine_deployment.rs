@@ -123,8 +123,8 @@ pub struct RollingUpdate {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Remediation {
-    /// The maximum number of Machines in a MachineSet that are replaced at the same time. A percentage is
-    /// rounded up. By default there is no limit.
+    /// How many Machines are repaired at the same time. A repair lasts until the replacement is available. A
+    /// percentage is rounded up. Defaults to 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_in_flight: Option<Amount>,
 }

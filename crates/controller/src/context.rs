@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
-use machinist_api::{Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone, Time};
+use machinist_api::{
+    Cluster, DisruptionPolicy, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet,
+    NodeTombstone, Time,
+};
 use machinist_runtime::{
     api::ApiClient, cache::Cache, error::Result, events::Events, leader::LeaderFence,
     shared_read::SharedReads, weak_map::WeakMap,
@@ -36,6 +39,8 @@ pub(crate) struct Context {
     pub machines: Arc<Cache<Machine, Key>>,
     pub tombstones: Arc<Cache<NodeTombstone, Key>>,
     pub drain_rules: Arc<Cache<MachineDrainRule>>,
+    pub health_checks: Arc<Cache<MachineHealthCheck, Key>>,
+    pub policies: Arc<Cache<DisruptionPolicy, Key>>,
     pub secrets: ApiClient<Secret>,
     pub shared_reads: Reads,
     /// Held while a MachineDeployment or any of its MachineSets is reconciled.
@@ -77,11 +82,13 @@ impl Context {
         let local = settings.local_cluster.clone().map(|name| (name, settings.config.clone()));
         Self {
             clusters: Cache::indexed(ApiClient::new(&client), index::cluster_keys),
-            deployments: Cache::indexed(ApiClient::new(&client), index::deployment_keys),
+            deployments: Cache::indexed(ApiClient::new(&client), index::by_cluster),
             sets: Cache::indexed(ApiClient::new(&client), index::set_keys),
             machines: Cache::indexed(ApiClient::new(&client), index::machine_keys),
             tombstones: Cache::indexed(ApiClient::new(&client), index::tombstone_keys),
             drain_rules: Cache::new(ApiClient::new(&client)),
+            health_checks: Cache::indexed(ApiClient::new(&client), index::health_check_keys),
+            policies: Cache::indexed(ApiClient::new(&client), index::by_cluster),
             secrets: ApiClient::new(&client),
             shared_reads: Reads::default(),
             group_locks: WeakMap::default(),

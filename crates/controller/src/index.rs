@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use kube::{Resource, ResourceExt};
 use machinist_api::{
-    Cluster, Machine, MachineDeployment, MachineSet, Name, NodeTombstone, ProviderId, ProviderRef, keys,
+    Cluster, DisruptionPolicy, Machine, MachineDeployment, MachineHealthCheck, MachineSet, Name,
+    NodeTombstone, ProviderId, ProviderRef, keys,
     machine::{Address, AddressType, MachineStatus},
     tombstone::NodeTombstoneSpec,
 };
@@ -31,6 +32,8 @@ pub(crate) enum Key {
     Unowned(Name),
     /// The object is a Node whose annotations name this Machine.
     Machine(Name),
+    /// The object is a MachineHealthCheck that makes remediation requests of this kind.
+    RequestKind(String),
     /// The object is a control-plane Node.
     ControlPlane,
 }
@@ -65,6 +68,18 @@ impl InCluster for MachineDeployment {
     }
 }
 
+impl InCluster for MachineHealthCheck {
+    fn cluster(&self) -> Name {
+        Name::of(self).sibling(&self.spec.cluster_name)
+    }
+}
+
+impl InCluster for DisruptionPolicy {
+    fn cluster(&self) -> Name {
+        Name::of(self).sibling(&self.spec.cluster_name)
+    }
+}
+
 /// The Cluster of an object. If the object cannot be decoded, its label is used.
 pub fn cluster_of<K: InCluster>(object: &Decoded<K>) -> Option<Name> {
     match object.valid() {
@@ -87,8 +102,14 @@ pub(crate) fn set_keys(set: &MachineSet) -> Vec<Key> {
         .collect()
 }
 
-pub(crate) fn deployment_keys(deployment: &MachineDeployment) -> Vec<Key> {
-    vec![Key::Cluster(deployment.cluster())]
+pub(crate) fn by_cluster(object: &impl InCluster) -> Vec<Key> {
+    vec![Key::Cluster(object.cluster())]
+}
+
+pub(crate) fn health_check_keys(check: &MachineHealthCheck) -> Vec<Key> {
+    let requests =
+        check.spec.remediation.template_ref.iter().map(|it| Key::RequestKind(it.request_kind().into()));
+    requests.chain([Key::Cluster(check.cluster())]).collect()
 }
 
 pub(crate) fn cluster_keys(cluster: &Cluster) -> Vec<Key> {

@@ -27,6 +27,9 @@ pub(crate) struct Metrics {
     pub node_lag_seconds: Histogram,
     pub deletions_waiting: Family<Labels<1>, Gauge>,
     pub oldest_deletion_seconds: Family<Labels<1>, Gauge>,
+    pub unhealthy: Gauge,
+    pub mass_failures: Gauge,
+    pub replacements: Family<Labels<1>, Counter>,
     pub unregistered: Gauge,
     pub removals: Family<Labels<1>, Counter>,
     pub dry_run_removals: Family<Labels<1>, Gauge>,
@@ -40,32 +43,27 @@ pub(crate) struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-            registry.register(name, help, metric.clone());
-            metric
-        }
         let (calls, waits) = (|| Histogram::new(CALL_SECONDS), || Histogram::new(WAIT_SECONDS));
         let mut registry = Registry::with_prefix("machinist");
         let r = &mut registry;
         let build: Family<Labels<1>, Gauge> =
-            add(r, "build_info", "Always 1, with machinist's version as a label", Family::default());
+            add(r, "build_info", "Always 1, with machinist's version as a label");
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         Self {
-            leader: add(r, "leader", "1 if this process is the leader, otherwise 0", Gauge::default()),
+            leader: add(r, "leader", "1 if this process is the leader, otherwise 0"),
             upstream_conflict: add(
                 r,
                 "upstream_conflict",
                 "1 while this process does not reconcile because the Cluster API manager is running",
-                Gauge::default(),
             ),
             reconciles: ReconcileMetrics::register(r),
-            step_seconds: add(
+            step_seconds: register(
                 r,
                 "deletion_step_duration_seconds",
                 "Duration of each step of a Machine's deletion",
                 Histograms::new_with_constructor(waits),
             ),
-            node_lag_seconds: add(
+            node_lag_seconds: register(
                 r,
                 "instance_gone_to_node_gone_seconds",
                 "Time from observing that an instance is gone until its Node is deleted",
@@ -75,66 +73,77 @@ impl Default for Metrics {
                 r,
                 "deletions_waiting",
                 "Number of Machines that are being deleted, by current step",
-                Family::default(),
             ),
             oldest_deletion_seconds: add(
                 r,
                 "oldest_deletion_age_seconds",
                 "Age of the oldest unfinished Machine deletion, by current step",
-                Family::default(),
+            ),
+            unhealthy: add(
+                r,
+                "unhealthy_machines",
+                "Number of Machines whose Node is unhealthy or deleted, or that fail a MachineHealthCheck",
+            ),
+            mass_failures: add(
+                r,
+                "mass_failures",
+                "Number of Clusters in which repairs are held, because most Nodes are silent",
+            ),
+            replacements: add(
+                r,
+                "replacements",
+                "Number of Machines that were deleted to be replaced, except in a rollout",
             ),
             unregistered: add(
                 r,
                 "unregistered_machines",
                 "Number of Machines whose Node has not registered within the timeout",
-                Gauge::default(),
             ),
             removals: add(
                 r,
                 "unregistered_removals",
                 "Number of Machines that were deleted because their Node never registered",
-                Family::default(),
             ),
             dry_run_removals: add(
                 r,
                 "dry_run_removals",
                 "Number of Machines that each policy would delete, in a dry run",
-                Family::default(),
             ),
             tombstones: add(
                 r,
                 "tombstones",
                 "Number of NodeTombstones, each of which is a pending Node deletion",
-                Gauge::default(),
             ),
             strays: add(
                 r,
                 "stray_instances",
                 "Number of cloud instances without a Machine that the last sweep found",
-                Gauge::default(),
             ),
             strays_removed: add(
                 r,
                 "stray_removals",
                 "Number of cloud instances that were deleted because they had no Machine",
-                Counter::default(),
             ),
-            actuator_calls: add(r, "actuator_calls", "Number of calls to actuators", Family::default()),
-            actuator_seconds: add(
+            actuator_calls: add(r, "actuator_calls", "Number of calls to actuators"),
+            actuator_seconds: register(
                 r,
                 "actuator_call_duration_seconds",
                 "Duration of calls to actuators",
                 Histograms::new_with_constructor(calls),
             ),
-            clusters: add(
-                r,
-                "clusters",
-                "Number of Clusters, by whether their API server is reachable",
-                Family::default(),
-            ),
+            clusters: add(r, "clusters", "Number of Clusters, by whether their API server is reachable"),
             registry,
         }
     }
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    register(registry, name, help, M::default())
+}
+
+fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
 }
 
 impl Metrics {

@@ -48,6 +48,15 @@ impl Permissions {
             needed.add(watched, CLUSTER_API, "machinedrainrules", "list watch");
             needed.add(own_namespace, OWN_GROUP, "nodetombstones", "list watch");
         }
+        if settings.runs_groups() {
+            needed.add(watched, CLUSTER_API, "machinehealthchecks", "list watch");
+            needed.add(watched, OWN_GROUP, "disruptionpolicies", "list watch");
+            // A Node or a Pod may have the annotation `do-not-disrupt`.
+            needed.add_workload_access(settings);
+            if settings.local_cluster.is_some() {
+                needed.add(EVERYWHERE, "", "pods", "list watch");
+            }
+        }
         if settings.checks_upstream_lease() {
             needed.add_named(EVERYWHERE, COORDINATION, "leases", UPSTREAM_LEASE, "list watch");
         }

@@ -13,6 +13,8 @@ use crate::infrastructure::builtin::Builtin;
 /// The name of the Machine controller in `--controllers`.
 pub const MACHINE_CONTROLLER: &str = "machine";
 pub(crate) const CLUSTER_CONTROLLER: &str = "cluster";
+pub(crate) const SET_CONTROLLER: &str = "machineset";
+pub(crate) const DEPLOYMENT_CONTROLLER: &str = "machinedeployment";
 pub(crate) const UNREGISTERED_CONTROLLER: &str = "unregistered";
 
 /// The settings of the manager. Most fields correspond to a flag of `machinist run`.
@@ -110,6 +112,11 @@ impl Settings {
     /// Whether the Machine controller is enabled. No other controller uses the built-in actuators.
     pub fn runs_machines(&self) -> bool {
         self.runs(MACHINE_CONTROLLER)
+    }
+
+    /// Whether a controller is enabled that deletes the Machines of groups, and so must obey DisruptionPolicies.
+    pub(crate) fn runs_groups(&self) -> bool {
+        self.runs(SET_CONTROLLER) || self.runs(DEPLOYMENT_CONTROLLER)
     }
 
     pub(crate) fn runs(&self, controller: &str) -> bool {

@@ -19,7 +19,7 @@ pub trait MetaExt: Resource + Sized {
 
     /// Whether the object has this annotation, with any value except `false`.
     fn is_annotation_enabled(&self, key: &str) -> bool {
-        self.annotations().get(key).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+        self.annotations().get(key).is_some_and(|value| is_enabled(value))
     }
 
     /// Whether the object was deleted with `--cascade=orphan`, and the garbage collector has not yet removed
@@ -103,6 +103,11 @@ pub trait MetaExt: Resource + Sized {
 }
 
 impl<K: Resource> MetaExt for K {}
+
+/// Whether an annotation with this value is switched on. Any value except `false` is.
+pub fn is_enabled(value: &str) -> bool {
+    !value.trim().eq_ignore_ascii_case("false")
+}
 
 /// The API group of an owner. Empty for the core group.
 pub fn api_group(owner: &OwnerReference) -> &str {

@@ -11,7 +11,7 @@ pub use status::{
 
 use crate::{
     Name, ProviderId, ProviderRef,
-    condition::{Condition, Gate},
+    condition::{Condition, Gate, Truth, reasons, types},
     integer, keys,
     schema::{LABEL_VALUE, QUALIFIED_NAME, is_default},
 };
@@ -174,6 +174,18 @@ impl Machine {
     /// Whether the Machine has ever had a Node.
     pub fn has_joined(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.node_ref.is_some())
+    }
+
+    /// The condition `NodeHealthy`, if it says that the Machine's Node is unhealthy or has been deleted. A cluster that
+    /// cannot be reached says nothing about its Nodes.
+    pub fn node_problem(&self) -> Option<&Condition> {
+        let is_problem = |it: &&Condition| it.status != Truth::True && it.reason != reasons::CONNECTION_DOWN;
+        self.condition(types::NODE_HEALTHY).filter(is_problem).filter(|_| self.has_joined())
+    }
+
+    /// The condition `HealthCheckSucceeded`, if it is false.
+    pub fn failed_health_check(&self) -> Option<&Condition> {
+        self.condition(types::HEALTH_CHECK_SUCCEEDED).filter(|it| it.status == Truth::False)
     }
 
     /// The Cluster that this Machine belongs to.

@@ -165,7 +165,9 @@ fn summarize_group(spec: &MachineSetSpec, status: Option<&MachineSetStatus>) -> 
     let problems = [
         types::BLOCKED,
         types::UNREGISTERED_MACHINES,
+        types::REMEDIATING,
         types::ROLLING_OUT,
+        types::REPLACING,
         types::SCALING_UP,
         types::SCALING_DOWN,
     ];
@@ -181,6 +183,7 @@ fn summarize_cluster(cluster: &Cluster) -> Summary {
         IS_DELETING,
         (types::KUBECONFIG_ACCEPTED, Truth::False),
         (types::REMOTE_CONNECTION_PROBE, Truth::False),
+        (types::MASS_FAILURE, Truth::True),
         (types::ORPHAN_NODES, Truth::True),
         (types::STRAY_INSTANCES, Truth::True),
         (types::AVAILABLE, Truth::False),

@@ -8,6 +8,7 @@ mod machine_deployment;
 mod machine_set;
 mod node_tombstone;
 mod orphan_instance;
+mod replacement;
 mod setup;
 mod unregistered;
 
@@ -17,7 +18,7 @@ pub(crate) use setup::Setup;
 
 use crate::settings::Settings;
 
-const ALL: [Registration; 9] = [
+const ALL: [Registration; 10] = [
     cluster::REGISTRATION,
     machine::REGISTRATION,
     node_tombstone::REGISTRATION,
@@ -25,6 +26,7 @@ const ALL: [Registration; 9] = [
     credentials::REGISTRATION,
     instance_gc::REGISTRATION,
     machine_set::REGISTRATION,
+    replacement::REGISTRATION,
     machine_deployment::REGISTRATION,
     unregistered::REGISTRATION,
 ];

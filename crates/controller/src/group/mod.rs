@@ -1,9 +1,11 @@
 //! What MachineSets and MachineDeployments have in common.
 
 pub(crate) mod backoff;
+pub(crate) mod do_not_disrupt;
 pub(crate) mod naming;
 mod owned_machines;
 mod owned_sets;
+pub(crate) mod policies;
 pub(crate) mod propagate;
 mod replicas;
 pub(crate) mod revision;
@@ -24,10 +26,10 @@ use machinist_runtime::{
     meta::MetaExt,
 };
 pub(crate) use owned_machines::OwnedMachines;
-pub(crate) use owned_sets::{OwnedSet, OwnedSets};
+pub(crate) use owned_sets::{OwnedSet, OwnedSets, current_set};
 #[cfg(test)]
 pub(crate) use replicas::MachineHealth;
-pub(crate) use replicas::{MAX_UNCOUNTED, Member, Replicas};
+pub(crate) use replicas::{Hold, MAX_UNCOUNTED, Member, Replicas, uid_prefix};
 pub(crate) use scope::Scope;
 use serde::Serialize;
 
@@ -66,12 +68,9 @@ pub(crate) trait Group: InCluster + Resource<DynamicType = ()> + PartialEq + Ser
         self.spec_mut().replicas = Some(replicas.try_into().unwrap_or(i32::MAX));
     }
 
-    /// The minimum time between two reconciles of the group. A reconcile reads every Machine, so a reconcile
-    /// for each change to each Machine would take quadratic time.
     fn min_reconcile_interval(&self) -> Duration {
         let machines = self.spec().replicas.max(self.status().and_then(|status| status.replicas));
-        let machines = machines.and_then(|count| count.try_into().ok());
-        INTERVAL_PER_MACHINE.saturating_mul(machines.unwrap_or(0)).min(MAX_INTERVAL)
+        min_interval_for(machines.and_then(|count| count.try_into().ok()).unwrap_or(0))
     }
 
     /// The `surplus` annotation: the UID prefixes of the Machines that were last selected for a scale-down.
@@ -86,6 +85,14 @@ pub(crate) trait Group: InCluster + Resource<DynamicType = ()> + PartialEq + Ser
 
     fn controls(&self, child: &impl Resource) -> bool {
         child.controller().is_some_and(|owner| Some(&owner.uid) == self.meta().uid.as_ref())
+    }
+
+    /// Whether `set` is this MachineSet itself, or a set of this MachineDeployment.
+    fn includes(&self, set: &impl Resource) -> bool {
+        match set.controller_name::<MachineDeployment>() {
+            Some(_) => self.controls(set),
+            None => set.uid() == self.uid(),
+        }
     }
 
     fn adopt(&self, child: &mut impl Resource) {
@@ -153,6 +160,12 @@ impl Group for MachineDeployment {
     fn status_mut(&mut self) -> &mut MachineSetStatus {
         &mut self.status.get_or_insert_default().group
     }
+}
+
+/// The minimum time between two reconciles that each read this many Machines. A reconcile for each change to each Machine
+/// would take quadratic time.
+pub(crate) fn min_interval_for(machines: usize) -> Duration {
+    INTERVAL_PER_MACHINE.saturating_mul(machines.try_into().unwrap_or(u32::MAX)).min(MAX_INTERVAL)
 }
 
 /// Returns the changed object if it has no controller and the change may allow a group to adopt it.

@@ -14,7 +14,7 @@ use machinist_runtime::{
     meta::MetaExt,
 };
 
-use super::{Group, Member, Replicas, naming, spec};
+use super::{Group, Hold, Member, Replicas, naming, spec};
 use crate::{context::Context, index::Key};
 
 pub(crate) struct OwnedMachines {
@@ -66,17 +66,33 @@ impl OwnedMachines {
     }
 
     pub(crate) fn replicas(&self, set: &MachineSet) -> Replicas {
-        let members = self.members.iter().map(|machine| Member::from(&**machine));
+        self.replicas_with_holds(set, |_| None)
+    }
+
+    /// `hold` finds the holds that the Machine itself does not show.
+    pub(crate) fn replicas_with_holds(
+        &self,
+        set: &MachineSet,
+        hold: impl Fn(&Machine) -> Option<Hold>,
+    ) -> Replicas {
+        let members = self.members.iter().map(|machine| {
+            let member = Member::from(&**machine);
+            Member { hold: member.hold.or_else(|| hold(machine)), ..member }
+        });
         let order = set.spec.deletion.order.unwrap_or(Order::Random);
         let stored_surplus = set.stored_surplus();
         let desired = if set.is_deleting() { Some(0) } else { set.replicas() };
         Replicas::new(members, desired, order, stored_surplus)
     }
 
-    /// Returns the Machines that `members` names, and then all other members.
-    pub(crate) fn split_off(&self, members: &[Member]) -> (Vec<Arc<Machine>>, Vec<Arc<Machine>>) {
-        let names: HashSet<_> = members.iter().map(|member| &member.name).collect();
-        self.members.iter().cloned().partition(|machine| names.contains(&machine.name_any()))
+    /// The Machines that `members` names.
+    pub(crate) fn named(&self, members: &[Member]) -> Vec<Arc<Machine>> {
+        let names: HashSet<_> = members.iter().map(|member| Some(&member.name)).collect();
+        self.members
+            .iter()
+            .filter(|machine| names.contains(&machine.metadata.name.as_ref()))
+            .cloned()
+            .collect()
     }
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use machinist_api::{Machine, MachineSet};
-use machinist_runtime::{api::Decoded, error::Result};
+use machinist_api::{Machine, MachineDeployment, MachineSet, Time};
+use machinist_runtime::{api::Decoded, error::Result, meta::MetaExt};
 
-use super::{Group, OwnedMachines, Replicas};
+use super::{Group, OwnedMachines, Replicas, revision};
 use crate::{context::Context, index::Key};
 
 pub(crate) struct OwnedSets {
@@ -33,6 +33,16 @@ impl OwnedSets {
         Self { sets: sets.collect() }
     }
 
+    /// Reads from the cache the sets that the group [includes](Group::includes).
+    pub(crate) fn cached_of(context: &Context, group: &impl Group) -> Self {
+        let key = if group.as_deployment().is_some() {
+            group.as_owner()
+        } else {
+            Key::owner_of(group, group.cluster_name())
+        };
+        Self::cached(context, &[key], |set| group.includes(set))
+    }
+
     /// Lists from the API server the sets in the group's namespace that `belongs` accepts. Fails if one of
     /// those sets, or one of their Machines, cannot be decoded.
     pub(crate) async fn fetch(
@@ -52,6 +62,21 @@ impl OwnedSets {
     pub(crate) fn machines(&self) -> Vec<Arc<Machine>> {
         self.sets.iter().flat_map(|it| &it.machines.members).cloned().collect()
     }
+}
+
+/// The set that creates Machines from the MachineDeployment's template. If several match the template, choosing the
+/// largest replaces the fewest Machines.
+pub(crate) fn current_set<'a>(
+    sets: &'a [OwnedSet],
+    deployment: &MachineDeployment,
+    now: Time,
+) -> Option<&'a OwnedSet> {
+    let candidates =
+        sets.iter().filter(|it| !it.set.is_deleting() && revision::can_be_current(&it.set, deployment, now));
+    candidates.max_by_key(|OwnedSet { set, machines }| {
+        let joined = machines.members.iter().filter(|machine| machine.has_joined()).count();
+        (set.replicas(), joined, revision::number(&**set), set.created(), set.name_any())
+    })
 }
 
 impl OwnedSet {

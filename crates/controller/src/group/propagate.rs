@@ -11,6 +11,7 @@ use machinist_api::{
     keys::{self, group},
     machine::{FORCE_DELETE, MachineSpec},
     machine_set::TemplateMeta,
+    replacement::DO_NOT_DISRUPT,
 };
 
 use super::{Group, naming};
@@ -23,7 +24,9 @@ pub(crate) fn template_metadata<G: Group>(group: &G) -> TemplateMeta {
     labels.insert(G::NAME_LABEL.into(), naming::label_value(&group.name_any()));
     labels.insert(keys::CLUSTER_NAME.into(), group.spec().cluster_name.clone());
     // machinist's other annotations identify the instance and the Node of one particular Machine.
-    annotations.retain(|key, _| !key.starts_with(keys::OWN_PREFIX) || key == FORCE_DELETE);
+    annotations.retain(|key, _| {
+        !key.starts_with(keys::OWN_PREFIX) || [FORCE_DELETE, DO_NOT_DISRUPT].contains(&key.as_str())
+    });
     TemplateMeta { labels, annotations }
 }
 

@@ -8,6 +8,7 @@ use machinist_api::{
     condition::{Truth, types},
     machine::DELETE_FIRST,
     machine_set::Order,
+    replacement::DO_NOT_DISRUPT,
     unregistered,
 };
 use machinist_runtime::meta::MetaExt;
@@ -18,8 +19,14 @@ pub(crate) const MAX_UNCOUNTED: usize = 10;
 /// Long enough to tell Machines apart, and short enough that one annotation can list the largest set.
 const UID_PREFIX_LENGTH: usize = 13;
 
+/// How an annotation of a group refers to a Machine.
+pub(crate) fn uid_prefix(machine: &Machine) -> String {
+    machine.metadata.uid.iter().flat_map(|uid| uid.chars()).take(UID_PREFIX_LENGTH).collect()
+}
+
 /// The facts about a Machine that scaling decisions need.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "the facts are independent of each other")]
 pub(crate) struct Member {
     pub name: String,
     pub uid_prefix: String,
@@ -30,6 +37,20 @@ pub(crate) struct Member {
     pub has_delete_annotation: bool,
     /// The Machine never joined, and the `unregistered` controller may be about to lower `replicas` for it.
     pub has_unregistered_finalizer: bool,
+    /// The Machine does not count as a replica, so that its replacement is created while it still runs.
+    pub is_being_replaced: bool,
+    pub hold: Option<Hold>,
+}
+
+/// Why a rollout must not delete a Machine.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Hold {
+    /// A DisruptionPolicy selects the Machine, and its turn has not come.
+    Policy,
+    /// Its Node or its Pods cannot be read, so they may have the annotation `do-not-disrupt`.
+    Unknown,
+    /// A scale-down also takes this Machine last.
+    DoNotDisrupt,
 }
 
 /// The variants are in the order in which a scale-down deletes Machines.
@@ -52,6 +73,14 @@ impl Member {
     /// lowered.
     pub(crate) fn can_be_replaced_early(&self) -> bool {
         self.is_deleting() && !self.has_joined && !self.has_unregistered_finalizer
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.hold.is_some() && !self.is_deleting()
+    }
+
+    pub(crate) fn must_not_be_disrupted(&self) -> bool {
+        self.hold == Some(Hold::DoNotDisrupt) && !self.is_deleting()
     }
 
     pub(crate) fn is_available(&self) -> bool {
@@ -78,12 +107,14 @@ impl From<&Machine> for Member {
         };
         Self {
             name: machine.name_any(),
-            uid_prefix: machine.uid().unwrap_or_default().chars().take(UID_PREFIX_LENGTH).collect(),
+            uid_prefix: uid_prefix(machine),
             created: machine.created(),
             health,
             has_joined,
             has_delete_annotation: machine.is_annotated(DELETE_FIRST),
             has_unregistered_finalizer: machine.has_finalizer(unregistered::FINALIZER),
+            is_being_replaced: machine.is_being_replaced(),
+            hold: machine.is_annotation_enabled(DO_NOT_DISRUPT).then_some(Hold::DoNotDisrupt),
         }
     }
 }
@@ -97,6 +128,8 @@ pub(crate) struct Replicas {
     /// The number of Machines that do not count, because they [can be replaced
     /// early](Member::can_be_replaced_early).
     uncounted: usize,
+    /// The number of Machines that do not count, because they wait for their replacements.
+    awaiting_replacement: usize,
 }
 
 impl Replicas {
@@ -113,11 +146,12 @@ impl Replicas {
     ) -> Self {
         let stored_surplus: HashSet<_> = stored_surplus.split(',').collect();
         let is_stored = |member: &Member| stored_surplus.contains(&*member.uid_prefix);
-        let mut counted: Vec<_> = members.collect();
+        let (replaced, mut counted): (Vec<_>, Vec<_>) = members.partition(|member| member.is_being_replaced);
         counted.sort_by(|left, right| {
             let rank = |it: &Member| match (is_stored(it), it.has_delete_annotation && !it.is_deleting()) {
                 (true, _) => (0, it.health),
                 (false, true) => (1, it.health),
+                (false, false) if it.must_not_be_disrupted() => (3, it.health),
                 (false, false) => (2, it.health),
             };
             let by_age = match order {
@@ -125,7 +159,11 @@ impl Replicas {
                 Order::Oldest => left.created.cmp(&right.created),
                 Order::Newest => right.created.cmp(&left.created),
             };
-            rank(left).cmp(&rank(right)).then(by_age).then_with(|| left.name.cmp(&right.name))
+            rank(left)
+                .cmp(&rank(right))
+                .then(left.has_joined.cmp(&right.has_joined))
+                .then(by_age)
+                .then_with(|| left.name.cmp(&right.name))
         });
         // Search from the back: if the limit is reached, the Machines that were selected for a scale-down
         // must be the ones that still count.
@@ -137,6 +175,7 @@ impl Replicas {
             desired: desired.unwrap_or_else(|| counted.iter().filter(|it| !is_stored(it)).count()),
             counted,
             uncounted,
+            awaiting_replacement: replaced.iter().filter(|member| !member.is_deleting()).count(),
         }
     }
 
@@ -146,6 +185,12 @@ impl Replicas {
 
     pub(crate) fn uncounted(&self) -> usize {
         self.uncounted
+    }
+
+    /// How many replacements the set has yet to create for Machines that still run.
+    pub(crate) fn missing_replacements(&self) -> usize {
+        let not_deleting = self.kept().iter().filter(|member| !member.is_deleting()).count();
+        self.desired.saturating_sub(not_deleting).min(self.awaiting_replacement)
     }
 
     /// The Machines in excess of `desired`. They are deleting, or are about to be deleted.
@@ -161,6 +206,13 @@ impl Replicas {
     /// How many Machines the set needs to create to reach `desired`.
     pub(crate) fn missing(&self) -> usize {
         self.desired.saturating_sub(self.counted.len())
+    }
+
+    /// The surplus Machines that are not deleting, and that `stored_surplus` does not list yet.
+    pub(crate) fn newly_selected(&self, stored_surplus: &str) -> Vec<Member> {
+        let uid_prefixes: HashSet<_> = stored_surplus.split(',').collect();
+        let is_new = |member: &&Member| !member.is_deleting() && !uid_prefixes.contains(&*member.uid_prefix);
+        self.surplus().iter().filter(is_new).cloned().collect()
     }
 
     /// The surplus in the format of the `surplus` annotation.
@@ -214,8 +266,8 @@ mod tests {
     use super::*;
 
     /// Each word in `members` is a Machine. Its number is both its name and its age. The letters mean
-    /// `d`eleting, unregistered `f`inalizer, delete `a`nnotation, `n`ever joined, `s`ick (unhealthy) and
-    /// `u`navailable.
+    /// `d`eleting, unregistered `f`inalizer, delete `a`nnotation, `n`ever joined, `s`ick (unhealthy),
+    /// `u`navailable, being `r`eplaced and to be `k`ept (`do-not-disrupt`).
     fn replicas(members: &str, desired: usize, order: Order, stored_surplus: &str) -> Replicas {
         let member = |word: &str| {
             let name: String = word.chars().take_while(char::is_ascii_digit).collect();
@@ -236,6 +288,8 @@ mod tests {
                 has_joined: !word.contains('n'),
                 has_delete_annotation: word.contains('a'),
                 has_unregistered_finalizer: word.contains('f'),
+                is_being_replaced: word.contains('r'),
+                hold: word.contains('k').then_some(Hold::DoNotDisrupt),
             }
         };
         Replicas::new(members.split(' ').map(member), Some(desired), order, stored_surplus)
@@ -247,13 +301,17 @@ mod tests {
             ("by name", "2 1 3", 2, Order::Random, "", "1"),
             ("oldest", "2 1 3", 2, Order::Oldest, "", "3"),
             ("newest", "2 1 3", 1, Order::Newest, "", "1,2"),
-            ("by rank", "1 2u 3s 4n 5d 6a", 1, Order::Random, "", "6,5,3,4,2"),
+            ("by rank", "1 2u 3s 4n 5d 6a", 1, Order::Random, "", "6,5,4,3,2"),
             ("the delete annotation alone deletes nothing", "1a 2", 2, Order::Random, "", ""),
             ("annotated before deleted for replacement", "1d 2a 3", 2, Order::Random, "", "2"),
             ("even if both are annotated", "1da 2a 3", 2, Order::Random, "", "2"),
             ("a selected Machine stays selected", "1d 2a 3", 2, Order::Random, "1", "1"),
             ("the selection survives a change of health", "1s 2 3", 2, Order::Random, "3", "3"),
             ("the selection alone deletes nothing", "1 2 3", 3, Order::Random, "3", ""),
+            ("do-not-disrupt is last, even if it is sick", "1ks 2k 3 4", 1, Order::Random, "", "3,4,1"),
+            ("unless it has the delete annotation", "1 2ka", 1, Order::Random, "", "2"),
+            ("a Machine that is being replaced does not count", "1r 2 3n", 2, Order::Random, "", ""),
+            ("its replacement goes before a working Machine", "1r 2 3n", 1, Order::Random, "", "3"),
             ("deleting and never joined does not count", "1dn 2 3", 2, Order::Random, "", ""),
             ("but counts with the unregistered finalizer", "1dnf 2 3", 2, Order::Random, "", "1"),
         ] {

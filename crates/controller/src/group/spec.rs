@@ -66,7 +66,7 @@ pub(crate) fn or_invalid<T>(checked: Result<T, String>) -> Step<T> {
     checked.map_or_else(|why| Step::wait(reasons::INVALID_SPEC, why), Step::Done)
 }
 
-fn validate(group: &impl Group) -> Result<(), String> {
+pub(crate) fn validate(group: &impl Group) -> Result<(), String> {
     let (spec, template) = (group.spec(), &group.spec().template.spec);
     if let Some(replicas) = spec.replicas.filter(|_| group.replicas().is_none_or(|it| it > MAX_REPLICAS)) {
         return Err(format!("spec.replicas is {replicas}, and must be from 0 to {MAX_REPLICAS}"));
@@ -74,7 +74,7 @@ fn validate(group: &impl Group) -> Result<(), String> {
     if template.cluster_name != spec.cluster_name {
         return Err("spec.template.spec.clusterName must be the same as spec.clusterName".into());
     }
-    let selector = parse(&spec.selector)?;
+    let selector = parse_selector(&spec.selector)?;
     if !selector.matches(&propagate::template_metadata(group).labels) {
         return Err(format!("spec.selector ({selector}) does not match spec.template.metadata.labels"));
     }
@@ -97,7 +97,7 @@ pub(crate) fn clone_reference(template: &ProviderRef, name: &str) -> Result<Prov
 pub(crate) fn selector(group: &impl Group) -> Result<Selector, String> {
     let mut selector = group.spec().selector.clone();
     selector.match_labels.remove(keys::CLUSTER_NAME);
-    parse(&selector)
+    parse_selector(&selector)
 }
 
 /// Whether the selector has nothing but the cluster-name label, and so does not identify the group's
@@ -109,12 +109,12 @@ pub(crate) fn selects_whole_cluster(group: &impl Group) -> bool {
 pub(super) fn selector_text(group: &impl Group) -> Option<String> {
     let mut selector = group.spec().selector.clone();
     selector.match_labels.insert(keys::CLUSTER_NAME.into(), group.spec().cluster_name.clone());
-    let text = parse(&selector).ok()?.to_string();
+    let text = parse_selector(&selector).ok()?.to_string();
     (1..=MachineSetStatus::MAX_SELECTOR_LENGTH).contains(&text.len()).then_some(text)
 }
 
 /// The selector is sent in a query string, so its keys and values may contain only label characters.
-fn parse(selector: &LabelSelector) -> Result<Selector, String> {
+pub(crate) fn parse_selector(selector: &LabelSelector) -> Result<Selector, String> {
     let selector = Selector::try_from(selector).map_err(|error| format!("spec.selector: {}", error.0))?;
     let words = selector.clone().into_iter().flat_map(|expression| match expression {
         Expression::In(key, values) | Expression::NotIn(key, values) => {

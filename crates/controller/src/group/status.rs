@@ -7,6 +7,7 @@ use machinist_api::{
     Machine,
     condition::{Truth, reasons, types},
     machine_set::MachineSetStatus,
+    replacement::Cause,
 };
 use machinist_runtime::{
     meta::MetaExt,
@@ -55,6 +56,11 @@ impl MachineCounts<'_> {
 
         result.set_condition(types::SCALING_UP, self.scaling_up(blocker));
         result.set_condition(types::SCALING_DOWN, self.scaling_down());
+        match replacements(self.machines, Cause::replaces_first) {
+            none if none.is_empty() => result.remove_condition(types::REPLACING),
+            lines => result
+                .set_condition(types::REPLACING, ConditionValue::new(Truth::True, reasons::REPLACING, lines)),
+        }
         let ready_reasons = [reasons::READY, reasons::NOT_READY, reasons::READY_UNKNOWN];
         result.set_condition(types::MACHINES_READY, self.aggregate(types::READY, ready_reasons));
         let up_to_date_reasons = [reasons::UP_TO_DATE, reasons::NOT_UP_TO_DATE, reasons::UP_TO_DATE_UNKNOWN];
@@ -78,8 +84,13 @@ impl MachineCounts<'_> {
         ConditionValue::new(Truth::True, reasons::SCALING_UP, message)
     }
 
+    /// A Machine and its replacement count as one.
+    pub(crate) fn is_scaling_down(&self) -> bool {
+        self.machines.iter().filter(|machine| !machine.is_being_replaced()).count() > self.desired
+    }
+
     fn scaling_down(&self) -> ConditionValue {
-        if self.machines.len() > self.desired {
+        if self.is_scaling_down() {
             let message = format!("Scaling down from {} to {} replicas", self.machines.len(), self.desired);
             ConditionValue::new(
                 Truth::True,
@@ -118,6 +129,19 @@ impl MachineCounts<'_> {
             ConditionValue::unknown(unknown, message)
         }
     }
+}
+
+/// Lines about the Machines that are being replaced, or wait to be, for one of the `wanted` causes.
+pub(crate) fn replacements(machines: &[Arc<Machine>], wanted: fn(Cause) -> bool) -> String {
+    let cause = |machine: &Machine| Cause::named(&machine.condition(types::REPLACING)?.reason);
+    lines(machines.iter().filter(|machine| cause(machine).is_some_and(wanted)), |machine| {
+        match machine.condition(types::REPLACING) {
+            Some(condition) if !machine.is_deleting() => {
+                format!("{}: {}", condition.reason, condition.message)
+            }
+            _ => deletion_progress(machine),
+        }
+    })
 }
 
 /// Appends to `message` what the longest-running deletions are waiting for.

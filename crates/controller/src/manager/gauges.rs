@@ -2,9 +2,10 @@
 
 use kube::Resource;
 use machinist_api::{
-    Cluster, Time,
+    Cluster, Machine, Time,
     condition::{Truth, types},
 };
+use machinist_runtime::meta::MetaExt;
 use prometheus_client::metrics::gauge::Gauge;
 
 use crate::{context::Context, deletion_step::DeletionStep};
@@ -12,6 +13,7 @@ use crate::{context::Context, deletion_step::DeletionStep};
 pub(super) fn update(context: &Context) {
     let metrics = &context.metrics;
     update_deletions(context);
+    update_health(context);
     let tombstones = context.tombstones.all();
     let watched = tombstones
         .filter(|it| it.valid().is_some_and(|it| context.settings.watches(&it.spec.cluster_namespace)));
@@ -28,6 +30,19 @@ pub(super) fn update(context: &Context) {
             states.iter().filter(|it| **it == state).count(),
         );
     }
+}
+
+fn update_health(context: &Context) {
+    let is_unhealthy = |machine: &Machine| {
+        !machine.is_deleting()
+            && (machine.node_problem().is_some() || machine.failed_health_check().is_some())
+    };
+    let unhealthy = context.machines.all().filter(|it| it.valid().is_some_and(|it| is_unhealthy(it)));
+    set(&context.metrics.unhealthy, unhealthy.count());
+    let is_braked =
+        |cluster: &Cluster| cluster.status.iter().any(|it| it.conditions.is_true(types::MASS_FAILURE));
+    let braked = context.clusters.all().filter(|it| it.valid().is_some_and(|it| is_braked(it)));
+    set(&context.metrics.mass_failures, braked.count());
 }
 
 fn update_deletions(context: &Context) {

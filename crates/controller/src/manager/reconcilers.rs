@@ -75,6 +75,10 @@ fn start_watches(context: &Arc<Context>) -> Tasks {
         watch(&mut tasks, &context.drain_rules, namespace);
         watch(&mut tasks, &context.tombstones, context.client.default_namespace());
     }
+    if context.settings.runs_groups() {
+        watch(&mut tasks, &context.health_checks, namespace);
+        watch(&mut tasks, &context.policies, namespace);
+    }
     for (kind, mut notifications) in context.builtins.take_notifications() {
         let providers = context.providers.clone();
         let name = format!("the notifications of the {} actuator", kind.kind);
@@ -103,5 +107,9 @@ async fn wait_for_sync(context: &Context) {
     context.providers.crds.wait_for_sync().await;
     if !context.settings.is_companion() {
         context.tombstones.wait_for_sync().await;
+    }
+    if context.settings.runs_groups() {
+        context.health_checks.wait_for_sync().await;
+        context.policies.wait_for_sync().await;
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::index::Key;
 
 /// The condition reasons that need a person to act. Each is also published as a Warning Event.
-const WARNING_REASONS: [&str; 20] = [
+const WARNING_REASONS: [&str; 23] = [
     reasons::ACTUATOR_DISABLED,
     reasons::ACTUATOR_FAILED,
     reasons::CREATION_FAILED,
@@ -20,9 +20,12 @@ const WARNING_REASONS: [&str; 20] = [
     reasons::INVALID_CERTIFICATES_EXPIRY,
     reasons::INVALID_SPEC,
     reasons::MACHINE_VANISHED,
+    reasons::MASS_FAILURE,
     reasons::NODE_CONFLICT,
     reasons::OWNED_BY_ANOTHER,
     reasons::OWNER_VANISHED,
+    reasons::REMEDIATION_REQUEST_CREATION_FAILED,
+    reasons::REMEDIATION_TEMPLATE_NOT_FOUND,
     reasons::SECRET_REFUSED,
     reasons::SET_EDITED,
     reasons::SWEEP_FAILED,

@@ -89,25 +89,28 @@ impl Connection {
         })
     }
 
-    /// Finds the Node that has this provider ID. If `id` or the Node's provider ID is not set, matches by
-    /// name or address instead. Before it returns `None`, it lists the Nodes from the API server.
+    /// Finds the cached Node that has this provider ID. If `id` or the Node's provider ID is not set, matches by name or
+    /// address instead.
+    pub(crate) fn find_cached_node<'a>(
+        &self,
+        id: Option<&ProviderId>,
+        names: impl Iterator<Item = &'a str>,
+    ) -> Option<Arc<Node>> {
+        NodeQuery::new(id, names).in_cache(&self.nodes)
+    }
+
+    /// Like [`find_cached_node`](Self::find_cached_node), but lists the Nodes from the API server before it returns `None`.
     pub(crate) async fn find_node<'a>(
         &self,
         id: Option<&ProviderId>,
         names: impl Iterator<Item = &'a str>,
     ) -> Result<Option<Arc<Node>>> {
-        let keys: Vec<_> =
-            id.cloned().map(Key::ProviderId).into_iter().chain(identifying_addresses(names)).collect();
-        let is_match = |node: &Arc<Node>| match &node.spec.provider_id {
-            Some(node_id) if id.is_some() => Some(node_id) == id,
-            _ => node.keys().iter().any(|key| keys.contains(key)),
-        };
-        let cached = || keys.iter().flat_map(|key| self.nodes.find(key)).find(is_match);
-        if let Some(node) = cached() {
+        let query = NodeQuery::new(id, names);
+        if let Some(node) = query.in_cache(&self.nodes) {
             return Ok(Some(node));
         }
         let uncached = self.require_valid_nodes(self.wait_for_uncached_nodes().await?)?;
-        Ok(uncached.into_iter().find(is_match).or_else(cached))
+        Ok(uncached.into_iter().find(|node| query.matches(node)).or_else(|| query.in_cache(&self.nodes)))
     }
 
     /// Lists the Node's Pods that [matter to a drain](Pod::matters_to_drain).
@@ -137,6 +140,31 @@ impl Connection {
     /// Since when that cluster has been reachable without an outage.
     pub(crate) fn connected_since(&self) -> Instant {
         self.nodes.source().since
+    }
+}
+
+struct NodeQuery<'a> {
+    id: Option<&'a ProviderId>,
+    keys: Vec<Key>,
+}
+
+impl<'a> NodeQuery<'a> {
+    fn new<'n>(id: Option<&'a ProviderId>, names: impl Iterator<Item = &'n str>) -> Self {
+        Self {
+            id,
+            keys: id.cloned().map(Key::ProviderId).into_iter().chain(identifying_addresses(names)).collect(),
+        }
+    }
+
+    fn matches(&self, node: &Node) -> bool {
+        match &node.spec.provider_id {
+            Some(node_id) if self.id.is_some() => Some(node_id) == self.id,
+            _ => node.keys().iter().any(|key| self.keys.contains(key)),
+        }
+    }
+
+    fn in_cache(&self, nodes: &Cache<Node, Key>) -> Option<Arc<Node>> {
+        self.keys.iter().flat_map(|key| nodes.find(key)).find(|node| self.matches(node))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use kube::ResourceExt;
 use machinist_api::Name;
 use machinist_runtime::{api::Decoded, cache::Change, listeners::Listeners};
 
@@ -21,7 +22,7 @@ pub(crate) struct WorkloadEvents {
 pub(crate) struct NodeChange {
     pub cluster: Name,
     before: Option<Arc<Node>>,
-    after: Option<Arc<Node>>,
+    pub after: Option<Arc<Node>>,
 }
 
 impl WorkloadEvents {
@@ -51,6 +52,12 @@ impl NodeChange {
     /// The Machines that the Node's annotations name, before and after the change.
     pub(crate) fn annotated_machines(&self) -> impl Iterator<Item = Name> {
         self.before.iter().chain(&self.after).filter_map(|node| node.annotated_machine_in(&self.cluster))
+    }
+
+    /// Whether the annotation with this key was added, changed or removed.
+    pub(crate) fn affects_annotation(&self, key: &str) -> bool {
+        let [before, after] = [&self.before, &self.after].map(|node| node.as_ref()?.annotations().get(key));
+        before != after
     }
 
     /// Whether the Node was added or deleted, or may now belong to another Machine.

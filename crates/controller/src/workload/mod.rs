@@ -194,7 +194,12 @@ impl State {
         }
         let (config, client) = kubeconfig::connect(&name, content, fence.clone())
             .map_err(|why| ConditionValue::no(reasons::SECRET_REFUSED, why))?;
-        self.connection = Some(Connection::start(cluster.clone(), config, client, events));
+        let connection = Connection::start(cluster.clone(), config, client, events);
+        // Some control planes renew the token every few minutes. That is no outage, and must restart no timeout.
+        if let Some(earlier) = self.connection.as_ref().filter(|earlier| earlier.nodes.outage().is_none()) {
+            connection.nodes.continue_from(earlier.nodes.source());
+        }
+        self.connection = Some(connection);
         self.kubeconfig = Some(content.to_vec());
         Ok(())
     }

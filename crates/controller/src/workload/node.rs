@@ -116,7 +116,11 @@ impl Node {
 
     /// The status of the Node's `Ready` condition. `Unknown` means that the kubelet has stopped reporting.
     pub(crate) fn readiness(&self) -> Option<&str> {
-        self.status.conditions.iter().find(|it| it.type_ == "Ready").map(|it| &*it.status)
+        self.condition_status("Ready")
+    }
+
+    pub(crate) fn condition_status(&self, type_: &str) -> Option<&str> {
+        self.status.conditions.iter().find(|it| it.type_ == type_).map(|it| &*it.status)
     }
 
     /// The Machine that the Node's annotations name.

@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::{core::v1 as core, policy::v1 as policy};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use machinist_api::LabelSelector;
-use machinist_runtime::meta::{MetaExt, without_annotations};
+use machinist_api::{LabelSelector, replacement::DO_NOT_DISRUPT};
+use machinist_runtime::meta::{MetaExt, is_enabled, without_annotations};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{Condition, Watched};
@@ -18,6 +18,7 @@ pub(crate) struct Pod {
     node_name: String,
     claims: Vec<String>,
     is_mirror: bool,
+    do_not_disrupt: bool,
     progress: Progress,
 }
 
@@ -60,7 +61,9 @@ struct PodStatus {
 
 impl From<StoredPod> for Pod {
     fn from(StoredPod { mut metadata, spec, status }: StoredPod) -> Self {
-        let is_mirror = metadata.annotations.take().is_some_and(|it| it.contains_key(MIRROR_ANNOTATION));
+        let annotations = metadata.annotations.take().unwrap_or_default();
+        let is_mirror = annotations.contains_key(MIRROR_ANNOTATION);
+        let do_not_disrupt = annotations.get(DO_NOT_DISRUPT).is_some_and(|value| is_enabled(value));
         let pod_name = metadata.name.as_deref().unwrap_or_default();
         let claims = spec.volumes.into_iter().filter_map(|volume| match volume.persistent_volume_claim {
             Some(claim) => Some(claim.claim_name),
@@ -72,7 +75,14 @@ impl From<StoredPod> for Pod {
             "Running" if is_ready => Progress::Ready,
             _ => Progress::NotReady,
         };
-        Self { claims: claims.collect(), metadata, node_name: spec.node_name, is_mirror, progress }
+        Self {
+            claims: claims.collect(),
+            metadata,
+            node_name: spec.node_name,
+            is_mirror,
+            do_not_disrupt,
+            progress,
+        }
     }
 }
 
@@ -83,9 +93,14 @@ impl Pod {
         self.is_mirror || self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
     }
 
-    /// Whether a drain may wait for the Pod, or must know its volumes.
+    /// Whether a drain may wait for the Pod or must know its volumes, or the Pod keeps a drain from starting.
     pub(crate) fn matters_to_drain(&self) -> bool {
-        !self.is_daemon_set_or_mirror() || !self.claims.is_empty()
+        !self.is_daemon_set_or_mirror() || !self.claims.is_empty() || self.do_not_disrupt
+    }
+
+    /// Whether the Pod has the annotation `do-not-disrupt`, and has neither finished nor been deleted.
+    pub(crate) fn must_not_be_disrupted(&self) -> bool {
+        self.do_not_disrupt && !self.has_finished() && !self.is_deleting()
     }
 
     pub(crate) fn node_name(&self) -> &str {

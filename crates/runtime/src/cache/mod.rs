@@ -112,6 +112,12 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         self.inner.lock().keeps_stale_objects = false;
     }
 
+    /// For a cache that takes over from another. If its first list succeeds and is from the same source, that source
+    /// counts as reachable since the same time.
+    pub fn continue_from(&self, source: Source) {
+        self.inner.lock().source = source;
+    }
+
     /// Calls `handler` for each change and each resync, while `owner` exists.
     pub fn on_any_change<O: Send + Sync + 'static>(
         &self,

@@ -87,7 +87,7 @@ pub struct Builder<K: KubeObject, I> {
     filter: fn(&K) -> bool,
     cluster: fn(&K) -> Name,
     priority: Box<dyn Fn(&K) -> Priority + Send + Sync>,
-    min_interval: fn(&K) -> Duration,
+    min_interval: Box<dyn Fn(&K) -> Duration + Send + Sync>,
 }
 
 impl<K: KubeObject, I: IndexKey> Builder<K, I> {
@@ -101,7 +101,7 @@ impl<K: KubeObject, I: IndexKey> Builder<K, I> {
             filter: |_| true,
             cluster: |_| Name::new("", ""),
             priority: Box::new(|_| Priority::Normal),
-            min_interval: |_| Duration::ZERO,
+            min_interval: Box::new(|_| Duration::ZERO),
         }
     }
 
@@ -126,8 +126,8 @@ impl<K: KubeObject, I: IndexKey> Builder<K, I> {
     /// Leaves at least this much time between two reconciles of an object. Unlike the `Controller`'s own debounce, it
     /// does not delay the first change, and a steady stream of changes cannot put a reconcile off for ever.
     #[must_use]
-    pub fn min_interval(self, min_interval: fn(&K) -> Duration) -> Self {
-        Self { min_interval, ..self }
+    pub fn min_interval(self, min_interval: impl Fn(&K) -> Duration + Send + Sync + 'static) -> Self {
+        Self { min_interval: Box::new(min_interval), ..self }
     }
 
     /// Like [`Controller::run`]. The future ends after shutdown.

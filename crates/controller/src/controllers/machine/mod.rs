@@ -276,7 +276,8 @@ impl<'a> Scope<'a> {
             let Context { machines, events, .. } = self.context;
             let earlier_node = self.machine.status.as_ref().and_then(|status| status.node_ref.clone());
             let new_node = self.status.node_ref.clone().filter(|node| Some(node) != earlier_node.as_ref());
-            let edit = |machine: &mut Machine| machine.status = Some(self.status);
+            let (before, edit) =
+                (self.machine.clone(), |machine: &mut Machine| machine.status = Some(self.status));
             write_status(
                 machines,
                 events,
@@ -287,6 +288,9 @@ impl<'a> Scope<'a> {
             .await?;
             if let Some(node) = new_node {
                 events.normal(self.machine.object_ref(&()), "SuccessfulSetNodeRef", &node.name);
+            }
+            if let Some(problem) = node_down::new_problem(&before, &self.machine) {
+                events.warning(self.machine.object_ref(&()), "NodeUnhealthy", &problem.message);
             }
         }
         self.result.into_action()

@@ -5,7 +5,11 @@
 
 use std::time::Instant;
 
-use machinist_api::condition::{Truth, reasons, types};
+use machinist_api::{
+    Machine,
+    condition::{Condition, Truth, reasons, types},
+};
+use machinist_runtime::meta::MetaExt;
 
 use super::Scope;
 use crate::{
@@ -35,6 +39,15 @@ pub(super) fn track(scope: &mut Scope<'_>) {
 pub(super) fn reset(scope: &mut Scope<'_>) {
     scope.state.node_down_since = None;
     scope.result.remove_condition(types::NODE_DOWN);
+}
+
+/// The condition to warn about after a status write. A new Node is unhealthy until it has started, so that is reported
+/// only if it stays down.
+pub(super) fn new_problem<'a>(before: &Machine, after: &'a Machine) -> Option<&'a Condition> {
+    let was_healthy = before.has_joined() && before.node_problem().is_none();
+    let stays_down =
+        before.condition(types::NODE_DOWN).is_none() && after.condition(types::NODE_DOWN).is_some();
+    after.node_problem().filter(|_| !after.is_deleting() && (was_healthy || stays_down))
 }
 
 /// Whether none of the Nodes that may belong to the Machine is Ready. If no such Node is found, a Node that

@@ -1,5 +1,6 @@
 //! The MachineDeployment reconciler. It creates and scales MachineSets, which create and delete the Machines.
 
+mod holds;
 #[cfg(test)]
 mod model;
 mod plan;
@@ -10,11 +11,12 @@ mod watches;
 
 use std::sync::Arc;
 
+use holds::Holds;
 use kube::{Resource, ResourceExt, runtime::controller::Action};
 use machinist_api::{MachineDeployment, MachineSet, Name, Time, keys::group::REVISION};
 use machinist_runtime::{
     api::Precondition,
-    controller::{Queue, ReconcileError},
+    controller::{PerObject, Queue, ReconcileError},
     error::{Error, Result},
     meta::MetaExt,
 };
@@ -26,21 +28,23 @@ use sets::DeploymentSets;
 use crate::{
     context::Context,
     controllers::setup::{Registration, Setup},
-    group::{self, Group, revision, spec},
+    group::{self, Group, do_not_disrupt::DoNotDisrupt, policies::Policies, revision, spec},
     permissions::{CLUSTER_API, Permissions},
     reconcile::{
         batch,
         step::{Step, proceed},
     },
     safeguard,
-    settings::Settings,
+    settings::{DEPLOYMENT_CONTROLLER, Settings},
 };
 
-pub(super) const REGISTRATION: Registration = Registration { name: "machinedeployment", permissions, start };
+pub(super) const REGISTRATION: Registration =
+    Registration { name: DEPLOYMENT_CONTROLLER, permissions, start };
 
 struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
+    do_not_disrupt: PerObject<DoNotDisrupt>,
 }
 
 type Scope<'a> = group::Scope<'a, MachineDeployment>;
@@ -56,7 +60,12 @@ fn permissions(settings: &Settings, needed: &mut Permissions) {
 }
 
 fn start(setup: &mut Setup) {
-    let reconciler = Arc::new(Reconciler { context: setup.context.clone(), queue: Queue::new() });
+    let queue = Queue::new();
+    let reconciler = Arc::new(Reconciler {
+        context: setup.context.clone(),
+        do_not_disrupt: PerObject::new(&queue),
+        queue,
+    });
     watches::subscribe(&reconciler);
     let controller = setup
         .controller(&REGISTRATION, &setup.context.deployments, &reconciler.queue)
@@ -74,6 +83,11 @@ async fn reconcile(
     let Some(mut scope) = Scope::new(context, &deployment).await else { return Ok(Action::await_change()) };
     let prepared = scope.add_finalizer_and_owner().await;
     let mut sets = DeploymentSets::cached(context, &scope.group, now);
+    let (cluster, mut do_not_disrupt) =
+        (scope.group.cluster_name(), reconciler.do_not_disrupt.lock(&*deployment).await);
+    do_not_disrupt.refresh(context, &cluster, &sets.old_machines()).await;
+    let mut holds =
+        Holds { do_not_disrupt: &mut do_not_disrupt, policies: Policies::cached(context, &cluster) };
 
     let blocker = match prepared {
         Err(error) => scope.blocker(Err(error))?,
@@ -87,12 +101,13 @@ async fn reconcile(
             scope.non_scaling_blocker(propagated)
         }
         Ok(()) => {
-            let outcome = sync_sets(&mut scope, &mut sets, now).await;
+            let outcome = sync_sets(&mut scope, &mut sets, &mut holds, now).await;
+            holds.do_not_disrupt.retry_after().inspect(|delay| scope.result.requeue_after(*delay));
             revision::until_rollout(&scope.group, now).inspect(|delay| scope.result.requeue_after(*delay));
             scope.blocker(outcome)?
         }
     };
-    status::report(scope, &sets, blocker.as_ref(), now).await
+    status::report(scope, &sets, &holds, blocker.as_ref(), now).await
 }
 
 fn error_policy(deployment: &MachineDeployment, error: &ReconcileError, reconciler: &Reconciler) -> Action {
@@ -101,22 +116,35 @@ fn error_policy(deployment: &MachineDeployment, error: &ReconcileError, reconcil
 
 /// If the cache shows nothing to do, no request is sent. Otherwise the sets and Machines are listed from the
 /// API server and the plan is made again.
-async fn sync_sets(scope: &mut Scope<'_>, sets: &mut DeploymentSets, now: Time) -> Result<Step> {
+async fn sync_sets(
+    scope: &mut Scope<'_>,
+    sets: &mut DeploymentSets,
+    holds: &mut Holds<'_>,
+    now: Time,
+) -> Result<Step> {
     proceed!(spec::check(&*scope.group));
     proceed!(safeguard::check(scope.context, &*scope.group));
     if scope.cluster.is_some() {
         proceed!(scope.cluster_accepts_machines());
     }
     let limits = proceed!(spec::or_invalid(RolloutLimits::of(&scope.group)));
-    if scope.group.replicas().is_none() || !RolloutPlan::of(&scope.group, sets, limits, now).is_idle() {
+    if scope.group.replicas().is_none() || !RolloutPlan::of(&scope.group, sets, limits, holds, now).is_idle()
+    {
         *sets = DeploymentSets::fetch(scope.context, &scope.group, now).await?;
+        if !sets.old_machines().is_empty() {
+            holds.policies = Policies::fetch(scope.context, &scope.group.cluster_name()).await?;
+        }
         proceed!(scope.confirm().await?);
         if scope.group.replicas().is_none() {
             let replicas = spec::default_replicas(&*scope.group, sets.last_replicas());
             scope.update(|deployment| deployment.set_replicas(replicas)).await?;
         }
         let limits = proceed!(spec::or_invalid(RolloutLimits::of(&scope.group)));
-        apply(scope, RolloutPlan::of(&scope.group, sets, limits, now)).await?;
+        let mut plan = RolloutPlan::of(&scope.group, sets, limits, holds, now);
+        while holds.do_not_disrupt.read_pods(&plan.chosen).await? {
+            plan = RolloutPlan::of(&scope.group, sets, limits, holds, now);
+        }
+        apply(scope, plan).await?;
     }
     Ok(sets.blocker(&scope.group))
 }

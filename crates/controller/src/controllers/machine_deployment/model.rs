@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use machinist_api::machine_set::Order;
 
 use super::rollout::{RolloutLimits, RolloutMode, SetState, decide};
-use crate::group::{MachineHealth, Member, Replicas};
+use crate::group::{Hold, MachineHealth, Member, Replicas};
 
 const SEEDS: u64 = 400;
 const STEPS: usize = 250;
@@ -127,6 +127,8 @@ impl RolloutModel {
                 has_joined: false,
                 has_delete_annotation: false,
                 has_unregistered_finalizer: false,
+                is_being_replaced: false,
+                hold: None,
             });
         }
     }
@@ -410,4 +412,39 @@ fn a_paused_rollout_gains_or_loses_one_machine_for_each_replica() {
             );
         }
     }
+}
+
+#[test]
+fn a_rollout_deletes_no_held_machine_and_a_scale_down_is_carried_out_all_the_same() {
+    let mut scaled_down = 0;
+    for seed in 0..SEEDS {
+        let mut group = RolloutModel::new(seed, RolloutMode::Rolling);
+        for machine in &mut group.sets[0].machines {
+            machine.hold = [None, Some(Hold::Policy), Some(Hold::DoNotDisrupt)][group.random.usize(0..3)];
+        }
+        let held = group.machines().filter(|it| it.is_held()).count();
+        group.template = 1;
+        for _ in 0..STEPS {
+            group.step();
+            assert!(group.available() >= group.limits.min_available(), "seed {seed}: {group:#?}");
+        }
+        group.run_to_steady_state();
+        assert!(group.deleted.iter().all(|it| it.hold.is_none()), "seed {seed}: {group:#?}");
+        let old = group.sets.iter().filter(|set| set.template == 0).map(|set| set.machines.len()).sum();
+        assert_eq!([old, group.available()], [held, group.limits.replicas], "seed {seed}: {group:#?}");
+
+        group.limits.replicas = group.random.usize(0..=group.limits.replicas);
+        group.run_to_steady_state();
+        assert_eq!(group.available(), group.limits.replicas, "seed {seed}: {group:#?}");
+        let has_lost_one = group.deleted.iter().any(Member::must_not_be_disrupted);
+        assert!(
+            !has_lost_one || group.machines().all(Member::must_not_be_disrupted),
+            "seed {seed}: {group:#?}"
+        );
+        scaled_down += usize::from(has_lost_one);
+
+        group.sets.iter_mut().flat_map(|set| &mut set.machines).for_each(|machine| machine.hold = None);
+        group.assert_converges(seed);
+    }
+    assert!(scaled_down > 20, "only {scaled_down} scale-downs reached a held Machine");
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use machinist_api::{
-    MachineDeployment, MachineSet, Time,
+    Machine, MachineDeployment, MachineSet, Time,
     keys::{self, group},
     machine_set::{FINALIZER, TemplateMeta},
     unregistered,
@@ -12,6 +12,7 @@ use machinist_api::{
 use machinist_runtime::meta::MetaExt;
 
 use super::{
+    holds::Holds,
     rollout::{self, RolloutLimits, RolloutMode, SetState},
     sets::{self, DeploymentSets},
 };
@@ -34,6 +35,8 @@ pub(super) struct RolloutPlan {
     pub revision: Option<u64>,
     /// Old sets that have no Machines left, and can be deleted.
     pub empty_sets: Vec<Arc<MachineSet>>,
+    /// The Machines that the writes select for deletion, unless all Machines go.
+    pub chosen: Vec<Arc<Machine>>,
 }
 
 pub(super) struct SetWrite {
@@ -47,13 +50,16 @@ impl RolloutPlan {
         deployment: &MachineDeployment,
         sets: &DeploymentSets,
         limits: RolloutLimits,
+        holds: &Holds<'_>,
         now: Time,
     ) -> Self {
         let (children, current) = (sets.all(), sets.current());
         let mut states: Vec<_> = children
             .iter()
             .map(|child| SetState {
-                replicas: child.replicas(),
+                replicas: child
+                    .machines
+                    .replicas_with_holds(&child.set, |machine| Some(holds.of(machine)?.0)),
                 scaled_for: sets::scaled_for(&child.set).filter(|_| !child.set.is_deleting()),
                 is_current: sets.is_current(child),
                 is_deleting: child.set.is_deleting(),
@@ -95,7 +101,12 @@ impl RolloutPlan {
             is_empty && child.set.replicas() == Some(0) && !child.set.is_deleting()
         });
         let may_clean_up = writes.is_empty() && limits.mode != RolloutMode::Paused;
+        let chosen =
+            children.iter().zip(&states).filter(|_| limits.replicas > 0).flat_map(|(child, state)| {
+                child.machines.named(&state.replicas.newly_selected(child.set.stored_surplus()))
+            });
         Self {
+            chosen: chosen.collect(),
             empty_sets: empty_sets.filter(|_| may_clean_up).map(|child| child.set.clone()).collect(),
             writes,
             revision: revision.filter(|revision| *revision != revision::number(deployment)),

@@ -94,7 +94,13 @@ impl RolloutLimits {
 ///
 /// `stored_surplus` lists the Machines for which the `unregistered` controller has lowered `replicas`. They
 /// are selected even before Machines with the `delete-machine` annotation.
-pub(super) fn decide(sets: &mut [SetState], limits: RolloutLimits, stored_surplus: &str) -> Vec<usize> {
+pub(super) fn decide(sets: &mut [SetState], mut limits: RolloutLimits, stored_surplus: &str) -> Vec<usize> {
+    if limits.mode == RolloutMode::OnDelete {
+        // An old set creates no Machines, so the current set creates its replacements.
+        limits.max_surge += old(sets).map(Replicas::missing_replacements).sum::<usize>();
+    }
+    let is_held =
+        limits.mode == RolloutMode::Rolling && old(sets).flat_map(Replicas::kept).any(Member::is_held);
     let last_scaled_for = sets.iter().filter_map(|set| set.scaled_for).min().unwrap_or(limits.replicas);
     // While the rollout is paused, the total size of the sets changes by as much as `replicas` does, so the
     // current surge is kept.
@@ -110,12 +116,8 @@ pub(super) fn decide(sets: &mut [SetState], limits: RolloutLimits, stored_surplu
     };
 
     let before: Vec<_> = sets.iter().map(|set| set.replicas.desired).collect();
-    let mut order = scale_down_annotated(
-        sets,
-        last_scaled_for.saturating_sub(limits.replicas),
-        limits.replicas,
-        stored_surplus,
-    );
+    let scale_down = last_scaled_for.saturating_sub(limits.replicas);
+    let mut order = scale_down_by_choice(sets, scale_down, limits.replicas, stored_surplus, is_held);
     for set in sets.iter_mut().filter(|_| !is_paused_midway) {
         set.replicas.desired = set.replicas.desired.min(limits.replicas);
     }
@@ -125,8 +127,9 @@ pub(super) fn decide(sets: &mut [SetState], limits: RolloutLimits, stored_surplu
         RolloutMode::Paused => {}
     }
     let excess = total(sets, |replicas| replicas.desired).saturating_sub(size);
-    shrink(sets, excess, excess);
-    grow(sets, limits, size);
+    let left = shrink(sets, excess, excess, |member| !member.must_not_be_disrupted());
+    shrink(sets, left, left, |_| true);
+    grow(sets, limits, size, is_held);
 
     let rest = sets
         .iter()
@@ -144,11 +147,14 @@ pub(super) fn decide(sets: &mut [SetState], limits: RolloutLimits, stored_surplu
 /// `delete-machine` annotation, and returns the indexes of those sets. Each set's `scaled_for` records how
 /// much of the scale-down remains after that set. A crash between two writes therefore neither loses nor
 /// repeats a part of the scale-down.
-fn scale_down_annotated(
+///
+/// The rest of a scale-down is normally left to the rollout. If that `is_held`, the rest is applied here too.
+fn scale_down_by_choice(
     sets: &mut [SetState],
     mut remaining: usize,
     replicas: usize,
     stored_surplus: &str,
+    is_held: bool,
 ) -> Vec<usize> {
     let (mut unassigned, mut selected_per_set) = (remaining, vec![0; sets.len()]);
     let stored_surplus: HashSet<_> = stored_surplus.split(',').collect();
@@ -157,7 +163,16 @@ fn scale_down_annotated(
         &|member| member.has_delete_annotation && !member.is_deleting(),
         &|member| member.has_delete_annotation,
     ];
-    for predicate in classes {
+    let others: [&dyn Fn(&Member) -> bool; 4] = [
+        &Member::is_deleting,
+        &|member| !member.is_available() && !member.must_not_be_disrupted(),
+        &|member| !member.must_not_be_disrupted(),
+        &|_| true,
+    ];
+    for (class, predicate) in classes.iter().chain(others.iter().filter(|_| is_held)).enumerate() {
+        if class == classes.len() {
+            unassigned = unassigned.min(total(sets, |it| it.kept().len()).saturating_sub(replicas));
+        }
         for (set, in_set) in sets.iter_mut().zip(&mut selected_per_set) {
             let selected = set.replicas.select_for_deletion(unassigned, predicate);
             unassigned -= selected;
@@ -186,38 +201,47 @@ fn scale_down_old_sets(sets: &mut [SetState], limits: RolloutLimits) {
         |in_old: usize| (in_old + available(&current.replicas)).saturating_sub(limits.min_available());
     let (count, of_them_available) =
         (spare(total(old, |replicas| replicas.desired)), spare(total(old, available)));
-    shrink(old, count, of_them_available);
+    shrink(old, count, of_them_available, |member| !member.is_held());
 }
 
-/// For the `OnDelete` strategy: an old set shrinks by one for each Machine that someone else deletes.
+/// For the `OnDelete` strategy: an old set shrinks by one for each Machine that someone else deletes. It keeps the place
+/// of a Machine that waits for its replacement, in case that is called off.
 fn shrink_after_deletions(sets: &mut [SetState]) {
     for set in sets.iter_mut().filter(|set| !set.is_current) {
+        let kept_places = set.replicas.missing_replacements();
         set.replicas.drop_missing(usize::MAX);
         set.replicas.select_for_deletion(usize::MAX, Member::is_deleting);
+        set.replicas.desired += kept_places;
     }
 }
 
-/// Lowers the total size of the sets by at most `count`, starting with the least useful replicas. At most
-/// `available` of the selected Machines are available.
-fn shrink(sets: &mut [SetState], mut count: usize, available: usize) {
+/// Lowers the total size of the sets by at most `count`, starting with the least useful replicas. Selects only Machines
+/// that `may_go`, and at most `available` that are available. Returns how much of `count` is left.
+fn shrink(sets: &mut [SetState], mut count: usize, available: usize, may_go: fn(&Member) -> bool) -> usize {
     for set in &mut *sets {
         count -= set.replicas.drop_missing(count);
     }
     let mut take = |mut left: usize, predicate: fn(&Member) -> bool| {
         for set in &mut *sets {
-            left -= set.replicas.select_for_deletion(left, predicate);
+            left -= set.replicas.select_for_deletion(left, |member| predicate(member) && may_go(member));
         }
         left
     };
     count = take(count, Member::is_deleting);
+    count = take(count, |member| !member.has_joined);
     count = take(count, |member| !member.is_available()).min(available);
     count = take(count, |member| member.has_delete_annotation);
-    take(count, |_| true);
+    take(count, |_| true)
 }
 
 /// Scales up the current set. While the rollout is paused, scales up the largest set instead, until the total
-/// size of the sets is `size`.
-fn grow(sets: &mut [SetState], limits: RolloutLimits, size: usize) {
+/// size of the sets is `size`. If the rollout `is_held`, no replacement is created for a Machine that must stay.
+fn grow(sets: &mut [SetState], limits: RolloutLimits, size: usize, is_held: bool) {
+    let staying_in = |set: &Replicas| {
+        let can_go = set.kept().iter().filter(|member| !member.is_held() && !member.is_deleting()).count();
+        set.desired - can_go
+    };
+    let staying: usize = old(sets).filter(|_| is_held).map(staying_in).sum();
     let (wanted, max_size) =
         (total(sets, |replicas| replicas.desired), sets.iter().map(SetState::max_size).sum::<usize>());
     let mut candidates = sets.iter_mut().filter(|set| !set.is_deleting);
@@ -229,13 +253,20 @@ fn grow(sets: &mut [SetState], limits: RolloutLimits, size: usize) {
     let (others, replicas) = (max_size - chosen.max_size(), &mut chosen.replicas);
     let goal = match limits.mode {
         RolloutMode::Paused => (replicas.desired + size.saturating_sub(wanted)).min(MAX_REPLICAS),
-        RolloutMode::Rolling | RolloutMode::OnDelete => limits.replicas,
+        RolloutMode::Rolling | RolloutMode::OnDelete => limits.replicas.saturating_sub(staying),
     };
+    if is_held {
+        replicas.drop_missing(replicas.desired.saturating_sub(goal));
+    }
     // Scaling up now would cancel the deletion of an annotated Machine that was just selected.
     if !replicas.surplus().iter().any(|member| member.has_delete_annotation && !member.is_deleting()) {
         let room = limits.max_machines().saturating_sub(others);
         replicas.desired = replicas.desired.max(goal.min(room));
     }
+}
+
+fn old(sets: &[SetState]) -> impl Iterator<Item = &Replicas> {
+    sets.iter().filter(|set| !set.is_current).map(|set| &set.replicas)
 }
 
 fn total(sets: &[SetState], of: impl Fn(&Replicas) -> usize) -> usize {

@@ -13,7 +13,7 @@ use machinist_runtime::{api::Decoded, error::Result, meta::MetaExt};
 
 use crate::{
     context::Context,
-    group::{Group, OwnedSet, OwnedSets, naming, revision, spec},
+    group::{Group, OwnedSet, OwnedSets, current_set, naming, revision, spec},
     index::Key,
     reconcile::step::Step,
 };
@@ -52,15 +52,7 @@ impl DeploymentSets {
         owned
             .sets
             .sort_by_key(|OwnedSet { set, .. }| (revision::number(&**set), set.created(), set.name_any()));
-        let candidates = owned
-            .sets
-            .iter()
-            .filter(|it| !it.set.is_deleting() && revision::can_be_current(&it.set, deployment, now));
-        // If several sets match the template, choosing the largest replaces the fewest Machines.
-        let joined =
-            |it: &OwnedSet| it.machines.members.iter().filter(|machine| machine.has_joined()).count();
-        let current_uid =
-            candidates.max_by_key(|it| (it.set.replicas(), joined(it))).and_then(|it| it.set.uid());
+        let current_uid = current_set(&owned.sets, deployment, now).and_then(|it| it.set.uid());
         owned.sets.sort_by_key(|it| it.set.uid() == current_uid);
         Self { owned, current_uid }
     }
@@ -85,6 +77,10 @@ impl DeploymentSets {
 
     pub(super) fn machines(&self) -> Vec<Arc<Machine>> {
         self.owned.machines()
+    }
+
+    pub(super) fn old_machines(&self) -> Vec<Arc<Machine>> {
+        self.old().flat_map(|child| &child.machines.members).cloned().collect()
     }
 
     /// The last `replicas` of the MachineDeployment according to its sets, or `None` if it has no sets.

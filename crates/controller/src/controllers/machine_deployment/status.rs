@@ -1,6 +1,6 @@
 //! The parts of a MachineDeployment's status that a MachineSet does not have.
 
-use kube::{ResourceExt, runtime::controller::Action};
+use kube::{Resource, ResourceExt, runtime::controller::Action};
 use machinist_api::{
     MachineDeployment, Time,
     condition::{Truth, reasons, types},
@@ -10,6 +10,7 @@ use machinist_runtime::{controller::ReconcileError, error::Result, meta::MetaExt
 
 use super::{
     Scope,
+    holds::Holds,
     rollout::{RolloutLimits, RolloutMode},
     sets::DeploymentSets,
 };
@@ -21,6 +22,7 @@ use crate::{
 pub(super) async fn report(
     mut scope: Scope<'_>,
     sets: &DeploymentSets,
+    holds: &Holds<'_>,
     blocker: Option<&Wait>,
     now: Time,
 ) -> Result<Action, ReconcileError> {
@@ -40,22 +42,31 @@ pub(super) async fn report(
     };
     let limits = RolloutLimits::of(&deployment).ok();
     scope.result.set_condition(types::AVAILABLE, availability(&deployment, &counts, limits));
-    scope.result.set_condition(types::ROLLING_OUT, rolling_out(&deployment, sets, limits, now));
+    let is_rolling = limits.is_some_and(|it| it.mode == RolloutMode::Rolling) && !deployment.is_deleting();
+    let held =
+        if is_rolling { join_first_few(holds.lines(&sets.old_machines()), "\n") } else { String::new() };
+    let earlier = deployment.status().and_then(|it| it.conditions.get(types::ROLLING_OUT));
+    let is_newly_held = held.lines().any(|line| earlier.is_none_or(|it| !it.message.contains(line)));
+    scope.result.set_condition(types::ROLLING_OUT, rolling_out(&deployment, sets, limits, &held, now));
     scope.result.set_condition(types::REMEDIATING, remediating(sets));
     let phase = Some(if blocker.is_some_and(|wait| wait.reason == reasons::INVALID_SPEC) {
         Phase::Failed
     } else if counts.counted < counts.desired {
         Phase::ScalingUp
-    } else if machines.len() > counts.desired {
+    } else if counts.is_scaling_down() {
         Phase::ScalingDown
     } else {
         Phase::Running
     });
-    scope
-        .report(&counts, blocker, |deployment, group| {
-            deployment.status = Some(MachineDeploymentStatus { group, phase });
-        })
-        .await
+    let events = &scope.context.events;
+    let store = |deployment: &mut MachineDeployment, group| {
+        deployment.status = Some(MachineDeploymentStatus { group, phase });
+    };
+    let action = scope.report(&counts, blocker, store).await?;
+    if is_newly_held {
+        events.normal(deployment.object_ref(&()), "RolloutHeld", &held);
+    }
+    Ok(action)
 }
 
 fn availability(
@@ -83,6 +94,7 @@ fn rolling_out(
     deployment: &MachineDeployment,
     sets: &DeploymentSets,
     limits: Option<RolloutLimits>,
+    held: &str,
     now: Time,
 ) -> ConditionValue {
     let old = || sets.old().filter(|child| !child.machines.members.is_empty());
@@ -98,7 +110,7 @@ fn rolling_out(
     };
     let why =
         join_first_few(old().flat_map(|child| revision::template_diff(&child.set, deployment, now)), "\n");
-    let message = format!("Rolling out {count} not up-to-date replicas{hint}\n{why}");
+    let message = format!("Rolling out {count} not up-to-date replicas{hint}\n{why}\n{held}");
     ConditionValue::new(Truth::True, reasons::ROLLING_OUT, message.trim_end())
 }
 

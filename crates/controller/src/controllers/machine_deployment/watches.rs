@@ -2,21 +2,25 @@
 
 use std::sync::Arc;
 
-use machinist_api::{Machine, MachineDeployment, MachineSet, Name};
-use machinist_runtime::{cache::Change, meta::MetaExt};
+use machinist_api::{DisruptionPolicy, Machine, MachineDeployment, MachineSet, Name};
+use machinist_runtime::{api::Decoded, cache::Change, meta::MetaExt};
 
 use super::Reconciler;
 use crate::{
     context::Context,
-    group::{Group, adoptable},
+    group::{Group, adoptable, do_not_disrupt},
     index::Key,
 };
 
 pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
-    let Context { clusters, sets, machines, .. } = &*reconciler.context;
+    let Context { clusters, sets, machines, policies, workloads, .. } = &*reconciler.context;
     clusters.changes.subscribe(reconciler, |it, change| it.enqueue_all_in(change.name.clone()));
     sets.changes.subscribe(reconciler, Reconciler::set_changed);
     machines.changes.subscribe(reconciler, Reconciler::machine_changed);
+    policies.changes.subscribe(reconciler, Reconciler::policy_changed);
+    policies.resyncs.subscribe(reconciler, |it, ()| it.queue.enqueue_all(it.context.deployments.all_names()));
+    workloads.events.connections.subscribe(reconciler, |it, cluster| it.enqueue_all_in(cluster.clone()));
+    do_not_disrupt::subscribe(&reconciler.context, reconciler, Reconciler::hold_changed);
 }
 
 impl Reconciler {
@@ -29,10 +33,27 @@ impl Reconciler {
 
     /// A MachineDeployment counts its Machines itself, and does not rely on the status of its sets.
     fn machine_changed(&self, change: &Change<Machine>) {
-        let sets = change.versions().filter_map(MetaExt::controller_name::<MachineSet>);
-        self.queue.enqueue_all(
-            sets.filter_map(|set| self.context.sets.get(&set)?.controller_name::<MachineDeployment>()),
-        );
+        self.queue.enqueue_all(change.versions().filter_map(|machine| self.deployment_of(machine)));
+    }
+
+    /// A policy that cannot be decoded holds every Cluster of its namespace.
+    fn policy_changed(&self, change: &Change<DisruptionPolicy>) {
+        if !change.is_status_only() {
+            let names = self.context.deployments.all_names().into_iter();
+            self.queue.enqueue_all(names.filter(|name| name.namespace == change.name.namespace));
+        }
+    }
+
+    fn hold_changed(&self, machine: &Name) {
+        let machine = self.context.machines.get(machine).filter(|machine| !machine.is_deleting());
+        self.queue.enqueue_all(machine.and_then(|machine| self.deployment_of(&machine)));
+    }
+
+    fn deployment_of(&self, machine: &Decoded<Machine>) -> Option<Name> {
+        self.context
+            .sets
+            .get(&machine.controller_name::<MachineSet>()?)?
+            .controller_name::<MachineDeployment>()
     }
 
     fn enqueue_all_in(&self, cluster: Name) {

@@ -7,11 +7,9 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::join_all;
-use kube::{Resource, ResourceExt, api::ObjectMeta};
+use kube::{Resource, ResourceExt};
 use machinist_api::{
-    Machine, MachineSet, Name, ProviderRef,
-    keys::group::{CLONED_FROM_KIND, CLONED_FROM_NAME},
-    machine::FINALIZER,
+    Machine, MachineSet, Name, ProviderRef, keys::group::CLONED_FROM_NAME, machine::FINALIZER,
 };
 use machinist_runtime::{
     api::Precondition,
@@ -19,8 +17,7 @@ use machinist_runtime::{
     meta::MetaExt,
     text::join_first_few,
 };
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Scope, in_place, templates::CloneTemplate};
 use crate::{
@@ -159,9 +156,13 @@ async fn create_all(
 /// Returns `false` if another object already uses the name.
 async fn create_one(scope: &Scope<'_>, templates: &[CloneTemplate], name: &str) -> Result<bool> {
     let (set, name) = (&*scope.group, Name::of(&*scope.group).sibling(name));
-    for template in templates {
-        let (clones, clone) = (&template.clones.objects, clone(set, template, &name));
-        if !clones.api.create_from_json(&name, &template.api_version, clone).await? {
+    for CloneTemplate { template, api_version, clones } in templates {
+        let clone = template.instantiate(&name.name, |clone| {
+            propagate::metadata(clone, &propagate::template_metadata(set));
+            clone.add_owner(set);
+        });
+        let clones = &clones.objects;
+        if !clones.api.create_from_json(&name, api_version, clone).await? {
             let is_ours = |earlier: Arc<ProviderObject>| {
                 !earlier.is_deleting()
                     && earlier.owning_sets().any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref())
@@ -174,28 +175,6 @@ async fn create_one(scope: &Scope<'_>, templates: &[CloneTemplate], name: &str) 
     }
     let machine = machine(set, &name).map_err(Error::Failed)?;
     scope.context.machines.api.create_from_json(&name, &Machine::api_version(&()), json!(machine)).await
-}
-
-fn clone(set: &MachineSet, template: &CloneTemplate, name: &Name) -> Value {
-    let from_template =
-        |part| template.content.pointer(part).and_then(|map| Deserialize::deserialize(map).ok());
-    let metadata = ObjectMeta {
-        name: Some(name.name.clone()),
-        labels: from_template("/metadata/labels"),
-        annotations: from_template("/metadata/annotations"),
-        ..ObjectMeta::default()
-    };
-    let mut clone = ProviderObject { metadata, ..ProviderObject::default() };
-    clone.annotations_mut().retain(|key, _| !key.starts_with(machinist_api::keys::OWN_PREFIX));
-    propagate::metadata(&mut clone, &propagate::template_metadata(set));
-    let ProviderRef { api_group, kind, name } = &template.reference;
-    clone.set_annotation(CLONED_FROM_NAME, name);
-    clone.set_annotation(CLONED_FROM_KIND, &format!("{kind}.{api_group}"));
-    clone.add_owner(set);
-
-    let mut content = template.content.as_object().cloned().unwrap_or_default();
-    content.insert("metadata".into(), json!(clone.metadata));
-    content.into()
 }
 
 /// The Machine is created with its finalizer, so that even an immediate deletion removes its clones.

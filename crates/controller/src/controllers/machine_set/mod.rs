@@ -2,7 +2,6 @@
 
 mod creation;
 mod in_place;
-mod replacement;
 mod scale;
 mod templates;
 mod watches;
@@ -26,15 +25,15 @@ use crate::{
         batch,
         step::{Step, proceed},
     },
-    settings::Settings,
+    settings::{SET_CONTROLLER, Settings},
 };
 
-pub(super) const REGISTRATION: Registration = Registration { name: "machineset", permissions, start };
+pub(super) const REGISTRATION: Registration = Registration { name: SET_CONTROLLER, permissions, start };
 
 struct Reconciler {
     context: Arc<Context>,
     queue: Arc<Queue>,
-    attempts: PerObject<creation::CreateAttempts>,
+    states: PerObject<scale::ScaleState>,
 }
 
 type Scope<'a> = group::Scope<'a, MachineSet>;
@@ -47,7 +46,7 @@ fn permissions(settings: &Settings, needed: &mut Permissions) {
 fn start(setup: &mut Setup) {
     let queue = Queue::new();
     let reconciler =
-        Arc::new(Reconciler { context: setup.context.clone(), attempts: PerObject::new(&queue), queue });
+        Arc::new(Reconciler { context: setup.context.clone(), states: PerObject::new(&queue), queue });
     watches::subscribe(&reconciler);
     let controller = setup
         .controller(&REGISTRATION, &setup.context.sets, &reconciler.queue)
@@ -77,8 +76,8 @@ async fn reconcile(set: Arc<MachineSet>, reconciler: Arc<Reconciler>) -> Result<
             scope.non_scaling_blocker(propagated)
         }
         Ok(()) => {
-            let mut attempts = reconciler.attempts.lock(&*set).await;
-            let scaled = scale::run(&mut scope, &mut owned, deployment.as_deref(), &mut attempts).await;
+            let mut state = reconciler.states.lock(&*set).await;
+            let scaled = scale::run(&mut scope, &mut owned, deployment.as_deref(), &mut state).await;
             let (blocker, updated) = (scope.blocker(scaled)?, update_related_objects(&scope).await);
             let non_scaling_blocker = scope.non_scaling_blocker(updated);
             blocker.or(non_scaling_blocker)

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use machinist_api::{
-    Machine, MachineDeployment, Time,
-    condition::{reasons, types},
+    Machine, MachineDeployment,
+    condition::{Truth, reasons, types},
     keys::group::{DISABLE_CREATE, SURPLUS},
+    replacement::Cause,
 };
 use machinist_runtime::{api::Precondition, error::Result, meta::MetaExt, text::join_first_few};
 
@@ -14,17 +15,27 @@ use super::{
     Scope,
     creation::{self, CreateAttempts, UnusedClone},
     in_place,
-    replacement::{self, Replacements},
     templates::{self, CloneTemplate},
 };
 use crate::{
-    group::{Group, MAX_UNCOUNTED, OwnedMachines, Replicas, propagate, revision, spec},
+    group::{
+        Group, MAX_UNCOUNTED, OwnedMachines, Replicas, do_not_disrupt::DoNotDisrupt, propagate, revision,
+        spec, status,
+    },
     reconcile::{
         batch,
+        result::ConditionValue,
         step::{Step, proceed},
     },
     safeguard,
 };
+
+/// What is remembered of a set between reconciles.
+#[derive(Default)]
+pub(super) struct ScaleState {
+    attempts: CreateAttempts,
+    do_not_disrupt: DoNotDisrupt,
+}
 
 /// What to do, based on one read of the set's Machines.
 struct ScalePlan {
@@ -32,7 +43,8 @@ struct ScalePlan {
     surplus_annotation: Option<String>,
     /// The Machines to delete in order to scale down.
     scale_down: Vec<Arc<Machine>>,
-    replacements: Replacements,
+    /// Those of them for which the set has a choice.
+    chosen: Vec<Arc<Machine>>,
     /// How many Machines to create and from which templates, or why none can be created.
     creation: Step<(usize, Vec<CloneTemplate>)>,
     unused_clones: Vec<UnusedClone>,
@@ -44,15 +56,15 @@ pub(super) async fn run(
     scope: &mut Scope<'_>,
     owned: &mut OwnedMachines,
     deployment: Option<&MachineDeployment>,
-    attempts: &mut CreateAttempts,
+    ScaleState { attempts, do_not_disrupt }: &mut ScaleState,
 ) -> Result<Step> {
     proceed!(spec::check(&*scope.group));
     proceed!(safeguard::check(scope.context, &*scope.group));
-    let mut plan = ScalePlan::of(scope, owned, deployment)?;
+    let mut plan = ScalePlan::of(scope, owned, deployment, &DoNotDisrupt::default())?;
     let would_adopt = owned.members.iter().any(|machine| machine.controller().is_none());
     if plan.is_idle() && !would_adopt && scope.group.replicas().is_some() {
-        *attempts = CreateAttempts::default();
-        plan.replacements.report(&mut scope.result);
+        (*attempts, *do_not_disrupt) = Default::default();
+        report_repairs(scope, owned);
         return Ok(plan.creation.map(drop));
     }
 
@@ -60,15 +72,14 @@ pub(super) async fn run(
     proceed!(scope.confirm().await?);
     adopt(scope, owned).await?;
     fill_in_replicas(scope, owned).await?;
-    plan = ScalePlan::of(scope, owned, deployment)?;
-    plan.replacements.report(&mut scope.result);
+    report_repairs(scope, owned);
+    do_not_disrupt.refresh(scope.context, &scope.group.cluster_name(), &[]).await;
+    plan = ScalePlan::of(scope, owned, deployment, do_not_disrupt)?;
+    while do_not_disrupt.read_pods(&plan.chosen).await? {
+        plan = ScalePlan::of(scope, owned, deployment, do_not_disrupt)?;
+    }
     let create = if let Step::Done((count, _)) = &plan.creation { *count } else { 0 };
-    tracing::debug!(
-        create,
-        scale_down = plan.scale_down.len(),
-        replace = plan.replacements.due.len(),
-        "planned the scaling"
-    );
+    tracing::debug!(create, scale_down = plan.scale_down.len(), "planned the scaling");
     let deleted = delete(scope, &plan).await;
     let (count, templates, outcome) = match plan.creation {
         Step::Done((count, templates)) => (count, templates, Step::Done(())),
@@ -83,9 +94,15 @@ pub(super) async fn run(
 }
 
 impl ScalePlan {
-    fn of(scope: &Scope<'_>, owned: &OwnedMachines, deployment: Option<&MachineDeployment>) -> Result<Self> {
-        let replicas = owned.replicas(&scope.group);
-        let (mut scale_down, others) = owned.split_off(replicas.surplus());
+    fn of(
+        scope: &Scope<'_>,
+        owned: &OwnedMachines,
+        deployment: Option<&MachineDeployment>,
+        do_not_disrupt: &DoNotDisrupt,
+    ) -> Result<Self> {
+        let replicas =
+            owned.replicas_with_holds(&scope.group, |machine| Some(do_not_disrupt.hold(machine)?.0));
+        let mut scale_down = owned.named(replicas.surplus());
         scale_down.retain(|machine| !machine.is_deleting());
         let stored_surplus = scope.group.stored_surplus();
         let is_old = deployment.is_some_and(|it| revision::number(&*scope.group) < revision::number(it));
@@ -93,13 +110,11 @@ impl ScalePlan {
             surplus_annotation: (!replicas.matches_annotation(stored_surplus))
                 .then(|| replicas.surplus_annotation()),
             scale_down,
-            replacements: Replacements::of(
-                &scope.group,
-                deployment,
-                &others,
-                scope.context.started,
-                Time::now(),
-            ),
+            chosen: if replicas.desired == 0 {
+                Vec::new()
+            } else {
+                owned.named(&replicas.newly_selected(stored_surplus))
+            },
             creation: plan_creation(scope, owned, &replicas, is_old)?,
             unused_clones: creation::unused_clones(scope, owned)?,
         })
@@ -108,7 +123,6 @@ impl ScalePlan {
     fn is_idle(&self) -> bool {
         self.surplus_annotation.is_none()
             && self.scale_down.is_empty()
-            && self.replacements.due.is_empty()
             && self.unused_clones.is_empty()
             && !matches!(self.creation, Step::Done((1.., _)))
     }
@@ -156,6 +170,14 @@ fn plan_creation(
     Ok(templates::find(scope)?.map(|templates| (missing, templates)))
 }
 
+fn report_repairs(scope: &mut Scope<'_>, owned: &OwnedMachines) {
+    let condition = match status::replacements(&owned.members, Cause::is_repair) {
+        none if none.is_empty() => ConditionValue::no(reasons::NOT_REMEDIATING, ""),
+        lines => ConditionValue::new(Truth::True, reasons::REMEDIATING, lines),
+    };
+    scope.result.set_condition(types::REMEDIATING, condition);
+}
+
 async fn adopt(scope: &Scope<'_>, owned: &mut OwnedMachines) -> Result<()> {
     let unowned = owned.members.iter_mut().filter(|machine| machine.controller().is_none());
     let adopt = |machine| async {
@@ -188,25 +210,14 @@ async fn fill_in_replicas(scope: &mut Scope<'_>, owned: &OwnedMachines) -> Resul
 /// Stores the decision before it deletes anything, so that a crash or a lost response cannot lead to a
 /// different decision.
 async fn delete(scope: &mut Scope<'_>, plan: &ScalePlan) -> Result<()> {
-    scope
-        .update(|set| {
-            plan.surplus_annotation
-                .iter()
-                .for_each(|surplus_annotation| set.set_annotation(SURPLUS, surplus_annotation));
-            plan.replacements.backoff.iter().for_each(|backoff| replacement::store_backoff(set, *backoff));
-        })
-        .await?;
-
-    let mut outcomes = Vec::new();
-    for (machines, why) in [(&plan.scale_down, "to scale down"), (&plan.replacements.due, "to replace them")]
-    {
-        // The resourceVersion is a precondition because a changed Machine may no longer belong to the set.
-        let outcome = batch::delete(&scope.context.machines, machines, Precondition::ResourceVersion).await;
-        if !machines.is_empty() && outcome.is_ok() {
-            let names = join_first_few(machines.iter().map(|machine| machine.name_any()), ", ");
-            scope.record_event("SuccessfulDelete", &format!("deleted these Machines {why}: {names}"));
-        }
-        outcomes.push(outcome);
+    if let Some(surplus) = &plan.surplus_annotation {
+        scope.update(|set| set.set_annotation(SURPLUS, surplus)).await?;
     }
-    batch::first_error(outcomes)
+    // The resourceVersion is a precondition because a changed Machine may no longer belong to the set.
+    batch::delete(&scope.context.machines, &plan.scale_down, Precondition::ResourceVersion).await?;
+    if !plan.scale_down.is_empty() {
+        let names = join_first_few(plan.scale_down.iter().map(|machine| machine.name_any()), ", ");
+        scope.record_event("SuccessfulDelete", &format!("deleted these Machines to scale down: {names}"));
+    }
+    Ok(())
 }

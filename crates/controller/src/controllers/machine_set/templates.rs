@@ -15,17 +15,15 @@ use crate::{
     group::{Group, spec},
     infrastructure::{
         builtin::Builtin,
-        provider::{ProviderKind, ProviderObject},
+        provider::{ProviderKind, ProviderObject, Template},
     },
     reconcile::step::{Step, proceed},
     safeguard,
 };
 
 pub(super) struct CloneTemplate {
-    pub reference: ProviderRef,
-    /// The template's `spec.template`, which becomes the content of each clone.
-    pub content: Value,
-    /// The API version of `content`.
+    pub template: Template,
+    /// The API version of the template, and so of each clone.
     pub api_version: String,
     /// The kind of the clones.
     pub clones: Arc<ProviderKind>,
@@ -38,20 +36,12 @@ pub(super) fn find(scope: &Scope<'_>) -> Result<Step<Vec<CloneTemplate>>> {
         let (kind, object) = proceed!(look_up(scope, reference)?);
         let clones =
             proceed!(kind_of(scope, &spec::clone_reference(reference, "clones").map_err(Error::Failed)?)?);
-        let spec = match object.spec.to_whole_value() {
-            Ok(spec) => spec,
-            Err(why) => {
-                return Ok(Step::wait(
-                    reasons::TEMPLATE_UNUSABLE,
-                    format!("{reference} cannot be cloned: {why}"),
-                ));
-            }
-        };
-        let Some(content) = spec.get("template").filter(|content| content.is_object()).cloned() else {
-            return Ok(Step::wait(reasons::TEMPLATE_UNUSABLE, format!("{reference} has no spec.template")));
+        let template = match Template::new(reference, &object) {
+            Ok(template) => template,
+            Err(why) => return Ok(Step::wait(reasons::TEMPLATE_UNUSABLE, why)),
         };
         let api_version = kind.objects.dyntype().api_version.clone();
-        templates.push(CloneTemplate { reference: reference.clone(), content, api_version, clones });
+        templates.push(CloneTemplate { template, api_version, clones });
     }
     Ok(Step::Done(templates))
 }

@@ -12,6 +12,8 @@ use machinist_runtime::text::sanitize;
 use crate::settings::Settings;
 
 const VALUE_BYTES: usize = 64;
+/// The default of cluster-autoscaler's `--max-node-provision-time`.
+const DEFAULT_PROVISION_TIME: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct GroupSettings {
@@ -19,12 +21,19 @@ pub(super) struct GroupSettings {
     pub policy: Policy,
     /// The minimum size from cluster-autoscaler's annotation. Without it, only `Force` lowers `replicas`.
     pub minimum: Option<usize>,
+    /// How long cluster-autoscaler waits for a Node, if it scales this group.
+    pub provision_time: Option<Duration>,
 }
 
 impl GroupSettings {
     /// The settings for a group that has no annotations.
     pub(super) fn defaults(settings: &Settings) -> Self {
-        Self { timeout: settings.unregistered_timeout, policy: settings.unregistered_policy, minimum: None }
+        Self {
+            timeout: settings.unregistered_timeout,
+            policy: settings.unregistered_policy,
+            minimum: None,
+            provision_time: None,
+        }
     }
 
     /// Applies the group's annotations. The error names the annotation that is invalid.
@@ -40,7 +49,24 @@ impl GroupSettings {
             timeout: read(group, TIMEOUT, parse_timeout)?.map_or_else(default, Ok)?,
             policy: read(group, POLICY, str::parse)?.unwrap_or(self.policy),
             minimum: read(group, MIN_SIZE, size)?,
+            provision_time: group.annotations().contains_key(MIN_SIZE).then(|| {
+                read(group, MAX_PROVISION_TIME, parse_timeout)
+                    .ok()
+                    .flatten()
+                    .unwrap_or(DEFAULT_PROVISION_TIME)
+            }),
         })
+    }
+
+    /// The settings while a working Machine waits for its replacement. One that never joins is tried again.
+    pub(super) fn during_replacement(self) -> Self {
+        Self { policy: if self.policy == Policy::Trim { Policy::Replace } else { self.policy }, ..self }
+    }
+
+    /// The longest that such a replacement may take to join. cluster-autoscaler would lower `replicas` for it, and so take
+    /// away the place of the working Machine.
+    pub(super) fn replacement_limit(self) -> Option<Duration> {
+        self.provision_time.map(|time| time / 10 * 9)
     }
 }
 

@@ -162,6 +162,7 @@ impl RemovalModel {
             policy: self.policy,
             minimum: Some(self.minimum),
             replicas: self.replicas,
+            being_replaced: 0,
             is_rolling_out: false,
             sets_are_scaled_down: !self.is_upstream || self.set_replicas <= self.replicas,
         };
@@ -335,6 +336,8 @@ fn member(machine: &ModelMachine) -> Member {
         has_joined: machine.has_node,
         has_delete_annotation: machine.has_delete_annotation,
         has_unregistered_finalizer: machine.finalizer.is_some(),
+        is_being_replaced: false,
+        hold: None,
     }
 }
 

@@ -14,6 +14,8 @@ pub(super) struct GroupFacts {
     pub policy: Policy,
     pub minimum: Option<usize>,
     pub replicas: usize,
+    /// How many Machines wait for their replacements. The group has these in addition to `replicas`.
+    pub being_replaced: usize,
     pub is_rolling_out: bool,
     /// The sets have been scaled down to `replicas`, so they will not replace a Machine that was trimmed.
     pub sets_are_scaled_down: bool,
@@ -93,6 +95,7 @@ pub(super) enum KeepReason {
 pub(super) fn decide(group: GroupFacts, machines: &[MachineFacts]) -> Vec<MachineAction> {
     let not_deleting =
         machines.iter().filter(|machine| !matches!(machine.state, OverdueState::Deleting(_))).count();
+    let not_deleting = not_deleting.saturating_sub(group.being_replaced);
     let mut room = headroom(group, machines);
     let to_lower =
         machines.iter().enumerate().filter_map(|(index, machine)| Some((index, pending_trim_age(machine)?)));
@@ -213,7 +216,14 @@ mod tests {
     }
 
     fn group(policy: Policy, minimum: Option<usize>, replicas: usize) -> GroupFacts {
-        GroupFacts { policy, minimum, replicas, is_rolling_out: false, sets_are_scaled_down: true }
+        GroupFacts {
+            policy,
+            minimum,
+            replicas,
+            being_replaced: 0,
+            is_rolling_out: false,
+            sets_are_scaled_down: true,
+        }
     }
 
     #[test]
@@ -221,6 +231,12 @@ mod tests {
         let rolling = |policy| GroupFacts { is_rolling_out: true, ..group(policy, Some(0), 2) };
         for (case, group, machines, expected) in [
             ("Trim", group(Trim, Some(1), 3), "d d d", "Trim Trim MinimumSize"),
+            (
+                "a replacement",
+                GroupFacts { being_replaced: 1, ..group(Force, Some(0), 2) },
+                "jn jn d",
+                "- - Replace",
+            ),
             ("Replace", group(Replace, Some(1), 3), "d d d", "Trim Trim Replace"),
             ("Force", group(Force, Some(1), 3), "d d d", "Trim Trim Trim"),
             ("Ignore", group(Ignore, Some(1), 3), "d d d", "Policy Policy Policy"),

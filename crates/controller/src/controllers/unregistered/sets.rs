@@ -1,6 +1,5 @@
 //! The MachineSets and Machines of a group. They may be managed by machinist or by Cluster API's manager.
 
-use kube::{Resource, ResourceExt};
 use machinist_api::{Machine, MachineDeployment, MachineSet, Time};
 use machinist_runtime::{api::Decoded, error::Result, meta::MetaExt};
 
@@ -16,7 +15,7 @@ use crate::{
 /// Reads the group's sets, without the Machines that they have not adopted yet. For a MachineSet that has a
 /// MachineDeployment the result is empty, because its Machines are handled with the MachineDeployment.
 pub(super) async fn read(context: &Context, group: &impl Group, from: ReadFrom) -> Result<OwnedSets> {
-    let belongs = |set: &Decoded<MachineSet>| is_part_of(group, set);
+    let belongs = |set: &Decoded<MachineSet>| group.includes(set);
     let mut owned = match from {
         ReadFrom::Cache => OwnedSets::cached(context, &[Key::Cluster(group.cluster_name())], belongs),
         ReadFrom::ApiServer => OwnedSets::fetch(context, group, belongs).await?,
@@ -76,11 +75,4 @@ pub(super) fn is_in_a_group(context: &Context, machine: &Machine) -> bool {
             is_top_level(&*set) || revision::controller::<MachineDeployment>(context, &*set).is_some();
         has_group && OwnedMachines::counts(context, &set, machine)
     })
-}
-
-fn is_part_of(group: &impl Group, set: &impl Resource) -> bool {
-    match set.controller_name::<MachineDeployment>() {
-        Some(_) => group.controls(set),
-        None => set.uid() == group.uid(),
-    }
 }

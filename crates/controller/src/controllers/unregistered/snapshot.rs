@@ -4,7 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use machinist_api::{Machine, condition::reasons, machine::DELETE_FIRST, unregistered::Policy};
+use machinist_api::{
+    Machine, condition::reasons, machine::DELETE_FIRST, replacement::Started, unregistered::Policy,
+};
 use machinist_runtime::{error::Result, meta::MetaExt};
 
 use super::{
@@ -93,6 +95,15 @@ impl GroupSnapshot {
             }
             settings => (settings.unwrap_or(defaults), None),
         };
+        let waiting = all.iter().filter(|it| it.is_being_replaced() && !it.is_deleting());
+        let (being_replaced, replacements_after) =
+            (waiting.clone().count(), waiting.filter_map(|it| Some(Started::of(it)?.newest)).min());
+        let limit_for = |machine: &Machine| {
+            settings
+                .replacement_limit()
+                .filter(|_| replacements_after.is_some_and(|it| machine.created() > it))
+        };
+        let settings = if being_replaced > 0 { settings.during_replacement() } else { settings };
         let template_hash = if all.iter().all(|machine| machine.has_joined()) {
             0
         } else {
@@ -110,7 +121,7 @@ impl GroupSnapshot {
                 // A pause cancels a trim that has started, and so does a Node that joins.
                 let is_cancelled = unpaused.is_none() || machine.has_joined();
                 let facts = MachineFacts {
-                    state: timeouts.state(machine, unpaused, state),
+                    state: timeouts.state(machine, unpaused, limit_for(machine), state),
                     finalizer: finalizer::state(machine, group)
                         .map(|finalizer| if is_cancelled { FinalizerState::Outdated } else { finalizer }),
                     has_node: machine.has_joined() && !machine.is_deleting(),
@@ -130,6 +141,7 @@ impl GroupSnapshot {
             policy: settings.policy,
             minimum: settings.minimum,
             replicas,
+            being_replaced,
             is_rolling_out: sets::is_rolling_out(owned, group, now.into()),
             sets_are_scaled_down: sets::are_scaled_down_to(owned, replicas)
                 || state.wait_for_sets_timed_out(),

@@ -55,11 +55,12 @@ impl<'a> TimeoutCheck<'a> {
     }
 
     /// The Machine's state based on time alone, without looking at Nodes. `unpaused` is when its MachineSet
-    /// and MachineDeployment were last unpaused.
+    /// and MachineDeployment were last unpaused. Neither progress nor the back-off extends the timeout beyond `limit`.
     pub(super) fn state(
         &mut self,
         machine: &Machine,
         unpaused: Option<Time>,
+        limit: Option<Duration>,
         state: &mut GroupState,
     ) -> OverdueState {
         if let Some(deleted) = &machine.metadata.deletion_timestamp {
@@ -80,6 +81,7 @@ impl<'a> TimeoutCheck<'a> {
         let Some(start) = state.timeout_starts.start(machine, self.cluster.as_deref(), unpaused) else {
             return OverdueState::NotOverdue;
         };
+        let is_past_limit = limit.is_some_and(|limit| !self.is_within(start, limit));
         let latest = Timestamp::from(start).checked_add(self.timeout.saturating_mul(MAX_TIMEOUTS - 1));
         let progress = state.progress.last(self.context, machine).unwrap_or(start);
         let start = latest.map_or(progress, |latest| progress.min(latest.into())).max(start);
@@ -87,11 +89,11 @@ impl<'a> TimeoutCheck<'a> {
             .backoff
             .and_then(|backoff| backoff.delay(machine.created(), self.timeout))
             .unwrap_or_default();
-        if self.is_within(start, self.timeout) || self.is_recovering(machine) {
+        if !is_past_limit && self.is_within(start, self.timeout) || self.is_recovering(machine) {
             OverdueState::NotOverdue
         } else if machine.is_control_plane() || machine.is_annotated(SKIP_REMEDIATION) {
             OverdueState::OverdueButKept(KeepReason::Exempt)
-        } else if self.is_within(start, self.timeout.saturating_add(delay)) {
+        } else if !is_past_limit && self.is_within(start, self.timeout.saturating_add(delay)) {
             OverdueState::OverdueButKept(KeepReason::BackOff)
         } else {
             OverdueState::Overdue

@@ -70,10 +70,7 @@ impl Crd {
     /// Picks the newest contract that the CRD has a label for, and the highest served API version that the
     /// label lists.
     pub(super) fn resolve(&self) -> Result<(ApiResource, Contract), String> {
-        let (name, Spec { group, names, scope, versions }) = (self.name_any(), &self.spec);
-        if scope != "Namespaced" {
-            return Err(format!("the CRD {name} is not namespaced"));
-        }
+        let name = self.name_any();
         let (label, listed, contract) =
             [(contract::V1BETA2, Contract::V1Beta2), (contract::V1BETA1, Contract::V1Beta1)]
                 .into_iter()
@@ -89,11 +86,28 @@ impl Crd {
                 })?;
         let version = listed
             .split('_')
-            .filter(|listed| versions.iter().any(|version| version.served && version.name == *listed))
+            .filter(|listed| self.serves(listed))
             .max_by_key(|version| Version::parse(version).priority())
             .ok_or_else(|| format!("the CRD {name} serves none of the versions in its label {label}"))?;
-        let kind = GroupVersionKind::gvk(group, version, &names.kind);
-        Ok((ApiResource::from_gvk_with_plural(&kind, &names.plural), contract))
+        Ok((self.in_version(version)?, contract))
+    }
+
+    pub(super) fn in_version(&self, version: &str) -> Result<ApiResource, String> {
+        let (name, Spec { group, names, scope, .. }) = (self.name_any(), &self.spec);
+        if scope != "Namespaced" {
+            return Err(format!("the CRD {name} is not namespaced"));
+        }
+        if !self.serves(version) {
+            return Err(format!("the CRD {name} does not serve the version {version}"));
+        }
+        Ok(ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(group, version, &names.kind),
+            &names.plural,
+        ))
+    }
+
+    fn serves(&self, version: &str) -> bool {
+        self.spec.versions.iter().any(|it| it.served && it.name == version)
     }
 }
 

@@ -8,6 +8,7 @@ mod kind;
 mod object;
 mod owner;
 mod raw_json;
+mod template;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -35,6 +36,7 @@ use machinist_runtime::{
 pub(crate) use object::{ContractFlag, ProviderObject};
 pub(crate) use owner::Owner;
 use parking_lot::Mutex;
+pub(crate) use template::Template;
 
 use crate::{
     index::Key,
@@ -122,6 +124,8 @@ pub(crate) struct Providers {
     /// cleaned up.
     builtin: HashMap<GroupKind, Arc<ProviderKind>>,
     discovered: Mutex<HashMap<GroupKind, Arc<ProviderKind>>>,
+    /// The kinds that are referred to with an API version, by that version.
+    versioned: Mutex<HashMap<(GroupKind, String), Arc<ProviderKind>>>,
 }
 
 impl Providers {
@@ -140,6 +144,7 @@ impl Providers {
             own_crds: machinist_api::crd_names().map(|name| Name::new("", name)).collect(),
             builtin: HashMap::new(),
             discovered: Mutex::default(),
+            versioned: Mutex::default(),
         };
         let watch = |resource: &ApiResource| {
             (resource.into(), providers.watch_kind(resource.clone(), Contract::V1Beta2))
@@ -163,6 +168,7 @@ impl Providers {
         }
         if let Some(crd) = change.deleted() {
             self.discovered.lock().remove(&crd.group_kind());
+            self.versioned.lock().retain(|(kind, _), _| *kind != crd.group_kind());
         }
         change.valid_versions().for_each(|crd| self.events.kinds.notify(&crd.group_kind()));
     }
@@ -190,6 +196,19 @@ impl Providers {
     pub(crate) fn kind(&self, reference: &ProviderRef) -> Result<Arc<ProviderKind>, Unavailable> {
         let group_kind = GroupKind::of(reference);
         let kind = self.builtin_kind(&group_kind).cloned().map_or_else(|| self.discover(group_kind), Ok)?;
+        kind.objects.outage().map_or(Ok(kind), |outage| Err(Unavailable::Unreadable(outage)))
+    }
+
+    /// Like [`kind`](Self::kind), for a reference that has an API version. The CRD needs no contract label.
+    pub(crate) fn kind_in_version(
+        &self,
+        reference: &ProviderRef,
+        version: &str,
+    ) -> Result<Arc<ProviderKind>, Unavailable> {
+        let group_kind = GroupKind::of(reference);
+        let resource = self.crd(&group_kind)?.in_version(version).map_err(Unavailable::Unsupported)?;
+        let watch = || self.watch_kind(resource, Contract::V1Beta2);
+        let kind = self.versioned.lock().entry((group_kind, version.into())).or_insert_with(watch).clone();
         kind.objects.outage().map_or(Ok(kind), |outage| Err(Unavailable::Unreadable(outage)))
     }
 
@@ -300,11 +319,13 @@ impl Providers {
         }
     }
 
+    fn crd(&self, group_kind: &GroupKind) -> Result<Arc<Crd>, Unavailable> {
+        let missing = || self.crds.outage().map_or(Unavailable::NotInstalled, Unavailable::Unreadable);
+        self.crds.find(group_kind).pop().ok_or_else(missing)
+    }
+
     fn discover(&self, group_kind: GroupKind) -> Result<Arc<ProviderKind>, Unavailable> {
-        let Some(crd) = self.crds.find(&group_kind).pop() else {
-            return Err(self.crds.outage().map_or(Unavailable::NotInstalled, Unavailable::Unreadable));
-        };
-        let (resource, contract) = crd.resolve().map_err(Unavailable::Unsupported)?;
+        let (resource, contract) = self.crd(&group_kind)?.resolve().map_err(Unavailable::Unsupported)?;
         let mut discovered = self.discovered.lock();
         match discovered.get(&group_kind) {
             Some(kind) if **kind.objects.dyntype() == resource && kind.contract == contract => {

@@ -8,7 +8,10 @@ use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, ListParams},
 };
-use machinist_api::{Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone};
+use machinist_api::{
+    Cluster, DisruptionPolicy, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet,
+    NodeTombstone,
+};
 use machinist_runtime::{client::without_throttling_errors, error::describe};
 
 use crate::{controllers, permissions::Permissions, settings::Settings, v1beta1};
@@ -59,6 +62,10 @@ async fn check_crds(client: &Client, settings: &Settings, is_v1beta1: bool) -> R
         needed.push((ApiResource::erase::<MachineDrainRule>(&()), namespace));
         needed.extend(settings.enabled_builtins().map(|builtin| (builtin.resource.clone(), namespace)));
         needed.push((ApiResource::erase::<NodeTombstone>(&()), client.default_namespace()));
+        if settings.runs_groups() {
+            needed.push((ApiResource::erase::<MachineHealthCheck>(&()), namespace));
+            needed.push((ApiResource::erase::<DisruptionPolicy>(&()), namespace));
+        }
         "run: machinist crds | kubectl apply --server-side -f -"
     };
     for (resource, namespace) in needed {

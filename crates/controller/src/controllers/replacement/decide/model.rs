@@ -1,0 +1,491 @@
+//! Runs the decisions through seeded random histories: partitions, flapping Nodes, outages, an autoscaler, replacements
+//! that never join, and crashes after any write. The model knows which Machines are really broken, and the plan does not.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use machinist_api::{
+    Cluster, DisruptionPolicy, Machine, MachineHealthCheck, MachineSet, Time,
+    condition::{Truth, types},
+    keys::group::SURPLUS,
+    machine::{DELETE_FIRST, NodeRef},
+    replacement::{Cause, DO_NOT_DISRUPT, REPLACE, STARTED},
+};
+use machinist_runtime::meta::MetaExt;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{Action, Clocks, Plan, Subject};
+use crate::{
+    controllers::replacement::{
+        report::changed_conditions,
+        snapshot::{NodeState, ObservedGroup, Snapshot},
+    },
+    group::{Group, Hold, OwnedMachines, OwnedSet, policies::Policies},
+    reconcile::result::ConditionValue,
+    workload::Node,
+};
+
+const SEEDS: u64 = 40;
+const TICK: u64 = 3;
+/// Each group is a failure domain, and has enough Machines for the brake.
+const ZONES: [&str; 2] = ["a", "b"];
+const MIN_REPLICAS: usize = 4;
+
+/// A Machine, and the truth about its instance. Times are in seconds.
+struct Server {
+    machine: Arc<Machine>,
+    zone: usize,
+    /// `None` if it never joins.
+    joins_at: Option<u64>,
+    is_broken: bool,
+    /// How long after a change in the network the Node shows that change.
+    lag: u64,
+    flaps_until: u64,
+    is_ready: bool,
+    gone_at: Option<u64>,
+}
+
+#[derive(Default)]
+struct Tally {
+    repairs: usize,
+    planned: usize,
+    discarded: usize,
+    braked_ticks: usize,
+}
+
+struct World {
+    random: Rng,
+    seed: u64,
+    now: u64,
+    epoch: Instant,
+    servers: Vec<Server>,
+    created: usize,
+    sets: Vec<Arc<MachineSet>>,
+    cluster: Arc<Cluster>,
+    check: Arc<MachineHealthCheck>,
+    policy: Arc<DisruptionPolicy>,
+    /// A Node that is not Ready, and one that is.
+    nodes: [Arc<Node>; 2],
+    clocks: Clocks,
+    /// The longest silence that a Machine must survive by itself.
+    tolerance: u64,
+    /// When each zone's last partition began and ends.
+    partitions: [(u64, u64); 2],
+    outage_until: u64,
+    new_machines_fail_until: u64,
+    machines_break: bool,
+    tally: Tally,
+}
+
+fn object<K: DeserializeOwned>(content: Value) -> Arc<K> {
+    Arc::new(serde_json::from_value(content).unwrap())
+}
+
+impl World {
+    fn new(seed: u64, machines_break: bool) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let timeout = *random.choice(&[5, 60]).unwrap();
+        let set = |zone: &str| {
+            let reference = json!({"apiGroup": "g", "kind": "ServerTemplate", "name": "t"});
+            let machine = json!({
+                "clusterName": "c", "failureDomain": zone, "bootstrap": {"dataSecretName": ""}, "infrastructureRef": reference,
+            });
+            let template = json!({"metadata": {"labels": {"pool": zone}}, "spec": machine});
+            let spec = json!({"clusterName": "c", "replicas": 5, "selector": {"matchLabels": {"pool": zone}}, "template": template});
+            object(json!({"metadata": {"name": zone, "uid": zone}, "spec": spec}))
+        };
+        let conditions = [types::INFRASTRUCTURE_READY, types::CONTROL_PLANE_INITIALIZED]
+            .map(|type_| ConditionValue::yes("Fine").into_condition(type_, None, Time::now()));
+        let checks = json!({
+            "nodeStartupTimeoutSeconds": 90,
+            "unhealthyNodeConditions": [{"type": "Ready", "status": "Unknown", "timeoutSeconds": timeout}],
+        });
+        let selector = json!({"matchExpressions": [{"key": "pool", "operator": "Exists"}]});
+        let policy = json!({"clusterName": "c", "maxAge": "6m", "maxInFlight": random.u8(1..4)});
+        Self {
+            seed,
+            now: 0,
+            epoch: Instant::now(),
+            servers: Vec::new(),
+            created: 0,
+            sets: ZONES.map(set).into(),
+            cluster: object(
+                json!({"metadata": {"name": "c"}, "spec": {}, "status": {"conditions": conditions}}),
+            ),
+            check: object(
+                json!({"metadata": {"name": "h"}, "spec": {"clusterName": "c", "selector": selector, "checks": checks}}),
+            ),
+            policy: object(json!({"metadata": {"name": "p"}, "spec": policy})),
+            nodes: ["Unknown", "True"]
+                .map(|it| object(json!({"status": {"conditions": [{"type": "Ready", "status": it}]}}))),
+            clocks: Clocks::default(),
+            tolerance: timeout.max(15) - TICK,
+            partitions: [(0, 0); 2],
+            outage_until: 0,
+            new_machines_fail_until: 0,
+            machines_break,
+            tally: Tally::default(),
+            random,
+        }
+    }
+
+    fn time(&self) -> Time {
+        (Timestamp::UNIX_EPOCH + Duration::from_secs(self.now)).into()
+    }
+
+    fn instant(&self, seconds: u64) -> Instant {
+        self.epoch + Duration::from_secs(seconds)
+    }
+
+    fn replicas(&self, zone: usize) -> usize {
+        self.sets[zone].replicas().unwrap()
+    }
+
+    /// The Machines of a zone that have joined and are not deleting.
+    fn members(&self, zone: usize) -> impl Iterator<Item = &Server> {
+        self.servers
+            .iter()
+            .filter(move |it| it.zone == zone && it.machine.has_joined() && !it.machine.is_deleting())
+    }
+
+    fn owned(&self, zone: usize) -> OwnedSet {
+        let members = self.servers.iter().filter(|it| it.zone == zone).map(|it| it.machine.clone()).collect();
+        OwnedSet {
+            set: self.sets[zone].clone(),
+            machines: OwnedMachines { members, non_matching: Vec::new() },
+        }
+    }
+
+    fn server(&mut self, name: &str) -> &mut Server {
+        self.servers.iter_mut().find(|it| it.machine.metadata.name.as_deref() == Some(name)).unwrap()
+    }
+
+    fn edit(&mut self, name: &str, edit: impl FnOnce(&mut Machine)) {
+        edit(Arc::make_mut(&mut self.server(name).machine));
+    }
+
+    fn delete(&mut self, name: &str) {
+        let (time, gone_at) = (self.time(), self.now + self.random.u64(1..20));
+        self.edit(name, |machine| machine.metadata.deletion_timestamp = Some(time.into()));
+        self.server(name).gone_at = Some(gone_at);
+    }
+
+    /// What the network, people and the autoscaler do.
+    fn disturb(&mut self) {
+        let (now, zone) = (self.now, self.random.usize(0..ZONES.len()));
+        // Long enough for the last Node to be seen again.
+        let is_calm = self.partitions.iter().all(|(_, end)| *end + 20 < now);
+        let names: Vec<_> = self.members(zone).map(|it| it.machine.name_any()).collect();
+        let Some(name) = self.random.choice(&names) else { return };
+        match self.random.u8(0..120) {
+            0 | 1 if is_calm => {
+                let span = (now, now + self.random.u64(30..300));
+                for zone in if self.random.bool() { 0..ZONES.len() } else { zone..zone + 1 } {
+                    let stays = |it: &&Server| {
+                        !it.machine.is_being_replaced() && !it.machine.is_annotated(DELETE_FIRST)
+                    };
+                    if self.members(zone).filter(stays).count() >= MIN_REPLICAS {
+                        self.partitions[zone] = span;
+                    }
+                }
+            }
+            2..8 if is_calm && self.server(name).is_ready => {
+                self.server(name).flaps_until = now + self.random.u64(1..self.tolerance);
+            }
+            8 => self.outage_until = now + self.random.u64(5..100),
+            9 => self.new_machines_fail_until = now + self.random.u64(30..200),
+            10 | 11 if self.machines_break => self.server(name).is_broken = true,
+            12..16 => self.edit(name, |machine| machine.set_annotation(REPLACE, "true")),
+            16..22 => self.edit(name, |machine| machine.set_annotation(REPLACE, "")),
+            22 => self.edit(name, |machine| machine.set_annotation(DO_NOT_DISRUPT, "true")),
+            23..27 => self.edit(name, |machine| machine.set_annotation(DO_NOT_DISRUPT, "")),
+            27 | 28 if self.replicas(zone) < 8 => self.scale(zone, self.replicas(zone) + 1),
+            29 | 30 if is_calm && self.replicas(zone) > MIN_REPLICAS => {
+                if self.random.bool() {
+                    self.edit(name, |machine| machine.set_annotation(DELETE_FIRST, "yes"));
+                }
+                self.scale(zone, self.replicas(zone) - 1);
+            }
+            _ => {}
+        }
+    }
+
+    fn scale(&mut self, zone: usize, replicas: usize) {
+        Arc::make_mut(&mut self.sets[zone]).set_replicas(replicas);
+    }
+
+    /// What the instances, Kubernetes and the Machine controller do.
+    fn advance(&mut self) {
+        self.now += TICK;
+        let (now, time, instant) = (self.now, self.time(), self.instant(self.now));
+        self.servers.retain(|it| it.gone_at.is_none_or(|at| at > now));
+        for server in &mut self.servers {
+            let (start, end) = self.partitions[server.zone];
+            if !server.machine.has_joined()
+                && (server.joins_at.is_none_or(|at| at > now) || (start..end + 15).contains(&now))
+            {
+                continue;
+            }
+            let is_cut_off = start < end && (start + server.lag..end + server.lag).contains(&now);
+            // A Node that flaps into a partition is silent earlier than the others, and looks just like a broken one.
+            let is_ready = !server.is_broken
+                && !is_cut_off
+                && (server.flaps_until < now || now <= start + TICK && start < end);
+            if is_ready != server.is_ready {
+                server.is_ready = is_ready;
+                let readiness = if is_ready { "True" } else { "Unknown" };
+                let status_of = |it: &Subject| {
+                    matches!(it, Subject::NodeCondition(_) | Subject::Silence).then_some(readiness)
+                };
+                self.clocks.observe(&server.machine.name_any(), status_of, instant);
+                let status = Arc::make_mut(&mut server.machine).status.get_or_insert_default();
+                status.node_ref = Some(NodeRef { name: "n".into() });
+                let available =
+                    ConditionValue::new(if is_ready { Truth::True } else { Truth::False }, "Any", "");
+                status.conditions.set(available.into_condition(types::AVAILABLE, None, time));
+            }
+            if now <= start + TICK && start < end {
+                server.flaps_until = 0;
+            }
+        }
+    }
+
+    /// What the MachineSet controller does.
+    fn reconcile_set(&mut self, zone: usize) {
+        let replicas = self.owned(zone).replicas();
+        Arc::make_mut(&mut self.sets[zone]).set_annotation(SURPLUS, &replicas.surplus_annotation());
+        for member in replicas.surplus().iter().filter(|it| !it.is_deleting()) {
+            self.delete(&member.name);
+        }
+        for _ in 0..replicas.missing() {
+            self.created += 1;
+            let name = format!("{:02x}-{}", self.random.u8(..), self.created);
+            let mut machine = Machine::new(&name, self.sets[zone].spec.template.spec.clone());
+            (machine.metadata.uid, machine.metadata.creation_timestamp) =
+                (Some(name), Some(self.time().into()));
+            machine.metadata.labels = Some(BTreeMap::from([("pool".into(), ZONES[zone].into())]));
+            machine.status = Some(machinist_api::machine::MachineStatus::default());
+            self.sets[zone].adopt(&mut machine);
+            self.servers.push(Server {
+                machine: Arc::new(machine),
+                zone,
+                joins_at: (self.now >= self.new_machines_fail_until)
+                    .then(|| self.now + self.random.u64(3..40)),
+                is_broken: false,
+                lag: self.random.u64(TICK * 2..15),
+                flaps_until: 0,
+                is_ready: false,
+                gone_at: None,
+            });
+        }
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let is_connected = self.now >= self.outage_until;
+        let node_of = |machine: &Machine| match self
+            .servers
+            .iter()
+            .find(|it| it.machine.metadata.uid == machine.metadata.uid)
+        {
+            _ if !is_connected => NodeState::Unknown,
+            Some(server) if machine.has_joined() => {
+                NodeState::Present(self.nodes[usize::from(server.is_ready)].clone())
+            }
+            _ => NodeState::Awaited,
+        };
+        let group =
+            |zone: usize| ObservedGroup::new(&*self.sets[zone], &[self.owned(zone)], &node_of, self.time());
+        Snapshot {
+            cluster: self.cluster.clone(),
+            connected_since: if is_connected {
+                Ok(self.instant(self.outage_until))
+            } else {
+                Err("outage".into())
+            },
+            groups: (0..ZONES.len()).map(group).collect(),
+            ungrouped: Vec::new(),
+            checks: vec![self.check.clone()],
+            policies: Policies { decoded: vec![self.policy.clone()], undecodable: None },
+            now: self.time().into(),
+            instant: self.instant(self.now),
+            started: self.time(),
+            node_down_after: Duration::from_mins(5),
+        }
+    }
+
+    /// What this controller does. If it `crashes`, that is after a random number of its writes.
+    fn reconcile(&mut self, crashes: bool) {
+        let find_hold =
+            |it: &Machine| it.is_annotated(DO_NOT_DISRUPT).then(|| (Hold::DoNotDisrupt, String::new()));
+        let plan = Plan::of(&self.snapshot(), &mut self.clocks, &find_hold);
+        self.tally.braked_ticks += usize::from(matches!(plan.mass_failure, super::Update::Set(_)));
+        Arc::make_mut(&mut self.policy).status = Some(plan.policies[0].1.clone());
+        let writes = if crashes { self.random.usize(0..=plan.actions.len()) } else { usize::MAX };
+        plan.actions.iter().take(writes).for_each(|(_, action)| self.perform(action));
+        if crashes {
+            self.clocks = Clocks::default();
+            return;
+        }
+        for server in self.servers.iter_mut().filter(|it| !it.machine.is_deleting()) {
+            if let Some(conditions) = changed_conditions(
+                &plan,
+                &server.machine,
+                None,
+                (Timestamp::UNIX_EPOCH + Duration::from_secs(self.now)).into(),
+            ) {
+                Arc::make_mut(&mut server.machine).status.get_or_insert_default().conditions = conditions;
+            }
+        }
+    }
+
+    fn perform(&mut self, action: &Action) {
+        let name = action.machine().map(|machine| machine.name_any()).unwrap_or_default();
+        match action {
+            Action::Record(set, annotations) => {
+                let set = Arc::make_mut(self.sets.iter_mut().find(|it| it.uid() == set.uid()).unwrap());
+                for (key, value) in annotations {
+                    set.set_annotation(key, value);
+                }
+            }
+            Action::Start(_, started) => {
+                self.edit(&name, |machine| machine.set_annotation(STARTED, &started.to_string()));
+            }
+            Action::CallOff(_) => self.edit(&name, |machine| machine.set_annotation(STARTED, "")),
+            Action::Discard(_) => {
+                self.tally.discarded += 1;
+                self.delete_working(&name);
+            }
+            Action::Delete(machine, cause) if cause.replaces_first() => {
+                let is_held = machine.is_annotated(DO_NOT_DISRUPT) && !machine.is_annotated(DELETE_FIRST);
+                assert!(
+                    *cause == Cause::Requested || !is_held,
+                    "{}: {name} was not to be disrupted",
+                    self.at()
+                );
+                self.tally.planned += 1;
+                self.delete_working(&name);
+            }
+            Action::Delete(machine, _) => {
+                let (at, now) = (self.at(), self.now);
+                let server = self.server(&name);
+                assert!(
+                    server.is_broken || !machine.has_joined(),
+                    "{at}: the healthy Machine {name} was repaired"
+                );
+                assert!(now >= self.outage_until, "{at}: {name} was repaired in an outage");
+                self.tally.repairs += usize::from(machine.has_joined());
+                self.delete(&name);
+            }
+        }
+    }
+
+    fn delete_working(&mut self, name: &str) {
+        let (zone, has_joined) = (self.server(name).zone, self.server(name).machine.has_joined());
+        self.delete(name);
+        let (left, replicas) = (self.members(zone).count(), self.replicas(zone));
+        assert!(
+            self.machines_break || !has_joined || left >= replicas,
+            "{}: deleting {name} left {left} of {replicas}:\n{}",
+            self.at(),
+            self.describe()
+        );
+    }
+
+    fn at(&self) -> String {
+        format!("seed {} at {} s", self.seed, self.now)
+    }
+
+    fn describe(&self) -> String {
+        let line = |Server { machine, zone, is_ready, .. }: &Server| {
+            let (name, created, annotations) = (machine.name_any(), machine.created(), machine.annotations());
+            let state = [machine.has_joined(), *is_ready, machine.is_deleting()];
+            format!("{name} in {zone}, created {created}, joined/ready/deleting {state:?}, {annotations:?}")
+        };
+        self.servers.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+
+    fn run(&mut self, seconds: u64, is_disturbed: bool) {
+        for _ in 0..seconds / TICK {
+            if is_disturbed {
+                self.disturb();
+            }
+            self.advance();
+            for zone in 0..ZONES.len() {
+                if self.random.u8(0..3) > 0 {
+                    self.reconcile_set(zone);
+                }
+            }
+            let crashes = is_disturbed && self.random.u8(0..30) == 0;
+            self.reconcile(crashes);
+            let aged = self.servers.iter().filter(|it| {
+                it.machine.annotations().get(STARTED).is_some_and(|it| it.starts_with("MaxAge"))
+            });
+            let limit = json!(self.policy.spec.max_in_flight).as_u64().unwrap();
+            assert!(aged.count() as u64 <= limit, "{}: maxInFlight was exceeded", self.at());
+        }
+    }
+
+    /// Ends the disturbances, and waits for each group to have exactly its size, in working Machines.
+    fn assert_converges(&mut self) {
+        Arc::make_mut(&mut self.policy).spec.max_age = None;
+        for _ in 0..100 {
+            self.run(30, false);
+            let is_whole = |zone| {
+                self.members(zone).filter(|it| it.is_ready && !it.machine.is_annotated(REPLACE)).count()
+                    == self.replicas(zone)
+            };
+            if (0..ZONES.len()).all(is_whole) && self.servers.len() == self.replicas(0) + self.replicas(1) {
+                return;
+            }
+            // The brake leaves a zone in which most Machines really are broken to a person.
+            if self.tally.braked_ticks > 0 && self.partitions.iter().all(|(_, end)| *end + 20 < self.now) {
+                for zone in 0..ZONES.len() {
+                    let broken: Vec<_> = self
+                        .members(zone)
+                        .filter(|it| it.is_broken)
+                        .map(|it| it.machine.name_any())
+                        .collect();
+                    broken.iter().skip(2).for_each(|name| self.delete(name));
+                }
+            }
+        }
+        panic!("{}: the groups did not recover:\n{}", self.at(), self.describe());
+    }
+}
+
+fn simulate(machines_break: bool) -> Tally {
+    let seeds = std::env::var("MODEL_SEEDS").map_or(SEEDS, |count| count.parse().unwrap());
+    let mut total = Tally::default();
+    for seed in 0..seeds {
+        let mut world = World::new(seed, machines_break);
+        world.tally = total;
+        world.run(60, false);
+        world.run(900, true);
+        world.assert_converges();
+        total = world.tally;
+    }
+    total
+}
+
+#[test]
+fn planned_replacement_never_takes_a_group_below_its_size_and_no_healthy_machine_is_repaired() {
+    let Tally { repairs, planned, discarded, braked_ticks } = simulate(false);
+    assert_eq!(repairs, 0);
+    assert!(
+        planned > 200 && discarded > 0 && braked_ticks > 1000,
+        "too little happened: {planned}, {discarded}, {braked_ticks}"
+    );
+}
+
+#[test]
+fn broken_machines_are_repaired_and_no_healthy_machine_is() {
+    let Tally { repairs, braked_ticks, .. } = simulate(true);
+    assert!(repairs > 50 && braked_ticks > 1000, "too little happened: {repairs}, {braked_ticks}");
+}

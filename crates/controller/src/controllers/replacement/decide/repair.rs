@@ -1,0 +1,256 @@
+//! Decides which of a group's failed Machines are deleted now: one at a time, and more slowly if the replacements fail too.
+//!
+//! Both limits are stored on the MachineSet that creates the replacement, before the Machine is deleted.
+
+use std::{collections::HashMap, time::Duration};
+
+use kube::ResourceExt;
+use machinist_api::{
+    Time,
+    condition::reasons,
+    health_check::REMEDIATE,
+    keys::group::{REPAIRS, REPLACEMENTS},
+    replacement::{Cause, Started},
+};
+use machinist_runtime::meta::MetaExt;
+
+use super::{Action, Plan, Update, health::Failure};
+use crate::{
+    controllers::replacement::snapshot::{ObservedGroup, ObservedMachine, ObservedSet},
+    group::{backoff::Backoff, revision, uid_prefix},
+    reconcile::result::ConditionValue,
+};
+
+const FIRST_DELAY: Duration = Duration::from_secs(5);
+const LONGEST_DELAY: Duration = Duration::from_mins(10);
+/// A Machine that fails this long after the last repair starts a new back-off.
+const RESET_AFTER: Duration = Duration::from_mins(30);
+
+/// The repairs whose replacements one MachineSet creates.
+struct Repairs<'a> {
+    set: &'a ObservedSet,
+    /// When the group's newest Machine was created, as of the first of these repairs. A later Machine is a replacement.
+    newest: Option<Time>,
+    /// The UID prefixes of the repaired Machines that still count as replicas.
+    deleting: Vec<String>,
+    /// Those of the other repaired Machines, while their replacements are missing or not available.
+    awaiting: Vec<String>,
+    /// How many of the replacements exist, and are not available.
+    starting: usize,
+    backoff: Option<Backoff>,
+    new_backoff: Option<Backoff>,
+}
+
+pub(super) fn decide(group: &ObservedGroup, failures: &HashMap<&str, Failure>, now: Time, plan: &mut Plan) {
+    let with_set = group.sets.iter().flat_map(|set| set.machines.iter().map(move |observed| (observed, set)));
+    let mut failed: Vec<_> = with_set
+        .filter(|(observed, _)| !observed.is_surplus())
+        .filter_map(|(observed, set)| {
+            Some((observed, failures.get(observed.name())?, group.creator_for(set)))
+        })
+        .collect();
+    failed.sort_by_key(|(it, ..)| (!it.machine.is_annotated(REMEDIATE), it.machine.created(), it.name()));
+    if let Some(blocker) = &group.blocker {
+        for (observed, failure, _) in failed {
+            plan.hold(observed, &failure.due, blocker);
+        }
+        return;
+    }
+
+    let mut all: Vec<_> = group.sets.iter().map(|set| Repairs::stored(group, set, now)).collect();
+    let mut deletions = Vec::new();
+    for (observed, failure, creator) in failed {
+        let elsewhere: usize =
+            all.iter().filter(|it| !it.set.is(creator)).map(|it| it.places_for_others(group)).sum();
+        let Some(repairs) = all.iter_mut().find(|it| it.set.is(creator)) else { continue };
+        let needs_place = failure.due.cause != Cause::InstanceGone;
+        let hold = repairs.backing_off(observed, failure, now, plan).or_else(|| {
+            let is_full = needs_place && !repairs.has_place_for(observed, group.max_repairs.saturating_sub(elsewhere));
+            let (name, limit) = (&group.name, group.max_repairs);
+            is_full.then(|| format!(
+                "{name} repairs {limit} at a time (spec.remediation.maxInFlight), and a repair lasts until the replacement is available; see its condition MachinesReady"
+            ))
+        });
+        let (reason, message) = match &hold {
+            Some(hold) => (reasons::REMEDIATION_DEFERRED, &**hold),
+            None if needs_place && plan.waits_for_next_second(group, now) => {
+                (reasons::WAITING_FOR_REMEDIATION, "")
+            }
+            None => (reasons::MACHINE_DELETING, ""),
+        };
+        if failure.due.cause == Cause::Unhealthy {
+            plan.report_for(observed).owner_remediated = Update::Set(ConditionValue::no(reason, message));
+        }
+        if reason == reasons::MACHINE_DELETING {
+            repairs.add(group, observed, failure, now);
+            plan.progress(
+                observed,
+                &failure.due,
+                "the Machine is deleted, and then its replacement is created",
+            );
+            deletions.push(Action::Delete(observed.machine.clone(), failure.due.cause));
+        } else {
+            plan.hold(
+                observed,
+                &failure.due,
+                hold.as_deref().unwrap_or("the group has only just created a Machine"),
+            );
+        }
+    }
+    all.iter().filter_map(Repairs::record).chain(deletions).for_each(|action| plan.add(group, action));
+}
+
+impl<'a> Repairs<'a> {
+    /// Reads the annotations, and drops the repairs that have ended or never began.
+    fn stored(group: &ObservedGroup, set: &'a ObservedSet, now: Time) -> Self {
+        let backoff = set.set.annotations().get(REPLACEMENTS).and_then(|text| parse_backoff(text));
+        let backoff = backoff.filter(|it| it.applies_to(template_hash(set), now));
+        let mut repairs = Self {
+            set,
+            newest: None,
+            deleting: Vec::new(),
+            awaiting: Vec::new(),
+            starting: 0,
+            backoff,
+            new_backoff: None,
+        };
+        let Some((newest, repaired)) =
+            set.set.annotations().get(REPAIRS).and_then(|text| parse_repairs(text))
+        else {
+            return repairs;
+        };
+        let machines: HashMap<_, _> = group.machines().map(|it| (uid_prefix(&it.machine), it)).collect();
+        for prefix in repaired {
+            match machines.get(prefix) {
+                // A failed replacement that could not be deleted keeps the place that it has taken over.
+                Some(observed) if !observed.machine.is_deleting() && observed.machine.created() <= newest => {
+                }
+                Some(observed) if observed.machine.is_deleting() && observed.is_kept => {
+                    repairs.deleting.push(prefix.into());
+                }
+                _ => repairs.awaiting.push(prefix.into()),
+            }
+        }
+        let is_starting = |it: &&ObservedMachine| {
+            !it.is_available() && !repairs.deleting.contains(&uid_prefix(&it.machine))
+        };
+        repairs.starting = set.kept_since(newest).filter(is_starting).count();
+        repairs.awaiting.truncate(repairs.starting + group.missing_in(set));
+        repairs.newest = Some(newest).filter(|_| repairs.places() > 0);
+        repairs
+    }
+
+    fn places(&self) -> usize {
+        self.deleting.len() + self.awaiting.len()
+    }
+
+    /// The places that count against a repair in another set. A surge Machine of a rollout that never joins must not
+    /// keep the old Machines from being repaired.
+    fn places_for_others(&self, group: &ObservedGroup) -> usize {
+        self.deleting.len() + self.awaiting.len().min(group.shortfall(self.starting))
+    }
+
+    /// Whether this Machine is a replacement that has failed. It then uses the place of the repair that created it.
+    fn is_awaited(&self, observed: &ObservedMachine) -> bool {
+        !self.awaiting.is_empty()
+            && !observed.is_available()
+            && self.newest.is_some_and(|it| observed.machine.created() > it)
+    }
+
+    fn has_place_for(&self, observed: &ObservedMachine, limit: usize) -> bool {
+        self.is_awaited(observed) || self.places() < limit
+    }
+
+    /// The back-off, if the Machine was created after the last repair and has failed soon after it. A Machine that never
+    /// joined has failed from the start, however long it took to find that out.
+    fn backoff_for(&self, observed: &ObservedMachine, failure: &Failure) -> Option<Backoff> {
+        let created = observed.machine.created();
+        let failed = if observed.machine.has_joined() { failure.since } else { created };
+        self.backoff.filter(|last| created >= last.at && last.is_within(RESET_AFTER, failed))
+    }
+
+    fn backing_off(
+        &self,
+        observed: &ObservedMachine,
+        failure: &Failure,
+        now: Time,
+        plan: &mut Plan,
+    ) -> Option<String> {
+        let last = self.backoff_for(observed, failure)?;
+        let (delay, from) = (
+            last.delay(FIRST_DELAY, LONGEST_DELAY),
+            Some(failure.since).filter(|it| *it <= now).max(Some(last.at))?,
+        );
+        plan.wake_after(delay.checked_sub(now.since(from)).filter(|left| !left.is_zero())?);
+        let (seconds, attempt) = (delay.as_secs(), last.count);
+        Some(format!(
+            "backing off for {seconds} s from {from}, because the replacement Machines also fail (attempt {attempt})"
+        ))
+    }
+
+    fn add(&mut self, group: &ObservedGroup, observed: &ObservedMachine, failure: &Failure, now: Time) {
+        if let Some(last) = self.backoff_for(observed, failure) {
+            self.new_backoff = Some(last.next(now));
+        } else if self.backoff.is_none_or(|last| !last.is_within(RESET_AFTER, now)) {
+            self.new_backoff.get_or_insert(Backoff::first(template_hash(self.set), now));
+        }
+        if failure.due.cause != Cause::InstanceGone {
+            let prefix = uid_prefix(&observed.machine);
+            if self.is_awaited(observed) {
+                self.awaiting.sort_by_key(|it| *it == prefix);
+                self.awaiting.pop();
+            }
+            self.deleting.push(prefix);
+            // The Machine may have a replacement already.
+            let started = Started::of(&observed.machine).map(|started| started.newest);
+            self.newest = [self.newest, started, group.newest()].into_iter().flatten().min();
+        }
+    }
+
+    fn record(&self) -> Option<Action> {
+        let mut repaired = [&self.deleting[..], &self.awaiting].concat();
+        repaired.sort();
+        let repairs =
+            self.newest.map(|newest| format!("{newest} {}", repaired.join(","))).unwrap_or_default();
+        let backoff = self
+            .new_backoff
+            .map(|Backoff { count, at, template_hash }| format!("{count} {at} {template_hash}"));
+        let mut changes: Vec<_> =
+            [(REPAIRS, repairs)].into_iter().chain(backoff.map(|it| (REPLACEMENTS, it))).collect();
+        changes
+            .retain(|(key, value)| self.set.set.annotations().get(*key).map_or("", String::as_str) != value);
+        (!changes.is_empty()).then(|| Action::Record(self.set.set.clone(), changes))
+    }
+}
+
+fn template_hash(set: &ObservedSet) -> u32 {
+    revision::template_hash(&set.set.spec.template.spec, None)
+}
+
+/// Parses the `repairs` annotation: a time, a space, and UID prefixes that are separated by commas.
+fn parse_repairs(text: &str) -> Option<(Time, impl Iterator<Item = &str>)> {
+    let (newest, repaired) = text.split_once(' ')?;
+    Some((newest.to_owned().try_into().ok()?, repaired.split(',')))
+}
+
+/// Parses the `replacements` annotation: the count, the time and the template hash, separated by spaces.
+fn parse_backoff(text: &str) -> Option<Backoff> {
+    let mut words = text.split(' ');
+    let (count, at) = (words.next()?.parse().ok()?, words.next()?.to_owned().try_into().ok()?);
+    Some(Backoff { count, at, template_hash: words.next()?.parse().ok()? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_backoff_of_the_last_release_is_read() {
+        let at = jiff::Timestamp::from_second(60).unwrap().into();
+        assert_eq!(
+            parse_backoff("2 1970-01-01T00:01:00Z 7"),
+            Some(Backoff { count: 2, at, template_hash: 7 })
+        );
+        assert_eq!(["", "2 1970-01-01T00:01:00Z", "2 soon 7"].map(parse_backoff), [None; 3]);
+    }
+}
