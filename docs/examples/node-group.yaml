@@ -1,4 +1,4 @@
-# A group of two local Machines, and an application that runs on it. They need the chart's values-trial.yaml, or
+# A group of two local Machines, its health check, and an application. They need the chart's values-trial.yaml, or
 #   machinist run --local-cluster default/demo --actuators local
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
@@ -37,6 +37,24 @@ spec:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: LocalMachineTemplate
         name: pool-v1
+---
+# Replaces a Machine whose Node has not been Ready for five minutes.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: pool
+  namespace: default
+spec:
+  clusterName: demo
+  selector:
+    matchLabels:
+      node.cluster.x-k8s.io/pool: web
+  checks:
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
+      - {type: Ready, status: "False", timeoutSeconds: 300}
+      # node-problem-detector sets this condition. A deadlock does not pass, so there is nothing to wait for.
+      - {type: KernelDeadlock, status: "True", timeoutSeconds: 0}
 ---
 apiVersion: apps/v1
 kind: ReplicaSet

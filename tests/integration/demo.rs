@@ -46,4 +46,8 @@ fn demo_with_keep_exits_on_ctrl_c_and_cleans_up() {
     let (code, printed) = interrupt_at("kubectl describe");
     assert_eq!(code, Some(0));
     assert!(printed.contains("Instance gone to Node gone: ") && printed.contains(" evicted"), "{printed}");
+    assert!(
+        printed.contains("Replacing: Unhealthy") && printed.contains("Replacing: Requested"),
+        "{printed}"
+    );
 }

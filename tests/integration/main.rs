@@ -32,6 +32,7 @@ mod orphans;
 mod outages;
 mod providers;
 mod released;
+mod replacement;
 mod scale;
 mod schema;
 mod soak;

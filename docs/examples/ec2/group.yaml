@@ -65,3 +65,19 @@ spec:
         apiGroup: infrastructure.cluster.x-k8s.io
         kind: EC2MachineTemplate
         name: workers-v1
+---
+# Replaces a Machine whose Node has not been Ready for five minutes.
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata:
+  name: workers
+  namespace: default
+spec:
+  clusterName: main
+  selector:
+    matchLabels:
+      pool: workers
+  checks:
+    unhealthyNodeConditions:
+      - {type: Ready, status: Unknown, timeoutSeconds: 300}
+      - {type: Ready, status: "False", timeoutSeconds: 300}

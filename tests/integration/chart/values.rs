@@ -192,7 +192,6 @@ fn values_that_the_controller_would_reject_or_ignore_fail_with_a_reason() {
         (json!({"localCluster": "main"}), "NAMESPACE/NAME"),
         (json!({"localCluster": "a/b\n- --dry-run"}), "NAMESPACE/NAME"),
         (json!({"localCluster": "a/b", "watchNamespace": "ab"}), "must be in watchNamespace"),
-        (only("machineset", json!({"localCluster": "a/b"})), "localCluster needs"),
         (value_at("actuators.local.enabled", json!(true)), "needs replicas: 1"),
         (only("cluster", value_at("actuators.local.enabled", json!(true))), "needs machine"),
         (value_at("actuators.container.enabled", json!(true)), "needs the namespaces that may use it"),

@@ -5,6 +5,7 @@ mod clouds;
 mod group;
 mod join;
 mod machine;
+mod replacement;
 mod unregistered;
 
 use std::sync::{Arc, Mutex};

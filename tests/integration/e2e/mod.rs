@@ -3,6 +3,7 @@
 
 mod actuator;
 mod docker;
+mod replacement;
 mod scenarios;
 
 use std::{fs, ops::Deref, process::Command};
@@ -52,6 +53,7 @@ impl KindEnv {
             (CONTAINER_TEMPLATE, "workers-v1", in_template(json!({"spec": container}))),
             (JOIN_TEMPLATE, "workers-v1", in_template(json!({"spec": join}))),
             (MACHINE_DEPLOYMENT, "g", deployment),
+            (HEALTH_CHECK, "workers", json!({})),
         ];
         for (object, (kind, name, addition)) in objects.into_iter().zip(additions) {
             self.create(kind, name, merged(object, addition)).await;
@@ -113,7 +115,7 @@ impl KindEnv {
     /// Deletes the MachineDeployment. Asserts that nothing is leaked, and that the controller had no RBAC
     /// error and no panic.
     async fn clean_up(self) {
-        let others = "replicasets,poddisruptionbudgets,machinedeployments";
+        let others = "replicasets,poddisruptionbudgets,machinedeployments,machinehealthchecks";
         self.kubectl.run(&["delete", "-n", "default", "--all", others], "").await.unwrap();
         for kind in [MACHINE, CONTAINER_MACHINE, JOIN_CONFIG, SECRET] {
             self.until_count(kind, 0).await;

@@ -38,6 +38,7 @@ pub struct Call {
     pub path: String,
     pub query: String,
     pub is_watch: bool,
+    pub body: String,
 }
 
 impl Call {
@@ -221,11 +222,18 @@ impl State {
         request: Request<Incoming>,
     ) -> Result<Response<StreamBody<BoxStream<'static, Result<Frame<Bytes>, Failure>>>>, Failure> {
         let (mut head, body) = request.into_parts();
-        let body = Body::from(body.collect().await?.to_bytes());
+        let bytes = body.collect().await?.to_bytes();
+        let (text, body) = (String::from_utf8_lossy(&bytes).into_owned(), Body::from(bytes));
         let (query, server) =
             (head.uri.query().unwrap_or_default().to_owned(), self.server.lock().unwrap().clone());
         let is_watch = query.contains("watch=true");
-        let call = Call { method: head.method.to_string(), path: head.uri.path().into(), query, is_watch };
+        let call = Call {
+            method: head.method.to_string(),
+            path: head.uri.path().into(),
+            query,
+            is_watch,
+            body: text,
+        };
         let is_controller = head.headers[header::USER_AGENT].as_bytes().starts_with(b"machinist/");
         let mut action = if is_controller { self.rule.lock().unwrap()(&call) } else { ProxyAction::Forward };
         // The proxy's own client decides who the user is.

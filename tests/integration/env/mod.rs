@@ -14,6 +14,7 @@ mod joining;
 mod objects;
 
 mod fault_proxy;
+mod replacement;
 mod replica;
 mod roles;
 mod status;
@@ -47,6 +48,7 @@ pub use machinist_testkit::{
 use tokio::sync::OnceCell;
 
 pub use fault_proxy::{Call, FaultProxy, ProxyAction, Rule};
+pub use replacement::*;
 pub use replica::Replica;
 pub use serde_json::{Value, json};
 pub use unregistered::*;
@@ -132,9 +134,11 @@ pub async fn eventually<T>(what: &str, check: impl AsyncFn() -> Result<T, String
     }
 }
 
-/// The fake provider's CRDs, including those that follow the v1beta1 contract.
+/// The fake provider's CRDs, including those that follow the v1beta1 contract, and a remediator's, which follow none.
 fn all_provider_crds() -> String {
-    provider_crds() + &[OLD_SERVER, OLD_RECIPE].map(|kind| kind.crd(Some("v1beta1"))).concat()
+    provider_crds()
+        + &[OLD_SERVER, OLD_RECIPE].map(|kind| kind.crd(Some("v1beta1"))).concat()
+        + &[REBOOT, REBOOT_TEMPLATE].map(|kind| kind.crd(None)).concat()
 }
 
 async fn install_providers_once(kubectl: &Kubectl) {

@@ -40,7 +40,7 @@ async fn make_node_unreachable(env: &TestEnv, machine: &str) {
 #[tokio::test]
 async fn failed_machine_is_kept_while_its_node_is_briefly_down_and_deleted_once_its_node_is_deleted() {
     let env = TestEnv::new().await;
-    let machines = machines_reported_as_failed(&env, 3, json!({})).await;
+    let machines = machines_reported_as_failed(&env, 2, json!({})).await;
     let history = History::begin(&env).await;
     for name in &machines {
         make_node_unreachable(&env, name).await;

@@ -7,7 +7,10 @@ mod schema;
 use fastrand::Rng;
 use futures::future::join_all;
 use hyper::Request;
-use machinist_api::{Cluster, Machine, MachineDeployment, MachineDrainRule, MachineSet, NodeTombstone};
+use machinist_api::{
+    Cluster, DisruptionPolicy, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet,
+    NodeTombstone,
+};
 use machinist_runtime::{
     api::{Decoded, KubeObject},
     json::truncate_depth,
@@ -45,6 +48,12 @@ impl<'a> Subject<'a> {
             "Cluster" => drop(env.create(kind, name, json!({"spec": {"paused": false}})).await),
             "MachineDrainRule" => {
                 drop(env.create(kind, name, json!({"spec": {"drain": {"behavior": "Drain"}}})).await)
+            }
+            "MachineHealthCheck" => {
+                env.health_check(name, json!({"spec": {"selector": {"matchLabels": {"pool": name}}}})).await
+            }
+            "DisruptionPolicy" => {
+                env.policy(name, json!({"windows": [{"start": "22:00", "end": "04:00"}]})).await
             }
             "NodeTombstone" => drop(env.create(kind, name, json!({"spec": tombstone})).await),
             _ => {
@@ -121,6 +130,8 @@ async fn every_extreme_that_the_api_server_stores_is_decoded() {
         assert_every_stored_extreme_is_decoded::<MachineDeployment>(&env, MACHINE_DEPLOYMENT),
         assert_every_stored_extreme_is_decoded::<MachineDrainRule>(&env, DRAIN_RULE),
         assert_every_stored_extreme_is_decoded::<NodeTombstone>(&env, TOMBSTONE),
+        assert_every_stored_extreme_is_decoded::<MachineHealthCheck>(&env, HEALTH_CHECK),
+        assert_every_stored_extreme_is_decoded::<DisruptionPolicy>(&env, DISRUPTION_POLICY),
     );
 }
 
@@ -179,7 +190,7 @@ async fn object_with_random_extremes_gets_a_status_and_can_be_deleted() {
     env.create(CLUSTER, "unreachable", json!({"spec": {"paused": false}})).await;
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         join_all(
-            [CLUSTER, MACHINE, MACHINE_SET, MACHINE_DEPLOYMENT, TOMBSTONE]
+            [CLUSTER, MACHINE, MACHINE_SET, MACHINE_DEPLOYMENT, TOMBSTONE, HEALTH_CHECK, DISRUPTION_POLICY]
                 .map(|kind| try_extremes(&env, kind, seed)),
         )
         .await;

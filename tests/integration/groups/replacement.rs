@@ -59,6 +59,7 @@ async fn max_in_flight_limits_concurrent_replacements() {
     let (deleting, waiting): (Vec<_>, Vec<_>) = failed.into_iter().partition(Object::is_deleting);
     assert_eq!((deleting.len(), waiting.len()), (1, 1));
     env.finish_removal(deleting[0].name()).await;
+    env.join(&env.until_new_machine(&mut names(&machines)).await).await;
     env.until(MACHINE, waiting[0].name(), Object::is_deleting).await;
 }
 

@@ -58,6 +58,10 @@ pub const MACHINE_SET: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachineSet", 
 pub const MACHINE_DEPLOYMENT: Kind =
     kind("cluster.x-k8s.io", "v1beta2", "MachineDeployment", "machinedeployments");
 pub const DRAIN_RULE: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachineDrainRule", "machinedrainrules");
+pub const HEALTH_CHECK: Kind =
+    kind("cluster.x-k8s.io", "v1beta2", "MachineHealthCheck", "machinehealthchecks");
+pub const DISRUPTION_POLICY: Kind =
+    kind("machinist.cluster.x-k8s.io", "v1alpha1", "DisruptionPolicy", "disruptionpolicies");
 pub const TOMBSTONE: Kind = kind("machinist.cluster.x-k8s.io", "v1alpha1", "NodeTombstone", "nodetombstones");
 pub const PDB: Kind = kind("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
 pub const PERSISTENT_VOLUME_CLAIM: Kind = kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
@@ -94,6 +98,9 @@ pub const PLANE: Kind = provider_kind("Plane", "planes");
 pub const OLD_SERVER: Kind = provider_kind("OldServer", "oldiron");
 /// Follows the v1beta1 contract.
 pub const OLD_RECIPE: Kind = provider_kind("OldRecipe", "oldrecipes");
+/// A request to an external remediator.
+pub const REBOOT: Kind = provider_kind("Reboot", "reboots");
+pub const REBOOT_TEMPLATE: Kind = provider_kind("RebootTemplate", "reboottemplates");
 
 /// Cluster, MachineDeployment, MachineSet and Machine, in this version.
 pub fn core_kinds(version: &'static str) -> [Kind; 4] {

@@ -2,7 +2,7 @@
 #![allow(clippy::indexing_slicing, reason = "reading a missing field of a JSON value gives null")]
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Instant,
 };
@@ -64,6 +64,9 @@ pub struct Totals {
     /// The lowest number of objects that were `Available` and not being deleted at one time. It stays 0 for a
     /// client that does not decode conditions.
     pub fewest_available: usize,
+    /// The same for the Machines that had a Node and were not being deleted.
+    pub fewest_joined: usize,
+    joined: HashSet<String>,
     deleted: Vec<String>,
     /// The revision of each object that exists, and whether the object is available.
     present: HashMap<String, (u64, bool)>,
@@ -172,6 +175,14 @@ impl Totals {
     }
 
     fn update(&mut self, change: &Change) {
+        match change {
+            Change::Applied(it) if !it.is_deleting() && it["status"]["nodeRef"].is_object() => {
+                self.joined.insert(it.name().into());
+            }
+            Change::Applied(it) | Change::Deleted(it) => drop(self.joined.remove(it.name())),
+            Change::Synced => self.fewest_joined = usize::MAX,
+        }
+        self.fewest_joined = self.fewest_joined.min(self.joined.len());
         let previous = match change {
             Change::Applied(object) => {
                 let is_available =

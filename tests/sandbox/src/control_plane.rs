@@ -59,13 +59,19 @@ impl ControlPlane {
     /// Starts the controller manager and the scheduler. CRDs that come later take the garbage collector up to
     /// 30 s to notice.
     pub async fn start_controllers(&mut self) -> Result<()> {
+        // Without the node-lifecycle controller, nothing but machinist can have changed or deleted a Node.
+        self.start_controllers_with(&["--controllers=*,-node-lifecycle-controller"]).await
+    }
+
+    /// Like [`start_controllers`](Self::start_controllers). A Node whose kubelet is silent for `grace` becomes `Unknown`.
+    pub async fn start_controllers_with_node_lifecycle(&mut self, grace: Duration) -> Result<()> {
+        self.start_controllers_with(&[&format!("--node-monitor-grace-period={}s", grace.as_secs())]).await
+    }
+
+    async fn start_controllers_with(&mut self, flags: &[&str]) -> Result<()> {
         let common =
             ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200"];
-        // Without the node-lifecycle controller, nothing but machinist can have deleted a Node.
-        self.spawn(
-            "kube-controller-manager",
-            common.into_iter().chain(["--controllers=*,-node-lifecycle-controller"]),
-        )?;
+        self.spawn("kube-controller-manager", common.into_iter().chain(flags.iter().copied()))?;
         self.spawn("kube-scheduler", common)?;
         let accounts = Api::<ServiceAccount>::namespaced(self.kubectl().client()?, "default");
         self.wait_for("the controller manager", async || accounts.get("default").await.is_ok()).await

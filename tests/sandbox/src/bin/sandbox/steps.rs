@@ -8,7 +8,7 @@ use kube::{
     api::{DeleteParams, ListParams},
 };
 use machinist_actuator_local::Process;
-use machinist_api::{Machine, condition::reasons, machine::DELETE_FIRST};
+use machinist_api::{Machine, condition::reasons, machine::DELETE_FIRST, replacement::REPLACE};
 use machinist_sandbox::Kubectl;
 
 use crate::timeline::{Observed, Timeline};
@@ -36,28 +36,56 @@ impl Steps<'_> {
         println!("\n==> Deleting Machine {DELETED_MACHINE}, whose instance takes 2 s to shut down");
         let delete =
             async { Ok(machines.delete(DELETED_MACHINE, &DeleteParams::default()).await.map(drop)?) };
-        let gap = self.follow_deletion(machines.get(DELETED_MACHINE).await?, delete).await?;
+        let gap = self.follow_deletion(machines.get(DELETED_MACHINE).await?, 0, delete).await?;
         println!("\nInstance gone to Node gone: {:.1} ms", gap.as_secs_f64() * 1000.0);
 
         println!("\n==> Creating a MachineDeployment of {GROUP_SIZE}, and a Pod to run on it");
         self.timeline.restart();
         self.apply(GROUP, MACHINE_COUNT + GROUP_SIZE).await?;
-        self.timeline.until(|observed| !observed.running_pods.is_empty()).await?;
-        let node = self.timeline.observed().running_pods.values().next().context("no Pod runs")?.clone();
-        let host =
-            machines.list(&ListParams::default()).await?.into_iter().find(|it| node_of(it) == Some(&node));
-        let host = host.context("the Pod's Node has no Machine")?;
-
+        let host = self.host_of_pod(&machines).await?;
         let (name, kubectl) = (host.name_any(), self.kubectl.clone());
         println!("\n==> Marking Machine {name}, which has the Pod, and scaling down by one");
         kubectl.run(&["annotate", "machine", &name, &format!("{DELETE_FIRST}=yes")], "").await?;
         let replicas = format!("--replicas={}", GROUP_SIZE - 1);
-        self.follow_deletion(host, async {
-            kubectl.run(&["scale", "machinedeployment/pool", &replicas], "").await.map(drop)
-        })
-        .await?;
-        self.timeline.until(|observed| observed.running_pods.values().any(|other| *other != node)).await?;
+        let scale =
+            async { kubectl.run(&["scale", "machinedeployment/pool", &replicas], "").await.map(drop) };
+        self.follow_deletion(host, 0, scale).await?;
+        self.repair(&machines).await?;
+        self.replace(&machines).await?;
         self.trim().await
+    }
+
+    async fn repair(&mut self, machines: &Api<Machine>) -> Result<()> {
+        let (host, kubectl) = (self.host_of_pod(machines).await?, self.kubectl.clone());
+        let node = node_of(&host).context("the Machine has no Node")?.clone();
+        println!(
+            "\n==> Reporting a kernel deadlock on Node {node}, which the group's MachineHealthCheck looks for"
+        );
+        let deadlock =
+            r#"--patch={"status": {"conditions": [{"type": "KernelDeadlock", "status": "True"}]}}"#;
+        let report = async {
+            kubectl.run(&["patch", "node", &node, "--subresource=status", deadlock], "").await.map(drop)
+        };
+        self.follow_deletion(host, 1, report).await.map(drop)
+    }
+
+    async fn replace(&mut self, machines: &Api<Machine>) -> Result<()> {
+        let (host, kubectl) = (self.host_of_pod(machines).await?, self.kubectl.clone());
+        let name = host.name_any();
+        println!("\n==> Asking for Machine {name} to be replaced: the new Machine comes first");
+        let ask = async {
+            kubectl.run(&["annotate", "machine", &name, &format!("{REPLACE}=yes")], "").await.map(drop)
+        };
+        self.follow_deletion(host, 1, ask).await?;
+        self.host_of_pod(machines).await.map(drop)
+    }
+
+    /// Waits until the Pod runs, and returns the Machine that it runs on.
+    async fn host_of_pod(&mut self, machines: &Api<Machine>) -> Result<Machine> {
+        self.timeline.until(|observed| !observed.running_pods.is_empty()).await?;
+        let node = self.timeline.observed().running_pods.values().next();
+        let host = machines.list(&ListParams::default()).await?.into_iter().find(|it| node_of(it) == node);
+        host.context("the Pod's Node has no Machine")
     }
 
     async fn trim(&mut self) -> Result<()> {
@@ -86,11 +114,12 @@ impl Steps<'_> {
             .map(drop)
     }
 
-    /// Runs `cause`, and follows the resulting deletion of `machine` to its end. Returns the time from the
-    /// instance being gone to the Node being gone.
+    /// Runs `cause`, and follows the resulting deletion of `machine` to its end, and until its `replacements` are
+    /// available. Returns the time from the instance being gone to the Node being gone.
     async fn follow_deletion(
         &mut self,
         machine: Machine,
+        replacements: usize,
         cause: impl Future<Output = Result<()>>,
     ) -> Result<Duration> {
         let (name, node) = (machine.name_any(), node_of(&machine).context("the Machine has no Node")?);
@@ -100,19 +129,25 @@ impl Steps<'_> {
         let (running, nodes_gone) =
             (Process::running(self.instances)?.len(), self.timeline.observed().nodes_gone.len());
 
+        let available = self.timeline.observed().available.len() + replacements;
         self.timeline.follow(&name, process.clone());
         self.timeline.restart();
         tokio::try_join!(cause, self.timeline.until(|observed| observed.nodes_gone.contains_key(node)))?;
         ensure!(!process.is_running()?, "the Node was deleted while its instance was running");
         self.timeline
             .until(|observed| {
-                observed.instances_gone.contains_key(&name) && !observed.machines.contains_key(&name)
+                observed.instances_gone.contains_key(&name)
+                    && !observed.machines.contains_key(&name)
+                    && observed.available.len() == available
             })
             .await?;
 
         let observed = self.timeline.observed();
         ensure!(observed.nodes_gone.len() == nodes_gone + 1, "another Node was deleted too");
-        ensure!(Process::running(self.instances)?.len() + 1 == running, "another instance ended too");
+        ensure!(
+            Process::running(self.instances)?.len() + 1 == running + replacements,
+            "another instance ended too"
+        );
         let ends = observed.nodes_gone.get(node).zip(observed.instances_gone.get(&name));
         ends.map(|(node, instance)| node.duration_since(*instance)).context("an event is missing")
     }

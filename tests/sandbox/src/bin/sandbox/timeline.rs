@@ -154,8 +154,11 @@ impl Observed {
         }
         let waiting =
             status.conditions.get(types::DELETING).filter(|_| status.conditions.is_true(types::DELETING));
+        let replacing =
+            status.conditions.get(types::REPLACING).filter(|_| status.conditions.is_true(types::REPLACING));
         let message = match (status.phase, waiting) {
             (None, _) => "created".into(),
+            (Some(_), None) if let Some(replacing) = replacing => format!("Replacing: {}", replacing.reason),
             (Some(phase), None) => format!("{phase:?}"),
             (Some(phase), Some(waiting)) => format!("{phase:?}: {}", waiting.reason),
         };

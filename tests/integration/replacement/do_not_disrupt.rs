@@ -1,0 +1,123 @@
+//! The annotation `do-not-disrupt` on a Machine, its Node or one of its Pods.
+
+use crate::env::*;
+
+/// Creates a group of three that each have the annotation in another place. Returns the Machines, and the words that name
+/// each place.
+async fn annotated_group(env: &TestEnv, kind: Kind, count: usize) -> (Vec<String>, [String; 3]) {
+    let (machines, _) = env.mixed_group(kind, (count, 0), json!({})).await;
+    let node = env.unique(&machines[1]);
+    env.annotate(MACHINE, &machines[0], DO_NOT_DISRUPT, Some("")).await;
+    env.annotate(NODE, &node, DO_NOT_DISRUPT, Some("true")).await;
+    env.pod("job", &env.unique(&machines[2]), annotated(DO_NOT_DISRUPT)).await;
+    // A later change to the Node shows that the controller has seen the annotation.
+    env.patch_status(NODE, &node, json!({"nodeInfo": {"kubeletVersion": "seen"}})).await;
+    env.until(MACHINE, &machines[1], |it| it["status"]["nodeInfo"]["kubeletVersion"] == "seen").await;
+    let places =
+        [format!("Machine {}", machines[0]), format!("Node {node}"), format!("Pod {}/job", env.namespace)];
+    (machines, places.map(|place| format!("{place} has the annotation {DO_NOT_DISRUPT}")))
+}
+
+/// Ends the hold on the Machine at `index` of an [`annotated_group`].
+async fn release(env: &TestEnv, machines: &[String], index: usize) {
+    match index {
+        0 => env.annotate(MACHINE, &machines[0], DO_NOT_DISRUPT, Some("False")).await,
+        1 => env.annotate(NODE, &env.unique(&machines[1]), DO_NOT_DISRUPT, None).await,
+        _ => env.set_phase("job", "Succeeded").await,
+    }
+}
+
+#[tokio::test]
+async fn annotation_holds_a_replacement_for_age_and_is_named_but_does_not_hold_a_requested_one() {
+    let env = TestEnv::new().await;
+    let (machines, places) = annotated_group(&env, MACHINE_SET, 3).await;
+    env.policy("p", json!({"maxAge": "1s", "maxInFlight": 3})).await;
+    for (machine, place) in machines.iter().zip(&places) {
+        env.until_replacing(machine, "False/MaxAge", place).await;
+        env.until_condition(DISRUPTION_POLICY, "p", "MachinesDue", "True/MachinesDue", place).await;
+    }
+    assert_eq!(names(&env.list(MACHINE).await), machines);
+    for index in [2, 1] {
+        release(&env, &machines, index).await;
+        promptly(env.until_replacing(&machines[index], "True/MaxAge", "")).await;
+    }
+    env.annotate(MACHINE, &machines[0], REPLACE, Some("")).await;
+    env.until_replacing(&machines[0], "True/Requested", "").await;
+}
+
+#[tokio::test]
+async fn pod_that_arrives_while_the_replacement_starts_holds_the_deletion() {
+    let env = TestEnv::new().await;
+    let (mut known, _) = env.mixed_group(MACHINE_SET, (1, 0), json!({})).await;
+    env.policy("p", json!({"maxAge": "1s", "interval": "1h"})).await;
+    let new = env.until_new_machine(&mut known).await;
+    env.daemon_pod(&env.unique(&known[0]), json!({})).await;
+    let agent = env.list(POD).await.remove(0);
+    env.annotate(POD, agent.name(), DO_NOT_DISRUPT, Some("")).await;
+    env.join(&new).await;
+    assert!(!env.until_replacing(&known[0], "True/MaxAge", agent.name()).await.is_deleting());
+    env.annotate(POD, agent.name(), DO_NOT_DISRUPT, None).await;
+    promptly(env.until_gone(MACHINE, &known[0])).await;
+}
+
+#[tokio::test]
+async fn annotation_holds_a_rollout_without_a_policy_and_the_other_machines_go_ahead() {
+    let env = TestEnv::new().await;
+    let (machines, places) = annotated_group(&env, MACHINE_DEPLOYMENT, 4).await;
+    let history = History::begin(&env).await;
+    env.patch(MACHINE_DEPLOYMENT, "g", made_from(LOCAL_TEMPLATE, "good")).await;
+    env.until_gone(MACHINE, &machines[3]).await;
+    for place in &places {
+        env.until_condition(MACHINE_DEPLOYMENT, "g", "RollingOut", "True/RollingOut", place).await;
+    }
+    assert!(env.until_event("g", "RolloutHeld").await.contains(DO_NOT_DISRUPT));
+    for index in [2, 1, 0] {
+        env.after_next_group_reconcile(MACHINE_DEPLOYMENT).await;
+        assert!(env.is_intact(MACHINE, &machines[index]).await);
+        release(&env, &machines, index).await;
+        promptly(env.until_gone(MACHINE, &machines[index])).await;
+    }
+    env.until_settled(MACHINE_DEPLOYMENT, 4).await;
+    let record = history.so_far(&env).await;
+    assert_eq!((record.created, record.fewest_available), (4, 4));
+}
+
+#[tokio::test]
+async fn scale_down_takes_an_annotated_machine_last_unless_it_is_marked_for_deletion() {
+    let scenario = async |kind| {
+        let env = TestEnv::new().await;
+        let (machines, _) = annotated_group(&env, kind, 5).await;
+        env.annotate(MACHINE, &machines[0], DELETE_MACHINE, Some("")).await;
+        env.patch(kind, "g", replicas(2)).await;
+        assert_eq!(names(&env.until_count(MACHINE, 2).await), machines[1..3]);
+        env.patch(kind, "g", replicas(1)).await;
+        env.until_gone(MACHINE, &machines[1]).await;
+    };
+    tokio::join!(scenario(MACHINE_SET), scenario(MACHINE_DEPLOYMENT));
+}
+
+#[tokio::test]
+async fn annotation_is_propagated_from_the_template_and_replace_is_not() {
+    let env = TestEnv::new().await;
+    let annotations = in_template(merged(annotated(DO_NOT_DISRUPT), annotated(REPLACE)));
+    let machine = env.running_group(MACHINE_DEPLOYMENT, 1, annotations).await.remove(0);
+    assert!(machine.has_annotation(DO_NOT_DISRUPT) && !machine.has_annotation(REPLACE));
+}
+
+#[tokio::test]
+async fn machine_that_is_held_after_its_replacement_has_started_outlasts_a_rollout() {
+    let env = TestEnv::new().await;
+    let (mut known, _) = env.mixed_group(MACHINE_DEPLOYMENT, (1, 0), json!({})).await;
+    env.policy("p", json!({"maxAge": "1s"})).await;
+    let new = env.until_new_machine(&mut known).await;
+    env.pod("job", &env.unique(&known[0]), annotated(DO_NOT_DISRUPT)).await;
+    env.join(&new).await;
+    env.until_replacing(&known[0], "True/MaxAge", "/job has the annotation").await;
+    env.patch(MACHINE_DEPLOYMENT, "g", made_from(LOCAL_TEMPLATE, "good")).await;
+    env.patch(DISRUPTION_POLICY, "p", json!({"spec": {"maxInFlight": 2, "interval": "1h"}})).await;
+    env.until_gone(MACHINE, &new).await;
+    env.delete(DISRUPTION_POLICY, "p").await;
+    assert!(!env.until_replacing(&known[0], "True/MaxAge", "a rollout has replaced").await.is_deleting());
+    env.set_phase("job", "Succeeded").await;
+    env.until_gone(MACHINE, &known[0]).await;
+}
