@@ -64,7 +64,9 @@ async fn old_machine_is_drained_only_once_its_replacement_is_available_and_repli
 #[tokio::test]
 async fn removing_the_annotation_deletes_the_replacement_and_keeps_the_old_machine() {
     for (kind, extra, before) in groups() {
-        let Replacing { env, history, old, new, .. } = start_replacing(kind, extra, before).await;
+        let Replacing { env, history, old, other, new, .. } = start_replacing(kind, extra, before).await;
+        // This annotation alone must delete nothing.
+        env.annotate(MACHINE, &other, DELETE_MACHINE, Some("")).await;
         // An unhealthy Machine must not be taken for the one too many.
         env.set_node_ready(&old, "False").await;
         env.until_condition(MACHINE, &old, "NodeReady", "False/NodeNotReady", "").await;
@@ -131,6 +133,20 @@ async fn scale_down_takes_the_machine_that_the_autoscaler_chose_and_leaves_a_gro
     for kind in [MACHINE_SET, MACHINE_DEPLOYMENT] {
         tokio::join!(scenario(kind, "old"), scenario(kind, "other"), scenario(kind, "none"));
     }
+}
+
+#[tokio::test]
+async fn scale_down_that_takes_the_replacement_of_a_group_with_a_broken_machine_is_finished() {
+    let Replacing { env, old, other, mut known, .. } =
+        start_replacing(MACHINE_DEPLOYMENT, json!({}), json!({})).await;
+    env.set_node_ready(&other, "False").await;
+    env.until_condition(MACHINE, &other, "NodeReady", "False/NodeNotReady", "").await;
+    env.patch(MACHINE_DEPLOYMENT, "g", replicas(1)).await;
+    env.until_gone(MACHINE, &other).await;
+    let new = env.until_new_machine(&mut known).await;
+    assert!(env.is_intact(MACHINE, &old).await);
+    env.join(&new).await;
+    assert_eq!(names(&env.until_settled(MACHINE_DEPLOYMENT, 1).await), [new]);
 }
 
 #[tokio::test]

@@ -146,6 +146,10 @@ impl ObservedGroup {
         self.sets.iter().flat_map(|set| &set.machines)
     }
 
+    pub(super) fn machines_with_sets(&self) -> impl Iterator<Item = (&ObservedMachine, &ObservedSet)> {
+        self.sets.iter().flat_map(|set| set.machines.iter().map(move |machine| (machine, set)))
+    }
+
     pub(super) fn kept(&self) -> impl Iterator<Item = &ObservedMachine> {
         self.machines().filter(|machine| machine.is_kept)
     }

@@ -149,7 +149,7 @@ pub(super) fn decide(group: GroupFacts, machines: &[MachineFacts]) -> Vec<Machin
 /// By how much `replicas` may be lowered.
 fn headroom(group: GroupFacts, machines: &[MachineFacts]) -> usize {
     let floor = match group.policy {
-        _ if group.is_rolling_out => None,
+        _ if group.is_rolling_out || group.being_replaced > 0 => None,
         Policy::Trim | Policy::Replace => group.minimum,
         Policy::Force => Some(0),
         _ => None,
@@ -234,7 +234,7 @@ mod tests {
             (
                 "a replacement",
                 GroupFacts { being_replaced: 1, ..group(Force, Some(0), 2) },
-                "jn jn d",
+                "jn b d",
                 "- - Replace",
             ),
             ("Replace", group(Replace, Some(1), 3), "d d d", "Trim Trim Replace"),

@@ -89,7 +89,7 @@ impl<'a> TimeoutCheck<'a> {
             .backoff
             .and_then(|backoff| backoff.delay(machine.created(), self.timeout))
             .unwrap_or_default();
-        if !is_past_limit && self.is_within(start, self.timeout) || self.is_recovering(machine) {
+        if !is_past_limit && self.is_within(start, self.timeout) || self.is_recovering(machine, limit) {
             OverdueState::NotOverdue
         } else if machine.is_control_plane() || machine.is_annotated(SKIP_REMEDIATION) {
             OverdueState::OverdueButKept(KeepReason::Exempt)
@@ -119,14 +119,15 @@ impl<'a> TimeoutCheck<'a> {
     /// Whether the Machine still has recovery time. Its kubelet may have been waiting for an outage to end.
     /// Or its instance may have started while machinist was not running, and is not recorded until the
     /// Machine is reconciled.
-    fn is_recovering(&mut self, machine: &Machine) -> bool {
+    fn is_recovering(&mut self, machine: &Machine, limit: Option<Duration>) -> bool {
         let probe =
             self.condition(types::REMOTE_CONNECTION_PROBE).filter(|probe| probe.status == Truth::True);
         let is_unrecorded = machine.spec.provider_id.is_none() && self.context.settings.runs_machines();
         let recovered = probe
             .map(|probe| probe.last_transition_time)
             .max(is_unrecorded.then(|| self.process_start(machine)));
-        recovered.is_some_and(|recovered| self.is_within(recovered, RECOVERY_TIME.min(self.timeout)))
+        let span = RECOVERY_TIME.min(self.timeout).min(limit.unwrap_or(Duration::MAX));
+        recovered.is_some_and(|recovered| self.is_within(recovered, span))
     }
 
     /// Before Cluster API v1.9 a pause left no condition, so a pause may have ended just before this process

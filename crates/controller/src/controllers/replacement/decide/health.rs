@@ -15,10 +15,11 @@ use machinist_runtime::meta::MetaExt;
 use super::{
     Due, MachineReport, Plan, Request, Update,
     brake::Brake,
-    check::{Check, Verdict},
+    check::Check,
     clocks::{Clocks, MachineClocks, Subject},
     provider_failure::{self, NodeEvidence},
     requests::OpenRequests,
+    timeouts::Verdict,
 };
 use crate::{
     controllers::replacement::snapshot::{NodeState, ObservedGroup, ObservedMachine, Snapshot},
@@ -170,6 +171,7 @@ impl<'a> Findings<'a> {
 
         // An external remediator that gives up asks for a replacement with this condition.
         let has_given_up = template.is_some()
+            && machine.condition(types::EXTERNALLY_REMEDIATED).is_some()
             && machine.condition(types::OWNER_REMEDIATED).is_some_and(|it| it.status == Truth::False);
         report.request = Request::Keep;
         report.owner_remediated = if has_given_up { Update::Keep } else { Update::Remove };

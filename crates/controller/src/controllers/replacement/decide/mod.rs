@@ -1,6 +1,6 @@
 //! Makes a plan from a snapshot, without I/O.
 //!
-//! `health.rs` finds the Machines that have failed, and `repair.rs` decides which of them are deleted now. `planned.rs`
+//! `health.rs` finds the Machines that have failed, and `repair.rs` decides which of them are deleted now. `planned/`
 //! then decides about the Machines that still work.
 
 mod brake;
@@ -14,17 +14,18 @@ mod policy;
 mod provider_failure;
 mod repair;
 mod requests;
-mod successor;
+mod timeouts;
 mod window;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
 
 use brake::Brake;
 pub(super) use clocks::{Clocks, Subject};
+use kube::ResourceExt;
 use machinist_api::{
     DisruptionPolicy, Machine, MachineHealthCheck, MachineSet, Time,
     condition::Truth,
@@ -57,7 +58,7 @@ pub(super) struct Plan {
 #[derive(Debug)]
 pub(super) enum Action {
     /// Set these annotations on the MachineSet. An empty value removes one.
-    Record(Arc<MachineSet>, Vec<(&'static str, String)>),
+    Record(Arc<MachineSet>, BTreeMap<&'static str, String>),
     Start(Arc<Machine>, Started),
     Delete(Arc<Machine>, Cause),
     /// Delete a replacement that is no longer wanted.
@@ -150,6 +151,30 @@ impl Plan {
 
     fn add(&mut self, group: &ObservedGroup, action: Action) {
         self.actions.push((group.name.clone(), action));
+    }
+
+    /// Sets an annotation on a MachineSet. All of a plan's changes to one set are one write.
+    fn record(
+        &mut self,
+        group: &ObservedGroup,
+        set: &Arc<MachineSet>,
+        key: &'static str,
+        edit: impl FnOnce(&str) -> String,
+    ) {
+        let stored = set.annotations().get(key).map_or("", String::as_str);
+        let earlier = self.actions.iter_mut().find_map(|(_, action)| match action {
+            Action::Record(other, annotations) if Arc::ptr_eq(other, set) => Some(annotations),
+            _ => None,
+        });
+        if let Some(annotations) = earlier {
+            let value = annotations.entry(key).or_insert_with(|| stored.into());
+            *value = edit(value);
+        } else {
+            let value = edit(stored);
+            if value != stored {
+                self.add(group, Action::Record(set.clone(), [(key, value)].into()));
+            }
+        }
     }
 
     fn wake_after(&mut self, delay: Duration) {

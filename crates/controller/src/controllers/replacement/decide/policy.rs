@@ -36,6 +36,14 @@ pub(super) struct Policy {
     waiting: Vec<(bool, String)>,
 }
 
+/// Which of a policy's rules apply to a replacement.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rules {
+    All,
+    OnlyLimit,
+    OnlyWindows,
+}
+
 struct Limits {
     max_age: Option<Duration>,
     max_in_flight: usize,
@@ -59,9 +67,11 @@ impl Policy {
             selected: 0,
             waiting: Vec::new(),
         };
-        let machines = snapshot.groups.iter().flat_map(ObservedGroup::machines);
-        policy.selected =
-            machines.filter(|it| policy.selects(&it.machine) && !it.machine.is_being_replaced()).count();
+        // The extra Machines of a rollout or a replacement must not raise a limit that is a percentage.
+        let in_group = |it: &ObservedGroup| {
+            it.machines().filter(|it| policy.selects(&it.machine)).count().min(it.replicas)
+        };
+        policy.selected = snapshot.groups.iter().map(in_group).sum();
         policy.update_in_flight(snapshot);
         if safeguard::pause(&**object, None).is_none() {
             policy.limits =
@@ -87,21 +97,16 @@ impl Policy {
     }
 
     /// Why no replacement may start, as the condition `DisruptionAllowed`.
-    pub(super) fn refusal(
-        &self,
-        obeys_windows: bool,
-        obeys_pace: bool,
-        obeys_limit: bool,
-    ) -> Option<ConditionValue> {
+    pub(super) fn refusal(&self, rules: Rules) -> Option<ConditionValue> {
         let limits = match &self.limits {
             Ok(limits) => limits,
             Err(condition) => return Some(condition.clone()),
         };
-        let (reason, message) = if obeys_windows && !limits.is_open {
+        let (reason, message) = if rules != Rules::OnlyLimit && !limits.is_open {
             let next =
                 limits.next_change.map(|time| format!("; the next opens at {time}")).unwrap_or_default();
             (reasons::OUTSIDE_WINDOWS, format!("no window is open{next}"))
-        } else if obeys_limit && self.status.in_flight.len() >= limits.max_in_flight {
+        } else if rules != Rules::OnlyWindows && self.status.in_flight.len() >= limits.max_in_flight {
             (
                 reasons::MAX_IN_FLIGHT_REACHED,
                 format!("maxInFlight allows {} at a time; see status.inFlight", limits.max_in_flight),
@@ -109,7 +114,7 @@ impl Policy {
         } else {
             (
                 reasons::WAITING_FOR_INTERVAL,
-                format!("the interval ends at {}", limits.not_before.filter(|_| obeys_pace)?),
+                format!("the interval ends at {}", limits.not_before.filter(|_| rules == Rules::All)?),
             )
         };
         Some(ConditionValue::no(reason, message))
@@ -203,8 +208,7 @@ impl Policy {
     pub(super) fn report(mut self, now: Timestamp, plan: &mut Plan) {
         let (mut result, generation) =
             (ReconcileResult::new(self.status.conditions.clone()), self.object.metadata.generation);
-        let allowed =
-            self.refusal(true, true, true).unwrap_or(ConditionValue::yes(reasons::DISRUPTION_ALLOWED));
+        let allowed = self.refusal(Rules::All).unwrap_or(ConditionValue::yes(reasons::DISRUPTION_ALLOWED));
         result.set_condition(types::DISRUPTION_ALLOWED, allowed);
         result.set_condition(types::MACHINES_DUE, self.due_condition());
         let limits = self.limits.as_ref().ok();

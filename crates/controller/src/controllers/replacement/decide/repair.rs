@@ -42,8 +42,8 @@ struct Repairs<'a> {
 }
 
 pub(super) fn decide(group: &ObservedGroup, failures: &HashMap<&str, Failure>, now: Time, plan: &mut Plan) {
-    let with_set = group.sets.iter().flat_map(|set| set.machines.iter().map(move |observed| (observed, set)));
-    let mut failed: Vec<_> = with_set
+    let mut failed: Vec<_> = group
+        .machines_with_sets()
         .filter(|(observed, _)| !observed.is_surplus())
         .filter_map(|(observed, set)| {
             Some((observed, failures.get(observed.name())?, group.creator_for(set)))
@@ -97,7 +97,12 @@ pub(super) fn decide(group: &ObservedGroup, failures: &HashMap<&str, Failure>, n
             );
         }
     }
-    all.iter().filter_map(Repairs::record).chain(deletions).for_each(|action| plan.add(group, action));
+    for repairs in all {
+        repairs.record(group, plan);
+    }
+    for deletion in deletions {
+        plan.add(group, deletion);
+    }
 }
 
 impl<'a> Repairs<'a> {
@@ -207,19 +212,14 @@ impl<'a> Repairs<'a> {
         }
     }
 
-    fn record(&self) -> Option<Action> {
+    fn record(&self, group: &ObservedGroup, plan: &mut Plan) {
         let mut repaired = [&self.deleting[..], &self.awaiting].concat();
         repaired.sort();
-        let repairs =
-            self.newest.map(|newest| format!("{newest} {}", repaired.join(","))).unwrap_or_default();
-        let backoff = self
-            .new_backoff
-            .map(|Backoff { count, at, template_hash }| format!("{count} {at} {template_hash}"));
-        let mut changes: Vec<_> =
-            [(REPAIRS, repairs)].into_iter().chain(backoff.map(|it| (REPLACEMENTS, it))).collect();
-        changes
-            .retain(|(key, value)| self.set.set.annotations().get(*key).map_or("", String::as_str) != value);
-        (!changes.is_empty()).then(|| Action::Record(self.set.set.clone(), changes))
+        let repairs = self.newest.map(|newest| format!("{newest} {}", repaired.join(",")));
+        plan.record(group, &self.set.set, REPAIRS, |_| repairs.unwrap_or_default());
+        if let Some(Backoff { count, at, template_hash }) = self.new_backoff {
+            plan.record(group, &self.set.set, REPLACEMENTS, |_| format!("{count} {at} {template_hash}"));
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //! A MachineSet does not know which Machine replaces which, so this counts Machines instead. A scale-down, a rollout or an
 //! autoscaler may add and remove Machines at any time.
 
-use machinist_api::{Time, machine::DELETE_FIRST};
+use machinist_api::Time;
 use machinist_runtime::meta::MetaExt;
 
 use crate::controllers::replacement::snapshot::{ObservedGroup, ObservedMachine, ObservedSet};
@@ -58,7 +58,5 @@ pub(super) fn has_arrived(group: &ObservedGroup, waiting: &[&Waiting<'_>], machi
     };
     let unfinished =
         group.missing_in(machine.creator) + machine.creator.machines.iter().filter(is_unfinished).count();
-    // With that annotation, a scale-down has chosen this Machine, so it gets no replacement.
-    let needs_none = machine.observed.machine.is_annotated(DELETE_FIRST);
-    in_set > unfinished && (needs_none || machine.candidates().any(ObservedMachine::is_available))
+    in_set > unfinished && machine.candidates().any(ObservedMachine::is_available)
 }
