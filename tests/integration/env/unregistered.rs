@@ -4,6 +4,7 @@ use super::*;
 
 pub const POLICY_ANNOTATION: &str = "machinist.cluster.x-k8s.io/unregistered-policy";
 pub const TIMEOUT_ANNOTATION: &str = "machinist.cluster.x-k8s.io/unregistered-timeout";
+pub const PROVISION_TIME_ANNOTATION: &str = "cluster.x-k8s.io/autoscaling-options-maxnodeprovisiontime";
 pub const UNREGISTERED_FINALIZER: &str = "machinist.cluster.x-k8s.io/unregistered";
 pub const UNREGISTERED: &str = "UnregisteredMachines";
 /// The flag for a controller that stands in for another manager, next to machinist in companion mode.

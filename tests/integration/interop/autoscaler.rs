@@ -195,3 +195,29 @@ async fn no_healthy_machine_is_deleted_when_both_controllers_remove_the_same_unr
         clean_up(&env).await;
     }
 }
+
+#[tokio::test]
+#[ignore = "needs cluster-autoscaler: run hack/interop"]
+async fn replacement_beside_the_autoscaler_keeps_replicas_even_if_the_first_new_machine_never_joins() {
+    let env = TestEnv::new().await;
+    let provision_time = json!({"metadata": {"annotations": {PROVISION_TIME_ANNOTATION: "40s"}}});
+    let old = env.running_group(MACHINE_SET, 2, merged(autoscaled(1, 5), provision_time)).await;
+    for name in ["a", "b"] {
+        large_pod(&env, name).await;
+    }
+    until_running(&env, 2).await;
+    let (history, _autoscaler) = (History::begin(&env).await, start_autoscaler(&env, &[]).await);
+
+    // In a MachineSet, a new template affects only new Machines.
+    env.change_group(MACHINE_SET, made_from(LOCAL_TEMPLATE, "bad")).await;
+    env.annotate(MACHINE, old[0].name(), REPLACE, Some("")).await;
+    let never_joins = env.until_new_machine(&mut names(&old)).await;
+    let group = env.change_group(MACHINE_SET, made_from(LOCAL_TEMPLATE, "good")).await;
+    env.until_gone(MACHINE, &never_joins).await;
+    env.until_all(MACHINE, |all| all.iter().all(|it| it.name() != old[0].name() || it.is_deleting())).await;
+    assert_eq!(env.get(MACHINE_SET, "g").await["metadata"]["generation"], group["metadata"]["generation"]);
+    let record = history.so_far(&env).await;
+    assert_eq!((record.created, record.deleted().len(), record.fewest_available), (2, 2, 2));
+    env.delete(MACHINE_SET, "g").await;
+    env.until_count(MACHINE, 0).await;
+}

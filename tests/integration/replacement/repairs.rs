@@ -109,6 +109,25 @@ async fn surge_machine_that_never_joins_does_not_keep_an_old_machine_from_being_
 }
 
 #[tokio::test]
+async fn refused_deletion_is_reported_and_tried_again() {
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let name = env.mixed_group(MACHINE_SET, (1, 0), json!({})).await.0.remove(0);
+    let path = format!("/machines/{name}");
+    proxy.handle(
+        move |call| if call.is("DELETE", &path) { ProxyAction::Forbid } else { ProxyAction::Forward },
+    );
+    env.health_check("h", not_ready_for(0)).await;
+    env.set_node_ready(&name, "False").await;
+    env.until_replacing(&name, "False/Unhealthy", "the last attempt failed: cannot delete").await;
+    env.until_condition(MACHINE_SET, "g", "Remediating", "True/Remediating", "cannot delete").await;
+    let reported = env.after_next_reconcile(&name).await;
+    env.after_next_plan().await;
+    assert_eq!(env.get(MACHINE, &name).await.condition("Replacing"), reported.condition("Replacing"));
+    proxy.handle(|_| ProxyAction::Forward);
+    env.until_gone(MACHINE, &name).await;
+}
+
+#[tokio::test]
 async fn without_a_check_a_sick_node_is_only_reported_until_it_is_deleted_and_its_provider_says_not_ready() {
     let env = TestEnv::without_controller().await;
     let release = env.release(env.with_local_cluster()).await;

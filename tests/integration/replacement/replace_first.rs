@@ -97,10 +97,9 @@ async fn calling_off_after_the_replacement_has_joined_deletes_the_replacement_an
 async fn replacement_that_never_joins_is_tried_again_and_costs_neither_a_machine_nor_a_replica() {
     let Replacing { env, history, old, new, mut known, .. } =
         start_replacing(MACHINE_DEPLOYMENT, autoscaled(0, 5), json!({})).await;
-    let autoscalers_timeout = "cluster.x-k8s.io/autoscaling-options-maxnodeprovisiontime";
-    env.annotate(MACHINE_DEPLOYMENT, "g", autoscalers_timeout, Some("8s")).await;
+    env.annotate(MACHINE_DEPLOYMENT, "g", PROVISION_TIME_ANNOTATION, Some("8s")).await;
     let second = env.until_new_machine(&mut known).await;
-    env.annotate(MACHINE_DEPLOYMENT, "g", autoscalers_timeout, None).await;
+    env.annotate(MACHINE_DEPLOYMENT, "g", PROVISION_TIME_ANNOTATION, None).await;
     env.after_next_plan().await;
     assert_eq!(history.so_far(&env).await.deleted(), [&new]);
     env.join(&second).await;

@@ -33,6 +33,14 @@ pub(super) async fn run(
     let by_name: HashMap<_, _> =
         snapshot.machines().filter(|_| !plan.actions.is_empty()).map(|(it, _)| (it.name(), it)).collect();
     let may_start = reserved.is_ok();
+    let by_name = &by_name;
+    let perform_and_report = |action| async move {
+        let outcome = perform(context, by_name, plan, action).await;
+        if let Err(Error::Failed(why)) = &outcome {
+            report::failure(context, plan, action, why).await?;
+        }
+        outcome
+    };
     let in_group = async |group: String| {
         // The second plan can involve another group than the first.
         if !observer.has_fetched(&group) {
@@ -44,10 +52,7 @@ pub(super) async fn run(
         let (first, others): (Vec<_>, Vec<_>) =
             actions.partition(|action| matches!(action, Action::Record(..) | Action::Discard(_)));
         for actions in [first, others] {
-            batch::try_all(
-                actions.into_iter().map(|action| perform(context, &by_name, plan, action)).collect(),
-            )
-            .await?;
+            batch::try_all(actions.into_iter().map(perform_and_report).collect()).await?;
         }
         Ok(())
     };
@@ -108,11 +113,18 @@ async fn delete(context: &Context, plan: &Plan, observed: &ObservedMachine, caus
         observe::confirm_node(context, observed).await?;
     }
     let mut machine = observed.machine.clone();
-    report::conditions(context, plan, &mut machine, None).await?;
-    context.machines.delete(&machine, Precondition::ResourceVersion).await?;
+    // Otherwise each attempt would change the status twice, and each change would cause the next attempt.
+    let has_failed_before = report::shows_failure(&machine);
+    if !has_failed_before {
+        report::conditions(context, plan, &mut machine, None).await?;
+    }
+    let deleting = context.machines.delete(&machine, Precondition::ResourceVersion).await?;
     context.metrics.replacements.get_or_create(&[("cause", cause.name())]).inc();
     record_deletion(context, &machine, &format!("to replace it ({cause})"));
-    Ok(())
+    match deleting.filter(|_| has_failed_before) {
+        Some(mut machine) => report::conditions(context, plan, &mut machine, None).await,
+        None => Ok(()),
+    }
 }
 
 fn record_deletion(context: &Context, machine: &Machine, why: &str) {

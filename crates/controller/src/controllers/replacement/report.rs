@@ -4,23 +4,25 @@ use std::{collections::HashSet, sync::Arc};
 
 use kube::{Resource, ResourceExt};
 use machinist_api::{
-    Cluster, DisruptionPolicy, Machine, MachineHealthCheck, Time,
+    Cluster, DisruptionPolicy, Machine, MachineHealthCheck, Name, Time,
     condition::{Conditions, Truth, reasons, types},
     health_check::{MachineHealthCheckStatus, REQUEST},
     keys,
-    replacement::Cause,
+    replacement::{Cause, Started},
 };
 use machinist_runtime::{error::Result, meta::MetaExt};
 
 use super::{
-    decide::{MachineReport, Plan, Request, Update},
+    decide::{Action, MachineReport, Plan, Request, Update},
     external, observe,
     snapshot::{ObservedMachine, Snapshot},
 };
 use crate::{
     context::Context,
-    reconcile::{batch, status::write_status},
+    reconcile::{batch, result::ConditionValue, status::write_status},
 };
+
+const FAILED: &str = "the last attempt failed: ";
 
 /// Writes everything but the policies' statuses, and the conditions of the Machines that have an action.
 pub(super) async fn all(context: &Context, snapshot: &Snapshot, plan: &Plan) -> Result<()> {
@@ -32,7 +34,8 @@ pub(super) async fn all(context: &Context, snapshot: &Snapshot, plan: &Plan) -> 
             && !machine.is_annotated(keys::PAUSED)
             && !acted_on.contains(observed.name())
             && (involves_request(plan, machine)
-                || changed_conditions(plan, machine, None, snapshot.now.into()).is_some())
+                || changed_conditions(report_for(plan, machine), machine, None, snapshot.now.into())
+                    .is_some())
     };
     let machines = snapshot.machines().map(|(observed, _)| observed).filter(needs_write);
     batch::first_error([
@@ -60,6 +63,29 @@ pub(super) async fn policies(context: &Context, plan: &Plan) -> Result<()> {
         outcomes.push(write(policy).await);
     }
     batch::first_error(outcomes)
+}
+
+/// Reports an action that the API server has refused, on the object that it was for.
+pub(super) async fn failure(context: &Context, plan: &Plan, action: &Action, why: &str) -> Result<()> {
+    let (machine, cause) = match action {
+        Action::Start(machine, Started { cause, .. }) | Action::Delete(machine, cause) => (machine, cause),
+        Action::Discard(machine) | Action::CallOff(machine) => {
+            context.events.warning(machine.object_ref(&()), "ReplacementFailed", why);
+            return Ok(());
+        }
+        Action::Record(set, _) => {
+            context.events.warning(set.object_ref(&()), "ReplacementFailed", why);
+            return Ok(());
+        }
+    };
+    let Some(mut machine) = context.machines.get_valid(&Name::of(&**machine)) else { return Ok(()) };
+    let replacing = Update::Set(ConditionValue::no(cause.name(), format!("{FAILED}{why}")));
+    let report = MachineReport { replacing, ..report_for(plan, &machine).clone() };
+    write_conditions(context, &report, &mut machine, None).await
+}
+
+pub(super) fn shows_failure(machine: &Machine) -> bool {
+    machine.condition(types::REPLACING).is_some_and(|it| it.message.starts_with(FAILED))
 }
 
 async fn cluster(context: &Context, mut cluster: Arc<Cluster>, update: &Update) -> Result<()> {
@@ -127,7 +153,16 @@ pub(super) async fn conditions(
     machine: &mut Arc<Machine>,
     external: Option<&Update>,
 ) -> Result<()> {
-    let Some(conditions) = changed_conditions(plan, machine, external, Time::now()) else { return Ok(()) };
+    write_conditions(context, report_for(plan, machine), machine, external).await
+}
+
+async fn write_conditions(
+    context: &Context,
+    report: &MachineReport,
+    machine: &mut Arc<Machine>,
+    external: Option<&Update>,
+) -> Result<()> {
+    let Some(conditions) = changed_conditions(report, machine, external, Time::now()) else { return Ok(()) };
     let before = machine.clone();
     let edit = |machine: &mut Machine| machine.status.get_or_insert_default().conditions = conditions;
     write_status(
@@ -158,7 +193,7 @@ pub(super) async fn conditions(
     Ok(())
 }
 
-fn report_for<'a>(plan: &'a Plan, machine: &Machine) -> &'a MachineReport {
+pub(super) fn report_for<'a>(plan: &'a Plan, machine: &Machine) -> &'a MachineReport {
     machine.metadata.name.as_ref().and_then(|name| plan.machines.get(name)).unwrap_or(&MachineReport::NOTHING)
 }
 
@@ -174,12 +209,12 @@ fn involves_request(plan: &Plan, machine: &Machine) -> bool {
 
 /// Returns `None` if the stored conditions are right, or if the Machine controller has not written a status yet.
 pub(super) fn changed_conditions(
-    plan: &Plan,
+    report: &MachineReport,
     machine: &Machine,
     external: Option<&Update>,
     now: Time,
 ) -> Option<Conditions> {
-    let (report, stored) = (report_for(plan, machine), &machine.status.as_ref()?.conditions);
+    let stored = &machine.status.as_ref()?.conditions;
     let updates = [
         (types::HEALTH_CHECK_SUCCEEDED, &report.health_check_succeeded),
         (types::OWNER_REMEDIATED, &report.owner_remediated),

@@ -181,7 +181,8 @@ impl<'a> Findings<'a> {
             report.health_check_succeeded = Update::Keep;
             let due = Due { cause: Cause::Unhealthy, why: machine.failed_health_check()?.message.clone() };
             let pause = verdicts().find_map(|(check, _)| check.pause.as_deref());
-            let restarted = "waiting for the check's timeout, which starts again after a restart, a pause, an outage or a mass failure";
+            let restarted = "waiting for the check's timeout, which starts again after a restart, a pause, an \
+                             outage or a mass failure";
             plan.hold(
                 observed,
                 &due,

@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 use super::{Action, Clocks, Plan, Subject};
 use crate::{
     controllers::replacement::{
-        report::changed_conditions,
+        report::{changed_conditions, report_for},
         snapshot::{NodeState, ObservedGroup, Snapshot},
     },
     group::{Group, Hold, OwnedMachines, OwnedSet, policies::Policies},
@@ -335,7 +335,7 @@ impl World {
         }
         for server in self.servers.iter_mut().filter(|it| !it.machine.is_deleting()) {
             if let Some(conditions) = changed_conditions(
-                &plan,
+                report_for(&plan, &server.machine),
                 &server.machine,
                 None,
                 (Timestamp::UNIX_EPOCH + Duration::from_secs(self.now)).into(),
