@@ -106,4 +106,9 @@ impl Machine {
     pub fn is_being_replaced(&self) -> bool {
         Started::of(self).is_some_and(|started| started.cause.replaces_first())
     }
+
+    /// Whether every DisruptionPolicy that selects this Machine has allowed a rollout to delete it.
+    pub fn has_rollout_turn(&self) -> bool {
+        Started::of(self).is_some_and(|started| started.cause == Cause::Rollout)
+    }
 }

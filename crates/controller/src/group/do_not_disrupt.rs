@@ -11,10 +11,7 @@ use std::{
 
 use futures::future::join_all;
 use kube::ResourceExt;
-use machinist_api::{
-    Machine, Name,
-    replacement::{Cause, DO_NOT_DISRUPT, Started},
-};
+use machinist_api::{Machine, Name, replacement::DO_NOT_DISRUPT};
 use machinist_runtime::{error::Result, meta::MetaExt};
 
 use super::Hold;
@@ -60,7 +57,7 @@ impl DoNotDisrupt {
         for (machine, node) in machines.iter().filter_map(|it| Some((it, node_name(it)?))) {
             let Ok(connection) = &connection else { break };
             // A Pod that arrives after a rollout was allowed to delete the Machine must pass that turn on to another.
-            let has_turn = Started::of(machine).is_some_and(|it| it.cause == Cause::Rollout);
+            let has_turn = machine.has_rollout_turn();
             let known = machine.metadata.name.as_ref().and_then(|name| earlier.remove(name));
             let subscribe = || WatchedPods::new(connection, machine, node, None);
             let Some(mut watched) = known.or_else(|| has_turn.then(subscribe)) else { continue };

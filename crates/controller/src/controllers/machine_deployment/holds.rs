@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use machinist_api::{
-    Machine,
-    replacement::{Cause, Started},
-};
+use machinist_api::Machine;
+use machinist_runtime::meta::MetaExt;
 
 use crate::group::{Hold, do_not_disrupt::DoNotDisrupt, policies::Policies};
 
@@ -20,15 +18,14 @@ impl Holds<'_> {
     pub(super) fn of(&self, machine: &Machine) -> Option<(Hold, String)> {
         self.do_not_disrupt.hold(machine).or_else(|| {
             let policy = self.policies.selecting(machine).filter(|_| machine.has_joined())?;
-            let has_turn = Started::of(machine).is_some_and(|it| it.cause == Cause::Rollout);
-            (!has_turn).then(|| (Hold::Policy, format!("waiting for DisruptionPolicy {policy}")))
+            (!machine.has_rollout_turn())
+                .then(|| (Hold::Policy, format!("waiting for DisruptionPolicy {policy}")))
         })
     }
 
     /// One status line for each thing that holds one of these Machines.
     pub(super) fn lines(&self, machines: &[Arc<Machine>]) -> Vec<String> {
-        let waiting =
-            machines.iter().filter(|it| it.metadata.deletion_timestamp.is_none() && !it.is_being_replaced());
+        let waiting = machines.iter().filter(|it| !it.is_deleting() && !it.is_being_replaced());
         waiting.filter_map(|machine| Some(format!("* Held: {}", self.of(machine)?.1))).collect()
     }
 }
