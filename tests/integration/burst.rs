@@ -20,7 +20,7 @@ struct Requests {
     up_writes: f64,
     /// In total, while nothing changes.
     rest_writes: f64,
-    /// Per Machine.
+    /// Per Machine, without LateNodeWatches. How many Machines share one of those depends on the timing.
     down_writes: f64,
     /// Gets and Pod lists per Machine, in both phases.
     reads: f64,
@@ -36,10 +36,12 @@ async fn requests(target: Target) -> Requests {
     let count = |prefix: &str| -> f64 {
         results.requests.iter().filter(|((_, request), _)| request.starts_with(prefix)).map(|it| it.1).sum()
     };
+    let watches = count("create latenodewatches");
+    assert!(watches < 1.0, "no Machines have shared a LateNodeWatch");
     Requests {
         up_writes: results.values[&Metric::UpWrites],
         rest_writes: results.values[&Metric::RestWrites],
-        down_writes: results.values[&Metric::DownWrites],
+        down_writes: ((results.values[&Metric::DownWrites] - watches) * 40.0).round() / 40.0,
         reads: count("get ") + count("list pods"),
         node_lists: count("list nodes"),
     }

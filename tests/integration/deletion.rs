@@ -27,6 +27,7 @@ async fn node_is_kept_during_a_slow_shutdown_and_deleted_right_after_it() {
     env.until_gone(MACHINE, "m").await;
     let expected = [
         &*format!("delete nodes {node}"),
+        "create latenodewatches",
         "delete localmachines m",
         "patch localmachines m",
         "patch machines m",
@@ -51,7 +52,10 @@ async fn node_deletion_is_the_first_write_after_the_infrastructure_object_is_gon
     env.strip_finalizers(SERVER, "m").await;
     promptly(env.until_gone(MACHINE, "m")).await;
 
-    assert_eq!(env.changes_since(start).await, [&format!("delete nodes {node}"), "patch machines m"]);
+    assert_eq!(
+        env.changes_since(start).await,
+        [&format!("delete nodes {node}"), "create latenodewatches", "patch machines m"]
+    );
 }
 
 #[tokio::test]

@@ -39,7 +39,7 @@ async fn deletion_drains_then_removes_the_instance_then_the_node_in_a_cluster_of
 }
 
 #[tokio::test]
-async fn deleting_a_machine_without_pods_takes_six_writes_and_no_pod_watch() {
+async fn deleting_a_machine_without_pods_takes_seven_writes_and_no_pod_watch() {
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     env.running_machine("m", json!({})).await;
     env.until_event("m", "SuccessfulSetNodeRef").await;
@@ -50,7 +50,7 @@ async fn deleting_a_machine_without_pods_takes_six_writes_and_no_pod_watch() {
     env.finish_removal("m").await;
     env.until_event("m", "Deleted").await;
     let writes: Vec<_> = env.writes_since(start).await.into_iter().map(|write| write.what).collect();
-    assert_eq!(writes.len(), 6, "{writes:?}");
+    assert_eq!(writes.len(), 7, "{writes:?}");
 }
 
 #[tokio::test]

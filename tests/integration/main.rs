@@ -24,6 +24,7 @@ mod groups;
 mod interop;
 mod isolation;
 mod join;
+mod late_nodes;
 mod layout;
 mod leaks;
 mod local;

@@ -1,15 +1,10 @@
-//! A Node is deleted once its instance is gone, no matter when the Node registered. A "late Node" is a Node
-//! that registers after its instance is gone.
+//! A Node is deleted once its instance is gone, no matter when the Node registered. `late_nodes.rs` has the
+//! Nodes that register after their Machine is gone.
 
 use machinist_actuator::State;
 use rustix::process::Signal;
 
 use crate::env::*;
-
-async fn until_tombstone_waits(env: &TestEnv, message: &str) -> Value {
-    let tombstone = env.until_tombstone().await;
-    env.until_condition(TOMBSTONE, &tombstone, "Deleting", "True/DeletingNode", message).await
-}
 
 #[tokio::test]
 async fn node_that_registers_during_instance_shutdown_is_deleted_before_the_machine() {
@@ -51,62 +46,6 @@ async fn node_is_deleted_if_the_provider_id_appears_just_before_the_infrastructu
     drop(status_patch);
     env.until_gone(MACHINE, "m").await;
     assert_eq!(env.find(NODE, &node).await, None);
-}
-
-#[tokio::test]
-async fn node_that_registers_again_after_machine_deletion_is_deleted_again() {
-    let env = TestEnv::new().await;
-    let node = env.running_machine("m", json!({})).await;
-    env.remove_machine("m").await;
-    for name in ["m", "m", "another-name"] {
-        let node = env.node(name, &env.provider_id("m")).await;
-        promptly(env.until_gone(NODE, &node)).await;
-    }
-    assert_eq!((env.find(NODE, &node).await, env.list(TOMBSTONE).await), (None, vec![]));
-}
-
-#[tokio::test]
-async fn late_node_with_a_reusable_provider_id_is_kept_until_pending_machines_have_ids() {
-    for is_id_reused in [true, false] {
-        let env = TestEnv::new().await;
-        let id = env.provider_id("m");
-        env.running_machine("m", json!({})).await;
-        env.pending_machine("heir").await;
-        env.remove_machine("m").await;
-        let node = env.node("late", &id).await;
-        let tombstone = until_tombstone_waits(&env, "must first get a provider ID or be deleted: heir").await;
-        assert!(env.is_intact(NODE, &node).await);
-
-        env.provision("heir", &if is_id_reused { id } else { env.provider_id("heir") }).await;
-        promptly(env.until_gone(TOMBSTONE, tombstone.name())).await;
-        assert_eq!(env.is_intact(NODE, &node).await, is_id_reused);
-    }
-}
-
-#[tokio::test]
-async fn late_node_with_a_provider_id_that_is_never_reused_is_deleted_immediately() {
-    let env = TestEnv::new().await;
-    env.pending_machine("other").await;
-    env.running_local_machine("m").await;
-    let id = env.get(MACHINE, "m").await["spec"]["providerID"].take();
-    env.delete(MACHINE, "m").await;
-    env.until_gone(MACHINE, "m").await;
-    let node = env.node("late", id.text()).await;
-    promptly(env.until_gone(NODE, &node)).await;
-}
-
-#[tokio::test]
-async fn late_node_that_another_machine_claims_is_kept() {
-    let env = TestEnv::new().await;
-    let id = env.provider_id("m");
-    env.running_machine("m", json!({})).await;
-    env.remove_machine("m").await;
-    env.pending_machine("heir").await;
-    env.provision("heir", &id).await;
-    env.until(MACHINE, "heir", |machine| machine["spec"]["providerID"] == id).await;
-    let node = env.node("m", &id).await;
-    env.until_logged("kept a Node that registered late").await;
-    assert_eq!(env.until_available("heir").await["status"]["nodeRef"]["name"], node);
 }
 
 #[tokio::test]

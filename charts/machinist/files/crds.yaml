@@ -4828,6 +4828,124 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     clusterctl.cluster.x-k8s.io: ""
+  name: latenodewatches.machinist.cluster.x-k8s.io
+spec:
+  group: machinist.cluster.x-k8s.io
+  names:
+    kind: LateNodeWatch
+    plural: latenodewatches
+    singular: latenodewatch
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.instances[0].clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Records instances that have just been removed. If a kubelet's last request
+          registers a Node for one of them, the controller deletes that Node. The controller
+          creates a LateNodeWatch, and deletes it after a few minutes.
+        properties:
+          spec:
+            description: Identifies the instances and their cluster.
+            properties:
+              instances:
+                description: |-
+                  The instances. All are in the same Cluster, and an entry for another Cluster than the first entry's
+                  is ignored.
+                items:
+                  description: Identifies the Node to delete and its cluster.
+                  properties:
+                    clusterName:
+                      description: The name of the Cluster whose kubeconfig is used to delete the Node.
+                      type: string
+                    clusterNamespace:
+                      description: The namespace of the Cluster and the Machine.
+                      type: string
+                    clusterUID:
+                      description: |-
+                        The UID of the cluster's `kube-system` namespace, if the controller ever saw it. The controller does
+                        not delete Nodes in a cluster with a different UID.
+                      type: string
+                    confirmed:
+                      description: |-
+                        Whether an actuator confirmed that the instance is gone. If not, the Node is deleted only after its
+                        heartbeats stop.
+                      type: boolean
+                    controlPlane:
+                      description: Whether the Machine was part of the control plane.
+                      type: boolean
+                    expires:
+                      description: |-
+                        When the controller stops trying to delete the Node, and reports the Node instead. If unset, the
+                        controller never stops.
+                      format: date-time
+                      type: string
+                    machineCreated:
+                      description: When the Machine was created.
+                      format: date-time
+                      type: string
+                    machineName:
+                      description: The name of the Machine that the Node belonged to.
+                      type: string
+                    machineUID:
+                      description: The Machine's UID.
+                      type: string
+                    nodeName:
+                      description: >-
+                        The Node's last known name. The controller never deletes a Node only because
+                        this name matches.
+                      type: string
+                    nodeUID:
+                      description: The UID of the Node that was seen while the instance still ran.
+                      type: string
+                    providerID:
+                      description: The instance's provider ID, as its actuator reported it.
+                      type: string
+                    registersAs:
+                      description: |-
+                        The name under which the instance registers its Node, if the actuator knows the name. The controller
+                        uses this name to find a Node that has no provider ID.
+                      type: string
+                    since:
+                      description: When the instance was observed to be gone or missing.
+                      format: date-time
+                      type: string
+                  required:
+                  - clusterName
+                  - clusterNamespace
+                  - machineCreated
+                  - machineName
+                  - machineUID
+                  - since
+                  type: object
+                minItems: 1
+                type: array
+            required:
+            - instances
+            type: object
+        required:
+        - spec
+        title: LateNodeWatch
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
   name: disruptionpolicies.machinist.cluster.x-k8s.io
 spec:
   group: machinist.cluster.x-k8s.io

@@ -111,10 +111,10 @@ only providers and JoinConfigs need. Each reconciler lists its own in its Regist
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "machinist.name" . | quote }}], verbs: [get, list, watch, update]}
 {{- end }}
 {{- if not (include "machinist.isCompanion" .) }}
-- {apiGroups: [machinist.cluster.x-k8s.io], resources: [nodetombstones], verbs: [list, watch]}
+- {apiGroups: [machinist.cluster.x-k8s.io], resources: [latenodewatches, nodetombstones], verbs: [list, watch]}
 {{- end }}
 {{- if has "machine" .Values.controllers }}
-- {apiGroups: [machinist.cluster.x-k8s.io], resources: [nodetombstones], verbs: [create, delete]}
+- {apiGroups: [machinist.cluster.x-k8s.io], resources: [latenodewatches, nodetombstones], verbs: [create, delete]}
 - {apiGroups: [machinist.cluster.x-k8s.io], resources: [nodetombstones/status], verbs: [patch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end }}

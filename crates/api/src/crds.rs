@@ -5,9 +5,9 @@ use kube::{CustomResourceExt, ResourceExt};
 
 use crate::{
     AzureVirtualMachine, AzureVirtualMachineTemplate, Cluster, ContainerMachine, ContainerMachineTemplate,
-    DisruptionPolicy, Ec2Machine, Ec2MachineTemplate, JoinConfig, JoinConfigTemplate, LocalMachine,
-    LocalMachineTemplate, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet,
-    NodeTombstone, machine_pool::MachinePool,
+    DisruptionPolicy, Ec2Machine, Ec2MachineTemplate, JoinConfig, JoinConfigTemplate, LateNodeWatch,
+    LocalMachine, LocalMachineTemplate, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck,
+    MachineSet, NodeTombstone, machine_pool::MachinePool,
 };
 
 /// These annotations tell Helm, Argo CD and Flux never to delete a CRD. Deleting a CRD deletes every object
@@ -53,6 +53,7 @@ fn kinds() -> Vec<Kind> {
         kind::<JoinConfig>(),
         kind::<JoinConfigTemplate>(),
         kind::<NodeTombstone>(),
+        kind::<LateNodeWatch>(),
         kind::<DisruptionPolicy>(),
     ]
 }

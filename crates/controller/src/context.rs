@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use machinist_api::{
-    Cluster, DisruptionPolicy, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet,
-    NodeTombstone, Time,
+    Cluster, DisruptionPolicy, LateNodeWatch, Machine, MachineDeployment, MachineDrainRule,
+    MachineHealthCheck, MachineSet, NodeTombstone, Time,
 };
 use machinist_runtime::{
     api::ApiClient, cache::Cache, error::Result, events::Events, leader::LeaderFence,
@@ -38,6 +38,7 @@ pub(crate) struct Context {
     pub sets: Arc<Cache<MachineSet, Key>>,
     pub machines: Arc<Cache<Machine, Key>>,
     pub tombstones: Arc<Cache<NodeTombstone, Key>>,
+    pub late_node_watches: Arc<Cache<LateNodeWatch, Key>>,
     pub drain_rules: Arc<Cache<MachineDrainRule>>,
     pub health_checks: Arc<Cache<MachineHealthCheck, Key>>,
     pub policies: Arc<Cache<DisruptionPolicy, Key>>,
@@ -86,6 +87,7 @@ impl Context {
             sets: Cache::indexed(ApiClient::new(&client), index::set_keys),
             machines: Cache::indexed(ApiClient::new(&client), index::machine_keys),
             tombstones: Cache::indexed(ApiClient::new(&client), index::tombstone_keys),
+            late_node_watches: Cache::indexed(ApiClient::new(&client), index::late_node_watch_keys),
             drain_rules: Cache::new(ApiClient::new(&client)),
             health_checks: Cache::indexed(ApiClient::new(&client), index::health_check_keys),
             policies: Cache::indexed(ApiClient::new(&client), index::by_cluster),

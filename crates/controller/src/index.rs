@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use kube::{Resource, ResourceExt};
 use machinist_api::{
-    Cluster, DisruptionPolicy, Machine, MachineDeployment, MachineHealthCheck, MachineSet, Name,
-    NodeTombstone, ProviderId, ProviderRef, keys,
+    Cluster, DisruptionPolicy, LateNodeWatch, Machine, MachineDeployment, MachineHealthCheck, MachineSet,
+    Name, NodeTombstone, ProviderId, ProviderRef, keys,
     machine::{Address, AddressType, MachineStatus},
     tombstone::NodeTombstoneSpec,
 };
@@ -119,6 +119,10 @@ pub(crate) fn cluster_keys(cluster: &Cluster) -> Vec<Key> {
 
 pub(crate) fn tombstone_keys(tombstone: &NodeTombstone) -> Vec<Key> {
     node_keys_of(&tombstone.spec).chain([Key::Cluster(tombstone.spec.cluster())]).collect()
+}
+
+pub(crate) fn late_node_watch_keys(watch: &LateNodeWatch) -> Vec<Key> {
+    watch.spec.instances.iter().flat_map(node_keys_of).chain([Key::Cluster(watch.spec.cluster())]).collect()
 }
 
 /// The keys for looking up the Nodes of a pending Node deletion. If there are no keys, there is no Node to

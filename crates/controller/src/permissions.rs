@@ -46,7 +46,7 @@ impl Permissions {
         needed.add(EVERYWHERE, "apiextensions.k8s.io", "customresourcedefinitions", "get list watch");
         if !settings.is_companion() {
             needed.add(watched, CLUSTER_API, "machinedrainrules", "list watch");
-            needed.add(own_namespace, OWN_GROUP, "nodetombstones", "list watch");
+            needed.add(own_namespace, OWN_GROUP, "latenodewatches nodetombstones", "list watch");
         }
         if settings.runs_groups() {
             needed.add(watched, CLUSTER_API, "machinehealthchecks", "list watch");

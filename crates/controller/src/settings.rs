@@ -20,7 +20,7 @@ pub(crate) const UNREGISTERED_CONTROLLER: &str = "unregistered";
 /// The settings of the manager. Most fields correspond to a flag of `machinist run`.
 #[non_exhaustive]
 pub struct Settings {
-    /// The client configuration for the management cluster. NodeTombstones are stored in its default
+    /// The client configuration for the management cluster. NodeTombstones and LateNodeWatches are stored in its default
     /// namespace.
     pub config: Config,
     /// The only namespace to watch and reconcile. By default, all namespaces.

@@ -176,10 +176,8 @@ impl Run {
         // Only a running kubelet removes the Pod, so the Pod's absence shows that the drain came before the
         // shutdown.
         assert_eq!((env.find(kind, "m").await, env.find(POD, "app").await), (None, None));
-        // After a restart nothing shows that a late Node has been there, so a tombstone watches for it.
-        if *scenario != Scenario::LateNode {
-            assert_eq!(env.list(TOMBSTONE).await, [Value::Null; 0]);
-        }
+        assert_eq!(env.list(TOMBSTONE).await, [Value::Null; 0]);
+        assert!(!env.list(LATE_NODE_WATCH).await.is_empty(), "nothing watches for a late Node");
         env.until_gone(NODE_LEASE, &node).await;
         assert!(
             !self.tracked.lock().unwrap().server_runs && env.instance_count() == 0,

@@ -43,9 +43,13 @@ impl TestEnv {
             .iter()
             .filter(|entry| entry.impersonated_group() == Some(&self.namespace))
             .filter(|entry| entry.user_agent.starts_with("machinist/"))
-            .map(|entry| Write {
-                at: entry.received_at().unwrap(),
-                what: format!("{} {}", entry.operation(), entry.name()),
+            .map(|entry| {
+                let mut what = entry.operation();
+                // The name of a LateNodeWatch is random.
+                if !what.ends_with("latenodewatches") {
+                    what = format!("{what} {}", entry.name());
+                }
+                Write { at: entry.received_at().unwrap(), what }
             })
             .filter(|write| write.at >= start)
             .collect();

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use futures::future::join_all;
 use hyper::Request;
 use machinist_api::{
-    Cluster, DisruptionPolicy, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet,
-    NodeTombstone,
+    Cluster, DisruptionPolicy, LateNodeWatch, Machine, MachineDeployment, MachineDrainRule,
+    MachineHealthCheck, MachineSet, NodeTombstone,
 };
 use machinist_runtime::{
     api::{Decoded, KubeObject},
@@ -41,7 +41,7 @@ impl<'a> Subject<'a> {
         let machine = json!({"clusterName": "main", "bootstrap": {"dataSecretName": ""}, "infrastructureRef": SERVER.reference(name)});
         let tombstone = json!({
             "clusterNamespace": env.namespace, "clusterName": "unreachable", "machineName": "m", "machineUID": "u",
-            "machineCreated": "2026-01-01T00:00:00Z", "since": "2026-01-01T00:00:00Z",
+            "machineCreated": "2026-01-01T00:00:00Z", "since": format!("{:.0}", now()),
         });
         match kind.kind {
             "Machine" => drop(env.create(kind, name, json!({"spec": machine})).await),
@@ -56,6 +56,9 @@ impl<'a> Subject<'a> {
                 env.policy(name, json!({"windows": [{"start": "22:00", "end": "04:00"}]})).await
             }
             "NodeTombstone" => drop(env.create(kind, name, json!({"spec": tombstone})).await),
+            "LateNodeWatch" => {
+                drop(env.create(kind, name, json!({"spec": {"instances": [tombstone]}})).await)
+            }
             _ => {
                 env.another_group(kind, name, merged(replicas(1), made_from(SERVER_TEMPLATE, "small"))).await
             }
@@ -130,6 +133,7 @@ async fn every_extreme_that_the_api_server_stores_is_decoded() {
         assert_every_stored_extreme_is_decoded::<MachineDeployment>(&env, MACHINE_DEPLOYMENT),
         assert_every_stored_extreme_is_decoded::<MachineDrainRule>(&env, DRAIN_RULE),
         assert_every_stored_extreme_is_decoded::<NodeTombstone>(&env, TOMBSTONE),
+        assert_every_stored_extreme_is_decoded::<LateNodeWatch>(&env, LATE_NODE_WATCH),
         assert_every_stored_extreme_is_decoded::<MachineHealthCheck>(&env, HEALTH_CHECK),
         assert_every_stored_extreme_is_decoded::<DisruptionPolicy>(&env, DISRUPTION_POLICY),
     );
@@ -144,14 +148,14 @@ async fn try_extremes(env: &TestEnv, kind: Kind, seed: u64) {
         env.node(&name, &env.provider_id(&name)).await;
     }
     let subject = Subject::create(env, kind, &name).await;
+    let can_end_by_itself = [TOMBSTONE.kind, LATE_NODE_WATCH.kind].contains(&kind.kind);
     // A pause is meant to hold a deletion.
     let mut fields = schema::fields(&subject.schema);
     fields.retain(|field| field.path != ["spec", "paused"]);
     while history.len() < 5 {
         let field = random.choice(&fields).unwrap();
         let value = random.choice(field.extremes()).unwrap();
-        // A NodeTombstone can end by itself.
-        let Some(object) = subject.read().await else { return assert_eq!(kind.kind, "NodeTombstone") };
+        let Some(object) = subject.read().await else { return assert!(can_end_by_itself) };
         if subject.set(object, field, value.clone(), "").await.is_some() {
             history.push(format!("{} = {:.80}", field.path.join("."), value.to_string()));
         }
@@ -167,7 +171,7 @@ async fn try_extremes(env: &TestEnv, kind: Kind, seed: u64) {
         })
         .await;
     };
-    if kind.kind != "NodeTombstone" {
+    if !can_end_by_itself {
         let is_current = |object: Option<&Value>| {
             object.is_some_and(|it| {
                 it.condition("Paused")["observedGeneration"] == it["metadata"]["generation"]
@@ -176,7 +180,7 @@ async fn try_extremes(env: &TestEnv, kind: Kind, seed: u64) {
         until("to get a status", is_current).await;
     }
     let deleted = env.client.request_text(Request::delete(subject.path()).body(Vec::new()).unwrap()).await;
-    assert!(deleted.is_ok() || kind.kind == "NodeTombstone");
+    assert!(deleted.is_ok() || can_end_by_itself);
     until("to go", |object| object.is_none()).await;
 }
 
@@ -190,8 +194,17 @@ async fn object_with_random_extremes_gets_a_status_and_can_be_deleted() {
     env.create(CLUSTER, "unreachable", json!({"spec": {"paused": false}})).await;
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         join_all(
-            [CLUSTER, MACHINE, MACHINE_SET, MACHINE_DEPLOYMENT, TOMBSTONE, HEALTH_CHECK, DISRUPTION_POLICY]
-                .map(|kind| try_extremes(&env, kind, seed)),
+            [
+                CLUSTER,
+                MACHINE,
+                MACHINE_SET,
+                MACHINE_DEPLOYMENT,
+                TOMBSTONE,
+                LATE_NODE_WATCH,
+                HEALTH_CHECK,
+                DISRUPTION_POLICY,
+            ]
+            .map(|kind| try_extremes(&env, kind, seed)),
         )
         .await;
     }

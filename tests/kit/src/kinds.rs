@@ -63,6 +63,7 @@ pub const HEALTH_CHECK: Kind =
 pub const DISRUPTION_POLICY: Kind =
     kind("machinist.cluster.x-k8s.io", "v1alpha1", "DisruptionPolicy", "disruptionpolicies");
 pub const TOMBSTONE: Kind = kind("machinist.cluster.x-k8s.io", "v1alpha1", "NodeTombstone", "nodetombstones");
+pub const LATE_NODE_WATCH: Kind = Kind { kind: "LateNodeWatch", plural: "latenodewatches", ..TOMBSTONE };
 pub const PDB: Kind = kind("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
 pub const PERSISTENT_VOLUME_CLAIM: Kind = kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub const CONFIG_MAP: Kind = kind("", "v1", "ConfigMap", "configmaps");

@@ -3,6 +3,7 @@
 mod cluster;
 mod credentials;
 mod instance_gc;
+mod late_node_watch;
 mod machine;
 mod machine_deployment;
 mod machine_set;
@@ -18,10 +19,11 @@ pub(crate) use setup::Setup;
 
 use crate::settings::Settings;
 
-const ALL: [Registration; 10] = [
+const ALL: [Registration; 11] = [
     cluster::REGISTRATION,
     machine::REGISTRATION,
     node_tombstone::REGISTRATION,
+    late_node_watch::REGISTRATION,
     orphan_instance::REGISTRATION,
     credentials::REGISTRATION,
     instance_gc::REGISTRATION,

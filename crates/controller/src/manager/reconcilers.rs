@@ -74,6 +74,7 @@ fn start_watches(context: &Arc<Context>) -> Tasks {
     if !context.settings.is_companion() {
         watch(&mut tasks, &context.drain_rules, namespace);
         watch(&mut tasks, &context.tombstones, context.client.default_namespace());
+        watch(&mut tasks, &context.late_node_watches, context.client.default_namespace());
     }
     if context.settings.runs_groups() {
         watch(&mut tasks, &context.health_checks, namespace);

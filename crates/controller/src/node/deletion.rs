@@ -79,7 +79,7 @@ impl Attempt {
 }
 
 /// What has been done for one pending deletion, so that it is not repeated while the cache catches up.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct DeletionProgress {
     /// The name and UID of each Node that was deleted.
     deleted: Vec<(String, Option<String>)>,
@@ -95,6 +95,11 @@ pub(crate) struct DeletionProgress {
 }
 
 impl DeletionProgress {
+    /// For an instance whose first Node has been dealt with.
+    pub(crate) fn for_late_node() -> Self {
+        Self { has_searched: true, ..Self::default() }
+    }
+
     pub(crate) fn has_deleted_a_node(&self) -> bool {
         !self.deleted.is_empty()
     }
@@ -140,11 +145,7 @@ impl DeletionProgress {
     }
 
     /// The candidate Nodes in the cache, without the Nodes that were already deleted.
-    pub(super) fn remaining_nodes(
-        &self,
-        connection: &Connection,
-        pending: &PendingDeletion,
-    ) -> Vec<Arc<Node>> {
+    fn remaining_nodes(&self, connection: &Connection, pending: &PendingDeletion) -> Vec<Arc<Node>> {
         let mut nodes = cached_nodes(connection, pending);
         nodes.retain(|node| self.deleted.iter().all(|(_, uid)| *uid != node.metadata.uid));
         nodes
@@ -326,6 +327,13 @@ pub(crate) fn locate(context: &Context, connection: &Connection, pending: &Pendi
         node,
     };
     cached_nodes(connection, pending).into_iter().map(located).collect()
+}
+
+/// The candidate Nodes that the controller did not see while the instance was running.
+pub(crate) fn late_nodes(connection: &Connection, pending: &PendingDeletion) -> Vec<Arc<Node>> {
+    let mut nodes = cached_nodes(connection, pending);
+    nodes.retain(|node| !node.is_deleting() && !decision::is_known_node(pending, node));
+    nodes
 }
 
 /// The candidate Nodes in the cache, sorted by name.

@@ -1,139 +1,97 @@
-//! Watching for a late Node: a Node that registers after its Machine is gone. That happens if the kubelet's
-//! last request reaches the API server after the instance has stopped.
+//! Storing the LateNodeWatch for an instance that is gone.
 //!
-//! The watch is kept in memory, so that an ordinary deletion needs no extra write. A restart ends the watch, so a
-//! NodeTombstone also watches for an instance that has never had a Node.
+//! A late Node is a Node that registers after its instance is gone. That happens if the kubelet's last request
+//! reaches the API server after the instance has stopped. The Machine may be gone by then, so a LateNodeWatch
+//! is stored first. When many Machines of a Cluster are deleted, they share LateNodeWatches to save writes.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use k8s_openapi::jiff::Timestamp;
-use machinist_api::{Name, ProviderId};
-use machinist_runtime::clock;
+use machinist_api::{LateNodeWatch, Name, late_node_watch::LateNodeWatchSpec};
+use machinist_runtime::{clock, error::Result, listeners::Listeners};
 use parking_lot::Mutex;
-use tokio::{
-    sync::Notify,
-    time::{Instant, timeout},
-};
+use tokio::time::sleep;
 
-use super::{
-    NodeDeleter,
-    decision::LATE_NODE_WINDOW,
-    deletion::{DeletionProgress, NodeResult, PendingDeletion},
-    tombstone,
-};
-use crate::{
-    index::{Key, node_keys_of},
-    reconcile::step::Step,
-    workload::ClusterAccessor,
-};
+use super::{decision::LATE_NODE_WINDOW, deletion::PendingDeletion};
+use crate::{context::Context, index::node_keys_of, safeguard};
 
-/// For how much longer a new Node could belong to the instance.
-pub(crate) fn time_left(pending: &PendingDeletion) -> Option<Duration> {
-    clock::remaining(pending.since.into(), LATE_NODE_WINDOW, Timestamp::now())
+/// The pause after each write for a Cluster, in which the next batch collects.
+const PAUSE: Duration = Duration::from_millis(250);
+/// An entry has a few KiB at most, so this keeps an object well below etcd's size limit.
+const MAX_BATCH: usize = 200;
+
+/// Whether a Node could still register for the instance, and no LateNodeWatch is known to cover that.
+pub(crate) fn needs_watch(context: &Context, pending: &PendingDeletion) -> bool {
+    let is_same = |other: &PendingDeletion| other.machine_uid == pending.machine_uid;
+    clock::remaining(pending.since.into(), LATE_NODE_WINDOW, Timestamp::now()).is_some()
+        && node_keys_of(pending).next().is_some_and(|key| {
+            !context.late_node_watches.find(&key).iter().any(|it| it.spec.instances.iter().any(is_same))
+        })
 }
 
-/// The watches of each Cluster, by the index key of the awaited Node. A later watch replaces an earlier one.
-#[derive(Default)]
-pub(super) struct LateNodeWatches(Mutex<HashMap<Name, HashMap<Key, Arc<Notify>>>>);
-
-impl LateNodeWatches {
-    pub(super) fn notify(&self, cluster: &Name, keys: impl IntoIterator<Item = Key>) {
-        if let Some(watches) = self.0.lock().get(cluster) {
-            keys.into_iter().filter_map(|key| watches.get(&key)).for_each(|watch| watch.notify_one());
-        }
+/// Creates one LateNodeWatch for instances of the same Cluster.
+pub(crate) async fn store(context: &Context, instances: Vec<PendingDeletion>) -> Result<()> {
+    let (namespace, name) = (context.client.default_namespace(), format!("{:016x}", fastrand::u64(..)));
+    let mut watch = LateNodeWatch::new(&name, LateNodeWatchSpec { instances });
+    watch.metadata.namespace = Some(namespace.into());
+    let Err(error) = context.late_node_watches.api.create_new(&watch).await else { return Ok(()) };
+    // Nothing can be created there any more, and the namespace may be waiting for these very Machines.
+    if safeguard::is_namespace_deleting(context, namespace).await? {
+        tracing::warn!(namespace, "cannot watch for late Nodes, because the namespace is being deleted");
+        return Ok(());
     }
-
-    pub(super) fn notify_all(&self, cluster: &Name) {
-        self.0.lock().get(cluster).into_iter().flat_map(HashMap::values).for_each(|watch| watch.notify_one());
-    }
-
-    fn add(&self, pending: &PendingDeletion) -> Arc<Notify> {
-        let watch = Arc::new(Notify::new());
-        let entries = node_keys_of(pending).map(|key| (key, watch.clone()));
-        self.0.lock().entry(pending.cluster()).or_default().extend(entries);
-        watch
-    }
-
-    fn remove(&self, pending: &PendingDeletion, watch: &Arc<Notify>) {
-        let mut clusters = self.0.lock();
-        let watches = clusters.entry(pending.cluster()).or_default();
-        for key in node_keys_of(pending) {
-            if watches.get(&key).is_some_and(|known| Arc::ptr_eq(known, watch)) {
-                watches.remove(&key);
-            }
-        }
-        if watches.is_empty() {
-            clusters.remove(&pending.cluster());
-        }
-    }
+    Err(error)
 }
 
-impl NodeDeleter {
-    /// Whether a Machine with this provider ID was deleted in the ordinary way a short while ago.
-    pub(crate) fn is_watching_for_late_node(&self, cluster: &Name, id: &ProviderId) -> bool {
-        self.late
-            .0
-            .lock()
-            .get(cluster)
-            .is_some_and(|watches| watches.contains_key(&Key::ProviderId(id.clone())))
+/// Set when the write of a batch has ended, to whether it succeeded.
+pub(crate) type BatchResult = Arc<OnceLock<bool>>;
+
+/// Stores LateNodeWatches in the background, so that a Machine that waits for one does not occupy a reconcile.
+pub(crate) struct Batcher {
+    context: Arc<Context>,
+    /// Has an entry for each Cluster whose writing task is running.
+    queues: Mutex<HashMap<Name, Vec<(PendingDeletion, BatchResult)>>>,
+    /// Called with a Machine's name when its [`BatchResult`] has been set.
+    pub written: Listeners<Name>,
+}
+
+impl Batcher {
+    pub(crate) fn new(context: Arc<Context>) -> Arc<Self> {
+        Arc::new(Self { context, queues: Mutex::default(), written: Listeners::default() })
     }
 
-    /// Starts a background task that deletes late Nodes, for as long as a new Node could belong to the
-    /// instance.
-    pub(crate) fn watch_for_late_node(
-        self: Arc<Self>,
-        accessor: Arc<ClusterAccessor>,
-        pending: PendingDeletion,
-        mut progress: DeletionProgress,
-    ) {
-        let Some(window) = time_left(&pending) else {
-            return;
-        };
-        let (watch, shutdown) = (self.late.add(&pending), self.context.shutdown.clone());
-        tokio::spawn(shutdown.run_until_cancelled_owned(async move {
-            let started = Instant::now();
-            loop {
-                let has_node =
-                    |connection: Arc<_>| !progress.remaining_nodes(&connection, &pending).is_empty();
-                if accessor.connection_to(pending.cluster_uid.as_deref()).is_ok_and(has_node) {
-                    Box::pin(self.delete_late_node(&accessor, &pending, &mut progress)).await;
-                }
-                if timeout(window.saturating_sub(started.elapsed()), watch.notified()).await.is_err() {
-                    return self.late.remove(&pending, &watch);
-                }
-            }
-        }));
+    /// Adds the instance to its Cluster's next batch. After a quiet time, that batch is written at once.
+    pub(crate) fn add(self: &Arc<Self>, pending: PendingDeletion) -> BatchResult {
+        let (mut queues, result) = (self.queues.lock(), BatchResult::default());
+        let queue = queues.entry(pending.cluster()).or_insert_with_key(|cluster| {
+            let writing = self.clone().write_batches(cluster.clone());
+            tokio::spawn(self.context.shutdown.clone().run_until_cancelled_owned(writing));
+            Vec::new()
+        });
+        queue.push((pending, result.clone()));
+        result
     }
 
-    /// Tries once to delete the Node. If that does not work, creates a NodeTombstone, which waits, retries
-    /// and reports.
-    async fn delete_late_node(
-        &self,
-        accessor: &ClusterAccessor,
-        pending: &PendingDeletion,
-        progress: &mut DeletionProgress,
-    ) {
-        let tombstones = self.context.tombstones.find(&Key::Cluster(pending.cluster()));
-        if tombstones.iter().any(|it| {
-            it.spec.machine_uid == pending.machine_uid && it.spec.provider_id == pending.provider_id
-        }) {
-            return;
+    async fn write_batches(self: Arc<Self>, cluster: Name) {
+        while let Some(batch) = self.take_batch(&cluster) {
+            let instances = batch.iter().map(|(pending, _)| pending.clone()).collect();
+            let is_stored = store(&self.context, instances).await.is_ok();
+            for (pending, result) in batch {
+                result.get_or_init(|| is_stored);
+                self.written.notify(&cluster.sibling(pending.machine_name));
+            }
+            sleep(PAUSE).await;
         }
-        let machine = pending.cluster().sibling(&pending.machine_name);
-        match self.delete_without_machine(accessor, pending, progress).await {
-            Ok(Step::Done(NodeResult::Deleted(node))) => {
-                tracing::info!(%machine, node, "deleted a Node that registered late");
-            }
-            Ok(Step::Done(NodeResult::Kept(why))) => {
-                tracing::info!(%machine, why, "kept a Node that registered late");
-            }
-            Ok(Step::Done(_)) => {}
-            Ok(Step::Waiting(_)) | Err(_) => {
-                if let Err(error) = tombstone::store(&self.context, pending).await {
-                    let cause = error.to_string();
-                    tracing::warn!(%machine, cause, "could not create a NodeTombstone for a late Node");
-                }
-            }
-        }
+    }
+
+    fn take_batch(&self, cluster: &Name) -> Option<Vec<(PendingDeletion, BatchResult)>> {
+        let mut queues = self.queues.lock();
+        let mut batch = queues.remove(cluster).filter(|queue| !queue.is_empty())?;
+        queues.insert(cluster.clone(), batch.split_off(batch.len().min(MAX_BATCH)));
+        Some(batch)
     }
 }

@@ -19,25 +19,20 @@ mod volumes;
 use std::sync::Arc;
 
 use claims::ClaimWaiters;
-use late::LateNodeWatches;
+pub(crate) use decision::LATE_NODE_WINDOW;
 
-use crate::{
-    context::Context,
-    index::{cluster_of, node_keys_of},
-};
+use crate::{context::Context, index::cluster_of};
 
 /// Deletes the Nodes of instances that are gone.
 pub(crate) struct NodeDeleter {
     context: Arc<Context>,
     pub claims: ClaimWaiters,
-    late: LateNodeWatches,
 }
 
 impl NodeDeleter {
     pub(crate) fn new(context: Arc<Context>) -> Arc<Self> {
-        let deleter =
-            Arc::new(Self { context, claims: ClaimWaiters::default(), late: LateNodeWatches::default() });
-        let Context { machines, tombstones, workloads, .. } = &*deleter.context;
+        let deleter = Arc::new(Self { context, claims: ClaimWaiters::default() });
+        let Context { machines, workloads, .. } = &*deleter.context;
         machines.changes.subscribe(&deleter, |deleter, change| {
             change.versions().find_map(cluster_of).inspect(|cluster| deleter.claims.notify(cluster));
         });
@@ -45,13 +40,6 @@ impl NodeDeleter {
             if change.affects_ownership() {
                 deleter.claims.notify(&change.cluster);
             }
-            deleter.late.notify(&change.cluster, change.keys());
-        });
-        workloads.events.connections.subscribe(&deleter, |deleter, cluster| deleter.late.notify_all(cluster));
-        tombstones.changes.subscribe(&deleter, |deleter, change| {
-            change
-                .deleted()
-                .inspect(|gone| deleter.late.notify(&gone.spec.cluster(), node_keys_of(&gone.spec)));
         });
         deleter
     }

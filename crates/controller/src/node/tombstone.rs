@@ -11,7 +11,7 @@ use super::deletion::PendingDeletion;
 use crate::{context::Context, index::Key, workload::Connection};
 
 /// Long enough for an outage over a weekend. It is limited because the provider ID may be reused in time.
-const LIFETIME: Duration = Duration::from_hours(72);
+pub(crate) const LIFETIME: Duration = Duration::from_hours(72);
 
 /// Creates the NodeTombstone if it does not exist yet, and returns its name.
 pub(crate) async fn store(context: &Context, pending: &PendingDeletion) -> Result<Name> {
@@ -46,6 +46,12 @@ pub(crate) async fn store_for_earlier_nodes(
         store_as(context, &earlier, &node.uid().unwrap_or_default()).await?;
     }
     Ok(())
+}
+
+/// Whether the cache has the NodeTombstone that [`store`] would create.
+pub(crate) fn exists(context: &Context, pending: &PendingDeletion) -> bool {
+    let name = Name::new(context.client.default_namespace(), name_for(pending, &pending.machine_uid));
+    context.tombstones.get(&name).is_some()
 }
 
 /// Whether the NodeTombstone is for the Machine's last instance, and not for an earlier Node.

@@ -28,7 +28,7 @@ pub(super) struct NodeLists {
 }
 
 /// Since when a caller has been waiting for a list. The caller keeps this from one reconcile to the next.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct ListRequest(Option<Instant>);
 
 impl Connection {

@@ -32,7 +32,6 @@ use parking_lot::Mutex;
 use crate::{
     context::Context,
     controllers::setup::{Registration, Setup},
-    node::NodeDeleter,
     permissions::{CLUSTER_API, Permissions},
     reconcile::{
         result::{ConditionValue, ReconcileResult, summarize},
@@ -50,7 +49,6 @@ struct Reconciler {
     queue: Arc<Queue>,
     /// Holding a Cluster's accessor keeps its connection open.
     accessors: PerObject<Option<Arc<ClusterAccessor>>>,
-    node_deleter: Arc<NodeDeleter>,
     /// The UIDs of the Clusters for which the watch saw the deletion start without `--cascade=orphan`.
     seen_cascading: Mutex<HashSet<String>>,
 }
@@ -81,7 +79,6 @@ fn start(setup: &mut Setup) {
         context: context.clone(),
         accessors: PerObject::new(&queue),
         queue: queue.clone(),
-        node_deleter: setup.node_deleter.clone(),
         seen_cascading: Mutex::default(),
     });
     watches::subscribe(&reconciler);

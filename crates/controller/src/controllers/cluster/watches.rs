@@ -9,7 +9,7 @@ use machinist_runtime::{cache::Change, meta::MetaExt};
 use super::Reconciler;
 use crate::{
     context::Context,
-    index::{InCluster, cluster_of},
+    index::{InCluster, Key, cluster_of},
     workload::NodeChange,
 };
 
@@ -63,14 +63,11 @@ impl Reconciler {
     /// behind.
     fn machine_changed(&self, change: &Change<Machine>) {
         let Some(deleted) = change.deleted() else { return };
-        let cluster = deleted.cluster_name();
-        if !deleted
-            .spec
-            .provider_id
-            .as_ref()
-            .is_some_and(|id| self.node_deleter.is_watching_for_late_node(&cluster, id))
-        {
-            self.queue.enqueue(cluster);
+        let id = deleted.spec.provider_id.clone().map(Key::ProviderId);
+        let watches = id.map(|id| self.context.late_node_watches.find(&id)).unwrap_or_default();
+        let mut watched = watches.iter().flat_map(|watch| &watch.spec.instances);
+        if !watched.any(|it| deleted.metadata.uid.as_ref() == Some(&it.machine_uid)) {
+            self.queue.enqueue(deleted.cluster_name());
         }
     }
 

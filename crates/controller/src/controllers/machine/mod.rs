@@ -46,7 +46,7 @@ use crate::{
     controllers::setup::{Registration, Setup},
     group::revision::UpToDateState,
     infrastructure::{builtin::InstanceIdentity, provider::ProviderObject},
-    node::{NodeDeleter, deletion::InstanceEnd, ownership::reported_id},
+    node::{NodeDeleter, deletion::InstanceEnd, late, ownership::reported_id},
     reconcile::{
         result::{ConditionValue, ReconcileResult},
         status::write_status,
@@ -67,6 +67,7 @@ struct Reconciler {
     queue: Arc<Queue>,
     states: PerObject<MachineState>,
     node_deleter: Arc<NodeDeleter>,
+    late_node_batcher: Arc<late::Batcher>,
     /// The watches on the bootstrap Secrets that Machines are waiting for.
     secret_watches: WeakMap<AbortOnDropHandle<()>>,
     final_events: deletion::FinalEvents,
@@ -118,6 +119,7 @@ fn start(setup: &mut Setup) {
         states: PerObject::new(&queue),
         queue,
         node_deleter: setup.node_deleter.clone(),
+        late_node_batcher: late::Batcher::new(setup.context.clone()),
         secret_watches: WeakMap::default(),
         final_events: deletion::FinalEvents::default(),
     });
@@ -151,6 +153,7 @@ async fn reconcile(machine: Arc<Machine>, reconciler: Arc<Reconciler>) -> Result
     if scope.machine.is_deleting() {
         let outcome = match deletion::run(&mut scope).await {
             Ok(Step::Done(deletion::Outcome::NodeDeleted)) => return Ok(Action::requeue(Duration::ZERO)),
+            Ok(Step::Done(deletion::Outcome::StoringLateNodeWatch)) => return Ok(Action::await_change()),
             outcome => outcome.map(|step| step.map(drop)),
         };
         if scope.result.record_deletion_outcome(outcome)? {

@@ -12,7 +12,7 @@ pub(super) fn permissions(settings: &Settings, needed: &mut Permissions) {
     needed.add(watched, CLUSTER_API, "machines machines/status", "patch");
     needed.add(watched, "", "namespaces", "get");
     needed.add(EVERYWHERE, "admissionregistration.k8s.io", "validatingadmissionpolicybindings", "get");
-    needed.add(&settings.config.default_namespace, OWN_GROUP, "nodetombstones", "create");
+    needed.add(&settings.config.default_namespace, OWN_GROUP, "latenodewatches nodetombstones", "create");
     for builtin in settings.enabled_builtins() {
         let (group, plural) = (&builtin.resource.group, &builtin.resource.plural);
         needed.add(watched, group, plural, "get list watch patch delete");

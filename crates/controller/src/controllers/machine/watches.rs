@@ -34,6 +34,10 @@ pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
         .connections
         .subscribe(reconciler, |it, cluster| it.enqueue(&Key::Cluster(cluster.clone())));
     workloads.events.machines.subscribe(reconciler, |it, machine| it.queue.enqueue(machine.clone()));
+    reconciler
+        .late_node_batcher
+        .written
+        .subscribe(reconciler, |it, machine| it.queue.enqueue(machine.clone()));
     workloads.events.nodes.subscribe(reconciler, Reconciler::node_changed);
     reconciler
         .node_deleter

@@ -95,19 +95,19 @@ async fn reconcile(
             format!("the cluster cannot be reached, and {why}; if the Node still exists, delete it by hand");
         return finish(context, &tombstone, "ClusterGone", &note).await;
     }
-    let late_node_window = late::time_left(pending).filter(|_| pending.node_name.is_none());
     let outcome = match reconciler.node_deleter.delete_without_machine(accessor, pending, progress).await {
-        Ok(Step::Done(NodeResult::NotFound)) if let Some(left) = late_node_window => {
-            let message =
-                "the instance never had a Node, but one may register for two minutes after it is gone";
-            Ok(Step::wait_with_deadline(left, reasons::DELETING_NODE, message.into()))
-        }
         Ok(Step::Done(result)) => {
             // The Machine could not do this during an outage.
             if let Ok(connection) = accessor.connection_to(pending.cluster_uid.as_deref())
                 && is_for_last_instance(&tombstone)
             {
                 store_for_earlier_nodes(context, &connection, pending).await?;
+            }
+            if is_for_last_instance(&tombstone)
+                && !matches!(result, NodeResult::Kept(_))
+                && late::needs_watch(context, pending)
+            {
+                late::store(context, vec![pending.clone()]).await?;
             }
             let (reason, note) = match result {
                 NodeResult::Deleted(node) | NodeResult::AlreadyDeleted(node) => {

@@ -9,8 +9,8 @@ use kube::{
     api::{ApiResource, DynamicObject, ListParams},
 };
 use machinist_api::{
-    Cluster, DisruptionPolicy, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet,
-    NodeTombstone,
+    Cluster, DisruptionPolicy, LateNodeWatch, Machine, MachineDeployment, MachineDrainRule,
+    MachineHealthCheck, MachineSet, NodeTombstone,
 };
 use machinist_runtime::{client::without_throttling_errors, error::describe};
 
@@ -61,6 +61,7 @@ async fn check_crds(client: &Client, settings: &Settings, is_v1beta1: bool) -> R
     } else {
         needed.push((ApiResource::erase::<MachineDrainRule>(&()), namespace));
         needed.extend(settings.enabled_builtins().map(|builtin| (builtin.resource.clone(), namespace)));
+        needed.push((ApiResource::erase::<LateNodeWatch>(&()), client.default_namespace()));
         needed.push((ApiResource::erase::<NodeTombstone>(&()), client.default_namespace()));
         if settings.runs_groups() {
             needed.push((ApiResource::erase::<MachineHealthCheck>(&()), namespace));

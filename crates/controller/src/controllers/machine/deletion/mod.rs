@@ -46,7 +46,7 @@ use crate::{
     infrastructure::provider::Owner,
     node::{
         deletion::{DeletionProgress, InstanceEnd, NodeResult},
-        tombstone,
+        late, tombstone,
     },
     reconcile::step::{Step, proceed},
     safeguard,
@@ -58,6 +58,8 @@ pub(super) enum Outcome {
     /// The Node has just been deleted. The remaining steps are not urgent, so a reconcile of normal priority
     /// does them.
     NodeDeleted,
+    /// The Machine is enqueued when that write has ended. The wait is too short to be worth a status write.
+    StoringLateNodeWatch,
     /// The finalizer has been removed.
     Finished,
 }
@@ -107,6 +109,9 @@ async fn steps(scope: &mut Scope<'_>) -> Result<Step<Outcome>> {
     // Unlike `observation.node`, this includes what the removal has confirmed.
     let pending = node::pending_deletion(scope, &observation.report);
     let node = proceed!(node::delete(scope, &pending, instance_end).await?);
+    if !node::watch_for_late_node(scope, &pending, &node).await? {
+        return Ok(Step::Done(Outcome::StoringLateNodeWatch));
+    }
     // Stop early only if the status has an `InstanceRemoved` condition, so that a restart does not lose it.
     if matches!(node, NodeResult::Deleted(_)) && removal_state::is_stored(&scope.machine) {
         return Ok(Step::Done(Outcome::NodeDeleted));
@@ -116,7 +121,6 @@ async fn steps(scope: &mut Scope<'_>) -> Result<Step<Outcome>> {
         tombstone::store_for_earlier_nodes(scope.context, &connection, &pending).await?;
     }
     proceed!(clean_up(scope).await?);
-    node::watch_for_late_node(scope, pending, &node).await?;
     finish(scope, &instance, &node).await
 }
 
@@ -134,6 +138,7 @@ pub(super) struct DeletionState {
     label_has_failed: bool,
     evictions: drain::Evictions,
     progress: DeletionProgress,
+    late_node_watch: Option<late::BatchResult>,
     step_timer: step_timer::StepTimer,
     /// When removing the owner reference of an abandoned Machine's infrastructure object first failed.
     disown_failing_since: Option<Instant>,

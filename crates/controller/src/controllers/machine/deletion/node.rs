@@ -108,28 +108,29 @@ async fn hand_over(scope: &Scope<'_>, pending: &PendingDeletion, wait: &Wait) ->
     Ok(Step::Done(NodeResult::HandedOver(format!("{}; NodeTombstone {tombstone} takes over", wait.message))))
 }
 
-/// Starts watching for a Node that registers after the Machine is gone. If the instance has never had a Node, its kubelet
-/// may have been registering when it stopped. That is likely enough to store a NodeTombstone, which survives a restart.
+/// Has a LateNodeWatch stored, if the instance needs one. Returns false while that write is pending.
 pub(super) async fn watch_for_late_node(
-    scope: &Scope<'_>,
-    pending: PendingDeletion,
+    scope: &mut Scope<'_>,
+    pending: &PendingDeletion,
     result: &NodeResult,
-) -> Result<()> {
-    if matches!(result, NodeResult::Kept(_)) || !can_identify_node(&pending) {
-        return Ok(());
-    }
-    let could_have_joined =
-        pending.node_name.is_none() && scope.machine.spec.bootstrap.data_secret_name.is_some();
-    if matches!(result, NodeResult::NotFound)
-        && could_have_joined
-        && late::time_left(&pending).is_some()
-        && !scope.control_plane_may_be_gone()
+) -> Result<bool> {
+    // A NodeTombstone stores the LateNodeWatch itself, when it ends.
+    if matches!(result, NodeResult::Kept(_) | NodeResult::HandedOver(_))
+        || !late::needs_watch(scope.context, pending)
     {
-        tombstone::store(scope.context, &pending).await?;
+        return Ok(true);
     }
-    let progress = scope.state.deletion.progress.clone();
-    scope.reconciler.node_deleter.clone().watch_for_late_node(scope.accessor.clone(), pending, progress);
-    Ok(())
+    let (batcher, watch) = (&scope.reconciler.late_node_batcher, &mut scope.state.deletion.late_node_watch);
+    match watch.get_or_insert_with(|| batcher.add(pending.clone())).get() {
+        None => return Ok(false),
+        Some(true) => {}
+        // A write of its own gives the Machine the error for its status, and the usual back-off.
+        Some(false) => {
+            late::store(scope.context, vec![pending.clone()]).await?;
+            *watch = Some(late::BatchResult::new(true.into()));
+        }
+    }
+    Ok(true)
 }
 
 /// Remembers the UID of the instance's Node while the instance still runs, and returns the UID. Later, a Node
