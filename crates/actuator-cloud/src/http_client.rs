@@ -30,7 +30,7 @@ impl HttpClient {
     fn build(builder: ClientBuilder) -> Result<Self, String> {
         // This fails only if a default provider is already installed.
         #[allow(deprecated, reason = "it is the provider that the Kubernetes client uses too")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let client = builder
             .user_agent(concat!("machinist/", env!("CARGO_PKG_VERSION")))
             .redirect(Policy::none())

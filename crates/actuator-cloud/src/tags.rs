@@ -3,9 +3,9 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use machinist_actuator::{Instance, Launch, Listed, Report, Token};
 use machinist_api::Name;
-use ring::digest::{SHA256, digest};
 
 use crate::{Failure, FailureKind};
 

@@ -47,18 +47,22 @@ fn version_1_certificate(key: &KeyPair) -> String {
     )
 }
 
-#[tokio::test]
-async fn version_1_certificate_and_wrapped_base64_work_as_in_kubectl() {
-    let (mut env, key) = (TestEnv::without_controller().await, KeyPair::generate().unwrap());
+/// A kubeconfig that kubectl accepts. It has a version 1 certificate for `key`, in base64 with a line break.
+async fn kubeconfig_with_key(env: &TestEnv, key: &KeyPair) -> Value {
     let mut kubeconfig = env.kubeconfig();
-    let mut certificate = BASE64_STANDARD.encode(version_1_certificate(&key));
+    let mut certificate = BASE64_STANDARD.encode(version_1_certificate(key));
     certificate.insert(76, '\n');
     kubeconfig["users"][0]["user"]["client-certificate-data"] = json!(certificate);
     kubeconfig["users"][0]["user"]["client-key-data"] = json!(BASE64_STANDARD.encode(key.serialize_pem()));
     let file = env.file("kubeconfig", &kubeconfig);
     env.kubectl.run(&["--kubeconfig", file.to_str().unwrap(), "get", "machines"], "").await.unwrap();
+    kubeconfig
+}
 
-    env.start();
+#[tokio::test]
+async fn version_1_certificate_and_wrapped_base64_work_as_in_kubectl() {
+    let env = TestEnv::new().await;
+    let mut kubeconfig = kubeconfig_with_key(&env, &KeyPair::generate().unwrap()).await;
     env.remote_cluster("c", &kubeconfig).await;
     env.local_machine("m", in_cluster("c")).await;
     env.until_available("m").await;
@@ -74,6 +78,21 @@ async fn version_1_certificate_and_wrapped_base64_work_as_in_kubectl() {
         "client-key-data does not belong",
     )
     .await;
+}
+
+#[tokio::test]
+async fn every_type_of_client_key_works_as_in_kubectl() {
+    let env = TestEnv::new().await;
+    for (name, algorithm) in [
+        ("p384", &rcgen::PKCS_ECDSA_P384_SHA384),
+        ("p521", &rcgen::PKCS_ECDSA_P521_SHA512),
+        ("ed25519", &rcgen::PKCS_ED25519),
+        ("rsa", &rcgen::PKCS_RSA_SHA256),
+    ] {
+        let kubeconfig = kubeconfig_with_key(&env, &KeyPair::generate_for(algorithm).unwrap()).await;
+        env.remote_cluster(name, &kubeconfig).await;
+        env.running_machine(name, in_cluster(name)).await;
+    }
 }
 
 /// Tunnels every `CONNECT` to `server`, and reports the head of each request.

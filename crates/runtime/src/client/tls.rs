@@ -12,7 +12,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_name,
     },
-    crypto::{CryptoProvider, ring::sign::any_supported_type},
+    crypto::{CryptoProvider, aws_lc_rs::sign::any_supported_type},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
@@ -73,7 +73,7 @@ fn identity(user: &AuthInfo) -> Result<Option<CertifiedKey>, String> {
         .map_err(|_| format!("its {field} has no unencrypted private key in PEM"))?;
     let key = any_supported_type(&key).map_err(|_| {
         format!(
-            "its {field} is not a supported key: RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519"
+            "its {field} is not a supported key: RSA of 2048 to 8192 bits, ECDSA P-256 to P-521, or Ed25519"
         )
     })?;
     let is_match = chain
@@ -177,5 +177,21 @@ mod tests {
         assert!(accepts(&trusted, "api.example"));
         assert!(!accepts(&trusted, "other.example"));
         assert!(!accepts(&expired, "api.example") && !accepts(&unknown, "api.example"));
+    }
+
+    #[test]
+    fn a_certificate_authority_may_have_a_key_on_p521() {
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap();
+        let authority = rcgen::CertifiedIssuer::self_signed(authority, key).unwrap();
+        let server = CertificateParams::new(["api.example".into()]).unwrap();
+        let server = server.signed_by(&KeyPair::generate().unwrap(), &authority).unwrap();
+        let mut config = Config::new("https://api.example".parse().unwrap());
+        let roots = config.root_cert.insert(vec![authority.der().to_vec()]).clone();
+        let verifier =
+            Verifier::new(&roots, client_config(&config).unwrap().crypto_provider().clone()).unwrap();
+        let name = "api.example".try_into().unwrap();
+        verifier.verify_server_cert(server.der(), &[], &name, &[], UnixTime::now()).unwrap();
     }
 }

@@ -7,12 +7,12 @@ use std::{
     net::{IpAddr, Ipv6Addr},
 };
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Uri;
 use kube::config::Kubeconfig;
 use machinist_api::{Name, cluster::Endpoint, condition::reasons};
 use machinist_runtime::error::Result;
-use ring::digest::{SHA256, digest};
 use rustls_pki_types::{CertificateDer, pem::PemObject};
 use webpki::EndEntityCert;
 

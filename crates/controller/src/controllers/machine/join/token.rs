@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use aws_lc_rs::rand::{SecureRandom, SystemRandom};
 use k8s_openapi::{ByteString, api::core::v1::Secret, jiff::Timestamp};
 use kube::{ResourceExt, api::ObjectMeta};
 use machinist_api::{Name, Time, keys};
@@ -10,7 +11,6 @@ use machinist_runtime::{
     api::Precondition,
     error::{Error, Result},
 };
-use ring::rand::{SecureRandom, SystemRandom};
 
 use crate::workload::Connection;
 
