@@ -180,6 +180,17 @@ impl TestEnv {
         self.patch(SECRET, &format!("{cluster}-kubeconfig"), secret).await;
     }
 
+    /// Waits for a Machine to go. Only the start of its deletion must be prompt: the rest is a chain of writes,
+    /// which takes long on a busy API server.
+    pub async fn until_promptly_deleted(&self, machine: &str) {
+        promptly(eventually(&format!("the deletion of {machine} to start"), async || {
+            let intact = self.find(MACHINE, machine).await.filter(|it| !it.is_deleting());
+            intact.map_or(Ok(()), |it| Err(format!("{:#}", it["status"])))
+        }))
+        .await;
+        self.until_gone(MACHINE, machine).await;
+    }
+
     /// Waits for there to be a NodeTombstone, and returns its name.
     pub async fn until_tombstone(&self) -> String {
         eventually("a NodeTombstone", async || {

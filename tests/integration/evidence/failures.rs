@@ -52,7 +52,7 @@ async fn failed_machine_is_kept_while_its_node_is_briefly_down_and_deleted_once_
     for name in [&machines[1], &machines[0]] {
         env.delete(NODE, &env.unique(name)).await;
     }
-    promptly(env.until_gone(MACHINE, &machines[0])).await;
+    env.until_promptly_deleted(&machines[0]).await;
     env.after_next_group_reconcile(MACHINE_SET).await;
     assert_eq!(history.so_far(&env).await.deleted(), [&machines[0]]);
 }

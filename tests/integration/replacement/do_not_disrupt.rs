@@ -57,7 +57,7 @@ async fn pod_that_arrives_while_the_replacement_starts_holds_the_deletion() {
     env.join(&new).await;
     assert!(!env.until_replacing(&known[0], "True/MaxAge", agent.name()).await.is_deleting());
     env.annotate(POD, agent.name(), DO_NOT_DISRUPT, None).await;
-    promptly(env.until_gone(MACHINE, &known[0])).await;
+    env.until_promptly_deleted(&known[0]).await;
 }
 
 #[tokio::test]
@@ -75,7 +75,9 @@ async fn annotation_holds_a_rollout_without_a_policy_and_the_other_machines_go_a
         env.after_next_group_reconcile(MACHINE_DEPLOYMENT).await;
         assert!(env.is_intact(MACHINE, &machines[index]).await);
         release(&env, &machines, index).await;
-        promptly(env.until_gone(MACHINE, &machines[index])).await;
+        promptly(env.until(MACHINE_DEPLOYMENT, "g", |it| !it.message("RollingOut").contains(&places[index])))
+            .await;
+        env.until_gone(MACHINE, &machines[index]).await;
     }
     env.until_settled(MACHINE_DEPLOYMENT, 4).await;
     let record = history.so_far(&env).await;

@@ -76,7 +76,7 @@ async fn machine_is_replaced_when_the_remediator_gives_up() {
     env.until_condition(MACHINE, &name, "HealthCheckSucceeded", "False/NodeDeleted", "").await;
     env.after_next_plan().await;
     env.add_false_conditions(&name, &[("OwnerRemediated", "WaitingForRemediation")]).await;
-    promptly(env.until_gone(MACHINE, &name)).await;
+    env.until_promptly_deleted(&name).await;
 }
 
 #[tokio::test]

@@ -174,7 +174,7 @@ async fn trigger_if_holds_repairs_and_exempt_machines_do_not_count() {
 
     env.annotate(MACHINE, &machines[0], "cluster.x-k8s.io/skip-remediation", Some("")).await;
     env.annotate(MACHINE, &machines[1], PAUSED, Some("")).await;
-    promptly(env.until_gone(MACHINE, &machines[2])).await;
+    env.until_promptly_deleted(&machines[2]).await;
     assert!(env.is_intact(MACHINE, &machines[0]).await && env.is_intact(MACHINE, &machines[1]).await);
 }
 

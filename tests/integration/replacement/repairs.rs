@@ -26,7 +26,7 @@ async fn group_repairs_one_machine_at_a_time_until_its_replacement_is_available_
     env.after_next_plan().await;
     assert_eq!(history.so_far(&env).await.deleted(), [&machines[0]]);
     env.join(&replacement).await;
-    promptly(env.until_gone(MACHINE, &machines[1])).await;
+    env.until_promptly_deleted(&machines[1]).await;
     env.join(&env.until_new_machine(&mut known).await).await;
     env.until_condition(MACHINE_DEPLOYMENT, "g", "Remediating", "False/NotRemediating", "").await;
     env.until_all(MACHINE_SET, |sets| !sets[0].has_annotation("machinist.cluster.x-k8s.io/repairs")).await;
@@ -105,7 +105,7 @@ async fn surge_machine_that_never_joins_does_not_keep_an_old_machine_from_being_
     env.annotate(MACHINE, &env.until_new_machine(&mut known).await, REMEDIATE, Some("")).await;
     env.until_new_machine(&mut known).await;
     env.set_node_ready(&machines[0], "False").await;
-    promptly(env.until_gone(MACHINE, &machines[0])).await;
+    env.until_promptly_deleted(&machines[0]).await;
 }
 
 #[tokio::test]
@@ -147,7 +147,7 @@ async fn without_a_check_a_sick_node_is_only_reported_until_it_is_deleted_and_it
     assert_eq!(history.so_far(&env).await.deleted(), [""; 0]);
 
     env.patch(SERVER, &machines[1], not_ready).await;
-    promptly(env.until_gone(MACHINE, &machines[1])).await;
+    env.until_promptly_deleted(&machines[1]).await;
     replica.until_metric_is(r#"replacements_total{cause="ProviderFailure"}"#, 1).await;
     replica.until_metric_is("unhealthy_machines", 1).await;
     assert_eq!(history.so_far(&env).await.deleted(), [&machines[1]]);

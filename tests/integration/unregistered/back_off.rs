@@ -76,7 +76,8 @@ async fn switching_or_editing_the_template_ends_the_back_off_at_once() {
         assert!(message.contains("get 2h more"), "{message}");
 
         env.patch(target, name, fix).await;
-        promptly(env.until_gone(MACHINE, waiting.name())).await;
+        // No timer could end the back-off within this wait.
+        env.until_gone(MACHINE, waiting.name()).await;
     };
     tokio::join!(
         scenario(MACHINE_DEPLOYMENT, (MACHINE_DEPLOYMENT, "g"), made_from(LOCAL_TEMPLATE, "good")),
