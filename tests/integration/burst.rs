@@ -37,7 +37,9 @@ async fn requests(target: Target) -> Requests {
         results.requests.iter().filter(|((_, request), _)| request.starts_with(prefix)).map(|it| it.1).sum()
     };
     let watches = count("create latenodewatches");
-    assert!(watches < 1.0, "no Machines have shared a LateNodeWatch");
+    // Each Cluster gets four a second at most.
+    let allowed = 2.0 * (4.0 * results.values[&Metric::DownTime] + 1.0);
+    assert!(watches * 40.0 <= allowed, "{watches} LateNodeWatches for each Machine");
     Requests {
         up_writes: results.values[&Metric::UpWrites],
         rest_writes: results.values[&Metric::RestWrites],

@@ -34,7 +34,14 @@ async fn deletion_drains_then_removes_the_instance_then_the_node_in_a_cluster_of
     let (cordon, delete) = (format!("patch nodes {node}"), format!("delete nodes {node}"));
     assert_eq!(
         changes,
-        [&*cordon, "create pods/eviction app", "delete servers m", &delete, "patch machines m"]
+        [
+            &*cordon,
+            "create pods/eviction app",
+            "delete servers m",
+            &delete,
+            "create latenodewatches",
+            "patch machines m"
+        ]
     );
 }
 

@@ -20,6 +20,17 @@ async fn backdate_watch(env: &TestEnv, age: Duration) -> String {
     watch.name().into()
 }
 
+/// Removes a Machine of Cluster `c`, and then makes that cluster unreachable.
+async fn remove_machine_before_outage() -> (TestEnv, TcpProxy) {
+    let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
+    env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
+    env.running_machine("m", in_cluster("c")).await;
+    env.remove_machine("m").await;
+    tcp_proxy.set(ProxyState::Cut);
+    env.until_condition(CLUSTER, "c", "RemoteConnectionProbe", "False/ProbeFailed", "").await;
+    (env, tcp_proxy)
+}
+
 #[tokio::test]
 async fn node_that_registers_again_after_machine_deletion_is_deleted_again() {
     let env = TestEnv::new().await;
@@ -102,12 +113,7 @@ async fn late_node_is_deleted_although_the_controller_is_killed() {
 
 #[tokio::test]
 async fn late_node_is_deleted_after_an_outage_that_outlasts_the_watch() {
-    let (mut env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
-    env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
-    env.running_machine("m", in_cluster("c")).await;
-    env.remove_machine("m").await;
-    tcp_proxy.set(ProxyState::Cut);
-    env.until_condition(CLUSTER, "c", "RemoteConnectionProbe", "False/ProbeFailed", "").await;
+    let (mut env, tcp_proxy) = remove_machine_before_outage().await;
     let node = env.node("m", &env.provider_id("m")).await;
     // The Node has then registered in the last seconds in which it can be the instance's.
     let age = Duration::from_secs(118);
@@ -123,32 +129,64 @@ async fn late_node_is_deleted_after_an_outage_that_outlasts_the_watch() {
 
 #[tokio::test]
 async fn watch_ends_by_itself_and_keeps_a_node_that_is_too_late_to_be_the_instances() {
-    let env = TestEnv::new().await;
+    let mut env = TestEnv::new().await;
     env.running_machine("m", json!({})).await;
     env.remove_machine("m").await;
-    let watch = backdate_watch(&env, Duration::from_secs(125)).await;
-    env.running_machine("sentinel", json!({})).await;
+    env.kill();
+    let watch = backdate_watch(&env, WATCH_TIME.saturating_sub(Duration::from_secs(8))).await;
     let node = env.node("other", &env.provider_id("m")).await;
+    env.start();
     env.until_logged("registered long after the instance was gone").await;
-
-    backdate_watch(&env, WATCH_TIME.saturating_sub(Duration::from_secs(3))).await;
-    promptly(env.until_gone(LATE_NODE_WATCH, &watch)).await;
+    env.until_gone(LATE_NODE_WATCH, &watch).await;
     assert!(env.is_intact(NODE, &node).await);
 }
 
 #[tokio::test]
 async fn watch_does_not_wait_for_an_unreachable_cluster_that_has_been_deleted() {
-    let (env, tcp_proxy) = TestEnv::with_tcp_proxy().await;
-    env.remote_cluster("c", &tcp_proxy.kubeconfig).await;
-    env.running_machine("m", in_cluster("c")).await;
-    env.remove_machine("m").await;
-    tcp_proxy.set(ProxyState::Cut);
-    env.until_condition(CLUSTER, "c", "RemoteConnectionProbe", "False/ProbeFailed", "").await;
+    let (env, _tcp_proxy) = remove_machine_before_outage().await;
     let watch = backdate_watch(&env, WATCH_TIME).await;
     env.running_machine("sentinel", json!({})).await;
     assert!(env.is_intact(LATE_NODE_WATCH, &watch).await);
     env.delete(CLUSTER, "c").await;
     promptly(env.until_gone(LATE_NODE_WATCH, &watch)).await;
+}
+
+#[tokio::test]
+async fn watch_ends_if_a_new_cluster_has_taken_the_name() {
+    let ((env, _tcp_proxy), plane) = (remove_machine_before_outage().await, start_control_plane().await);
+    let other = TestEnv::on(plane.kubectl()).await;
+    other.create(NODE, "namesake", json!({"spec": {"providerID": env.provider_id("m")}})).await;
+    env.delete(SECRET, "c-kubeconfig").await;
+    env.delete(CLUSTER, "c").await;
+    env.until_gone(CLUSTER, "c").await;
+    env.remote_cluster("c", &other.kubeconfig()).await;
+    env.until_condition(CLUSTER, "c", "RemoteConnectionProbe", "True/ProbeSucceeded", "").await;
+    let watch = backdate_watch(&env, WATCH_TIME).await;
+    promptly(env.until_gone(LATE_NODE_WATCH, &watch)).await;
+    assert!(other.is_intact(NODE, "namesake").await);
+}
+
+#[tokio::test]
+async fn watch_expires_with_a_warning_if_its_cluster_stays_unreachable() {
+    let (env, _tcp_proxy) = remove_machine_before_outage().await;
+    let watch = backdate_watch(&env, Duration::from_hours(72)).await;
+    let event = env.until_event(&watch, "Expired").await;
+    assert!(event.starts_with("Warning") && event.ends_with("by hand: m"), "{event}");
+    assert_eq!(env.find(LATE_NODE_WATCH, &watch).await, None);
+}
+
+#[tokio::test]
+async fn late_node_of_a_paused_cluster_is_kept_until_the_pause_ends() {
+    let env = TestEnv::new().await;
+    env.running_machine("m", json!({})).await;
+    env.remove_machine("m").await;
+    env.patch(CLUSTER, "main", json!({"spec": {"paused": true}})).await;
+    env.until_condition(CLUSTER, "main", "Paused", "True/Paused", "").await;
+    let node = env.node("m", &env.provider_id("m")).await;
+    env.until_condition(TOMBSTONE, &env.until_tombstone().await, "Deleting", WITHHELD, "spec.paused").await;
+    assert!(env.is_intact(NODE, &node).await);
+    env.patch(CLUSTER, "main", json!({"spec": {"paused": false}})).await;
+    promptly(env.until_gone(NODE, &node)).await;
 }
 
 #[tokio::test]
@@ -203,13 +241,14 @@ async fn machines_that_are_deleted_during_a_write_share_the_next_watch() {
             held = Some(write.await);
         }
     }
+    env.until_deletion_waits("m0", "True/DeletingNode", "to store a LateNodeWatch").await;
+    env.until_deletion_waits("m11", "True/DeletingNode", "to store a LateNodeWatch").await;
     drop(held);
     env.until_count(MACHINE, 0).await;
     let watches = env.list(LATE_NODE_WATCH).await;
     let mut sizes: Vec<_> = watches.iter().map(|watch| items(&watch["spec"]["instances"]).len()).collect();
     sizes.sort_unstable();
-    // The last Machine may come too late for the second write.
-    assert!(sizes == [1, 11] || sizes == [1, 1, 10], "{sizes:?}");
+    assert_eq!(sizes, [1, 11]);
 
     for name in &names {
         env.node(name, &env.provider_id(name)).await;

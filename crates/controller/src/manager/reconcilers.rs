@@ -108,6 +108,7 @@ async fn wait_for_sync(context: &Context) {
     context.providers.crds.wait_for_sync().await;
     if !context.settings.is_companion() {
         context.tombstones.wait_for_sync().await;
+        context.late_node_watches.wait_for_sync().await;
     }
     if context.settings.runs_groups() {
         context.health_checks.wait_for_sync().await;

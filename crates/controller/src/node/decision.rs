@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A Node that registers up to this long after the instance is gone can still belong to that instance.
-pub(crate) const LATE_NODE_WINDOW: Duration = Duration::from_mins(2);
+pub(super) const LATE_NODE_WINDOW: Duration = Duration::from_mins(2);
 /// Stored times are rounded down to a second, and an API server's clock may be ahead by another second.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
 

@@ -104,6 +104,16 @@ impl DeletionProgress {
         !self.deleted.is_empty()
     }
 
+    /// Whether a late Node of the instance is now the caller's concern. It is not if a NodeTombstone has taken
+    /// over, or if every Node was kept.
+    pub(crate) fn leaves_instance_unwatched(&self, result: &NodeResult) -> bool {
+        match result {
+            NodeResult::HandedOver(_) => false,
+            NodeResult::Kept(_) => self.has_deleted_a_node(),
+            NodeResult::Deleted(_) | NodeResult::AlreadyDeleted(_) | NodeResult::NotFound => true,
+        }
+    }
+
     /// The names of the deleted Nodes, for a message.
     pub(crate) fn deleted_names(&self) -> Option<String> {
         self.has_deleted_a_node()
@@ -327,6 +337,17 @@ pub(crate) fn locate(context: &Context, connection: &Connection, pending: &Pendi
         node,
     };
     cached_nodes(connection, pending).into_iter().map(located).collect()
+}
+
+/// Whether the Cluster has been deleted, and a new Cluster with its name can be reached. Call this if the
+/// instance's own cluster cannot be reached.
+pub(crate) fn is_cluster_replaced(
+    context: &Context,
+    accessor: &ClusterAccessor,
+    pending: &PendingDeletion,
+) -> bool {
+    let created = context.clusters.get(&pending.cluster()).and_then(|it| it.creation_timestamp());
+    created.is_some_and(|it| Time::from(it) > pending.since) && accessor.connection().is_ok()
 }
 
 /// The candidate Nodes that the controller did not see while the instance was running.

@@ -19,6 +19,9 @@ use tokio::time::sleep;
 use super::{decision::LATE_NODE_WINDOW, deletion::PendingDeletion};
 use crate::{context::Context, index::node_keys_of, safeguard};
 
+/// For how long an instance is watched. The margin lets a Node from the last moment reach the cache, or else
+/// lets the connection be found broken.
+pub(crate) const WATCH_TIME: Duration = LATE_NODE_WINDOW.saturating_add(Duration::from_secs(30));
 /// The pause after each write for a Cluster, in which the next batch collects.
 const PAUSE: Duration = Duration::from_millis(250);
 /// An entry has a few KiB at most, so this keeps an object well below etcd's size limit.
@@ -27,7 +30,7 @@ const MAX_BATCH: usize = 200;
 /// Whether a Node could still register for the instance, and no LateNodeWatch is known to cover that.
 pub(crate) fn needs_watch(context: &Context, pending: &PendingDeletion) -> bool {
     let is_same = |other: &PendingDeletion| other.machine_uid == pending.machine_uid;
-    clock::remaining(pending.since.into(), LATE_NODE_WINDOW, Timestamp::now()).is_some()
+    clock::remaining(pending.since.into(), WATCH_TIME, Timestamp::now()).is_some()
         && node_keys_of(pending).next().is_some_and(|key| {
             !context.late_node_watches.find(&key).iter().any(|it| it.spec.instances.iter().any(is_same))
         })
@@ -40,7 +43,7 @@ pub(crate) async fn store(context: &Context, instances: Vec<PendingDeletion>) ->
     watch.metadata.namespace = Some(namespace.into());
     let Err(error) = context.late_node_watches.api.create_new(&watch).await else { return Ok(()) };
     // Nothing can be created there any more, and the namespace may be waiting for these very Machines.
-    if safeguard::is_namespace_deleting(context, namespace).await? {
+    if safeguard::is_namespace_deleting(context, namespace).await.is_ok_and(|it| it) {
         tracing::warn!(namespace, "cannot watch for late Nodes, because the namespace is being deleted");
         return Ok(());
     }
@@ -79,7 +82,10 @@ impl Batcher {
     async fn write_batches(self: Arc<Self>, cluster: Name) {
         while let Some(batch) = self.take_batch(&cluster) {
             let instances = batch.iter().map(|(pending, _)| pending.clone()).collect();
-            let is_stored = store(&self.context, instances).await.is_ok();
+            let is_stored = store(&self.context, instances)
+                .await
+                .inspect_err(|error| tracing::warn!(%cluster, cause = error.to_string(), "could not store a LateNodeWatch"))
+                .is_ok();
             for (pending, result) in batch {
                 result.get_or_init(|| is_stored);
                 self.written.notify(&cluster.sibling(pending.machine_name));

@@ -19,7 +19,6 @@ mod volumes;
 use std::sync::Arc;
 
 use claims::ClaimWaiters;
-pub(crate) use decision::LATE_NODE_WINDOW;
 
 use crate::{context::Context, index::cluster_of};
 

@@ -65,8 +65,8 @@ impl Reconciler {
         let Some(deleted) = change.deleted() else { return };
         let id = deleted.spec.provider_id.clone().map(Key::ProviderId);
         let watches = id.map(|id| self.context.late_node_watches.find(&id)).unwrap_or_default();
-        let mut watched = watches.iter().flat_map(|watch| &watch.spec.instances);
-        if !watched.any(|it| deleted.metadata.uid.as_ref() == Some(&it.machine_uid)) {
+        let mut instances = watches.iter().flat_map(|watch| &watch.spec.instances);
+        if !instances.any(|it| deleted.metadata.uid.as_ref() == Some(&it.machine_uid)) {
             self.queue.enqueue(deleted.cluster_name());
         }
     }

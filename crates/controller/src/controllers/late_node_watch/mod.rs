@@ -2,10 +2,10 @@
 
 mod watches;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
-use kube::{ResourceExt, runtime::controller::Action};
+use kube::{Resource, ResourceExt, runtime::controller::Action};
 use machinist_api::{LateNodeWatch, Name};
 use machinist_runtime::{
     api::Precondition,
@@ -14,14 +14,16 @@ use machinist_runtime::{
     controller::{PerObject, Queue, ReconcileError},
     error::Result,
     meta::is_valid_name,
+    text::join_first_few,
 };
 
 use crate::{
     context::Context,
     controllers::setup::{Registration, Setup},
     node::{
-        LATE_NODE_WINDOW, NodeDeleter,
-        deletion::{DeletionProgress, NodeResult, PendingDeletion, late_nodes},
+        NodeDeleter,
+        deletion::{DeletionProgress, NodeResult, PendingDeletion, is_cluster_replaced, late_nodes},
+        late::WATCH_TIME,
         tombstone,
     },
     permissions::{OWN_GROUP, Permissions},
@@ -32,10 +34,6 @@ use crate::{
 };
 
 pub(super) const REGISTRATION: Registration = Registration { name: MACHINE_CONTROLLER, permissions, start };
-
-/// For how long an instance is watched. The margin lets a Node from the last moment reach the cache, or else
-/// lets the connection be found broken.
-const WATCH_TIME: Duration = LATE_NODE_WINDOW.saturating_add(Duration::from_secs(30));
 
 struct Reconciler {
     context: Arc<Context>,
@@ -81,6 +79,7 @@ async fn reconcile(watch: Arc<LateNodeWatch>, reconciler: Arc<Reconciler>) -> Re
     let WatchState { accessor, handled } = &mut *reconciler.states.lock(&*watch).await;
     let accessor = accessor.insert(context.workloads.accessor(&cluster));
     let (now, mut results, mut time_left) = (Timestamp::now(), Vec::new(), None);
+    let mut awaited_outage = None;
     for pending in watch.spec.instances.iter().filter(|it| it.cluster() == cluster) {
         // A Node may have registered during an outage, so the watch lasts until the cluster has been seen again.
         let lifetime = match accessor.connection_to(pending.cluster_uid.as_deref()) {
@@ -90,7 +89,11 @@ async fn reconcile(watch: Arc<LateNodeWatch>, reconciler: Arc<Reconciler>) -> Re
                 WATCH_TIME
             }
             Err(outage) if is_cluster_gone(context, &cluster, &outage) => WATCH_TIME,
-            Err(_) => tombstone::LIFETIME,
+            Err(_) if is_cluster_replaced(context, accessor, pending) => WATCH_TIME,
+            Err(outage) => {
+                awaited_outage = Some(outage);
+                tombstone::LIFETIME
+            }
         };
         time_left = time_left.max(clock::remaining(pending.since.into(), lifetime, now));
     }
@@ -98,7 +101,17 @@ async fn reconcile(watch: Arc<LateNodeWatch>, reconciler: Arc<Reconciler>) -> Re
     if let Some(time_left) = time_left {
         return Ok(Action::requeue(time_left));
     }
+    // While a new connection is still being made, this fails, and the watch stays.
+    let cause = awaited_outage.as_ref().map(Outage::cause_or_stale).transpose()?;
     context.late_node_watches.delete(&watch, Precondition::Uid).await?;
+    if let Some(cause) = cause {
+        let machines = join_first_few(watch.spec.instances.iter().map(|it| it.machine_name.clone()), ", ");
+        let note = format!(
+            "Cluster {cluster} cannot be reached: {cause}; if these deleted Machines still have Nodes, delete \
+             the Nodes by hand: {machines}"
+        );
+        context.events.warning(watch.object_ref(&()), "Expired", &note);
+    }
     Ok(Action::await_change())
 }
 

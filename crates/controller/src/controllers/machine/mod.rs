@@ -153,7 +153,9 @@ async fn reconcile(machine: Arc<Machine>, reconciler: Arc<Reconciler>) -> Result
     if scope.machine.is_deleting() {
         let outcome = match deletion::run(&mut scope).await {
             Ok(Step::Done(deletion::Outcome::NodeDeleted)) => return Ok(Action::requeue(Duration::ZERO)),
-            Ok(Step::Done(deletion::Outcome::StoringLateNodeWatch)) => return Ok(Action::await_change()),
+            Ok(Step::Done(deletion::Outcome::StoringLateNodeWatch(left))) => {
+                return Ok(Action::requeue(left));
+            }
             outcome => outcome.map(|step| step.map(drop)),
         };
         if scope.result.record_deletion_outcome(outcome)? {

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use kube::ResourceExt;
-use machinist_api::{NodeTombstone, Time};
+use machinist_api::NodeTombstone;
 use machinist_runtime::error::Result;
 
-use crate::{context::Context, reconcile::result::ReconcileResult, safeguard, workload::ClusterAccessor};
+use crate::{
+    context::Context, node::deletion::is_cluster_replaced, reconcile::result::ReconcileResult, safeguard,
+    workload::ClusterAccessor,
+};
 
 /// How long to keep trying the last kubeconfig of a Cluster that is gone.
 const LAST_KUBECONFIG_TIME: Duration = Duration::from_mins(2);
@@ -24,11 +26,10 @@ pub(super) async fn why_lost(
     else {
         return Ok(None);
     };
+    if is_cluster_replaced(context, accessor, pending) {
+        return Ok(Some("a new Cluster with the same name leads to another cluster"));
+    }
     if let Some(object) = context.clusters.get(cluster) {
-        let is_newer = object.creation_timestamp().is_some_and(|it| Time::from(it) > pending.since);
-        if is_newer && accessor.connection().is_ok() {
-            return Ok(Some("a new Cluster with the same name leads to another cluster"));
-        }
         let is_gone = object.valid().is_some_and(|it| safeguard::has_lost_control_plane(it, &outage, result));
         return Ok(is_gone.then_some("its control plane has been deleted"));
     }

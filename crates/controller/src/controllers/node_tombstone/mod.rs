@@ -104,7 +104,7 @@ async fn reconcile(
                 store_for_earlier_nodes(context, &connection, pending).await?;
             }
             if is_for_last_instance(&tombstone)
-                && !matches!(result, NodeResult::Kept(_))
+                && progress.leaves_instance_unwatched(&result)
                 && late::needs_watch(context, pending)
             {
                 late::store(context, vec![pending.clone()]).await?;

@@ -4,7 +4,8 @@
 //! 2. Ask the actuator to remove the instance, and wait until the instance is gone (`instance.rs`).
 //! 3. Delete the Node (`node.rs`). This comes after the instance, because a running kubelet could register
 //!    the Node again.
-//! 4. Delete the infrastructure and bootstrap objects that are left, and remove the finalizer.
+//! 4. Record the instance, in case a Node still registers for it (`late_node.rs`).
+//! 5. Delete the infrastructure and bootstrap objects that are left, and remove the finalizer.
 //!
 //! The `InstanceRemoved` condition remembers how far step 2 has come (`removal_state.rs`). A person can also ask to
 //! keep the instance and the Node: with an annotation (`abandon.rs`), or with `--cascade=orphan` (`orphan.rs`).
@@ -15,6 +16,7 @@ mod external_removal;
 mod final_event;
 mod hooks;
 mod instance;
+mod late_node;
 mod load_balancers;
 mod node;
 pub(super) mod orphan;
@@ -22,7 +24,7 @@ mod owners;
 mod removal_state;
 mod step_timer;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(super) use drain::DrainState;
 pub(super) use external_removal::handle_external_removal;
@@ -46,7 +48,7 @@ use crate::{
     infrastructure::provider::Owner,
     node::{
         deletion::{DeletionProgress, InstanceEnd, NodeResult},
-        late, tombstone,
+        tombstone,
     },
     reconcile::step::{Step, proceed},
     safeguard,
@@ -58,8 +60,8 @@ pub(super) enum Outcome {
     /// The Node has just been deleted. The remaining steps are not urgent, so a reconcile of normal priority
     /// does them.
     NodeDeleted,
-    /// The Machine is enqueued when that write has ended. The wait is too short to be worth a status write.
-    StoringLateNodeWatch,
+    /// The wait for that write is reported only if it is not over within this time.
+    StoringLateNodeWatch(Duration),
     /// The finalizer has been removed.
     Finished,
 }
@@ -109,8 +111,9 @@ async fn steps(scope: &mut Scope<'_>) -> Result<Step<Outcome>> {
     // Unlike `observation.node`, this includes what the removal has confirmed.
     let pending = node::pending_deletion(scope, &observation.report);
     let node = proceed!(node::delete(scope, &pending, instance_end).await?);
-    if !node::watch_for_late_node(scope, &pending, &node).await? {
-        return Ok(Step::Done(Outcome::StoringLateNodeWatch));
+    if let Step::Waiting(wait) = late_node::store_watch(scope, &pending, &node).await? {
+        let unreported = late_node::time_until_report(scope).map(Outcome::StoringLateNodeWatch);
+        return Ok(unreported.map_or(Step::Waiting(wait), Step::Done));
     }
     // Stop early only if the status has an `InstanceRemoved` condition, so that a restart does not lose it.
     if matches!(node, NodeResult::Deleted(_)) && removal_state::is_stored(&scope.machine) {
@@ -138,7 +141,7 @@ pub(super) struct DeletionState {
     label_has_failed: bool,
     evictions: drain::Evictions,
     progress: DeletionProgress,
-    late_node_watch: Option<late::BatchResult>,
+    watch_request: Option<Box<late_node::WatchRequest>>,
     step_timer: step_timer::StepTimer,
     /// When removing the owner reference of an abandoned Machine's infrastructure object first failed.
     disown_failing_since: Option<Instant>,

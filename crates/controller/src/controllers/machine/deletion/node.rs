@@ -21,7 +21,6 @@ use crate::{
     index::node_keys_of,
     node::{
         deletion::{Attempt, InstanceEnd, NodeResult, PendingDeletion, locate},
-        late,
         ownership::reported_id,
         tombstone,
     },
@@ -106,31 +105,6 @@ fn keep_without_control_plane(wait: &Wait) -> Step<NodeResult> {
 async fn hand_over(scope: &Scope<'_>, pending: &PendingDeletion, wait: &Wait) -> Result<Step<NodeResult>> {
     let tombstone = tombstone::store(scope.context, pending).await?;
     Ok(Step::Done(NodeResult::HandedOver(format!("{}; NodeTombstone {tombstone} takes over", wait.message))))
-}
-
-/// Has a LateNodeWatch stored, if the instance needs one. Returns false while that write is pending.
-pub(super) async fn watch_for_late_node(
-    scope: &mut Scope<'_>,
-    pending: &PendingDeletion,
-    result: &NodeResult,
-) -> Result<bool> {
-    // A NodeTombstone stores the LateNodeWatch itself, when it ends.
-    if matches!(result, NodeResult::Kept(_) | NodeResult::HandedOver(_))
-        || !late::needs_watch(scope.context, pending)
-    {
-        return Ok(true);
-    }
-    let (batcher, watch) = (&scope.reconciler.late_node_batcher, &mut scope.state.deletion.late_node_watch);
-    match watch.get_or_insert_with(|| batcher.add(pending.clone())).get() {
-        None => return Ok(false),
-        Some(true) => {}
-        // A write of its own gives the Machine the error for its status, and the usual back-off.
-        Some(false) => {
-            late::store(scope.context, vec![pending.clone()]).await?;
-            *watch = Some(late::BatchResult::new(true.into()));
-        }
-    }
-    Ok(true)
 }
 
 /// Remembers the UID of the instance's Node while the instance still runs, and returns the UID. Later, a Node
