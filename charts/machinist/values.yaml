@@ -96,7 +96,8 @@ logLevel: info
 crds:
   # Cluster, Machine and the rest of cluster.x-k8s.io. Turn this off where upstream's are installed.
   clusterAPI: true
-  # NodeTombstone, LateNodeWatch, JoinConfig, the kinds of the built-in actuators, and the admission policies that guard deletions.
+  # NodeTombstone, LateNodeWatch, JoinConfig, the kinds of the built-in actuators, and the admission policies that
+  # guard deletions.
   own: true
 
 serviceAccount:
