@@ -49,13 +49,14 @@ async fn late_node_with_a_reusable_provider_id_is_kept_until_pending_machines_ha
         let env = TestEnv::new().await;
         let id = env.provider_id("m");
         env.running_machine("m", json!({})).await;
-        env.pending_machine("heir").await;
+        env.pending_machine("successor").await;
         env.remove_machine("m").await;
         let node = env.node("late", &id).await;
-        let tombstone = until_tombstone_waits(&env, "must first get a provider ID or be deleted: heir").await;
+        let tombstone =
+            until_tombstone_waits(&env, "must first get a provider ID or be deleted: successor").await;
         assert!(env.is_intact(NODE, &node).await);
 
-        env.provision("heir", &if is_id_reused { id } else { env.provider_id("heir") }).await;
+        env.provision("successor", &if is_id_reused { id } else { env.provider_id("successor") }).await;
         promptly(env.until_gone(TOMBSTONE, tombstone.name())).await;
         assert_eq!(env.is_intact(NODE, &node).await, is_id_reused);
     }
@@ -79,12 +80,12 @@ async fn late_node_that_another_machine_claims_is_kept() {
     let id = env.provider_id("m");
     env.running_machine("m", json!({})).await;
     env.remove_machine("m").await;
-    env.pending_machine("heir").await;
-    env.provision("heir", &id).await;
-    env.until(MACHINE, "heir", |machine| machine["spec"]["providerID"] == id).await;
+    env.pending_machine("successor").await;
+    env.provision("successor", &id).await;
+    env.until(MACHINE, "successor", |machine| machine["spec"]["providerID"] == id).await;
     let node = env.node("m", &id).await;
     env.until_logged("kept a Node that registered late").await;
-    assert_eq!(env.until_available("heir").await["status"]["nodeRef"]["name"], node);
+    assert_eq!(env.until_available("successor").await["status"]["nodeRef"]["name"], node);
 }
 
 #[tokio::test]

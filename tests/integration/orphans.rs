@@ -206,7 +206,7 @@ async fn node_is_kept_for_a_possible_successor_if_the_instance_termination_was_n
     for is_restart in [true, false] {
         let (env, cloud, controller) = TestEnv::with_fake_actuator().await;
         let node = env.running_cloud_machine("m", json!({})).await;
-        env.pending_machine("heir").await;
+        env.pending_machine("successor").await;
         env.heartbeat(&node, 3600).await;
         let _controller = if is_restart {
             drop(controller);
@@ -222,12 +222,24 @@ async fn node_is_kept_for_a_possible_successor_if_the_instance_termination_was_n
             cloud.account().is_lagging = false;
             controller
         };
-        env.until_condition(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "or be deleted: heir")
-            .await;
-        env.provision("heir", &env.provider_id("m")).await;
-        assert_eq!(env.until_available("heir").await["status"]["nodeRef"]["name"], node);
-        env.until_condition(MACHINE, "m", "InfrastructureReady", "False/InstanceGone", "heir also claims")
-            .await;
+        env.until_condition(
+            MACHINE,
+            "m",
+            "InfrastructureReady",
+            "False/InstanceGone",
+            "or be deleted: successor",
+        )
+        .await;
+        env.provision("successor", &env.provider_id("m")).await;
+        assert_eq!(env.until_available("successor").await["status"]["nodeRef"]["name"], node);
+        env.until_condition(
+            MACHINE,
+            "m",
+            "InfrastructureReady",
+            "False/InstanceGone",
+            "successor also claims",
+        )
+        .await;
     }
 }
 

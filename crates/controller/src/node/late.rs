@@ -17,7 +17,11 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::{decision::LATE_NODE_WINDOW, deletion::PendingDeletion};
-use crate::{context::Context, index::node_keys_of, safeguard};
+use crate::{
+    context::Context,
+    index::{Key, node_keys_of},
+    safeguard,
+};
 
 /// For how long an instance is watched. The margin lets a Node from the last moment reach the cache, or else
 /// lets the connection be found broken.
@@ -29,11 +33,14 @@ const MAX_BATCH: usize = 200;
 
 /// Whether a Node could still register for the instance, and no LateNodeWatch is known to cover that.
 pub(crate) fn needs_watch(context: &Context, pending: &PendingDeletion) -> bool {
-    let is_same = |other: &PendingDeletion| other.machine_uid == pending.machine_uid;
     clock::remaining(pending.since.into(), WATCH_TIME, Timestamp::now()).is_some()
-        && node_keys_of(pending).next().is_some_and(|key| {
-            !context.late_node_watches.find(&key).iter().any(|it| it.spec.instances.iter().any(is_same))
-        })
+        && node_keys_of(pending).next().is_some_and(|key| !is_watched(context, &key, &pending.machine_uid))
+}
+
+/// Whether a cached LateNodeWatch has this Machine's instance. `node` is one of the keys of its Node.
+pub(crate) fn is_watched(context: &Context, node: &Key, machine_uid: &str) -> bool {
+    let watches = context.late_node_watches.find(node);
+    watches.iter().flat_map(|watch| &watch.spec.instances).any(|it| it.machine_uid == machine_uid)
 }
 
 /// Creates one LateNodeWatch for instances of the same Cluster.

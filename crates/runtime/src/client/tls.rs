@@ -162,13 +162,16 @@ mod tests {
         params.self_signed(&KeyPair::generate().unwrap()).unwrap().into()
     }
 
+    fn verifier(roots: Vec<Vec<u8>>) -> Verifier {
+        let mut config = Config::new("https://api.example".parse().unwrap());
+        let roots = config.root_cert.insert(roots).clone();
+        Verifier::new(&roots, client_config(&config).unwrap().crypto_provider().clone()).unwrap()
+    }
+
     #[test]
     fn a_server_may_present_a_trusted_certificate_if_it_is_valid_for_the_name_and_the_time() {
         let [trusted, expired, unknown] = [4000, 2000, 4000].map(self_signed_authority);
-        let mut config = Config::new("https://api.example".parse().unwrap());
-        let roots = config.root_cert.insert(vec![trusted.to_vec(), expired.to_vec()]).clone();
-        let verifier =
-            Verifier::new(&roots, client_config(&config).unwrap().crypto_provider().clone()).unwrap();
+        let verifier = verifier(vec![trusted.to_vec(), expired.to_vec()]);
         let accepts = |certificate, name: &'static str| {
             verifier
                 .verify_server_cert(certificate, &[], &name.try_into().unwrap(), &[], UnixTime::now())
@@ -187,10 +190,7 @@ mod tests {
         let authority = rcgen::CertifiedIssuer::self_signed(authority, key).unwrap();
         let server = CertificateParams::new(["api.example".into()]).unwrap();
         let server = server.signed_by(&KeyPair::generate().unwrap(), &authority).unwrap();
-        let mut config = Config::new("https://api.example".parse().unwrap());
-        let roots = config.root_cert.insert(vec![authority.der().to_vec()]).clone();
-        let verifier =
-            Verifier::new(&roots, client_config(&config).unwrap().crypto_provider().clone()).unwrap();
+        let verifier = verifier(vec![authority.der().to_vec()]);
         let name = "api.example".try_into().unwrap();
         verifier.verify_server_cert(server.der(), &[], &name, &[], UnixTime::now()).unwrap();
     }

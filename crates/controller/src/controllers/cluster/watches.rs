@@ -10,6 +10,7 @@ use super::Reconciler;
 use crate::{
     context::Context,
     index::{InCluster, Key, cluster_of},
+    node::late,
     workload::NodeChange,
 };
 
@@ -64,9 +65,8 @@ impl Reconciler {
     fn machine_changed(&self, change: &Change<Machine>) {
         let Some(deleted) = change.deleted() else { return };
         let id = deleted.spec.provider_id.clone().map(Key::ProviderId);
-        let watches = id.map(|id| self.context.late_node_watches.find(&id)).unwrap_or_default();
-        let mut instances = watches.iter().flat_map(|watch| &watch.spec.instances);
-        if !instances.any(|it| deleted.metadata.uid.as_ref() == Some(&it.machine_uid)) {
+        let uid = deleted.uid().unwrap_or_default();
+        if !id.is_some_and(|id| late::is_watched(&self.context, &id, &uid)) {
             self.queue.enqueue(deleted.cluster_name());
         }
     }
