@@ -94,7 +94,8 @@ logLevel: info
 
 # CRDs are upgraded with the release. They are kept on uninstall, and when one of these is turned off.
 crds:
-  # Cluster, Machine and the rest of cluster.x-k8s.io. Turn this off where upstream's are installed.
+  # Cluster, Machine, ClusterResourceSet, IPAddressClaim and Cluster API's other kinds. Turn this off where upstream's
+  # are installed.
   clusterAPI: true
   # NodeTombstone, LateNodeWatch, JoinConfig, the kinds of the built-in actuators, and the admission policies that
   # guard deletions.

@@ -28,6 +28,18 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="RemoteConnectionProbe")].status
       name: Connected
       type: string
+    - jsonPath: .status.controlPlane.desiredReplicas
+      name: CP Desired
+      type: integer
+    - jsonPath: .status.controlPlane.availableReplicas
+      name: CP Available
+      type: integer
+    - jsonPath: .status.workers.desiredReplicas
+      name: W Desired
+      type: integer
+    - jsonPath: .status.workers.availableReplicas
+      name: W Available
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Paused")].status
       name: Paused
       priority: 10
@@ -271,14 +283,71 @@ spec:
                 x-kubernetes-list-type: map
               controlPlane:
                 description: >-
-                  Counts of control-plane Machines. machinist preserves this field, but does not
-                  set it.
+                  The size of the control plane, as its provider reports it. Without a provider,
+                  its Machines are counted.
+                properties:
+                  availableReplicas:
+                    description: How many are `Available`.
+                    format: int32
+                    type: integer
+                  desiredReplicas:
+                    description: How many there should be.
+                    format: int32
+                    type: integer
+                  readyReplicas:
+                    description: How many are `Ready`.
+                    format: int32
+                    type: integer
+                  replicas:
+                    description: How many there are, including those that are being deleted.
+                    format: int32
+                    type: integer
+                  upToDateReplicas:
+                    description: How many are `UpToDate`.
+                    format: int32
+                    type: integer
+                  upgradePlan:
+                    description: >-
+                      The remaining steps of a ClusterClass upgrade. machinist preserves this field,
+                      but does not set it.
+                    items:
+                      description: A step of a ClusterClass upgrade.
+                      properties:
+                        version:
+                          description: The Kubernetes version to upgrade to.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      required:
+                      - version
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  versions:
+                    description: How many have each Kubernetes version, oldest first.
+                    items:
+                      description: How many Machines have one Kubernetes version.
+                      properties:
+                        replicas:
+                          description: The number of Machines.
+                          format: int32
+                          minimum: 1.0
+                          type: integer
+                        version:
+                          description: The version.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      required:
+                      - version
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
               deprecated:
-                description: >-
-                  Deprecated v1beta1 fields. machinist preserves these fields, but does not set
-                  them.
+                description: The v1beta1 conditions, for providers that still read them.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               failureDomains:
@@ -337,9 +406,68 @@ spec:
                 - Unknown
                 type: string
               workers:
-                description: Counts of worker Machines. machinist preserves this field, but does not set it.
+                description: The number of worker Machines.
+                properties:
+                  availableReplicas:
+                    description: How many are `Available`.
+                    format: int32
+                    type: integer
+                  desiredReplicas:
+                    description: How many there should be.
+                    format: int32
+                    type: integer
+                  readyReplicas:
+                    description: How many are `Ready`.
+                    format: int32
+                    type: integer
+                  replicas:
+                    description: How many there are, including those that are being deleted.
+                    format: int32
+                    type: integer
+                  upToDateReplicas:
+                    description: How many are `UpToDate`.
+                    format: int32
+                    type: integer
+                  upgradePlan:
+                    description: >-
+                      The remaining steps of a ClusterClass upgrade. machinist preserves this field,
+                      but does not set it.
+                    items:
+                      description: A step of a ClusterClass upgrade.
+                      properties:
+                        version:
+                          description: The Kubernetes version to upgrade to.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      required:
+                      - version
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  versions:
+                    description: How many have each Kubernetes version, oldest first.
+                    items:
+                      description: How many Machines have one Kubernetes version.
+                      properties:
+                        replicas:
+                          description: The number of Machines.
+                          format: int32
+                          minimum: 1.0
+                          type: integer
+                        version:
+                          description: The version.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      required:
+                      - version
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
             type: object
         required:
         - spec
@@ -487,9 +615,12 @@ spec:
                 - message: a Machine cannot move to another Cluster
                   rule: self == oldSelf
               deletion:
+                default:
+                  nodeDeletionTimeoutSeconds: 10
                 description: Timeouts for the steps of the Machine's deletion.
                 properties:
                   nodeDeletionTimeoutSeconds:
+                    default: 10
                     description: |-
                       The timeout for deleting the Node, measured from when the instance was observed to be gone. After the
                       timeout the Machine's deletion continues, and the controller creates a NodeTombstone to delete the
@@ -747,11 +878,17 @@ spec:
                     description: When the wait for volumes to detach began.
                     format: date-time
                     type: string
+                  waitForPreDrainHookStartTime:
+                    description: When the wait for pre-drain hooks began.
+                    format: date-time
+                    type: string
+                  waitForPreTerminateHookStartTime:
+                    description: When the wait for pre-terminate hooks began.
+                    format: date-time
+                    type: string
                 type: object
               deprecated:
-                description: >-
-                  Deprecated v1beta1 fields. machinist preserves these fields, but does not set
-                  them.
+                description: The v1beta1 conditions, for providers that still read them.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               failureDomain:
@@ -983,7 +1120,7 @@ spec:
                     description: Labels that must have exactly these values.
                     type: object
                 type: object
-                x-kubernetes-map-type: atomic
+                x-kubernetes-map-type: granular
               template:
                 description: The template for new Machines.
                 properties:
@@ -1318,6 +1455,29 @@ spec:
                 description: The number of Machines that are `UpToDate`.
                 format: int32
                 type: integer
+              versions:
+                description: The number of Machines of each Kubernetes version, oldest first.
+                items:
+                  description: How many Machines have one Kubernetes version.
+                  properties:
+                    replicas:
+                      description: The number of Machines.
+                      format: int32
+                      minimum: 1.0
+                      type: integer
+                    version:
+                      description: The version.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                  required:
+                  - version
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - version
+                x-kubernetes-list-type: map
             type: object
         required:
         - spec
@@ -1458,6 +1618,12 @@ spec:
                 - message: must be from 0 to 5000
                   rule: self >= 0 && self <= 5000
               rollout:
+                default:
+                  strategy:
+                    rollingUpdate:
+                      maxSurge: 1
+                      maxUnavailable: 0
+                    type: RollingUpdate
                 description: When and how old Machines are replaced with new Machines.
                 properties:
                   after:
@@ -1467,12 +1633,21 @@ spec:
                     format: date-time
                     type: string
                   strategy:
+                    default:
+                      rollingUpdate:
+                        maxSurge: 1
+                        maxUnavailable: 0
+                      type: RollingUpdate
                     description: The rollout strategy. Defaults to `RollingUpdate`.
                     properties:
                       rollingUpdate:
+                        default:
+                          maxSurge: 1
+                          maxUnavailable: 0
                         description: The limits for the `RollingUpdate` strategy.
                         properties:
                           maxSurge:
+                            default: 1
                             description: >-
                               The maximum number of Machines above `replicas`. A percentage is rounded up.
                               Defaults to 1.
@@ -1481,6 +1656,7 @@ spec:
                             - message: must be a count such as 2, or a percentage such as 25%
                               rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]+%$')"
                           maxUnavailable:
+                            default: 0
                             description: |-
                               How far the number of available Machines may fall below `replicas`. A percentage is rounded down.
                               Defaults to 0.
@@ -1493,6 +1669,7 @@ spec:
                         - message: maxSurge and maxUnavailable cannot both be 0
                           rule: "!has(self.maxSurge) || self.maxSurge != 0 || has(self.maxUnavailable) && self.maxUnavailable != 0"
                       type:
+                        default: RollingUpdate
                         description: |-
                           With `RollingUpdate`, the controller deletes old Machines. With `OnDelete`, the controller replaces an
                           old Machine only after someone else deletes it.
@@ -1538,7 +1715,7 @@ spec:
                     description: Labels that must have exactly these values.
                     type: object
                 type: object
-                x-kubernetes-map-type: atomic
+                x-kubernetes-map-type: granular
               template:
                 description: The template for new Machines.
                 properties:
@@ -1882,6 +2059,29 @@ spec:
                 description: The number of Machines that are `UpToDate`.
                 format: int32
                 type: integer
+              versions:
+                description: The number of Machines of each Kubernetes version, oldest first.
+                items:
+                  description: How many Machines have one Kubernetes version.
+                  properties:
+                    replicas:
+                      description: The number of Machines.
+                      format: int32
+                      minimum: 1.0
+                      type: integer
+                    version:
+                      description: The version.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                  required:
+                  - version
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - version
+                x-kubernetes-list-type: map
             type: object
         required:
         - spec
@@ -1921,19 +2121,83 @@ spec:
     singular: machinepool
   scope: Namespaced
   versions:
-  - name: v1beta2
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
     schema:
       openAPIV3Schema:
         description: >-
-          machinist does not reconcile MachinePools, so creating one has no effect. The
-          kind exists because other tools list it.
+          machinist does not reconcile MachinePools, and says so in the status. The kind
+          exists because other tools list it.
         properties:
           spec:
-            description: machinist preserves this field, but ignores it.
+            description: machinist preserves the spec, but does not act on it.
+            properties:
+              clusterName:
+                description: The name of the pool's Cluster.
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: machinist preserves this field, but ignores it.
+            description: machinist sets one condition, and preserves the rest.
+            properties:
+              conditions:
+                description: "`Available` says that nothing reconciles the pool."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: A human-readable explanation of the status.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` of the object when the condition was computed.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: A machine-readable reason for the status.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The type of the condition, such as `Ready`.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:
@@ -2226,11 +2490,14 @@ spec:
             description: The desired state of a MachineHealthCheck.
             properties:
               checks:
+                default:
+                  nodeStartupTimeoutSeconds: 600
                 description: >-
                   What makes a Machine unhealthy. A Machine whose Node has been deleted is always
                   unhealthy.
                 properties:
                   nodeStartupTimeoutSeconds:
+                    default: 600
                     description: >-
                       How long a Machine may be without its first Node. Defaults to 600. 0 turns this
                       check off.
@@ -2509,6 +2776,695 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
+  name: clusterresourcesets.addons.cluster.x-k8s.io
+spec:
+  group: addons.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: ClusterResourceSet
+    plural: clusterresourcesets
+    singular: clusterresourceset
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="ResourcesApplied")].status
+      name: Applied
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 10
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Applies the manifests in ConfigMaps and Secrets to the selected Clusters of its
+          namespace. Deleting it deletes those ConfigMaps and Secrets, and nothing in the
+          workload clusters.
+        properties:
+          spec:
+            description: The desired state of a ClusterResourceSet.
+            properties:
+              clusterSelector:
+                description: Selects Clusters by their labels. It must not be empty, and cannot be changed.
+                properties:
+                  matchExpressions:
+                    description: Additional requirements on labels.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
+                          type: string
+                        values:
+                          description: The values for `In` and `NotIn`.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: must not be empty
+                  rule: >-
+                    has(self.matchLabels) && self.matchLabels.size() > 0 ||
+                    has(self.matchExpressions) && self.matchExpressions.size() > 0
+                - message: cannot be changed
+                  rule: self == oldSelf
+              resources:
+                description: >-
+                  The ConfigMaps and Secrets that hold the manifests. They are applied in this
+                  order.
+                items:
+                  description: >-
+                    A ConfigMap or a Secret in the set's namespace. Each of its values holds
+                    manifests, in YAML or JSON.
+                  properties:
+                    kind:
+                      description: "`ConfigMap`, or `Secret`. A Secret must have the type `addons.cluster.x-k8s.io/resource-set`."
+                      enum:
+                      - Secret
+                      - ConfigMap
+                      type: string
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                maxItems: 100
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+              strategy:
+                default: ApplyOnce
+                description: |-
+                  `ApplyOnce` creates the objects that do not exist, once. `Reconcile` also updates the objects, whenever
+                  their ConfigMap or Secret changes. Defaults to `ApplyOnce`, and cannot be changed.
+                enum:
+                - ApplyOnce
+                - Reconcile
+                type: string
+                x-kubernetes-validations:
+                - message: cannot be changed
+                  rule: self == oldSelf
+            required:
+            - clusterSelector
+            - resources
+            type: object
+          status:
+            description: The observed state of a ClusterResourceSet.
+            properties:
+              conditions:
+                description: "`ResourcesApplied` names each resource that is not applied to a Cluster, and says why."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: A human-readable explanation of the status.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` of the object when the condition was computed.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: A machine-readable reason for the status.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: "The status of the condition: `True`, `False` or `Unknown`."
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The type of the condition, such as `Ready`.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              deprecated:
+                description: >-
+                  Deprecated v1beta1 fields. machinist preserves these fields, but does not set
+                  them.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              observedGeneration:
+                description: The generation that `ResourcesApplied` describes.
+                format: int64
+                minimum: 1.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: ClusterResourceSet
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
+  name: clusterresourcesetbindings.addons.cluster.x-k8s.io
+spec:
+  group: addons.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: ClusterResourceSetBinding
+    plural: clusterresourcesetbindings
+    singular: clusterresourcesetbinding
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Records which resources of which ClusterResourceSets have been applied to the
+          Cluster of the same name. The controller creates it. Deleting it makes the
+          controller apply them again.
+        properties:
+          spec:
+            description: What has been applied to one Cluster.
+            properties:
+              bindings:
+                description: An entry for each set.
+                items:
+                  description: What has been applied of one set.
+                  properties:
+                    clusterResourceSetName:
+                      description: The name of the set.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    resources:
+                      description: An entry for each resource that has been tried.
+                      items:
+                        description: Whether one resource has been applied.
+                        properties:
+                          applied:
+                            description: Whether all of its objects have been applied.
+                            type: boolean
+                          hash:
+                            description: A hash of the content that was tried last.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          kind:
+                            description: "`ConfigMap`, or `Secret`. A Secret must have the type `addons.cluster.x-k8s.io/resource-set`."
+                            enum:
+                            - Secret
+                            - ConfigMap
+                            type: string
+                          lastAppliedTime:
+                            description: When `applied` or `hash` last changed.
+                            format: date-time
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - applied
+                        - kind
+                        - name
+                        type: object
+                      maxItems: 100
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - clusterResourceSetName
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-type: atomic
+              clusterName:
+                description: The name of the Cluster.
+                maxLength: 63
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a binding cannot move to another Cluster
+                  rule: self == oldSelf
+            required:
+            - clusterName
+            type: object
+        required:
+        - spec
+        title: ClusterResourceSetBinding
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
+  name: ipaddressclaims.ipam.cluster.x-k8s.io
+spec:
+  group: ipam.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: IPAddressClaim
+    plural: ipaddressclaims
+    singular: ipaddressclaim
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.poolRef.name
+      name: Pool Name
+      type: string
+    - jsonPath: .spec.poolRef.kind
+      name: Pool Kind
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A request for an IP address from a pool. An IPAM provider answers it with an
+          IPAddress.
+        properties:
+          spec:
+            description: What is requested, and from which pool.
+            properties:
+              clusterName:
+                description: The name of the Cluster that the address is for.
+                maxLength: 63
+                minLength: 1
+                type: string
+              poolRef:
+                description: The pool to take the address from.
+                properties:
+                  apiGroup:
+                    description: The object's API group, without a version.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  kind:
+                    description: The object's kind.
+                    maxLength: 63
+                    minLength: 1
+                    pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                    type: string
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+            required:
+            - poolRef
+            type: object
+            x-kubernetes-validations:
+            - message: the spec of an IPAddressClaim cannot be changed
+              rule: self == oldSelf
+          status:
+            description: The IPAM provider's answer, and its conditions.
+            properties:
+              addressRef:
+                description: The IPAddress that was created for this claim.
+                properties:
+                  name:
+                    description: The object's name. A v1beta1 client leaves it out until it is known.
+                    type: string
+                type: object
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: IpAddressClaim
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.poolRef.name
+      name: Pool Name
+      type: string
+    - jsonPath: .spec.poolRef.kind
+      name: Pool Kind
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A request for an IP address from a pool. An IPAM provider answers it with an
+          IPAddress.
+        properties:
+          spec:
+            description: What is requested, and from which pool.
+            properties:
+              clusterName:
+                description: The name of the Cluster that the address is for.
+                maxLength: 63
+                minLength: 1
+                type: string
+              poolRef:
+                description: The pool to take the address from.
+                properties:
+                  apiGroup:
+                    description: The object's API group, without a version.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  kind:
+                    description: The object's kind.
+                    maxLength: 63
+                    minLength: 1
+                    pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                    type: string
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+            required:
+            - poolRef
+            type: object
+            x-kubernetes-validations:
+            - message: the spec of an IPAddressClaim cannot be changed
+              rule: self == oldSelf
+          status:
+            description: The IPAM provider's answer, and its conditions.
+            properties:
+              addressRef:
+                description: The IPAddress that was created for this claim.
+                properties:
+                  name:
+                    description: The object's name. A v1beta1 client leaves it out until it is known.
+                    type: string
+                type: object
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: IpAddressClaim
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
+  name: ipaddresses.ipam.cluster.x-k8s.io
+spec:
+  group: ipam.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: IPAddress
+    plural: ipaddresses
+    singular: ipaddress
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.address
+      name: Address
+      type: string
+    - jsonPath: .spec.poolRef.name
+      name: Pool Name
+      type: string
+    - jsonPath: .spec.poolRef.kind
+      name: Pool Kind
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: An IP address that an IPAM provider has given to an IPAddressClaim.
+        properties:
+          spec:
+            description: The address, and where it comes from.
+            properties:
+              address:
+                description: The IP address.
+                maxLength: 39
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must be an IP address
+                  rule: isIP(self)
+              claimRef:
+                description: The claim that the address was created for.
+                properties:
+                  name:
+                    description: The object's name. A v1beta1 client leaves it out until it is known.
+                    type: string
+                type: object
+              gateway:
+                description: The network's gateway.
+                maxLength: 39
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must be an IP address
+                  rule: isIP(self)
+              poolRef:
+                description: The pool that the address was taken from.
+                properties:
+                  apiGroup:
+                    description: The object's API group, without a version.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  kind:
+                    description: The object's kind.
+                    maxLength: 63
+                    minLength: 1
+                    pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                    type: string
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+              prefix:
+                description: The length of the network's prefix.
+                format: int32
+                maximum: 128.0
+                minimum: 0.0
+                type: integer
+            required:
+            - address
+            - claimRef
+            - poolRef
+            - prefix
+            type: object
+            x-kubernetes-validations:
+            - message: the spec of an IPAddress cannot be changed
+              rule: self == oldSelf
+            - message: the prefix of an IPv4 address may be at most 32
+              rule: self.address.contains(':') || self.prefix <= 32
+        required:
+        - spec
+        title: IpAddress
+        type: object
+    served: true
+    storage: true
+  - additionalPrinterColumns:
+    - jsonPath: .spec.address
+      name: Address
+      type: string
+    - jsonPath: .spec.poolRef.name
+      name: Pool Name
+      type: string
+    - jsonPath: .spec.poolRef.kind
+      name: Pool Kind
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: An IP address that an IPAM provider has given to an IPAddressClaim.
+        properties:
+          spec:
+            description: The address, and where it comes from.
+            properties:
+              address:
+                description: The IP address.
+                maxLength: 39
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must be an IP address
+                  rule: isIP(self)
+              claimRef:
+                description: The claim that the address was created for.
+                properties:
+                  name:
+                    description: The object's name. A v1beta1 client leaves it out until it is known.
+                    type: string
+                type: object
+              gateway:
+                description: The network's gateway.
+                maxLength: 39
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must be an IP address
+                  rule: isIP(self)
+              poolRef:
+                description: The pool that the address was taken from.
+                properties:
+                  apiGroup:
+                    description: The object's API group, without a version.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  kind:
+                    description: The object's kind.
+                    maxLength: 63
+                    minLength: 1
+                    pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                    type: string
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+              prefix:
+                description: The length of the network's prefix.
+                format: int32
+                maximum: 128.0
+                minimum: 0.0
+                type: integer
+            required:
+            - address
+            - claimRef
+            - poolRef
+            - prefix
+            type: object
+            x-kubernetes-validations:
+            - message: the spec of an IPAddress cannot be changed
+              rule: self == oldSelf
+            - message: the prefix of an IPv4 address may be at most 32
+              rule: self.address.contains(':') || self.prefix <= 32
+        required:
+        - spec
+        title: IpAddress
+        type: object
+    served: true
+    storage: false
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -9,7 +9,7 @@ An upgrade or a rollback looks for that on the live object, and deletes a CRD th
 {{- range .Files.Get "files/crds.yaml" | replace "\r\n" "\n" | splitList "\n---\n" }}
   {{- $crd := fromYaml . }}
   {{- $name := $crd.metadata.name }}
-  {{- $set := eq ($crd.spec.group | default "") "cluster.x-k8s.io" | ternary "clusterAPI" "own" }}
+  {{- $set := list "cluster.x-k8s.io" "addons.cluster.x-k8s.io" "ipam.cluster.x-k8s.io" | has $crd.spec.group | ternary "clusterAPI" "own" }}
   {{- $isOn := get $.Values.crds $set }}
   {{- $wasOn := contains (printf "[%s]" $set) $earlierSets }}
 

@@ -137,6 +137,8 @@ pub mod types {
         BOOTSTRAP_CONFIG_READY = "BootstrapConfigReady",
         CONTROL_PLANE_AVAILABLE = "ControlPlaneAvailable",
         CONTROL_PLANE_INITIALIZED = "ControlPlaneInitialized",
+        CONTROL_PLANE_MACHINES_READY = "ControlPlaneMachinesReady",
+        CONTROL_PLANE_MACHINES_UP_TO_DATE = "ControlPlaneMachinesUpToDate",
         DELETING = "Deleting",
         EXTERNALLY_REMEDIATED = "ExternallyRemediated",
         HEALTH_CHECK_SUCCEEDED = "HealthCheckSucceeded",
@@ -151,12 +153,16 @@ pub mod types {
         REMEDIATING = "Remediating",
         REMEDIATION_ALLOWED = "RemediationAllowed",
         REMOTE_CONNECTION_PROBE = "RemoteConnectionProbe",
+        RESOURCES_APPLIED = "ResourcesApplied",
         ROLLING_OUT = "RollingOut",
         SCALING_DOWN = "ScalingDown",
         SCALING_UP = "ScalingUp",
         TOPOLOGY_RECONCILED = "TopologyReconciled",
         UPDATING = "Updating",
         UP_TO_DATE = "UpToDate",
+        WORKERS_AVAILABLE = "WorkersAvailable",
+        WORKER_MACHINES_READY = "WorkerMachinesReady",
+        WORKER_MACHINES_UP_TO_DATE = "WorkerMachinesUpToDate",
     }
     // These are specific to machinist. Cluster API does not define them.
     string_constants! {
@@ -184,6 +190,7 @@ pub mod types {
 /// Condition reasons.
 pub mod reasons {
     string_constants! {
+        APPLIED = "Applied",
         AVAILABLE = "Available",
         AVAILABLE_UNKNOWN = "AvailableUnknown",
         CONNECTION_DOWN = "ConnectionDown",
@@ -208,6 +215,8 @@ pub mod reasons {
         NODE_READY_UNKNOWN = "NodeReadyUnknown",
         NODE_STARTUP_TIMEOUT = "NodeStartupTimeout",
         NO_REPLICAS = "NoReplicas",
+        NO_WORKERS = "NoWorkers",
+        NOT_APPLIED = "NotApplied",
         NOT_AVAILABLE = "NotAvailable",
         NOT_DELETING = "NotDeleting",
         NOT_INITIALIZED = "NotInitialized",
@@ -222,6 +231,7 @@ pub mod reasons {
         OBJECT_DELETED = "ObjectDeleted",
         OBJECT_DOES_NOT_EXIST = "ObjectDoesNotExist",
         PAUSED = "Paused",
+        PREFLIGHT_CHECK_FAILED = "PreflightCheckFailed",
         PROBE_FAILED = "ProbeFailed",
         PROBE_SUCCEEDED = "ProbeSucceeded",
         READY = "Ready",
@@ -251,6 +261,7 @@ pub mod reasons {
         WAITING_FOR_REPLICAS_SET = "WaitingForReplicasSet",
         WAITING_FOR_VOLUME_DETACH = "WaitingForVolumeDetach",
         WAITING_FOR_WORKERS_DELETION = "WaitingForWorkersDeletion",
+        WRONG_SECRET_TYPE = "WrongSecretType",
     }
     // These are specific to machinist. Cluster API does not define them.
     string_constants! {

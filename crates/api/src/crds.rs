@@ -1,13 +1,14 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+    CustomResourceDefinition, CustomResourceDefinitionVersion, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::{CustomResourceExt, ResourceExt};
 
 use crate::{
-    AzureVirtualMachine, AzureVirtualMachineTemplate, Cluster, ContainerMachine, ContainerMachineTemplate,
-    DisruptionPolicy, Ec2Machine, Ec2MachineTemplate, JoinConfig, JoinConfigTemplate, LateNodeWatch,
-    LocalMachine, LocalMachineTemplate, Machine, MachineDeployment, MachineDrainRule, MachineHealthCheck,
-    MachineSet, NodeTombstone, machine_pool::MachinePool,
+    AzureVirtualMachine, AzureVirtualMachineTemplate, Cluster, ClusterResourceSet, ClusterResourceSetBinding,
+    ContainerMachine, ContainerMachineTemplate, DisruptionPolicy, Ec2Machine, Ec2MachineTemplate, JoinConfig,
+    JoinConfigTemplate, LateNodeWatch, LocalMachine, LocalMachineTemplate, Machine, MachineDeployment,
+    MachineDrainRule, MachineHealthCheck, MachinePool, MachineSet, NodeTombstone, defaults,
+    ipam::{IpAddress, IpAddressClaim},
 };
 
 /// These annotations tell Helm, Argo CD and Flux never to delete a CRD. Deleting a CRD deletes every object
@@ -34,6 +35,9 @@ fn kinds() -> Vec<Kind> {
     fn kind<K: CustomResourceExt>() -> Kind {
         (K::crd_name(), K::crd)
     }
+    fn kind_also_in_v1beta1<K: CustomResourceExt>() -> Kind {
+        (K::crd_name(), || with_v1beta1(K::crd()))
+    }
     vec![
         kind::<Cluster>(),
         kind::<Machine>(),
@@ -42,6 +46,10 @@ fn kinds() -> Vec<Kind> {
         kind::<MachinePool>(),
         kind::<MachineDrainRule>(),
         kind::<MachineHealthCheck>(),
+        kind::<ClusterResourceSet>(),
+        kind::<ClusterResourceSetBinding>(),
+        kind_also_in_v1beta1::<IpAddressClaim>(),
+        kind_also_in_v1beta1::<IpAddress>(),
         kind::<LocalMachine>(),
         kind::<LocalMachineTemplate>(),
         kind::<ContainerMachine>(),
@@ -58,6 +66,15 @@ fn kinds() -> Vec<Kind> {
     ]
 }
 
+/// Also serves the kind in v1beta1, with the same schema.
+fn with_v1beta1(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let older = crd.spec.versions.first().cloned();
+    let older =
+        older.map(|it| CustomResourceDefinitionVersion { name: "v1beta1".into(), storage: false, ..it });
+    crd.spec.versions.extend(older);
+    crd
+}
+
 /// The names of [`crds`], without the cost of building their schemas.
 pub fn crd_names() -> impl Iterator<Item = &'static str> {
     kinds().into_iter().map(|(name, _)| name)
@@ -69,16 +86,18 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     for crd in &mut crds {
         crd.annotations_mut().extend(KEEP_ANNOTATIONS.map(|(key, value)| (key.into(), value.into())));
         crd.labels_mut().insert(CLUSTERCTL_LABEL.into(), String::new());
+        for version in &mut crd.spec.versions {
+            if let Some(schema) = version.schema.as_mut().and_then(|it| it.open_api_v3_schema.as_mut()) {
+                remove_nullable_and_defaults(schema);
+                defaults::add(&crd.spec.names.kind, schema);
+            }
+        }
     }
-    let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);
-    versions
-        .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
-        .for_each(remove_nullable_and_defaults);
     crds
 }
 
 /// Removes the `nullable` and `default` that the derive macros add. As with Cluster API's schemas, the API
-/// server then drops null values and sets no defaults.
+/// server then drops null values.
 fn remove_nullable_and_defaults(schema: &mut JSONSchemaProps) {
     schema.nullable = None;
     schema.default = None;

@@ -14,6 +14,8 @@ pub const GROUP_NAMES: [&str; 3] =
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// Annotation: the object is being deleted only because it has moved to another management cluster.
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+/// Label: `clusterctl move` moves the object, although no Cluster owns it.
+pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
 /// Annotation on a Cluster or a MachineDeployment, any value except `false`: protects the object, so that a
 /// delete request destroys nothing.
 pub const PROTECT: &str = "machinist.cluster.x-k8s.io/protect";
@@ -53,6 +55,8 @@ pub mod group {
     pub const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
     /// Annotation on a MachineSet, `true`: create no Machines.
     pub const DISABLE_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
+    /// Annotation, also on a bootstrap template: the preflight checks to skip, separated by commas, or `All`.
+    pub const SKIP_PREFLIGHT_CHECKS: &str = "machineset.cluster.x-k8s.io/skip-preflight-checks";
     /// Annotation: the minimum `replicas` that cluster-autoscaler may set.
     pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
     /// Annotation: the maximum `replicas` that cluster-autoscaler may set.

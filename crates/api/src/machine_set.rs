@@ -13,6 +13,7 @@ use crate::{
     integer,
     machine::MachineSpec,
     schema::{is_default, preserve_unknown_fields},
+    version::VersionCount,
 };
 
 /// Stays on a MachineSet until its Machines are gone.
@@ -68,7 +69,9 @@ pub struct MachineSetSpec {
     pub replicas: Option<i32>,
     /// Selects the Machines to manage. The selector must match the template's labels. If it is empty, the
     /// controller sets it.
+    // If it were atomic, the labels that the controller adds would conflict with the next server-side apply.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-map-type" = "granular"))]
     pub selector: LabelSelector,
     /// The template for new Machines.
     pub template: MachineTemplate,
@@ -151,6 +154,10 @@ pub struct MachineSetStatus {
     /// The number of Machines that are `UpToDate`.
     #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
     pub up_to_date_replicas: Option<i32>,
+    /// The number of Machines of each Kubernetes version, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["version"]))]
+    pub versions: Vec<VersionCount>,
     /// The last generation that was reconciled without an error.
     #[serde(default, deserialize_with = "integer::optional_i64", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]

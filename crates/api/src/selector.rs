@@ -2,8 +2,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::core::{ParseExpressionError, Selector};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::schema::RULES;
 
 /// Selects objects by their labels. All requirements must match. An empty selector selects every object.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -40,6 +43,15 @@ impl LabelSelector {
     pub fn widen_to(&mut self, labels: &BTreeMap<String, String>) {
         self.match_labels.retain(|key, value| labels.get(key) == Some(value));
         self.match_expressions.retain(|requirement| requirement.matches(labels));
+    }
+}
+
+/// Refuses an empty selector.
+pub(crate) fn not_empty(schema: &mut Schema) {
+    let rule = "has(self.matchLabels) && self.matchLabels.size() > 0 || \
+                has(self.matchExpressions) && self.matchExpressions.size() > 0";
+    if let Value::Array(rules) = schema.ensure_object().entry(RULES).or_insert(json!([])) {
+        rules.push(json!({"rule": rule, "message": "must not be empty"}));
     }
 }
 
@@ -92,7 +104,6 @@ impl TryFrom<&LabelSelector> for Selector {
 #[cfg(test)]
 mod tests {
     use kube::core::SelectorExt;
-    use serde_json::json;
 
     use super::*;
 

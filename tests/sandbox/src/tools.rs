@@ -61,7 +61,8 @@ impl Tools {
         let Some(dir) = &self.upstream_crds else { return Ok(ours) };
 
         let mut crds: Vec<serde_json::Value> = serde_saphyr::from_multiple(&ours)?;
-        crds.retain(|crd| crd.pointer("/spec/group").is_none_or(|group| group != "cluster.x-k8s.io"));
+        let groups = ["cluster.x-k8s.io", "addons.cluster.x-k8s.io", "ipam.cluster.x-k8s.io"];
+        crds.retain(|crd| groups.iter().all(|group| crd.pointer("/spec/group").is_none_or(|it| it != group)));
         let mut documents = vec![serde_saphyr::to_string_multiple(&crds)?];
         for entry in fs::read_dir(dir)? {
             let path = entry?.path();

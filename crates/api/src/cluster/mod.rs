@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub use status::{ClusterStatus, FailureDomain, Initialization, Phase};
+pub use status::{ClusterStatus, Counts, FailureDomain, Initialization, Phase, UpgradeStep};
 
 use crate::{ProviderRef, condition::Gate, integer, schema::preserve_unknown_fields};
 
@@ -38,6 +38,10 @@ pub const FINALIZER: &str = "cluster.cluster.x-k8s.io";
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"RemoteConnectionProbe\")].status"
     ),
+    printcolumn(name = "CP Desired", type_ = "integer", json_path = ".status.controlPlane.desiredReplicas"),
+    printcolumn(name = "CP Available", type_ = "integer", json_path = ".status.controlPlane.availableReplicas"),
+    printcolumn(name = "W Desired", type_ = "integer", json_path = ".status.workers.desiredReplicas"),
+    printcolumn(name = "W Available", type_ = "integer", json_path = ".status.workers.availableReplicas"),
     printcolumn(
         name = "Paused",
         type_ = "string",

@@ -2,12 +2,13 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{
-    condition::Conditions,
+    Deprecated,
+    condition::{Conditions, types},
     integer,
-    schema::{is_default, preserve_unknown_fields},
+    schema::is_default,
+    version::VersionCount,
 };
 
 /// The observed state of a Cluster.
@@ -34,18 +35,83 @@ pub struct ClusterStatus {
     #[serde(default, deserialize_with = "integer::optional_i64", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub observed_generation: Option<i64>,
-    /// Counts of control-plane Machines. machinist preserves this field, but does not set it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "preserve_unknown_fields")]
-    pub control_plane: Option<Value>,
-    /// Counts of worker Machines. machinist preserves this field, but does not set it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "preserve_unknown_fields")]
-    pub workers: Option<Value>,
-    /// Deprecated v1beta1 fields. machinist preserves these fields, but does not set them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "preserve_unknown_fields")]
-    pub deprecated: Option<Value>,
+    /// The size of the control plane, as its provider reports it. Without a provider, its Machines are counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane: Option<Counts>,
+    /// The number of worker Machines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Option<Counts>,
+    /// The v1beta1 conditions, for providers that still read them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deprecated: Option<Deprecated>,
+}
+
+/// The conditions that change with the Cluster's Machines and groups.
+const SUMMARY_CONDITIONS: [&str; 10] = [
+    types::AVAILABLE,
+    types::CONTROL_PLANE_MACHINES_READY,
+    types::CONTROL_PLANE_MACHINES_UP_TO_DATE,
+    types::REMEDIATING,
+    types::ROLLING_OUT,
+    types::SCALING_DOWN,
+    types::SCALING_UP,
+    types::WORKERS_AVAILABLE,
+    types::WORKER_MACHINES_READY,
+    types::WORKER_MACHINES_UP_TO_DATE,
+];
+
+impl ClusterStatus {
+    /// Copies the conditions to their v1beta1 types.
+    pub fn update_deprecated(&mut self) {
+        Deprecated::update_for_cluster(&mut self.deprecated, &self.conditions);
+    }
+
+    /// A copy without the counts and conditions that summarize the Cluster's Machines and groups.
+    #[must_use]
+    pub fn without_summary(&self) -> Self {
+        let mut rest = Self { control_plane: None, workers: None, deprecated: None, ..self.clone() };
+        for type_ in SUMMARY_CONDITIONS {
+            rest.conditions.remove(type_);
+        }
+        rest
+    }
+}
+
+/// Counts of Machines.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Counts {
+    /// How many there should be.
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
+    pub desired_replicas: Option<i32>,
+    /// How many there are, including those that are being deleted.
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<i32>,
+    /// How many are `Ready`.
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
+    pub ready_replicas: Option<i32>,
+    /// How many are `Available`.
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
+    pub available_replicas: Option<i32>,
+    /// How many are `UpToDate`.
+    #[serde(default, deserialize_with = "integer::optional_i32", skip_serializing_if = "Option::is_none")]
+    pub up_to_date_replicas: Option<i32>,
+    /// How many have each Kubernetes version, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = VersionCount::MAX_COUNT), extend("x-kubernetes-list-type" = "atomic"))]
+    pub versions: Vec<VersionCount>,
+    /// The remaining steps of a ClusterClass upgrade. machinist preserves this field, but does not set it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = VersionCount::MAX_COUNT), extend("x-kubernetes-list-type" = "atomic"))]
+    pub upgrade_plan: Vec<UpgradeStep>,
+}
+
+/// A step of a ClusterClass upgrade.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct UpgradeStep {
+    /// The Kubernetes version to upgrade to.
+    #[schemars(length(min = 1, max = 256))]
+    pub version: String,
 }
 
 /// The provisioning steps that have completed.

@@ -188,6 +188,12 @@ impl Machine {
         self.condition(types::HEALTH_CHECK_SUCCEEDED).filter(|it| it.status == Truth::False)
     }
 
+    /// The version that the kubelet reports, or else the version in the spec.
+    pub fn version(&self) -> Option<&str> {
+        let reported = self.status.as_ref().and_then(|status| status.node_info.as_ref());
+        reported.map(|it| &*it.kubelet_version).filter(|it| !it.is_empty()).or(self.spec.version.as_deref())
+    }
+
     /// The Cluster that this Machine belongs to.
     pub fn cluster_name(&self) -> Name {
         Name::new(self.namespace().unwrap_or_default(), &self.spec.cluster_name)

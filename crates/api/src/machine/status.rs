@@ -1,12 +1,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{
-    Time,
+    Deprecated, Time,
     condition::Conditions,
     integer,
-    schema::{DNS_NAME, is_default, preserve_unknown_fields},
+    schema::{DNS_NAME, is_default},
 };
 
 /// The observed state of a Machine.
@@ -49,13 +48,17 @@ pub struct MachineStatus {
     /// The start times of the deletion steps that had to wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion: Option<DeletionClocks>,
-    /// Deprecated v1beta1 fields. machinist preserves these fields, but does not set them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "preserve_unknown_fields")]
-    pub deprecated: Option<Value>,
+    /// The v1beta1 conditions, for providers that still read them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deprecated: Option<Deprecated>,
 }
 
 impl MachineStatus {
+    /// Copies the conditions to their v1beta1 types.
+    pub fn update_deprecated(&mut self) {
+        Deprecated::update_for_machine(&mut self.deprecated, &self.conditions);
+    }
+
     /// Whether the instance has ever been seen running.
     pub fn is_provisioned(&self) -> bool {
         self.initialization.infrastructure_provisioned == Some(true)
@@ -178,10 +181,16 @@ pub enum Phase {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeletionClocks {
+    /// When the wait for pre-drain hooks began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_for_pre_drain_hook_start_time: Option<Time>,
     /// When the drain began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_drain_start_time: Option<Time>,
     /// When the wait for volumes to detach began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_for_node_volume_detach_start_time: Option<Time>,
+    /// When the wait for pre-terminate hooks began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_for_pre_terminate_hook_start_time: Option<Time>,
 }
