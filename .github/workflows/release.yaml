@@ -86,6 +86,7 @@ jobs:
           docker login "$REGISTRY" --username "$REGISTRY_USER" --password-stdin <<<"$PASSWORD"
           docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
           hack/package chart dist "$PLACE/machinist"
+          hack/package clusterctl dist "$PLACE/machinist"
           "$(hack/tools helm)" push dist/*.tgz "oci://$PLACE/charts"
       - name: Make the release
         env:

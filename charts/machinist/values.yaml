@@ -101,6 +101,11 @@ crds:
   # guard deletions.
   own: true
 
+clusterctl:
+  # The release of Cluster API that clusterctl takes this installation for. `clusterctl move` refuses a target with a
+  # lower version than the source. Empty to leave clusterctl's inventory alone. It applies only with crds.clusterAPI.
+  coreVersion: v1.14.0
+
 serviceAccount:
   # Annotations for the ServiceAccount, such as those for a cloud's workload identity.
   annotations: {}

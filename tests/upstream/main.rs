@@ -6,6 +6,12 @@ use std::fs;
 use machinist_sandbox::Tools;
 use serde_json::{Value, json};
 
+const GROUPS: [&str; 3] = ["cluster.x-k8s.io", "addons.cluster.x-k8s.io", "ipam.cluster.x-k8s.io"];
+
+/// The fields that Cluster API v1.14 adds.
+const NEWER_FIELDS: [&str; 4] =
+    [".versions", ".upgradePlan", ".waitForPreDrainHookStartTime", ".waitForPreTerminateHookStartTime"];
+
 fn upstream_crd(name: &str) -> Value {
     let tools = Tools::from_env().unwrap();
     let files = fs::read_dir(tools.upstream_crds().expect("set UPSTREAM_CRDS and run hack/test")).unwrap();
@@ -25,6 +31,9 @@ fn v1beta2(crd: &Value) -> &Value {
 fn compare(path: &str, ours: &Value, theirs: &Value, mismatches: &mut Vec<String>) {
     let list = |schema: &Value, key: &str| schema[key].as_array().cloned().unwrap_or_default();
     let mut report = |what: &str| mismatches.push(format!("{path}: {what}"));
+    if theirs.is_null() && NEWER_FIELDS.iter().any(|field| path.ends_with(field)) {
+        return;
+    }
     if ours["type"] != theirs["type"] {
         return report("is missing, or has another type");
     }
@@ -58,12 +67,14 @@ fn compare(path: &str, ours: &Value, theirs: &Value, mismatches: &mut Vec<String
     if pattern(ours).is_some() && pattern(ours) != pattern(theirs) {
         report("pattern");
     }
-    for key in
-        ["format", "default", "x-kubernetes-list-type", "x-kubernetes-list-map-keys", "additionalProperties"]
-    {
+    for key in ["format", "x-kubernetes-list-type", "x-kubernetes-list-map-keys", "additionalProperties"] {
         if ours[key] != theirs[key] {
             report(key);
         }
+    }
+    // machinist's schemas also have the defaults of upstream's webhooks.
+    if theirs.get("default").is_some_and(|default| *default != ours["default"]) {
+        report("default");
     }
     let fields = |schema: &Value| {
         schema["properties"].as_object().into_iter().flat_map(|it| it.keys().cloned()).collect::<Vec<_>>()
@@ -85,9 +96,9 @@ fn compare(path: &str, ours: &Value, theirs: &Value, mismatches: &mut Vec<String
 
 #[test]
 fn crd_schemas_have_the_upstream_fields_and_are_not_stricter() {
-    let shared = machinist_api::crds().into_iter().filter(|crd| crd.spec.group == "cluster.x-k8s.io");
+    let shared = machinist_api::crds().into_iter().filter(|crd| GROUPS.contains(&&*crd.spec.group));
     let shared: Vec<_> = shared.map(|crd| json!(crd)).collect();
-    assert_eq!(shared.len(), 7);
+    assert_eq!(shared.len(), 11);
     for ours in shared {
         let name = ours["metadata"]["name"].as_str().unwrap();
         let theirs = upstream_crd(name);

@@ -1087,6 +1087,8 @@ spec:
                 - message: must be from 0 to 5000
                   rule: self >= 0 && self <= 5000
               selector:
+                default:
+                  matchLabels: {}
                 description: |-
                   Selects the Machines to manage. The selector must match the template's labels. If it is empty, the
                   controller sets it.
@@ -1117,6 +1119,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
+                    default: {}
                     description: Labels that must have exactly these values.
                     type: object
                 type: object
@@ -1125,6 +1128,8 @@ spec:
                 description: The template for new Machines.
                 properties:
                   metadata:
+                    default:
+                      labels: {}
                     description: >-
                       Labels and annotations for each Machine, and for its infrastructure and
                       bootstrap objects.
@@ -1136,6 +1141,7 @@ spec:
                       labels:
                         additionalProperties:
                           type: string
+                        default: {}
                         type: object
                     type: object
                   spec:
@@ -1682,6 +1688,8 @@ spec:
                     type: object
                 type: object
               selector:
+                default:
+                  matchLabels: {}
                 description: |-
                   Selects the Machines to manage. The selector must match the template's labels. If it is empty, the
                   controller sets it.
@@ -1712,6 +1720,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
+                    default: {}
                     description: Labels that must have exactly these values.
                     type: object
                 type: object
@@ -1720,6 +1729,8 @@ spec:
                 description: The template for new Machines.
                 properties:
                   metadata:
+                    default:
+                      labels: {}
                     description: >-
                       Labels and annotations for each Machine, and for its infrastructure and
                       bootstrap objects.
@@ -1731,6 +1742,7 @@ spec:
                       labels:
                         additionalProperties:
                           type: string
+                        default: {}
                         type: object
                     type: object
                   spec:
@@ -5210,7 +5222,8 @@ spec:
               format:
                 description: |-
                   The format of the bootstrap data. `Script` is a shell script, which cloud-init can also run.
-                  `CloudInit` wraps the script in a `#cloud-config` document. Defaults to `Script`.
+                  `CloudInit` wraps the script in a `#cloud-config` document. Defaults to `Script` for built-in
+                  infrastructure kinds, and to `CloudInit` for outside providers.
                 enum:
                 - Script
                 - CloudInit
@@ -5464,7 +5477,8 @@ spec:
                       format:
                         description: |-
                           The format of the bootstrap data. `Script` is a shell script, which cloud-init can also run.
-                          `CloudInit` wraps the script in a `#cloud-config` document. Defaults to `Script`.
+                          `CloudInit` wraps the script in a `#cloud-config` document. Defaults to `Script` for built-in
+                          infrastructure kinds, and to `CloudInit` for outside providers.
                         enum:
                         - Script
                         - CloudInit

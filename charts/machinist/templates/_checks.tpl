@@ -99,6 +99,6 @@
 {{- fail (cat
   (printf "Cluster API is installed here already: %s. This chart never overwrites or adopts its CRDs." .)
   "To run beside its manager, use values-companion.yaml: controllers={unregistered}, crds.clusterAPI=false, crds.own=false."
-  "To replace its manager, set crds.clusterAPI=false."
+  "To replace it, follow docs/migrating.md."
 ) }}
 {{- end }}

@@ -25,6 +25,13 @@ only providers and JoinConfigs need. Each reconciler lists its own in its Regist
 {{- /* A label keeps a kubeconfig while its namespace is being deleted, until the Nodes are drained. */}}
 - {apiGroups: [""], resources: [secrets], verbs: [patch]}
 - {apiGroups: [infrastructure.cluster.x-k8s.io, controlplane.cluster.x-k8s.io], resources: ["*"], verbs: [get, list, watch, patch, delete]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinepools], verbs: [list, watch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinepools/status], verbs: [patch]}
+- {apiGroups: [addons.cluster.x-k8s.io], resources: [clusterresourcesets], verbs: [get, list, watch, patch]}
+- {apiGroups: [addons.cluster.x-k8s.io], resources: [clusterresourcesets/status], verbs: [patch]}
+- {apiGroups: [addons.cluster.x-k8s.io], resources: [clusterresourcesetbindings], verbs: [list, watch, create, patch, delete]}
+{{- /* A ClusterResourceSet reads its ConfigMaps and Secrets, and becomes their owner. */}}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch, patch]}
 {{- if .Values.localCluster }}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [create]}
 {{- end }}
@@ -56,6 +63,8 @@ only providers and JoinConfigs need. Each reconciler lists its own in its Regist
 - {apiGroups: [cluster.x-k8s.io], resources: [machinehealthchecks], verbs: [patch, delete]}
 - {apiGroups: [machinist.cluster.x-k8s.io], resources: [disruptionpolicies], verbs: [patch, delete]}
 - {apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"], verbs: [get, list, watch, create, patch, delete]}
+{{- /* For the preflight checks. */}}
+- {apiGroups: [controlplane.cluster.x-k8s.io], resources: ["*"], verbs: [list, watch]}
 {{- end }}
 {{- if has "machinedeployment" $writers }}
 - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinedeployments/status], verbs: [patch]}

@@ -9,13 +9,17 @@ use crate::health_check::DEFAULT_STARTUP_SECONDS;
 
 /// The defaults of a kind's spec.
 fn of(kind: &str) -> Value {
+    // Many templates have `matchLabels: null`. A server-side apply refuses a null, unless the field has a default.
+    let (selector, template) = (json!({"matchLabels": {}}), json!({"metadata": {"labels": {}}}));
     match kind {
         "ClusterResourceSet" => json!({"strategy": "ApplyOnce"}),
         "Machine" => json!({"deletion": {"nodeDeletionTimeoutSeconds": 10}}),
         "MachineDeployment" => {
             let limits = json!({"maxSurge": 1, "maxUnavailable": 0});
-            json!({"rollout": {"strategy": {"type": "RollingUpdate", "rollingUpdate": limits}}})
+            let rollout = json!({"strategy": {"type": "RollingUpdate", "rollingUpdate": limits}});
+            json!({"selector": selector, "template": template, "rollout": rollout})
         }
+        "MachineSet" => json!({"selector": selector, "template": template}),
         "MachineHealthCheck" => json!({"checks": {"nodeStartupTimeoutSeconds": DEFAULT_STARTUP_SECONDS}}),
         _ => Value::Null,
     }
@@ -27,11 +31,12 @@ pub(crate) fn add(kind: &str, schema: &mut JSONSchemaProps) {
     }
 }
 
-/// The API server applies a default only inside an object that exists, so each level gets one.
+/// The API server applies a default only inside an object that exists, so each optional object gets one too.
 fn add_to_fields(schema: &mut JSONSchemaProps, defaults: &Value) {
     for (name, default) in defaults.as_object().into_iter().flatten() {
+        let is_required_object = default.is_object() && schema.required.iter().flatten().any(|it| it == name);
         if let Some(field) = field(schema, name) {
-            field.default = Some(JSON(default.clone()));
+            field.default = (!is_required_object).then(|| JSON(default.clone()));
             add_to_fields(field, default);
         }
     }

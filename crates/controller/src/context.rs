@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use machinist_api::{
     Cluster, DisruptionPolicy, LateNodeWatch, Machine, MachineDeployment, MachineDrainRule,
-    MachineHealthCheck, MachineSet, NodeTombstone, Time,
+    MachineHealthCheck, MachinePool, MachineSet, Name, NodeTombstone, Time, cluster::ClusterStatus,
 };
 use machinist_runtime::{
     api::ApiClient, cache::Cache, error::Result, events::Events, leader::LeaderFence,
@@ -37,6 +37,7 @@ pub(crate) struct Context {
     pub deployments: Arc<Cache<MachineDeployment, Key>>,
     pub sets: Arc<Cache<MachineSet, Key>>,
     pub machines: Arc<Cache<Machine, Key>>,
+    pub pools: Arc<Cache<MachinePool, Key>>,
     pub tombstones: Arc<Cache<NodeTombstone, Key>>,
     pub late_node_watches: Arc<Cache<LateNodeWatch, Key>>,
     pub drain_rules: Arc<Cache<MachineDrainRule>>,
@@ -86,6 +87,7 @@ impl Context {
             deployments: Cache::indexed(ApiClient::new(&client), index::by_cluster),
             sets: Cache::indexed(ApiClient::new(&client), index::set_keys),
             machines: Cache::indexed(ApiClient::new(&client), index::machine_keys),
+            pools: Cache::indexed(ApiClient::new(&client), index::by_cluster),
             tombstones: Cache::indexed(ApiClient::new(&client), index::tombstone_keys),
             late_node_watches: Cache::indexed(ApiClient::new(&client), index::late_node_watch_keys),
             drain_rules: Cache::new(ApiClient::new(&client)),
@@ -110,5 +112,17 @@ impl Context {
             metrics,
             shutdown,
         }
+    }
+
+    /// Calls `handler` when a Cluster changes, unless only the summary of its Machines and groups has. Every Machine
+    /// would otherwise be reconciled whenever another one changes.
+    pub(crate) fn on_cluster_change<O: Send + Sync + 'static>(&self, owner: &Arc<O>, handler: fn(&O, &Name)) {
+        self.clusters.changes.subscribe(owner, move |owner, change| {
+            let mut statuses =
+                change.valid_versions().map(|it| it.status.as_ref().map(ClusterStatus::without_summary));
+            if !change.is_status_only() || statuses.next() != statuses.next() {
+                handler(owner, &change.name);
+            }
+        });
     }
 }

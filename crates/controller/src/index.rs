@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use kube::{Resource, ResourceExt};
 use machinist_api::{
-    Cluster, DisruptionPolicy, LateNodeWatch, Machine, MachineDeployment, MachineHealthCheck, MachineSet,
-    Name, NodeTombstone, ProviderId, ProviderRef, keys,
+    Cluster, DisruptionPolicy, LateNodeWatch, Machine, MachineDeployment, MachineHealthCheck, MachinePool,
+    MachineSet, Name, NodeTombstone, ProviderId, ProviderRef, keys,
     machine::{Address, AddressType, MachineStatus},
     tombstone::NodeTombstoneSpec,
 };
@@ -19,6 +19,8 @@ use machinist_runtime::{
 pub(crate) enum Key {
     /// The object belongs to this Cluster.
     Cluster(Name),
+    /// The object is in this namespace.
+    Namespace(String),
     /// The object refers to this provider object in this namespace.
     Object(String, ProviderRef),
     /// The object has this provider ID.
@@ -75,6 +77,12 @@ impl InCluster for MachineHealthCheck {
 }
 
 impl InCluster for DisruptionPolicy {
+    fn cluster(&self) -> Name {
+        Name::of(self).sibling(&self.spec.cluster_name)
+    }
+}
+
+impl InCluster for MachinePool {
     fn cluster(&self) -> Name {
         Name::of(self).sibling(&self.spec.cluster_name)
     }

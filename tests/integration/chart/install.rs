@@ -79,6 +79,8 @@ async fn machines_survive_upgrade_rollback_disabling_the_crds_and_uninstall() {
         .await;
     run_command(installer.helm("install").arg(chart())).unwrap();
     installer.kubectl("wait --for=condition=Established crds --all").await;
+    let core = async || installer.get(&format!("providers cluster-api -n {SYSTEM_NAMESPACE}")).await;
+    assert_eq!([&core().await["type"], &core().await["version"]], ["CoreProvider", "v1.14.0"]);
     plane.start_controllers().await.unwrap();
     env.namespace = SYSTEM_NAMESPACE.into();
     env.until_count(POD, 2).await;
@@ -93,10 +95,17 @@ async fn machines_survive_upgrade_rollback_disabling_the_crds_and_uninstall() {
 
     let short_name =
         async || installer.get(&format!("crd {MACHINES_CRD}")).await["spec"]["names"]["shortNames"][0].take();
-    run_command(installer.helm("upgrade").arg(newer_chart(&env)).arg("--reuse-values")).unwrap();
+    run_command(
+        installer
+            .helm("upgrade")
+            .arg(newer_chart(&env))
+            .args(["--reuse-values", "--set=clusterctl.coreVersion=v1.13.4"]),
+    )
+    .unwrap();
+    assert_eq!(core().await["version"], "v1.13.4");
     assert_eq!(short_name().await, "later");
     run_command(&mut installer.helm("rollback")).unwrap();
-    assert_eq!(short_name().await, "ma");
+    assert_eq!([short_name().await, core().await["version"].take()], ["ma", "v1.14.0"]);
     assert!(pod.terminate().unwrap().success());
 
     installer.kubectl(&format!("annotate crd {MACHINES_CRD} helm.sh/resource-policy-")).await;
@@ -142,7 +151,7 @@ async fn upstream_crds_are_never_overwritten_or_adopted() {
     installer.kubectl(&format!("label crd {MACHINES_CRD} cluster.x-k8s.io/provider=cluster-api")).await;
     let before = installer.get(&format!("crd {MACHINES_CRD}")).await;
     assert_fails(&mut install(), "has the label cluster.x-k8s.io/provider");
-    assert_fails(&mut install(), "set crds.clusterAPI=false");
+    assert_fails(&mut install(), "follow docs/migrating.md");
     let v1beta1_only = ["--api-versions", "cluster.x-k8s.io/v1beta1"];
     assert_fails(installer.helm("template").arg(chart()).args(v1beta1_only), "use values-companion.yaml");
 

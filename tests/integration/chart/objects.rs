@@ -57,7 +57,8 @@ fn crds_match_the_binary_and_are_protected_from_pruning() {
         "kustomize.toolkit.fluxcd.io/prune": "disabled",
     }}});
     let binary_crds = machinist_api::crds();
-    let crds = of_kind(&objects, "CustomResourceDefinition");
+    let mut crds = of_kind(&objects, "CustomResourceDefinition");
+    crds.retain(|crd| crd["spec"]["group"] != "clusterctl.cluster.x-k8s.io");
     assert_eq!(crds.len(), binary_crds.len());
     for expected in binary_crds {
         let crd = crds.iter().find(|crd| crd.name() == expected.metadata.name.as_ref().unwrap()).unwrap();
@@ -76,8 +77,8 @@ fn chart_contains_no_kind_whose_deletion_could_delete_an_instance() {
     kinds.dedup();
     assert_eq!(
         kinds.join(" "),
-        "ClusterRole ClusterRoleBinding CustomResourceDefinition Deployment PrometheusRule Role RoleBinding Service \
-         ServiceAccount ServiceMonitor ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding"
+        "ClusterRole ClusterRoleBinding CustomResourceDefinition Deployment PrometheusRule Provider Role RoleBinding \
+         Service ServiceAccount ServiceMonitor ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding"
     );
 }
 
@@ -113,4 +114,29 @@ fn string_values_are_not_interpreted_as_templates_or_yaml() {
     ];
     assert_eq!(places, [text; 4]);
     assert!(objects.iter().any(|object| object["metadata"]["namespace"] == "123"));
+}
+
+#[test]
+fn release_has_a_repository_from_which_clusterctl_installs_the_core() {
+    let dir = tempfile::tempdir_in(sandbox_dir()).unwrap();
+    let version = clusterctl_repository(dir.path());
+    let read = |file| {
+        let text = std::fs::read_to_string(dir.path().join("cluster-api").join(&version).join(file)).unwrap();
+        serde_saphyr::from_multiple::<Value>(&text).unwrap()
+    };
+    let series = &read("metadata.yaml")[0]["releaseSeries"][0];
+    assert!(version.starts_with(&format!("v{}.{}.", series["major"], series["minor"])));
+    assert_eq!(series["contract"], "v1beta2");
+
+    let components = read("core-components.yaml");
+    let crds = names(of_kind(&components, "CustomResourceDefinition"));
+    assert_eq!(crds, Vec::from_iter(machinist_api::crd_names()));
+    assert_eq!((of_kind(&components, "Namespace").len(), of_kind(&components, "Provider").len()), (1, 0));
+    let container = &of_kind(&components, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(container["name"], "manager");
+    assert!(container["image"].text().starts_with("registry.example/machinist:"));
+
+    // An upgrade with `--reuse-values` lacks the value, and must get the same default.
+    let without_value = render("a", "b", &json!({"clusterctl": null})).unwrap();
+    assert_eq!(of_kind(&without_value, "Provider")[0]["version"], version);
 }

@@ -89,6 +89,12 @@ fn each_controller_has_the_verbs_it_needs_on_the_standard_provider_api_groups() 
         let mut granted = granted(&render("system", "machinist", &values).unwrap());
         granted.retain(|permission| permission.contains('*'));
         let on_group = |group| verbs.split(' ').map(move |verb| format!("{verb} *.{group}.cluster.x-k8s.io"));
-        assert_eq!(granted, groups.split_whitespace().flat_map(on_group).collect(), "{controllers}");
+        let for_preflight = ["list", "watch"].map(|verb| format!("{verb} *.controlplane.cluster.x-k8s.io"));
+        let for_preflight = for_preflight.into_iter().filter(|_| controllers[0] == "machineset");
+        assert_eq!(
+            granted,
+            groups.split_whitespace().flat_map(on_group).chain(for_preflight).collect(),
+            "{controllers}"
+        );
     }
 }

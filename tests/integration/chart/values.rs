@@ -95,6 +95,12 @@ fn samples() -> Vec<(&'static str, Value, &'static str, Value)> {
         ("logLevel", json!("debug"), "--log-level=debug", none()),
         ("crds.clusterAPI", json!(true), r#""name":"machines.cluster.x-k8s.io""#, none()),
         ("crds.own", json!(true), r#""name":"nodetombstones.machinist.cluster.x-k8s.io""#, none()),
+        (
+            "clusterctl.coreVersion",
+            json!("v1.13.4"),
+            r#""version":"v1.13.4""#,
+            value_at("crds.clusterAPI", json!(true)),
+        ),
         ("serviceAccount.annotations", sample_map(), r#""annotations":{"odd":"one"}"#, none()),
         ("podLabels", sample_map(), r#""odd":"one""#, none()),
         ("podAnnotations", sample_map(), r#""annotations":{"odd":"one"}"#, none()),

@@ -63,3 +63,12 @@ pub fn arguments(objects: &[Value]) -> Vec<String> {
     assert!(args[0] == "run" && args.iter().any(|arg| arg.starts_with("--controllers=")), "{container}");
     args
 }
+
+/// Unpacks the provider repository of a release in `dir`, and returns its version.
+pub fn clusterctl_repository(dir: &std::path::Path) -> String {
+    let mut package = Command::new(project_file("hack/package"));
+    let archive = run_command(package.arg("clusterctl").arg(dir).arg("registry.example/machinist")).unwrap();
+    run_command(Command::new("tar").args(["-x", "-f", &archive]).current_dir(dir)).unwrap();
+    let mut versions = fs::read_dir(dir.join("cluster-api")).unwrap();
+    versions.next().unwrap().unwrap().file_name().into_string().unwrap()
+}

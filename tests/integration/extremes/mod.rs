@@ -8,8 +8,8 @@ use fastrand::Rng;
 use futures::future::join_all;
 use hyper::Request;
 use machinist_api::{
-    Cluster, DisruptionPolicy, LateNodeWatch, Machine, MachineDeployment, MachineDrainRule,
-    MachineHealthCheck, MachineSet, NodeTombstone,
+    Cluster, ClusterResourceSet, ClusterResourceSetBinding, DisruptionPolicy, LateNodeWatch, Machine,
+    MachineDeployment, MachineDrainRule, MachineHealthCheck, MachinePool, MachineSet, NodeTombstone,
 };
 use machinist_runtime::{
     api::{Decoded, KubeObject},
@@ -55,6 +55,16 @@ impl<'a> Subject<'a> {
             "DisruptionPolicy" => {
                 env.policy(name, json!({"windows": [{"start": "22:00", "end": "04:00"}]})).await
             }
+            "ClusterResourceSet" => {
+                let resources = json!([{"kind": "ConfigMap", "name": name}]);
+                let spec = json!({"clusterSelector": {"matchLabels": {"a": "b"}}, "resources": resources});
+                drop(env.create(kind, name, json!({"spec": spec})).await)
+            }
+            "ClusterResourceSetBinding" => drop(env.create(kind, name, in_cluster("main")).await),
+            "MachinePool" => drop(
+                env.create(kind, name, merged(in_cluster("main"), in_template(json!({"spec": machine}))))
+                    .await,
+            ),
             "NodeTombstone" => drop(env.create(kind, name, json!({"spec": tombstone})).await),
             "LateNodeWatch" => {
                 drop(env.create(kind, name, json!({"spec": {"instances": [tombstone]}})).await)
@@ -136,6 +146,9 @@ async fn every_extreme_that_the_api_server_stores_is_decoded() {
         assert_every_stored_extreme_is_decoded::<LateNodeWatch>(&env, LATE_NODE_WATCH),
         assert_every_stored_extreme_is_decoded::<MachineHealthCheck>(&env, HEALTH_CHECK),
         assert_every_stored_extreme_is_decoded::<DisruptionPolicy>(&env, DISRUPTION_POLICY),
+        assert_every_stored_extreme_is_decoded::<ClusterResourceSet>(&env, RESOURCE_SET),
+        assert_every_stored_extreme_is_decoded::<ClusterResourceSetBinding>(&env, RESOURCE_SET_BINDING),
+        assert_every_stored_extreme_is_decoded::<MachinePool>(&env, MACHINE_POOL),
     );
 }
 
@@ -203,6 +216,7 @@ async fn object_with_random_extremes_gets_a_status_and_can_be_deleted() {
                 LATE_NODE_WATCH,
                 HEALTH_CHECK,
                 DISRUPTION_POLICY,
+                RESOURCE_SET,
             ]
             .map(|kind| try_extremes(&env, kind, seed)),
         )

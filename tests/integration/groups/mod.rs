@@ -2,6 +2,7 @@
 
 mod cloning;
 mod membership;
+mod preflight;
 mod replacement;
 mod rollouts;
 mod scaling;

@@ -90,3 +90,18 @@ async fn machine_deployment_waits_for_its_cluster_to_exist() {
     env.create(CLUSTER, "late", json!({"spec": {"paused": false}})).await;
     promptly(env.until_count(MACHINE, 1)).await;
 }
+
+#[tokio::test]
+async fn status_of_a_new_template_counts_no_old_machine_as_up_to_date() {
+    let env = TestEnv::new().await;
+    let machines = env.running_group(MACHINE_DEPLOYMENT, 2, json!({})).await;
+    // A paused Machine keeps its condition `UpToDate`, as any Machine does until it is reconciled.
+    for machine in &machines {
+        env.annotate(MACHINE, machine.name(), "cluster.x-k8s.io/paused", Some("")).await;
+        env.until_condition(MACHINE, machine.name(), "Paused", "True/Paused", "").await;
+    }
+    let group = env.change_group(MACHINE_DEPLOYMENT, made_from(LOCAL_TEMPLATE, "missing")).await;
+    assert_eq!(group["status"]["upToDateReplicas"], 0);
+    assert_eq!(group.status_reason("MachinesUpToDate"), "False/NotUpToDate");
+    assert_eq!(group.status_reason("RollingOut"), "True/RollingOut");
+}

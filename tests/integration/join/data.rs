@@ -7,12 +7,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use crate::env::*;
 
 const READY: &str = "BootstrapConfigReady";
+const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
 
 /// Runs a script in the test's directory, with a fake `kubeadm` that prints the configuration that it is
-/// given.
+/// given. The directory stands for `/`.
 fn run(env: &TestEnv, script: &str) -> Result<Value, String> {
     let kubeadm = "kubeadm() { [ \"$1 $2\" = 'join --config' ] && cat \"$3\"; }";
-    let mut shell = Command::new("sh");
+    let (mut shell, script) = (Command::new("sh"), script.replace("/run/cluster-api", "run/cluster-api"));
     shell.arg("-c").arg(format!("{kubeadm}\n{script}")).current_dir(&env.dir).env("TMPDIR", &env.dir);
     run_command(&mut shell).map(|yaml| serde_saphyr::from_str(&yaml).unwrap())
 }
@@ -32,16 +33,14 @@ async fn values_are_escaped_in_the_script_and_in_the_kubeadm_configuration() {
         "ignorePreflightErrors": ["Swap"],
         "providerIDCommand": "echo 'example://a/(b)'",
     });
-    env.joining_machine("new", spec.clone(), json!({})).await;
+    env.joining_machine("new", merged(spec.clone(), json!({"format": "Script"})), json!({})).await;
     let old = json!({"spec": {"version": "v1.30.1"}});
-    env.joining_machine("old", merged(spec, json!({"format": "CloudInit"})), old).await;
+    env.joining_machine("old", spec, old).await;
 
     let secret = env.until_bootstrap_secret("new").await;
-    assert_eq!(
-        (secret["type"].text(), &*entry(&secret, "format")),
-        ("cluster.x-k8s.io/secret", "cloud-config")
-    );
+    assert_eq!((secret["type"].text(), secret["data"].get("format")), ("cluster.x-k8s.io/secret", None));
     let config = run(&env, &entry(&secret, "value")).unwrap();
+    assert_eq!(fs::read_to_string(env.dir.join(SUCCESS_FILE)).unwrap(), "success\n");
     let discovery = &config["discovery"]["bootstrapToken"];
     assert_eq!(
         (discovery["apiServerEndpoint"].text(), discovery["token"].text()),
@@ -69,7 +68,9 @@ async fn values_are_escaped_in_the_script_and_in_the_kubeadm_configuration() {
     );
     assert_eq!(fs::read_to_string(env.dir.join("order")).unwrap(), format!("{special_characters}\nsecond\n"));
 
-    let data = entry(&env.until_bootstrap_secret("old").await, "value");
+    let secret = env.until_bootstrap_secret("old").await;
+    assert_eq!(entry(&secret, "format"), "cloud-config");
+    let data = entry(&secret, "value");
     let cloud_config: Value = serde_saphyr::from_str(data.strip_prefix("#cloud-config\n").unwrap()).unwrap();
     assert_eq!(cloud_config["runcmd"], json!([["sh", cloud_config["write_files"][0]["path"]]]));
     let script =
@@ -87,7 +88,7 @@ async fn values_are_escaped_in_the_script_and_in_the_kubeadm_configuration() {
 }
 
 #[tokio::test]
-async fn kubeadm_does_not_run_after_a_failed_command_or_without_a_valid_provider_id() {
+async fn script_stops_at_the_first_failure_and_writes_no_success_file() {
     let env = TestEnv::new().await;
     env.publish_cluster_info().await;
     for (name, spec, stderr) in [
@@ -99,10 +100,14 @@ async fn kubeadm_does_not_run_after_a_failed_command_or_without_a_valid_provider
             "no valid provider ID was printed",
         ),
     ] {
-        env.joining_machine(name, spec, json!({})).await;
+        env.joining_machine(name, merged(spec, json!({"format": "Script"})), json!({})).await;
         let script = entry(&env.until_bootstrap_secret(name).await, "value");
         assert_eq!(run(&env, &script), Err(stderr.into()));
     }
+    env.joining_machine("refused", json!({"format": "Script"}), json!({})).await;
+    let script = entry(&env.until_bootstrap_secret("refused").await, "value");
+    assert_eq!(run(&env, &format!("kubeadm() {{ echo no >&2; false; }}\n{script}")), Err("no".into()));
+    assert!(!env.dir.join(SUCCESS_FILE).exists());
 }
 
 #[tokio::test]
@@ -111,7 +116,7 @@ async fn control_plane_endpoint_takes_precedence_and_kubeadm_data_waits_for_clus
     env.start();
     let template =
         "{{ join.endpoint }} {{ join.caHash }} {{ join.token }} {{ join.machineName }} {{ v1.other }}";
-    env.joining_machine("kubeadm", json!({}), json!({})).await;
+    env.joining_machine("kubeadm", json!({"format": "Script"}), json!({})).await;
     env.joining_machine("own", json!({"dataTemplate": template}), json!({})).await;
     let waiting = "False/WaitingForClusterInfo";
     env.until_condition(MACHINE, "kubeadm", READY, waiting, "kube-public/cluster-info, which is missing")

@@ -60,6 +60,14 @@ pub const MACHINE_DEPLOYMENT: Kind =
 pub const DRAIN_RULE: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachineDrainRule", "machinedrainrules");
 pub const HEALTH_CHECK: Kind =
     kind("cluster.x-k8s.io", "v1beta2", "MachineHealthCheck", "machinehealthchecks");
+pub const MACHINE_POOL: Kind = kind("cluster.x-k8s.io", "v1beta2", "MachinePool", "machinepools");
+pub const RESOURCE_SET: Kind =
+    kind("addons.cluster.x-k8s.io", "v1beta2", "ClusterResourceSet", "clusterresourcesets");
+pub const RESOURCE_SET_BINDING: Kind =
+    Kind { kind: "ClusterResourceSetBinding", plural: "clusterresourcesetbindings", ..RESOURCE_SET };
+pub const IP_ADDRESS_CLAIM: Kind =
+    kind("ipam.cluster.x-k8s.io", "v1beta2", "IPAddressClaim", "ipaddressclaims");
+pub const IP_ADDRESS: Kind = Kind { kind: "IPAddress", plural: "ipaddresses", ..IP_ADDRESS_CLAIM };
 pub const DISRUPTION_POLICY: Kind =
     kind("machinist.cluster.x-k8s.io", "v1alpha1", "DisruptionPolicy", "disruptionpolicies");
 pub const TOMBSTONE: Kind = kind("machinist.cluster.x-k8s.io", "v1alpha1", "NodeTombstone", "nodetombstones");

@@ -9,7 +9,9 @@ use kube::{
     runtime::watcher,
 };
 use machinist_api::{
-    Cluster, Machine, MachineDeployment, MachineSet, Name, NodeTombstone, condition::types, keys::leader,
+    Cluster, Machine, MachineDeployment, MachinePool, MachineSet, Name, NodeTombstone,
+    condition::{reasons, types},
+    keys::leader,
 };
 use machinist_controller::internal::{DrainBlockers, find_drain_blockers, for_served_version};
 use machinist_runtime::{
@@ -40,6 +42,8 @@ pub(super) struct TreeSnapshot {
     pub deployments: Vec<Decoded<MachineDeployment>>,
     pub sets: Vec<Decoded<MachineSet>>,
     pub machines: Vec<Decoded<Machine>>,
+    /// The user may not be allowed to read these.
+    pub pools: Result<Vec<Decoded<MachinePool>>>,
     /// NodeTombstones are in the controller's namespace, which the user may not be allowed to read.
     pub tombstones: Result<Vec<Arc<NodeTombstone>>>,
 }
@@ -126,7 +130,22 @@ impl Reader {
             self.list(&self.sets),
             self.list(&self.machines)
         )?;
-        Ok(TreeSnapshot { clusters, deployments, sets, machines, tombstones: self.tombstones().await })
+        let (pools, tombstones) = tokio::join!(self.pools(), self.tombstones());
+        Ok(TreeSnapshot { clusters, deployments, sets, machines, pools, tombstones })
+    }
+
+    /// Only the pools that machinist has marked as unsupported. It does not run where only v1beta1 is served.
+    async fn pools(&self) -> Result<Vec<Decoded<MachinePool>>> {
+        if self.is_v1beta1 {
+            return Ok(Vec::new());
+        }
+        let is_marked = |pool: &Decoded<MachinePool>| {
+            let status = pool.valid().and_then(|pool| pool.status.as_ref());
+            status
+                .and_then(|it| it.conditions.get(types::AVAILABLE))
+                .is_some_and(|it| it.reason == reasons::UNSUPPORTED)
+        };
+        ApiClient::new(&self.client).list(&self.namespace, is_marked).await
     }
 
     /// Lists from the cache if the watches are started, and otherwise from the API server.

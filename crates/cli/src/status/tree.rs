@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashMap};
 
 use kube::ResourceExt;
 use machinist_api::{
-    Cluster, Machine, Name, NodeTombstone, Time,
+    Cluster, Machine, MachinePool, Name, NodeTombstone, Time,
     condition::{Conditions, Truth, types},
     machine_set::{MachineSetSpec, MachineSetStatus},
 };
@@ -60,6 +60,8 @@ impl Tree {
         nest_under(&mut unplaced, &snapshot.deployments, |it| {
             summarize_group(&it.spec.group, it.status.as_ref().map(|status| &status.group))
         });
+        let pools = snapshot.pools.iter().flatten();
+        unplaced.extend(pools.map(|pool| (parent_of(pool), entry(pool, summarize_pool))));
         let tombstones = snapshot.tombstones.iter().flatten();
         unplaced.extend(
             tombstones
@@ -73,11 +75,13 @@ impl Tree {
         }
         let mut clusters: Vec<_> = clusters.into_values().collect();
         sort(&mut clusters);
-        let error = snapshot.tombstones.as_ref().err();
-        Self {
-            clusters,
-            notes: error.iter().map(|why| format!("NodeTombstones are not shown: {why}")).collect(),
-        }
+        let errors = [
+            ("MachinePools", snapshot.pools.as_ref().err()),
+            ("NodeTombstones", snapshot.tombstones.as_ref().err()),
+        ];
+        let notes =
+            errors.into_iter().filter_map(|(kind, why)| Some(format!("{kind} are not shown: {}", why?)));
+        Self { clusters, notes: notes.collect() }
     }
 }
 
@@ -174,6 +178,11 @@ fn summarize_group(spec: &MachineSetSpec, status: Option<&MachineSetStatus>) -> 
     let problem = first_problem(&conditions, &[IS_PAUSED, IS_DELETING])
         .or_else(|| first_problem(&conditions, &problems.map(|type_| (type_, Truth::True))));
     (format!("{}/{} ready", ready_replicas.unwrap_or(0), spec.replicas.unwrap_or(0).max(0)), problem)
+}
+
+fn summarize_pool(pool: &MachinePool) -> Summary {
+    let condition = pool.status.as_ref().and_then(|status| status.conditions.get(types::AVAILABLE));
+    ("Unsupported".into(), condition.map(|it| it.message.clone()))
 }
 
 fn summarize_cluster(cluster: &Cluster) -> Summary {

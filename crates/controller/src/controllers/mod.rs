@@ -6,10 +6,12 @@ mod instance_gc;
 mod late_node_watch;
 mod machine;
 mod machine_deployment;
+mod machine_pool;
 mod machine_set;
 mod node_tombstone;
 mod orphan_instance;
 mod replacement;
+mod resource_set;
 mod setup;
 mod unregistered;
 
@@ -19,8 +21,10 @@ pub(crate) use setup::Setup;
 
 use crate::settings::Settings;
 
-const ALL: [Registration; 11] = [
+const ALL: [Registration; 13] = [
     cluster::REGISTRATION,
+    resource_set::REGISTRATION,
+    machine_pool::REGISTRATION,
     machine::REGISTRATION,
     node_tombstone::REGISTRATION,
     late_node_watch::REGISTRATION,

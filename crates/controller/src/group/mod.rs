@@ -6,6 +6,7 @@ pub(crate) mod naming;
 mod owned_machines;
 mod owned_sets;
 pub(crate) mod policies;
+pub(crate) mod preflight;
 pub(crate) mod propagate;
 mod replicas;
 pub(crate) mod revision;

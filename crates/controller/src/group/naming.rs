@@ -1,5 +1,7 @@
 //! Names for Machines and MachineSets, and label values for those names.
 
+use std::ops::Range;
+
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use kube::ResourceExt;
 
@@ -41,18 +43,21 @@ fn expand(pattern: &str, cluster: &str, set: &str, random: &str) -> Result<Strin
     let (mut name, mut is_random) = (pieces.next().unwrap_or_default().to_owned(), false);
     for piece in pieces {
         let (variable, text) = piece.split_once("}}").ok_or("has a {{ that is not closed")?;
-        let variable = variable.trim_matches(['-', ' ']);
-        is_random |= variable == ".random";
-        name += match variable {
+        let expression = variable.trim_matches(['-', ' ']);
+        is_random |= expression == ".random";
+        let (variable, range) = substring(expression).unwrap_or((expression, 0..usize::MAX));
+        let value = match variable {
             ".cluster.name" => cluster,
             ".machineSet.name" => set,
             ".random" => random,
             _ => {
                 return Err(format!(
-                    "may use only .cluster.name, .machineSet.name and .random, not {variable:?}"
+                    "may use only .cluster.name, .machineSet.name and .random, shortened with printf or slice, \
+                     not {expression:?}"
                 ));
             }
         };
+        name.extend(value.chars().take(range.end).skip(range.start));
         name += text;
     }
     if !is_random {
@@ -66,6 +71,18 @@ fn expand(pattern: &str, cluster: &str, set: &str, random: &str) -> Result<Strin
         Ok(name)
     } else {
         Err("must produce a name that has only lower-case letters, digits, '-' and '.'".into())
+    }
+}
+
+/// Parses the two ways in which a Go template can shorten a variable. Returns the variable, and the part to keep.
+fn substring(expression: &str) -> Option<(&str, Range<usize>)> {
+    match *expression.split_whitespace().collect::<Vec<_>>() {
+        ["printf", format, variable] | [variable, "|", "printf", format] => {
+            Some((variable, 0..format.strip_prefix("\"%.")?.strip_suffix("s\"")?.parse().ok()?))
+        }
+        ["slice", variable, start] => Some((variable, start.parse().ok()?..usize::MAX)),
+        ["slice", variable, start, end] => Some((variable, start.parse().ok()?..end.parse().ok()?)),
+        _ => None,
     }
 }
 
@@ -111,6 +128,9 @@ mod tests {
             (DEFAULT_PATTERN, "s", Ok("s-bcdfg".into())),
             ("{{.cluster.name}}.{{- .random -}}-x", "s", Ok("c.bcdfg-x".into())),
             ("{{ .random }}-{{ .machineSet.name }}", &long, Ok(format!("bcdfg-{}bcdfg", "s".repeat(52)))),
+            (r#"{{ printf "%.3s" .machineSet.name }}-{{ .random }}"#, "pool", Ok("poo-bcdfg".into())),
+            (r#"{{ .machineSet.name | printf "%.9s" }}-{{ .random }}"#, "pool", Ok("pool-bcdfg".into())),
+            ("{{ slice .machineSet.name 1 3 }}-{{ .random }}", "pool", Ok("oo-bcdfg".into())),
             ("{{ .machineSet.name }}", "s", Err("must contain")),
             ("{{ .random | upper }}", "s", Err("may use only")),
             ("{{ .random", "s", Err("not closed")),

@@ -1,6 +1,6 @@
 //! Whether a MachineSet's template still matches the template of its MachineDeployment.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use kube::{Resource, ResourceExt};
 use machinist_api::{
@@ -114,6 +114,17 @@ impl UpToDateState {
             is_superseded: number(set) < number(deployment),
             changes_in: until_rollout(deployment, now),
         }
+    }
+
+    /// The condition `UpToDate` for the Machines of each set, by the set's UID.
+    pub(crate) fn by_set<'a>(
+        sets: impl IntoIterator<Item = &'a Arc<MachineSet>>,
+        deployment: &MachineDeployment,
+        now: Time,
+    ) -> HashMap<String, ConditionValue> {
+        sets.into_iter()
+            .filter_map(|set| Some((set.uid()?, Self::of(set, deployment, now).up_to_date)))
+            .collect()
     }
 
     pub(crate) fn of_machine(context: &Context, machine: &Machine) -> Option<Self> {

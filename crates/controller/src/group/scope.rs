@@ -167,6 +167,9 @@ impl<'a, G: Group> Scope<'a, G> {
     ) -> Result<Action, ReconcileError> {
         let mut status = self.group.status().cloned().unwrap_or_default();
         counts.update_status(&mut status, &mut self.result, blocker);
+        if self.context.providers.serves_v1_14_fields() {
+            status.versions = status::versions(counts.machines);
+        }
         match blocker {
             Some(wait) => self
                 .result

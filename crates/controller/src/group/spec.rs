@@ -20,7 +20,7 @@ use crate::{index::Key, reconcile::step::Step};
 
 /// Sets the cluster-name label, and completes a selector that is empty or that matches another Cluster's
 /// Machines. cluster-autoscaler finds a group's Machines by the selector alone. Any other selector is left
-/// unchanged, because a write would conflict with its owner's next server-side apply.
+/// unchanged: on Cluster API's own CRDs, a write would conflict with its owner's next server-side apply.
 pub(super) fn fill_in_labels<G: Group>(group: &mut G, sets: &Cache<MachineSet, Key>) {
     let cluster = (keys::CLUSTER_NAME.to_owned(), group.spec().cluster_name.clone());
     group.labels_mut().extend([cluster.clone()]);
@@ -42,9 +42,11 @@ fn selects_another_cluster(group: &impl Group, sets: &Cache<MachineSet, Key>) ->
             && other.spec.cluster_name != group.spec().cluster_name
             && selector.matches(&other.spec.template.metadata.labels)
     };
-    !group.spec().selector.match_labels.contains_key(keys::CLUSTER_NAME)
-        && selector(group)
-            .is_ok_and(|selector| sets.all().any(|it| it.valid().is_some_and(|it| selects(&selector, it))))
+    match group.spec().selector.match_labels.get(keys::CLUSTER_NAME) {
+        Some(named) => *named != group.spec().cluster_name,
+        None => selector(group)
+            .is_ok_and(|selector| sets.all().any(|it| it.valid().is_some_and(|it| selects(&selector, it)))),
+    }
 }
 
 /// The default for `spec.replicas`. `present` is the group's current size, or `None` for a new group.

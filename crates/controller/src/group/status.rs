@@ -1,6 +1,6 @@
 //! Computes a group's replica counts and conditions from its Machines.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use kube::ResourceExt;
 use machinist_api::{
@@ -8,6 +8,7 @@ use machinist_api::{
     condition::{Truth, reasons, types},
     machine_set::MachineSetStatus,
     replacement::Cause,
+    version::VersionCount,
 };
 use machinist_runtime::{
     meta::MetaExt,
@@ -28,18 +29,16 @@ pub(crate) struct MachineCounts<'a> {
     /// How many of `machines` count towards `desired`.
     pub counted: usize,
     pub desired: usize,
-    /// Only the Machines of a MachineDeployment can be out of date.
-    pub can_be_outdated: bool,
+    /// Whether the Machines of each set are up to date, by the set's UID. `None` without a MachineDeployment. A
+    /// Machine's own condition is not used, because it lags behind a change of the template.
+    pub up_to_date: Option<HashMap<String, ConditionValue>>,
     /// The Machines that the group controls but that no longer match its selector.
     pub non_matching: &'a [Arc<Machine>],
 }
 
 impl MachineCounts<'_> {
-    pub(crate) fn count(&self, type_: &str) -> usize {
-        self.machines
-            .iter()
-            .filter(|it| it.condition(type_).is_some_and(|it| it.status == Truth::True))
-            .count()
+    fn up_to_date(&self, machine: &Machine) -> Option<&ConditionValue> {
+        self.up_to_date.as_ref()?.get(&machine.controller()?.uid)
     }
 
     pub(super) fn update_status(
@@ -50,9 +49,11 @@ impl MachineCounts<'_> {
     ) {
         let stored = |count: usize| i32::try_from(count).ok();
         status.replicas = stored(self.machines.len());
-        status.ready_replicas = stored(self.count(types::READY));
-        status.available_replicas = stored(self.count(types::AVAILABLE));
-        status.up_to_date_replicas = stored(self.count(types::UP_TO_DATE));
+        status.ready_replicas = stored(count(self.machines, types::READY));
+        status.available_replicas = stored(count(self.machines, types::AVAILABLE));
+        let is_up_to_date =
+            |it: &&Arc<Machine>| self.up_to_date(it).is_some_and(|it| it.status == Truth::True);
+        status.up_to_date_replicas = stored(self.machines.iter().filter(is_up_to_date).count());
 
         result.set_condition(types::SCALING_UP, self.scaling_up(blocker));
         result.set_condition(types::SCALING_DOWN, self.scaling_down());
@@ -61,11 +62,10 @@ impl MachineCounts<'_> {
             lines => result
                 .set_condition(types::REPLACING, ConditionValue::new(Truth::True, reasons::REPLACING, lines)),
         }
-        let ready_reasons = [reasons::READY, reasons::NOT_READY, reasons::READY_UNKNOWN];
-        result.set_condition(types::MACHINES_READY, self.aggregate(types::READY, ready_reasons));
-        let up_to_date_reasons = [reasons::UP_TO_DATE, reasons::NOT_UP_TO_DATE, reasons::UP_TO_DATE_UNKNOWN];
-        let up_to_date = if self.can_be_outdated || self.machines.is_empty() {
-            self.aggregate(types::UP_TO_DATE, up_to_date_reasons)
+        result.set_condition(types::MACHINES_READY, Aggregate::READY.of_stored(self.machines));
+        let up_to_date = if self.up_to_date.is_some() || self.machines.is_empty() {
+            Aggregate::UP_TO_DATE
+                .of(self.machines, |it| self.up_to_date(it).map(|it| (it.status, &*it.message)))
         } else {
             ConditionValue::unknown(
                 reasons::UP_TO_DATE_UNKNOWN,
@@ -110,16 +110,43 @@ impl MachineCounts<'_> {
             )
         }
     }
+}
 
-    fn aggregate(&self, type_: &str, [good, bad, unknown]: [&str; 3]) -> ConditionValue {
-        let status = |machine: &Machine| machine.condition(type_).map_or(Truth::Unknown, |it| it.status);
-        let others: Vec<_> = self.machines.iter().filter(|machine| status(machine) != Truth::True).collect();
-        let message = lines(others.iter().copied(), |machine| match machine.condition(type_) {
+/// One condition of many Machines, combined.
+#[derive(Clone, Copy)]
+pub(crate) struct Aggregate {
+    type_: &'static str,
+    /// The reasons for the statuses True, False and Unknown.
+    reasons: [&'static str; 3],
+}
+
+impl Aggregate {
+    pub(crate) const READY: Self =
+        Self { type_: types::READY, reasons: [reasons::READY, reasons::NOT_READY, reasons::READY_UNKNOWN] };
+    pub(crate) const UP_TO_DATE: Self = Self {
+        type_: types::UP_TO_DATE,
+        reasons: [reasons::UP_TO_DATE, reasons::NOT_UP_TO_DATE, reasons::UP_TO_DATE_UNKNOWN],
+    };
+
+    pub(crate) fn of_stored(self, machines: &[Arc<Machine>]) -> ConditionValue {
+        self.of(machines, |machine| machine.condition(self.type_).map(|it| (it.status, &*it.message)))
+    }
+
+    /// `value` gives a Machine's status and message.
+    fn of<'a>(
+        self,
+        machines: &'a [Arc<Machine>],
+        value: impl Fn(&'a Machine) -> Option<(Truth, &'a str)>,
+    ) -> ConditionValue {
+        let Self { type_, reasons: [good, bad, unknown] } = self;
+        let status = |machine| value(machine).map_or(Truth::Unknown, |(status, _)| status);
+        let others: Vec<_> = machines.iter().filter(|machine| status(machine) != Truth::True).collect();
+        let message = lines(others.iter().copied(), |machine| match value(machine) {
             Some(_) if type_ == types::READY && machine.is_deleting() => deletion_progress(machine),
-            Some(condition) => condition.message.clone(),
+            Some((_, message)) => message.into(),
             None => format!("{type_} is not reported yet"),
         });
-        if self.machines.is_empty() {
+        if machines.is_empty() {
             ConditionValue::yes(reasons::NO_REPLICAS)
         } else if others.is_empty() {
             ConditionValue::yes(good)
@@ -129,6 +156,15 @@ impl MachineCounts<'_> {
             ConditionValue::unknown(unknown, message)
         }
     }
+}
+
+/// How many of the Machines have this condition with the status True.
+pub(crate) fn count(machines: &[Arc<Machine>], type_: &str) -> usize {
+    machines.iter().filter(|it| it.condition(type_).is_some_and(|it| it.status == Truth::True)).count()
+}
+
+pub(crate) fn versions(machines: &[Arc<Machine>]) -> Vec<VersionCount> {
+    VersionCount::totals(machines.iter().filter_map(|machine| Some((machine.version()?, 1))))
 }
 
 /// Lines about the Machines that are being replaced, or wait to be, for one of the `wanted` causes.
@@ -164,7 +200,7 @@ fn deletion_progress(machine: &Machine) -> String {
 /// Node come first, and then the oldest deletions.
 pub(crate) fn lines<'a>(
     machines: impl Iterator<Item = &'a Arc<Machine>>,
-    describe: impl Fn(&Machine) -> String,
+    describe: impl Fn(&'a Machine) -> String,
 ) -> String {
     let mut machines: Vec<_> = machines.collect();
     machines.sort_by_key(|it| {

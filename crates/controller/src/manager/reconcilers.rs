@@ -13,6 +13,7 @@ use super::health::HealthState;
 use crate::{
     context::Context,
     controllers::{self, Setup},
+    settings::CLUSTER_CONTROLLER,
 };
 
 /// One watch is renewed this often. If it is overdue, the client replaces the connections of all the other watches too.
@@ -76,6 +77,9 @@ fn start_watches(context: &Arc<Context>) -> Tasks {
         watch(&mut tasks, &context.tombstones, context.client.default_namespace());
         watch(&mut tasks, &context.late_node_watches, context.client.default_namespace());
     }
+    if context.settings.runs(CLUSTER_CONTROLLER) {
+        watch(&mut tasks, &context.pools, namespace);
+    }
     if context.settings.runs_groups() {
         watch(&mut tasks, &context.health_checks, namespace);
         watch(&mut tasks, &context.policies, namespace);
@@ -109,6 +113,9 @@ async fn wait_for_sync(context: &Context) {
     if !context.settings.is_companion() {
         context.tombstones.wait_for_sync().await;
         context.late_node_watches.wait_for_sync().await;
+    }
+    if context.settings.runs(CLUSTER_CONTROLLER) {
+        context.pools.wait_for_sync().await;
     }
     if context.settings.runs_groups() {
         context.health_checks.wait_for_sync().await;

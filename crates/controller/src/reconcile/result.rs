@@ -251,6 +251,7 @@ pub(crate) fn summarize(
 ) -> ConditionValue {
     let gates =
         gates.iter().map(|gate| (gate.condition_type.as_str(), gate.polarity.unwrap_or(Polarity::Positive)));
+    let gates = gates.filter(|gate| !parts.contains(gate));
     let problems = parts.iter().copied().chain(gates).filter_map(|(type_, polarity)| {
         let Some(condition) = conditions.get(type_) else {
             return Some((Truth::Unknown, format!("* {type_}: not reported yet")));

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::index::Key;
 
 /// The condition reasons that need a person to act. Each is also published as a Warning Event.
-const WARNING_REASONS: [&str; 23] = [
+const WARNING_REASONS: [&str; 26] = [
     reasons::ACTUATOR_DISABLED,
     reasons::ACTUATOR_FAILED,
     reasons::CREATION_FAILED,
@@ -22,8 +22,10 @@ const WARNING_REASONS: [&str; 23] = [
     reasons::MACHINE_VANISHED,
     reasons::MASS_FAILURE,
     reasons::NODE_CONFLICT,
+    reasons::NOT_APPLIED,
     reasons::OWNED_BY_ANOTHER,
     reasons::OWNER_VANISHED,
+    reasons::PREFLIGHT_CHECK_FAILED,
     reasons::REMEDIATION_REQUEST_CREATION_FAILED,
     reasons::REMEDIATION_TEMPLATE_NOT_FOUND,
     reasons::SECRET_REFUSED,
@@ -33,6 +35,7 @@ const WARNING_REASONS: [&str; 23] = [
     reasons::TERMINAL_FAILURE,
     reasons::TOO_MANY_STRAGGLERS,
     reasons::UNSUPPORTED,
+    reasons::WRONG_SECRET_TYPE,
 ];
 
 /// Patches the status with the changes that `edit` makes, if there are any. Then publishes a Warning Event

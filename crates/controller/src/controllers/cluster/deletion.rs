@@ -10,6 +10,7 @@ use machinist_runtime::{
     cache::Cache,
     error::Result,
     meta::MetaExt,
+    text::join_first_few,
 };
 
 use super::{
@@ -80,6 +81,7 @@ async fn delete_dependents(context: &Context, cluster: &Cluster, accessor: &Clus
     proceed!(delete_machines(context, cluster, Role::Worker).await?);
     proceed!(sets);
     proceed!(deployments);
+    proceed!(wait_for_pools(context, cluster));
     proceed!(orphan_objects::remove(context, cluster, accessor).await?);
 
     proceed!(confirm(context, cluster).await?);
@@ -101,6 +103,21 @@ async fn delete_dependents(context: &Context, cluster: &Cluster, accessor: &Clus
         );
     }
     Ok(Step::Done(()))
+}
+
+/// A pool's provider needs the Cluster and its infrastructure to remove the pool's instances.
+fn wait_for_pools(context: &Context, cluster: &Cluster) -> Step {
+    let pools = context.pools.names(&Key::Cluster(Name::of(cluster)));
+    match join_first_few(pools.into_iter().map(|pool| pool.name), ", ") {
+        none if none.is_empty() => Step::Done(()),
+        names => Step::wait(
+            reasons::WAITING_FOR_WORKERS_DELETION,
+            format!(
+                "machinist does not delete MachinePools. Delete their provider's objects, then delete these \
+                 MachinePools and remove their finalizers: {names}"
+            ),
+        ),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

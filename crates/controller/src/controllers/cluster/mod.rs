@@ -8,6 +8,7 @@ mod local;
 mod orphan_nodes;
 mod orphan_objects;
 mod providers;
+mod summary;
 mod watches;
 
 use std::{collections::HashSet, sync::Arc};
@@ -16,8 +17,9 @@ use kube::{ResourceExt, runtime::controller::Action};
 pub(crate) use local::prepare;
 use machinist_api::{
     Cluster, Name, Time,
-    cluster::{ClusterStatus, Endpoint, FINALIZER, Phase},
+    cluster::{ClusterSpec, ClusterStatus, Endpoint, FINALIZER, Phase},
     condition::{
+        Gate,
         Polarity::{Negative, Positive},
         Truth, reasons, types,
     },
@@ -51,6 +53,7 @@ struct Reconciler {
     accessors: PerObject<Option<Arc<ClusterAccessor>>>,
     /// The UIDs of the Clusters for which the watch saw the deletion start without `--cascade=orphan`.
     seen_cascading: Mutex<HashSet<String>>,
+    outdated: Arc<summary::Outdated>,
 }
 
 /// The state of one reconcile of one Cluster.
@@ -80,8 +83,13 @@ fn start(setup: &mut Setup) {
         accessors: PerObject::new(&queue),
         queue: queue.clone(),
         seen_cascading: Mutex::default(),
+        outdated: Arc::default(),
     });
     watches::subscribe(&reconciler);
+    setup.add_task(
+        "the updates of Clusters' counts",
+        reconciler.outdated.clone().enqueue_in_batches(queue.clone()),
+    );
     let controller = setup
         .controller(&REGISTRATION, &context.clusters, &queue)
         .limit_by_cluster(Name::of)
@@ -108,8 +116,11 @@ async fn reconcile(cluster: Arc<Cluster>, reconciler: Arc<Reconciler>) -> Result
         Scope { context, result: ReconcileResult::new(status.conditions.clone()), cluster, status };
     let is_paused = pause.status == Truth::True;
     scope.result.set_condition(types::PAUSED, pause);
-    let finalizer_added =
-        context.clusters.update(&mut scope.cluster, |cluster| cluster.add_finalizer(FINALIZER)).await;
+    let prepare = |cluster: &mut Cluster| {
+        cluster.add_finalizer(FINALIZER);
+        keep_spec_from_emptying(&mut cluster.spec);
+    };
+    let finalizer_added = context.clusters.update(&mut scope.cluster, prepare).await;
     if scope.result.continue_on_error(types::INFRASTRUCTURE_READY, finalizer_added)?.is_none() || is_paused {
         return scope.report(is_paused).await;
     }
@@ -134,7 +145,17 @@ async fn reconcile(cluster: Arc<Cluster>, reconciler: Arc<Reconciler>) -> Result
         let protected = kubeconfig::protect(context, &scope.cluster, accessor).await;
         scope.result.continue_on_error(types::KUBECONFIG_ACCEPTED, protected)?;
     }
+    summary::report(&mut scope);
     scope.report(false).await
+}
+
+/// `clusterctl move` ends by removing `paused`, and Cluster API's CRD refuses an empty spec. So a spec that has
+/// nothing else gets a gate for a condition that `Available` includes anyway.
+fn keep_spec_from_emptying(spec: &mut ClusterSpec) {
+    if *spec == (ClusterSpec { paused: Some(true), ..ClusterSpec::default() }) {
+        spec.availability_gates
+            .push(Gate { condition_type: types::REMOTE_CONNECTION_PROBE.into(), polarity: None });
+    }
 }
 
 fn error_policy(cluster: &Cluster, error: &ReconcileError, reconciler: &Reconciler) -> Action {
@@ -164,6 +185,7 @@ impl Scope<'_> {
             let available = availability(&self.cluster, &self.status);
             self.status.conditions.set(available.into_condition(types::AVAILABLE, generation, now));
             self.status.phase = Some(phase(&self.cluster, &self.status));
+            self.status.update_deprecated();
             if !self.result.has_failed() {
                 self.status.observed_generation = generation;
             }
@@ -182,6 +204,7 @@ fn availability(cluster: &Cluster, status: &ClusterStatus) -> ConditionValue {
         (types::INFRASTRUCTURE_READY, Positive),
         (types::CONTROL_PLANE_AVAILABLE, Positive),
         (types::REMOTE_CONNECTION_PROBE, Positive),
+        (types::WORKERS_AVAILABLE, Positive),
     ];
     let reasons = [reasons::AVAILABLE, reasons::NOT_AVAILABLE, reasons::AVAILABLE_UNKNOWN];
     summarize(&status.conditions, &parts, &cluster.spec.availability_gates, reasons)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use machinist_api::{Cluster, Machine, Name, condition::reasons};
+use machinist_api::{Cluster, Machine, condition::reasons};
 use machinist_runtime::{cache::Change, meta::MetaExt};
 
 use super::Reconciler;
@@ -15,12 +15,13 @@ use crate::{
 };
 
 pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
-    let Context { clusters, deployments, sets, machines, tombstones, providers, workloads, .. } =
+    let Context { clusters, deployments, sets, machines, pools, tombstones, providers, workloads, .. } =
         &*reconciler.context;
     clusters.changes.subscribe(reconciler, Reconciler::cluster_changed);
     deployments.changes.subscribe(reconciler, Reconciler::dependent_changed);
     sets.changes.subscribe(reconciler, Reconciler::dependent_changed);
     machines.changes.subscribe(reconciler, Reconciler::dependent_changed);
+    pools.changes.subscribe(reconciler, Reconciler::dependent_changed);
     machines.changes.subscribe(reconciler, Reconciler::machine_changed);
     machines.changes.subscribe(reconciler, Reconciler::control_plane_machine_changed);
     tombstones.changes.subscribe(reconciler, |it, change| {
@@ -53,11 +54,14 @@ impl Reconciler {
         }
     }
 
-    /// A Cluster that is being deleted waits for its MachineDeployments, MachineSets and Machines.
+    /// A Cluster summarizes its groups and Machines. While it is being deleted, it also waits for them.
     fn dependent_changed<K: InCluster>(&self, change: &Change<K>) {
-        let is_deleting =
-            |cluster: &Name| self.context.clusters.get(cluster).is_some_and(|it| it.is_deleting());
-        self.queue.enqueue_all(change.versions().find_map(cluster_of).filter(is_deleting));
+        let Some(cluster) = change.versions().find_map(cluster_of) else { return };
+        match self.context.clusters.get(&cluster) {
+            Some(it) if it.is_deleting() => self.queue.enqueue(cluster),
+            Some(_) => self.outdated.add(cluster),
+            None => {}
+        }
     }
 
     /// A Machine that did not go through an ordinary deletion may have left a Node or a provider's object

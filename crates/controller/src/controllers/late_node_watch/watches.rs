@@ -9,8 +9,10 @@ use crate::{
 };
 
 pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
-    let Context { clusters, tombstones, workloads, .. } = &*reconciler.context;
-    clusters.changes.subscribe(reconciler, |it, change| it.enqueue([Key::Cluster(change.name.clone())]));
+    let Context { tombstones, workloads, .. } = &*reconciler.context;
+    reconciler
+        .context
+        .on_cluster_change(reconciler, |it, cluster| it.enqueue([Key::Cluster(cluster.clone())]));
     tombstones.changes.subscribe(reconciler, |it, change| {
         change.deleted().inspect(|tombstone| it.enqueue(node_keys_of(&tombstone.spec)));
     });

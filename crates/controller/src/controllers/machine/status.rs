@@ -15,7 +15,7 @@ use machinist_runtime::meta::MetaExt;
 
 use crate::reconcile::result::{ConditionValue, summarize};
 
-/// Sets `Ready`, `Available` and the phase. If the Machine is waiting for `minReadySeconds`, returns the time
+/// Sets `Ready`, `Available`, the v1beta1 conditions and the phase. If the Machine is waiting for `minReadySeconds`, returns the time
 /// that is left.
 pub(super) fn derive(machine: &Machine, status: &mut MachineStatus, now: Time) -> Option<Duration> {
     let phase = Some(phase(machine, status));
@@ -29,6 +29,7 @@ pub(super) fn derive(machine: &Machine, status: &mut MachineStatus, now: Time) -
     conditions.set(condition(types::READY, readiness(machine, conditions)));
     let (available, remaining) = availability(machine, conditions, now);
     conditions.set(condition(types::AVAILABLE, available));
+    status.update_deprecated();
     remaining
 }
 

@@ -17,12 +17,13 @@ use crate::{
 };
 
 pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
-    let Context { machines, sets, deployments, clusters, drain_rules, providers, workloads, .. } =
-        &*reconciler.context;
+    let Context { machines, sets, deployments, drain_rules, providers, workloads, .. } = &*reconciler.context;
     machines.changes.subscribe(reconciler, Reconciler::machine_changed);
     sets.changes.subscribe(reconciler, Reconciler::set_changed);
     deployments.changes.subscribe(reconciler, Reconciler::deployment_changed);
-    clusters.changes.subscribe(reconciler, |it, change| it.enqueue(&Key::Cluster(change.name.clone())));
+    reconciler
+        .context
+        .on_cluster_change(reconciler, |it, cluster| it.enqueue(&Key::Cluster(cluster.clone())));
     drain_rules.on_any_change(reconciler, Reconciler::enqueue_deleting);
     providers.events.objects.subscribe(reconciler, |it, change| it.enqueue_unless_own_write(&change.key()));
     providers

@@ -19,12 +19,13 @@ use crate::{
 };
 
 /// If a set is blocked for one of these reasons, its MachineDeployment reports the same reason.
-const REASONS_FROM_SETS: [&str; 8] = [
+const REASONS_FROM_SETS: [&str; 9] = [
     reasons::CREATION_DISABLED,
     reasons::CREATION_FAILED,
     reasons::DELETION_WITHHELD,
     reasons::INTERNAL_ERROR,
     reasons::INVALID_SPEC,
+    reasons::PREFLIGHT_CHECK_FAILED,
     reasons::TEMPLATE_UNUSABLE,
     reasons::TOO_MANY_STRAGGLERS,
     reasons::WAITING_FOR_CLUSTER,

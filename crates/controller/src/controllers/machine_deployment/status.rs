@@ -15,7 +15,11 @@ use super::{
     sets::DeploymentSets,
 };
 use crate::{
-    group::{Group, revision, status::MachineCounts},
+    group::{
+        Group,
+        revision::{self, UpToDateState},
+        status::{MachineCounts, count},
+    },
     reconcile::{result::ConditionValue, step::Wait},
 };
 
@@ -37,7 +41,7 @@ pub(super) async fn report(
         } else {
             deployment.replicas().or_else(|| sets.last_replicas()).unwrap_or(0)
         },
-        can_be_outdated: true,
+        up_to_date: Some(UpToDateState::by_set(children.iter().map(|it| &it.set), &deployment, now)),
         non_matching: &non_matching,
     };
     let limits = RolloutLimits::of(&deployment).ok();
@@ -74,7 +78,7 @@ fn availability(
     counts: &MachineCounts<'_>,
     limits: Option<RolloutLimits>,
 ) -> ConditionValue {
-    let available = counts.count(types::AVAILABLE);
+    let available = count(counts.machines, types::AVAILABLE);
     let required = counts.desired.saturating_sub(limits.map_or(0, |limits| limits.max_unavailable));
     if deployment.is_deleting() {
         ConditionValue::no(reasons::NOT_AVAILABLE, "the MachineDeployment is being deleted")

@@ -13,8 +13,8 @@ use crate::{
 };
 
 pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
-    let Context { clusters, sets, machines, policies, workloads, .. } = &*reconciler.context;
-    clusters.changes.subscribe(reconciler, |it, change| it.enqueue_all_in(change.name.clone()));
+    let Context { sets, machines, policies, workloads, .. } = &*reconciler.context;
+    reconciler.context.on_cluster_change(reconciler, |it, cluster| it.enqueue_all_in(cluster.clone()));
     sets.changes.subscribe(reconciler, Reconciler::set_changed);
     machines.changes.subscribe(reconciler, Reconciler::machine_changed);
     policies.changes.subscribe(reconciler, Reconciler::policy_changed);

@@ -9,7 +9,7 @@ mod watches;
 use std::sync::Arc;
 
 use kube::runtime::controller::Action;
-use machinist_api::{MachineDeployment, MachineSet};
+use machinist_api::{MachineDeployment, MachineSet, Time};
 use machinist_runtime::{
     controller::{PerObject, Queue, ReconcileError},
     error::Result,
@@ -19,7 +19,12 @@ use machinist_runtime::{
 use crate::{
     context::Context,
     controllers::setup::{Registration, Setup},
-    group::{self, Group, OwnedMachines, revision, spec, status::MachineCounts},
+    group::{
+        self, Group, OwnedMachines,
+        revision::{self, UpToDateState},
+        spec,
+        status::MachineCounts,
+    },
     permissions::{CLUSTER_API, Permissions},
     reconcile::{
         batch,
@@ -89,7 +94,7 @@ async fn reconcile(set: Arc<MachineSet>, reconciler: Arc<Reconciler>) -> Result<
         machines: &owned.members,
         counted: replicas.counted().len(),
         desired: replicas.desired,
-        can_be_outdated: deployment.is_some(),
+        up_to_date: deployment.map(|it| UpToDateState::by_set([&scope.group], &it, Time::now())),
         non_matching: &owned.non_matching,
     };
     scope.report(&counts, blocker.as_ref(), |set, status| set.status = Some(status)).await

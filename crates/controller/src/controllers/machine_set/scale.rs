@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     group::{
-        Group, MAX_UNCOUNTED, OwnedMachines, Replicas, do_not_disrupt::DoNotDisrupt, propagate, revision,
-        spec, status,
+        Group, MAX_UNCOUNTED, OwnedMachines, Replicas, do_not_disrupt::DoNotDisrupt, preflight, propagate,
+        revision, spec, status,
     },
     reconcile::{
         batch,
@@ -167,7 +167,11 @@ fn plan_creation(
         return Ok(Step::wait(reasons::TOO_MANY_STRAGGLERS, message));
     }
     proceed!(scope.cluster_accepts_machines());
-    Ok(templates::find(scope)?.map(|templates| (missing, templates)))
+    let templates = proceed!(templates::find(scope)?);
+    if let Some(cluster) = &scope.cluster {
+        proceed!(preflight::check(scope.context, cluster, &scope.group)?);
+    }
+    Ok(Step::Done((missing, templates)))
 }
 
 fn report_repairs(scope: &mut Scope<'_>, owned: &OwnedMachines) {

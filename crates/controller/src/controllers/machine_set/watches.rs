@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use machinist_api::{Machine, MachineDeployment, MachineSet};
+use machinist_api::{Machine, MachineDeployment, MachineSet, Name};
 use machinist_runtime::{cache::Change, meta::MetaExt};
 
 use super::Reconciler;
@@ -15,8 +15,10 @@ use crate::{
 };
 
 pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
-    let Context { clusters, deployments, machines, providers, .. } = &*reconciler.context;
-    clusters.changes.subscribe(reconciler, |it, change| it.enqueue(&Key::Cluster(change.name.clone())));
+    let Context { deployments, machines, providers, .. } = &*reconciler.context;
+    reconciler
+        .context
+        .on_cluster_change(reconciler, |it, cluster| it.enqueue(&Key::Cluster(cluster.clone())));
     deployments.changes.subscribe(reconciler, Reconciler::deployment_changed);
     machines.changes.subscribe(reconciler, Reconciler::machine_changed);
     providers.events.objects.subscribe(reconciler, Reconciler::provider_object_changed);
@@ -37,18 +39,24 @@ impl Reconciler {
         }
     }
 
-    /// The object may be a set's template, or a clone that has no Machine yet.
+    /// The object may be a set's template, its control plane, or a clone that has no Machine yet.
     fn provider_object_changed(&self, change: &ObjectChange) {
         self.enqueue(&change.key());
+        self.enqueue_in(self.context.clusters.names(&change.key()));
         let owners = change.object.iter().flat_map(|clone| clone.owning_sets());
         self.queue.enqueue_all(owners.map(|owner| change.name.sibling(&owner.name)));
     }
 
-    /// A set may have templates of this kind, or make clones of it.
+    /// A set may have templates of this kind, make clones of it, or wait for a control plane of it.
     fn provider_kind_changed(&self, kind: &GroupKind) {
         let templates = GroupKind { group: kind.group.clone(), kind: format!("{}Template", kind.kind) };
         self.queue
             .enqueue_all([kind, &templates].into_iter().flat_map(|kind| kind.referrers(&self.context.sets)));
+        self.enqueue_in(kind.referrers(&self.context.clusters));
+    }
+
+    fn enqueue_in(&self, clusters: Vec<Name>) {
+        clusters.into_iter().for_each(|cluster| self.enqueue(&Key::Cluster(cluster)));
     }
 
     fn enqueue(&self, key: &Key) {

@@ -9,8 +9,8 @@ use super::Reconciler;
 use crate::{context::Context, index::Key};
 
 pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
-    let Context { clusters, machines, workloads, .. } = &*reconciler.context;
-    clusters.changes.subscribe(reconciler, |it, change| it.enqueue_for_cluster(&change.name));
+    let Context { machines, workloads, .. } = &*reconciler.context;
+    reconciler.context.on_cluster_change(reconciler, Reconciler::enqueue_for_cluster);
     machines.changes.subscribe(reconciler, Reconciler::machine_changed);
     workloads.events.connections.subscribe(reconciler, Reconciler::enqueue_for_cluster);
     workloads

@@ -25,7 +25,7 @@ use tokio::{
 use super::snapshot::{NodeState, ObservedGroup, ObservedMachine, Snapshot, is_initialized, name_of};
 use crate::{
     context::Context,
-    group::{Group, OwnedSets, policies::Policies},
+    group::{Group, OwnedSets, policies::Policies, preflight},
     index::{InCluster, Key},
     reconcile::{batch, step::Step},
     safeguard,
@@ -163,6 +163,13 @@ impl<'a> Observer<'a> {
             Step::Waiting(wait) => Some(wait.message),
         };
         observed.blocker = observed.blocker.or(safeguard);
+        for it in &mut observed.sets {
+            it.failed_preflight = match preflight::check(self.context, &self.cluster, &it.set) {
+                Ok(Step::Done(())) => None,
+                Ok(Step::Waiting(wait)) => Some(wait.message),
+                Err(error) => Some(error.to_string()),
+            };
+        }
         observed
     }
 }

@@ -51,8 +51,8 @@ pub(super) fn start(setup: &mut Setup) {
 fn start_for<R: Rule>(setup: &mut Setup, name: &'static str) {
     let (context, queue) = (setup.context.clone(), Queue::new());
     let reconciler = Arc::new(Reconciler { context: context.clone(), queue: queue.clone() });
-    context.clusters.changes.subscribe(&reconciler, |it, change| {
-        it.queue.enqueue_all(R::cache(&it.context).names(&Key::Cluster(change.name.clone())));
+    context.on_cluster_change(&reconciler, |it, cluster| {
+        it.queue.enqueue_all(R::cache(&it.context).names(&Key::Cluster(cluster.clone())));
     });
     let error_policy = |rule: &R, error: &_, it: &Reconciler| it.queue.retry_with_backoff(rule, error);
     let controller = setup.controller(&REGISTRATION, R::cache(&context), &queue).limit_by_cluster(R::cluster);

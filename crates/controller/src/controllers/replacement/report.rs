@@ -164,7 +164,11 @@ async fn write_conditions(
 ) -> Result<()> {
     let Some(conditions) = changed_conditions(report, machine, external, Time::now()) else { return Ok(()) };
     let before = machine.clone();
-    let edit = |machine: &mut Machine| machine.status.get_or_insert_default().conditions = conditions;
+    let edit = |machine: &mut Machine| {
+        let status = machine.status.get_or_insert_default();
+        status.conditions = conditions;
+        status.update_deprecated();
+    };
     write_status(
         &context.machines,
         &context.events,

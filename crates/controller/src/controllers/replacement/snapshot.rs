@@ -70,6 +70,8 @@ pub(super) struct ObservedSet {
     /// How many Machines it has yet to create.
     pub missing: usize,
     pub is_outdated: bool,
+    /// Why its preflight checks keep it from creating Machines.
+    pub failed_preflight: Option<String>,
 }
 
 pub(super) struct ObservedMachine {
@@ -209,6 +211,7 @@ impl ObservedSet {
                 .collect(),
             missing: replicas.missing(),
             is_outdated,
+            failed_preflight: None,
         }
     }
 

@@ -19,7 +19,7 @@ use crate::{
     context::Context,
     group::{do_not_disrupt, policies::Policies},
     index::{InCluster, Key, cluster_of},
-    infrastructure::provider::GroupKind,
+    infrastructure::provider::{GroupKind, ObjectChange},
     workload::NodeChange,
 };
 
@@ -65,8 +65,11 @@ pub(super) fn subscribe(reconciler: &Arc<Reconciler>) {
     for resyncs in [&health_checks.resyncs, &policies.resyncs] {
         resyncs.subscribe(reconciler, |it, ()| it.queue.enqueue_all(it.context.clusters.all_names()));
     }
-    providers.events.objects.subscribe(reconciler, |it, change| it.remediation_kind_changed(&change.kind));
-    providers.events.kinds.subscribe(reconciler, Reconciler::remediation_kind_changed);
+    providers.events.objects.subscribe(reconciler, Reconciler::provider_object_changed);
+    providers.events.kinds.subscribe(reconciler, |it, kind| {
+        it.remediation_kind_changed(kind);
+        kind.referrers(&it.context.clusters).iter().for_each(|cluster| it.enqueue_if_attended(cluster));
+    });
     workloads.events.connections.subscribe(reconciler, Reconciler::enqueue_if_attended);
     workloads.events.nodes.subscribe(reconciler, Reconciler::node_changed);
     do_not_disrupt::subscribe(&reconciler.context, reconciler, |it, machine| {
@@ -122,6 +125,15 @@ impl Reconciler {
             let clusters = self.context.clusters.all_names().into_iter();
             self.queue.enqueue_all(clusters.filter(|cluster| cluster.namespace == change.name.namespace));
         }
+    }
+
+    /// A repair may wait for the preflight checks, which read the control plane and the bootstrap template.
+    fn provider_object_changed(&self, change: &ObjectChange) {
+        self.remediation_kind_changed(&change.kind);
+        let of_templates = self.context.sets.find(&change.key()).into_iter().map(|set| set.cluster());
+        of_templates
+            .chain(self.context.clusters.names(&change.key()))
+            .for_each(|it| self.enqueue_if_attended(&it));
     }
 
     fn remediation_kind_changed(&self, kind: &GroupKind) {

@@ -25,10 +25,10 @@ pub(super) struct Watches {
 impl Watches {
     /// The handlers run for as long as the returned future exists.
     pub(super) fn subscribe(self: Arc<Self>) -> impl Future<Output = ()> {
-        let Context { clusters, deployments, sets, machines, providers, workloads, .. } = &*self.context;
-        clusters.changes.subscribe(&self, |it, change| {
-            it.enqueue_groups(&change.name);
-            it.enqueue_machines(change.name.clone());
+        let Context { deployments, sets, machines, providers, workloads, .. } = &*self.context;
+        self.context.on_cluster_change(&self, |it, cluster| {
+            it.enqueue_groups(cluster);
+            it.enqueue_machines(cluster.clone());
         });
         deployments.changes.subscribe(&self, |it, change| it.group_changed(change, &it.deployments));
         sets.changes.subscribe(&self, Self::set_changed);

@@ -61,8 +61,8 @@ impl CredentialsCache {
         Ok(Credentials::new(name.clone(), data.collect()))
     }
 
-    /// Adds our finalizer to the Secret that `object` refers to. The finalizer is not removed while the
-    /// returned guard exists. That gives the caller time to add a finalizer to `object`, which shows that the
+    /// Adds our finalizer to the Secret that `object` refers to, and the label that makes `clusterctl move` take it
+    /// along. The finalizer is not removed while the returned guard exists. That gives the caller time to add a finalizer to `object`, which shows that the
     /// Secret is in use.
     pub(super) async fn protect(
         &self,
@@ -78,7 +78,9 @@ impl CredentialsCache {
         }
         let add_finalizer = |secret: &mut Secret| {
             secret.add_finalizer(&self.finalizer);
-            secret.labels_mut().entry(self.finalizer.clone()).or_default();
+            for label in [&self.finalizer, keys::MOVE] {
+                secret.labels_mut().entry(label.into()).or_default();
+            }
         };
         self.secrets.update(&mut secret, add_finalizer).await?;
         Ok(Some(guard))

@@ -6,7 +6,7 @@ use kube::{
 };
 use machinist_api::keys::contract;
 use machinist_runtime::meta::without_annotations;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Contract, GroupKind};
 
@@ -40,6 +40,26 @@ struct Names {
 struct CrdVersion {
     name: String,
     served: bool,
+    #[serde(default)]
+    schema: Validation,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Validation {
+    #[serde(default, rename = "openAPIV3Schema")]
+    root: Schema,
+}
+
+/// Of a schema, only the way to `status.versions` is kept.
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Schema {
+    properties: Option<Box<Properties>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Properties {
+    status: Option<Schema>,
+    versions: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -104,6 +124,13 @@ impl Crd {
             &GroupVersionKind::gvk(group, version, &names.kind),
             &names.plural,
         ))
+    }
+
+    pub(super) fn has_status_versions(&self) -> bool {
+        let field = |it: &CrdVersion| {
+            it.schema.root.properties.as_ref()?.status.as_ref()?.properties.as_ref()?.versions
+        };
+        self.spec.versions.iter().any(|version| field(version).is_some())
     }
 
     fn serves(&self, version: &str) -> bool {

@@ -2,6 +2,7 @@
 //! on its CRD, and is watched from the first time that an object refers to it.
 
 mod actuator;
+mod control_plane;
 mod crd;
 mod events;
 mod kind;
@@ -15,18 +16,19 @@ use std::{collections::HashMap, sync::Arc};
 use actuator::ProviderActuator;
 pub(crate) use actuator::SCOPE;
 pub use actuator::standalone_actuator;
+pub(crate) use control_plane::ControlPlaneVersions;
 use crd::Crd;
 pub(crate) use events::ObjectChange;
 use events::ProviderEvents;
 use futures::future::BoxFuture;
 pub(crate) use kind::ProviderKind;
 use kube::{
-    Client, ResourceExt,
+    Client, CustomResourceExt, ResourceExt,
     api::{ApiResource, ListParams},
     runtime::watcher,
 };
 use machinist_actuator::Actuator;
-use machinist_api::{Name, ProviderRef, condition::reasons, keys};
+use machinist_api::{MachineSet, Name, ProviderRef, condition::reasons, keys};
 use machinist_runtime::{
     api::{ApiClient, Decoded, KubeObject},
     cache::{Cache, Change, Outage},
@@ -301,6 +303,14 @@ impl Providers {
             }
         }
         kinds
+    }
+
+    /// Whether the CRDs have the status fields that Cluster API v1.14 added. The API server would drop them from older
+    /// CRDs, and every reconcile would then write them again.
+    pub(crate) fn serves_v1_14_fields(&self) -> bool {
+        self.crds
+            .get_valid(&Name::new("", MachineSet::crd_name()))
+            .is_some_and(|crd| crd.has_status_versions())
     }
 
     pub(crate) fn own_crd_being_deleted(&self) -> Option<String> {

@@ -9,12 +9,17 @@ use kube::{
     api::{ApiResource, DynamicObject, ListParams},
 };
 use machinist_api::{
-    Cluster, DisruptionPolicy, LateNodeWatch, Machine, MachineDeployment, MachineDrainRule,
-    MachineHealthCheck, MachineSet, NodeTombstone,
+    Cluster, ClusterResourceSet, ClusterResourceSetBinding, DisruptionPolicy, LateNodeWatch, Machine,
+    MachineDeployment, MachineDrainRule, MachineHealthCheck, MachinePool, MachineSet, NodeTombstone,
 };
 use machinist_runtime::{client::without_throttling_errors, error::describe};
 
-use crate::{controllers, permissions::Permissions, settings::Settings, v1beta1};
+use crate::{
+    controllers,
+    permissions::Permissions,
+    settings::{CLUSTER_CONTROLLER, Settings},
+    v1beta1,
+};
 
 /// Returns the client that the controllers must use, and whether the cluster serves Cluster API only in
 /// v1beta1.
@@ -63,6 +68,11 @@ async fn check_crds(client: &Client, settings: &Settings, is_v1beta1: bool) -> R
         needed.extend(settings.enabled_builtins().map(|builtin| (builtin.resource.clone(), namespace)));
         needed.push((ApiResource::erase::<LateNodeWatch>(&()), client.default_namespace()));
         needed.push((ApiResource::erase::<NodeTombstone>(&()), client.default_namespace()));
+        if settings.runs(CLUSTER_CONTROLLER) {
+            needed.push((ApiResource::erase::<MachinePool>(&()), namespace));
+            needed.push((ApiResource::erase::<ClusterResourceSet>(&()), namespace));
+            needed.push((ApiResource::erase::<ClusterResourceSetBinding>(&()), namespace));
+        }
         if settings.runs_groups() {
             needed.push((ApiResource::erase::<MachineHealthCheck>(&()), namespace));
             needed.push((ApiResource::erase::<DisruptionPolicy>(&()), namespace));

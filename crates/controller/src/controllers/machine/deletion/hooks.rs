@@ -3,8 +3,9 @@
 
 use kube::ResourceExt;
 use machinist_api::{
+    Time,
     condition::reasons,
-    machine::{PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK},
+    machine::{DeletionClocks, PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK},
 };
 use machinist_runtime::text::join_first_few;
 
@@ -19,6 +20,7 @@ pub(super) fn pre_drain(scope: &mut Scope<'_>, observation: &Observation) -> Ste
         Step::Waiting(wait)
             if drain::may_have_node(scope, observation) && !scope.control_plane_is_deleting() =>
         {
+            record_start(scope, |clocks| &mut clocks.wait_for_pre_drain_hook_start_time);
             Step::Waiting(wait)
         }
         _ => Step::Done(()),
@@ -27,7 +29,17 @@ pub(super) fn pre_drain(scope: &mut Scope<'_>, observation: &Observation) -> Ste
 
 pub(super) fn pre_terminate(scope: &mut Scope<'_>) -> Step {
     step_timer::start(scope, DeletionStep::PreTerminateHooks);
-    wait_for(scope, PRE_TERMINATE_HOOK, reasons::WAITING_FOR_PRE_TERMINATE_HOOK)
+    let step = wait_for(scope, PRE_TERMINATE_HOOK, reasons::WAITING_FOR_PRE_TERMINATE_HOOK);
+    if matches!(step, Step::Waiting(_)) {
+        record_start(scope, |clocks| &mut clocks.wait_for_pre_terminate_hook_start_time);
+    }
+    step
+}
+
+fn record_start(scope: &mut Scope<'_>, clock: fn(&mut DeletionClocks) -> &mut Option<Time>) {
+    if scope.context.providers.serves_v1_14_fields() {
+        clock(scope.status.deletion.get_or_insert_default()).get_or_insert_with(Time::now);
+    }
 }
 
 fn wait_for(scope: &Scope<'_>, prefix: &str, reason: &'static str) -> Step {

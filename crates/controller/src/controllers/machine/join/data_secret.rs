@@ -7,6 +7,7 @@ use machinist_runtime::{
     error::{Error, Result},
     meta::is_valid_name,
 };
+use serde_json::Value;
 
 use super::{Scope, Token};
 use crate::infrastructure::provider::ProviderObject;
@@ -27,8 +28,8 @@ pub(super) async fn write(
     data: String,
     token: &Token,
 ) -> Result<()> {
-    let entries =
-        [(keys::SECRET_KEY, data), ("format", "cloud-config".into()), (TOKEN_KEY, token.expose().into())];
+    let format = format_of(&data).map(|format| ("format", format.into()));
+    let entries = [(keys::SECRET_KEY, data), (TOKEN_KEY, token.expose().into())].into_iter().chain(format);
     let secret = Secret {
         metadata: ObjectMeta {
             name: Some(name.into()),
@@ -39,10 +40,20 @@ pub(super) async fn write(
             ..ObjectMeta::default()
         },
         type_: Some(keys::SECRET_TYPE.into()),
-        data: Some(entries.map(|(key, value)| (key.into(), ByteString(value.into()))).into()),
+        data: Some(entries.map(|(key, value)| (key.into(), ByteString(value.into()))).collect()),
         ..Secret::default()
     };
     scope.context.secrets.create_new(&secret).await
+}
+
+/// The bootstrap contract names only two formats. For any other data the key is left out, and providers then pass the
+/// data to the instance as it is. Some would drop data whose format they do not know.
+fn format_of(data: &str) -> Option<&'static str> {
+    let mut lines = data.lines().filter(|line| !line.starts_with("## template:"));
+    if lines.next().is_some_and(|first| first.trim() == "#cloud-config") {
+        return Some("cloud-config");
+    }
+    serde_json::from_str::<Value>(data).ok()?.get("ignition").map(|_| "ignition")
 }
 
 pub(super) async fn read_token(scope: &Scope<'_>, secret: &str) -> Result<Option<Token>> {
@@ -57,4 +68,22 @@ pub(super) async fn read_token(scope: &Scope<'_>, secret: &str) -> Result<Option
     token.map(Some).ok_or_else(|| {
         Error::Failed(format!("Secret {secret} holds no token that was created for this Machine"))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_format_is_stated_only_if_it_is_true() {
+        for (data, expected) in [
+            ("#cloud-config\r\nruncmd: []", Some("cloud-config")),
+            ("## template: jinja\n#cloud-config\n", Some("cloud-config")),
+            (r#"{"ignition": {"version": "3.4.0"}}"#, Some("ignition")),
+            ("#!/bin/sh\n#cloud-config\n", None),
+            ("{}", None),
+        ] {
+            assert_eq!(format_of(data), expected, "{data}");
+        }
+    }
 }

@@ -11,6 +11,8 @@ use serde_json::json;
 use super::{placeholders::Values, registration};
 
 const SCRIPT_PATH: &str = "/run/machinist/join";
+/// Cluster API's bootstrap contract: some providers look here for the file that says that the join has succeeded.
+const SUCCESS_DIR: &str = "/run/cluster-api";
 
 /// `builtin_command` prints the provider ID on an instance of a built-in kind.
 pub(super) fn render(
@@ -18,6 +20,7 @@ pub(super) fn render(
     values: &Values,
     version: Option<&str>,
     builtin_command: Option<&str>,
+    default_format: Format,
 ) -> Result<String, String> {
     let api = KubeadmApi::of(version);
     let mut lines = vec!["#!/bin/sh".into(), "set -eu".into()];
@@ -36,9 +39,10 @@ pub(super) fn render(
     }
     lines.push("# kind's nodes fail checks that do not apply to them.".into());
     lines.push("if [ -e /kind/version ]; then skip=--skip-phases=preflight; else skip=; fi".into());
-    lines.push("kubeadm join --config \"$config\" $skip\n".into());
+    lines.push("kubeadm join --config \"$config\" $skip".into());
+    lines.push(format!("mkdir -p {SUCCESS_DIR}\necho success >{SUCCESS_DIR}/bootstrap-success.complete\n"));
     let script = lines.join("\n");
-    Ok(match spec.format.unwrap_or(Format::Script) {
+    Ok(match spec.format.unwrap_or(default_format) {
         Format::Script => script,
         Format::CloudInit => cloud_config(&script),
     })

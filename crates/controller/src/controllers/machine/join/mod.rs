@@ -24,7 +24,7 @@ use kube::{Resource, ResourceExt};
 use machinist_api::{
     JoinConfig, Name, ProviderRef, Time,
     condition::{reasons, types},
-    join_config::{JoinConfigSpec, JoinConfigStatus},
+    join_config::{Format, JoinConfigSpec, JoinConfigStatus},
     machine::JOIN_TOKEN_ID,
 };
 use machinist_runtime::{
@@ -149,12 +149,11 @@ async fn render(
     let data = if let Some(template) = &spec.data_template {
         values.fill_data_template(template)
     } else {
-        let builtin = scope
-            .context
-            .builtins
-            .get(&machine.spec.infrastructure_ref)
-            .and_then(|it| it.provider_id_command);
-        kubeadm::render(spec, &values, machine.spec.version.as_deref(), builtin)
+        let builtin = scope.context.builtins.get(&machine.spec.infrastructure_ref);
+        // Many outside providers parse the data themselves, and understand no script.
+        let format = if builtin.is_some() { Format::Script } else { Format::CloudInit };
+        let id_command = builtin.and_then(|it| it.provider_id_command);
+        kubeadm::render(spec, &values, machine.spec.version.as_deref(), id_command, format)
     };
     Ok(data.map_or_else(|why| Step::wait(reasons::INVALID_SPEC, why), Step::Done))
 }

@@ -64,7 +64,9 @@ pub(super) fn decide(group: &ObservedGroup, failures: &HashMap<&str, Failure>, n
             all.iter().filter(|it| !it.set.is(creator)).map(|it| it.places_for_others(group)).sum();
         let Some(repairs) = all.iter_mut().find(|it| it.set.is(creator)) else { continue };
         let needs_place = failure.due.cause != Cause::InstanceGone;
-        let hold = repairs.backing_off(observed, failure, now, plan).or_else(|| {
+        let no_replacement = creator.failed_preflight.as_ref().filter(|_| needs_place);
+        let no_replacement = no_replacement.map(|why| format!("no replacement can be created: {why}"));
+        let hold = no_replacement.or_else(|| repairs.backing_off(observed, failure, now, plan)).or_else(|| {
             let is_full = needs_place && !repairs.has_place_for(observed, group.max_repairs.saturating_sub(elsewhere));
             let (name, limit) = (&group.name, group.max_repairs);
             is_full.then(|| format!(
