@@ -2,10 +2,13 @@
 
 use std::{env, process::Command};
 
+use k8s_openapi::jiff::Timestamp;
+
 use crate::env::*;
 
 pub const OWNER_LABEL: &str = "machinist.cluster.x-k8s.io/instance-owner";
 
+/// The kind cluster that the workers join.
 pub fn cluster_name() -> String {
     env::var(KIND_VARIABLE).expect("there is no kind cluster: run these tests with hack/e2e")
 }
@@ -62,6 +65,15 @@ pub fn volume_of(container: &str) -> String {
 
 pub fn has_volume(name: &str) -> bool {
     docker(&["volume", "ls", "--quiet"]).lines().any(|volume| volume == name)
+}
+
+/// When the engine reported this event of a container, which must have happened once since `since`.
+pub fn event_time(container: &str, event: &str, since: Timestamp) -> Timestamp {
+    let period = [format!("--since={}", since.as_second()), format!("--until={}", now().as_second() + 2)];
+    let filters = [format!("--filter=container={container}"), format!("--filter=event={event}")];
+    let nanoseconds =
+        docker(&["events", &period[0], &period[1], &filters[0], &filters[1], "--format={{.TimeNano}}"]);
+    Timestamp::from_nanosecond(nanoseconds.parse().unwrap()).unwrap()
 }
 
 /// Waits until systemd has booted `times` times. A `docker exec` during the boot can break the container's

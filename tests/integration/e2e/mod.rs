@@ -1,10 +1,11 @@
 //! End-to-end tests with real kubelets on kind. The controller runs in the chart's Pods. `hack/e2e` creates
-//! the cluster and runs these tests one at a time.
+//! the clusters and runs these tests one at a time.
 
 mod actuator;
 mod docker;
 mod replacement;
 mod scenarios;
+mod workload_cluster;
 
 use std::{fs, ops::Deref, process::Command};
 
@@ -42,9 +43,9 @@ impl KindEnv {
     async fn create_workers(&self, join: Value, deployment: Value) {
         let example = fs::read_to_string(project_file("docs/examples/container-group.yaml")).unwrap();
         let objects: Vec<Value> = serde_saphyr::from_multiple(&example).unwrap();
+        let spec = merged(objects[2].clone(), deployment.clone())["spec"].take();
         // `spec.image` stays unset if the default image is the one that the control plane runs.
-        let version =
-            merged(objects[2].clone(), deployment.clone())["spec"]["template"]["spec"]["version"].take();
+        let version = &spec["template"]["spec"]["version"];
         let default_image =
             docker(&["images", "--quiet", "--no-trunc", &format!("kindest/node:{}", version.text())]);
         let image = (default_image != inspect(&control_plane(), "Image")).then(node_image);
@@ -53,7 +54,7 @@ impl KindEnv {
             (CONTAINER_TEMPLATE, "workers-v1", in_template(json!({"spec": container}))),
             (JOIN_TEMPLATE, "workers-v1", in_template(json!({"spec": join}))),
             (MACHINE_DEPLOYMENT, "g", deployment),
-            (HEALTH_CHECK, "workers", json!({})),
+            (HEALTH_CHECK, "workers", in_cluster(spec["clusterName"].text())),
         ];
         for (object, (kind, name, addition)) in objects.into_iter().zip(additions) {
             self.create(kind, name, merged(object, addition)).await;
@@ -112,8 +113,7 @@ impl KindEnv {
         run_command(command.args(["--reuse-values", "--wait", "--set", setting])).unwrap();
     }
 
-    /// Deletes the MachineDeployment. Asserts that nothing is leaked, and that the controller had no RBAC
-    /// error and no panic.
+    /// Deletes the MachineDeployment. Asserts that nothing is leaked, and that the controller's log is clean.
     async fn clean_up(self) {
         let others = "replicasets,poddisruptionbudgets,machinedeployments,machinehealthchecks";
         self.kubectl.run(&["delete", "-n", "default", "--all", others], "").await.unwrap();
@@ -125,7 +125,11 @@ impl KindEnv {
         let templates = "containermachinetemplates,joinconfigtemplates";
         self.kubectl.run(&["delete", "-n", "default", "--all", templates], "").await.unwrap();
         self.kubectl.run(&["delete", "-n", "default", "--all", "--force", "pods"], "").await.unwrap();
+        self.assert_controller_log_is_clean().await;
+    }
 
+    /// Asserts that the controller had no RBAC error and no panic.
+    async fn assert_controller_log_is_clean(&self) {
         let log =
             ["logs", "-n", SYSTEM_NAMESPACE, "--selector=app.kubernetes.io/name=machinist", "--tail=-1"];
         let log = self.kubectl.run(&log, "").await.unwrap();

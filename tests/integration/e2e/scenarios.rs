@@ -90,16 +90,8 @@ async fn deletion_respects_a_pdb_then_removes_the_container_and_then_the_node() 
     let node_gone = now();
     assert!(!containers().contains(&container), "the Node was deleted before its container");
     assert_eq!(env.find(POD, pod.name()).await, None, "the Pod was not drained");
-    let (since, until) =
-        (format!("--since={}", began.as_second()), format!("--until={}", node_gone.as_second() + 2));
-    let event_time = |event| {
-        let filters = [format!("--filter=container={container}"), format!("--filter=event={event}")];
-        let nanoseconds =
-            docker(&["events", &since, &until, &filters[0], &filters[1], "--format={{.TimeNano}}"]);
-        k8s_openapi::jiff::Timestamp::from_nanosecond(nanoseconds.parse().unwrap()).unwrap()
-    };
-    let (since_exit, since_removal) =
-        (node_gone.duration_since(event_time("die")), node_gone.duration_since(event_time("destroy")));
+    let [since_exit, since_removal] =
+        ["die", "destroy"].map(|event| node_gone.duration_since(event_time(&container, event, began)));
     println!(
         "the Node was deleted {since_exit:#} after its container exited, and {since_removal:#} after it was removed"
     );
