@@ -44,6 +44,9 @@ pub mod internal {
         manager::for_served_version,
         safeguard::pause,
         settings::MACHINE_CONTROLLER,
-        workload::drain_blockers::{DrainBlockers, find_drain_blockers},
+        workload::{
+            drain_blockers::{DrainBlockers, find_drain_blockers},
+            kubeconfig::validate_kubeconfig_secret,
+        },
     };
 }

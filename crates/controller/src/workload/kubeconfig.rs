@@ -1,6 +1,7 @@
 //! Parses kubeconfigs from Secrets. The author of a kubeconfig must not be able to run a command or read a
 //! file in the controller's Pod.
 
+use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Client, Config,
     config::{AuthInfo, Cluster, Kubeconfig},
@@ -13,6 +14,17 @@ use machinist_runtime::{
     },
     leader::LeaderFence,
 };
+
+use crate::secret;
+
+/// Says why the controller would refuse the kubeconfig Secret of `cluster`. It sends no request, and an error
+/// never quotes the content.
+pub fn validate_kubeconfig_secret(cluster: &Name, found: &Secret) -> Result<(), String> {
+    let name = super::secret_name(cluster);
+    let content =
+        secret::content(&name, Some(found), &cluster.name).map_err(|condition| condition.message)?;
+    connect(&name, content, LeaderFence::default()).map(drop)
+}
 
 /// Builds a client from the kubeconfig in the Secret `name`. An error never quotes the content.
 pub(super) fn connect(name: &Name, content: &[u8], fence: LeaderFence) -> Result<(Config, Client), String> {

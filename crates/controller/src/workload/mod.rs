@@ -5,7 +5,7 @@ mod cluster_info;
 mod connection;
 pub(crate) mod drain_blockers;
 mod events;
-mod kubeconfig;
+pub(crate) mod kubeconfig;
 mod lease;
 mod namespace;
 mod node;
