@@ -1,5 +1,6 @@
 mod burst;
 mod chart;
+mod check;
 mod clean_end;
 mod cli;
 mod client;

@@ -1,5 +1,7 @@
 //! The commands that people run. They only read from the cluster, and work without a running controller.
 
+pub mod check;
+mod json;
 pub mod status;
 
 use std::io::{self, Write};

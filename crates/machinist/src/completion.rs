@@ -1,9 +1,9 @@
 //! Tab completion for shells and for kubectl. Both run this program with the words that were typed so far.
 
-use std::{env, ffi::OsString, time::Duration};
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, ValueEnum};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, ValueEnum};
 use clap_complete::{
     CompleteEnv, CompletionCandidate, engine,
     env::{Bash, EnvCompleter, Fish, Zsh},
@@ -57,23 +57,24 @@ pub(crate) fn complete_for_kubectl() -> Result<()> {
 }
 
 pub(crate) fn machines() -> Vec<CompletionCandidate> {
-    let list = async { Some(machine_names(&status_flags()?.query().ok()?).await) };
+    let flags = typed_flags("status").and_then(|flags| status::Flags::from_arg_matches(&flags).ok());
+    let list = async { Some(machine_names(&flags?.query().ok()?).await) };
     let list_with_timeout = async { tokio::time::timeout(LIST_TIMEOUT, list).await.ok()? };
     let names = runtime().ok().and_then(|runtime| runtime.block_on(list_with_timeout));
     names.into_iter().flatten().map(CompletionCandidate::new).collect()
 }
 
 pub(crate) fn contexts() -> Vec<CompletionCandidate> {
-    let kubeconfig =
-        kubeconfig::read_like_kubectl(status_flags().and_then(|flags| flags.kubeconfig).as_deref());
+    let flags = typed_flags("status").or_else(|| typed_flags("check"));
+    let file = flags.as_ref().and_then(|flags| flags.get_one::<PathBuf>("kubeconfig"));
+    let kubeconfig = kubeconfig::read_like_kubectl(file.map(PathBuf::as_path));
     kubeconfig.into_iter().flat_map(|it| it.contexts).map(|it| CompletionCandidate::new(it.name)).collect()
 }
 
-/// Parses the `status` flags that were typed so far, without the word that is being completed.
-fn status_flags() -> Option<status::Flags> {
-    let mut words: Vec<OsString> = env::args_os().skip_while(|word| word != "status").collect();
-    words.pop();
+/// Parses the flags of a subcommand that were typed so far, without the word that is being completed.
+fn typed_flags(subcommand: &str) -> Option<ArgMatches> {
+    let mut words: Vec<OsString> = env::args_os().skip_while(|word| word != subcommand).collect();
+    words.pop()?;
     words.pop_if(|word| word == "--context");
-    let command = Cli::command().find_subcommand("status")?.clone();
-    status::Flags::from_arg_matches(&command.try_get_matches_from(words).ok()?).ok()
+    Cli::command().find_subcommand(subcommand)?.clone().try_get_matches_from(words).ok()
 }

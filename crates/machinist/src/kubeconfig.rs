@@ -1,13 +1,43 @@
 //! Loads the client configuration for the management cluster.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow};
+use clap::Args;
+use clap_complete::ArgValueCandidates;
 use kube::{
     Config,
     config::{Kubeconfig, KubeconfigError},
 };
 use machinist_runtime::client::kubeconfig::CurrentContext;
+
+use crate::completion;
+
+// The flags with which a person selects the management cluster. clap would show a doc comment in the help.
+#[derive(Args)]
+#[group(skip)]
+pub(crate) struct Flags {
+    /// The management cluster's kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context [default: the current context]
+    #[arg(long, add = ArgValueCandidates::new(completion::contexts))]
+    context: Option<String>,
+}
+
+impl Flags {
+    pub(crate) fn config(&self) -> Result<Config> {
+        for_user(self.kubeconfig.as_deref(), self.context.as_deref())
+    }
+
+    /// The flags that make `kubectl` connect to the same cluster.
+    pub(crate) fn for_kubectl(&self) -> Vec<String> {
+        let file = self.kubeconfig.as_ref().map(|file| file.display().to_string());
+        let flags = [("--kubeconfig", file), ("--context", self.context.clone())];
+        flags.into_iter().filter_map(|(flag, it)| Some([flag.into(), it?])).flatten().collect()
+    }
+}
 
 /// Uses `file`, then `$KUBECONFIG`, then the Pod's service account. `~/.kube/config` is never used: the
 /// controller deletes instances, so the user must choose its cluster explicitly.
@@ -21,7 +51,7 @@ pub(crate) fn for_controller(file: Option<&Path>) -> Result<Config> {
 }
 
 /// Uses the same sources as kubectl: `file`, `$KUBECONFIG`, `~/.kube/config`, then the Pod's service account.
-pub(crate) fn for_user(file: Option<&Path>, context: Option<&str>) -> Result<Config> {
+fn for_user(file: Option<&Path>, context: Option<&str>) -> Result<Config> {
     let mut kubeconfig = match read_like_kubectl(file) {
         Err(error) if file.is_none() && context.is_none() && std::env::var_os("KUBECONFIG").is_none() => {
             return Config::incluster().map_err(|_| error);

@@ -1,6 +1,7 @@
 //! The `machinist` command: flags and wiring.
 
 mod actuators;
+mod check;
 #[cfg(any(feature = "azure", feature = "ec2"))]
 mod clouds;
 mod completion;
@@ -15,7 +16,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use clap::{Parser, Subcommand, error::ErrorKind};
 use machinist_cli::print;
 use machinist_runtime::{client, leader::LeaderFence, text::one_line};
@@ -34,6 +35,8 @@ enum Command {
     Run(Box<run::Flags>),
     /// Show a tree of Clusters and their Machines, or explain why one Machine is stuck
     Status(status::Flags),
+    /// List what would stop or change if machinist took over a cluster or manifests. It only reads
+    Check(check::Flags),
     /// Print the CRDs and the admission policies as YAML
     Crds,
     /// Print the completion script for a shell
@@ -48,7 +51,7 @@ const USAGE_EXIT_CODE: u8 = 2;
 fn main() -> ExitCode {
     let name = env::args_os().next().unwrap_or_default();
     let result = if Path::new(&name).ends_with(completion::KUBECTL_COMPLETER) {
-        completion::complete_for_kubectl()
+        completion::complete_for_kubectl().map(|()| ExitCode::SUCCESS)
     } else {
         completion::complete_for_shell_if_requested();
         match Cli::try_parse() {
@@ -56,7 +59,11 @@ fn main() -> ExitCode {
             Err(error) => return report_usage_error(&error),
         }
     };
-    result.map_or_else(|error| log::fatal(&one_line(&format!("{error:#}"))), |()| ExitCode::SUCCESS)
+    result.unwrap_or_else(|error| report_error(&error))
+}
+
+fn report_error(error: &Error) -> ExitCode {
+    log::fatal(&one_line(&format!("{error:#}")))
 }
 
 /// Prints clap's error as one line, because `kubectl describe` and log viewers may show only one line of it.
@@ -72,26 +79,27 @@ fn report_usage_error(error: &clap::Error) -> ExitCode {
     ExitCode::from(USAGE_EXIT_CODE)
 }
 
-fn execute(command: Command) -> Result<()> {
+fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(flags) => {
             log::start(flags.log_format, flags.log_level);
             log::exit_on_panic();
-            runtime()?.block_on(run::run(*flags))
+            runtime()?.block_on(run::run(*flags))?;
         }
-        Command::Status(flags) => runtime()?.block_on(status::run(flags)),
+        Command::Status(flags) => runtime()?.block_on(status::run(flags))?,
+        Command::Check(flags) => return Ok(check::run(&flags)),
         Command::Crds => {
             let crds = serde_saphyr::to_string_multiple(&machinist_api::crds())?;
             print(&format!("{crds}---\n{}", machinist_api::ADMISSION_POLICIES))?;
-            Ok(())
         }
-        Command::Completions { shell } => completion::print_script(shell),
+        Command::Completions { shell } => completion::print_script(shell)?,
         Command::LocalInstance { dir } => {
             log::start(log::Format::Text, log::Level::Info);
             let connect = |config| client::connect(config, LeaderFence::default());
-            Ok(runtime()?.block_on(machinist_actuator_local::run_instance(&dir, connect))?)
+            runtime()?.block_on(machinist_actuator_local::run_instance(&dir, connect))?;
         }
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// One thread is enough, because the API server is the bottleneck. More threads would only use more memory

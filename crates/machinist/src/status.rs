@@ -1,7 +1,5 @@
 //! The flags of `machinist status`.
 
-use std::path::PathBuf;
-
 use anyhow::{Error, Result};
 use clap::{Args, ValueEnum};
 use clap_complete::ArgValueCandidates;
@@ -23,13 +21,8 @@ pub(crate) struct Flags {
     #[arg(short = 'A', long, conflicts_with = "machine")]
     all_namespaces: bool,
 
-    /// The management cluster's kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig context [default: the current context]
-    #[arg(long, add = ArgValueCandidates::new(completion::contexts))]
-    context: Option<String>,
+    #[command(flatten)]
+    cluster: kubeconfig::Flags,
 
     /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
@@ -41,22 +34,28 @@ pub(crate) struct Flags {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Output {
+pub(crate) enum Output {
     Text,
     Json,
 }
 
+impl From<Output> for Format {
+    fn from(output: Output) -> Self {
+        match output {
+            Output::Text => Self::Text,
+            Output::Json => Self::Json,
+        }
+    }
+}
+
 impl Flags {
     pub(crate) fn query(&self) -> Result<Query> {
-        let config = kubeconfig::for_user(self.kubeconfig.as_deref(), self.context.as_deref())?;
+        let config = self.cluster.config()?;
         let namespace = match self.namespace.clone().filter(|namespace| !namespace.is_empty()) {
             _ if self.all_namespaces => String::new(),
             namespace => namespace.unwrap_or(config.default_namespace.clone()),
         };
-        let file = self.kubeconfig.as_ref().map(|file| file.display().to_string());
-        let flags = [("--kubeconfig", file), ("--context", self.context.clone())];
-        let kubectl_flags =
-            flags.into_iter().filter_map(|(flag, it)| Some([flag.into(), it?])).flatten().collect();
+        let kubectl_flags = self.cluster.for_kubectl();
         let machine = self.machine.as_deref().map(|name| without_resource_prefix(name).into());
         Ok(Query { config, namespace, machine, kubectl_flags, builtins: actuators::builtins() })
     }
@@ -71,10 +70,7 @@ fn without_resource_prefix(argument: &str) -> &str {
 
 pub(crate) async fn run(flags: Flags) -> Result<()> {
     let query = flags.query()?;
-    let format = match flags.output {
-        Output::Text => Format::Text,
-        Output::Json => Format::Json,
-    };
+    let format = flags.output.into();
     let result =
         if flags.watch { status::watch(&query, format).await } else { status::show(&query, format).await };
     result.map_err(Error::msg)

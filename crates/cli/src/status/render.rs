@@ -3,8 +3,7 @@
 //! Text from the cluster is untrusted. It must not control the terminal or look like a suggested command.
 
 use machinist_api::Time;
-use machinist_runtime::text::{MESSAGE_BYTES, is_unsafe_to_print, one_line, sanitize};
-use serde::Serialize;
+use machinist_runtime::text::{MESSAGE_BYTES, one_line, sanitize};
 
 use super::{
     controller::ControllerKind,
@@ -12,6 +11,7 @@ use super::{
     steps::StepRow,
     tree::{Entry, Tree},
 };
+pub(super) use crate::json::json;
 
 const MAX_DETAIL_BYTES: usize = 160;
 
@@ -132,18 +132,4 @@ fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
 fn join_lines(lines: Vec<String>, notes: &[String]) -> String {
     let notes = notes.iter().map(|note| format!("Note: {}", sanitize(note, MESSAGE_BYTES)));
     lines.into_iter().chain(notes).map(|line| one_line(&line).trim_end().to_owned() + "\n").collect()
-}
-
-/// `serde_json` escapes control characters only up to U+001F, so this function escapes the other characters
-/// that are unsafe to print.
-pub(super) fn json(view: &impl Serialize) -> String {
-    let (text, mut escaped) = (serde_json::to_string_pretty(view).unwrap_or_default(), String::new());
-    for character in text.chars().chain(['\n']) {
-        if character != '\n' && is_unsafe_to_print(character) {
-            escaped.extend(format!("\\u{:04x}", u32::from(character)).chars());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
 }
