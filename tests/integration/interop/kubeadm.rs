@@ -4,32 +4,22 @@ use std::fs;
 
 use k8s_openapi::api::core::v1::Secret;
 
-use super::{BackgroundProcess, clean_up, manager, path};
+use super::{clean_up, path, provider::Provider};
 use crate::env::*;
 
 const CONFIG: Kind =
     Kind { group: "bootstrap.cluster.x-k8s.io", kind: "KubeadmConfig", plural: "kubeadmconfigs", ..MACHINE };
 const TEMPLATE: Kind = Kind { kind: "KubeadmConfigTemplate", plural: "kubeadmconfigtemplates", ..CONFIG };
 
-async fn install(env: &TestEnv) -> BackgroundProcess {
-    for file in fs::read_dir(path("INTEROP_KUBEADM_CRDS")).unwrap() {
-        // The provider's release manifests add this label, which the CRDs in its source tree lack.
-        let crd: Value = serde_saphyr::from_str(&fs::read_to_string(file.unwrap().path()).unwrap()).unwrap();
-        env.kubectl
-            .install_crds(&merged(crd, labelled("cluster.x-k8s.io/v1beta2", "v1beta2")).to_string())
-            .await
-            .unwrap();
-    }
-    BackgroundProcess::start(env, &mut manager(env, "INTEROP_KUBEADM").0)
-}
-
 #[tokio::test]
 #[ignore = "needs the kubeadm bootstrap provider: run hack/interop"]
 async fn kubeadm_provider_generates_bootstrap_data_for_a_machine_deployments_machine() {
-    let env = TestEnv::new().await;
-    let file = |name| fs::read_to_string(sandbox_dir().join(name)).unwrap();
-    // A join needs only the certificate, but the provider requires a key too. Any key works.
-    let ca = json!({"tls.crt": file("ca.crt"), "tls.key": file("server.key")});
+    let (plane, mut env) = TestEnv::with_own_control_plane().await;
+    let mut provider = Provider::install(&env, "INTEROP_KUBEADM", &path("INTEROP_KUBEADM_CONFIG")).await;
+    let _manager = provider.start(&env).await;
+    env.start();
+    let file = |name| fs::read_to_string(plane.dir().join(name)).unwrap();
+    let ca = json!({"tls.crt": file("ca.crt"), "tls.key": file("ca.key")});
     for (name, data) in [("main-ca", ca), ("main-kubeconfig", json!({"value": file("kubeconfig")}))] {
         let secret = json!({"type": "cluster.x-k8s.io/secret", "stringData": data});
         env.create(SECRET, name, merged(secret, labelled("cluster.x-k8s.io/cluster-name", "main"))).await;
@@ -44,7 +34,6 @@ async fn kubeadm_provider_generates_bootstrap_data_for_a_machine_deployments_mac
     )
     .await;
 
-    let _provider = install(&env).await;
     env.create(
         TEMPLATE,
         "join",

@@ -5,8 +5,14 @@ mod autoscaler;
 mod clusterctl;
 mod kubeadm;
 mod manager;
+mod provider;
 
-use std::{env, fs, net::TcpListener, path::PathBuf, process::Command};
+use std::{
+    env, fs,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use machinist_sandbox::Daemon;
 
@@ -42,7 +48,8 @@ struct BackgroundProcess(Daemon, PathBuf);
 
 impl BackgroundProcess {
     fn start(env: &TestEnv, command: &mut Command) -> Self {
-        let log = env.dir.join("interop.log");
+        let program = Path::new(command.get_program()).file_name().unwrap();
+        let log = env.dir.join(program).with_added_extension("log");
         Self(Daemon::start(command, log.clone()).unwrap(), log)
     }
 
