@@ -119,8 +119,17 @@ pub async fn with_timeout<T>(wait: impl Future<Output = T>) -> T {
 /// Repeats `check` until it returns `Ok`. On a timeout, the panic shows the last `Err`.
 pub async fn eventually<T>(what: &str, check: impl AsyncFn() -> Result<T, String>) -> T {
     // Real servers have to boot.
-    let (began, limit) =
-        (Instant::now(), WAIT_TIMEOUT * if env::var_os(KIND_VARIABLE).is_some() { 3 } else { 1 });
+    eventually_within(WAIT_TIMEOUT * if env::var_os(KIND_VARIABLE).is_some() { 3 } else { 1 }, what, check)
+        .await
+}
+
+/// Like [`eventually`], for something that takes minutes.
+pub async fn eventually_within<T>(
+    limit: Duration,
+    what: &str,
+    check: impl AsyncFn() -> Result<T, String>,
+) -> T {
+    let began = Instant::now();
     loop {
         match check().await {
             Ok(value) => return value,

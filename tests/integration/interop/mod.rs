@@ -6,6 +6,8 @@ mod clusterctl;
 mod kubeadm;
 mod manager;
 mod provider;
+mod simulated;
+mod vsphere;
 
 use std::{
     env, fs,
