@@ -4,6 +4,7 @@
 mod autoscaler;
 mod clusterctl;
 mod kubeadm;
+mod kubeadm_control_plane;
 mod manager;
 mod provider;
 mod simulated;
