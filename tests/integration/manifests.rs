@@ -5,7 +5,8 @@ use crate::env::*;
 /// Applies as Helm 4 and Flux do. Unlike them, it never forces a conflict.
 async fn apply(env: &TestEnv, kind: Kind, name: &str, spec: &Value) -> Value {
     let manifest = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": {"name": name}, "spec": spec});
-    let args = ["apply", "--server-side", "-n", &env.namespace, "-o", "json", "-f", "-"];
+    let args =
+        ["apply", "--server-side", "-n", &env.namespace, "-o", "json", "--show-managed-fields", "-f", "-"];
     env.kubectl.run(&args, &manifest.to_string()).await.unwrap().parse().unwrap()
 }
 
@@ -125,4 +126,17 @@ async fn providers_exchange_ip_addresses_across_api_versions() {
         let changed = env.try_patch(kind, "vm", json!({"spec": {"poolRef": {"name": "q"}}})).await;
         assert!(changed.unwrap_err().to_string().contains("cannot be changed"));
     }
+}
+
+#[tokio::test]
+async fn object_with_managed_fields_in_v1beta1_can_be_applied_and_keeps_them() {
+    let env = TestEnv::without_controller().await;
+    let rule = |order| json!({"drain": {"behavior": "Drain", "order": order}});
+    let mut managers = apply(&env, DRAIN_RULE, "it", &rule(1)).await["metadata"]["managedFields"].take();
+    // A handover leaves such entries, and `clusterctl move` copies them.
+    managers[0]["apiVersion"] = json!("cluster.x-k8s.io/v1beta1");
+    env.patch(DRAIN_RULE, "it", json!({"metadata": {"managedFields": managers}})).await;
+    let labelled = env.patch(DRAIN_RULE, "it", labelled("a", "b")).await;
+    assert!(items(&labelled["metadata"]["managedFields"]).contains(&managers[0]), "{labelled}");
+    assert_eq!(apply(&env, DRAIN_RULE, "it", &rule(2)).await["spec"], rule(2));
 }

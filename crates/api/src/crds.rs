@@ -1,5 +1,6 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, CustomResourceDefinitionVersion, JSONSchemaProps, JSONSchemaPropsOrArray,
+    CustomResourceDefinition, CustomResourceDefinitionVersion, CustomResourceValidation, JSONSchemaProps,
+    JSONSchemaPropsOrArray,
 };
 use kube::{CustomResourceExt, ResourceExt};
 
@@ -92,8 +93,26 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
                 defaults::add(&crd.spec.names.kind, schema);
             }
         }
+        if crd.spec.versions.iter().all(|version| version.name == "v1beta2") {
+            crd.spec.versions.push(unserved_v1beta1());
+        }
     }
     crds
+}
+
+/// An object that comes from Cluster API can have managed fields in v1beta1. If its CRD does not list that version, the
+/// API server refuses every server-side apply to the object, and drops all its managed fields on any other write.
+fn unserved_v1beta1() -> CustomResourceDefinitionVersion {
+    let anything = JSONSchemaProps {
+        type_: Some("object".into()),
+        x_kubernetes_preserve_unknown_fields: Some(true),
+        ..JSONSchemaProps::default()
+    };
+    CustomResourceDefinitionVersion {
+        name: "v1beta1".into(),
+        schema: Some(CustomResourceValidation { open_api_v3_schema: Some(anything) }),
+        ..CustomResourceDefinitionVersion::default()
+    }
 }
 
 /// Removes the `nullable` and `default` that the derive macros add. As with Cluster API's schemas, the API

@@ -39,9 +39,10 @@ static SUITE_ROLES: LazyLock<Vec<Value>> = LazyLock::new(|| {
 });
 
 /// The ClusterRole that the fake provider would ship.
-fn provider_role() -> Value {
+pub fn provider_role() -> Value {
     let verbs = ["get", "list", "watch", "create", "patch", "delete"];
     json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRole",
         "metadata": {"name": "provider", "labels": {"cluster.x-k8s.io/aggregate-to-manager": "true"}},
         "rules": [{"apiGroups": [SERVER.group], "resources": ["*"], "verbs": verbs}],

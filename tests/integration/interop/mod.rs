@@ -3,9 +3,12 @@
 
 mod autoscaler;
 mod clusterctl;
+mod handover;
 mod kubeadm;
 mod kubeadm_control_plane;
+mod management;
 mod manager;
+mod moves;
 mod provider;
 mod simulated;
 mod vsphere;
@@ -38,12 +41,21 @@ fn program(env: &TestEnv, variable: &str) -> Command {
 
 /// Returns the command for a Cluster API manager, and the port on which the manager serves its webhooks.
 fn manager(env: &TestEnv, variable: &str) -> (Command, u16) {
-    let (mut command, kubeconfig) = (program(env, variable), env.kubectl.kubeconfig());
+    let (mut command, port) = (program(env, variable), free_port());
     command.args(["--namespace", &env.namespace, "--health-addr=127.0.0.1:0", "--diagnostics-address=0"]);
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    serve_webhooks(env, &mut command, port);
+    (command, port)
+}
+
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Adds the flags with which a manager serves its webhooks with the API server's own certificate.
+fn serve_webhooks(env: &TestEnv, command: &mut Command, port: u16) {
+    let kubeconfig = env.kubectl.kubeconfig();
     command.arg(format!("--webhook-port={port}")).arg("--webhook-cert-dir").arg(kubeconfig.parent().unwrap());
     command.args(["--webhook-cert-name=server.crt", "--webhook-key-name=server.key"]);
-    (command, port)
 }
 
 /// A background process whose log is printed if the test fails.
@@ -54,6 +66,14 @@ impl BackgroundProcess {
         let program = Path::new(command.get_program()).file_name().unwrap();
         let log = env.dir.join(program).with_added_extension("log");
         Self(Daemon::start(command, log.clone()).unwrap(), log)
+    }
+
+    /// Sends SIGTERM, and waits for the process to end.
+    fn stop(mut self) {
+        self.0.signal(rustix::process::Signal::TERM).unwrap();
+        while self.0.exit_status().unwrap().is_none() {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
     }
 
     async fn until_logged(&self, text: &str) {

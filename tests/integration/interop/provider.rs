@@ -23,22 +23,14 @@ impl Provider {
     /// of its own.
     pub async fn install(env: &TestEnv, variable: &str, config: &Path) -> Self {
         assert!(!env.is_on_shared_control_plane(), "the webhooks would break other tests");
-        let yaml = env.kubectl.run(&["kustomize", config.join("default").to_str().unwrap()], "").await;
-        let mut objects: Vec<Value> = serde_saphyr::from_multiple(&yaml.unwrap()).unwrap();
-
         let (mut command, webhook_port) = manager(env, variable);
+        let mut objects = components(env, config, webhook_port).await;
         let pod = &of_kind(&objects, "Deployment")[0]["spec"]["template"]["spec"];
         let args = items(&pod["containers"][0]["args"]).iter().map(Object::text);
         command.args(args.filter(|arg| arg.starts_with("--feature-gates=")).map(with_default_values));
         command.arg("--leader-elect=false");
 
         objects.retain(|object| !POD_KINDS.contains(&object["kind"].text()));
-        let ca_bundle = env.kubeconfig()["clusters"][0]["cluster"]["certificate-authority-data"].take();
-        for webhook in objects.iter_mut().flat_map(webhooks) {
-            let path = webhook["clientConfig"]["service"]["path"].text();
-            let url = format!("https://127.0.0.1:{webhook_port}{path}");
-            webhook["clientConfig"] = json!({"url": url, "caBundle": ca_bundle});
-        }
         env.kubectl.install_crds(&objects.iter().map(Value::to_string).collect::<String>()).await.unwrap();
         Self { command, webhook_port }
     }
@@ -52,6 +44,19 @@ impl Provider {
         .await;
         process
     }
+}
+
+/// The objects of `config/default`, with the admission and conversion webhooks on this port of loopback.
+pub async fn components(env: &TestEnv, config: &Path, webhook_port: u16) -> Vec<Value> {
+    let yaml = env.kubectl.run(&["kustomize", config.join("default").to_str().unwrap()], "").await;
+    let mut objects: Vec<Value> = serde_saphyr::from_multiple(&yaml.unwrap()).unwrap();
+    let ca_bundle = env.kubeconfig()["clusters"][0]["cluster"]["certificate-authority-data"].take();
+    for webhook in objects.iter_mut().flat_map(webhooks) {
+        let path = webhook["clientConfig"]["service"]["path"].text();
+        let url = format!("https://127.0.0.1:{webhook_port}{path}");
+        webhook["clientConfig"] = json!({"url": url, "caBundle": ca_bundle});
+    }
+    objects
 }
 
 /// The parts of a CRD or a webhook configuration that have a `clientConfig`.
