@@ -16,11 +16,11 @@ const HIGH_PRIORITY_LIMIT: usize = 32;
 /// What the benchmark counts for a burst of 40 Machines in two Clusters.
 #[derive(Debug, PartialEq)]
 struct Requests {
-    /// Per Machine.
+    /// Per Machine, without the statuses of Clusters, which have a limit of their own.
     up_writes: f64,
     /// In total, while nothing changes.
     rest_writes: f64,
-    /// Per Machine, without LateNodeWatches. How many Machines share one of those depends on the timing.
+    /// The same, and without LateNodeWatches. How many Machines share one of those depends on the timing.
     down_writes: f64,
     /// Gets and Pod lists per Machine, in both phases.
     reads: f64,
@@ -40,10 +40,26 @@ async fn requests(target: Target) -> Requests {
     // Each Cluster gets four a second at most.
     let allowed = 2.0 * (4.0 * results.values[&Metric::DownTime] + 1.0);
     assert!(watches * 40.0 <= allowed, "{watches} LateNodeWatches for each Machine");
+    let cluster_writes = |phase: &str, time| {
+        let of_phase = results
+            .requests
+            .iter()
+            .filter(|((it, request), _)| *it == phase && request.starts_with("patch clusters/status"));
+        let writes: f64 = of_phase.map(|it| it.1).sum();
+        // Each Cluster gets one a second at most. The last comes after the phase has ended.
+        assert!(
+            writes * 40.0 <= 2.0 * (results.values[&time] + 3.0),
+            "{writes} on Clusters for each Machine"
+        );
+        writes
+    };
+    let rounded = |per_machine: f64| (per_machine * 40.0).round() / 40.0;
     Requests {
-        up_writes: results.values[&Metric::UpWrites],
+        up_writes: rounded(results.values[&Metric::UpWrites] - cluster_writes("bring up", Metric::UpTime)),
         rest_writes: results.values[&Metric::RestWrites],
-        down_writes: ((results.values[&Metric::DownWrites] - watches) * 40.0).round() / 40.0,
+        down_writes: rounded(
+            results.values[&Metric::DownWrites] - watches - cluster_writes("delete", Metric::DownTime),
+        ),
         reads: count("get ") + count("list pods"),
         node_lists: count("list nodes"),
     }

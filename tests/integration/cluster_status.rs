@@ -64,6 +64,31 @@ async fn cluster_follows_its_workers_through_scaling_and_a_rollout() {
 }
 
 #[tokio::test]
+async fn summary_that_is_current_is_not_written_again() {
+    let mut env = TestEnv::new().await;
+    env.running_group(MACHINE_DEPLOYMENT, 1, at_version("v1.34.3")).await;
+    env.until(MACHINE_SET, env.list(MACHINE_SET).await[0].name(), |it| {
+        it["status"]["availableReplicas"] == 1
+    })
+    .await;
+    env.until(CLUSTER, "main", |it| {
+        counts(&it["status"]["workers"]) == json!([1, 1, 1, 1, 1])
+            && it.status_reason("WorkersAvailable") == "True/Available"
+    })
+    .await;
+    env.stop();
+    let start = now();
+    env.start();
+    // Everything is reconciled at the start. A graceful stop lets those reconciles finish.
+    env.until(CLUSTER, "main", |_| env.log().matches(" started ").count() == 2).await;
+    env.create(CLUSTER, "sentinel", json!({"spec": {"paused": false}})).await;
+    env.until(CLUSTER, "sentinel", |it| it["status"].is_object()).await;
+    env.stop();
+    let writes = env.writes_since(start).await.into_iter().map(|write| write.what);
+    assert_eq!(Vec::from_iter(writes.filter(|what| !what.contains("sentinel"))), [""; 0]);
+}
+
+#[tokio::test]
 async fn cluster_shows_what_its_control_plane_provider_reports() {
     let env = TestEnv::new().await;
     let status = json!({

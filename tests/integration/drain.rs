@@ -56,7 +56,8 @@ async fn deleting_a_machine_without_pods_takes_seven_writes_and_no_pod_watch() {
     assert!(proxy.has_ever_watched("nodes") && !proxy.has_ever_watched("pods"));
     env.finish_removal("m").await;
     env.until_event("m", "Deleted").await;
-    let writes: Vec<_> = env.writes_since(start).await.into_iter().map(|write| write.what).collect();
+    let writes = env.writes_since(start).await.into_iter().filter(|write| !write.is_cluster_status());
+    let writes: Vec<_> = writes.map(|write| write.what).collect();
     assert_eq!(writes.len(), 7, "{writes:?}");
 }
 

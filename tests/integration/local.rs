@@ -86,7 +86,9 @@ async fn machine_in_steady_state_causes_no_writes() {
     env.running_local_machine("third-sentinel").await;
     env.stop();
 
-    let writes = env.writes_since(start).await.into_iter().map(|write| write.what);
+    // The Cluster counts the sentinels.
+    let writes = env.writes_since(start).await.into_iter().filter(|write| !write.is_cluster_status());
+    let writes = writes.map(|write| write.what);
     let (sentinel_writes, others): (Vec<_>, Vec<_>) = writes.partition(|what| what.contains("sentinel"));
     assert!(!sentinel_writes.is_empty(), "the audit log must record this controller's writes");
     assert_eq!(others, [""; 0]);

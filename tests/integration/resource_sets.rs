@@ -96,11 +96,17 @@ async fn bad_resource_is_named_and_holds_no_other() {
     set(&env, "b", "ApplyOnce", &["Secret/private", "ConfigMap/late"]).await;
 
     let a = env
-        .until_condition(RESOURCE_SET, "a", APPLIED, "False/NotApplied", "Secret refused: ConfigMap invalid")
+        .until_condition(
+            RESOURCE_SET,
+            "a",
+            APPLIED,
+            "False/NotApplied",
+            "Secret refused: cannot apply ConfigMap invalid",
+        )
         .await;
     for words in [
         "* Cluster c, ConfigMap unreadable: the value of all.yaml is not valid YAML or JSON",
-        "* Cluster c, ConfigMap mixed: Nothing n: the cluster does not serve its kind in none.example/v1",
+        "* Cluster c, ConfigMap mixed: cannot apply Nothing n: the cluster does not serve its kind in none.example/v1",
     ] {
         assert!(a.message(APPLIED).contains(words), "{}", a.message(APPLIED));
     }

@@ -24,7 +24,7 @@ async fn only_a_companion_or_a_replica_that_ignores_the_lease_runs_while_upstrea
     assert!(log_entry["message"].text().contains("--controllers=unregistered"));
     replica.until_metric_is("upstream_conflict", 1).await;
     assert_eq!((replica.get("/healthz").await.0, replica.get("/readyz").await.0), (200, 503));
-    assert_eq!(env.changes_since(start).await, [""; 0]);
+    assert!(env.writes_since(start).await.is_empty());
     env.patch(NODE_LEASE, UPSTREAM_LEASE, renewed(0)).await;
     let controller = env.diagnosis("m")["controller"].take();
     assert_eq!((&controller["name"], &controller["alive"]), (&json!("upstream"), &json!(true)));

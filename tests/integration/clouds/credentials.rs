@@ -102,7 +102,13 @@ async fn credentials_can_be_rotated_or_moved_to_another_secret<B: Backend>() {
     .await;
 
     fixture.patch(B::KIND, "m", json!({"spec": with_secret("second")})).await;
-    fixture.until(SECRET, "second", has_finalizer).await;
+    assert!(
+        fixture
+            .until(SECRET, "second", has_finalizer)
+            .await
+            .label("clusterctl.cluster.x-k8s.io/move")
+            .is_some()
+    );
     fixture.delete(SECRET, "first").await;
     fixture.until_gone(SECRET, "first").await;
     fixture.delete(MACHINE, "m").await;

@@ -18,7 +18,7 @@ async fn run_with_fault(fault: Fault, at: usize) -> bool {
                 || call.is("PATCH", "/machines/m"))
     });
     let scenario = async {
-        env.joining_machine("m", json!({}), json!({})).await;
+        env.joining_machine("m", json!({"format": "Script"}), json!({})).await;
         let secret = env.until_bootstrap_secret("m").await;
         let valid = env
             .tokens()

@@ -13,6 +13,13 @@ pub struct Write {
     pub what: String,
 }
 
+impl Write {
+    /// A Cluster's counts follow its Machines after a delay, and one write serves many Machines.
+    pub fn is_cluster_status(&self) -> bool {
+        self.what.starts_with("patch clusters/status")
+    }
+}
+
 pub fn now() -> Timestamp {
     Timestamp::now()
 }
@@ -57,11 +64,11 @@ impl TestEnv {
         writes
     }
 
-    /// Like [`writes_since`](Self::writes_since), without Events. Events are sent asynchronously, so they
-    /// have no fixed place in the order.
+    /// Like [`writes_since`](Self::writes_since), without Events and the statuses of Clusters. Those are written
+    /// asynchronously, so they have no fixed place in the order.
     pub async fn changes_since(&self, start: Timestamp) -> Vec<String> {
-        let writes = self.writes_since(start).await.into_iter().map(|write| write.what);
-        writes.filter(|what| !what.starts_with("create events")).collect()
+        let writes = self.writes_since(start).await.into_iter().filter(|write| !write.is_cluster_status());
+        writes.map(|write| write.what).filter(|what| !what.starts_with("create events")).collect()
     }
 
     /// Waits for a long pause between two writes that contain `words`, and returns the number of such writes.

@@ -28,7 +28,7 @@ async fn each_template_is_cloned_with_the_name_of_the_machine() {
     let name = machine.name();
     assert!(name.starts_with("main-g-") && name.len() == 12, "{name}");
     let spec = json!({"clusterName": "main", "version": "v1.34.3", "infrastructureRef": SERVER.reference(name), "bootstrap": {"configRef": RECIPE.reference(name)}});
-    assert_eq!(machine["spec"], spec);
+    assert_eq!(merged(machine["spec"].clone(), json!({"deletion": null})), spec);
     let labels =
         json!({"pool": "g", "cluster.x-k8s.io/cluster-name": "main", "cluster.x-k8s.io/set-name": "g"});
     assert_eq!(machine["metadata"]["labels"], labels);
@@ -170,9 +170,10 @@ async fn in_place_fields_propagate_to_machines_without_a_rollout() {
     };
     let machine = env.until(MACHINE, name, has_none).await;
     assert_eq!(
-        (&machine["spec"]["taints"], &machine["spec"]["deletion"]),
-        (&Value::Null, &json!({"nodeDrainTimeoutSeconds": 7}))
+        (&machine["spec"]["taints"], &machine["spec"]["deletion"]["nodeDrainTimeoutSeconds"]),
+        (&Value::Null, &json!(7))
     );
+    assert_ne!(machine["spec"]["deletion"]["nodeDeletionTimeoutSeconds"], 30);
     assert_eq!(["pool", "by-hand"].map(|key| machine["metadata"]["labels"][key].text()), ["h", "x"]);
     env.until(LOCAL_MACHINE, name, has_none).await;
     env.after_next_group_reconcile(MACHINE_DEPLOYMENT).await;

@@ -21,7 +21,7 @@ async fn each_machine_has_its_own_token_until_it_joins_or_is_deleted() {
     let env = env_with_cluster_info().await;
     let mut tokens = Vec::new();
     for name in ["joins", "goes", "abandoned"] {
-        env.joining_machine(name, json!({}), json!({})).await;
+        env.joining_machine(name, json!({"format": "Script"}), json!({})).await;
         let secret = env.until_bootstrap_secret(name).await;
         let token = entry(&secret, "token");
         assert!(entry(&secret, "value").contains(&token) && !tokens.contains(&token));

@@ -56,7 +56,9 @@ impl Reconciler {
     }
 
     fn enqueue_in(&self, clusters: Vec<Name>) {
-        clusters.into_iter().for_each(|cluster| self.enqueue(&Key::Cluster(cluster)));
+        for cluster in clusters {
+            self.enqueue(&Key::Cluster(cluster));
+        }
     }
 
     fn enqueue(&self, key: &Key) {

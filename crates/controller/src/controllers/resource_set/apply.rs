@@ -53,12 +53,12 @@ impl<'a> Applier<'a> {
                 Ok(()) => {}
                 Err(Failure::NotServed) => {
                     failures.push(format!(
-                        "{header}: the cluster does not serve its kind in {}",
+                        "cannot apply {header}: the cluster does not serve its kind in {}",
                         header.api_version
                     ));
                 }
                 Err(Failure::Request(error)) => {
-                    failures.push(format!("{header}: {}", explain(&error, source)));
+                    failures.push(format!("cannot apply {header}: {}", explain(&error, source)));
                     // Each further object could take as long to fail.
                     if !matches!(error, kube::Error::Api(status) if status.code < 500) {
                         break;

@@ -21,6 +21,9 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use super::cloud::secret_of;
 use crate::{infrastructure::provider::ProviderObject, secret};
 
+/// The value of [`keys::MOVE`] that tells our label from one that a user has set.
+const OWN_MOVE_LABEL: &str = "machinist";
+
 pub(crate) struct CredentialsCache {
     /// The name of the finalizer. It is also the key of the label that the watch of `secrets` selects.
     finalizer: String,
@@ -39,7 +42,7 @@ impl CredentialsCache {
         self.secrets.watch(namespace, watcher::Config::default().labels(&self.finalizer))
     }
 
-    /// Removes our finalizer and label from a Secret, unless `is_in_use` returns true. `is_in_use` is called
+    /// Removes our finalizer and labels from a Secret, unless `is_in_use` returns true. `is_in_use` is called
     /// under the lock, so that no object can start to use the Secret in the meantime.
     pub(crate) async fn release(&self, mut secret: Arc<Secret>, is_in_use: impl Fn() -> bool) -> Result<()> {
         let _guard = self.lock(&Name::of(&*secret)).try_write_owned().map_err(|_| Error::Stale)?;
@@ -48,7 +51,9 @@ impl CredentialsCache {
         }
         let edit = |secret: &mut Secret| {
             secret.remove_finalizer(&self.finalizer);
-            secret.labels_mut().remove(&self.finalizer);
+            secret.labels_mut().retain(|key, value| {
+                *key != self.finalizer && (key != keys::MOVE || value != OWN_MOVE_LABEL)
+            });
         };
         self.secrets.update(&mut secret, edit).await
     }
@@ -78,9 +83,8 @@ impl CredentialsCache {
         }
         let add_finalizer = |secret: &mut Secret| {
             secret.add_finalizer(&self.finalizer);
-            for label in [&self.finalizer, keys::MOVE] {
-                secret.labels_mut().entry(label.into()).or_default();
-            }
+            secret.labels_mut().entry(self.finalizer.clone()).or_default();
+            secret.labels_mut().entry(keys::MOVE.into()).or_insert_with(|| OWN_MOVE_LABEL.into());
         };
         self.secrets.update(&mut secret, add_finalizer).await?;
         Ok(Some(guard))
