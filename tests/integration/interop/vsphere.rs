@@ -68,6 +68,8 @@ async fn until_add_ons_are_applied(cluster: &VsphereCluster) {
         eventually(name, async || cluster.workload.get(kind, name).await.unwrap().ok_or("nothing".into()))
             .await;
     }
+    let set = format!("{NAME}-crs-0");
+    cluster.env.until(RESOURCE_SET, &set, |it| it.condition("ResourcesApplied")["status"] == "True").await;
 }
 
 /// The generation and spec of the template's objects that machinist reconciles.

@@ -150,6 +150,8 @@ impl ControlPlane {
             "--client-ca-file=ca.crt",
             "--authorization-mode=RBAC",
             "--enable-bootstrap-token-auth",
+            // As kubeadm sets it. Providers' add-ons have privileged containers.
+            "--allow-privileged",
             "--service-account-issuer=sandbox",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",

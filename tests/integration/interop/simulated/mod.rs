@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 
 use self::{
     guests::Guests,
-    vcenter::{PASSWORD, USERNAME, Vcenter},
+    vcenter::{HOST, PASSWORD, USERNAME, Vcenter},
 };
 use super::{BackgroundProcess, path, program, provider::Provider};
 use crate::env::*;
@@ -113,7 +113,7 @@ impl VsphereCluster {
             ("CONTROL_PLANE_ENDPOINT_IP", "127.0.0.1"),
             ("CONTROL_PLANE_ENDPOINT_PORT", port),
             ("CPI_IMAGE_K8S_VERSION", VERSION),
-            ("VSPHERE_SERVER", &self.vcenter.address),
+            ("VSPHERE_SERVER", HOST),
             ("VSPHERE_TLS_THUMBPRINT", &self.vcenter.thumbprint),
             ("VSPHERE_USERNAME", USERNAME),
             ("VSPHERE_PASSWORD", PASSWORD),

@@ -10,21 +10,24 @@ use hyper::{
     header::{COOKIE, SET_COOKIE},
 };
 use kube::{Client, Config, config::Kubeconfig};
-use machinist_sandbox::free_port;
 
 use crate::{
     env::*,
     interop::{BackgroundProcess, path},
 };
 
+pub const HOST: &str = "127.0.0.1";
 pub const USERNAME: &str = "administrator";
 pub const PASSWORD: &str = "simulated";
+
+/// The template makes the server's address a key in a Secret, so the address cannot name a port. The default
+/// port is free in the network namespace of `hack/interop`.
+const PORT: u16 = 443;
 
 /// The simulator starts with some VMs, whose names begin like this.
 const BUILT_IN_PREFIX: &str = "DC0_";
 
 pub struct Vcenter {
-    pub address: String,
     pub thumbprint: String,
     client: Client,
     session_cookie: String,
@@ -42,19 +45,17 @@ pub struct Vm {
 impl Vcenter {
     /// The simulator serves the certificate of the control plane in `dir`, which is that of `env`.
     pub async fn start(env: &TestEnv, dir: &Path) -> Self {
-        let port = free_port().unwrap();
-        let (address, mut command) = (format!("127.0.0.1:{port}"), Command::new(path("INTEROP_VCSIM")));
+        let mut command = Command::new(path("INTEROP_VCSIM"));
         command.env_clear().env("TMPDIR", &env.dir).current_dir(dir);
-        command.args(["-l", &address, "-username", USERNAME, "-password", PASSWORD]);
+        command.args(["-l", &format!("{HOST}:{PORT}"), "-username", USERNAME, "-password", PASSWORD]);
         command.args(["-tlscert", "server.crt", "-tlskey", "server.key"]);
         let process = BackgroundProcess::start(env, &mut command);
         process.until_logged("GOVC_URL").await;
 
-        let kubeconfig = Kubeconfig::from_yaml(&env.kubectl.kubeconfig_through(port).unwrap()).unwrap();
+        let kubeconfig = Kubeconfig::from_yaml(&env.kubectl.kubeconfig_through(PORT).unwrap()).unwrap();
         let mut config = Config::try_from(kubeconfig).unwrap();
         config.proxy_url = None;
         let mut vcenter = Self {
-            address,
             thumbprint: thumbprint(&fs::read_to_string(dir.join("server.crt")).unwrap()),
             client: Client::try_from(config).unwrap(),
             session_cookie: String::new(),
