@@ -4,6 +4,6 @@ description: A Cluster API machine controller that removes the instance, then th
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# ValidatingAdmissionPolicies are stable from this release on.
-kubeVersion: ">=1.30.0-0"
+# CRDs can validate IP addresses from this release on.
+kubeVersion: ">=1.31.0-0"
 keywords: [cluster-api, machines]

@@ -157,19 +157,23 @@ async fn unreachable_paused_or_local_cluster_holds_no_other() {
 
 #[tokio::test]
 async fn binding_ends_with_its_cluster_or_its_last_set_and_what_was_applied_stays() {
-    let env = TestEnv::new().await;
+    let mut env = TestEnv::new().await;
     for name in ["a", "b"] {
         source(&env, name, &[manifest(&env, &format!("of-{name}"), json!({}))]).await;
         set(&env, name, "ApplyOnce", &[&format!("ConfigMap/{name}")]).await;
         env.until_condition(RESOURCE_SET, name, APPLIED, "True/Applied", "selects no Cluster").await;
     }
+    env.stop();
+    assert!(env.list(CONFIG_MAP).await.iter().all(|it| it["metadata"].get("ownerReferences").is_none()));
+    env.start();
     selected_cluster(&env, "c", &env.admin_kubeconfig()).await;
     selected_cluster(&env, "d", &env.admin_kubeconfig()).await;
     let has_both = |binding: &Value| binding.to_string().matches("\"applied\":true").count() == 2;
     env.until_all(RESOURCE_SET_BINDING, |all| all.len() == 2 && all.iter().all(has_both)).await;
 
     env.delete(CLUSTER, "d").await;
-    env.until_gone(RESOURCE_SET_BINDING, "d").await;
+    env.until_gone(CLUSTER, "d").await;
+    assert_eq!(env.find(RESOURCE_SET_BINDING, "d").await, None);
     env.delete(RESOURCE_SET, "a").await;
     env.until_gone(RESOURCE_SET, "a").await;
     let binding = env.get(RESOURCE_SET_BINDING, "c").await;
@@ -181,4 +185,32 @@ async fn binding_ends_with_its_cluster_or_its_last_set_and_what_was_applied_stay
     env.until_gone(RESOURCE_SET, "b").await;
     env.until_gone(RESOURCE_SET_BINDING, "c").await;
     assert!(env.is_intact(CONFIG_MAP, "of-a").await && env.is_intact(CONFIG_MAP, "of-b").await);
+}
+
+#[tokio::test]
+async fn set_says_that_it_waits_for_a_kubeconfig_or_for_a_paused_cluster() {
+    let env = TestEnv::new().await;
+    source(&env, "r", &[manifest(&env, "applied", json!({}))]).await;
+    selected_cluster(&env, "c", &env.admin_kubeconfig()).await;
+    env.until_condition(CLUSTER, "c", "RemoteConnectionProbe", "True/ProbeSucceeded", "").await;
+    // The connection stays open, as it does for a later Cluster of the same name.
+    env.delete(SECRET, "c-kubeconfig").await;
+    env.until_condition(CLUSTER, "c", "KubeconfigAccepted", "False/ObjectDoesNotExist", "").await;
+    set(&env, "a", "ApplyOnce", &["ConfigMap/r"]).await;
+    env.until_condition(
+        RESOURCE_SET,
+        "a",
+        APPLIED,
+        "False/ConnectionDown",
+        "Secret c-kubeconfig does not exist",
+    )
+    .await;
+
+    env.patch(CLUSTER, "c", json!({"spec": {"paused": true}})).await;
+    env.until_condition(RESOURCE_SET, "a", APPLIED, "Unknown/Paused", "while they are paused: c").await;
+    env.secret("c-kubeconfig", &env.admin_kubeconfig().to_string()).await;
+    assert_eq!(env.find(CONFIG_MAP, "applied").await, None);
+    env.patch(CLUSTER, "c", json!({"spec": {"paused": false}})).await;
+    until_applied(&env, "a").await;
+    assert!(env.is_intact(CONFIG_MAP, "applied").await);
 }

@@ -61,11 +61,14 @@ async fn there_and_back(management: &Management) {
 
     // Upstream's webhooks have never seen this group.
     let taints = json!({"taints": [{"key": "a", "effect": "NoSchedule", "propagation": "Always"}]});
-    fleet::apply(management, [(MACHINE_DEPLOYMENT, "new", fleet::group(taints))]).await;
+    let new = (MACHINE_DEPLOYMENT, "new", fleet::group(taints));
+    fleet::apply(management, [new.clone()]).await;
     fleet.until_running(management, 3).await;
     let (before, sets) = (fleet::instances(management).await, names(&env.list(MACHINE_SET).await));
 
     follow(management, "From machinist to Cluster API", 4).await;
+    fleet::apply_with(management, &["--force-conflicts"], [new.clone()]).await;
+    fleet::apply(management, [new]).await;
     for group in ["g", "new"] {
         fleet.scale_up_and_down(management, group).await;
     }

@@ -91,6 +91,14 @@ pub fn group(machine: Value) -> Value {
 }
 
 pub async fn apply(to: &Management, objects: impl IntoIterator<Item = (Kind, &str, Value)>) {
+    apply_with(to, &[], objects).await;
+}
+
+pub async fn apply_with(
+    to: &Management,
+    flags: &[&str],
+    objects: impl IntoIterator<Item = (Kind, &str, Value)>,
+) {
     let manifest = |(kind, name, content): (Kind, &str, Value)| {
         merged(
             content,
@@ -99,7 +107,11 @@ pub async fn apply(to: &Management, objects: impl IntoIterator<Item = (Kind, &st
         .to_string()
     };
     let args = ["apply", "--server-side", "--namespace", &to.env.namespace, "--filename", "-"];
-    to.env.kubectl.run(&args, &objects.into_iter().map(manifest).collect::<String>()).await.unwrap();
+    to.env
+        .kubectl
+        .run(&[&args, flags].concat(), &objects.into_iter().map(manifest).collect::<String>())
+        .await
+        .unwrap();
 }
 
 fn instance(machine: &Value) -> String {

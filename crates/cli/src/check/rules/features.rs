@@ -20,9 +20,9 @@ static TOPOLOGY: Rule = Rule {
     id: "topology",
     effect: "machinist does not implement ClusterClass. Nothing would create, upgrade or scale these Clusters from \
              their spec.topology.",
-    fix: "Keep these Clusters with Cluster API, or manage their control planes and MachineDeployments directly. \
-          For that, save spec.topology and remove it. On an existing Cluster, Cluster API's webhook refuses this, \
-          so do it in the handover, once the webhooks are removed.",
+    fix: "Keep these Clusters with Cluster API, in another management cluster. Its webhook refuses to remove \
+          spec.topology from an existing Cluster. For a new Cluster, write the control plane and the \
+          MachineDeployments yourself.",
 };
 
 static MACHINE_POOL: Rule = Rule {

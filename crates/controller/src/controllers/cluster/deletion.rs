@@ -4,9 +4,11 @@
 use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
-use machinist_api::{Cluster, Machine, Name, cluster::FINALIZER, condition::reasons, keys};
+use machinist_api::{
+    Cluster, ClusterResourceSetBinding, Machine, Name, cluster::FINALIZER, condition::reasons, keys,
+};
 use machinist_runtime::{
-    api::{Decoded, Precondition},
+    api::{ApiClient, Decoded, Precondition},
     cache::Cache,
     error::Result,
     meta::MetaExt,
@@ -49,6 +51,7 @@ pub(super) async fn run(
         }
     };
     kubeconfig::release(context, cluster).await?;
+    delete_binding(context, cluster).await?;
     context.clusters.update(cluster, |cluster| cluster.remove_finalizer(FINALIZER)).await?;
     if !orphaned.is_empty() {
         let note = format!(
@@ -58,6 +61,15 @@ pub(super) async fn run(
         context.events.warning(cluster.object_ref(&()), "Orphaned", &note);
     }
     Ok(Step::Done(()))
+}
+
+/// A later Cluster of the same name must not inherit the record of the resources that were applied to this one.
+async fn delete_binding(context: &Context, cluster: &Cluster) -> Result<()> {
+    let bindings = ApiClient::<ClusterResourceSetBinding>::new(&context.client);
+    if let Some(binding) = bindings.get_by_list(&Name::of(cluster)).await? {
+        bindings.delete(&binding, Precondition::Uid).await?;
+    }
+    Ok(())
 }
 
 /// Waits for the worker Machines that are already being deleted, because they may need the kubeconfig Secret

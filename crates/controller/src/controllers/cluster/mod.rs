@@ -54,6 +54,7 @@ struct Reconciler {
     /// The UIDs of the Clusters for which the watch saw the deletion start without `--cascade=orphan`.
     seen_cascading: Mutex<HashSet<String>>,
     outdated: Arc<summary::Outdated>,
+    last_summaries: PerObject<summary::LastReport>,
 }
 
 /// The state of one reconcile of one Cluster.
@@ -84,6 +85,7 @@ fn start(setup: &mut Setup) {
         queue: queue.clone(),
         seen_cascading: Mutex::default(),
         outdated: Arc::default(),
+        last_summaries: PerObject::new(&queue),
     });
     watches::subscribe(&reconciler);
     setup.add_task(
@@ -145,7 +147,8 @@ async fn reconcile(cluster: Arc<Cluster>, reconciler: Arc<Reconciler>) -> Result
         let protected = kubeconfig::protect(context, &scope.cluster, accessor).await;
         scope.result.continue_on_error(types::KUBECONFIG_ACCEPTED, protected)?;
     }
-    summary::report(&mut scope);
+    let mut last_summary = reconciler.last_summaries.lock(&*scope.cluster).await;
+    summary::report_if_due(&mut scope, &mut last_summary, &reconciler.outdated);
     scope.report(false).await
 }
 

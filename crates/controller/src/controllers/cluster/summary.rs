@@ -1,6 +1,10 @@
 //! The counts and conditions that summarize a Cluster's control plane, groups and Machines.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use kube::ResourceExt;
 use machinist_api::{
@@ -69,7 +73,21 @@ struct Parts {
     workers: Vec<Arc<Machine>>,
 }
 
-pub(super) fn report(scope: &mut Scope<'_>) {
+/// When a Cluster's summary was last computed, and for which generation.
+#[derive(Default)]
+pub(super) struct LastReport(Option<(Instant, Option<i64>)>);
+
+/// Other events reconcile a Cluster too. If one comes soon after the last report, the summary waits for the next batch.
+pub(super) fn report_if_due(scope: &mut Scope<'_>, last: &mut LastReport, outdated: &Outdated) {
+    let generation = scope.cluster.metadata.generation;
+    if last.0.is_some_and(|(at, earlier)| earlier == generation && at.elapsed() < BATCH_INTERVAL) {
+        return outdated.add(Name::of(&*scope.cluster));
+    }
+    last.0 = Some((Instant::now(), generation));
+    report(scope);
+}
+
+fn report(scope: &mut Scope<'_>) {
     let parts = Parts::cached(scope);
     let control_plane = match (&scope.cluster.spec.control_plane_ref, &parts.control_plane) {
         (None, _) => counts(&parts.control_plane_machines, not_deleting(&parts.control_plane_machines)),

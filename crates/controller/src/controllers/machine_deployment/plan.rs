@@ -125,6 +125,7 @@ fn new_set(deployment: &MachineDeployment, previous: u64, now: Time) -> MachineS
     let seed = format!("{} {previous} {hash}", deployment.uid().unwrap_or_default());
     let (name, suffix) = naming::set_name(&deployment.name_any(), &seed);
     let mut set = MachineSet::new(&name, deployment.spec().clone());
+    set.spec.template.spec.version = set.spec.template.spec.version.as_deref().map(revision::with_prefix);
     set.spec.selector.match_labels.insert(group::TEMPLATE_HASH.into(), format!("{hash}-{suffix}"));
     set.spec.selector.match_labels.insert(keys::CLUSTER_NAME.into(), set.spec.cluster_name.clone());
     set.add_finalizer(FINALIZER);

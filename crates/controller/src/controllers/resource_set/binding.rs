@@ -6,7 +6,7 @@ use futures::future::join_all;
 use kube::{Client, ResourceExt, runtime::controller::Action};
 use machinist_api::{
     Cluster, ClusterResourceSet, ClusterResourceSetBinding, Name, Time,
-    condition::reasons,
+    condition::{Truth, reasons},
     resource_set::{ResourceRecord, ResourceRef, SetRecord, Strategy},
 };
 use machinist_runtime::{
@@ -67,7 +67,7 @@ pub(super) async fn reconcile(
     action(None, error)
 }
 
-/// Otherwise, a later Cluster of the same name would get no resources.
+/// A Cluster's deletion removes its binding too, unless the Cluster's finalizer was removed by hand.
 async fn delete_if_cluster_is_gone(
     reconciler: &Reconciler,
     binding: &ClusterResourceSetBinding,
@@ -86,13 +86,14 @@ fn target(reconciler: &Reconciler, cluster: &Cluster) -> Option<Target> {
         let message = "this is the local Cluster, to which the controller applies no resources";
         return Some(Err(Problem::lasting(reasons::UNSUPPORTED, message)));
     }
-    Some(match context.workloads.accessor(&name).connection() {
-        Ok(connection) => Ok(connection.client.clone()),
-        Err(outage) => Err(Problem::lasting(
-            reasons::CONNECTION_DOWN,
-            format!("the cluster cannot be reached: {}", outage.cause?),
-        )),
-    })
+    let accessor = context.workloads.accessor(&name);
+    let why = match (accessor.kubeconfig_condition()?, accessor.connection()) {
+        // The connection outlives its Secret. It may lead to the cluster of an earlier Cluster with this name.
+        (kubeconfig, _) if kubeconfig.status != Truth::True => kubeconfig.message,
+        (_, Ok(connection)) => return Some(Ok(connection.client.clone())),
+        (_, Err(outage)) => outage.cause?,
+    };
+    Some(Err(Problem::lasting(reasons::CONNECTION_DOWN, format!("the cluster cannot be reached: {why}"))))
 }
 
 /// A resource that fails does not hold the others.

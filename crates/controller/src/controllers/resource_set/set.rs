@@ -16,7 +16,7 @@ use machinist_runtime::{
     text::join_first_few,
 };
 
-use super::{Reconciler, SetVersion};
+use super::{Reconciler, SetVersion, sources::SourceWatch};
 use crate::{
     reconcile::{
         batch,
@@ -69,15 +69,27 @@ async fn sync(reconciler: &Reconciler, set: &mut Arc<ClusterResourceSet>) -> Res
     let mut clusters: Vec<_> =
         reconciler.context.clusters.all().filter_map(|it| it.valid().cloned()).collect();
     clusters.retain(|it| set.selects(it) && !it.is_deleting());
+    clusters.sort_by_key(|cluster| cluster.name_any());
     // `clusterctl move` pauses a Cluster until its binding has arrived.
-    let (paused, mut active): (Vec<_>, Vec<_>) =
+    let (paused, active): (Vec<_>, Vec<_>) =
         clusters.into_iter().partition(|it| safeguard::pause(set, Some(it)).is_some());
-    active.sort_by_key(|cluster| cluster.name_any());
 
     let bound =
         batch::try_all(active.iter().map(|cluster| join_binding(reconciler, set, cluster)).collect()).await;
-    batch::first_error([bound, own_resources(reconciler, set).await])?;
-    Ok(condition(reconciler, set, &active).filter(|it| it.status == Truth::False || paused.is_empty()))
+    let watches = watch_resources(reconciler, set).await;
+    // A set with a mistake in its selector must be deleted to correct it. That must not delete its resources.
+    let owned = if active.is_empty() { Ok(()) } else { own_resources(reconciler, set, watches).await };
+    batch::first_error([bound, owned])?;
+    Ok(condition(reconciler, set, &active).map(|applied| {
+        if applied.status == Truth::False || paused.is_empty() {
+            return applied;
+        }
+        let names = join_first_few(paused.iter().map(|cluster| cluster.name_any()), ", ");
+        ConditionValue::unknown(
+            reasons::PAUSED,
+            format!("nothing is applied to these Clusters while they are paused: {names}"),
+        )
+    }))
 }
 
 async fn join_binding(reconciler: &Reconciler, set: &ClusterResourceSet, cluster: &Cluster) -> Result<()> {
@@ -101,21 +113,29 @@ async fn join_binding(reconciler: &Reconciler, set: &ClusterResourceSet, cluster
     bindings.update(&mut bindings.api.require_valid(stored)?, join).await
 }
 
-/// `clusterctl move` moves only the ConfigMaps and Secrets that have an owner.
-async fn own_resources(reconciler: &Reconciler, set: &ClusterResourceSet) -> Result<()> {
+/// Returns each resource's name and watch. The watches run until the set is gone, or no longer lists them.
+async fn watch_resources(reconciler: &Reconciler, set: &ClusterResourceSet) -> Vec<(Name, Arc<SourceWatch>)> {
     let name = Name::of(set);
-    let watch = |resource: &ResourceRef| {
-        Some((name.sibling(&resource.name), reconciler.sources.watch(&name.namespace, resource)?))
-    };
+    let watch =
+        |it: &ResourceRef| Some((name.sibling(&it.name), reconciler.sources.watch(&name.namespace, it)?));
     let watches: Vec<_> = set.spec.resources.iter().filter_map(watch).collect();
     *reconciler.source_watches.lock(set).await = watches.iter().map(|(_, watch)| watch.clone()).collect();
+    watches
+}
+
+/// `clusterctl move` moves only the ConfigMaps and Secrets that have an owner.
+async fn own_resources(
+    reconciler: &Reconciler,
+    set: &ClusterResourceSet,
+    watches: Vec<(Name, Arc<SourceWatch>)>,
+) -> Result<()> {
     let mut outcomes = Vec::new();
     for (source, watch) in watches {
         let Some(mut source) = watch.cache.get_valid(&source).filter(|it| !it.is_owned_by(set)) else {
             continue;
         };
         // After `--cascade=orphan`, the event that removes the owner can arrive before the set's deletion.
-        let live = reconciler.sets.api.get(&name).await?;
+        let live = reconciler.sets.api.get(&Name::of(set)).await?;
         live.filter(|it| it.uid() == set.uid() && !it.is_deleting()).ok_or(Error::Stale)?;
         outcomes.push(watch.cache.update(&mut source, |it| it.add_owner(set)).await);
     }
