@@ -67,11 +67,12 @@ pub(super) fn parse(content: &Content) -> Result<Vec<Manifest>, String> {
     for (key, text) in &content.0 {
         // As kubectl reads YAML. File modes are often written as 0644.
         let options = options! { legacy_octal_numbers: true, duplicate_keys: DuplicateKeyPolicy::LastWins };
-        let documents: Vec<Value> =
-            serde_saphyr::from_bytes_multiple_with_options(text, options).map_err(|error| {
-                let line = error.location().map(|it| format!(", at line {}", it.line())).unwrap_or_default();
-                format!("the value of {key} is not valid YAML or JSON{line}")
-            })?;
+        let documents: Result<Vec<Value>, _> =
+            serde_saphyr::read_with_options(&mut text.as_slice(), options).collect();
+        let documents = documents.map_err(|error| {
+            let line = error.location().map(|it| format!(", at line {}", it.line())).unwrap_or_default();
+            format!("the value of {key} is not valid YAML or JSON{line}")
+        })?;
         for (index, object) in documents.into_iter().flat_map(objects_in).enumerate() {
             manifests.push(manifest(object).map_err(|why| format!("object {} in {key} {why}", index + 1))?);
         }
@@ -130,6 +131,14 @@ mod tests {
                 parsed(&text).unwrap().into_iter().map(|it| Value::from(it.fields)).collect();
             assert_eq!(objects, [pod.parse::<Value>().unwrap()], "{text}");
         }
+    }
+
+    #[test]
+    fn reads_utf_16() {
+        let text = "\u{feff}{apiVersion: v1, kind: Pod, metadata: {name: p}}";
+        let content =
+            Content([("k".into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect())].into());
+        assert_eq!(parse(&content).unwrap()[0].header.to_string(), "Pod p");
     }
 
     #[test]

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fmt::Write, sync::Arc};
 
 use aws_lc_rs::digest::{Context as Hasher, SHA256};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::{ConfigMap, Secret},
+};
 use kube::{Client, api::ApiResource, runtime::watcher};
 use machinist_api::{
     Name,
@@ -85,8 +88,13 @@ impl Sources {
         let values = match resource.kind {
             ResourceKind::ConfigMap => {
                 let found = self.config_maps.get_by_list(&name).await.map_err(failed)?.ok_or_else(missing)?;
-                let data = Arc::unwrap_or_clone(found).data.unwrap_or_default();
-                data.into_iter().map(|(key, text)| (key, text.into_bytes())).collect()
+                match Arc::unwrap_or_clone(found) {
+                    ConfigMap { data: Some(data), .. } => {
+                        data.into_iter().map(|(key, text)| (key, text.into_bytes())).collect()
+                    }
+                    // kubectl puts a file in UTF-16 here.
+                    ConfigMap { binary_data, .. } => bytes(binary_data),
+                }
             }
             ResourceKind::Secret => {
                 let found = self.secrets.get_by_list(&name).await.map_err(failed)?.ok_or_else(missing)?;
@@ -95,12 +103,15 @@ impl Sources {
                     let message = format!("its type must be {SECRET_TYPE}");
                     return Err(Problem::lasting(reasons::WRONG_SECRET_TYPE, message));
                 }
-                let data = Arc::unwrap_or_clone(found).data.unwrap_or_default();
-                data.into_iter().map(|(key, bytes)| (key, bytes.0)).collect()
+                bytes(Arc::unwrap_or_clone(found).data)
             }
         };
         Ok(Content(values))
     }
+}
+
+fn bytes(data: Option<BTreeMap<String, ByteString>>) -> BTreeMap<String, Vec<u8>> {
+    data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect()
 }
 
 impl Content {
