@@ -131,7 +131,7 @@ async fn machines_survive_upgrade_rollback_disabling_the_crds_and_uninstall() {
 }
 
 #[tokio::test]
-async fn upstream_crds_are_never_overwritten_or_adopted() {
+async fn upstream_crds_are_adopted_only_after_the_documented_change() {
     let plane = start_control_plane().await;
     let installer = Installer(plane.kubectl());
     installer.kubectl(&format!("create namespace {SYSTEM_NAMESPACE}")).await;
@@ -161,4 +161,19 @@ async fn upstream_crds_are_never_overwritten_or_adopted() {
     run_command(installer.helm("upgrade").arg(chart()).arg("--set=crds.clusterAPI=false")).unwrap();
     run_command(&mut installer.helm("uninstall")).unwrap();
     assert_eq!(installer.get(&format!("crd {MACHINES_CRD}")).await, before);
+
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1"}});
+    let conversion = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
+    installer.kubectl(&format!("patch crd {MACHINES_CRD} --type=merge --patch={conversion}")).await;
+    let env = TestEnv::on(plane.kubectl()).await;
+    let machine = env.machine("m", SERVER, json!({})).await;
+    std::os::unix::fs::symlink(tools().machinist(), env.dir.join("machinist")).unwrap();
+    let change_crds = &documented_commands("migrating.md", "From Cluster API to machinist")[2];
+    run_command(env.as_user("sh").args(["-ec", change_crds])).unwrap();
+    run_command(&mut install()).unwrap();
+    assert_eq!(
+        installer.get(&format!("crd {MACHINES_CRD}")).await["spec"]["conversion"],
+        json!({"strategy": "None"})
+    );
+    assert_eq!(env.get(MACHINE, "m").await.uid(), machine.uid());
 }

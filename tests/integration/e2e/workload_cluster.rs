@@ -38,11 +38,8 @@ async fn remove_local_cluster(management: &KindEnv) {
 
 /// Runs the two blocks of commands under "Adding a cluster" in docs/running.md, as they are written.
 fn add_cluster_as_documented(management: &KindEnv, workload: &KindEnv) {
-    let page = fs::read_to_string(project_file("docs/running.md")).unwrap();
-    let section = page.split_once("\n### Adding a cluster\n").unwrap().1.split("\n##").next().unwrap();
-    let blocks: Vec<_> =
-        section.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
-    assert_eq!(blocks.len(), 2, "{section}");
+    let blocks = documented_commands("running.md", "Adding a cluster");
+    assert_eq!(blocks.len(), 2);
 
     let dir = tempfile::tempdir_in(sandbox_dir()).unwrap();
     std::os::unix::fs::symlink(project_file("docs"), dir.path().join("docs")).unwrap();
@@ -53,7 +50,7 @@ fn add_cluster_as_documented(management: &KindEnv, workload: &KindEnv) {
         shell.env_clear().env("PATH", &path).env("HOME", dir.path()).current_dir(&dir);
         shell.env("KUBECONFIG", cluster.kubectl.kubeconfig());
         shell.env("SERVER", format!("https://{address}:6443"));
-        run_command(shell.args(["-euo", "pipefail", "-c", block])).unwrap();
+        run_command(shell.args(["-euo", "pipefail", "-c", &block])).unwrap();
     }
 }
 

@@ -12,6 +12,13 @@ pub fn project_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
+/// The blocks of shell commands in one section of a page in `docs`.
+pub fn documented_commands(page: &str, heading: &str) -> Vec<String> {
+    let page = fs::read_to_string(project_file("docs").join(page)).unwrap();
+    let section = page.split_once(&format!("# {heading}\n")).unwrap().1.split("\n##").next().unwrap();
+    section.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0.into()).collect()
+}
+
 pub fn chart() -> PathBuf {
     project_file("charts/machinist")
 }

@@ -1,7 +1,5 @@
 //! Runs the steps of docs/migrating.md, as they are written there.
 
-use std::fs;
-
 use super::management::{
     Management,
     fleet::{self, Fleet},
@@ -9,13 +7,10 @@ use super::management::{
 use crate::env::*;
 
 async fn follow(management: &Management, heading: &str, steps: usize) {
-    let page = fs::read_to_string(project_file("docs/migrating.md")).unwrap();
-    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
-    let blocks: Vec<_> =
-        section.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
-    assert_eq!(blocks.len(), steps, "{section}");
+    let blocks = documented_commands("migrating.md", heading);
+    assert_eq!(blocks.len(), steps);
     for block in blocks {
-        management.run(block).await;
+        management.run(&block).await;
     }
 }
 
