@@ -11,8 +11,7 @@ async fn every_crd_has_the_clusterctl_label() {
         .await
         .unwrap();
     // Upstream's CRDs get the label from `clusterctl init`.
-    let is_ours = |name: &&str| tools().upstream_crds().is_none() || name.matches('.').count() > 3;
-    for name in machinist_api::crd_names().filter(is_ours) {
+    for name in machinist_api::crd_names().filter(|name| !tools().is_upstream_crd(name)) {
         assert!(seen.lines().any(|line| line.ends_with(&format!("/{name}"))), "{name}");
     }
 }

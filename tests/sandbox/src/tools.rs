@@ -47,6 +47,12 @@ impl Tools {
         self.upstream_crds.as_deref()
     }
 
+    /// Whether upstream's CRD of this name is served in place of ours.
+    pub fn is_upstream_crd(&self, name: &str) -> bool {
+        let groups = ["cluster.x-k8s.io", "addons.cluster.x-k8s.io", "ipam.cluster.x-k8s.io"];
+        self.upstream_crds.is_some() && name.split_once('.').is_some_and(|(_, group)| groups.contains(&group))
+    }
+
     /// The CRDs to serve, as YAML: what `machinist crds` prints, with upstream's for the kinds that both
     /// have.
     pub(crate) fn crds(&self) -> Result<String> {
@@ -61,8 +67,10 @@ impl Tools {
         let Some(dir) = &self.upstream_crds else { return Ok(ours) };
 
         let mut crds: Vec<serde_json::Value> = serde_saphyr::from_multiple(&ours)?;
-        let groups = ["cluster.x-k8s.io", "addons.cluster.x-k8s.io", "ipam.cluster.x-k8s.io"];
-        crds.retain(|crd| groups.iter().all(|group| crd.pointer("/spec/group").is_none_or(|it| it != group)));
+        crds.retain(|crd| {
+            let name = crd.pointer("/metadata/name").and_then(|name| name.as_str());
+            !name.is_some_and(|name| self.is_upstream_crd(name))
+        });
         let mut documents = vec![serde_saphyr::to_string_multiple(&crds)?];
         for entry in fs::read_dir(dir)? {
             let path = entry?.path();
