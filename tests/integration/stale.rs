@@ -112,3 +112,73 @@ async fn hook_that_is_not_in_the_cache_yet_still_blocks_instance_removal() {
     env.until_deletion_waits("m", "True/WaitingForPreTerminateHook", "").await;
     assert!(env.is_intact(SERVER, "m").await);
 }
+
+/// Starts a controller whose cache of a kind fails for as long as an object of that kind is called `unreadable`.
+async fn with_breakable_caches() -> (TestEnv, FaultProxy) {
+    let mut env = TestEnv::without_controller().await;
+    let proxy = FaultProxy::on(&env).await;
+    proxy.corrupt(r#""name":"unreadable""#, "not JSON");
+    env.start();
+    (env, proxy)
+}
+
+#[tokio::test]
+async fn cache_that_fails_during_the_last_reconcile_leaves_no_infrastructure_object_behind() {
+    let (env, proxy) = with_breakable_caches().await;
+    // Without a Cluster there is no instance, so one reconcile does the whole deletion.
+    env.local_machine("m", in_cluster("missing")).await;
+    env.until_condition(MACHINE, "m", "InfrastructureReady", "False/WaitingForCluster", "").await;
+    let last_check = proxy.delay("GET", "/machines/m");
+    env.delete(MACHINE, "m").await;
+    let last_check = last_check.await;
+    env.create(LOCAL_MACHINE, "unreadable", json!({"spec": {}})).await;
+    env.until_logged("cannot watch").await;
+    drop(last_check);
+    env.until(MACHINE, "m", |machine| machine["status"].to_string().contains("cannot read LocalMachine m"))
+        .await;
+
+    env.delete(LOCAL_MACHINE, "unreadable").await;
+    env.until_gone(MACHINE, "m").await;
+    assert_eq!(env.find(LOCAL_MACHINE, "m").await, None);
+}
+
+#[tokio::test]
+async fn infrastructure_object_that_is_not_in_the_cache_yet_is_not_left_behind() {
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    env.running_local_machine("first").await;
+    proxy.freeze("localmachines");
+    env.local_machine("m", json!({})).await;
+    env.until_condition(MACHINE, "m", "InfrastructureReady", "False/ObjectDoesNotExist", "").await;
+    let last_check = proxy.delay("GET", "/machines/m");
+    env.delete(MACHINE, "m").await;
+    drop(last_check.await);
+    // A second GET shows that the first reconcile has finished.
+    drop(proxy.delay("GET", "/machines/m").await);
+
+    proxy.freeze("");
+    env.until_gone(MACHINE, "m").await;
+    assert_eq!(env.find(LOCAL_MACHINE, "m").await, None);
+}
+
+#[tokio::test]
+async fn cache_that_fails_during_a_reconcile_does_not_hide_an_orphan_deletion() {
+    let (env, proxy) = with_breakable_caches().await;
+    env.until_garbage_collector_watches(&[SERVER]).await;
+    // A protected Cluster is read before the drain, which gives the test a request to delay.
+    env.annotate(CLUSTER, "main", machinist_api::keys::PROTECT, Some("true")).await;
+    let node = env.running_machine("m", json!({})).await;
+    env.pod("app", &node, json!({})).await;
+    proxy.freeze("servers");
+    env.create(SERVER, "unreadable", json!({"spec": {}})).await;
+    let before_drain = proxy.delay("GET", "/clusters/main");
+    env.delete_with("orphan", MACHINE, "m").await;
+    let before_drain = before_drain.await;
+    proxy.freeze("");
+    env.until_logged("cannot watch").await;
+    drop(before_drain);
+    env.until(MACHINE, "m", |machine| machine["status"].to_string().contains("cannot read Server m")).await;
+
+    env.delete(SERVER, "unreadable").await;
+    env.until_event("m", "Orphaned").await;
+    assert!(env.is_intact(POD, "app").await && env.is_intact(SERVER, "m").await);
+}

@@ -201,6 +201,16 @@ impl Providers {
         kind.objects.outage().map_or(Ok(kind), |outage| Err(Unavailable::Unreadable(outage)))
     }
 
+    /// Like [`kind`](Self::kind), but a kind without a CRD is `None`, because it has no objects. A kind that cannot
+    /// be read may have objects, so that is an error.
+    pub(crate) fn installed_kind(&self, reference: &ProviderRef) -> Result<Option<Arc<ProviderKind>>> {
+        match self.kind(reference) {
+            Ok(kind) => Ok(Some(kind)),
+            Err(Unavailable::NotInstalled) => Ok(None),
+            Err(why) => Err(why.into_error(reference)),
+        }
+    }
+
     /// Like [`kind`](Self::kind), for a reference that has an API version. The CRD needs no contract label.
     pub(crate) fn kind_in_version(
         &self,

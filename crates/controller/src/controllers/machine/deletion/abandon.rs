@@ -23,7 +23,7 @@ use machinist_runtime::{
 use super::{FinalEvent, Outcome, Scope, orphan, removal_state, remove_finalizer};
 use crate::{
     index::Key,
-    infrastructure::provider::{Owner, ProviderObject, Unavailable},
+    infrastructure::provider::{Owner, ProviderObject},
     node::drain_changes,
     reconcile::step::{Step, proceed},
     safeguard,
@@ -84,11 +84,7 @@ pub(super) async fn release(scope: &mut Scope<'_>, reason: &'static str) -> Resu
 /// then not deleted with the Machine, and remains as a record of the instance.
 async fn disown(scope: &Scope<'_>, warning: &str) -> Result<()> {
     let (reference, uid) = (&scope.machine.spec.infrastructure_ref, scope.machine.uid());
-    let kind = match scope.context.providers.kind(reference) {
-        Ok(kind) => kind,
-        Err(Unavailable::NotInstalled) => return Ok(()),
-        Err(why) => return Err(why.into_error(reference)),
-    };
+    let Some(kind) = scope.context.providers.installed_kind(reference)? else { return Ok(()) };
     let object = kind.confirmed(&scope.object_name()).await?;
     let is_ours = |object: &Arc<ProviderObject>| {
         Owner::from(&*scope.machine).is_controller_of(object) || orphan::was_disowned(scope, object)

@@ -225,8 +225,8 @@ fn handle_answer(
 pub(super) async fn delete_builtin_object(scope: &Scope<'_>) -> Result<()> {
     let reference = &scope.machine.spec.infrastructure_ref;
     if scope.context.builtins.get(reference).is_some()
-        && let Ok(kind) = scope.context.providers.kind(reference)
-        && let Some(object) = kind.cached(&scope.object_name())?
+        && let Some(kind) = scope.context.providers.installed_kind(reference)?
+        && let Some(object) = kind.confirmed(&scope.object_name()).await?
         && Owner::from(&*scope.machine).other_owner(&object).is_none()
     {
         builtin::release(&kind, object).await?;

@@ -14,7 +14,7 @@ use machinist_runtime::{
 
 use super::{Scope, removal_state};
 use crate::{
-    infrastructure::provider::{Owner, ProviderObject, Unavailable},
+    infrastructure::provider::{Owner, ProviderObject},
     node::ownership::reported_id,
     reconcile::step::{Step, proceed},
     safeguard,
@@ -72,11 +72,7 @@ async fn is_foreground(scope: &Scope<'_>, is_disowned: bool) -> Result<bool> {
     }
     // `--cascade=orphan` would have disowned the bootstrap object too.
     let Some(reference) = &machine.spec.bootstrap.config_ref else { return Ok(false) };
-    let kind = match context.providers.kind(reference) {
-        Ok(kind) => kind,
-        Err(Unavailable::NotInstalled) => return Ok(false),
-        Err(why) => return Err(why.into_error(reference)),
-    };
+    let Some(kind) = context.providers.installed_kind(reference)? else { return Ok(false) };
     let config = kind.objects.api.get(&Name::of(machine).sibling(&reference.name)).await?;
     Ok(config.is_some_and(|config| config.is_owned_by(machine)))
 }
@@ -111,7 +107,7 @@ pub(in crate::controllers::machine) async fn require_current_owner(scope: &Scope
     if !scope.machine.is_deleting() || removal_state::removal_has_begun(scope) {
         return Ok(());
     }
-    let Ok(kind) = scope.context.providers.kind(&scope.machine.spec.infrastructure_ref) else {
+    let Some(kind) = scope.context.providers.installed_kind(&scope.machine.spec.infrastructure_ref)? else {
         return Ok(());
     };
     let live = kind.objects.api.get(&scope.object_name()).await?;
