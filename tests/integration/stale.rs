@@ -164,6 +164,7 @@ async fn infrastructure_object_that_is_not_in_the_cache_yet_is_not_left_behind()
 async fn cache_that_fails_during_a_reconcile_does_not_hide_an_orphan_deletion() {
     let (env, proxy) = with_breakable_caches().await;
     env.until_garbage_collector_watches(&[SERVER]).await;
+    env.until(CLUSTER, "main", |_| true).await;
     // A protected Cluster is read before the drain, which gives the test a request to delay.
     env.annotate(CLUSTER, "main", machinist_api::keys::PROTECT, Some("true")).await;
     let node = env.running_machine("m", json!({})).await;
