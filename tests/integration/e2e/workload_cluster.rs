@@ -79,12 +79,17 @@ async fn system_secret_names(env: &KindEnv) -> Vec<String> {
     secrets.into_iter().filter_map(|secret| secret.metadata.name).collect()
 }
 
-/// LateNodeWatches do not count, because they are meant to stay for some minutes after their Machines.
+/// LateNodeWatches do not count, because they are meant to stay for some minutes after their Machines. The
+/// Provider is the release's own record for clusterctl.
 async fn until_no_object_is_left(management: &KindEnv) {
     eventually("the Cluster's objects to go", async || {
         let list = ["get", "cluster-api,nodetombstones", "--all-namespaces", "--output=name"];
         let objects = management.kubectl.run(&list, "").await.unwrap();
-        if objects.is_empty() { Ok(()) } else { Err(objects) }
+        if objects.trim() == "provider.clusterctl.cluster.x-k8s.io/cluster-api" {
+            Ok(())
+        } else {
+            Err(objects)
+        }
     })
     .await;
 }
