@@ -36,7 +36,7 @@ struct Requests {
 
 async fn requests(target: Target) -> Requests {
     let [machines, clusters] = [40, 2].map(|count| count.try_into().unwrap());
-    let load = Load { machines, clusters, shape: Shape::Standalone, clutter: 0, samples: 0 };
+    let load = Load::new(Shape::Standalone, machines, clusters);
     let results = measure(&tools(), &target, load).await.unwrap();
     println!("{:?}", results.requests);
     let count = |prefix: &str| -> f64 {
@@ -102,12 +102,32 @@ async fn the_benchmark_counts_exactly_what_its_floor_sends() {
 }
 
 #[tokio::test]
+async fn the_benchmark_upgrades_a_group_with_one_eviction_for_each_pod_and_no_write_at_rest() {
+    let [machines, clusters] = [2, 1].map(|count| count.try_into().unwrap());
+    let load = Load { restart: true, ..Load::new(Shape::Groups, machines, clusters) };
+    let tools = tools();
+    let (ours, floor) =
+        tokio::join!(measure(&tools, &Target::Machinist, load), measure(&tools, &Target::Floor, load));
+    let (ours, floor) = (ours.unwrap(), floor.unwrap());
+    for (request, count) in
+        [("create machines", 1.0), ("delete machines", 1.0), ("create pods/eviction", 3.0)]
+    {
+        let counts = [&ours, &floor].map(|it| it.requests[&("upgrade", request.into())]);
+        assert_eq!(counts, [count; 2], "{request}");
+    }
+    let writes = [Metric::UpWrites, Metric::UpgradeWrites, Metric::DownWrites].map(|it| floor.values[&it]);
+    assert_eq!(writes, [7.0, 17.0, 10.0]);
+    assert_eq!(ours.values[&Metric::RestWrites], 0.0);
+    assert!(ours.values.contains_key(&Metric::RestartLag));
+}
+
+#[tokio::test]
 async fn a_large_group_does_not_write_its_status_for_each_machine_that_comes_up() {
     let [machines, clusters] = [100, 1].map(|count| count.try_into().unwrap());
-    let load = Load { machines, clusters, shape: Shape::Groups, clutter: 0, samples: 0 };
+    let load = Load { no_upgrade: true, ..Load::new(Shape::Groups, machines, clusters) };
     let results = measure(&tools(), &Target::Machinist, load).await.unwrap();
-    // A group of this size is reconciled twice a second. The ten more are for its creation and its last Machine.
-    let allowed = 2.0 * results.values[&Metric::UpTime] + 10.0;
+    // A group of this size is reconciled every two seconds. The ten more are for its creation and its last Machine.
+    let allowed = results.values[&Metric::UpTime] / 2.0 + 10.0;
     for kind in ["machinesets", "machinedeployments"] {
         let writes = 100.0 * results.requests[&("bring up", format!("patch {kind}/status"))];
         assert!(writes <= allowed, "{writes} on {kind}, where {allowed} are allowed");

@@ -2,8 +2,14 @@
 
 use crate::{Metric, Results, Target};
 
-const PANELS: [Metric; 6] =
-    [Metric::UpTime, Metric::DownTime, Metric::BurstLag, Metric::SingleLag, Metric::Cpu, Metric::PeakMemory];
+const PANELS: [Metric; 6] = [
+    Metric::UpTime,
+    Metric::UpgradeTime,
+    Metric::DownTime,
+    Metric::BurstLag,
+    Metric::Cpu,
+    Metric::PeakMemory,
+];
 // In pixels.
 const PANEL_WIDTH: usize = 440;
 const ROW: usize = 22;

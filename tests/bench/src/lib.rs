@@ -4,7 +4,12 @@
 
 pub mod chart;
 mod fakes;
+mod fleet;
 mod floor;
+mod groups;
+mod load;
+mod meter;
+mod process;
 mod reactions;
 mod requests;
 mod results;
@@ -12,6 +17,7 @@ mod run;
 pub mod table;
 mod target;
 
+pub use load::{Load, Shape};
 pub use results::{Metric, Results};
-pub use run::{Load, Shape, measure};
+pub use run::measure;
 pub use target::{Manager, Target};

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use machinist_bench::{Load, Manager, Shape, Target, chart, measure, table};
+use machinist_bench::{Load, Manager, Target, chart, measure, table};
 use machinist_sandbox::Tools;
 
 /// Measures machinist, a bare client and any other managers, in turn, each on a new control plane
@@ -20,7 +20,7 @@ struct Flags {
     /// CRDs]
     #[arg(long, value_name = "DIR", requires = "managers")]
     manager_config: Option<PathBuf>,
-    /// Leave out the floor (the bare client). `--shape groups` always leaves it out
+    /// Leave out the floor (the bare client)
     #[arg(long)]
     no_floor: bool,
     /// Also draw the main results into this SVG file
@@ -36,7 +36,7 @@ async fn main() -> ExitCode {
 /// If one target fails, the other targets are still measured.
 async fn compare(flags: Flags) -> Result<bool> {
     let (tools, mut all, mut succeeded) = (Tools::from_env()?, Vec::new(), true);
-    let floor = (!flags.no_floor && flags.load.shape == Shape::Standalone).then_some(Target::Floor);
+    let floor = (!flags.no_floor).then_some(Target::Floor);
     let others = flags.managers.into_iter().map(|it| Target::Other(it, flags.manager_config.clone()));
     for target in [Target::Machinist].into_iter().chain(floor).chain(others) {
         eprintln!("==> Measuring {}", target.name());

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use machinist_testkit::{
     Milestone,
     kinds::{MACHINE, NODE, PDB, POD, SERVER, VOLUME_ATTACHMENT},
-    manifests,
+    manifests::{self, CLUSTER_LABEL},
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -69,15 +69,16 @@ impl Blocker {
         fakes.create_machine(name, cluster).await?;
         fakes.recorder.until(MACHINE, name, Milestone::Running).await?;
         match self {
-            Self::Pod => api.create(POD, name, manifests::pod(name, &json!({IGNORES_DELETION: ""}))).await?,
+            Self::Pod => {
+                let labels = json!({IGNORES_DELETION: "", CLUSTER_LABEL: cluster});
+                api.create(POD, name, manifests::pod(name, &labels)).await?
+            }
             Self::Pdb => {
-                let labels = json!({"app": name});
+                let labels = json!({"app": name, CLUSTER_LABEL: cluster});
                 api.create(POD, name, manifests::pod(name, &labels)).await?;
-                let serving =
-                    json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
-                api.patch(POD, status, json!({"status": serving})).await?;
+                api.patch(POD, status, manifests::ready_pod()).await?;
                 let spec = json!({"minAvailable": 1, "selector": {"matchLabels": labels}});
-                api.create(PDB, name, json!({"spec": spec})).await?;
+                api.create(PDB, name, json!({"metadata": {"labels": labels}, "spec": spec})).await?;
                 let no_disruptions =
                     json!({"observedGeneration": 1, "currentHealthy": 1, "desiredHealthy": 1});
                 api.patch(PDB, status, json!({"status": no_disruptions})).await?

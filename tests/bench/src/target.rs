@@ -7,8 +7,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use machinist_sandbox::{ControlPlane, Daemon, Tools, User, free_port};
+use machinist_sandbox::{ControlPlane, Tools, User, free_port};
 use serde_json::{Value, json};
+
+use crate::process::Process;
 
 /// The manager that a run measures.
 pub enum Target {
@@ -54,7 +56,7 @@ impl Target {
     }
 
     /// Installs the target's CRDs, and starts its process if it has one.
-    pub(crate) async fn start(&self, tools: &Tools, plane: &ControlPlane) -> Result<Option<Daemon>> {
+    pub(crate) async fn start(&self, tools: &Tools, plane: &ControlPlane) -> Result<Option<Process>> {
         let command = |program: &Path| {
             let (mut command, access) = (Command::new(program), plane.kubectl().acting_as(User::Measured));
             command.env_clear().env("HOME", plane.dir()).env("KUBECONFIG", access.kubeconfig());
@@ -77,7 +79,7 @@ impl Target {
             Self::Other(_, Some(config)) => install_release(config, plane, &mut command).await?,
             _ => plane.install_crds().await?,
         }
-        Daemon::start(&mut command, plane.dir().join("manager.log")).map(Some)
+        Process::start(command, plane.dir().join("manager.log")).map(Some)
     }
 }
 

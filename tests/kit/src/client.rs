@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Object,
-    kinds::{Kind, POD_TEMPLATE, Scope},
+    kinds::{Kind, POD, POD_TEMPLATE, Scope},
     merged,
     object::EssentialFields,
 };
@@ -104,6 +104,13 @@ impl JsonClient {
             Err(error) if !has_status_code(&error, 404) => Err(error),
             _ => Ok(()),
         }
+    }
+
+    /// Evicts a Pod, if its PodDisruptionBudget allows that.
+    pub async fn evict(&self, pod: &str) -> Result<()> {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        let path = self.object_path(POD, pod)? + "/eviction";
+        self.send(Method::POST, path, JSON, &eviction).await.map(drop)
     }
 
     /// Reads a whole object, if it exists.

@@ -91,6 +91,15 @@ pub const VOLUME_ATTACHMENT: Kind =
     Kind { scope: Scope::Cluster, ..kind("storage.k8s.io", "v1", "VolumeAttachment", "volumeattachments") };
 pub const PERSISTENT_VOLUME: Kind =
     Kind { scope: Scope::Cluster, ..kind("", "v1", "PersistentVolume", "persistentvolumes") };
+pub const VALIDATING_WEBHOOK: Kind = Kind {
+    scope: Scope::Cluster,
+    ..kind(
+        "admissionregistration.k8s.io",
+        "v1",
+        "ValidatingWebhookConfiguration",
+        "validatingwebhookconfigurations",
+    )
+};
 pub const NODE: Kind = Kind { scope: Scope::Cluster, ..kind("", "v1", "Node", "nodes") };
 
 /// The fake provider's infrastructure machine.

@@ -12,6 +12,8 @@ use crate::{
 
 /// Names the Cluster that an object belongs to. The kit's Nodes have this label too.
 pub const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+/// Names the MachineDeployment of a Machine, and of its infrastructure and bootstrap objects.
+pub const DEPLOYMENT_LABEL: &str = "cluster.x-k8s.io/deployment-name";
 /// Selects a Machine as the next to be deleted when its MachineSet scales down.
 pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
 /// The fake provider's finalizer on a Server.
@@ -39,6 +41,11 @@ pub async fn add_cluster(api: &JsonClient, name: &str, kubeconfig: &str) -> Resu
     api.create(CLUSTER, name, json!({"spec": spec})).await.map(drop)
 }
 
+/// The name of the Secret with bootstrap data that [`add_cluster`] creates.
+pub fn bootstrap_secret(cluster: &str) -> String {
+    format!("{cluster}-bootstrap")
+}
+
 /// Where a Machine's bootstrap data comes from.
 pub enum Bootstrap {
     /// The Machine has no bootstrap data.
@@ -53,7 +60,7 @@ pub enum Bootstrap {
 pub fn machine(cluster: &str, infrastructure: &Value, bootstrap: Bootstrap) -> Value {
     let bootstrap = match bootstrap {
         Bootstrap::Empty => json!({"dataSecretName": ""}),
-        Bootstrap::ClusterSecret => json!({"dataSecretName": format!("{cluster}-bootstrap")}),
+        Bootstrap::ClusterSecret => json!({"dataSecretName": bootstrap_secret(cluster)}),
         Bootstrap::Config(reference) => json!({"configRef": reference}),
     };
     json!({"spec": {"clusterName": cluster, "bootstrap": bootstrap, "infrastructureRef": infrastructure}})
@@ -64,6 +71,16 @@ pub fn deployment(cluster: &str, replicas: usize, machine: &Value) -> Value {
     json!({"spec": {"clusterName": cluster, "replicas": replicas, "selector": {}, "template": machine}})
 }
 
+/// A MachineHealthCheck that fails any Machine of a MachineDeployment whose Node has not been Ready for
+/// `seconds`.
+pub fn health_check(cluster: &str, seconds: u64) -> Value {
+    let selector = json!({"matchExpressions": [{"key": DEPLOYMENT_LABEL, "operator": "Exists"}]});
+    let conditions = ["False", "Unknown"]
+        .map(|status| json!({"type": "Ready", "status": status, "timeoutSeconds": seconds}));
+    let checks = json!({"unhealthyNodeConditions": conditions});
+    json!({"spec": {"clusterName": cluster, "selector": selector, "checks": checks}})
+}
+
 /// An object with `content` as its `spec.template`.
 pub fn in_template(content: impl Serialize) -> Value {
     json!({"spec": {"template": content}})
@@ -72,6 +89,11 @@ pub fn in_template(content: impl Serialize) -> Value {
 /// A Server as a user creates it.
 pub fn server() -> Value {
     json!({"spec": {"size": "medium", "image": "linux-1.34", "subnet": "private-a", "diskGiB": 100}})
+}
+
+/// A Recipe as a user creates it.
+pub fn recipe() -> Value {
+    json!({"spec": {"role": "worker"}})
 }
 
 /// The fields by which a provider reports that an instance runs.
@@ -93,6 +115,11 @@ pub fn no_finalizers() -> Value {
 /// A Pod that has been scheduled.
 pub fn pod(node: &str, labels: &Value) -> Value {
     json!({"metadata": {"labels": labels}, "spec": pod_spec(node)})
+}
+
+/// The status of a Pod that counts towards its PodDisruptionBudget.
+pub fn ready_pod() -> Value {
+    json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}})
 }
 
 /// The spec of a Pod that has been scheduled to `node`.

@@ -61,7 +61,7 @@ impl Node<'_> {
                 "addresses": addresses(self.name),
                 "allocatable": resources,
                 "capacity": resources,
-                "conditions": conditions(),
+                "conditions": conditions("True"),
                 "images": (0..self.images).map(image).collect::<Value>(),
                 "nodeInfo": info(),
             },
@@ -86,7 +86,12 @@ pub fn info() -> Value {
 
 /// A patch of a Node's status that changes only the times of its heartbeat.
 pub fn heartbeat() -> Value {
-    json!({"status": {"conditions": conditions()}})
+    with_ready("True")
+}
+
+/// A patch of a Node's status that sets its condition `Ready`.
+pub fn with_ready(status: &str) -> Value {
+    json!({"status": {"conditions": conditions(status)}})
 }
 
 /// A Node's Lease, just renewed.
@@ -100,8 +105,9 @@ pub fn lease_renewal(seconds: u64, time: Timestamp) -> Value {
     json!({"spec": {"leaseDurationSeconds": seconds, "renewTime": MicroTime(time)}})
 }
 
-fn conditions() -> Value {
-    let condition = |(type_, status)| {
+fn conditions(ready: &str) -> Value {
+    let condition = |(type_, healthy)| {
+        let status = if type_ == "Ready" { ready } else { healthy };
         json!({
             "type": type_, "status": status, "reason": "KubeletIsWell", "message": "the kubelet has no complaint",
             "lastHeartbeatTime": Timestamp::now().to_string(), "lastTransitionTime": "2020-01-01T00:00:00Z",

@@ -129,6 +129,13 @@ struct Spec {
     #[serde(rename = "providerID")]
     provider_id: Option<String>,
     unschedulable: bool,
+    bootstrap: Bootstrap,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Bootstrap {
+    data_secret_name: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -136,6 +143,17 @@ struct Spec {
 struct Status {
     phase: String,
     disruptions_allowed: u32,
+    data_secret_name: Option<String>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+struct Condition {
+    #[serde(rename = "type")]
+    type_: String,
+    status: String,
+    reason: String,
 }
 
 impl From<EssentialFields> for Value {

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 
 use crate::{JsonClient, Object, WatchStart, client::Change, items, kinds::Kind};
 
@@ -18,9 +18,12 @@ use crate::{JsonClient, Object, WatchStart, client::Change, items, kinds::Kind};
 #[derive(Clone, Default)]
 pub struct Recorder {
     milestones: Arc<Mutex<ByMilestone>>,
+    /// Wakes only those who wait for one object. Waking all would cost the square of their number.
+    waiting: Arc<Mutex<HashMap<Awaited, Arc<SetOnce<Reached>>>>>,
     totals: Arc<Mutex<HashMap<Kind, Totals>>>,
 }
 
+type Awaited = (Kind, Milestone, String);
 type ByMilestone = HashMap<(Kind, Milestone), watch::Sender<ByName>>;
 type ByName = BTreeMap<String, Reached>;
 
@@ -31,10 +34,16 @@ pub enum Milestone {
     Created,
     /// The object has an owner reference to a Machine.
     OwnedByMachine,
+    /// The Machine or the bootstrap object names a Secret with bootstrap data.
+    HasBootstrapData,
     /// The object has `spec.providerID`.
     HasProviderId,
     /// The object's phase is `Running`.
     Running,
+    /// The object's condition `Ready` is true.
+    Ready,
+    /// The object's condition `Available` is true.
+    Available,
     /// The Node is unschedulable.
     Cordoned,
     /// The PodDisruptionBudget allows at least one disruption.
@@ -61,10 +70,10 @@ pub struct Totals {
     pub created: usize,
     /// The highest number of objects that existed at one time.
     pub most: usize,
-    /// The lowest number of objects that were `Available` and not being deleted at one time. It stays 0 for a
-    /// client that does not decode conditions.
+    /// The lowest number of objects that were `Available` and not being deleted at one time.
     pub fewest_available: usize,
-    /// The same for the Machines that had a Node and were not being deleted.
+    /// The same for the Machines that had a Node and were not being deleted. It stays 0 for a client that
+    /// does not decode all fields.
     pub fewest_joined: usize,
     joined: HashSet<String>,
     deleted: Vec<String>,
@@ -89,6 +98,12 @@ impl Recorder {
                 let at = Instant::now();
                 for milestone in milestones(object, matches!(change, Change::Deleted(_))) {
                     if self.reached(kind, milestone).send_if_modified(|all| insert_if_new(all, object, at)) {
+                        if let Some(waiting) =
+                            self.waiting.lock().remove(&(kind, milestone, object.name().into()))
+                        {
+                            // Nothing else sets it, because it has just left the map.
+                            let _ = waiting.set(Reached { at, uid: object.uid().into() });
+                        }
                         on_milestone(milestone, object);
                     }
                 }
@@ -100,13 +115,14 @@ impl Recorder {
 
     /// Waits for one object to reach a milestone.
     pub async fn until(&self, kind: Kind, name: &str, milestone: Milestone) -> Result<Reached> {
-        let mut all = self.reached(kind, milestone).subscribe();
-        loop {
-            if let Some(reached) = all.borrow_and_update().get(name) {
+        let arrival = {
+            let mut waiting = self.waiting.lock();
+            if let Some(reached) = self.reached(kind, milestone).borrow().get(name) {
                 return Ok(reached.clone());
             }
-            all.changed().await?;
-        }
+            waiting.entry((kind, milestone, name.into())).or_default().clone()
+        };
+        Ok(arrival.wait().await.clone())
     }
 
     /// Waits until at least `count` objects whose names begin with `prefix` have reached a milestone, and
@@ -152,8 +168,14 @@ fn milestones(object: &Value, is_gone: bool) -> impl Iterator<Item = Milestone> 
     let all = [
         (Milestone::Created, true),
         (Milestone::OwnedByMachine, owners.iter().any(|owner| owner["kind"] == "Machine")),
+        (
+            Milestone::HasBootstrapData,
+            spec["bootstrap"]["dataSecretName"].is_string() || status["dataSecretName"].is_string(),
+        ),
         (Milestone::HasProviderId, spec["providerID"].is_string()),
         (Milestone::Running, status["phase"] == "Running"),
+        (Milestone::Ready, object.condition("Ready")["status"] == "True"),
+        (Milestone::Available, object.condition("Available")["status"] == "True"),
         (Milestone::Cordoned, spec["unschedulable"] == true),
         (Milestone::AllowsEviction, status["disruptionsAllowed"].as_u64() > Some(0)),
         (Milestone::Deleting, is_gone || object.is_deleting()),

@@ -1,9 +1,19 @@
 //! A proxy on loopback in front of an API server, which a test can cut or hang.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
-use http::{Request, Response, header::HOST};
+use http::{
+    Request, Response, StatusCode,
+    header::{HOST, RETRY_AFTER},
+};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -24,12 +34,14 @@ use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 use crate::{Object, Tasks, manifests::CLUSTER_LABEL};
 
 const SERVER_URL: &str = "/clusters/0/cluster/server";
+const FILTERED_PATHS: [&str; 3] = ["/api/v1/nodes", "/api/v1/pods", "/apis/policy/v1/poddisruptionbudgets"];
 
 /// A handle to a proxy. The proxy keeps running without the handle, until its [`Tasks`] end.
 pub struct TcpProxy {
     /// The kubeconfig that the proxy was given, with the proxy as its server.
     pub kubeconfig: Value,
     state: watch::Sender<ProxyState>,
+    is_throttling: Arc<AtomicBool>,
 }
 
 /// What a proxy does with its connections, both existing and new.
@@ -50,8 +62,8 @@ enum Backend {
     Passthrough(String),
     /// The same, with at most this many bytes a second from the server on each connection.
     Slow(String, u32),
-    /// Terminates TLS, and adds a label selector to each list and watch of Nodes.
-    NodeFilter { tls: TlsAcceptor, server: Client, selector: String },
+    /// Terminates TLS, and adds a label selector to each list and watch of [`FILTERED_PATHS`].
+    Filter { tls: TlsAcceptor, server: Client, selector: String, is_throttling: Arc<AtomicBool> },
 }
 
 impl TcpProxy {
@@ -67,8 +79,9 @@ impl TcpProxy {
         Self::start(kubeconfig, backend, tasks).await
     }
 
-    /// Starts a proxy that shows only the Nodes of `cluster`, so that one API server can act as many workload
-    /// clusters. The proxy serves the certificate of the control plane in `dir`, and calls through `server`.
+    /// Starts a proxy that shows only the Nodes, Pods and PodDisruptionBudgets with the label of `cluster`, so
+    /// that one API server can act as many workload clusters. The proxy serves the certificate of the control
+    /// plane in `dir`, and calls through `server`.
     pub async fn for_cluster(
         cluster: &str,
         kubeconfig: Value,
@@ -77,8 +90,14 @@ impl TcpProxy {
         tasks: &Tasks,
     ) -> Result<Self> {
         let selector = format!("labelSelector={CLUSTER_LABEL}%3D{cluster}");
-        Self::start(kubeconfig, Backend::NodeFilter { tls: tls_acceptor(dir)?, server, selector }, tasks)
-            .await
+        let is_throttling = Arc::<AtomicBool>::default();
+        let backend = Backend::Filter {
+            tls: tls_acceptor(dir)?,
+            server,
+            selector,
+            is_throttling: is_throttling.clone(),
+        };
+        Ok(Self { is_throttling, ..Self::start(kubeconfig, backend, tasks).await? })
     }
 
     /// Begins or ends an outage.
@@ -86,11 +105,18 @@ impl TcpProxy {
         self.state.send_replace(state);
     }
 
+    /// While this is on, a proxy [for a cluster](Self::for_cluster) refuses half of the requests, as an
+    /// overloaded API server does.
+    pub fn set_throttling(&self, is_on: bool) {
+        self.is_throttling.store(is_on, Ordering::Relaxed);
+    }
+
     async fn start(mut kubeconfig: Value, backend: Backend, tasks: &Tasks) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         *kubeconfig.pointer_mut(SERVER_URL).context("the kubeconfig has no server")? =
             format!("https://{}", listener.local_addr()?).into();
-        let proxy = Self { kubeconfig, state: watch::Sender::new(ProxyState::Up) };
+        let proxy =
+            Self { kubeconfig, state: watch::Sender::new(ProxyState::Up), is_throttling: Arc::default() };
         let (backend, state, connections) = (Arc::new(backend), proxy.state.clone(), tasks.clone());
         tasks.spawn(async move {
             loop {
@@ -151,10 +177,18 @@ impl Backend {
                     copied = copy_slowly(from_server, to_client, *bytes_per_second) => copied?,
                 }
             }
-            Self::NodeFilter { tls, server, selector } => {
+            Self::Filter { tls, server, selector, is_throttling } => {
                 stream.set_nodelay(true)?;
                 let stream = TokioIo::new(tls.accept(stream).await?);
-                let service = service_fn(|request| forward(server, selector, request));
+                let service = service_fn(|request| async move {
+                    if is_throttling.load(Ordering::Relaxed) && fastrand::bool() {
+                        let refusal =
+                            Response::builder().status(StatusCode::TOO_MANY_REQUESTS).header(RETRY_AFTER, 1);
+                        return Ok(refusal
+                            .body(Body::from(b"Too many requests, please try again later.".to_vec()))?);
+                    }
+                    forward(server, selector, request).await
+                });
                 http1::Builder::new().serve_connection(stream, service).await?;
             }
         }
@@ -162,12 +196,12 @@ impl Backend {
     }
 }
 
-async fn forward(server: &Client, node_selector: &str, request: Request<Incoming>) -> Result<Response<Body>> {
+async fn forward(server: &Client, selector: &str, request: Request<Incoming>) -> Result<Response<Body>> {
     let (mut head, body) = request.into_parts();
     head.headers.remove(HOST);
-    if head.uri.path() == "/api/v1/nodes" {
+    if FILTERED_PATHS.contains(&head.uri.path()) {
         let query = head.uri.query().unwrap_or_default();
-        head.uri = format!("/api/v1/nodes?{node_selector}&{query}").parse()?;
+        head.uri = format!("{}?{selector}&{query}", head.uri.path()).parse()?;
     }
     Ok(server.send(Request::from_parts(head, body.collect().await?.to_bytes().into())).await?)
 }

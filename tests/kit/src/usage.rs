@@ -1,6 +1,6 @@
 //! The CPU time and memory that a process has used, from Linux's `/proc`.
 
-use std::{fs, time::Duration};
+use std::{collections::HashSet, fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 
@@ -26,6 +26,20 @@ pub fn peak_memory(process: u32) -> Result<f64> {
 /// The number of open file descriptors.
 pub fn open_files(process: u32) -> Result<usize> {
     Ok(fs::read_dir(format!("/proc/{process}/fd")).context("this needs Linux")?.count())
+}
+
+/// The number of established TCP connections over IPv4.
+pub fn connections(process: u32) -> Result<usize> {
+    const ESTABLISHED: &str = "01";
+    let files = fs::read_dir(format!("/proc/{process}/fd")).context("this needs Linux")?;
+    let targets: HashSet<_> = files.filter_map(|file| fs::read_link(file.ok()?.path()).ok()).collect();
+    let is_ours = |line: &&str| match line.split_whitespace().collect::<Vec<_>>().as_slice() {
+        [_, _, _, ESTABLISHED, _, _, _, _, _, inode, ..] => {
+            targets.contains(Path::new(&format!("socket:[{inode}]")))
+        }
+        _ => false,
+    };
+    Ok(read(process, "net/tcp")?.lines().filter(is_ours).count())
 }
 
 fn mebibytes(process: u32, field: &str) -> Result<f64> {

@@ -16,6 +16,9 @@ use crate::{Daemon, Kubectl, Tools, pki, user::AUDIT_POLICY};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_mins(2);
 const PORT_ATTEMPTS: u32 = 3;
+/// For the controller manager and the scheduler.
+const CLIENT_FLAGS: [&str; 4] =
+    ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200"];
 
 /// Running control-plane processes and their files. Dropping it ends and removes them all.
 pub struct ControlPlane {
@@ -68,11 +71,17 @@ impl ControlPlane {
         self.start_controllers_with(&[&format!("--node-monitor-grace-period={}s", grace.as_secs())]).await
     }
 
+    /// Starts the controller manager with nothing but the garbage collector, and does not wait for it.
+    pub fn start_garbage_collector(&mut self) -> Result<()> {
+        self.spawn(
+            "kube-controller-manager",
+            CLIENT_FLAGS.into_iter().chain(["--controllers=garbage-collector-controller"]),
+        )
+    }
+
     async fn start_controllers_with(&mut self, flags: &[&str]) -> Result<()> {
-        let common =
-            ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200"];
-        self.spawn("kube-controller-manager", common.into_iter().chain(flags.iter().copied()))?;
-        self.spawn("kube-scheduler", common)?;
+        self.spawn("kube-controller-manager", CLIENT_FLAGS.into_iter().chain(flags.iter().copied()))?;
+        self.spawn("kube-scheduler", CLIENT_FLAGS)?;
         let accounts = Api::<ServiceAccount>::namespaced(self.kubectl().client()?, "default");
         self.wait_for("the controller manager", async || accounts.get("default").await.is_ok()).await
     }

@@ -4,10 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use machinist_testkit::{
     Milestone,
-    kinds::{Kind, LOCAL_MACHINE, MACHINE, MACHINE_DEPLOYMENT, NODE, POD, SERVER},
+    kinds::{EC2_MACHINE, Kind, MACHINE, MACHINE_DEPLOYMENT, NODE, POD, SERVER},
 };
 
-use crate::{cloud::Record, history::Trace, scenarios::GROUP_SIZE};
+use crate::{
+    cloud::Record,
+    history::{Intent, Trace},
+    scenarios::GROUP_SIZE,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Violation {
@@ -16,18 +20,22 @@ pub(crate) enum Violation {
     DuplicateInstance,
     EarlyNode,
     WrongVictim,
+    HealthyMachineLost,
+    UnevictedPod,
     Undrained,
     StuckMachine,
 }
 
 impl Violation {
-    pub(crate) const ALL: [(Self, &str); 7] = [
+    pub(crate) const ALL: [(Self, &str); 9] = [
         (Self::OrphanNode, "orphan Nodes"),
         (Self::LeakedInstance, "leaked instances"),
         (Self::DuplicateInstance, "duplicate instances"),
         (Self::EarlyNode, "Nodes deleted early"),
         (Self::WrongVictim, "wrong victims"),
-        (Self::Undrained, "instances removed under their Pods"),
+        (Self::HealthyMachineLost, "healthy Machines lost"),
+        (Self::UnevictedPod, "Pods killed without an eviction"),
+        (Self::Undrained, "evicted Pods that were not given time to stop"),
         (Self::StuckMachine, "stuck Machines"),
     ];
 }
@@ -36,14 +44,14 @@ impl Violation {
 pub(crate) fn check(traces: &[Trace], records: &[Record]) -> Vec<(Violation, String)> {
     let of_kind = |kind: Kind| traces.iter().filter(move |trace| trace.kind == kind);
     let by_name = |kind| of_kind(kind).map(|trace| (&*trace.name, trace)).collect::<HashMap<_, _>>();
-    let (machines, groups) = (by_name(MACHINE), by_name(MACHINE_DEPLOYMENT));
-    let instances: HashMap<_, _> = records.iter().map(|record| (&*record.token, record)).collect();
+    let machines = by_name(MACHINE);
+    let instances: HashMap<_, _> = records.iter().map(|record| (&*record.id, record)).collect();
     let mut found = Found::default();
 
     let mut served = HashSet::new();
     for record in records {
         found.unless(
-            served.insert(&record.machine),
+            record.was_replaced || served.insert(&record.machine),
             Violation::DuplicateInstance,
             "has two instances",
             &record.machine,
@@ -51,7 +59,7 @@ pub(crate) fn check(traces: &[Trace], records: &[Record]) -> Vec<(Violation, Str
         found.instance(record, machines.get(&*record.machine).copied());
     }
     for trace in of_kind(NODE).chain(of_kind(POD)) {
-        let Some(record) = trace.instance.as_deref().and_then(|token| instances.get(token)) else { continue };
+        let Some(record) = trace.instance.as_deref().and_then(|id| instances.get(id)) else { continue };
         let machine = machines.get(&*record.machine).copied();
         if trace.kind == NODE {
             found.node(trace, record, machine);
@@ -59,35 +67,16 @@ pub(crate) fn check(traces: &[Trace], records: &[Record]) -> Vec<(Violation, Str
             found.pod(trace, record, machine);
         }
     }
-    let mut sizes = HashMap::<_, usize>::new();
-    for machine in machines.values() {
-        found.unless(
-            machine.at(Milestone::Gone).is_some(),
-            Violation::StuckMachine,
-            "is still there",
-            &machine.name,
-        );
-        let Some(group) = machine.group.as_deref() else { continue };
-        let size = sizes.entry(group).and_modify(|size| *size += 1).or_insert(1);
-        found.unless(
-            *size <= GROUP_SIZE,
-            Violation::DuplicateInstance,
-            "exceeds the replicas of its MachineDeployment",
-            &machine.name,
-        );
-        let is_due = machine.had_delete_annotation
-            || follows(machine.at(Milestone::Deleting), deletion_start(groups.get(group).copied()));
-        found.unless(
-            is_due,
-            Violation::WrongVictim,
-            "was deleted in place of the selected Machine",
-            &machine.name,
-        );
+    let mut members = HashMap::<_, Vec<_>>::new();
+    for machine in of_kind(MACHINE) {
+        found.machine(machine);
+        machine.group.iter().for_each(|group| members.entry(group).or_default().push(machine));
     }
-    for group in groups.values().filter(|group| group.at(Milestone::Gone).is_none()) {
+    members.values().for_each(|members| found.group(members));
+    for group in of_kind(MACHINE_DEPLOYMENT).filter(|group| group.at(Milestone::Gone).is_none()) {
         found.0.push((Violation::StuckMachine, format!("MachineDeployment {} is still there", group.name)));
     }
-    for object in of_kind(SERVER).chain(of_kind(LOCAL_MACHINE)) {
+    for object in of_kind(SERVER).chain(of_kind(EC2_MACHINE)) {
         let (is_gone, name) = (object.at(Milestone::Gone).is_some(), &object.name);
         found.unless(is_gone, Violation::LeakedInstance, "left its infrastructure object behind", name);
     }
@@ -101,6 +90,39 @@ impl Found {
     fn unless(&mut self, holds: bool, violation: Violation, what: &str, machine: &str) {
         if !holds {
             self.0.push((violation, format!("Machine {machine} {what}")));
+        }
+    }
+
+    fn machine(&mut self, machine: &Trace) {
+        self.unless(
+            machine.at(Milestone::Gone).is_some(),
+            Violation::StuckMachine,
+            "is still there",
+            &machine.name,
+        );
+        let was_due = machine.intent.is_some() || machine.at(Milestone::Deleting).is_none();
+        self.unless(was_due, Violation::HealthyMachineLost, "was deleted for no reason", &machine.name);
+    }
+
+    /// `members` are all Machines that the group has ever had.
+    fn group(&mut self, members: &[&Trace]) {
+        let replaced =
+            members.iter().filter(|it| matches!(it.intent, Some(Intent::Repair | Intent::Replace)));
+        for extra in members.iter().skip(GROUP_SIZE + replaced.count()) {
+            self.unless(
+                false,
+                Violation::DuplicateInstance,
+                "is in a group that created too many",
+                &extra.name,
+            );
+        }
+        for old in members.iter().filter(|it| it.intent == Some(Intent::Replace)) {
+            let deleted = old.at(Milestone::Deleting);
+            let serving = members.iter().filter(|it| {
+                follows(deleted, it.at(Milestone::Available)) && !follows(deleted, it.at(Milestone::Deleting))
+            });
+            let what = "was deleted before its replacement was available";
+            self.unless(serving.count() >= GROUP_SIZE, Violation::HealthyMachineLost, what, &old.name);
         }
     }
 
@@ -136,8 +158,20 @@ impl Found {
             && follows(record.removal_requested_by, record.ran_until.map(|at| at + 1));
         let needs_drain =
             has_joined && !vanished && follows(deletion_start(machine), pod.at(Milestone::Created));
-        let was_drained = follows(record.removal_requested_by, pod.at(Milestone::Gone));
-        self.unless(was_drained || !needs_drain, Violation::Undrained, "was not drained", name);
+        let was_killed = if pod.was_evicted {
+            !follows(record.removal_requested_by, evicted) && needs_drain
+        } else {
+            needs_drain || !is_after_instance_ran(evicted, record)
+        };
+        self.unless(!was_killed, Violation::UnevictedPod, &format!("lost Pod {}", pod.name), name);
+        let has_stopped = follows(record.removal_requested_by, pod.at(Milestone::Gone));
+        let needs_time = needs_drain && !was_killed && !record.was_unreachable;
+        self.unless(
+            has_stopped || !needs_time,
+            Violation::Undrained,
+            &format!("ended Pod {} early", pod.name),
+            name,
+        );
     }
 }
 
@@ -157,7 +191,7 @@ fn is_after_instance_ran(end: Option<u64>, instance: &Record) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use Milestone::{Cordoned, Created, Deleting, Gone, Running};
+    use Milestone::{Available, Cordoned, Created, Deleting, Gone, Running};
 
     use super::*;
 
@@ -176,19 +210,28 @@ mod tests {
     fn trace(kind: Kind, milestones: &[(Milestone, u64)]) -> Trace {
         let (instance, group, milestones) =
             (Some("t".into()), Some("m".into()), milestones.iter().copied().collect());
-        Trace { kind, name: "m".into(), instance, group, had_delete_annotation: false, milestones }
+        Trace {
+            kind,
+            name: "m".into(),
+            instance,
+            group,
+            intent: Some(Intent::Delete),
+            was_evicted: true,
+            milestones,
+        }
     }
 
     fn violations(mutate: impl FnOnce(&mut Case)) -> Vec<Violation> {
         let record = Record {
-            token: "t".into(),
+            id: "t".into(),
             machine: "m".into(),
             removal_requested_by: Some(50),
             ran_until: Some(60),
+            ..Record::default()
         };
         let mut case = Case {
             group: trace(MACHINE_DEPLOYMENT, &[(Deleting, 20), (Gone, 90)]),
-            machine: trace(MACHINE, &[(Running, 10), (Deleting, 21), (Gone, 80)]),
+            machine: trace(MACHINE, &[(Running, 10), (Available, 10), (Deleting, 21), (Gone, 80)]),
             server: trace(SERVER, &[(Gone, 61)]),
             node: trace(NODE, &[(Cordoned, 30), (Gone, 70)]),
             pod: trace(POD, &[(Created, 11), (Deleting, 40), (Gone, 41)]),
@@ -205,9 +248,16 @@ mod tests {
         trace.milestones.extend(at.map(|at| (milestone, at)));
     }
 
+    fn replace_with_machine_available_at(case: &mut Case, at: u64) {
+        case.machine.intent = Some(Intent::Replace);
+        let member = |at| trace(MACHINE, &[(Available, at), (Deleting, 85), (Gone, 86)]);
+        case.others = [10, 11, at].map(|at| Trace { name: format!("m{at}"), ..member(at) }).into();
+    }
+
     #[test]
     fn finds_nothing_in_an_orderly_deletion() {
         assert_eq!(violations(|_| {}), []);
+        assert_eq!(violations(|it| replace_with_machine_available_at(it, 20)), []);
     }
 
     #[test]
@@ -216,7 +266,7 @@ mod tests {
             let sibling = |number| Trace { name: format!("m{number}"), ..case.machine.clone() };
             case.others = (0..GROUP_SIZE).map(sibling).collect();
         };
-        let cases: [(Violation, Mutation); 14] = [
+        let cases: [(Violation, Mutation); 18] = [
             (Violation::OrphanNode, |it| set(&mut it.node, Gone, None)),
             (Violation::LeakedInstance, |it| set(&mut it.machine, Gone, Some(60))),
             (Violation::LeakedInstance, |it| set(&mut it.server, Gone, None)),
@@ -228,9 +278,16 @@ mod tests {
             (Violation::EarlyNode, |it| set(&mut it.node, Gone, Some(60))),
             (Violation::WrongVictim, |it| set(&mut it.node, Cordoned, Some(20))),
             (Violation::WrongVictim, |it| set(&mut it.pod, Deleting, Some(20))),
-            (Violation::WrongVictim, |it| set(&mut it.group, Deleting, Some(22))),
             (Violation::WrongVictim, |it| {
                 (it.pod.instance, it.records[0].removal_requested_by) = (None, Some(20));
+            }),
+            (Violation::HealthyMachineLost, |it| it.machine.intent = None),
+            (Violation::HealthyMachineLost, |it| replace_with_machine_available_at(it, 22)),
+            (Violation::UnevictedPod, |it| it.pod.was_evicted = false),
+            (Violation::UnevictedPod, |it| it.pod.milestones.extend([(Deleting, 55), (Gone, 61)])),
+            (Violation::UnevictedPod, |it| {
+                it.pod.was_evicted = false;
+                it.pod.milestones.extend([(Deleting, 61), (Gone, 61)]);
             }),
             (Violation::Undrained, |it| set(&mut it.pod, Gone, Some(61))),
             (Violation::StuckMachine, |it| set(&mut it.machine, Gone, None)),

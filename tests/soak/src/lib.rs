@@ -2,15 +2,15 @@
 
 mod checker;
 mod cloud;
-pub mod controller;
-mod driver;
 mod faults;
 mod history;
 mod memory;
+mod random;
 mod replicas;
 mod report;
 mod run;
 mod scenarios;
+mod server;
 
 pub use report::Report;
 pub use run::{Options, soak};

@@ -1,19 +1,26 @@
 //! Two replicas of the controller. A replica that exits is restarted, as in a Deployment.
 
 use std::{
-    env, fs,
+    fs,
+    net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
-use machinist_sandbox::Daemon;
+use machinist_sandbox::{Daemon, User};
+use machinist_testkit::DEFAULT_NAMESPACE;
 
 const COUNT: usize = 2;
+/// Nothing else has this user, so a fault can select the controller's requests.
+pub(crate) const CONTROLLER_USER: User = User::Measured;
+/// The default of five minutes would be most of a short run. A frozen leader can still send a launch when it
+/// continues, a few seconds after the next leader has started, so the window must be longer than that.
+pub(crate) const SETTLE_WINDOW: Duration = Duration::from_secs(10);
 
 pub(crate) struct Replicas {
-    kubeconfig: PathBuf,
-    socket: PathBuf,
+    command: Command,
     logs: PathBuf,
     started: usize,
     running: Vec<Replica>,
@@ -26,8 +33,21 @@ struct Replica {
 }
 
 impl Replicas {
-    pub(crate) fn new(kubeconfig: PathBuf, socket: PathBuf, logs: &Path) -> Self {
-        Self { kubeconfig, socket, logs: logs.into(), started: 0, running: Vec::new() }
+    pub(crate) fn new(machinist: &Path, kubeconfig: &Path, ec2: SocketAddr, logs: &Path) -> Self {
+        let mut command = Command::new(machinist);
+        command.args(["run", "--actuators=ec2", "--cloud-poll-interval=500ms"]).args([
+            format!("--cloud-settle-window={}s", SETTLE_WINDOW.as_secs()),
+            format!("--ec2-credential-namespaces={DEFAULT_NAMESPACE}"),
+        ]);
+        command.args(
+            ["ec2", "sts", "ssm"].map(|service| format!("--{service}-endpoint=http://{ec2}/{{region}}")),
+        );
+        command.env_clear().env("KUBECONFIG", kubeconfig).envs([
+            ("AWS_ACCESS_KEY_ID", "dummy"),
+            ("AWS_SECRET_ACCESS_KEY", "dummy"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ]);
+        Self { command, logs: logs.into(), started: 0, running: Vec::new() }
     }
 
     /// Replaces the replicas that have exited, and returns the leader if there is one.
@@ -43,10 +63,8 @@ impl Replicas {
         while self.running.len() < COUNT {
             self.started += 1;
             let log = self.logs.join(format!("controller-{:04}.log", self.started));
-            let mut command = Command::new(env::current_exe()?);
-            command.arg("--controller").arg(&self.socket).env_clear().env("KUBECONFIG", &self.kubeconfig);
             self.running.push(Replica {
-                daemon: Daemon::start(&mut command, log.clone())?,
+                daemon: Daemon::start(&mut self.command, log.clone())?,
                 log,
                 has_led: false,
             });

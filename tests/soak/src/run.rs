@@ -1,35 +1,35 @@
 //! Sets up the control plane and the simulated cloud, and runs one soak.
 
-use std::{cell::Cell, env, fs, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
+use std::{cell::Cell, env, fs, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use machinist_sandbox::{ControlPlane, Tools, User, free_port};
 use machinist_testkit::{
-    JsonClient, Milestone, Object, Recorder, Tasks, TcpProxy, WatchStart,
+    JsonClient, Milestone, Recorder, Tasks, TcpProxy, WatchStart,
     kinds::{
-        Kind, LOCAL_MACHINE, MACHINE, MACHINE_DEPLOYMENT, NODE, POD, SERVER, SERVICE_ACCOUNT, provider_crds,
+        EC2_MACHINE, HEALTH_CHECK, Kind, MACHINE, MACHINE_DEPLOYMENT, NODE, POD, SERVER, SERVICE_ACCOUNT,
+        provider_crds,
     },
     manifests, usage,
 };
 use serde_json::{Value, json};
-use tokio::{
-    net::UnixListener,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     Report, checker,
     cloud::Cloud,
-    faults::{Fault, FaultCounts, FaultTargets},
+    faults::{Fault, FaultCounts, FaultTargets, LastingFaults, Webhook},
     history::History,
     memory::Memory,
-    replicas::Replicas,
-    scenarios::{CLUSTERS, STUCK_AFTER, Scenario, Users, seeded_rng},
+    random::seeded_rng,
+    replicas::{CONTROLLER_USER, Replicas},
+    scenarios::{CLUSTERS, STUCK_AFTER, Scenario, Users},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
+const HEALTH_CHECK_SECONDS: u64 = 5;
 
 /// The length and the load of a soak.
 #[derive(Args)]
@@ -59,49 +59,41 @@ pub struct Options {
 
 /// Runs a soak on its own control plane.
 pub async fn soak(tools: &Tools, options: &Options) -> Result<Report> {
-    let plane = ControlPlane::start(tools, &env::temp_dir()).await?;
+    let mut plane = ControlPlane::start(tools, &env::temp_dir()).await?;
     plane.install_crds().await?;
     plane.kubectl().install_crds(&provider_crds()).await?;
+    plane.start_garbage_collector()?;
     let logs = options.logs.as_deref().unwrap_or(plane.dir());
     fs::create_dir_all(logs).with_context(|| format!("cannot make {}", logs.display()))?;
 
-    let (tasks, history, fault_counts) = (Tasks::default(), History::default(), FaultCounts::default());
-    let access = plane.kubectl().acting_as(User::Unrecorded);
-    let api = JsonClient::with_essential_fields(access.client()?);
-    api.create(SERVICE_ACCOUNT, "default", json!({})).await?;
-    let mut proxies = Vec::new();
-    for cluster in CLUSTERS {
-        let direct = fs::read_to_string(access.kubeconfig())?.parse()?;
-        let proxy = TcpProxy::for_cluster(cluster, direct, access.client()?, plane.dir(), &tasks).await?;
-        manifests::add_cluster(&api, cluster, &proxy.kubeconfig.to_string()).await?;
-        proxies.push(Arc::new(proxy));
-    }
-    let (cloud, socket) = (
-        Cloud::new(api.clone(), options.seed, tasks.clone(), fault_counts.clone()),
-        plane.dir().join("cloud"),
-    );
-    tasks.spawn(cloud.clone().serve(UnixListener::bind(&socket)?));
-    let last_fault = Cell::new(Instant::now());
-    let users = Users { api: api.clone(), recorder: Recorder::default(), cloud, last_fault };
-    for kind in [MACHINE_DEPLOYMENT, LOCAL_MACHINE, MACHINE, NODE, POD, SERVER] {
-        follow(kind, &users, &history, &tasks);
+    let (tasks, fault_counts) = (Tasks::default(), FaultCounts::default());
+    let api = JsonClient::with_essential_fields(plane.kubectl().acting_as(User::Unrecorded).client()?);
+    let proxies = add_clusters(&api, &plane, &tasks).await?;
+    let cloud = Cloud::new(api.clone(), options.seed, tasks.clone(), fault_counts.clone());
+    let lasting =
+        LastingFaults::new(proxies, cloud.clone(), Webhook::start(api.clone(), &plane, &tasks).await?);
+    let (recorder, history, last_fault) =
+        (Recorder::default(), History::default(), Cell::new(Instant::now()));
+    let users = Users { api: api.clone(), recorder, history, cloud, last_fault };
+    for kind in [MACHINE_DEPLOYMENT, EC2_MACHINE, MACHINE, NODE, POD, SERVER] {
+        follow(kind, &users, &tasks);
     }
 
     // The controller has an API server to itself, so that the checker misses no event when that restarts.
     let (port, kubeconfig) = (free_port()?, plane.dir().join("controller.kubeconfig"));
-    fs::write(&kubeconfig, access.kubeconfig_through(port)?)?;
+    fs::write(&kubeconfig, plane.kubectl().acting_as(CONTROLLER_USER).kubeconfig_through(port)?)?;
     let api_server = (Some(plane.another_api_server(port)?), port);
-    let replicas = Replicas::new(kubeconfig, socket, logs);
-    let mut targets = FaultTargets { api, plane: &plane, api_server, replicas, proxies, fault_counts };
+    let replicas = Replicas::new(tools.machinist(), &kubeconfig, users.cloud.serve_ec2().await?, logs);
+    let mut targets =
+        FaultTargets { api, plane: &plane, api_server, replicas, lasting, tasks: &tasks, fault_counts };
 
     let (began, mut memory) = (Instant::now(), Memory::default());
     let limit = Duration::from_mins(options.minutes.into());
     let outcome =
-        timeout(limit, tasks.supervise(run_scenarios(options, &users, &mut targets, &history, &mut memory)))
-            .await;
+        timeout(limit, tasks.supervise(run_scenarios(options, &users, &mut targets, &mut memory))).await;
     let outcome =
         outcome.unwrap_or_else(|_| Err(anyhow!("the soak took more than {} minutes", options.minutes)));
-    let traces = history.traces();
+    let traces = users.history.traces();
     let of_kind = |kind| traces.iter().filter(move |trace| trace.kind == kind);
     for stuck in of_kind(MACHINE).filter(|trace| trace.at(Milestone::Gone).is_none()) {
         let machine = users.api.get(MACHINE, &stuck.name).await.ok().flatten();
@@ -122,20 +114,31 @@ pub async fn soak(tools: &Tools, options: &Options) -> Result<Report> {
     })
 }
 
+/// Adds the Clusters, each with a health check for its groups. Returns the proxies that they are reached through.
+async fn add_clusters(api: &JsonClient, plane: &ControlPlane, tasks: &Tasks) -> Result<Vec<TcpProxy>> {
+    api.create(SERVICE_ACCOUNT, "default", json!({})).await?;
+    let (access, mut proxies) = (plane.kubectl().acting_as(CONTROLLER_USER), Vec::new());
+    for cluster in CLUSTERS {
+        let direct = fs::read_to_string(access.kubeconfig())?.parse()?;
+        let proxy = TcpProxy::for_cluster(cluster, direct, access.client()?, plane.dir(), tasks).await?;
+        manifests::add_cluster(api, cluster, &proxy.kubeconfig.to_string()).await?;
+        api.create(HEALTH_CHECK, cluster, manifests::health_check(cluster, HEALTH_CHECK_SECONDS)).await?;
+        proxies.push(proxy);
+    }
+    Ok(proxies)
+}
+
 /// Records the events of one kind, and responds to them as the provider and the kubelets would.
-fn follow(kind: Kind, Users { api, recorder, cloud, .. }: &Users, history: &History, tasks: &Tasks) {
+fn follow(kind: Kind, Users { api, recorder, history, cloud, .. }: &Users, tasks: &Tasks) {
     let (history, responses) = (history.clone(), tasks.clone());
-    let (kubelet, recorder_for_provider, cloud) = (api.clone(), recorder.clone(), cloud.clone());
+    let (recorder_for_provider, cloud) = (recorder.clone(), cloud.clone());
     let on_milestone = move |milestone, object: &Value| {
         history.note(kind, milestone, object);
         match (kind, milestone) {
             (SERVER, Milestone::OwnedByMachine) => {
                 responses.spawn(cloud.clone().run_provider(object.clone(), recorder_for_provider.clone()));
             }
-            (POD, Milestone::Deleting) => {
-                let (api, name) = (kubelet.clone(), object.name().to_owned());
-                responses.spawn(async move { api.force_delete(POD, &name).await });
-            }
+            (POD, Milestone::Deleting) => responses.spawn(cloud.clone().stop_pod(object.clone())),
             _ => {}
         }
     };
@@ -156,12 +159,14 @@ async fn run_scenarios(
     options: &Options,
     users: &Users,
     targets: &mut FaultTargets<'_>,
-    history: &History,
     memory: &mut Memory,
 ) -> Result<()> {
     targets.leader().await?;
-    let (scenarios, progress) = (Scenario::all(options.seed, options.lifetimes.get()), Progress::default());
+    let (bystanders, progress) = (Scenario::bystanders(options.seed), Progress::default());
     let Progress { done, injected, leader } = &progress;
+    try_join_all(bystanders.iter().map(|it| it.start(users))).await?;
+    done.set(bystanders.iter().map(Scenario::lifetimes).sum());
+    let scenarios = Scenario::all(options.seed, options.lifetimes.get().saturating_sub(done.get()));
     let scenarios =
         stream::iter(&scenarios).map(Ok).try_for_each_concurrent(options.at_once.get(), async |scenario| {
             // Without this wait, the scenarios could finish before all faults have been injected.
@@ -185,8 +190,11 @@ async fn run_scenarios(
     };
     tokio::try_join!(scenarios, measure, inject_faults(options, users, targets, &progress))?;
 
+    // The last fault is a test for the bystanders too.
+    targets.lasting.until_over().await;
+    try_join_all(bystanders.iter().map(|it| it.delete(users))).await?;
     let ended = Instant::now();
-    while history.has_remaining_objects() && ended.elapsed() < STUCK_AFTER {
+    while users.history.has_remaining_objects() && ended.elapsed() < STUCK_AFTER {
         targets.idle(SECOND).await?;
     }
     Ok(())

@@ -1,46 +1,37 @@
-//! One instance, and the kubelet on it.
+//! One instance, from its launch until it is gone.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use fastrand::Rng;
-use machinist_testkit::{
-    JsonClient, Object, has_status_code,
-    kinds::{NODE, NODE_LEASE, POD},
-    manifests,
-    node::{self, INSTANCE_LABEL, Node},
-};
+use machinist_testkit::kinds::{NODE, POD};
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::{
     sync::{SetOnce, watch},
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Cloud, InstanceTags, Phase, Record};
-use crate::scenarios::random_duration;
-
-const HEARTBEAT: Duration = Duration::from_secs(10);
-const REGISTRATION_RETRY: Duration = Duration::from_millis(500);
+use super::{Cloud, Launch, Phase, Record, kubelet::Kubelet};
+use crate::random::random_duration;
 
 pub(super) struct Instance {
-    pub tags: InstanceTags,
-    pub phase: watch::Sender<Phase>,
+    pub launch: Launch,
     pub provider_id: SetOnce<String>,
     pub record: Mutex<Record>,
-    stopping: CancellationToken,
+    pub stopping: CancellationToken,
+    phase: watch::Sender<Phase>,
 }
 
 impl Instance {
-    pub(super) fn new(tags: InstanceTags) -> Self {
-        let record = Record { token: tags.token.clone(), machine: tags.machine.clone(), ..Record::default() };
+    pub(super) fn new(launch: Launch) -> Self {
+        let record = Record { id: launch.id.clone(), machine: launch.machine.clone(), ..Record::default() };
         Self {
-            tags,
-            phase: watch::Sender::new(Phase::Pending),
+            launch,
             provider_id: SetOnce::new(),
             record: Mutex::new(record),
             stopping: CancellationToken::new(),
+            phase: watch::Sender::new(Phase::Pending),
         }
     }
 
@@ -55,75 +46,57 @@ impl Instance {
         }
     }
 
+    pub(super) async fn until(&self, is_reached: fn(&Phase) -> bool) -> Result<()> {
+        Ok(self.phase.subscribe().wait_for(is_reached).await.map(drop)?)
+    }
+
     pub(super) async fn run(self: Arc<Self>, cloud: Cloud, mut rng: Rng) -> Result<()> {
-        let api = &cloud.api;
         let (name, provider_id) = self.identity(&cloud, &mut rng).await?;
         self.provider_id.set(provider_id.clone())?;
-        let pods: Vec<_> =
-            (0..rng.usize(1..=3)).map(|number| format!("{}-{number}", self.tags.token)).collect();
+        let kubelet = Kubelet::new(&cloud, &self, &mut rng);
         if self.sleep_unless_stopped(random_duration(500, &mut rng)).await {
             self.phase.send_replace(Phase::Running);
         }
         if self.sleep_unless_stopped(random_duration(1000, &mut rng)).await {
-            let InstanceTags { token, cluster, .. } = &self.tags;
-            let node = Node { name: &name, cluster, provider_id: &provider_id, instance: token, images: 0 };
-            self.run_kubelet(api, &node, &pods).await?;
+            kubelet.run(&name, &provider_id).await?;
         }
         self.stopping.cancelled().await;
         // Half of the instances stop without delay, which is the harder case for a controller that was just
         // killed.
         sleep(random_duration(3000, &mut rng).saturating_sub(Duration::from_millis(1500))).await;
-        self.record.lock().ran_until = Some(api.revision().await?);
+        self.record.lock().ran_until = Some(cloud.api.revision().await?);
         self.phase.send_replace(Phase::Gone);
 
         // Delete the Pods, as the Pod garbage collector would.
-        for pod in &pods {
-            api.force_delete(POD, pod).await?;
+        for pod in &kubelet.pods {
+            cloud.api.force_delete(POD, pod).await?;
         }
-        cloud.free_node_names.lock().push((name, provider_id));
+        cloud.trouble.send_if_modified(|it| it.broken.remove(&self.launch.machine).is_some());
+        cloud.free_node_names.lock().push((name, self.launch.provider_id.is_none().then_some(provider_id)));
         Ok(())
     }
 
     /// Returns the Node name and the provider ID. Half of the instances reuse the Node name of the last
-    /// instance that ended, even while that Node still exists. Some reuse its provider ID too.
+    /// instance that ended, even while that Node still exists. Outside EC2, some reuse its provider ID too.
     async fn identity(&self, cloud: &Cloud, rng: &mut Rng) -> Result<(String, String)> {
-        let own_id = format!("soak://{}", self.tags.token);
+        let Launch { id, provider_id, .. } = &self.launch;
+        let own_id = provider_id.clone().unwrap_or_else(|| format!("soak://{id}"));
         let Some((name, earlier_id)) = rng.bool().then(|| cloud.free_node_names.lock().pop()).flatten()
         else {
-            return Ok((format!("node-{}", self.tags.token), own_id));
+            return Ok((format!("node-{id}"), own_id));
         };
         cloud.faults.count("Node names reused");
-        if rng.bool() && cloud.api.get(NODE, &name).await?.is_none() {
+        if let Some(earlier_id) = earlier_id.filter(|_| provider_id.is_none())
+            && cloud.api.get(NODE, &name).await?.is_none()
+        {
             cloud.faults.count("provider IDs reused");
             return Ok((name, earlier_id));
         }
         Ok((name, own_id))
     }
 
-    /// No API call here is cancelled, so no Node can register after its instance is gone.
-    async fn run_kubelet(&self, api: &JsonClient, node: &Node<'_>, pods: &[String]) -> Result<()> {
-        let registered = loop {
-            match api.create(NODE, node.name, node.manifest()).await {
-                Err(error) if has_status_code(&error, 409) => {}
-                outcome => break outcome?,
-            }
-            if !self.sleep_unless_stopped(REGISTRATION_RETRY).await {
-                return Ok(());
-            }
-        };
-        let renew = || api.apply(NODE_LEASE, node.name, node::lease(node.name, registered.uid()));
-        renew().await?;
-        for pod in pods {
-            api.create(POD, pod, manifests::pod(node.name, &json!({INSTANCE_LABEL: node.instance}))).await?;
-        }
-        while self.sleep_unless_stopped(HEARTBEAT).await {
-            renew().await?;
-        }
-        Ok(())
-    }
-
     /// Returns false if the instance is stopped first.
-    async fn sleep_unless_stopped(&self, time: Duration) -> bool {
+    pub(super) async fn sleep_unless_stopped(&self, time: Duration) -> bool {
         self.stopping.run_until_cancelled(sleep(time)).await.is_some()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use machinist_testkit::{
     Milestone, Object, Recorder, has_status_code,
     kinds::SERVER,
@@ -11,8 +11,8 @@ use machinist_testkit::{
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Cloud, InstanceTags, Phase};
-use crate::scenarios::{random_duration, seeded_rng};
+use super::{Cloud, Launch, Phase};
+use crate::random::{random_duration, seeded_rng};
 
 /// The provider delays one in this many removals.
 const STALL_ONE_IN: u32 = 10;
@@ -20,23 +20,38 @@ const STALL_ONE_IN: u32 = 10;
 impl Cloud {
     /// Handles a Server from the time that a Machine owns it until its finalizer is removed.
     pub(crate) async fn run_provider(self, server: Value, recorder: Recorder) -> Result<()> {
-        let (api, name, token) = (&self.api, server.name(), server.uid());
+        let (api, name) = (&self.api, server.name());
         match api.patch(SERVER, name, json!({"metadata": {"finalizers": [FINALIZER]}})).await {
             Err(error) if has_status_code(&error, 404) => return Ok(()),
             outcome => outcome?,
         };
-        let cluster = server.label(CLUSTER_LABEL).unwrap_or_default().into();
-        let instance = self.create(&InstanceTags { token: token.into(), machine: name.into(), cluster });
-        let mut phase = instance.phase.subscribe();
-        phase.wait_for(|phase| *phase != Phase::Pending).await?;
-        api.patch(SERVER, name, manifests::provisioned_server(instance.provider_id.wait().await, &json!([])))
-            .await?;
+        self.provision(server.uid(), name, server.label(CLUSTER_LABEL).unwrap_or_default()).await?;
 
         recorder.until(SERVER, name, Milestone::Deleting).await?;
         sleep(self.stall(name)).await;
-        self.delete(token).await?;
-        phase.wait_for(|phase| *phase == Phase::Gone).await?;
+        let instance = self.instances_of(name).pop().context("the Server has no instance")?;
+        self.delete(&instance).await?;
+        instance.until(|phase| *phase == Phase::Gone).await?;
         api.patch(SERVER, name, manifests::no_finalizers()).await.map(drop)
+    }
+
+    /// Ends a Server's instance, and gives the Server a new one with another provider ID.
+    pub(crate) async fn replace_instance(&self, name: &str) -> Result<()> {
+        self.faults.count("provider IDs that changed");
+        let old = self.instances_of(name).pop().context("the Server has no instance")?;
+        old.record.lock().was_replaced = true;
+        old.stop();
+        old.until(|phase| *phase == Phase::Gone).await?;
+        self.provision(&format!("{}-new", old.launch.id), name, &old.launch.cluster).await
+    }
+
+    async fn provision(&self, id: &str, name: &str, cluster: &str) -> Result<()> {
+        let launch =
+            Launch { id: id.into(), machine: name.into(), cluster: cluster.into(), provider_id: None };
+        let instance = self.launch(launch);
+        instance.until(|phase| *phase != Phase::Pending).await?;
+        let provisioned = manifests::provisioned_server(instance.provider_id.wait().await, &json!([]));
+        self.api.patch(SERVER, name, provisioned).await.map(drop)
     }
 
     fn stall(&self, name: &str) -> Duration {

@@ -1,20 +1,27 @@
 //! The faults that the soak injects into the controller, its API server and its workload clusters.
 
+mod lasting;
+mod webhook;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
+pub(crate) use lasting::LastingFaults;
 use machinist_sandbox::{ControlPlane, Daemon};
-use machinist_testkit::{JsonClient, ProxyState, TcpProxy, has_status_code, kinds::LEASE};
+use machinist_testkit::{JsonClient, ProxyState, Tasks, has_status_code, kinds::LEASE};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
+pub(crate) use webhook::Webhook;
 
-use crate::{replicas::Replicas, scenarios::random_duration};
+use crate::{random::random_duration, replicas::Replicas, scenarios::CLUSTERS};
 
 /// Longer than a Lease lasts.
 const FREEZE: Duration = Duration::from_secs(17);
+/// Longer than a health check's timeout, together with the wait for a mass failure.
+const SHORTEST_PARTITION: Duration = Duration::from_secs(25);
 const TICK: Duration = Duration::from_millis(250);
 
 /// How often each fault has been injected.
@@ -43,29 +50,40 @@ pub(crate) enum Fault {
     Freeze,
     ApiServerRestart,
     Outage(ProxyState),
+    Partition,
+    Throttling,
+    SlowWebhook,
 }
 
 impl Fault {
     /// The first round of faults has this order, so that a short run has one of each type. Later rounds are
     /// shuffled.
-    pub(crate) const SEQUENCE: [Self; 10] = [
+    pub(crate) const SEQUENCE: [Self; 13] = [
         Self::KillAndClearLease,
         Self::Outage(ProxyState::Cut),
         Self::ApiServerRestart,
+        Self::Throttling,
         Self::Handover,
         Self::Kill,
+        Self::SlowWebhook,
         Self::Outage(ProxyState::HungThenCut),
-        Self::KillAndClearLease,
         Self::Freeze,
+        Self::Partition,
+        Self::KillAndClearLease,
         Self::KillAndClearLease,
         Self::KillAndClearLease,
     ];
 
     /// The last `calm` lifetimes keep one leader, so that a memory leak can show. Their second half has no
-    /// outage either: the end of an outage enqueues every Machine, which would hide a Machine that the
-    /// controller had forgotten.
+    /// other fault of these either: the end of an outage enqueues every Machine, which would hide a Machine
+    /// that the controller had forgotten.
     pub(crate) fn is_allowed(self, lifetimes_left: usize, calm: usize) -> bool {
-        lifetimes_left > if matches!(self, Self::Outage(_)) { calm / 2 } else { calm }
+        match self {
+            Self::Outage(_) | Self::Partition | Self::Throttling | Self::SlowWebhook => {
+                lifetimes_left > calm / 2
+            }
+            _ => lifetimes_left > calm,
+        }
     }
 }
 
@@ -76,7 +94,8 @@ pub(crate) struct FaultTargets<'a> {
     /// The API server that only the controller uses, and its port.
     pub api_server: (Option<Daemon>, u16),
     pub replicas: Replicas,
-    pub proxies: Vec<Arc<TcpProxy>>,
+    pub lasting: LastingFaults,
+    pub tasks: &'a Tasks,
     pub fault_counts: FaultCounts,
 }
 
@@ -126,13 +145,39 @@ impl FaultTargets<'_> {
             }
             Fault::Outage(state) => {
                 self.fault_counts.count("workload-cluster outages");
-                let proxy = rng.choice(&self.proxies).cloned().context("there is no cluster")?;
+                let proxies = self.lasting.proxies.clone();
+                let proxy = rng.choice(&*proxies).context("there is no cluster")?;
                 proxy.set(state);
                 self.idle(random_duration(20_000, rng)).await?;
                 proxy.set(ProxyState::Up);
                 Ok(())
             }
+            Fault::Partition => {
+                let cluster = rng.choice(CLUSTERS).unwrap_or_default();
+                let time = SHORTEST_PARTITION + random_duration(30_000, rng);
+                self.start("partitions of all kubelets", self.lasting.clone().partition(cluster, time));
+                Ok(())
+            }
+            Fault::Throttling => {
+                self.start(
+                    "periods of throttling",
+                    self.lasting.clone().throttle(random_duration(20_000, rng)),
+                );
+                Ok(())
+            }
+            Fault::SlowWebhook => {
+                self.start(
+                    "slow webhooks",
+                    self.lasting.clone().slow_down_writes(random_duration(20_000, rng)),
+                );
+                Ok(())
+            }
         }
+    }
+
+    fn start(&self, name: &'static str, fault: impl Future<Output = Result<()>> + Send + 'static) {
+        self.fault_counts.count(name);
+        self.tasks.spawn(fault);
     }
 
     async fn signal(&mut self, signal: Signal, name: &'static str) -> Result<u32> {
