@@ -85,6 +85,28 @@ async fn annotation_holds_a_rollout_without_a_policy_and_the_other_machines_go_a
 }
 
 #[tokio::test]
+async fn rollout_goes_ahead_although_other_lists_take_longer_than_the_time_for_checking_pods() {
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let (machines, _) = env.mixed_group(MACHINE_DEPLOYMENT, (1, 0), json!({})).await;
+    proxy.handle(|call| {
+        if !call.is("GET", "/machinesets") && !call.is("GET", "/disruptionpolicies") {
+            return ProxyAction::Forward;
+        }
+        let (release, released) = tokio::sync::oneshot::channel();
+        tokio::spawn(async move {
+            tokio::time::sleep(std::time::Duration::from_secs(6)).await;
+            drop(release);
+        });
+        ProxyAction::Delay(released)
+    });
+    let strategy = json!({"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
+    let rollout =
+        merged(made_from(LOCAL_TEMPLATE, "good"), json!({"spec": {"rollout": {"strategy": strategy}}}));
+    env.patch(MACHINE_DEPLOYMENT, "g", rollout).await;
+    env.until_gone(MACHINE, &machines[0]).await;
+}
+
+#[tokio::test]
 async fn scale_down_takes_an_annotated_machine_last_unless_it_is_marked_for_deletion() {
     let scenario = async |kind| {
         let env = TestEnv::new().await;

@@ -21,9 +21,10 @@ use crate::{
     workload::{ClusterAccessor, Connection, Pod, PodSubscription},
 };
 
-/// No new list starts after a reconcile has taken this long. The next reconcile goes on from there.
+/// No new list of Pods starts after this time. The Machines that have been checked by then may go ahead.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
+const HAS_ANNOTATION: &str = "has the annotation";
 
 /// What a reconciler knows about the annotation in one Cluster. It keeps this from one reconcile to the next.
 #[derive(Default)]
@@ -40,8 +41,10 @@ struct WatchedPods {
     annotated: Option<Name>,
 }
 
+#[derive(Default)]
 struct ThisReconcile {
-    began: Instant,
+    /// When the first list began. The caller's other reads can be slow too, and must not use up the time.
+    began: Option<Instant>,
     /// The Machines whose Pods have been listed.
     listed: HashSet<String>,
     /// Why no more Pods are listed.
@@ -52,7 +55,7 @@ impl DoNotDisrupt {
     /// Call this at the start of each reconcile, with the Machines whose Pods still matter.
     pub(crate) async fn refresh(&mut self, context: &Context, cluster: &Name, machines: &[Arc<Machine>]) {
         let connection = self.accessor.insert(context.workloads.accessor(cluster)).connection();
-        let mut reconcile = ThisReconcile { began: Instant::now(), listed: HashSet::new(), failure: None };
+        let mut reconcile = ThisReconcile::default();
         let mut earlier = std::mem::take(&mut self.watched);
         for (machine, node) in machines.iter().filter_map(|it| Some((it, node_name(it)?))) {
             let Ok(connection) = &connection else { break };
@@ -73,7 +76,7 @@ impl DoNotDisrupt {
                 self.watched.insert(machine.name_any(), watched);
             }
         }
-        self.reconcile = Some(reconcile);
+        self.reconcile = Some(ThisReconcile { began: None, ..reconcile });
     }
 
     /// Lists the Pods of these Machines from the API server. Returns whether the caller must plan again.
@@ -84,7 +87,7 @@ impl DoNotDisrupt {
             return Ok(false);
         };
         let with_node = machines.iter().filter_map(|machine| Some((machine, node_name(machine)?)));
-        let unread: Vec<_> = with_node.filter(|(it, _)| reconcile.listed.insert(it.name_any())).collect();
+        let unread: Vec<_> = with_node.filter(|(it, _)| !reconcile.listed.contains(&it.name_any())).collect();
         let mut has_found = false;
         for batch in unread.chunks(MAX_CONCURRENT_CALLS) {
             let connection = match accessor.connection() {
@@ -97,7 +100,9 @@ impl DoNotDisrupt {
             let lists =
                 join_all(batch.iter().map(|(_, node)| connection.list_pods(node)).collect::<Vec<_>>()).await;
             for ((machine, node), pods) in batch.iter().zip(lists) {
-                if let Some(pod) = reconcile.record(pods).and_then(|pods| first_annotated(&pods)) {
+                let Some(pods) = reconcile.record(pods) else { continue };
+                reconcile.listed.insert(machine.name_any());
+                if let Some(pod) = first_annotated(&pods) {
                     self.watched
                         .insert(machine.name_any(), WatchedPods::new(&connection, machine, node, Some(pod)));
                     has_found = true;
@@ -110,7 +115,7 @@ impl DoNotDisrupt {
     /// What is known to hold the Machine, and a message that names it.
     pub(crate) fn hold(&self, machine: &Machine) -> Option<(Hold, String)> {
         let held_by =
-            |what: String| Some((Hold::DoNotDisrupt, format!("{what} has the annotation {DO_NOT_DISRUPT}")));
+            |what: String| Some((Hold::DoNotDisrupt, format!("{what} {HAS_ANNOTATION} {DO_NOT_DISRUPT}")));
         let unknown = |why: &str| {
             Some((Hold::Unknown, format!("cannot check for the annotation {DO_NOT_DISRUPT}: {why}")))
         };
@@ -131,6 +136,7 @@ impl DoNotDisrupt {
         }
         match self.watched.get(machine.metadata.name.as_ref()?).and_then(|it| it.annotated.as_ref()) {
             Some(pod) => held_by(format!("Pod {pod}")),
+            None if reconcile.listed.contains(machine.metadata.name.as_ref()?) => None,
             None => reconcile.failure.as_deref().and_then(unknown),
         }
     }
@@ -149,7 +155,7 @@ impl WatchedPods {
 
 impl ThisReconcile {
     fn may_list(&mut self) -> bool {
-        if self.began.elapsed() > TIME_LIMIT {
+        if self.began.get_or_insert_with(Instant::now).elapsed() > TIME_LIMIT {
             self.failure.get_or_insert("not all Pods have been listed yet".into());
         }
         self.failure.is_none()
@@ -158,6 +164,11 @@ impl ThisReconcile {
     fn record(&mut self, listed: Result<Vec<Arc<Pod>>>) -> Option<Vec<Arc<Pod>>> {
         listed.map_err(|error| self.failure = Some(error.to_string())).ok()
     }
+}
+
+/// Whether a message says that an object has the annotation, and not only that it could not be checked.
+pub(crate) fn is_named_in(message: &str) -> bool {
+    message.contains(&format!("{HAS_ANNOTATION} {DO_NOT_DISRUPT}"))
 }
 
 fn node_name(machine: &Machine) -> Option<&str> {

@@ -10,7 +10,7 @@ use machinist_runtime::{api::Decoded, meta::MetaExt};
 
 use super::groups::has;
 use crate::{
-    group::{Group, policies::Policies},
+    group::{Group, do_not_disrupt, policies::Policies},
     safeguard,
 };
 
@@ -82,7 +82,7 @@ fn old_machines_are_held(
 /// in the condition. They are what the rollout waits for, unless there is a problem with its new Machines.
 fn waits_for_a_node_or_pod(deployment: &MachineDeployment, machines: &Machines<'_>) -> bool {
     let Some(status) = deployment.status() else { return false };
-    status.conditions.get(types::ROLLING_OUT).is_some_and(|it| it.message.contains(DO_NOT_DISRUPT))
+    status.conditions.get(types::ROLLING_OUT).is_some_and(|it| do_not_disrupt::is_named_in(&it.message))
         && !status.conditions.is_true(types::BLOCKED)
         && deployment.replicas().is_some_and(|desired| machines.len() >= desired)
         && machines

@@ -117,8 +117,11 @@ fn a_rollout_is_held_only_while_it_waits_on_purpose() {
         json!(format!("Rollout {LONG_AGO}")),
     );
     let rolling = || conditions(&[("RollingOut", "True")], "");
-    let by_pod = || conditions(&[("RollingOut", "True")], DO_NOT_DISRUPT);
-    let blocked = conditions(&[("RollingOut", "True"), ("Blocked", "True")], DO_NOT_DISRUPT);
+    let held = format!("Pod n/job has the annotation {DO_NOT_DISRUPT}");
+    let by_pod = || conditions(&[("RollingOut", "True")], &held);
+    let blocked = conditions(&[("RollingOut", "True"), ("Blocked", "True")], &held);
+    let unchecked =
+        conditions(&[("RollingOut", "True")], &format!("cannot check for the annotation {DO_NOT_DISRUPT}"));
     let cases = [
         (rolling(), false, vec![old(), old(), booting()], Rollout::Active),
         (("spec|paused", json!(true)), false, vec![old(), old()], Rollout::Held),
@@ -131,6 +134,7 @@ fn a_rollout_is_held_only_while_it_waits_on_purpose() {
         (rolling(), false, vec![kept(), booting()], Rollout::Held),
         (by_pod(), false, vec![old(), new()], Rollout::Held),
         (by_pod(), false, vec![kept(), old(), booting()], Rollout::Active),
+        (unchecked, false, vec![old(), new()], Rollout::Active),
         (blocked, false, vec![kept(), old()], Rollout::Active),
     ];
     for (index, (change, has_policy, machines, expected)) in cases.into_iter().enumerate() {
