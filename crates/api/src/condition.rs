@@ -312,6 +312,7 @@ pub mod reasons {
         OWNER_VANISHED = "OwnerVanished",
         PARTS_REMAIN = "PartsRemain",
         REMOVAL_UNDER_WAY = "RemovalUnderWay",
+        REMOVING_ORPHAN = "RemovingOrphan",
         REPLACING = "Replacing",
         REPLICAS_RESTORED = "ReplicasRestored",
         SECRET_REFUSED = "SecretRefused",

@@ -103,6 +103,47 @@ async fn ownerless_infrastructure_without_a_provider_id_is_reported_and_kept_whi
 }
 
 #[tokio::test]
+async fn instances_without_a_machine_are_kept_if_the_kubeconfig_points_to_another_cluster() {
+    let (mut env, plane) = (TestEnv::new().await, start_control_plane().await);
+    let other = TestEnv::on(plane.kubectl()).await;
+    env.remote_cluster("c", &env.kubeconfig()).await;
+    env.running_machine("external", in_cluster("c")).await;
+    env.create(LOCAL_MACHINE, "local", json!({"spec": {}})).await;
+    env.machine("local", LOCAL_MACHINE, in_cluster("c")).await;
+    env.until_available("local").await;
+    env.kill();
+    for name in ["external", "local"] {
+        env.strip_finalizers(MACHINE, name).await;
+        env.delete(MACHINE, name).await;
+    }
+    env.set_kubeconfig("c", &other.kubeconfig()).await;
+    env.start();
+
+    let why = "points to another cluster";
+    env.until_condition(CLUSTER, "c", "OrphanObjects", "True/OwnerVanished", why).await;
+    assert!(env.until_event("local", "DeletionWithheld").await.contains(why));
+    assert!(env.is_intact(SERVER, "external").await && env.instance_count() == 1);
+}
+
+#[tokio::test]
+async fn cluster_that_owns_nothing_waits_for_an_instance_without_a_machine() {
+    let mut env = TestEnv::new().await;
+    env.remote_cluster("c", &env.kubeconfig()).await;
+    let node = env.running_machine("m", in_cluster("c")).await;
+    env.kill();
+    env.strip_finalizers(MACHINE, "m").await;
+    env.delete(MACHINE, "m").await;
+    env.start();
+    env.until_condition(CLUSTER, "c", "OrphanObjects", "True/OwnerVanished", &node).await;
+
+    env.delete(CLUSTER, "c").await;
+    env.until_condition(CLUSTER, "c", "Deleting", "True/OwnerVanished", &node).await;
+    env.delete(NODE, &node).await;
+    env.until(SERVER, "m", Object::is_deleting).await;
+    env.until_gone(CLUSTER, "c").await;
+}
+
+#[tokio::test]
 async fn bootstrap_config_of_an_abandoned_machine_is_deleted_even_without_a_cluster() {
     let env = TestEnv::new().await;
     env.until_garbage_collector_watches(&[RECIPE]).await;

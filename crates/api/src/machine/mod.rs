@@ -41,7 +41,8 @@ pub const FORCE_DELETE: &str = "machinist.cluster.x-k8s.io/force-delete";
 pub const ABANDON: &str = "machinist.cluster.x-k8s.io/abandon";
 /// Annotation that the controller sets: the Machine's UID, a space, and the ID that its actuator reported.
 pub const REPORTED_ID: &str = "machinist.cluster.x-k8s.io/reported-provider-id";
-/// Annotation that the controller sets: the UID of `kube-system` in the cluster where the Node is.
+/// Annotation that the controller sets, also on the infrastructure object: the UID of `kube-system` in the
+/// cluster where the Node is.
 pub const CLUSTER_UID: &str = "machinist.cluster.x-k8s.io/cluster-uid";
 /// Annotation that the controller sets: the ID (the public part) of a bootstrap token that has not been
 /// revoked yet.

@@ -67,7 +67,7 @@ pub(super) async fn decide(
 
     let uid = cluster.uid().unwrap_or_default();
 
-    if dependents.is_empty() || !was_seen_cascading && !cascades(&dependents) {
+    if !was_seen_cascading && !cascades(&dependents) {
         return Ok(Step::Done(Cascade::Orphan(join_first_few(
             dependents.into_iter().map(|it| it.kind_and_name),
             ", ",

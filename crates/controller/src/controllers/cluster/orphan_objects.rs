@@ -93,9 +93,11 @@ async fn reason_to_keep(accessor: &ClusterAccessor, object: &ProviderObject) -> 
     {
         return Ok(None);
     }
-    let connection = match accessor.connection() {
+    let connection = match accessor.connection_to(object.cluster_uid()) {
         Ok(connection) => connection,
-        Err(outage) => return outage.cause_or_stale().map(|_| Some("its cluster cannot be reached".into())),
+        Err(outage) => {
+            return Ok(Some(format!("its cluster cannot be reached: {}", outage.cause_or_stale()?)));
+        }
     };
     let addresses = object.addresses();
     let mut node = connection.find_node(id.as_ref(), addresses.iter().map(|it| &*it.address)).await?;

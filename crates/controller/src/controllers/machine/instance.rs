@@ -53,7 +53,7 @@ pub(super) async fn provision(scope: &mut Scope<'_>) -> Result<Option<Report>> {
 
     deletion::orphan::require_machine_not_deleting(scope, &object).await?;
     let outcome = match context.builtins.get(&reference) {
-        None => provision_outside(scope, kind, &object).await.map(Step::Done),
+        None => provision_outside(scope, kind, object).await.map(Step::Done),
         Some(builtin) => provision_builtin(scope, builtin, &kind, object).await,
     };
     let condition = match outcome {
@@ -78,8 +78,9 @@ pub(super) async fn provision(scope: &mut Scope<'_>) -> Result<Option<Report>> {
 async fn provision_outside(
     scope: &mut Scope<'_>,
     kind: Arc<ProviderKind>,
-    object: &ProviderObject,
+    mut object: Arc<ProviderObject>,
 ) -> Result<Report, ActuatorError> {
+    kind.objects.update(&mut object, |object| adopt(scope, object)).await?;
     let report =
         scope.context.providers.actuator(kind).create(&provider_instance(scope)?, &Launch::default()).await?;
     let from_report = condition_for(scope, &report);
@@ -90,6 +91,14 @@ async fn provision_outside(
     };
     scope.result.set_condition(types::INFRASTRUCTURE_READY, condition);
     Ok(report)
+}
+
+/// The object also gets the cluster's UID. If the Machine ever vanishes, that says where to look for its Node.
+fn adopt(scope: &Scope<'_>, object: &mut ProviderObject) {
+    Owner::from(&*scope.machine).set_on(object);
+    if let Ok(connection) = scope.connection() {
+        object.set_annotation(CLUSTER_UID, &connection.cluster_uid());
+    }
 }
 
 /// Identifies an outside provider's instance. The Machine's UID serves as the token.
@@ -132,12 +141,11 @@ async fn provision_builtin(
         _ => InstanceIdentity { token: Token::random(), scope: actuator.scope().await? },
     };
     // The identity is stored before the first create call, so that a crash cannot lose track of the instance.
-    let owner = Owner::from(&*scope.machine);
-    let adopt = |object: &mut ProviderObject| {
-        owner.set_on(object);
+    let edit = |object: &mut ProviderObject| {
+        adopt(scope, object);
         identity.set_on(object);
     };
-    scope.context.builtins.update_with_credentials(kind, &mut object, adopt).await?;
+    scope.context.builtins.update_with_credentials(kind, &mut object, edit).await?;
 
     let instance = scope.builtin_instance(identity, &object);
     // `has_run` may be out of date here. If the object is a copy of another object, the update above has just

@@ -3,36 +3,33 @@
 //! The instance is deleted only when it has no Node. The Machine may still exist in another management
 //! cluster, for example after a move that left the object behind, and this controller cannot drain the Node.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, mem, sync::Arc};
 
 use kube::{Resource, ResourceExt, runtime::controller::Action};
 use machinist_actuator::{Error as ActuatorError, Instance, Removal, Report, State};
 use machinist_api::{Machine, Name, condition::reasons, keys, machine};
 use machinist_runtime::{
     api::Decoded,
-    cache::Change,
+    cache::{Change, Outage},
     controller::{PerObject, Queue, ReconcileError},
     error::{Error, Result},
     meta::MetaExt,
 };
+use parking_lot::Mutex;
 
 use crate::{
     context::Context,
     controllers::setup::{Registration, Setup},
     index::Key,
     infrastructure::{
-        builtin::{InstanceIdentity, release},
+        builtin::{InstanceIdentity, release, stored_attempt},
         provider::{GroupKind, ObjectChange, Owner, ProviderKind, ProviderObject},
     },
     reconcile::step::{Step, proceed},
     safeguard,
     settings::MACHINE_CONTROLLER,
-    workload::ClusterAccessor,
+    workload::{ClusterAccessor, Connection},
 };
-
-/// A waiting object is polled, because no watch enqueues it when its Node is deleted, or when a pause or
-/// another safeguard ends.
-const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 /// This controller needs only the permissions that the Machine controller has.
 pub(super) const REGISTRATION: Registration =
@@ -44,6 +41,8 @@ struct Reconciler {
     queue: Arc<Queue>,
     states: PerObject<OrphanState>,
     kind: Arc<ProviderKind>,
+    /// The objects to enqueue when a Node is deleted, or when a Cluster or a connection changes.
+    waiting: Mutex<HashSet<Name>>,
 }
 
 #[derive(Default)]
@@ -63,12 +62,21 @@ fn start(setup: &mut Setup) {
             states: PerObject::new(&queue),
             queue,
             kind: kind.clone(),
+            waiting: Mutex::default(),
         });
         context.machines.changes.subscribe(&reconciler, Reconciler::machine_changed);
         context.providers.events.objects.subscribe(&reconciler, Reconciler::instance_changed);
+        context.on_cluster_change(&reconciler, |it, _| it.enqueue_waiting());
+        context.workloads.events.connections.subscribe(&reconciler, |it, _| it.enqueue_waiting());
+        context.workloads.events.nodes.subscribe(&reconciler, |it, change| {
+            if change.after.is_none() {
+                it.enqueue_waiting();
+            }
+        });
         let controller = setup
             .controller(&REGISTRATION, &kind.objects, &reconciler.queue)
             .filter(|object| object.is_deleting() && object.has_finalizer(keys::instance::FINALIZER))
+            .limit_by_cluster(|object| Name::of(object).sibling(cluster_name(object)))
             .run(reconcile, error_policy, reconciler);
         setup.add("the controller for orphan instances", controller);
     }
@@ -82,9 +90,11 @@ async fn reconcile(
         return Ok(Action::await_change());
     }
     let Reconciler { context, kind, states, .. } = &*reconciler;
+    reconciler.waiting.lock().insert(Name::of(&*object));
     let (subject, mut state) = (object.object_ref(kind.objects.dyntype()), states.lock(&*object).await);
     match reconciler.remove_instance(&object, &mut state).await? {
         Step::Done(()) => {
+            reconciler.waiting.lock().remove(&Name::of(&*object));
             release(kind, object).await?;
             let note = "the instance was deleted, because its Machine no longer exists. No Node was deleted";
             context.events.warning(subject, "OrphanRemoved", note);
@@ -94,7 +104,7 @@ async fn reconcile(
             if state.reported.replace(wait.message.clone()) != state.reported {
                 context.events.warning(subject, wait.reason, &wait.message);
             }
-            Ok(Action::requeue(POLL_INTERVAL))
+            Ok(Action::await_change())
         }
     }
 }
@@ -110,6 +120,10 @@ impl Reconciler {
             let of_this_kind = references.filter(|it| GroupKind::of(it) == self.kind.group_kind());
             self.queue.enqueue_all(of_this_kind.map(|it| change.name.sibling(&it.name)));
         }
+    }
+
+    fn enqueue_waiting(&self) {
+        self.queue.enqueue_all(mem::take(&mut *self.waiting.lock()));
     }
 
     fn instance_changed(&self, change: &ObjectChange) {
@@ -151,7 +165,7 @@ impl Reconciler {
                 .await?
         );
 
-        let cluster = cluster.cloned().unwrap_or_default();
+        let cluster = cluster_name(object);
         let builtin = self.context.builtins.get(&self.kind.reference(&name.name)).ok_or(Error::Stale)?;
         let actuator = proceed!(
             self.context.builtins.actuator(builtin, &name.sibling(&cluster), &object.spec.to_value()).await?
@@ -160,6 +174,8 @@ impl Reconciler {
             provider_id: object.provider_id(),
             cluster,
             has_run: object.provider_id().is_some(),
+            spec: object.spec.to_value(),
+            attempt: stored_attempt(object),
             ..Instance::new(name, token, scope)
         };
         let report = match actuator.observe(&instance).await {
@@ -170,12 +186,14 @@ impl Reconciler {
             let accessor = state
                 .accessor
                 .insert(self.context.workloads.accessor(&instance.name.sibling(&instance.cluster)));
-            proceed!(wait_until_no_node(accessor, &instance, &report).await?);
+            proceed!(
+                wait_until_no_node(accessor.connection_to(object.cluster_uid()), &instance, &report).await?
+            );
         }
         match actuator.delete(&instance, Removal::Graceful).await {
             Ok(report) if report.state == State::Gone => Ok(Step::Done(())),
             Ok(report) => Ok(Step::wait(
-                "RemovingOrphan",
+                reasons::REMOVING_ORPHAN,
                 format!("waiting for the instance to be deleted: {}", report.detail),
             )),
             Err(ActuatorError::Foreign(_)) => Ok(Step::Done(())),
@@ -184,9 +202,13 @@ impl Reconciler {
     }
 }
 
+fn cluster_name(object: &ProviderObject) -> String {
+    object.labels().get(keys::CLUSTER_NAME).cloned().unwrap_or_default()
+}
+
 /// Waits while a Node may be running on the instance.
 async fn wait_until_no_node(
-    accessor: &ClusterAccessor,
+    connection: Result<Arc<Connection>, Outage>,
     instance: &Instance,
     report: &Report,
 ) -> Result<Step> {
@@ -195,7 +217,7 @@ async fn wait_until_no_node(
     if is_gone || report.state == State::Stopping {
         return Ok(Step::Done(()));
     }
-    let why = match accessor.connection() {
+    let why = match connection {
         Ok(connection) => {
             let names = report.addresses.iter().map(|it| &*it.address).chain(report.node_name.as_deref());
             let Some(node) = connection.find_node(id, names).await? else { return Ok(Step::Done(())) };

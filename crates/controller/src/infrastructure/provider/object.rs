@@ -11,7 +11,7 @@ use machinist_api::{
     cluster::FailureDomain,
     condition::{Truth, reasons, types},
     keys,
-    machine::Address,
+    machine::{Address, CLUSTER_UID},
 };
 use machinist_runtime::{meta::MetaExt, text::join_first_few};
 use serde::{Deserialize, Serialize};
@@ -69,6 +69,11 @@ impl ProviderObject {
 
     pub(crate) fn provider_id(&self) -> Option<ProviderId> {
         text(self.spec.to_value().get("providerID"), ProviderId::MAX_LENGTH).and_then(ProviderId::new)
+    }
+
+    /// The UID of the cluster that the instance was created for, if that cluster could be reached.
+    pub(crate) fn cluster_uid(&self) -> Option<&str> {
+        self.annotations().get(CLUSTER_UID).map(String::as_str)
     }
 
     pub(crate) fn addresses(&self) -> Vec<Address> {
