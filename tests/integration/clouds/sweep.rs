@@ -142,6 +142,26 @@ async fn failed_sweep_is_reported_on_the_cluster<B: Backend>() {
     fixture.until_condition(CLUSTER, "main", STRAYS, "Unknown/SweepFailed", B::FIXABLE_ERRORS[2].2).await;
 }
 
+#[tokio::test]
+async fn location_without_machines_is_forgotten_when_its_secret_is_gone_and_not_when_a_read_fails() {
+    let mut fixture = CloudFixture::<Ec2>::without_controller().await;
+    let proxy = FaultProxy::on(&fixture).await;
+    fixture.restart(&[SHORT_INTERVAL]);
+    fixture.credentials("keys", "team").await;
+    fixture.create_machine("m", with_secret("keys")).await;
+    fixture.until_joined("m").await;
+    fixture.delete(MACHINE, "m").await;
+    fixture.until_all_is_gone("m").await;
+
+    proxy.handle(
+        |call| if call.is("GET", "/secrets/keys") { ProxyAction::Forbid } else { ProxyAction::Forward },
+    );
+    fixture.until_condition(CLUSTER, "main", STRAYS, "Unknown/SweepFailed", "keys").await;
+    fixture.delete(SECRET, "keys").await;
+    proxy.handle(|_| ProxyAction::Forward);
+    fixture.until_condition(CLUSTER, "main", STRAYS, "False/NoneFound", "").await;
+}
+
 test_each_cloud!(
     stray_instance_is_reported_and_deleted_only_when_every_check_allows_it,
     grace_period_starts_when_the_node_stops_being_ready,

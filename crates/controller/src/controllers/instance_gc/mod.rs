@@ -25,8 +25,10 @@ use machinist_runtime::{
     error::Result,
     text::join_first_few,
 };
+use parking_lot::Mutex;
 use removal::Removals;
 use stray::Stray;
+use tokio::sync::OnceCell;
 
 use crate::{
     context::Context,
@@ -56,7 +58,7 @@ struct Reconciler {
     removals: Removals,
     /// Recent results of listing instances. Many Clusters may share a location and credentials, so the
     /// results are reused.
-    listings: tokio::sync::Mutex<HashMap<ListingKey, (Instant, Listing)>>,
+    listings: Mutex<HashMap<ListingKey, (Instant, Arc<OnceCell<Listing>>)>>,
 }
 
 /// The cloud, the place in it, and the Secret with the credentials.
@@ -95,13 +97,12 @@ fn start(setup: &mut Setup) {
         states: PerObject::new(&queue),
         queue,
         removals: Removals::new(setup.node_deleter.clone()),
-        listings: tokio::sync::Mutex::default(),
+        listings: Mutex::default(),
     });
-    let controller = setup.controller(&REGISTRATION, &setup.context.clusters, &reconciler.queue).run(
-        reconcile,
-        error_policy,
-        reconciler,
-    );
+    let controller = setup
+        .controller(&REGISTRATION, &setup.context.clusters, &reconciler.queue)
+        .limit_by_cluster(Name::of)
+        .run(reconcile, error_policy, reconciler);
     setup.add("the controller for stray instances", controller);
 }
 
@@ -177,7 +178,12 @@ impl Reconciler {
         location: &CloudLocation,
         cluster: &Arc<Cluster>,
     ) -> Result<(), ActuatorError> {
-        let actuator = cloud.connect(location).await.map_err(|it| ActuatorError::Blocked(it.to_string()))?;
+        let actuator = match cloud.connect(location).await {
+            Err(error) if cloud.has_lost_secret(location).await => {
+                Err(ActuatorError::Blocked(error.to_string()))
+            }
+            connected => connected,
+        }?;
         let listing =
             self.list((cloud.name, location.place.clone(), location.secret.clone()), &*actuator).await?;
         let is_new = |it: &&Listed| !sweep.strays.contains_key(&it.instance.token);
@@ -205,14 +211,12 @@ impl Reconciler {
     }
 
     async fn list(&self, key: ListingKey, actuator: &dyn Actuator) -> Listing {
-        let mut listings = self.listings.lock().await;
-        listings.retain(|_, (listed_at, _)| listed_at.elapsed() < self.context.settings.sweep_interval / 2);
-        if let Some((_, listing)) = listings.get(&key) {
-            return listing.clone();
-        }
-        let listing = actuator.list().await.map(Into::into);
-        listings.insert(key, (Instant::now(), listing.clone()));
-        listing
+        let listing = {
+            let mut listings = self.listings.lock();
+            listings.retain(|_, (began, _)| began.elapsed() < self.context.settings.sweep_interval / 2);
+            listings.entry(key).or_insert_with(|| (Instant::now(), Arc::default())).1.clone()
+        };
+        listing.get_or_init(async || actuator.list().await.map(Into::into)).await.clone()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt};
 use machinist_actuator::{Actuator, Cloud, Error};
 use machinist_api::{Name, builtin::CREDENTIALS_FIELD, keys};
@@ -78,6 +79,15 @@ impl CloudKind {
             &object.spec.to_value(),
         )
         .ok()
+    }
+
+    /// Whether the location's Secret is known to be gone or refused. A failed read does not show that.
+    pub(crate) async fn has_lost_secret(&self, location: &CloudLocation) -> bool {
+        let Some(name) = &location.secret else { return false };
+        let is_usable = |found: Arc<Secret>| {
+            crate::secret::require_cluster_secret(name, &found, &location.cluster.name).is_ok()
+        };
+        self.credentials.get(name).await.is_ok_and(|found| !found.is_some_and(is_usable))
     }
 
     pub(crate) async fn connect(&self, location: &CloudLocation) -> Result<Arc<dyn Actuator>, Error> {

@@ -66,9 +66,9 @@ impl CredentialsCache {
         Ok(Credentials::new(name.clone(), data.collect()))
     }
 
-    /// Adds our finalizer to the Secret that `object` refers to, and the label that makes `clusterctl move` take it
-    /// along. The finalizer is not removed while the returned guard exists. That gives the caller time to add a finalizer to `object`, which shows that the
-    /// Secret is in use.
+    /// Adds our finalizer to the Secret that `object` refers to, and the label that makes `clusterctl move`
+    /// move it. The finalizer is not removed while the returned guard exists. That gives the caller time to
+    /// add a finalizer to `object`, which shows that the Secret is in use.
     pub(super) async fn protect(
         &self,
         object: &ProviderObject,
@@ -90,13 +90,17 @@ impl CredentialsCache {
         Ok(Some(guard))
     }
 
+    pub(super) async fn get(&self, name: &Name) -> Result<Option<Arc<Secret>>> {
+        match self.secrets.synced().await?.get(name) {
+            Some(cached) => self.secrets.api.require_valid(cached).map(Some),
+            None if is_valid_name(name) => self.secrets.api.get(name).await,
+            None => Ok(None),
+        }
+    }
+
     async fn find(&self, name: &Name) -> Result<Arc<Secret>> {
-        let secret = match self.secrets.synced().await?.get(name) {
-            Some(cached) => Some(self.secrets.api.require_valid(cached)?),
-            None if is_valid_name(name) => self.secrets.api.get(name).await?,
-            None => None,
-        };
-        secret.ok_or_else(|| Error::Failed(format!("the credentials Secret {} does not exist", name.name)))
+        let missing = || Error::Failed(format!("the credentials Secret {} does not exist", name.name));
+        self.get(name).await?.ok_or_else(missing)
     }
 
     fn lock(&self, name: &Name) -> Arc<RwLock<()>> {
