@@ -42,6 +42,33 @@ async fn until_all_machines(env: &TestEnv, controller: &mut Daemon, holds: impl 
     }
 }
 
+/// How long the deletion of a Machine with one Pod takes, if its kubelet and its provider answer at once.
+async fn median_deletion_time(env: &TestEnv, prefix: &str) -> Duration {
+    let mut times = Vec::new();
+    for name in (0..11).map(|index| format!("{prefix}-{index}")) {
+        add_machine(env, &name).await;
+        env.pod(&name, &name, json!({})).await;
+        env.until_available(&name).await;
+        let began = Instant::now();
+        env.delete(MACHINE, &name).await;
+        for kind in [POD, SERVER, MACHINE] {
+            // The usual waits poll too slowly to time this.
+            while env.find(kind, &name).await.is_some_and(|it| kind == MACHINE || !it.is_deleting()) {
+                assert!(began.elapsed() < Duration::from_mins(1), "{} {name} stays", kind.kind);
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+            match kind {
+                POD => env.remove_pod(&name).await,
+                SERVER => env.strip_finalizers(SERVER, &name).await,
+                _ => {}
+            }
+        }
+        times.push(began.elapsed());
+    }
+    times.sort();
+    times[times.len() / 2]
+}
+
 #[tokio::test]
 #[ignore = "needs a release build: run hack/scale"]
 async fn draining_1500_pods_under_300_rules_and_200_pdbs_takes_less_than_two_seconds_of_cpu() {
@@ -101,12 +128,16 @@ async fn five_thousand_waiting_drains_fit_the_memory_limit_and_few_descriptors()
     let mut controller = env.spawn_with_limits(&["-d 524288", "-n 128"]);
     until_all_machines(&env, &mut controller, |it| it["status"]["phase"] == "Running").await;
     let before = usage::memory(controller.id()).unwrap();
+    let alone = median_deletion_time(&env, "alone").await;
 
     for_each(COUNT, async |index| env.delete(MACHINE, &format!("m{index}")).await).await;
     until_all_machines(&env, &mut controller, |it| {
         it.message("Deleting").contains("PodDisruptionBudget quorum")
     })
     .await;
+    let beside = median_deletion_time(&env, "beside").await;
+    println!("another Machine's deletion takes {alone:?} without them, and {beside:?} beside them");
+    assert!(beside < 2 * alone);
     let (peak, files) =
         (usage::peak_memory(controller.id()).unwrap(), usage::open_files(controller.id()).unwrap());
     println!("5,000 waiting drains: {before:.0} MiB before, {peak:.0} MiB at the peak, {files} open files");
@@ -116,4 +147,14 @@ async fn five_thousand_waiting_drains_fit_the_memory_limit_and_few_descriptors()
     env.remove_pod("m0").await;
     env.finish_removal("m0").await;
     println!("one of them finished {:?} after its Pod was gone", began.elapsed());
+
+    let start = now();
+    env.patch_status(PDB, "quorum", json!({"disruptionsAllowed": 1, "currentHealthy": 2})).await;
+    env.until(PDB, "quorum", |it| it["status"]["disruptionsAllowed"] == 0).await;
+    let meanwhile = median_deletion_time(&env, "meanwhile").await;
+    let writes = env.writes_since(start).await.len();
+    println!(
+        "after the budget has allowed one eviction, that takes {meanwhile:?}, with {writes} writes in all"
+    );
+    assert!(meanwhile < 2 * alone && writes < COUNT / 5);
 }

@@ -18,7 +18,7 @@ use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    ClusterInfo, Namespace, Node, Pod, PodDisruptionBudget, VolumeAttachment, WorkloadEvents,
+    ClusterInfo, EvictionTurns, Namespace, Node, Pod, PodDisruptionBudget, VolumeAttachment, WorkloadEvents,
     lease::{LeaseReadings, NodeLease},
     node_lists::NodeLists,
     pod_watch::{PodWatch, on_node},
@@ -50,6 +50,7 @@ pub(crate) struct Connection {
     pub namespaces: SharedWatch<Namespace>,
     /// A permit for each eviction request.
     pub evictions: Semaphore,
+    pub eviction_turns: EvictionTurns,
     /// Publishes Kubernetes Events in this cluster.
     pub recorder: Events,
     pub(super) lease_readings: LeaseReadings,
@@ -83,6 +84,7 @@ impl Connection {
             attachments: SharedWatch::new(&client, &memory, events),
             namespaces: SharedWatch::new(&client, &memory, events),
             evictions: Semaphore::new(MAX_CONCURRENT_EVICTIONS),
+            eviction_turns: EvictionTurns::default(),
             recorder: Events::new(Some(client.clone())),
             lease_readings: LeaseReadings::default(),
             node_lists: NodeLists::default(),

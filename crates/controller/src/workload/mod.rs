@@ -5,6 +5,7 @@ mod cluster_info;
 mod connection;
 pub(crate) mod drain_blockers;
 mod events;
+mod eviction_turns;
 pub(crate) mod kubeconfig;
 mod lease;
 mod namespace;
@@ -15,6 +16,7 @@ mod pod_watch;
 mod volume;
 mod watch;
 
+pub(crate) use eviction_turns::EvictionTurns;
 #[cfg(test)]
 pub(crate) use lease::LeaseReadings;
 

@@ -160,8 +160,8 @@ impl Node {
         (machine.sibling(self.annotations().get(keys::CLUSTER_NAME)?) == *cluster).then_some(machine)
     }
 
-    /// The entries of a comma-separated annotation that lists the labels, annotations or taints that were
-    /// copied from the Machine.
+    /// The entries of a comma-separated annotation, such as the list of the labels that were copied from the
+    /// Machine.
     pub(crate) fn listed(&self, annotation: &str) -> impl Iterator<Item = &str> {
         self.annotations()
             .get(annotation)

@@ -1,6 +1,6 @@
 //! The fields of Pods and PodDisruptionBudgets that a drain uses.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::{core::v1 as core, policy::v1 as policy};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
@@ -154,6 +154,7 @@ struct PodDisruptionBudgetSpec {
 pub(crate) struct PodDisruptionBudgetStatus {
     observed_generation: Option<i64>,
     disruptions_allowed: i64,
+    disrupted_pods: BTreeMap<String, Option<String>>,
     pub current_healthy: i64,
     pub desired_healthy: i64,
 }
@@ -169,6 +170,14 @@ impl PodDisruptionBudget {
     /// How many Ready Pods may be evicted now. Returns 0 while the status is out of date.
     pub(crate) fn disruptions_allowed(&self) -> usize {
         if self.has_current_status() { self.status.disruptions_allowed.try_into().unwrap_or(0) } else { 0 }
+    }
+
+    /// How many healthy Pods are left after the evictions that it allows or has just allowed. Unlike `currentHealthy`,
+    /// this stays the same while drains take turns, so the status of the Machines that wait need not be written again.
+    pub(crate) fn remaining_healthy(&self) -> i64 {
+        let PodDisruptionBudgetStatus { current_healthy, desired_healthy, disrupted_pods, .. } = &self.status;
+        let is_in_use = self.disruptions_allowed() > 0 || !disrupted_pods.is_empty();
+        *if is_in_use { current_healthy.min(desired_healthy) } else { current_healthy }
     }
 
     /// Whether enough Pods would stay healthy if this many Ready Pods were lost.

@@ -59,6 +59,8 @@ struct RunningWatch<K: Watched> {
 struct State {
     /// The keys that each Machine has subscribed to.
     subscribers: HashMap<Name, HashSet<String>>,
+    /// The Machines that have subscribed to each key.
+    by_key: HashMap<String, HashSet<Name>>,
     revision: u64,
     keep_until: Instant,
 }
@@ -109,6 +111,7 @@ impl<K: Watched> SharedWatch<K> {
         cache.drop_stale_objects();
         let state = Arc::new(Mutex::new(State {
             subscribers: HashMap::new(),
+            by_key: HashMap::new(),
             revision: 0,
             keep_until: Instant::now(),
         }));
@@ -123,11 +126,14 @@ impl<K: Watched> SharedWatch<K> {
             let mut state = state.lock();
             state.revision += u64::from(!change.is_status_only());
             let changed: Vec<_> = change.valid_versions().map(|it| it.subscription_key()).collect();
-            let is_undecodable = changed.len() < change.versions().count();
-            for (machine, keys) in &state.subscribers {
-                if is_undecodable || changed.iter().any(|key| keys.contains(key)) {
-                    events.machines.notify(machine);
-                }
+            let affected: HashSet<_> = if changed.len() < change.versions().count() {
+                // An object that cannot be decoded may have any key.
+                state.subscribers.keys().collect()
+            } else {
+                changed.iter().filter_map(|key| state.by_key.get(key)).flatten().collect()
+            };
+            for machine in affected {
+                events.machines.notify(machine);
             }
         });
         let single = K::single_object();
@@ -158,8 +164,11 @@ impl<K: Watched> Subscription<K> {
 
     /// From now on, a change to an object with one of `keys` enqueues the Machine.
     pub(crate) fn add_keys(&self, keys: impl IntoIterator<Item = String>) {
-        if let Some(machine) = &self.machine {
-            self.running.state.lock().subscribers.entry(machine.clone()).or_default().extend(keys);
+        let Some(machine) = &self.machine else { return };
+        let State { subscribers, by_key, .. } = &mut *self.running.state.lock();
+        let subscribed = subscribers.entry(machine.clone()).or_default();
+        for key in keys.into_iter().filter(|key| subscribed.insert(key.clone())) {
+            by_key.entry(key).or_default().insert(machine.clone());
         }
     }
 
@@ -171,8 +180,12 @@ impl<K: Watched> Subscription<K> {
 
 impl<K: Watched> Drop for Subscription<K> {
     fn drop(&mut self) {
-        if let Some(machine) = &self.machine {
-            self.running.state.lock().subscribers.remove(machine);
+        let Some(machine) = &self.machine else { return };
+        let State { subscribers, by_key, .. } = &mut *self.running.state.lock();
+        for key in subscribers.remove(machine).into_iter().flatten() {
+            if by_key.get_mut(&key).is_some_and(|machines| machines.remove(machine) && machines.is_empty()) {
+                by_key.remove(&key);
+            }
         }
     }
 }

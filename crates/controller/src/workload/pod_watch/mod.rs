@@ -1,4 +1,4 @@
-//! One watch on Pods for all the drains that wait in a cluster.
+//! One watch on Pods for all the drains that wait in a cluster. The checks for `do-not-disrupt` use it too.
 //!
 //! The cluster's Pods are never listed as a whole, and only the Pods of the subscribed Nodes are kept. Each drain lists
 //! its own Node, and the watch keeps that list up to date. While there is only one such Node, the API server sends only
@@ -100,7 +100,7 @@ impl PodWatch {
         Some(PodSubscription::new(running, node, machine))
     }
 
-    /// How many Nodes have a drain that waits.
+    /// How many Nodes have a subscription, from a drain that waits or from a check for `do-not-disrupt`.
     pub(crate) fn node_count(&self) -> usize {
         self.running.lock().upgrade().map_or(0, |running| running.shared.state.lock().nodes.len())
     }

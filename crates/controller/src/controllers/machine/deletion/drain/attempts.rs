@@ -20,7 +20,7 @@ use machinist_runtime::{
 };
 
 use super::shortcuts::Shortcuts;
-use crate::workload::{Pod, PodDisruptionBudget};
+use crate::workload::{EvictionTurns, Pod, PodDisruptionBudget};
 
 /// How long to wait for the Pod watch to show an accepted eviction, before the eviction is sent again.
 const WATCH_DELAY: Duration = Duration::from_secs(5);
@@ -160,7 +160,7 @@ impl Attempts {
         }
     }
 
-    pub(super) fn batch(&self, candidates: &[Candidate], now: Instant) -> Batch {
+    pub(super) fn batch(&self, candidates: &[Candidate], turns: &EvictionTurns, now: Instant) -> Batch {
         let (mut batch, mut by_budget) = (Batch::default(), BTreeMap::<Name, Vec<Candidate>>::new());
         for candidate in candidates {
             let budget =
@@ -169,7 +169,8 @@ impl Attempts {
                 .as_ref()
                 .is_none_or(|(name, allowed)| by_budget.get(name).map_or(0, Vec::len) < *allowed);
             let wait = self.pods.get(uid(&candidate.pod)).and_then(|tracked| tracked.wait.as_ref());
-            match (wait.filter(|wait| !wait.is_over(candidate, has_room, now)), budget) {
+            let left = wait.map_or(Some(Duration::ZERO), |wait| wait.left(candidate, has_room, turns, now));
+            match (wait.filter(|_| left != Some(Duration::ZERO)), budget) {
                 (None, Some((name, _))) => by_budget.entry(name).or_default().push(candidate.clone()),
                 (None, None) => batch.sequences.push(vec![candidate.clone()]),
                 (Some(wait), _) => {
@@ -180,7 +181,6 @@ impl Attempts {
                         }
                         None => batch.accepted.push(candidate.pod.clone()),
                     }
-                    let left = (!wait.is_in_flight).then(|| wait.delay.saturating_sub(now - wait.since));
                     batch.retry_in = batch.retry_in.into_iter().chain(left).min();
                 }
             }
@@ -247,7 +247,7 @@ impl Attempts {
             }
             (Cause::New, _) => format!("Pod {name} was recreated on the cordoned Node"),
             (Cause::Answered(Answer::RefusedByBudget(_), _), Some(budget)) => {
-                let (needs, has) = (budget.status.desired_healthy, budget.status.current_healthy);
+                let (needs, has) = (budget.status.desired_healthy, budget.remaining_healthy());
                 let budget = budget.name_any();
                 format!(
                     "Pod {name} is blocked by PodDisruptionBudget {budget}, which needs {needs} healthy Pods and has {has}"
@@ -270,16 +270,36 @@ impl Wait {
         Self { cause, count, since, delay, is_in_flight: false }
     }
 
-    /// A back-off ends early if the Pod or a budget has changed, unless the budget still has no room for the Pod. It
-    /// may also end in its last quarter, so that Pods with similar back-offs share a batch.
-    fn is_over(&self, candidate: &Candidate, has_room: bool, now: Instant) -> bool {
-        let has_changed = match &self.cause {
-            Cause::Answered(Answer::RefusedByBudget(_) | Answer::Failed(_), versions) => {
-                has_room && *versions != candidate.versions()
+    /// The time until the eviction may be sent, or `None` while a request is in flight.
+    ///
+    /// A back-off ends early if the Pod or a budget has changed, unless the budget still has no room for the Pod, or
+    /// other drains are using that room. It may also end in its last quarter, so that Pods with similar back-offs share
+    /// a batch.
+    fn left(
+        &self,
+        candidate: &Candidate,
+        has_room: bool,
+        turns: &EvictionTurns,
+        now: Instant,
+    ) -> Option<Duration> {
+        if self.is_in_flight {
+            return None;
+        }
+        if now - self.since >= self.delay * 3 / 4 {
+            return Some(Duration::ZERO);
+        }
+        let left = self.delay.saturating_sub(now - self.since);
+        let Cause::Answered(answer, versions) = &self.cause else { return Some(left) };
+        let has_changed = has_room && *versions != candidate.versions();
+        Some(match (answer, candidate.only_budget()) {
+            (Answer::RefusedByBudget(_), Some(budget))
+                if has_changed && !turns.take(budget, &candidate.pod, now) =>
+            {
+                left.min(EvictionTurns::LIFETIME)
             }
-            Cause::Answered(Answer::Accepted, _) | Cause::New => false,
-        };
-        !self.is_in_flight && (has_changed || now - self.since >= self.delay * 3 / 4)
+            (Answer::RefusedByBudget(_) | Answer::Failed(_), _) if has_changed => Duration::ZERO,
+            _ => left,
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Sends eviction requests. Shortly before an interruption, it deletes a Pod whose eviction is refused.
 //!
-//! They run in a task of their own, because admission may take a minute. The reconcile meanwhile writes the status, and
-//! notices a timeout or a forced deletion.
+//! The requests run in a task of their own, because admission may take a minute. The reconcile meanwhile
+//! writes the status, and notices a timeout or a forced deletion.
 
 use std::{sync::Arc, time::Duration};
 

@@ -16,7 +16,7 @@ use super::{
     attempts::{Answer, Attempts, Candidate},
     plan::{KubeletState, Plan},
 };
-use crate::workload::{Pod, PodDisruptionBudget};
+use crate::workload::{EvictionTurns, Pod, PodDisruptionBudget};
 
 const SEEDS: u64 = 400;
 const STEP: Duration = Duration::from_millis(500);
@@ -156,7 +156,7 @@ fn a_drain_keeps_the_order_evicts_only_what_it_should_backs_off_and_ends() {
         let pods = (0..random.usize(1..9)).map(|_| FakePod::random(&mut random)).collect();
         let mut cluster = Cluster { pods, pdbs: [(random.u32(..3), 0), (0, 0)] };
         let (mut past, mut attempts, started) = (Vec::new(), Attempts::default(), Instant::now());
-        let (mut calls, mut seen) = ([0; 9], [0; 2]);
+        let (mut calls, mut seen, turns) = ([0; 9], [0; 2], EvictionTurns::default());
         for step in 0.. {
             assert!(step < WEBHOOK_FIXED_AT + 400, "seed {seed}: the drain never ends");
             cluster.advance(&mut random);
@@ -176,7 +176,7 @@ fn a_drain_keeps_the_order_evicts_only_what_it_should_backs_off_and_ends() {
                 pod: pod.clone(),
                 budgets: pdbs.iter().filter(|it| it.covers(pod)).cloned().collect(),
             };
-            let batch = attempts.batch(&plan.evict.iter().map(with_budgets).collect::<Vec<_>>(), now);
+            let batch = attempts.batch(&plan.evict.iter().map(with_budgets).collect::<Vec<_>>(), &turns, now);
             assert_eq!(
                 batch.sequences.concat().len() + batch.accepted.len() + batch.blocked.len(),
                 plan.evict.len(),
@@ -230,4 +230,23 @@ fn only_a_ready_kubelet_is_awaited_past_the_grace_period() {
             "{state:?} {behavior:?} {kubelet:?} {now}"
         );
     }
+}
+
+#[test]
+fn when_a_budget_allows_one_eviction_only_one_of_the_refused_drains_asks_again() {
+    let drain = Drain { behavior: Behavior::Drain, order: None };
+    let fake = FakePod { drain, is_daemon: false, is_refused: false, pdb: Some(0), state: PodState::Running };
+    let candidate = |index, allowed| {
+        let budgets = Cluster { pods: Vec::new(), pdbs: [(allowed, allowed); 2] }.pdb_objects();
+        Candidate { pod: fake.object(index), budgets: budgets[..1].to_vec() }
+    };
+    let (turns, now) = (EvictionTurns::default(), Instant::now());
+    let batches = [0, 1, 2].map(|index| {
+        let (mut attempts, refused) = (Attempts::default(), candidate(index, 0));
+        attempts.track([&*refused.pod].into_iter(), now);
+        attempts.record(&refused, Answer::RefusedByBudget(String::new()), 1000, now);
+        attempts.batch(&[candidate(index, 1)], &turns, now)
+    });
+    let later = Some(EvictionTurns::LIFETIME);
+    assert_eq!(batches.map(|it| (it.sequences.len(), it.retry_in)), [(1, None), (0, later), (0, later)]);
 }

@@ -194,7 +194,7 @@ async fn evict(
         if deadline.is_some_and(Deadline::is_near) {
             attempts.shorten_backoffs();
         }
-        attempts.batch(&candidates, Instant::now())
+        attempts.batch(&candidates, &connection.eviction_turns, Instant::now())
     };
     let mut batch = next_batch();
     if !batch.sequences.is_empty() {

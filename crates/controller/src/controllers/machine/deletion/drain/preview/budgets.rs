@@ -55,7 +55,7 @@ struct Budget {
 #[derive(Default)]
 struct Used {
     disruptions: usize,
-    /// Those of Pods that nothing creates again.
+    /// How many of `disruptions` are of Pods without a controller, which nothing creates again.
     for_good: usize,
 }
 
