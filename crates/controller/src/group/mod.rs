@@ -40,7 +40,8 @@ use crate::{
     index::{InCluster, Key},
 };
 
-const INTERVAL_PER_MACHINE: Duration = Duration::from_millis(5);
+/// A group's reconcile usually writes a status, and in a rollout it lists the Machines.
+const INTERVAL_PER_MEMBER: Duration = Duration::from_millis(20);
 const MAX_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A MachineSet or a MachineDeployment.
@@ -72,7 +73,7 @@ pub(crate) trait Group: InCluster + Resource<DynamicType = ()> + PartialEq + Ser
 
     fn min_reconcile_interval(&self) -> Duration {
         let machines = self.spec().replicas.max(self.status().and_then(|status| status.replicas));
-        min_interval_for(machines.and_then(|count| count.try_into().ok()).unwrap_or(0))
+        min_interval_for(machines.and_then(|count| count.try_into().ok()).unwrap_or(0), INTERVAL_PER_MEMBER)
     }
 
     /// The `surplus` annotation: the UID prefixes of the Machines that were last selected for a scale-down.
@@ -166,8 +167,8 @@ impl Group for MachineDeployment {
 
 /// The minimum time between two reconciles that each read this many Machines. A reconcile for each change to each Machine
 /// would take quadratic time.
-pub(crate) fn min_interval_for(machines: usize) -> Duration {
-    INTERVAL_PER_MACHINE.saturating_mul(machines.try_into().unwrap_or(u32::MAX)).min(MAX_INTERVAL)
+pub(crate) fn min_interval_for(machines: usize, per_machine: Duration) -> Duration {
+    per_machine.saturating_mul(machines.try_into().unwrap_or(u32::MAX)).min(MAX_INTERVAL)
 }
 
 /// Returns the changed object if it has no controller and the change may allow a group to adopt it.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
-use machinist_api::{Machine, MachineDeployment, MachineSet, Time};
+use kube::{ResourceExt, api::ListParams};
+use machinist_api::{Machine, MachineDeployment, MachineSet, Time, keys};
 use machinist_runtime::{api::Decoded, error::Result, meta::MetaExt};
 
 use super::{Group, OwnedMachines, Replicas, revision};
@@ -43,15 +43,15 @@ impl OwnedSets {
         Self::cached(context, &[key], |set| group.includes(set))
     }
 
-    /// Lists from the API server the sets in the group's namespace that `belongs` accepts. Fails if one of
-    /// those sets, or one of their Machines, cannot be decoded.
+    /// Lists from the API server the sets of the group's Cluster that `belongs` accepts. Fails if one of those
+    /// sets, or one of their Machines, cannot be decoded.
     pub(crate) async fn fetch(
         context: &Context,
         group: &impl Group,
         belongs: impl Fn(&Decoded<MachineSet>) -> bool + Send + Sync,
     ) -> Result<Self> {
         let mut sets = Vec::new();
-        for set in context.sets.api.list(&group.namespace().unwrap_or_default(), belongs).await? {
+        for set in list_sets(context, group, belongs).await? {
             let set = context.sets.api.require_valid(set)?;
             sets.push(OwnedSet { machines: OwnedMachines::fetch(context, &set).await?, set });
         }
@@ -62,6 +62,25 @@ impl OwnedSets {
     pub(crate) fn machines(&self) -> Vec<Arc<Machine>> {
         self.sets.iter().flat_map(|it| &it.machines.members).cloned().collect()
     }
+}
+
+/// A namespace can hold a thousand Clusters, so this asks only for the sets with the Cluster's label. Every set gets that
+/// label at its first reconcile. If a cached set is not in the result, the whole namespace is listed.
+async fn list_sets(
+    context: &Context,
+    group: &impl Group,
+    belongs: impl Fn(&Decoded<MachineSet>) -> bool + Send + Sync,
+) -> Result<Vec<Decoded<MachineSet>>> {
+    let (cache, cluster) = (&context.sets, group.cluster_name());
+    let labelled = ListParams::default().labels(&format!("{}={}", keys::CLUSTER_NAME, cluster.name));
+    let listed = cache.api.list_selected(&cluster.namespace, labelled, &belongs).await?;
+    let cached = cache.find(&Key::Cluster(cluster.clone())).into_iter().map(Decoded::Valid);
+    let is_missing =
+        |set: Decoded<MachineSet>| belongs(&set) && listed.iter().all(|it| it.uid() != set.uid());
+    if cached.chain(cache.undecodable()).any(is_missing) {
+        return cache.api.list(&cluster.namespace, &belongs).await;
+    }
+    Ok(listed)
 }
 
 /// The set that creates Machines from the MachineDeployment's template. If several match the template, choosing the

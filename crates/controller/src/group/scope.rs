@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kube::{ResourceExt, runtime::controller::Action};
+use kube::{ResourceExt, api::ListParams, runtime::controller::Action};
 use machinist_api::{
     Cluster, Machine, MachineDeployment, Name, Time,
     condition::{Truth, reasons, types},
@@ -17,7 +17,7 @@ use machinist_runtime::{
 };
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{Group, spec, status};
+use super::{Group, naming, spec, status};
 use crate::{
     context::Context,
     index::Key,
@@ -133,8 +133,13 @@ impl<'a, G: Group> Scope<'a, G> {
         proceed!(safeguard::not_orphaning(&*self.group));
         proceed!(safeguard::not_protected(&G::kind(&()), &*self.group));
         let (namespace, key) = (self.group.namespace().unwrap_or_default(), self.group.as_owner());
+        // A group creates its children with this label.
+        let label = format!("{}={}", G::NAME_LABEL, naming::label_value(&self.group.name_any()));
         let children =
-            batch::remaining(cache, (&namespace, &key), |child| self.group.controls(child)).await?;
+            batch::remaining(cache, (&namespace, &key), ListParams::default().labels(&label), |child| {
+                self.group.controls(child)
+            })
+            .await?;
         let untouched = batch::not_deleting(&children);
         if children.is_empty() || !untouched.is_empty() {
             proceed!(self.confirm().await?);

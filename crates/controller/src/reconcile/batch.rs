@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use kube::ResourceExt;
+use kube::{ResourceExt, api::ListParams};
 use machinist_runtime::{
     api::{Decoded, KubeObject, Precondition},
     cache::Cache,
@@ -24,6 +24,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// Runs the calls concurrently. A failed call does not stop the other calls, so one object cannot block the
 /// rest.
+///
+/// All futures exist before the first one runs. A future that makes requests takes many kilobytes, so if there
+/// can be one for each Machine, it should box that part.
 pub(crate) async fn try_all(calls: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
     let began = Instant::now();
     let within_limit =
@@ -44,19 +47,21 @@ pub(crate) async fn delete<K: KubeObject>(
     objects: &[Arc<K>],
     precondition: Precondition,
 ) -> Result<()> {
-    let delete = |object: Arc<K>| async move { cache.delete(&object, precondition).await.map(drop) };
+    let delete =
+        |object: Arc<K>| async move { Box::pin(cache.delete(&object, precondition)).await.map(drop) };
     try_all(objects.iter().cloned().map(delete).collect()).await
 }
 
 /// Returns the objects that a deletion must still wait for. If the cache has none, they are listed from the
-/// API server, because the cache may be stale.
+/// API server with `selectors`, because the cache may lack an object that was just created.
 pub(crate) async fn remaining<K: KubeObject>(
     cache: &Cache<K, Key>,
     (namespace, key): (&str, &Key),
+    selectors: ListParams,
     belongs: impl Fn(&Decoded<K>) -> bool + Send + Sync,
 ) -> Result<Vec<Decoded<K>>> {
     let cached: Vec<_> = cache.find(key).into_iter().map(Decoded::Valid).filter(&belongs).collect();
-    if cached.is_empty() { cache.api.list(namespace, belongs).await } else { Ok(cached) }
+    if cached.is_empty() { cache.api.list_selected(namespace, selectors, belongs).await } else { Ok(cached) }
 }
 
 /// Returns the objects that have no deletion timestamp yet.

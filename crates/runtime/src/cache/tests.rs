@@ -17,6 +17,12 @@ pub(crate) fn add(cache: &Cache<Node, String>, name: &str, version: u32, id: &st
     cache.apply(Event::Apply(named(name, version, id))).unwrap();
 }
 
+pub(crate) fn add_generation(cache: &Cache<Node, String>, name: &str, generation: u32) {
+    let mut node = named(name, generation, "a");
+    node.meta_mut().generation = Some(generation.into());
+    cache.apply(Event::Apply(node)).unwrap();
+}
+
 pub(crate) fn delete(cache: &Cache<Node, String>, name: &str) {
     cache.apply(Event::Delete(named(name, u32::MAX, ""))).unwrap();
 }

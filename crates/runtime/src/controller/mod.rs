@@ -124,7 +124,8 @@ impl<K: KubeObject, I: IndexKey> Builder<K, I> {
     }
 
     /// Leaves at least this much time between two reconciles of an object. Unlike the `Controller`'s own debounce, it
-    /// does not delay the first change, and a steady stream of changes cannot put a reconcile off for ever.
+    /// does not delay the first change, and a steady stream of changes cannot put a reconcile off for ever. A change
+    /// of the spec is not delayed either.
     #[must_use]
     pub fn min_interval(self, min_interval: impl Fn(&K) -> Duration + Send + Sync + 'static) -> Self {
         Self { min_interval: Box::new(min_interval), ..self }
@@ -200,8 +201,8 @@ struct Wrapper<K: KubeObject, I> {
     reconcile: Reconcile<K>,
     error_policy: ErrorPolicy<K>,
     limits: Arc<Limits>,
-    /// When each object's minimum interval ends.
-    not_before: Mutex<HashMap<Name, Instant>>,
+    /// When each object's minimum interval ends, and the generation that the interval applies to.
+    not_before: Mutex<HashMap<Name, (Instant, Option<i64>)>>,
     /// Why each object could not be decoded, as last reported.
     undecodable: Mutex<HashMap<Name, String>>,
 }
@@ -220,8 +221,10 @@ impl<K: KubeObject, I: IndexKey> Wrapper<K, I> {
                 return Ok(Action::await_change());
             }
         };
-        let left =
-            this.not_before.lock().get(&name).map(|time| time.saturating_duration_since(Instant::now()));
+        this.undecodable.lock().remove(&name);
+        let not_before =
+            this.not_before.lock().get(&name).filter(|it| it.1 == object.meta().generation).copied();
+        let left = not_before.map(|(time, _)| time.saturating_duration_since(Instant::now()));
         if let Some(left) = left.filter(|left| !left.is_zero()) {
             return Ok(Action::requeue(left));
         }
@@ -229,7 +232,7 @@ impl<K: KubeObject, I: IndexKey> Wrapper<K, I> {
         let Some(_permit) = this.limits.try_acquire(&name, &cluster, priority, &settings.queue) else {
             return Ok(Action::await_change());
         };
-        // At the level of errors, so that every log line has it.
+        // The span has the level `error`, so that it is enabled at every log level.
         let kind = K::kind(settings.cache.dyntype());
         let span = tracing::error_span!("reconcile", controller = settings.name, %kind, object = %name);
         Box::pin(this.run_reconciler(name, object.clone()).instrument(span)).await
@@ -237,7 +240,7 @@ impl<K: KubeObject, I: IndexKey> Wrapper<K, I> {
 
     async fn run_reconciler(&self, name: Name, object: Arc<K>) -> Result<Action, ReconcileError> {
         let (settings, began) = (&self.settings, Instant::now());
-        let min_interval = (settings.min_interval)(&object);
+        let (min_interval, generation) = ((settings.min_interval)(&object), object.meta().generation);
         let reconcile =
             queue::RECONCILING.scope((settings.queue.clone(), name.clone()), (self.reconcile)(object));
         let result = timeout(RECONCILE_TIMEOUT, reconcile).await.unwrap_or_else(|_| {
@@ -249,7 +252,7 @@ impl<K: KubeObject, I: IndexKey> Wrapper<K, I> {
             settings.queue.reset_backoff(&name);
         }
         if !min_interval.is_zero() {
-            self.not_before.lock().insert(name, Instant::now() + min_interval);
+            self.not_before.lock().insert(name, (Instant::now() + min_interval, generation));
         }
         result
     }

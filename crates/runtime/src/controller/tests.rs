@@ -143,6 +143,16 @@ async fn changes_within_the_minimum_interval_share_one_reconcile() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_spec_does_not_wait_for_the_minimum_interval() {
+    let fixture = Fixture::start().await;
+    for generation in 1..=3 {
+        crate::cache::tests::add_generation(&fixture.cache, "busy", generation);
+        settle().await;
+    }
+    assert_eq!(fixture.count("busy"), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn state_lasts_until_its_object_is_gone_and_a_resync_reconciles_everything() {
     let fixture = Fixture::start().await;
     add(&fixture.cache, "n", 1, "a");

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use kube::{Resource, ResourceExt};
+use kube::{Resource, ResourceExt, api::ListParams};
 use machinist_api::{
     Cluster, ClusterResourceSetBinding, Machine, Name, cluster::FINALIZER, condition::reasons, keys,
 };
@@ -163,7 +163,13 @@ async fn delete<K: InCluster>(
 ) -> Result<Step> {
     let name = Name::of(cluster);
     let belongs = |object: &Decoded<K>| cluster_of(object).as_ref() == Some(&name) && filter(object);
-    let objects = batch::remaining(cache, (&name.namespace, &Key::Cluster(name.clone())), belongs).await?;
+    let objects = batch::remaining(
+        cache,
+        (&name.namespace, &Key::Cluster(name.clone())),
+        ListParams::default(),
+        belongs,
+    )
+    .await?;
     let to_delete = batch::not_deleting(&objects);
     if !to_delete.is_empty() {
         proceed!(confirm(context, cluster).await?);

@@ -13,7 +13,7 @@ mod report;
 mod snapshot;
 mod watches;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use decide::{Clocks, Plan};
 use kube::runtime::controller::Action;
@@ -38,6 +38,9 @@ use crate::{
 };
 
 pub(super) const REGISTRATION: Registration = Registration { name: SET_CONTROLLER, permissions, start };
+
+/// Shorter than for a group, because an interruption leaves little time.
+const INTERVAL_PER_MACHINE: Duration = Duration::from_millis(5);
 
 struct Reconciler {
     context: Arc<Context>,
@@ -70,7 +73,10 @@ fn start(setup: &mut Setup) {
         .controller(&REGISTRATION, &setup.context.clusters, &reconciler.queue)
         .limit_by_cluster(Name::of)
         .min_interval(move |cluster| {
-            min_interval_for(context.machines.names(&Key::Cluster(Name::of(cluster))).len())
+            min_interval_for(
+                context.machines.names(&Key::Cluster(Name::of(cluster))).len(),
+                INTERVAL_PER_MACHINE,
+            )
         })
         .run(reconcile, error_policy, reconciler);
     setup.add("the replacement controller", controller);
