@@ -148,7 +148,12 @@ impl<D: Driver> Actuator for PollingActuator<D> {
             (state.remaining_backoff().is_some(), state.begin_launch(hasher.finish()))
         };
         let result = match step {
-            Break(result) if was_in_backoff => return result,
+            // Notifying for a back-off that has ended would cause an endless loop of reconciles.
+            Break(result)
+                if was_in_backoff && entry.state.lock().remaining_backoff().is_none_or(|it| it.is_zero()) =>
+            {
+                return result;
+            }
             Break(result) => result,
             Continue(before) => {
                 let outcome = self.launch(&entry, launch).await;

@@ -20,6 +20,8 @@ use crate::{
 /// An instance is no longer tracked after this long without a call. The value is more than twice the
 /// controller's resync period.
 const UNTRACK_AFTER: Duration = Duration::from_mins(25);
+/// The same, once its deletion has finished. A later call finds the instance gone again, as after a restart.
+const UNTRACK_DELETED_AFTER: Duration = Duration::from_mins(2);
 const MAX_CONCURRENT_POLLS: usize = 8;
 
 type Key = (Name, Token, String);
@@ -120,7 +122,8 @@ impl<D: Driver> Tracker<D> {
                 continue;
             }
             let announcements = self.driver.announcements(kind, &running).await;
-            // Another account knows of no notice for these instances.
+            // If the credentials now belong to another account, its answer says nothing about these
+            // instances.
             let Ok(scope) = self.driver.scope().await else { continue };
             for (TrackedInstance { instance, .. }, announcement) in running.iter().zip(announcements) {
                 if instance.scope == scope {
@@ -145,7 +148,9 @@ impl<D: Driver> Tracker<D> {
     fn select(&self, is_due: impl Fn(&InstanceState) -> bool) -> Vec<TrackedInstance<D::DriverState>> {
         let mut entries = self.entries.lock();
         entries.retain(|_, entry| {
-            Arc::strong_count(entry) > 1 || entry.state.lock().last_call.elapsed() < UNTRACK_AFTER
+            let state = entry.state.lock();
+            let limit = if state.cleaned_up_at.is_some() { UNTRACK_DELETED_AFTER } else { UNTRACK_AFTER };
+            Arc::strong_count(entry) > 1 || state.last_call.elapsed() < limit
         });
         let due = entries.values().filter(|entry| is_due(&entry.state.lock()));
         due.map(|entry| entry.to_tracked()).collect()

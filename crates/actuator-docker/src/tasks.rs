@@ -54,10 +54,11 @@ impl Tasks {
             let (all, notifier) = (Arc::downgrade(&self.all), self.notifier.clone());
             task.handle = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                 let failure = work.await.err().map(|error| (error, Instant::now()));
-                if let Some(all) = all.upgrade()
-                    && let Some(task) = all.lock().get_mut(&key)
-                {
-                    *task = Task { handle: None, failure };
+                if let Some(all) = all.upgrade() {
+                    let mut all = all.lock();
+                    if all.remove(&key).is_some() && failure.is_some() {
+                        all.insert(key.clone(), Task { handle: None, failure });
+                    }
                 }
                 notifier.notify(key.0);
             })));
