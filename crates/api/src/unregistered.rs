@@ -1,21 +1,20 @@
-//! Settings and stored state for unregistered Machines, which are Machines that never get a Node. Here, a
-//! node group is a MachineDeployment or a MachineSet.
+//! Settings and stored state for unregistered Machines, which are Machines that never get a Node.
 
 use std::{fmt, str::FromStr, time::Duration};
 
 use k8s_openapi::jiff::SignedDuration;
 
-/// Annotation on a node group: how long its Machines may take to get a Node. See [`parse_timeout`].
+/// Annotation on a group: how long its Machines may take to get a Node. See [`parse_timeout`].
 pub const TIMEOUT: &str = "machinist.cluster.x-k8s.io/unregistered-timeout";
-/// Annotation on a node group: its [`Policy`].
+/// Annotation on a group: its [`Policy`].
 pub const POLICY: &str = "machinist.cluster.x-k8s.io/unregistered-policy";
-/// Annotation that the controller sets on a node group: the last batch of unregistered Machines that it
+/// Annotation that the controller sets on a group: the last batch of unregistered Machines that it
 /// removed, as JSON.
 pub const REMOVALS: &str = "machinist.cluster.x-k8s.io/unregistered-removals";
-/// Finalizer that keeps a deleted Machine until its node group's `replicas` has been lowered, so that the
+/// Finalizer that keeps a deleted Machine until its group's `replicas` has been lowered, so that the
 /// Machine is not replaced.
 pub const FINALIZER: &str = "machinist.cluster.x-k8s.io/unregistered";
-/// Annotation that is set together with the finalizer: the node group's UID, a space, and the node group's
+/// Annotation that is set together with the finalizer: the group's UID, a space, and the group's
 /// generation at that time.
 pub const HELD_FOR: &str = "machinist.cluster.x-k8s.io/unregistered-in";
 /// Annotation that the controller sets on a Machine: force the removal of the instance, but first drain the
@@ -25,7 +24,13 @@ pub const FORCED: &str = "machinist.cluster.x-k8s.io/unregistered-forced";
 /// Longer than cluster-autoscaler's timeout of 15 minutes, so that cluster-autoscaler acts first.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_mins(20);
 
-/// What to do with a node group's Machines that have had no Node for too long.
+/// The timeout of a group without the annotation [`TIMEOUT`]. cluster-autoscaler should act first, so this is at
+/// least a third longer than its own `autoscalers` timeout. The two default timeouts have the same ratio.
+pub fn timeout_beside_autoscaler(default: Duration, autoscalers: Duration) -> Duration {
+    default.max(autoscalers.saturating_add(autoscalers / 3))
+}
+
+/// What to do with a group's Machines that have had no Node for too long.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum Policy {

@@ -8,7 +8,7 @@ use std::io;
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use machinist_api::Time;
-use machinist_runtime::text::{MESSAGE_BYTES, is_unsafe_to_print, one_line, sanitize};
+use machinist_runtime::text::{is_unsafe_to_print, one_line};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// One very long cell does not make its column wider than this.
@@ -143,9 +143,10 @@ pub fn table<const N: usize>(rows: &[[Line; N]]) -> Vec<Line> {
     rows.iter().map(align).collect()
 }
 
-/// One line for each note. A note says what could not be read, and why.
-pub fn notes(notes: &[String]) -> impl Iterator<Item = Line> {
-    notes.iter().map(|note| Tone::Warning.line("Note: ").then(sanitize(note, MESSAGE_BYTES)))
+/// Whether the message has this object's name as a whole word, so that `w-10` does not count as `w-1`.
+pub fn mentions(message: &str, name: &str) -> bool {
+    let words = message.split(|c: char| !c.is_ascii_alphanumeric() && !['-', '.'].contains(&c));
+    words.map(|word| word.trim_end_matches('.')).any(|word| word == name)
 }
 
 /// The time from `then` to `now`, in one unit, such as `90s` or `3h`.
@@ -167,6 +168,13 @@ pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a str>) -> Option<Str
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_is_mentioned_only_as_a_whole_word() {
+        let message = "these never joined: w-10, a.b and x-w-2. Wait";
+        let mentioned = ["w-10", "a.b", "x-w-2", "w-1", "w-2", "a"].map(|name| mentions(message, name));
+        assert_eq!(mentioned, [true, true, true, false, false, false]);
+    }
 
     #[test]
     fn colours_and_control_characters_do_not_change_the_columns() {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use machinist_api::Name;
-use machinist_runtime::{meta::is_valid_name, text::is_unsafe_to_print};
+use machinist_runtime::meta::is_valid_name;
 use serde::Serialize;
 
 use super::input::{Input, Object};
+use crate::text::shell_command;
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -87,15 +88,10 @@ impl Findings {
     }
 }
 
-/// Returns `None` if a word is unsafe to print. Replacing a character would change what the command does.
-pub(super) fn shell<'a>(words: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    shlex::try_join(words).ok().filter(|command| !command.contains(is_unsafe_to_print))
-}
-
 /// Returns `None` for manifests, where the fix is to edit a file.
 pub(super) fn kubectl(input: &Input, args: &[&str]) -> Option<String> {
     let flags = input.server.as_ref()?.kubectl_flags.iter().map(String::as_str);
-    shell(["kubectl"].into_iter().chain(flags).chain(args.iter().copied()))
+    shell_command(["kubectl"].into_iter().chain(flags).chain(args.iter().copied()))
 }
 
 /// A command for a namespaced object. Returns `None` for an invalid name, which kubectl could read as a flag.

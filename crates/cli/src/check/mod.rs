@@ -1,7 +1,7 @@
 //! `machinist check`: what would stop or change if machinist took over a cluster or a set of manifests.
 //!
 //! `cluster` and `manifests` each fill an `Input`. `rules` turns it into findings, without I/O, and `report`
-//! prints them. This module is not part of the public interface.
+//! prints them.
 
 mod cluster;
 mod finding;

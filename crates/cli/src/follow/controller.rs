@@ -19,7 +19,8 @@ pub(super) struct ControllerCheck {
 }
 
 impl ControllerCheck {
-    /// Returns `None` if the user may not read Leases.
+    /// Returns a message if the controller's Lease is not held. Returns `None` if it is held, if there is no
+    /// Lease, or if Leases cannot be read.
     pub(super) async fn hold(&mut self, connection: &Connection, cluster: &Name) -> Option<Message> {
         if self.read_at.is_none_or(|at| at.elapsed() >= INTERVAL) {
             let read = timeout(TIMEOUT, controller_of::<Cluster>(connection, cluster));

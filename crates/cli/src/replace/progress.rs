@@ -144,7 +144,8 @@ impl Replacement {
         }
     }
 
-    /// A repair or a person may delete the old Machine first, so that it is gone does not show that it was replaced.
+    /// A repair or a person may delete the old Machine first, so its absence does not show that it was
+    /// replaced.
     fn state_of_deletion(
         &self,
         exists: bool,

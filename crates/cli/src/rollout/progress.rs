@@ -212,7 +212,7 @@ impl<'a> Observed<'a> {
             !self.is_old(it)
                 && !it.has_joined()
                 && !it.is_deleting()
-                && overdue.message.contains(&it.name_any())
+                && crate::text::mentions(&overdue.message, &it.name_any())
         };
         self.machines
             .iter()

@@ -1,4 +1,4 @@
-//! A MachineDeployment or a MachineSet. `machinist status` treats both alike.
+//! A MachineDeployment or any MachineSet, even one that a MachineDeployment owns. Commands treat them alike.
 
 use kube::api::ObjectMeta;
 use machinist_api::{

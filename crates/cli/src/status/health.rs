@@ -7,7 +7,7 @@ use machinist_api::{
     Cluster, Machine, Time,
     condition::{Truth, reasons, types},
     keys::group::MAX_PROVISION_TIME,
-    unregistered::{DEFAULT_TIMEOUT, TIMEOUT, parse_timeout},
+    unregistered::{DEFAULT_TIMEOUT, TIMEOUT, parse_timeout, timeout_beside_autoscaler},
 };
 use machinist_controller::internal::pause;
 use machinist_runtime::meta::MetaExt;
@@ -83,7 +83,7 @@ impl MachineFacts<'_> {
         let is_starting = !blocker.is_failure && self.is_new();
         let in_cluster = self.cause_in_cluster(&blocker, is_starting);
         let own = if !is_starting || in_cluster.is_some() {
-            // What holds the workers is the cause then.
+            // If the Machine waits for the workers' deletion, the root cause is whatever holds the workers.
             let is_symptom = blocker.reason == reasons::WAITING_FOR_WORKERS_DELETION;
             Problem { is_symptom, ..problem(&blocker.reason, blocker.message) }
         } else if self.is_overdue(&blocker, now) {
@@ -116,12 +116,14 @@ impl MachineFacts<'_> {
         let timeout = match annotation(TIMEOUT) {
             _ if blocker.reason == NOT_RECONCILED => FIRST_STATUS_TIMEOUT,
             Some(timeout) => timeout,
-            None => annotation(MAX_PROVISION_TIME).unwrap_or_default().max(DEFAULT_TIMEOUT),
+            None => {
+                timeout_beside_autoscaler(DEFAULT_TIMEOUT, annotation(MAX_PROVISION_TIME).unwrap_or_default())
+            }
         };
         // Only the controller knows its flag `--unregistered-timeout`.
         let reported = self.group.and_then(|group| group.true_condition(types::UNREGISTERED_MACHINES));
         now.since(self.machine.created()) > timeout
-            || reported.is_some_and(|it| it.message.contains(&self.machine.name_any()))
+            || reported.is_some_and(|it| crate::text::mentions(&it.message, &self.machine.name_any()))
     }
 
     fn cause_in_cluster(self, blocker: &Blocker, is_starting: bool) -> Option<Problem> {

@@ -1,7 +1,5 @@
 //! `machinist status`: a tree of all Clusters and their Machines, a part of that tree, or a diagnosis of
 //! one Machine.
-//!
-//! This module is not part of the public interface.
 
 mod blocker;
 mod branch;

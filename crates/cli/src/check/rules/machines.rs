@@ -10,7 +10,7 @@ use machinist_api::{
         group::{MAX_PROVISION_TIME, MIN_SIZE},
     },
     machine::{DELETE_FIRST, SKIP_REMEDIATION},
-    unregistered::{DEFAULT_TIMEOUT, POLICY, Policy, TIMEOUT, parse_timeout},
+    unregistered::{DEFAULT_TIMEOUT, POLICY, Policy, TIMEOUT, parse_timeout, timeout_beside_autoscaler},
 };
 use serde_json::Value;
 
@@ -91,7 +91,7 @@ fn unregistered(machine: &Object, group: &Object, now: Time) -> Option<&'static 
     let duration = |key| group.annotation(key).map(parse_timeout).transpose().ok();
     let default = || {
         let autoscalers = duration(MAX_PROVISION_TIME)?.unwrap_or(Duration::ZERO);
-        Some(DEFAULT_TIMEOUT.max(autoscalers.saturating_add(autoscalers / 3)))
+        Some(timeout_beside_autoscaler(DEFAULT_TIMEOUT, autoscalers))
     };
     let timeout = duration(TIMEOUT)?.or_else(default)?;
     if !machine.json.text("/status/nodeRef/name").is_empty()

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use crate::check::{
-    finding::{Findings, Rule, Severity::Blocks, shell},
-    input::{File, Input},
-    kinds::{ADDONS, CORE, PREVIOUS},
+use crate::{
+    check::{
+        finding::{Findings, Rule, Severity::Blocks},
+        input::{File, Input},
+        kinds::{ADDONS, CORE, PREVIOUS},
+    },
+    text::shell_command,
 };
 
 static CONVERTIBLE: Rule = Rule {
@@ -52,10 +55,10 @@ fn convert_command(file: &File) -> Option<String> {
     let output = path.with_extension("v1beta2.yaml");
     let (path, output) = (path.to_str()?, output.to_str()?);
     if file.has_placeholders {
-        let generate = shell(["clusterctl", "generate", "yaml", "--from", path])?;
-        Some(format!("{generate} | {}", shell(["clusterctl", "convert", "--output", output])?))
+        let generate = shell_command(["clusterctl", "generate", "yaml", "--from", path])?;
+        Some(format!("{generate} | {}", shell_command(["clusterctl", "convert", "--output", output])?))
     } else {
-        shell(["clusterctl", "convert", path, "--output", output])
+        shell_command(["clusterctl", "convert", path, "--output", output])
     }
 }
 

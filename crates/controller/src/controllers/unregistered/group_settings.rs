@@ -5,7 +5,7 @@ use std::{fmt::Display, time::Duration};
 use kube::{Resource, ResourceExt};
 use machinist_api::{
     keys::group::{MAX_PROVISION_TIME, MIN_SIZE},
-    unregistered::{POLICY, Policy, TIMEOUT, parse_timeout},
+    unregistered::{POLICY, Policy, TIMEOUT, parse_timeout, timeout_beside_autoscaler},
 };
 use machinist_runtime::text::sanitize;
 
@@ -39,11 +39,9 @@ impl GroupSettings {
     /// Applies the group's annotations. The error names the annotation that is invalid.
     pub(super) fn overridden_by(self, group: &impl Resource) -> Result<Self, String> {
         let size = |text: &str| text.trim().parse().map_err(|_| "expected a number of Machines");
-        // cluster-autoscaler should act first, so wait a third longer than it does. The two default timeouts
-        // have the same ratio.
         let default = || {
             let autoscalers = read(group, MAX_PROVISION_TIME, parse_timeout)?.unwrap_or_default();
-            Ok::<_, String>(self.timeout.max(autoscalers.saturating_add(autoscalers / 3)))
+            Ok::<_, String>(timeout_beside_autoscaler(self.timeout, autoscalers))
         };
         Ok(Self {
             timeout: read(group, TIMEOUT, parse_timeout)?.map_or_else(default, Ok)?,
