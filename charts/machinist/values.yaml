@@ -41,7 +41,7 @@ ignoreUpstreamLease: false
 # permission to drain and delete this cluster's Nodes. Empty for none.
 localCluster: ""
 
-# Built-in actuators. Outside providers always work.
+# Built-in actuators. External providers always work.
 actuators:
   local:
     # Instances as processes in the controller's Pod, which stop with the Pod. For testing. Needs replicas: 1.
@@ -114,8 +114,8 @@ crds:
   # Cluster, Machine, ClusterResourceSet, IPAddressClaim and Cluster API's other kinds. Turn this off where upstream's
   # are installed.
   clusterAPI: true
-  # NodeTombstone, LateNodeWatch, JoinConfig, the kinds of the built-in actuators, and the admission policies that
-  # guard deletions.
+  # NodeTombstone, LateNodeWatch, DisruptionPolicy, JoinConfig, the kinds of the built-in actuators, and the admission
+  # policies that guard deletions.
   own: true
 
 clusterctl:

@@ -5885,7 +5885,7 @@ spec:
                 description: |-
                   The format of the bootstrap data. `Script` is a shell script, which cloud-init can also run.
                   `CloudInit` wraps the script in a `#cloud-config` document. Defaults to `Script` for built-in
-                  infrastructure kinds, and to `CloudInit` for outside providers.
+                  infrastructure kinds, and to `CloudInit` for external providers.
                 enum:
                 - Script
                 - CloudInit
@@ -6140,7 +6140,7 @@ spec:
                         description: |-
                           The format of the bootstrap data. `Script` is a shell script, which cloud-init can also run.
                           `CloudInit` wraps the script in a `#cloud-config` document. Defaults to `Script` for built-in
-                          infrastructure kinds, and to `CloudInit` for outside providers.
+                          infrastructure kinds, and to `CloudInit` for external providers.
                         enum:
                         - Script
                         - CloudInit

@@ -17,7 +17,7 @@ only providers and JoinConfigs need. Each reconciler lists its own in its Regist
 {{- if $writers }}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end }}
-{{- /* Some clusters ask for the right to an owner's `finalizers` before they let a child hold it. */}}
+{{- /* Some clusters require `update` on an owner's `finalizers` to set blockOwnerDeletion in a reference to it. */}}
 {{- if has "cluster" $writers }}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters, clusters/status], verbs: [patch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters/finalizers], verbs: [update]}
@@ -109,7 +109,7 @@ only providers and JoinConfigs need. Each reconciler lists its own in its Regist
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end }}
 {{- if .Values.actuators.local.enabled }}
-{{- /* Its instances play the kubelet. */}}
+{{- /* Each local instance simulates a kubelet with this ServiceAccount. */}}
 - {apiGroups: [""], resources: [nodes], verbs: [create]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- end }}

@@ -129,7 +129,7 @@ impl ArmClient {
         for _ in 0..MAX_PAGES {
             let page: Page<T> = self.get(action, &url).await?;
             all.extend(page.value);
-            let Some(next) = page.next_link.filter(|parse_link| !parse_link.is_empty()) else {
+            let Some(next) = page.next_link.filter(|link| !link.is_empty()) else {
                 return Ok(all);
             };
             url = self

@@ -161,8 +161,8 @@ pub struct Observation {
     /// The instance's status, or the circumstances in which the instance was not found.
     pub found: Result<Report, NotFound>,
     /// The error of a launch that failed after the cloud had accepted it. While this is set, the driver's
-    /// `launch` is called again, unless the instance is gone. It may [rule out](Failure::rules_out) candidates only if it is the error of
-    /// the instance's [stored attempt](Instance::attempt).
+    /// `launch` is called again, unless the instance is gone. It may [rule out](Failure::rules_out)
+    /// candidates only if it is the error of the instance's [stored attempt](Instance::attempt).
     pub launch_failure: Option<Failure>,
 }
 

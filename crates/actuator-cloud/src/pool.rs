@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use crate::{Vendor, actuator::PollingActuator, launches::RecentLaunches, tracker::Tracker};
 
-/// An actuator that is unused for this long is dropped. The controller reconciles every instance more often
-/// than this.
+/// An actuator that is unused for this long is dropped when the pool next creates an actuator. The controller
+/// reconciles every instance more often than this.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(30);
 
 /// Creates and caches the actuators of one cloud: one actuator for each place and credentials Secret.

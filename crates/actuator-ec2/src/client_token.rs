@@ -14,7 +14,7 @@ pub(crate) fn for_attempt(instance: &Instance, number: u32) -> String {
 }
 
 /// Whether any attempt for `instance` has this token. The stored attempt does not decide that, because it may
-/// come from an old backup, and an orphaned instance has none.
+/// come from an old backup, and a stray has none.
 pub(crate) fn is_for(instance: &Instance, token: &str) -> bool {
     token.get(..SHARED_LENGTH) == fingerprint(instance).get(..SHARED_LENGTH)
 }

@@ -10,7 +10,8 @@ use machinist_api::{
 };
 use serde::Deserialize;
 
-/// EC2 accepts such a launch, and then terminates the instance without naming the key.
+/// If a volume's KMS key cannot be used, EC2 accepts the launch, and then terminates the instance without
+/// naming the key.
 const KMS_ADVICE: &str = "; check that the KMS keys of its volumes are enabled, and that the credentials may use \
     them (kms:CreateGrant and others). The image's key and the account's default EBS key count too";
 

@@ -80,7 +80,7 @@ impl<'a> Owned<'a> {
     }
 }
 
-/// Whether the search for orphaned instances reports an instance that has the tags of `instance`.
+/// Whether the sweep sees an EC2 instance that has the tags of `instance`.
 pub(crate) fn is_listed(ec2_instance: &Ec2Instance, instance: &Instance) -> bool {
     client_token::is_for(instance, &ec2_instance.client_token) || is_spot_without_token(ec2_instance)
 }

@@ -1,5 +1,5 @@
 //! An actuator for demos and tests. Each instance is a process that outlives the controller and acts as a
-//! hollow kubelet: it registers a Node, sends heartbeats, and updates the status of Pods without running
+//! simulated kubelet: it registers a Node, sends heartbeats, and updates the status of Pods without running
 //! them.
 //!
 //! Nothing read from a cluster reaches the process's command line, and bootstrap data is never run.

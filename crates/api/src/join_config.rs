@@ -42,7 +42,7 @@ const DATA_TEMPLATE_IS_EXCLUSIVE: &str = "!has(self.dataTemplate) || !(has(self.
 pub struct JoinConfigSpec {
     /// The format of the bootstrap data. `Script` is a shell script, which cloud-init can also run.
     /// `CloudInit` wraps the script in a `#cloud-config` document. Defaults to `Script` for built-in
-    /// infrastructure kinds, and to `CloudInit` for outside providers.
+    /// infrastructure kinds, and to `CloudInit` for external providers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
     /// The Node's name. `{{ join.machineName }}` is replaced with the Machine's name. Defaults to the host

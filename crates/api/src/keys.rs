@@ -100,7 +100,7 @@ pub mod instance {
     pub const ATTEMPT: &str = "machinist.cluster.x-k8s.io/launch-attempt";
     /// Annotation, also used on a template: the image that a spec's indirect image reference was resolved to.
     pub const RESOLVED_IMAGE: &str = "machinist.cluster.x-k8s.io/resolved-image";
-    /// Annotation, also used on an external provider's object: the object's Machine was abandoned, and the
+    /// Annotation, also used on an outside provider's object: the object's Machine was abandoned, and the
     /// instance may still be running.
     pub const ABANDONED: &str = "machinist.cluster.x-k8s.io/abandoned";
 }

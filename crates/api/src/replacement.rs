@@ -10,8 +10,8 @@ use crate::{Machine, Time};
 
 /// Annotation on a Machine, any value except `false`: bring up a replacement, and then delete this Machine.
 pub const REPLACE: &str = "machinist.cluster.x-k8s.io/replace";
-/// Annotation on a Machine, its Node or one of its Pods, any value except `false`: do not replace the Machine for its
-/// age or in a rollout, and take it last in a scale-down.
+/// Annotation on a Machine, its Node or one of its Pods, any value except `false`: do not replace the Machine
+/// for its age or in a rollout, delay its replacement for maintenance, and take it last in a scale-down.
 pub const DO_NOT_DISRUPT: &str = "machinist.cluster.x-k8s.io/do-not-disrupt";
 /// Annotation that the controller sets on a Machine. See [`Started`].
 pub const STARTED: &str = "machinist.cluster.x-k8s.io/replacement-started";

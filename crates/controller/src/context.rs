@@ -45,7 +45,8 @@ pub(crate) struct Context {
     pub policies: Arc<Cache<DisruptionPolicy, Key>>,
     pub secrets: ApiClient<Secret>,
     pub shared_reads: Reads,
-    /// Held while a MachineDeployment or any of its MachineSets is reconciled.
+    /// Held while a MachineDeployment or any of its MachineSets is reconciled, and while the `replacement`
+    /// controller acts on the group.
     pub group_locks: WeakMap<tokio::sync::Mutex<()>>,
 
     pub providers: Arc<Providers>,

@@ -1,4 +1,5 @@
-//! The steps of a Machine's deletion, as metrics and `machinist status` name them.
+//! The steps of a Machine's deletion, as metrics and `machinist status` name them, and whether the deletion
+//! is forced.
 
 use machinist_api::{
     Machine,

@@ -1,7 +1,8 @@
 //! Safeguards: the checks that run before a controller drains or deletes anything.
 //!
 //! A deletion waits if the object is paused, protected or being moved by `clusterctl move`, or if one of
-//! machinist's CRDs is being deleted. [`check`] reads the caches, and [`confirm`] reads the API server.
+//! machinist's CRDs is being deleted. [`check`] reads the caches, and covers only the CRDs and a move. For
+//! the rest, use [`pause`] and [`not_protected`]. [`confirm`] reads the API server.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,5 +1,5 @@
-//! Reads the Secrets that users refer to by name. Each Secret has its own watch, so no other Secrets are
-//! cached.
+//! Reads the Secrets that users refer to by name. Each Secret has its own watch, so the other Secrets of its
+//! namespace are not cached.
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt, runtime::watcher};

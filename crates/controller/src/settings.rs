@@ -113,7 +113,8 @@ impl Settings {
         }
     }
 
-    /// Whether the Machine controller is enabled. No other controller uses the built-in actuators.
+    /// Whether the Machine controller is enabled. The built-in actuators are started only if it is. The
+    /// MachineSet controller also uses them, for the capacity of a template.
     pub fn runs_machines(&self) -> bool {
         self.runs(MACHINE_CONTROLLER)
     }

@@ -15,7 +15,7 @@ use crate::run::name;
 #[derive(Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// The built-in actuators to enable, separated by commas. Outside providers are always enabled
+    /// The built-in actuators to enable, separated by commas. External providers are always enabled
     #[arg(long, env = "MACHINIST_ACTUATORS", value_delimiter = ',', value_name = "NAMES")]
     actuators: Vec<ActuatorName>,
 

@@ -17,6 +17,7 @@ impl<T> Default for Listeners<T> {
 
 impl<T> Listeners<T> {
     /// Calls `handler` for each event while `owner` exists. The subscription does not keep `owner` alive.
+    /// A handler is never removed, so do not subscribe a short-lived owner to a long-lived source.
     pub fn subscribe<O: Send + Sync + 'static>(
         &self,
         owner: &Arc<O>,

@@ -24,8 +24,8 @@ pub struct DriverState {
     pub(crate) create_operation: Option<(u32, Operation)>,
     pub(crate) delete_operation: Option<Operation>,
     pub(crate) deletion_error: Option<String>,
-    /// Whether the instance ends with a deletion that Azure has accepted or reports. `None` until this process
-    /// has found the VM.
+    /// Whether Azure has accepted or reports the VM's final deletion, after which no new VM is created.
+    /// `None` until this process has found the VM.
     pub(crate) is_deleting: Option<bool>,
     /// Whether the controller has asked to remove the instance.
     pub(crate) is_removal_requested: bool,

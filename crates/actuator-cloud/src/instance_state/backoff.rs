@@ -59,7 +59,7 @@ impl Backoff {
         let max_delay =
             if failure.rules_out.is_some() { short_max_delay(poll_config) } else { Duration::MAX };
         let retry_at = Instant::now() + self.next_delay(&failure, poll_config, max_delay);
-        // A wait is no failure. The cause of the failure may be known only after it.
+        // `Queued` is only a wait, so it is not counted. A later poll may still find why the launch failed.
         self.is_launch_failure_counted |= failure.kind != FailureKind::Queued;
         self.current = Some((failure, retry_at));
     }

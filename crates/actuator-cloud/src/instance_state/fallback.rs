@@ -1,7 +1,7 @@
 //! Decides which candidate an instance is launched as.
 //!
-//! A cloud recognises a repeated attempt, but takes a new attempt for a new request. So a new attempt begins
-//! only when no earlier one can have created an instance, or can still create one.
+//! Repeating an attempt never creates a second instance, but a new attempt can. So a new attempt begins only
+//! when no earlier one can have created an instance, or can still create one.
 
 use machinist_actuator::{Error, Instance};
 use machinist_api::launch::{Attempt, Candidate, Refusal};
@@ -75,7 +75,7 @@ impl InstanceState {
         if let Some((why, until)) = self.fallback.wait.clone().filter(|(_, until)| Instant::now() < *until) {
             return Plan::Wait(why, until);
         }
-        // If every refusal has been forgotten, the pause has already passed.
+        // If every refusal has expired, there is no need to wait before the first candidate is tried again.
         let is_forgotten = |it| refusals.find(&candidates.constraints, it).is_none();
         let is_at_end = self.instance.attempt.as_ref().map(|it| &it.candidate) == candidates.in_order.last();
         self.fallback.starts_again |= is_at_end && candidates.in_order.iter().all(is_forgotten);

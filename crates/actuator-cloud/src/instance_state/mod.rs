@@ -191,7 +191,8 @@ impl InstanceState {
         Some(if expects_change { PollInterval::Active } else { PollInterval::Idle })
     }
 
-    /// The time until a failed launch or deletion may be retried. Returns `None` if no retry is scheduled.
+    /// The time until a failed launch or deletion may be retried, or zero once that time has passed. Returns
+    /// `None` if there is no failure to retry.
     pub(crate) fn remaining_backoff(&self) -> Option<Duration> {
         self.backoff.remaining()
     }

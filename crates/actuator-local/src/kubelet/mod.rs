@@ -1,4 +1,4 @@
-//! The hollow kubelet that runs in an instance's process.
+//! The simulated kubelet that runs in an instance's process.
 
 mod node;
 mod pods;

@@ -1,4 +1,4 @@
-//! The reconcilers, one in each folder. None uses another: they meet only through the objects that they watch.
+//! The reconcilers. No folder uses another: they affect each other only through the objects that they watch.
 
 mod cluster;
 mod credentials;

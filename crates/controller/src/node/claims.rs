@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 #[derive(Default)]
 pub(crate) struct ClaimWaiters {
     by_cluster: Mutex<HashMap<Name, HashSet<Name>>>,
-    /// Notified at the next such change. A Machine that still has to wait must call `wait` again.
+    /// Notified at the next such change. A Machine that still has to wait must call `add` again.
     pub changed: Listeners<ClaimsChange>,
 }
 

@@ -123,6 +123,7 @@ impl ReconcileResult {
 
     pub(crate) fn remove_condition(&mut self, type_: &str) {
         self.stored.remove(type_);
+        self.updated.remove(type_);
     }
 
     /// Sets a condition with an explicit `lastTransitionTime`. Use this if the condition records when

@@ -321,8 +321,9 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         self.changes.notify(&change);
     }
 
-    /// Replaces the cached objects with the listed objects. An object that is not in the list is reported as
-    /// deleted.
+    /// Replaces the cached objects with the listed objects. A cached object that is not in the list is
+    /// reported as deleted. After [`drop_stale_objects`](Self::drop_stale_objects), no object is cached at
+    /// this point.
     fn finish_list(&self, source: &str, memory: Reservation) {
         let mut inner = self.inner.lock();
         let earlier = self.all();

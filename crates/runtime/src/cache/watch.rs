@@ -20,7 +20,7 @@ use crate::{
 
 const INITIAL_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
-/// A list may take any time while data arrives. After this time, whatever waits for the cache says so.
+/// A list has no timeout while data arrives. After this time it is reported as an outage, and continues.
 const SLOW_LIST: Duration = Duration::from_mins(1);
 
 impl<K: KubeObject, I: IndexKey> Cache<K, I> {

@@ -1,4 +1,4 @@
-//! Builds Kubernetes clients that are as patient as kubectl, and whose memory is limited.
+//! Builds Kubernetes clients that wait for a slow or throttled API server, and whose memory is limited.
 //!
 //! A request passes through three layers: this file checks the [`LeaderFence`] and repeats a throttled request,
 //! `pool.rs` sends it, and `response.rs` reads the answer.

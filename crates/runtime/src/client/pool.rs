@@ -29,7 +29,8 @@ use super::{
 };
 use crate::error::ClientError;
 
-/// How long a read may receive nothing. A cluster that hangs is reported after this time and an overdue watch.
+/// How long a read may receive nothing. A cluster that hangs is noticed when its watch is overdue, and is
+/// reported when the next read has waited this long.
 pub(super) const MAX_SILENCE: Duration = Duration::from_secs(12);
 /// How long a write may wait for admission. The API server itself gives up after a minute.
 const MAX_WRITE_WAIT: Duration = Duration::from_secs(65);

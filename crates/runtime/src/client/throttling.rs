@@ -10,7 +10,7 @@ use tower::service_fn;
 use super::response::Content;
 use crate::error::is_refused_by_budget;
 
-/// A request is repeated at most this often, and for at most this long. Then the caller reports the error.
+/// A request is repeated at most this many times, and for at most this long. Then the caller gets the error.
 const MAX_RETRIES: u32 = 15;
 const MAX_TIME: Duration = Duration::from_mins(1);
 /// The API server never asks for less.

@@ -23,7 +23,8 @@ use crate::{
     reconcile::result::ConditionValue,
 };
 
-/// If the API server still answers this long after the control plane's objects are gone, they did not take it with them.
+/// If the API server still answers this long after the control plane's objects are gone, their deletion has
+/// not stopped it.
 const SHUTDOWN_TIME: Duration = Duration::from_mins(2);
 
 enum ControlPlane {

@@ -33,7 +33,8 @@ use crate::{
 /// Changes are collected for this long, so that a Cluster's status is not written for each change to each Machine.
 const BATCH_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The conditions that are true for the Cluster if they are for any of its parts, with their reason when false.
+/// The conditions that are true for the Cluster if they are for any of its parts, each with its reasons for
+/// true and for false.
 const PROGRESS: [(&str, &str, &str); 3] = [
     (types::ROLLING_OUT, reasons::ROLLING_OUT, reasons::NOT_ROLLING_OUT),
     (types::SCALING_UP, reasons::SCALING_UP, reasons::NOT_SCALING_UP),

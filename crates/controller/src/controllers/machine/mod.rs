@@ -142,10 +142,12 @@ fn start(setup: &mut Setup) {
 }
 
 async fn reconcile(machine: Arc<Machine>, reconciler: Arc<Reconciler>) -> Result<Action, ReconcileError> {
+    let mut state = reconciler.states.lock(&*machine).await;
     if machine.is_past_finalizer(FINALIZER) {
+        // Another finalizer may keep the Machine for a long time. Its connection and its watches are not needed.
+        *state = MachineState::default();
         return Ok(Action::await_change());
     }
-    let mut state = reconciler.states.lock(&*machine).await;
     let (mut scope, paused) = Scope::new(&reconciler, machine, &mut state);
     let is_paused = paused.status != Truth::False;
     scope.result.set_condition(types::PAUSED, paused);

@@ -15,8 +15,8 @@ use machinist_runtime::meta::MetaExt;
 
 use crate::reconcile::result::{ConditionValue, summarize};
 
-/// Sets `Ready`, `Available`, the v1beta1 conditions and the phase. If the Machine is waiting for `minReadySeconds`, returns the time
-/// that is left.
+/// Sets `Ready`, `Available`, the v1beta1 conditions and the phase. If the Machine is waiting for
+/// `minReadySeconds`, returns the time that is left.
 pub(super) fn derive(machine: &Machine, status: &mut MachineStatus, now: Time) -> Option<Duration> {
     let phase = Some(phase(machine, status));
     if status.phase != phase {

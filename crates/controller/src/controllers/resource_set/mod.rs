@@ -63,7 +63,7 @@ struct SetVersion(Option<String>, Option<i64>);
 struct Problem {
     reason: &'static str,
     message: String,
-    /// False if a watch event will report the cure.
+    /// False if fixing the problem causes a watch event.
     needs_retry: bool,
 }
 

@@ -50,7 +50,7 @@ struct Validation {
     root: Schema,
 }
 
-/// Of a schema, only the way to `status.versions` is kept.
+/// Only the properties on the path to `status.versions` are decoded.
 #[derive(Clone, Debug, Default, Deserialize)]
 struct Schema {
     properties: Option<Box<Properties>>,

@@ -103,8 +103,8 @@ async fn disown(scope: &Scope<'_>, warning: &str) -> Result<()> {
     kind.objects.update(&mut object, edit).await
 }
 
-/// Gives the Node back what the drain took, unless its instance is already being removed. Only a conflict is retried.
-/// Returns a note about any other failure.
+/// Undoes the cordon and the load balancer label on the Node, unless its instance is already being removed.
+/// Only a conflict is retried. Returns a note about any other failure.
 async fn undo_drain(scope: &Scope<'_>) -> Result<String> {
     if removal_state::removal_has_begun(scope) {
         return Ok(String::new());

@@ -19,7 +19,8 @@ const REPORT_AFTER: Duration = Duration::from_secs(5);
 
 /// The Machine's part in a LateNodeWatch.
 pub(super) struct WatchRequest {
-    /// As it was at the request. Without a confirmed removal, each reconcile would start the watch's time again.
+    /// The pending deletion, as it was when the watch was requested. Without a confirmed removal, each
+    /// reconcile would start the watch's time again.
     pending: PendingDeletion,
     made_at: Instant,
     result: late::BatchResult,

@@ -16,7 +16,8 @@ use crate::reconcile::step::Wait;
 const REASON: &str = "DeletionWaiting";
 /// How long a step must take before it is reported. It is also the least time between two Events about one Machine.
 const DELAY: Duration = Duration::from_secs(30);
-/// How long the same wait must last before it is reported. One failed request in a long drain is no news.
+/// How long the same wait must last before it is reported. One failed request in a long drain is not worth an
+/// Event.
 const MIN_DURATION: Duration = Duration::from_secs(5);
 
 /// The waits that this process has reported for one Machine.

@@ -10,7 +10,9 @@
 //! The `InstanceRemoved` condition remembers how far step 2 has come (`removal_state.rs`). A person can also ask to
 //! keep the instance and the Node: with an annotation (`abandon.rs`), or with `--cascade=orphan` (`orphan.rs`).
 //!
-//! The other modules only report: why the Machine is deleted (`cause.rs`), what it waits for (`long_wait.rs`,
+//! Step 1 also waits for the Machine's owners (`owners.rs`), and takes the Node out of its load balancers
+//! (`load_balancers.rs`). `external_removal.rs` deletes the Node of an instance that something else removed.
+//! These modules report: why the Machine is deleted (`cause.rs`), what it waits for (`long_wait.rs`,
 //! `node_events.rs`), and how the deletion went (`history.rs`, `exceptions.rs`, `final_event.rs`).
 
 mod abandon;
@@ -73,7 +75,7 @@ pub(super) enum Outcome {
     /// The Node has just been deleted. The remaining steps are not urgent, so a reconcile of normal priority
     /// does them.
     NodeDeleted,
-    /// The wait for that write is reported only if it is not over within this time.
+    /// A LateNodeWatch is being stored. The status shows that wait only if it is not over within this time.
     StoringLateNodeWatch(Duration),
     /// The finalizer has been removed.
     Finished,

@@ -26,7 +26,8 @@ pub(super) struct SetBackoff<'a> {
     now: Time,
 }
 
-/// Whether the Machine had run for so long at `time` that replacing its like again and again is no fast loop.
+/// Whether the Machine has joined, and was at least `LONGEST_DELAY` old at `time`. Replacing such Machines
+/// needs no back-off, because it cannot become a fast loop.
 pub(super) fn has_lasted(machine: &Machine, time: Time) -> bool {
     machine.has_joined() && time.since(machine.created()) >= LONGEST_DELAY
 }

@@ -42,8 +42,9 @@ impl Count {
 }
 
 impl Brake {
-    /// Machines that never joined do not count. An autoscaler adds them during a partition, which must not lift the
-    /// brake. Nor do deleting Machines, whose Nodes go silent as a matter of course.
+    /// Machines that never joined do not count, because an autoscaler adds them during a partition, and that
+    /// must not turn the brake off. Deleting Machines do not count either, because their Nodes are expected
+    /// to go silent.
     pub(super) fn of(snapshot: &Snapshot) -> Self {
         let (mut all, mut by_domain) = (Count::default(), BTreeMap::<_, Count>::new());
         for (observed, _) in

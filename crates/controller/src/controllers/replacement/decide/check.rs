@@ -144,7 +144,7 @@ impl Check {
     }
 }
 
-/// A Machine cannot be blamed for a Cluster that is not ready for it.
+/// A Machine is not checked until its Cluster is ready for its Node to join.
 fn can_have_node(machine: &Machine, cluster: &Cluster) -> bool {
     cluster.status.iter().any(|status| status.conditions.is_true(types::INFRASTRUCTURE_READY))
         && (machine.is_control_plane() || is_initialized(cluster))

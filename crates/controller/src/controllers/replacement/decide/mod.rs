@@ -217,7 +217,8 @@ impl Plan {
 
     /// Returns the action that deletes the Machine, and sets the condition `DeletionCause`, which is stored before that.
     fn deletion(&mut self, machine: &ObservedMachine, due: &Due) -> Action {
-        // A requested replacement that a rollout has finished is held like one for `maxAge`, but that is not its cause.
+        // If a rollout has already replaced the Machine, `still_due` returns `MaxAge`, so that the same holds
+        // apply. The real cause is then the rollout.
         let is_rolled_over = due.cause == Cause::MaxAge
             && Started::of(&machine.machine).is_some_and(|started| started.cause != Cause::MaxAge);
         let cause = if is_rolled_over { Cause::Rollout } else { due.cause };

@@ -1,5 +1,5 @@
-//! The windows of a DisruptionPolicy. A window is open while the clock on the wall in its time zone shows one of its times.
-//! So it is shorter or longer on a night when that clock is changed.
+//! The windows of a DisruptionPolicy. A window opens and closes by the local time in its time zone. So it is
+//! shorter or longer on a night when daylight saving time begins or ends.
 
 use jiff::{
     SignedDuration, Timestamp, ToSpan,
@@ -69,7 +69,7 @@ impl Window {
         self.spans_from(local.date()).take(2).flatten().any(|(start, end)| (start..end).contains(&local))
     }
 
-    /// The instants at which the window may open or close. A time on the wall can occur twice or not at all.
+    /// The instants at which the window may open or close. A local time can occur twice or not at all.
     fn edges(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
         let spans = self.spans_from(self.zone.to_datetime(now).date()).take(DAYS_AHEAD).flatten();
         let instants = spans.flat_map(<[_; 2]>::from).flat_map(|local| {

@@ -139,7 +139,7 @@ impl Planner<'_> {
         name.map(|name| format!("DisruptionPolicy {name} is paused or malformed"))
     }
 
-    /// A failure is the more urgent news, unless a person has asked for the replacement.
+    /// Keeps a `Replacing` condition that reports a failure, unless a person has asked for the replacement.
     fn hold(&mut self, observed: &ObservedMachine, due: &Due, by: &str) {
         if due.cause == Cause::Requested || self.plan.report_for(observed).replacing == Update::Remove {
             self.plan.hold(observed, due, by);

@@ -45,7 +45,8 @@ impl Planner<'_> {
     }
 
     fn group_or_machine_hold(&self, Candidate { observed, group, due }: &Candidate<'_>) -> Option<String> {
-        // The group would take the Machine that stops counting for the one that it is about to delete.
+        // Once its replacement starts, the Machine stops counting as a replica. A group that is scaling down
+        // would then keep the Machine that it was about to delete.
         let is_scaling = || group.is_resizing || group.machines().any(ObservedMachine::is_surplus);
         let scaling = || {
             (due.cause.replaces_first() && is_scaling()).then(|| format!("{} is being scaled", group.name))
