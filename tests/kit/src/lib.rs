@@ -4,9 +4,11 @@
 
 mod audit;
 mod client;
+mod cluster_view;
 pub mod kinds;
 pub mod manifests;
 pub mod node;
+mod node_watches;
 mod object;
 mod recorder;
 mod tasks;
@@ -17,7 +19,9 @@ use std::process::ExitCode;
 
 pub use audit::{AuditEntry, AuditLog};
 pub use client::{DEFAULT_NAMESPACE, JsonClient, WatchStart, has_status_code};
+pub use cluster_view::ClusterView;
 use machinist_sandbox::{INTERRUPTED, interruption};
+pub use node_watches::NodeWatches;
 pub use object::{Object, items, merged};
 pub use recorder::{Milestone, Reached, Recorder, Totals};
 pub use tasks::Tasks;

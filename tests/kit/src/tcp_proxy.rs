@@ -1,23 +1,10 @@
 //! A proxy on loopback in front of an API server, which a test can cut or hang.
 
-use std::{
-    path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use http::{
-    Request, Response, StatusCode,
-    header::{HOST, RETRY_AFTER},
-};
-use http_body_util::BodyExt;
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use kube::{Client, client::Body};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde_json::Value;
 use tokio::{
@@ -31,17 +18,15 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 
-use crate::{Object, Tasks, manifests::CLUSTER_LABEL};
+use crate::{ClusterView, Object, Tasks};
 
 const SERVER_URL: &str = "/clusters/0/cluster/server";
-const FILTERED_PATHS: [&str; 3] = ["/api/v1/nodes", "/api/v1/pods", "/apis/policy/v1/poddisruptionbudgets"];
 
 /// A handle to a proxy. The proxy keeps running without the handle, until its [`Tasks`] end.
 pub struct TcpProxy {
     /// The kubeconfig that the proxy was given, with the proxy as its server.
     pub kubeconfig: Value,
     state: watch::Sender<ProxyState>,
-    is_throttling: Arc<AtomicBool>,
 }
 
 /// What a proxy does with its connections, both existing and new.
@@ -62,8 +47,8 @@ enum Backend {
     Passthrough(String),
     /// The same, with at most this many bytes a second from the server on each connection.
     Slow(String, u32),
-    /// Terminates TLS, and adds a label selector to each list and watch of [`FILTERED_PATHS`].
-    Filter { tls: TlsAcceptor, server: Client, selector: String, is_throttling: Arc<AtomicBool> },
+    /// Terminates TLS, and lets the view answer.
+    View(TlsAcceptor, ClusterView),
 }
 
 impl TcpProxy {
@@ -79,25 +64,14 @@ impl TcpProxy {
         Self::start(kubeconfig, backend, tasks).await
     }
 
-    /// Starts a proxy that shows only the Nodes, Pods and PodDisruptionBudgets with the label of `cluster`, so
-    /// that one API server can act as many workload clusters. The proxy serves the certificate of the control
-    /// plane in `dir`, and calls through `server`.
+    /// Starts a proxy that serves `view`, with the certificate of the control plane in `dir`.
     pub async fn for_cluster(
-        cluster: &str,
+        view: ClusterView,
         kubeconfig: Value,
-        server: Client,
         dir: &Path,
         tasks: &Tasks,
     ) -> Result<Self> {
-        let selector = format!("labelSelector={CLUSTER_LABEL}%3D{cluster}");
-        let is_throttling = Arc::<AtomicBool>::default();
-        let backend = Backend::Filter {
-            tls: tls_acceptor(dir)?,
-            server,
-            selector,
-            is_throttling: is_throttling.clone(),
-        };
-        Ok(Self { is_throttling, ..Self::start(kubeconfig, backend, tasks).await? })
+        Self::start(kubeconfig, Backend::View(tls_acceptor(dir)?, view), tasks).await
     }
 
     /// Begins or ends an outage.
@@ -105,18 +79,11 @@ impl TcpProxy {
         self.state.send_replace(state);
     }
 
-    /// While this is on, a proxy [for a cluster](Self::for_cluster) refuses half of the requests, as an
-    /// overloaded API server does.
-    pub fn set_throttling(&self, is_on: bool) {
-        self.is_throttling.store(is_on, Ordering::Relaxed);
-    }
-
     async fn start(mut kubeconfig: Value, backend: Backend, tasks: &Tasks) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         *kubeconfig.pointer_mut(SERVER_URL).context("the kubeconfig has no server")? =
             format!("https://{}", listener.local_addr()?).into();
-        let proxy =
-            Self { kubeconfig, state: watch::Sender::new(ProxyState::Up), is_throttling: Arc::default() };
+        let proxy = Self { kubeconfig, state: watch::Sender::new(ProxyState::Up) };
         let (backend, state, connections) = (Arc::new(backend), proxy.state.clone(), tasks.clone());
         tasks.spawn(async move {
             loop {
@@ -177,33 +144,16 @@ impl Backend {
                     copied = copy_slowly(from_server, to_client, *bytes_per_second) => copied?,
                 }
             }
-            Self::Filter { tls, server, selector, is_throttling } => {
+            Self::View(tls, view) => {
                 stream.set_nodelay(true)?;
                 let stream = TokioIo::new(tls.accept(stream).await?);
-                let service = service_fn(|request| async move {
-                    if is_throttling.load(Ordering::Relaxed) && fastrand::bool() {
-                        let refusal =
-                            Response::builder().status(StatusCode::TOO_MANY_REQUESTS).header(RETRY_AFTER, 1);
-                        return Ok(refusal
-                            .body(Body::from(b"Too many requests, please try again later.".to_vec()))?);
-                    }
-                    forward(server, selector, request).await
-                });
-                http1::Builder::new().serve_connection(stream, service).await?;
+                http1::Builder::new()
+                    .serve_connection(stream, service_fn(|request| view.answer(request)))
+                    .await?;
             }
         }
         Ok(())
     }
-}
-
-async fn forward(server: &Client, selector: &str, request: Request<Incoming>) -> Result<Response<Body>> {
-    let (mut head, body) = request.into_parts();
-    head.headers.remove(HOST);
-    if FILTERED_PATHS.contains(&head.uri.path()) {
-        let query = head.uri.query().unwrap_or_default();
-        head.uri = format!("{}?{selector}&{query}", head.uri.path()).parse()?;
-    }
-    Ok(server.send(Request::from_parts(head, body.collect().await?.to_bytes().into())).await?)
 }
 
 /// Serves TLS with the certificate of the control plane in `dir`.

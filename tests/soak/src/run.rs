@@ -7,7 +7,7 @@ use clap::Args;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use machinist_sandbox::{ControlPlane, Tools, User, free_port};
 use machinist_testkit::{
-    JsonClient, Milestone, Recorder, Tasks, TcpProxy, WatchStart,
+    ClusterView, JsonClient, Milestone, Recorder, Tasks, TcpProxy, WatchStart,
     kinds::{
         EC2_MACHINE, HEALTH_CHECK, Kind, MACHINE, MACHINE_DEPLOYMENT, NODE, POD, SERVER, SERVICE_ACCOUNT,
         provider_crds,
@@ -115,15 +115,20 @@ pub async fn soak(tools: &Tools, options: &Options) -> Result<Report> {
 }
 
 /// Adds the Clusters, each with a health check for its groups. Returns the proxies that they are reached through.
-async fn add_clusters(api: &JsonClient, plane: &ControlPlane, tasks: &Tasks) -> Result<Vec<TcpProxy>> {
+async fn add_clusters(
+    api: &JsonClient,
+    plane: &ControlPlane,
+    tasks: &Tasks,
+) -> Result<Vec<(TcpProxy, ClusterView)>> {
     api.create(SERVICE_ACCOUNT, "default", json!({})).await?;
     let (access, mut proxies) = (plane.kubectl().acting_as(CONTROLLER_USER), Vec::new());
     for cluster in CLUSTERS {
         let direct = fs::read_to_string(access.kubeconfig())?.parse()?;
-        let proxy = TcpProxy::for_cluster(cluster, direct, access.client()?, plane.dir(), tasks).await?;
+        let view = ClusterView::new(cluster, access.client()?, None);
+        let proxy = TcpProxy::for_cluster(view.clone(), direct, plane.dir(), tasks).await?;
         manifests::add_cluster(api, cluster, &proxy.kubeconfig.to_string()).await?;
         api.create(HEALTH_CHECK, cluster, manifests::health_check(cluster, HEALTH_CHECK_SECONDS)).await?;
-        proxies.push(proxy);
+        proxies.push((proxy, view));
     }
     Ok(proxies)
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use machinist_testkit::TcpProxy;
+use machinist_testkit::{ClusterView, TcpProxy};
 use tokio::{sync::Mutex, time::sleep};
 
 use super::webhook::{SLOW, THROTTLING, Webhook};
@@ -11,7 +11,7 @@ use crate::cloud::Cloud;
 
 #[derive(Clone)]
 pub(crate) struct LastingFaults {
-    pub proxies: Arc<[TcpProxy]>,
+    pub proxies: Arc<[(TcpProxy, ClusterView)]>,
     cloud: Cloud,
     webhook: Webhook,
     /// Two faults of one type take turns.
@@ -26,7 +26,7 @@ struct Turns {
 }
 
 impl LastingFaults {
-    pub(crate) fn new(proxies: Vec<TcpProxy>, cloud: Cloud, webhook: Webhook) -> Self {
+    pub(crate) fn new(proxies: Vec<(TcpProxy, ClusterView)>, cloud: Cloud, webhook: Webhook) -> Self {
         Self { proxies: proxies.into(), cloud, webhook, turns: Arc::default() }
     }
 
@@ -50,7 +50,7 @@ impl LastingFaults {
         let _turn = self.turns.throttling.lock().await;
         let set = |is_on| {
             self.cloud.trouble.send_modify(|it| it.is_throttling = is_on);
-            self.proxies.iter().for_each(|proxy| proxy.set_throttling(is_on));
+            self.proxies.iter().for_each(|(_, view)| view.set_throttling(is_on));
         };
         set(true);
         self.webhook.intercept(THROTTLING, time).await?;

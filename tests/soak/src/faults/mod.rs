@@ -146,7 +146,7 @@ impl FaultTargets<'_> {
             Fault::Outage(state) => {
                 self.fault_counts.count("workload-cluster outages");
                 let proxies = self.lasting.proxies.clone();
-                let proxy = rng.choice(&*proxies).context("there is no cluster")?;
+                let (proxy, _) = rng.choice(&*proxies).context("there is no cluster")?;
                 proxy.set(state);
                 self.idle(random_duration(20_000, rng)).await?;
                 proxy.set(ProxyState::Up);
