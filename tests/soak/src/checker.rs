@@ -72,7 +72,9 @@ pub(crate) fn check(traces: &[Trace], records: &[Record]) -> Vec<(Violation, Str
         found.machine(machine);
         machine.group.iter().for_each(|group| members.entry(group).or_default().push(machine));
     }
-    members.values().for_each(|members| found.group(members));
+    for members in members.values() {
+        found.group(members);
+    }
     for group in of_kind(MACHINE_DEPLOYMENT).filter(|group| group.at(Milestone::Gone).is_none()) {
         found.0.push((Violation::StuckMachine, format!("MachineDeployment {} is still there", group.name)));
     }

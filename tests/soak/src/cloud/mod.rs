@@ -77,9 +77,11 @@ pub(crate) struct Cloud {
     tasks: Tasks,
     /// By the name of their Machine. An instance that is gone stays in the map.
     instances: Arc<Mutex<HashMap<String, Vec<Arc<Instance>>>>>,
-    /// The Node names that are free again, each with its last provider ID if that can be reused.
-    free_node_names: Arc<Mutex<Vec<(String, Option<String>)>>>,
+    free_node_names: Arc<Mutex<Vec<FreeName>>>,
 }
+
+/// A Node name that is free again, with its last provider ID if that can be reused.
+type FreeName = (String, Option<String>);
 
 impl Cloud {
     pub(crate) fn new(api: JsonClient, seed: u64, tasks: Tasks, faults: FaultCounts) -> Self {

@@ -99,7 +99,9 @@ impl Scenario {
             }
             GroupEvent::Rollout => {
                 cloud.faults.count("rollouts");
-                machines.iter().for_each(|it| history.expect_deletion(it, Intent::Replace));
+                for old in machines {
+                    history.expect_deletion(old, Intent::Replace);
+                }
                 let upgrade = manifests::in_template(json!({"spec": {"version": "v1.34.3"}}));
                 return api.patch(MACHINE_DEPLOYMENT, &self.name, upgrade).await.map(|_| machines);
             }

@@ -44,7 +44,7 @@ impl Scenario {
             MachineEvent::Nothing | MachineEvent::DeletedEarly => {}
             MachineEvent::InstanceLost => cloud.kill_instance(name),
             MachineEvent::InstanceNotFound => {
-                cloud.hide_instance(name, SETTLE_WINDOW + Duration::from_secs(20))
+                cloud.hide_instance(name, SETTLE_WINDOW + Duration::from_secs(20));
             }
             MachineEvent::NewProviderId => cloud.replace_instance(name).await?,
         }

@@ -58,12 +58,14 @@ struct Reconciler {
     removals: Removals,
     /// Recent results of listing instances. Many Clusters may share a location and credentials, so the
     /// results are reused.
-    listings: Mutex<HashMap<ListingKey, (Instant, Arc<OnceCell<Listing>>)>>,
+    listings: Mutex<HashMap<ListingKey, SharedListing>>,
 }
 
 /// The cloud, the place in it, and the Secret with the credentials.
 type ListingKey = (&'static str, String, Option<Name>);
 type Listing = Result<Arc<[Listed]>, ActuatorError>;
+/// When the listing was first asked for, and its result once there is one.
+type SharedListing = (Instant, Arc<OnceCell<Listing>>);
 
 /// For each stray instance, the time since which every sweep has found it safe to delete. The grace period
 /// counts from that time. `None` if the last sweep found a reason to keep the instance.
