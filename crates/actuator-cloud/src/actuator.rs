@@ -148,10 +148,10 @@ impl<D: Driver> Actuator for PollingActuator<D> {
             (state.remaining_backoff().is_some(), state.begin_launch(hasher.finish()))
         };
         let result = match step {
-            // Notifying for a back-off that has ended would cause an endless loop of reconciles.
-            Break(result)
-                if was_in_backoff && entry.state.lock().remaining_backoff().is_none_or(|it| it.is_zero()) =>
-            {
+            Break(result) if was_in_backoff => {
+                // A poll may have found a failure, which begins a new back-off.
+                let left = entry.state.lock().remaining_backoff().filter(|left| !left.is_zero());
+                left.inspect(|left| self.notify_at(&entry, Instant::now() + *left));
                 return result;
             }
             Break(result) => result,

@@ -17,6 +17,7 @@ use machinist_runtime::{
 use super::{Scope, deletion, launch, missing_instance};
 use crate::{
     infrastructure::{
+        RETRY_WHEN_NOT_FOUND,
         builtin::{self, Builtin, InstanceIdentity},
         provider::{self, Owner, ProviderKind, ProviderObject},
     },
@@ -27,9 +28,6 @@ use crate::{
     },
 };
 
-/// How soon to ask again about an instance that was not found. An actuator sends no notification for such an
-/// instance.
-pub(super) const RETRY_WHEN_NOT_FOUND: Duration = Duration::from_secs(5);
 /// How soon to retry a blocked call. Fixing a permission in a cloud causes no watch event.
 pub(super) const RETRY_WHEN_BLOCKED: Duration = Duration::from_mins(1);
 

@@ -22,10 +22,11 @@ use crate::{
     controllers::setup::{Registration, Setup},
     index::Key,
     infrastructure::{
+        RETRY_WHEN_NOT_FOUND,
         builtin::{InstanceIdentity, release, stored_attempt},
         provider::{GroupKind, ObjectChange, Owner, ProviderKind, ProviderObject},
     },
-    reconcile::step::{Step, proceed},
+    reconcile::step::{Step, Wait, proceed},
     safeguard,
     settings::MACHINE_CONTROLLER,
     workload::{ClusterAccessor, Connection},
@@ -104,7 +105,7 @@ async fn reconcile(
             if state.reported.replace(wait.message.clone()) != state.reported {
                 context.events.warning(subject, wait.reason, &wait.message);
             }
-            Ok(Action::await_change())
+            Ok(wait.deadline.map_or_else(Action::await_change, Action::requeue))
         }
     }
 }
@@ -192,10 +193,11 @@ impl Reconciler {
         }
         match actuator.delete(&instance, Removal::Graceful).await {
             Ok(report) if report.state == State::Gone => Ok(Step::Done(())),
-            Ok(report) => Ok(Step::wait(
-                reasons::REMOVING_ORPHAN,
-                format!("waiting for the instance to be deleted: {}", report.detail),
-            )),
+            Ok(report) => {
+                let message = format!("waiting for the instance to be deleted: {}", report.detail);
+                let deadline = (report.state == State::Absent).then_some(RETRY_WHEN_NOT_FOUND);
+                Ok(Step::Waiting(Wait { deadline, ..Wait::new(reasons::REMOVING_ORPHAN, message) }))
+            }
             Err(ActuatorError::Foreign(_)) => Ok(Step::Done(())),
             Err(error) => Err(error.into()),
         }

@@ -21,11 +21,12 @@ use super::{
 };
 use crate::{
     controllers::machine::{
-        instance::{RETRY_WHEN_BLOCKED, RETRY_WHEN_NOT_FOUND, provider_instance, save_provider_id},
+        instance::{RETRY_WHEN_BLOCKED, provider_instance, save_provider_id},
         missing_instance,
     },
     deletion_step::{DeletionStep, is_forced},
     infrastructure::{
+        RETRY_WHEN_NOT_FOUND,
         builtin::{self, InstanceIdentity},
         provider::{Owner, ProviderKind, ProviderObject, Unavailable},
     },
