@@ -1,8 +1,9 @@
 //! MachineHealthChecks, DisruptionPolicies, and the replacements that they lead to.
 
+pub use machinist_testkit::manifests::REPLACE;
+
 use super::*;
 
-pub const REPLACE: &str = "machinist.cluster.x-k8s.io/replace";
 pub const DO_NOT_DISRUPT: &str = "machinist.cluster.x-k8s.io/do-not-disrupt";
 pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";

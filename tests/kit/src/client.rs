@@ -100,10 +100,7 @@ impl JsonClient {
 
     /// Deletes an object with no grace period, and succeeds if the object is already gone.
     pub async fn force_delete(&self, kind: Kind, name: &str) -> Result<()> {
-        match self.delete(kind, name, json!({"gracePeriodSeconds": 0})).await {
-            Err(error) if !has_status_code(&error, 404) => Err(error),
-            _ => Ok(()),
-        }
+        if_found(self.delete(kind, name, json!({"gracePeriodSeconds": 0})).await).map(drop)
     }
 
     /// Evicts a Pod, if its PodDisruptionBudget allows that.
@@ -115,10 +112,8 @@ impl JsonClient {
 
     /// Reads a whole object, if it exists.
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
-        match self.send(Method::GET, self.object_path(kind, name)?, JSON, &Value::Null).await {
-            Err(error) if has_status_code(&error, 404) => Ok(None),
-            text => Ok(Some(text?.parse()?)),
-        }
+        let text = if_found(self.send(Method::GET, self.object_path(kind, name)?, JSON, &Value::Null).await)?;
+        Ok(text.map(|text| text.parse()).transpose()?)
     }
 
     /// Reads all objects of a kind, whole.
@@ -227,6 +222,14 @@ impl JsonClient {
 /// Whether the API server answered with this HTTP status code.
 pub fn has_status_code(error: &anyhow::Error, code: u16) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == code)
+}
+
+/// Turns the answer "not found" into `None`.
+pub fn if_found<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if has_status_code(&error, 404) => Ok(None),
+        outcome => outcome.map(Some),
+    }
 }
 
 fn with_header(kind: Kind, name: &str, content: Value) -> Value {

@@ -18,7 +18,7 @@ pub mod usage;
 use std::process::ExitCode;
 
 pub use audit::{AuditEntry, AuditLog};
-pub use client::{DEFAULT_NAMESPACE, JsonClient, WatchStart, has_status_code};
+pub use client::{DEFAULT_NAMESPACE, JsonClient, WatchStart, has_status_code, if_found};
 pub use cluster_view::ClusterView;
 use machinist_sandbox::{INTERRUPTED, interruption};
 pub use node_watches::NodeWatches;

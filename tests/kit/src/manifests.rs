@@ -16,6 +16,8 @@ pub const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 pub const DEPLOYMENT_LABEL: &str = "cluster.x-k8s.io/deployment-name";
 /// Selects a Machine as the next to be deleted when its MachineSet scales down.
 pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
+/// Asks for a Machine's replacement.
+pub const REPLACE: &str = "machinist.cluster.x-k8s.io/replace";
 /// The fake provider's finalizer on a Server.
 pub const FINALIZER: &str = "provider.example/server";
 

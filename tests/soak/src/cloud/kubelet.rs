@@ -7,7 +7,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use machinist_testkit::{
-    Object, has_status_code,
+    Object, has_status_code, if_found,
     kinds::{NODE, NODE_LEASE, POD},
     manifests::{self, CLUSTER_LABEL},
     merged,
@@ -67,11 +67,8 @@ impl<'a> Kubelet<'a> {
             let ready = readiness(&trouble.borrow(), self.instance);
             self.instance.record.lock().was_unreachable |= ready == UNREACHABLE;
             if std::mem::replace(&mut reported, ready) != ready {
-                match api.patch(NODE, &format!("{name}/status"), node::with_ready(ready)).await {
-                    // The checker reports the missing Node.
-                    Err(error) if has_status_code(&error, 404) => {}
-                    outcome => drop(outcome?),
-                }
+                // The checker reports a missing Node.
+                if_found(api.patch(NODE, &format!("{name}/status"), node::with_ready(ready)).await)?;
             }
             if ready != UNREACHABLE {
                 self.renew_lease(&registered).await?;

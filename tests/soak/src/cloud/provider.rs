@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use machinist_testkit::{
-    Milestone, Object, Recorder, has_status_code,
+    Milestone, Object, Recorder, if_found,
     kinds::SERVER,
     manifests::{self, CLUSTER_LABEL, FINALIZER},
 };
@@ -21,10 +21,11 @@ impl Cloud {
     /// Handles a Server from the time that a Machine owns it until its finalizer is removed.
     pub(crate) async fn run_provider(self, server: Value, recorder: Recorder) -> Result<()> {
         let (api, name) = (&self.api, server.name());
-        match api.patch(SERVER, name, json!({"metadata": {"finalizers": [FINALIZER]}})).await {
-            Err(error) if has_status_code(&error, 404) => return Ok(()),
-            outcome => outcome?,
-        };
+        if if_found(api.patch(SERVER, name, json!({"metadata": {"finalizers": [FINALIZER]}})).await)?
+            .is_none()
+        {
+            return Ok(());
+        }
         self.provision(server.uid(), name, server.label(CLUSTER_LABEL).unwrap_or_default()).await?;
 
         recorder.until(SERVER, name, Milestone::Deleting).await?;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 pub(crate) use lasting::LastingFaults;
 use machinist_sandbox::{ControlPlane, Daemon};
-use machinist_testkit::{JsonClient, ProxyState, Tasks, has_status_code, kinds::LEASE};
+use machinist_testkit::{JsonClient, ProxyState, Tasks, if_found, kinds::LEASE};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::json;
@@ -126,10 +126,8 @@ impl FaultTargets<'_> {
             Fault::Kill => self.signal(Signal::KILL, "kill -9").await.map(drop),
             Fault::KillAndClearLease => {
                 self.signal(Signal::KILL, "kill -9").await?;
-                match self.api.patch(LEASE, "machinist", json!({"spec": {"holderIdentity": null}})).await {
-                    Err(error) if !has_status_code(&error, 404) => Err(error),
-                    _ => Ok(()),
-                }
+                if_found(self.api.patch(LEASE, "machinist", json!({"spec": {"holderIdentity": null}})).await)
+                    .map(drop)
             }
             Fault::Handover => self.signal(Signal::TERM, "leaders that handed over").await.map(drop),
             Fault::Freeze => {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use machinist_testkit::{
     Milestone,
     kinds::{EC2_TEMPLATE, Kind, MACHINE, MACHINE_DEPLOYMENT, SERVER, SERVER_TEMPLATE},
-    manifests::{self, Bootstrap, DELETE_MACHINE},
+    manifests::{self, Bootstrap, DELETE_MACHINE, REPLACE},
 };
 use serde_json::json;
 use tokio::time::sleep;
@@ -13,7 +13,6 @@ use super::{Scenario, Users};
 use crate::history::Intent;
 
 pub(crate) const GROUP_SIZE: usize = 3;
-const REPLACE: &str = "machinist.cluster.x-k8s.io/replace";
 
 /// What happens before the group is deleted.
 #[derive(Clone, Copy, PartialEq)]

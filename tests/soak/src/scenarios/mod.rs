@@ -11,7 +11,7 @@ use fastrand::Rng;
 pub(crate) use group::GROUP_SIZE;
 use group::GroupEvent;
 use machinist_testkit::{
-    JsonClient, Milestone, Recorder, has_status_code,
+    JsonClient, Milestone, Recorder, if_found,
     kinds::{EC2_MACHINE, Kind, MACHINE, MACHINE_DEPLOYMENT, SERVER},
 };
 use serde_json::{Value, json};
@@ -180,10 +180,7 @@ impl Scenario {
         }
         history.expect_deletion(&self.name, Intent::Delete);
         // It is already gone only if the controller has deleted it, which the checker reports.
-        match api.delete(kind, &self.name, json!({"propagationPolicy": self.propagation})).await {
-            Err(error) if !has_status_code(&error, 404) => return Err(error),
-            _ => {}
-        }
+        if_found(api.delete(kind, &self.name, json!({"propagationPolicy": self.propagation})).await)?;
         if kind == MACHINE_DEPLOYMENT {
             api.force_delete(self.template(), &self.name).await?;
         }
