@@ -126,6 +126,27 @@ async fn instances_without_a_machine_are_kept_if_the_kubeconfig_points_to_anothe
 }
 
 #[tokio::test]
+async fn an_object_that_has_lost_its_machine_and_names_no_cluster_gets_the_cluster_of_its_node() {
+    const CLUSTER_UID: &str = "machinist.cluster.x-k8s.io/cluster-uid";
+    let mut env = TestEnv::new().await;
+    env.running_machine("external", json!({})).await;
+    env.running_local_machine("local").await;
+    let uid = env.get(NAMESPACE, "kube-system").await.uid().to_owned();
+    env.kill();
+    let objects = [(SERVER, "external"), (LOCAL_MACHINE, "local")];
+    for (kind, name) in objects {
+        env.annotate(kind, name, CLUSTER_UID, None).await;
+        env.strip_finalizers(MACHINE, name).await;
+        env.delete(MACHINE, name).await;
+    }
+    env.start();
+    for (kind, name) in objects {
+        env.until(kind, name, |it| it["metadata"]["annotations"][CLUSTER_UID] == uid).await;
+    }
+    assert!(env.is_intact(SERVER, "external").await && env.instance_count() == 1);
+}
+
+#[tokio::test]
 async fn cluster_that_owns_nothing_waits_for_an_instance_without_a_machine() {
     let mut env = TestEnv::new().await;
     env.remote_cluster("c", &env.kubeconfig()).await;

@@ -52,7 +52,7 @@ pub(super) async fn remove(context: &Context, cluster: &Cluster, accessor: &Clus
         if !is_orphan(context, &kind, &object).await? {
             continue;
         }
-        if let Some(why) = reason_to_keep(accessor, &object).await? {
+        if let Some(why) = reason_to_keep(accessor, &kind, &object).await? {
             kept.push(format!("{} ({why})", kind.reference(&object.name_any())));
             continue;
         }
@@ -85,7 +85,11 @@ async fn is_orphan(context: &Context, kind: &ProviderKind, object: &Arc<Provider
         && kind.objects.api.get(&Name::of(&**object)).await?.is_some())
 }
 
-async fn reason_to_keep(accessor: &ClusterAccessor, object: &ProviderObject) -> Result<Option<String>> {
+async fn reason_to_keep(
+    accessor: &ClusterAccessor,
+    kind: &ProviderKind,
+    object: &ProviderObject,
+) -> Result<Option<String>> {
     let id = object.provider_id();
     // A bootstrap object has no instance. Neither does an object that has no provider ID and no finalizer.
     if id.is_none()
@@ -110,7 +114,9 @@ async fn reason_to_keep(accessor: &ClusterAccessor, object: &ProviderObject) -> 
         };
         node = connection.nodes.all().filter_map(|node| node.valid().cloned()).find(is_unclaimed);
     }
-    Ok(node.map(|node| format!("Node {}", node.name_any())))
+    let Some(node) = node else { return Ok(None) };
+    kind.remember_cluster(object, &connection.cluster_uid()).await?;
+    Ok(Some(format!("Node {}", node.name_any())))
 }
 
 /// Starts to watch the kinds that may have orphan objects. A kind is normally watched from its first use, but

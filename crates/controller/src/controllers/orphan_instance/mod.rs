@@ -10,7 +10,7 @@ use machinist_actuator::{Error as ActuatorError, Instance, Removal, Report, Stat
 use machinist_api::{Machine, Name, condition::reasons, keys, machine};
 use machinist_runtime::{
     api::Decoded,
-    cache::{Change, Outage},
+    cache::Change,
     controller::{PerObject, Queue, ReconcileError},
     error::{Error, Result},
     meta::MetaExt,
@@ -29,7 +29,7 @@ use crate::{
     reconcile::step::{Step, Wait, proceed},
     safeguard,
     settings::MACHINE_CONTROLLER,
-    workload::{ClusterAccessor, Connection},
+    workload::ClusterAccessor,
 };
 
 /// This controller needs only the permissions that the Machine controller has.
@@ -187,9 +187,7 @@ impl Reconciler {
             let accessor = state
                 .accessor
                 .insert(self.context.workloads.accessor(&instance.name.sibling(&instance.cluster)));
-            proceed!(
-                wait_until_no_node(accessor.connection_to(object.cluster_uid()), &instance, &report).await?
-            );
+            proceed!(wait_until_no_node(accessor, (&self.kind, object), &instance, &report).await?);
         }
         match actuator.delete(&instance, Removal::Graceful).await {
             Ok(report) if report.state == State::Gone => Ok(Step::Done(())),
@@ -210,7 +208,8 @@ fn cluster_name(object: &ProviderObject) -> String {
 
 /// Waits while a Node may be running on the instance.
 async fn wait_until_no_node(
-    connection: Result<Arc<Connection>, Outage>,
+    accessor: &ClusterAccessor,
+    (kind, object): (&ProviderKind, &ProviderObject),
     instance: &Instance,
     report: &Report,
 ) -> Result<Step> {
@@ -219,10 +218,11 @@ async fn wait_until_no_node(
     if is_gone || report.state == State::Stopping {
         return Ok(Step::Done(()));
     }
-    let why = match connection {
+    let why = match accessor.connection_to(object.cluster_uid()) {
         Ok(connection) => {
             let names = report.addresses.iter().map(|it| &*it.address).chain(report.node_name.as_deref());
             let Some(node) = connection.find_node(id, names).await? else { return Ok(Step::Done(())) };
+            kind.remember_cluster(object, &connection.cluster_uid()).await?;
             format!(
                 "Node {} may still be running on the instance; drain and delete the Node",
                 node.name_any()

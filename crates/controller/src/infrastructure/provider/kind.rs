@@ -5,7 +5,7 @@ use std::{
 };
 
 use kube::{Client, ResourceExt, api::ApiResource, runtime::watcher};
-use machinist_api::{Name, ProviderId, ProviderRef};
+use machinist_api::{Name, ProviderId, ProviderRef, machine::CLUSTER_UID};
 use machinist_runtime::{
     api::{ApiClient, Precondition},
     cache::{Cache, Change},
@@ -90,6 +90,12 @@ impl ProviderKind {
 
     pub(crate) async fn adopt(&self, object: &mut Arc<ProviderObject>, owner: &Owner) -> Result<()> {
         self.objects.update(object, |object| owner.set_on(object)).await
+    }
+
+    /// Stores the cluster in which the Node of an object without a Machine was seen. The object has no cluster yet if
+    /// it lost its Machine before machinist could store one.
+    pub(crate) async fn remember_cluster(&self, object: &ProviderObject, cluster_uid: &str) -> Result<()> {
+        self.objects.api.update(object, |object| object.set_annotation(CLUSTER_UID, cluster_uid)).await
     }
 
     /// Deletes the object, unless it has changed since it was read. Returns the object if it still exists,
