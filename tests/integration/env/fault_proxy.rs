@@ -2,6 +2,7 @@
 //! call.
 
 use std::{
+    mem,
     path::Path,
     sync::{Arc, Mutex, Weak},
 };
@@ -284,7 +285,7 @@ impl State {
         response.headers_mut().remove(header::CONTENT_LENGTH);
         Ok(response.map(|body| {
             let data = body.into_data_stream().map_err(Failure::from).boxed();
-            let data = corruption.into_iter().fold(data, replace_in_lines);
+            let data = corruption.into_iter().fold(data, replace_text);
             let frames = data.then(move |data| {
                 let (mut frozen, watched) = (self.frozen.subscribe(), watched.clone());
                 async move {
@@ -299,14 +300,16 @@ impl State {
 
 type Data = BoxStream<'static, Result<Bytes, Failure>>;
 
-/// A text can be split between two frames, so whole lines are collected first.
-fn replace_in_lines(data: Data, (text, replacement): (String, String)) -> Data {
+/// A text can be split between two frames, so the end of a frame is held back if it may be a part of the text. The rest
+/// is passed on at once, because the controller gives up on a response that sends nothing.
+fn replace_text(data: Data, (text, replacement): (String, String)) -> Data {
     let mut unfinished = Vec::new();
     let replace = move |data: Option<Bytes>| {
-        unfinished.extend(data.iter().flatten());
-        let last_line = unfinished.iter().rposition(|it| *it == b'\n').map_or(0, |end| end + 1);
-        let lines = unfinished.drain(..if data.is_some() { last_line } else { unfinished.len() });
-        String::from_utf8(lines.collect()).unwrap().replace(&text, &replacement).into()
+        unfinished.extend_from_slice(data.as_deref().unwrap_or_default());
+        let last_safe = unfinished.iter().rposition(|it| it.is_ascii() && !text.as_bytes().contains(it));
+        let end = if data.is_some() { last_safe.map_or(0, |last| last + 1) } else { unfinished.len() };
+        let rest = unfinished.split_off(end);
+        String::from_utf8(mem::replace(&mut unfinished, rest)).unwrap().replace(&text, &replacement).into()
     };
     data.map_ok(Some).chain(stream::iter([Ok(None)])).map_ok(replace).boxed()
 }
