@@ -61,6 +61,34 @@ async fn pod_that_arrives_while_the_replacement_starts_holds_the_deletion() {
 }
 
 #[tokio::test]
+async fn pod_is_watched_with_the_new_kubeconfig_and_still_holds_its_machine() {
+    let env = TestEnv::new().await;
+    let ((old, old_kubeconfig), (new, new_kubeconfig)) =
+        tokio::join!(FaultProxy::with_tls(&env), FaultProxy::with_tls(&env));
+    let until_watches_pods = async |proxy: &FaultProxy, wanted| {
+        let check = async || {
+            let watched = proxy.watched();
+            if watched.contains(&"pods".into()) == wanted { Ok(()) } else { Err(watched.join(", ")) }
+        };
+        eventually("the Pod watch to start or end", check).await;
+    };
+    env.remote_cluster("c", &old_kubeconfig).await;
+    let in_c = merged(in_cluster("c"), in_template(in_cluster("c")));
+    let machine = env.mixed_group(MACHINE_SET, (1, 0), in_c).await.0.remove(0);
+    env.pod("job", &env.unique(&machine), annotated(DO_NOT_DISRUPT)).await;
+    env.policy("p", json!({"clusterName": "c", "maxAge": "1s"})).await;
+    env.until_replacing(&machine, "False/MaxAge", "job").await;
+    until_watches_pods(&old, true).await;
+
+    env.set_kubeconfig("c", &new_kubeconfig).await;
+    until_watches_pods(&new, true).await;
+    until_watches_pods(&old, false).await;
+    env.until_replacing(&machine, "False/MaxAge", "job").await;
+    env.set_phase("job", "Succeeded").await;
+    env.until_replacing(&machine, "True/MaxAge", "").await;
+}
+
+#[tokio::test]
 async fn annotation_holds_a_rollout_without_a_policy_and_the_other_machines_go_ahead() {
     let env = TestEnv::new().await;
     let (machines, places) = annotated_group(&env, MACHINE_DEPLOYMENT, 4).await;

@@ -64,6 +64,10 @@ impl DoNotDisrupt {
             let known = machine.metadata.name.as_ref().and_then(|name| earlier.remove(name));
             let subscribe = || WatchedPods::new(connection, machine, node, None);
             let Some(mut watched) = known.or_else(|| has_turn.then(subscribe)) else { continue };
+            // The kubeconfig has changed, so the earlier credentials may soon be refused.
+            if !connection.pods.has(&watched.subscription) {
+                watched = WatchedPods::new(connection, machine, node, watched.annotated);
+            }
             let pods = match watched.subscription.cached() {
                 Some(pods) => Some(pods),
                 None if reconcile.may_list() => {

@@ -100,6 +100,11 @@ impl PodWatch {
         Some(PodSubscription::new(running, node, machine))
     }
 
+    /// Whether the subscription is to this watch, and not to that of an earlier connection.
+    pub(crate) fn has(&self, subscription: &PodSubscription) -> bool {
+        self.running.lock().ptr_eq(&Arc::downgrade(&subscription.running))
+    }
+
     /// How many Nodes have a subscription, from a drain that waits or from a check for `do-not-disrupt`.
     pub(crate) fn node_count(&self) -> usize {
         self.running.lock().upgrade().map_or(0, |running| running.shared.state.lock().nodes.len())
