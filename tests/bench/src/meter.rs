@@ -45,7 +45,10 @@ impl<'a> Meter<'a> {
             machines: load.machines.get(),
             plane,
             manager,
-            requests: RequestCounter::open(&plane.kubectl().audit_log())?,
+            requests: RequestCounter::open(
+                &plane.kubectl().audit_log(),
+                load.machines.get() / load.clusters,
+            )?,
         })
     }
 

@@ -6,10 +6,14 @@ use anyhow::Result;
 use machinist_sandbox::User;
 use machinist_testkit::{AuditEntry, AuditLog};
 
-/// Longer than any manager delays a write.
+/// Together, these are longer than any manager delays a write. machinist updates a large Cluster's counts less often.
 const QUIET_PERIOD: Duration = Duration::from_secs(3);
+const QUIET_PERIOD_PER_MACHINE: Duration = Duration::from_millis(1);
 
-pub(crate) struct RequestCounter(AuditLog);
+pub(crate) struct RequestCounter {
+    log: AuditLog,
+    quiet_period: Duration,
+}
 
 #[derive(Default)]
 pub(crate) struct RequestCounts {
@@ -20,8 +24,9 @@ pub(crate) struct RequestCounts {
 }
 
 impl RequestCounter {
-    pub(crate) fn open(log: &Path) -> Result<Self> {
-        AuditLog::open(log, 0).map(Self)
+    pub(crate) fn open(log: &Path, machines_per_cluster: usize) -> Result<Self> {
+        let quiet_period = QUIET_PERIOD + QUIET_PERIOD_PER_MACHINE * machines_per_cluster.try_into()?;
+        Ok(Self { log: AuditLog::open(log, 0)?, quiet_period })
     }
 
     /// Waits until the target has stopped writing, and returns its requests since the last call.
@@ -30,7 +35,7 @@ impl RequestCounter {
         self.read_into(&mut counts)?;
         loop {
             let writes = counts.writes;
-            tokio::time::sleep(QUIET_PERIOD).await;
+            tokio::time::sleep(self.quiet_period).await;
             self.read_into(&mut counts)?;
             if counts.writes == writes {
                 return Ok(counts);
@@ -40,7 +45,7 @@ impl RequestCounter {
 
     fn read_into(&mut self, counts: &mut RequestCounts) -> Result<()> {
         let user = User::Measured.name();
-        self.0.read_new(user)?.iter().filter(|it| it.username() == user).for_each(|it| counts.add(it));
+        self.log.read_new(user)?.iter().filter(|it| it.username() == user).for_each(|it| counts.add(it));
         Ok(())
     }
 }

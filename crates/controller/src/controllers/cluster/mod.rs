@@ -11,7 +11,7 @@ mod providers;
 mod summary;
 mod watches;
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use kube::{ResourceExt, runtime::controller::Action};
 pub(crate) use local::prepare;
@@ -34,6 +34,7 @@ use parking_lot::Mutex;
 use crate::{
     context::Context,
     controllers::setup::{Registration, Setup},
+    index::Key,
     permissions::{CLUSTER_API, Permissions},
     reconcile::{
         result::{ConditionValue, ReconcileResult, summarize},
@@ -45,6 +46,10 @@ use crate::{
 };
 
 pub(super) const REGISTRATION: Registration = Registration { name: CLUSTER_CONTROLLER, permissions, start };
+
+/// A reconcile reads each of the Cluster's Machines, Nodes and provider objects from the caches. With this much time
+/// between two reconciles for each Machine, that takes the same small share of the CPU in a Cluster of any size.
+const INTERVAL_PER_MACHINE: Duration = Duration::from_millis(1);
 
 struct Reconciler {
     context: Arc<Context>,
@@ -92,9 +97,15 @@ fn start(setup: &mut Setup) {
         "the updates of Clusters' counts",
         reconciler.outdated.clone().enqueue_in_batches(queue.clone()),
     );
+    let machines = context.machines.clone();
+    let min_interval = move |cluster: &Cluster| {
+        let count = machines.names(&Key::Cluster(Name::of(cluster))).len();
+        INTERVAL_PER_MACHINE.saturating_mul(count.try_into().unwrap_or(u32::MAX))
+    };
     let controller = setup
         .controller(&REGISTRATION, &context.clusters, &queue)
         .limit_by_cluster(Name::of)
+        .min_interval(min_interval)
         .run(reconcile, error_policy, reconciler);
     setup.add("the Cluster controller", controller);
     if let Some(name) = &context.settings.local_cluster {
