@@ -5,7 +5,7 @@ use std::{env, fs, time::Duration};
 use anyhow::{Context, Result};
 use machinist_sandbox::{ControlPlane, Tools, User};
 use machinist_testkit::{
-    ClusterView, JsonClient, NodeWatches, Tasks, TcpProxy,
+    ClusterView, ClusterWatches, JsonClient, Tasks, TcpProxy,
     kinds::{POD, SECRET, SERVICE_ACCOUNT, provider_crds},
     manifests,
 };
@@ -66,12 +66,12 @@ async fn add_clutter(api: &JsonClient, count: usize) -> Result<()> {
 async fn add_clusters(load: Load, plane: &ControlPlane, api: &JsonClient, tasks: &Tasks) -> Result<()> {
     let access = plane.kubectl().acting_as(User::Measured);
     let (client, has_many) = (access.client()?, load.clusters.get() > 1);
-    let node_watches = if has_many { Some(NodeWatches::start(&client, tasks).await?) } else { None };
+    let watches = if has_many { Some(ClusterWatches::start(&client, tasks).await?) } else { None };
     for_each_as_users(0..load.clusters.get(), async |number| {
         let name = load.cluster(number);
         let mut kubeconfig = fs::read_to_string(access.kubeconfig())?;
         if has_many {
-            let view = ClusterView::new(&name, client.clone(), node_watches.clone());
+            let view = ClusterView::new(&name, client.clone(), watches.clone());
             kubeconfig = TcpProxy::for_cluster(view, kubeconfig.parse()?, plane.dir(), tasks)
                 .await?
                 .kubeconfig

@@ -14,23 +14,25 @@ use http_body_util::{BodyExt, Either, StreamBody};
 use hyper::body::Incoming;
 use kube::{Client, client::Body};
 
-use crate::{NodeWatches, manifests::CLUSTER_LABEL, node_watches::Events};
-
-const FILTERED_PATHS: [&str; 3] = ["/api/v1/nodes", "/api/v1/pods", "/apis/policy/v1/poddisruptionbudgets"];
+use crate::{
+    ClusterWatches,
+    cluster_watches::{Events, PATHS},
+    manifests::CLUSTER_LABEL,
+};
 
 /// Shows only the Nodes, Pods and PodDisruptionBudgets that have the label of one Cluster.
 #[derive(Clone)]
 pub struct ClusterView {
     cluster: String,
     server: Client,
-    node_watches: Option<NodeWatches>,
+    watches: Option<ClusterWatches>,
     is_throttling: Arc<AtomicBool>,
 }
 
 impl ClusterView {
-    /// Every request goes to `server`, except for the watches that `node_watches` answers.
-    pub fn new(cluster: &str, server: Client, node_watches: Option<NodeWatches>) -> Self {
-        Self { cluster: cluster.into(), server, node_watches, is_throttling: Arc::default() }
+    /// Every request goes to `server`, except for the watches that `watches` answers.
+    pub fn new(cluster: &str, server: Client, watches: Option<ClusterWatches>) -> Self {
+        Self { cluster: cluster.into(), server, watches, is_throttling: Arc::default() }
     }
 
     /// While this is on, half of the requests are refused, as by an overloaded API server.
@@ -47,12 +49,12 @@ impl ClusterView {
             return Ok(refusal.body(Either::Left(b"Too many requests".to_vec().into()))?);
         }
         let (mut head, body) = request.into_parts();
-        if let Some(events) = self.node_watches.as_ref().and_then(|it| it.answer(&self.cluster, &head.uri)) {
+        if let Some(events) = self.watches.as_ref().and_then(|it| it.answer(&self.cluster, &head.uri)) {
             let response = Response::builder().header(CONTENT_TYPE, "application/json");
             return Ok(response.body(Either::Right(StreamBody::new(events)))?);
         }
         head.headers.remove(HOST);
-        if FILTERED_PATHS.contains(&head.uri.path()) {
+        if PATHS.contains(&head.uri.path()) {
             let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
             head.uri = format!("{path}?labelSelector={CLUSTER_LABEL}%3D{}&{query}", self.cluster).parse()?;
         }

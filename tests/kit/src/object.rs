@@ -124,11 +124,12 @@ struct Owner {
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
     #[serde(rename = "providerID")]
     provider_id: Option<String>,
     unschedulable: bool,
+    node_name: Option<String>,
     bootstrap: Bootstrap,
 }
 
