@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use crate::{Vendor, actuator::PollingActuator, launches::RecentLaunches, tracker::Tracker};
 
-/// An actuator that is unused for this long is dropped when the pool next creates an actuator. The controller
-/// reconciles every instance more often than this.
+/// An actuator that is unused for this long is dropped, with its credentials, at the next call to the pool. The
+/// controller reconciles every instance more often than this.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(30);
 
 /// Creates and caches the actuators of one cloud: one actuator for each place and credentials Secret.
@@ -46,6 +46,7 @@ impl<V: Vendor> Cloud for Pool<V> {
     fn connect(&self, place: &str, credentials: Option<&Credentials>) -> Result<Arc<dyn Actuator>, Error> {
         let (mut actuators, now) = (self.actuators.lock(), Instant::now());
         let key = (place.to_owned(), credentials.map(|it| it.secret().clone()));
+        actuators.retain(|it, cached| *it == key || now - cached.last_used < IDLE_TIMEOUT);
         if let Some(cached) = actuators.get_mut(&key).filter(|it| it.credentials.as_ref() == credentials) {
             cached.last_used = now;
             return Ok(cached.actuator.clone());
@@ -54,7 +55,6 @@ impl<V: Vendor> Cloud for Pool<V> {
         let tracker =
             Tracker::new(driver, self.vendor.poll_config(), self.notifier.clone(), self.launches.clone());
         let actuator = Arc::new(PollingActuator::start(tracker));
-        actuators.retain(|_, cached| now - cached.last_used < IDLE_TIMEOUT);
         actuators.insert(
             key,
             CachedActuator { credentials: credentials.cloned(), actuator: actuator.clone(), last_used: now },

@@ -8,7 +8,7 @@ use kube::{Config, client::ConfigExt, config::AuthInfo};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
-        WebPkiServerVerifier,
+        Resumption, WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_name,
     },
@@ -24,6 +24,10 @@ use super::{
 };
 use crate::error::describe;
 
+/// The size of a client's TLS session cache. A client talks to one API server and perhaps a proxy, and the default
+/// size would take 14 KiB for each Cluster.
+const SESSIONS: usize = 32;
+
 pub(super) fn client_config(config: &Config) -> Result<ClientConfig, String> {
     let (identity, mut anonymous) = (identity(&config.auth_info)?, config.clone());
     // The rest of the user stays, because a credential plugin can return a certificate too.
@@ -33,6 +37,7 @@ pub(super) fn client_config(config: &Config) -> Result<ClientConfig, String> {
     let mut tls = anonymous
         .rustls_client_config()
         .map_err(|error| format!("TLS cannot be set up: {}", describe(&error)))?;
+    tls.resumption = Resumption::in_memory_sessions(SESSIONS);
     if let Some(identity) = identity {
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
     }
