@@ -20,12 +20,14 @@ use machinist_runtime::{
 pub(crate) use super::decision::InstanceEnd;
 use super::{
     NodeDeleter,
+    candidates::{cached_nodes, claimants},
     decision::{self, Decision, Evidence},
     drain_changes,
+    lease::delete_lease,
 };
 use crate::{
     context::Context,
-    index::{Key, cluster_of, node_keys_of},
+    index::{Key, cluster_of},
     reconcile::step::{Step, Wait, proceed},
     safeguard,
     workload::{ClusterAccessor, Connection, LEASE_READ_INTERVAL, ListRequest, Node, wait_for_connection},
@@ -319,25 +321,6 @@ impl NodeDeleter {
     }
 }
 
-/// A Node that has an instance's provider ID or name.
-pub(crate) struct Located {
-    pub node: Arc<Node>,
-    /// Why the Node cannot be treated as the instance's, if there is a reason.
-    pub other_claim: Option<String>,
-    /// Whether the controller saw the Node while the instance was running.
-    pub is_known: bool,
-}
-
-/// Finds the Nodes of an instance that still runs, by the same rules that a deletion uses.
-pub(crate) fn locate(context: &Context, connection: &Connection, pending: &PendingDeletion) -> Vec<Located> {
-    let located = |node: Arc<Node>| Located {
-        other_claim: decision::other_claim(pending, &node, &claimants(context, pending, &node)),
-        is_known: decision::is_known_node(pending, &node),
-        node,
-    };
-    cached_nodes(connection, pending).into_iter().map(located).collect()
-}
-
 /// Whether the Cluster has been deleted, and a new Cluster with its name can be reached. Call this if the
 /// instance's own cluster cannot be reached.
 pub(crate) fn is_cluster_replaced(
@@ -347,29 +330,6 @@ pub(crate) fn is_cluster_replaced(
 ) -> bool {
     let created = context.clusters.get(&pending.cluster()).and_then(|it| it.creation_timestamp());
     created.is_some_and(|it| Time::from(it) > pending.since) && accessor.connection().is_ok()
-}
-
-/// The candidate Nodes that the controller did not see while the instance was running.
-pub(crate) fn late_nodes(connection: &Connection, pending: &PendingDeletion) -> Vec<Arc<Node>> {
-    let mut nodes = cached_nodes(connection, pending);
-    nodes.retain(|node| !node.is_deleting() && !decision::is_known_node(pending, node));
-    nodes
-}
-
-/// The candidate Nodes in the cache, sorted by name.
-fn cached_nodes(connection: &Connection, pending: &PendingDeletion) -> Vec<Arc<Node>> {
-    let mut nodes: Vec<_> = node_keys_of(pending).flat_map(|key| connection.nodes.find(&key)).collect();
-    nodes.retain(|node| decision::is_candidate(pending, node));
-    nodes.sort_by_key(|node| node.name_any());
-    nodes.dedup_by_key(|node| node.name_any());
-    nodes
-}
-
-/// The cached Machines that may claim the Node.
-fn claimants(context: &Context, pending: &PendingDeletion, node: &Node) -> Vec<Arc<Machine>> {
-    context
-        .machines
-        .find(&node.spec.provider_id.clone().map_or(Key::Cluster(pending.cluster()), Key::ProviderId))
 }
 
 async fn delete_node_and_lease(
@@ -393,30 +353,4 @@ async fn delete_node_and_lease(
         delete_lease(connection, pending, Some(node)).await;
     }
     Ok(())
-}
-
-/// Deletes the Node's Lease if it has no owner. The garbage collector deletes a Lease together with the Node
-/// that owns it, but a Lease that was created while the Node did not exist has no owner. A leftover Lease is
-/// harmless, so a failure is only logged.
-async fn delete_lease(connection: &Connection, pending: &PendingDeletion, deleted: Option<&Node>) {
-    let Some(name) =
-        deleted.map(ResourceExt::name_any).or(pending.node_name.clone()).or(pending.registers_as.clone())
-    else {
-        return;
-    };
-    let cached_node = connection.nodes.get(&Name::new("", &name));
-    if cached_node.is_some_and(|cached_node| cached_node.uid() != deleted.and_then(ResourceExt::uid)) {
-        return;
-    }
-    let removal = async {
-        let Some(lease) = connection.lease(&name).await? else { return Ok(()) };
-        let is_in_use = decision::is_after_instance_gone(pending, lease.written_at());
-        if lease.owner_references().is_empty() && !is_in_use {
-            connection.leases.delete(&lease, Precondition::ResourceVersion).await?;
-        }
-        Ok::<_, Error>(())
-    };
-    if let Err(Error::Failed(cause)) = removal.await {
-        tracing::warn!(node = name, cause, "could not delete the Node's Lease");
-    }
 }

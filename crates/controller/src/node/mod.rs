@@ -4,11 +4,13 @@
 //! describes the Node with a [`PendingDeletion`](deletion::PendingDeletion). A Machine "claims" a Node if the
 //! Machine's provider ID or the Node's annotations link the two.
 
+pub(crate) mod candidates;
 mod claims;
 mod decision;
 pub(crate) mod deletion;
 pub(crate) mod drain_changes;
 pub(crate) mod late;
+mod lease;
 #[cfg(test)]
 mod model;
 pub(crate) mod notice;

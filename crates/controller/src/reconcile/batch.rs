@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, stream::FuturesUnordered};
 use kube::{ResourceExt, api::ListParams};
 use machinist_runtime::{
     api::{Decoded, KubeObject, Precondition},
@@ -22,17 +22,25 @@ pub(crate) const MAX_CONCURRENT_CALLS: usize = 16;
 /// error before the reconcile times out.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
-/// Runs the calls concurrently. A failed call does not stop the other calls, so one object cannot block the
-/// rest.
-///
-/// All futures exist before the first one runs. A future that makes requests takes many kilobytes, so if there
-/// can be one for each Machine, it should box that part.
-pub(crate) async fn try_all(calls: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
-    let began = Instant::now();
-    let within_limit =
-        |call| async move { if began.elapsed() < TIME_LIMIT { call.await } else { Err(Error::Stale) } };
-    let calls: Vec<_> = calls.into_iter().map(within_limit).collect();
-    first_error(stream::iter(calls).buffer_unordered(MAX_CONCURRENT_CALLS).collect::<Vec<_>>().await)
+/// Calls `call` for each item, concurrently. A failed call does not stop the other calls, so one object cannot block
+/// the rest.
+pub(crate) async fn try_each<T, F: Future<Output = Result<()>>>(
+    items: Vec<T>,
+    call: impl Fn(T) -> F,
+) -> Result<()> {
+    let (began, mut running, mut results) = (Instant::now(), FuturesUnordered::new(), Vec::new());
+    for item in items {
+        if running.len() == MAX_CONCURRENT_CALLS {
+            results.extend(running.next().await);
+        }
+        if began.elapsed() >= TIME_LIMIT {
+            results.push(Err(Error::Stale));
+            break;
+        }
+        running.push(call(item));
+    }
+    results.extend(running.collect::<Vec<_>>().await);
+    first_error(results)
 }
 
 /// Returns one of the errors, if there are any. [`Error::Failed`] is preferred to [`Error::Stale`], which the
@@ -47,9 +55,8 @@ pub(crate) async fn delete<K: KubeObject>(
     objects: &[Arc<K>],
     precondition: Precondition,
 ) -> Result<()> {
-    let delete =
-        |object: Arc<K>| async move { Box::pin(cache.delete(&object, precondition)).await.map(drop) };
-    try_all(objects.iter().cloned().map(delete).collect()).await
+    try_each(objects.to_vec(), |object| async move { cache.delete(&object, precondition).await.map(drop) })
+        .await
 }
 
 /// Returns the objects that a deletion must still wait for. If the cache has none, they are listed from the

@@ -22,7 +22,8 @@ use crate::{
     controllers::setup::{Registration, Setup},
     node::{
         NodeDeleter,
-        deletion::{DeletionProgress, NodeResult, PendingDeletion, is_cluster_replaced, late_nodes},
+        candidates::late_nodes,
+        deletion::{DeletionProgress, NodeResult, PendingDeletion, is_cluster_replaced},
         late::WATCH_TIME,
         tombstone,
     },

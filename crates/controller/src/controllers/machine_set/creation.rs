@@ -78,7 +78,7 @@ pub(super) async fn delete_unused_clones(scope: &Scope<'_>, unused_clones: Vec<U
         }
         Ok(())
     };
-    batch::try_all(unused_clones.into_iter().map(delete).collect()).await
+    batch::try_each(unused_clones, delete).await
 }
 
 /// Whether the Machine refers to `object`.

@@ -24,9 +24,7 @@ pub(super) async fn update_machines(scope: &Scope<'_>) -> Result<()> {
     let (set, template_metadata) = (&*scope.group, &propagate::template_metadata(&*scope.group));
     let mut machines = OwnedMachines::cached(scope.context, set).members;
     machines.retain(|machine| set.controls(&**machine));
-    let update =
-        |machine| async move { Box::pin(update_machine_and_clones(scope, template_metadata, machine)).await };
-    batch::try_all(machines.into_iter().map(update).collect()).await
+    batch::try_each(machines, |machine| update_machine_and_clones(scope, template_metadata, machine)).await
 }
 
 async fn update_machine_and_clones(

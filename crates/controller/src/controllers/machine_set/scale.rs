@@ -197,7 +197,7 @@ async fn adopt(scope: &Scope<'_>, owned: &mut OwnedMachines) -> Result<()> {
         scope.record_event("SuccessfulAdopt", &format!("adopted Machine {}", machine.name_any()));
         Ok(())
     };
-    batch::try_all(unowned.map(adopt).collect()).await
+    batch::try_each(unowned.collect(), adopt).await
 }
 
 async fn fill_in_replicas(scope: &mut Scope<'_>, owned: &OwnedMachines) -> Result<()> {

@@ -57,7 +57,7 @@ pub(super) async fn run(
         };
         for round in 0..=2 {
             let actions = actions.clone().filter(|action| round_of(action) == round);
-            batch::try_all(actions.map(perform_and_report).collect()).await?;
+            batch::try_each(actions.collect(), perform_and_report).await?;
         }
         Ok(())
     };

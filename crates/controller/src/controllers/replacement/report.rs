@@ -40,11 +40,8 @@ pub(super) async fn all(context: &Context, snapshot: &Snapshot, plan: &Plan) -> 
     let machines = snapshot.machines().map(|(observed, _)| observed).filter(needs_write);
     batch::first_error([
         cluster(context, snapshot.cluster.clone(), &plan.mass_failure).await,
-        batch::try_all(
-            machines.map(|it| async move { Box::pin(machine(context, plan, it)).await }).collect(),
-        )
-        .await,
-        batch::try_all(plan.checks.iter().map(|(it, status)| check(context, it.clone(), status)).collect())
+        batch::try_each(machines.collect(), |it| machine(context, plan, it)).await,
+        batch::try_each(plan.checks.iter().collect(), |(it, status)| check(context, it.clone(), status))
             .await,
     ])
 }

@@ -75,7 +75,7 @@ async fn sync(reconciler: &Reconciler, set: &mut Arc<ClusterResourceSet>) -> Res
         clusters.into_iter().partition(|it| safeguard::pause(set, Some(it)).is_some());
 
     let bound =
-        batch::try_all(active.iter().map(|cluster| join_binding(reconciler, set, cluster)).collect()).await;
+        batch::try_each(active.iter().collect(), |cluster| join_binding(reconciler, set, cluster)).await;
     let watches = watch_resources(reconciler, set).await;
     // A set with a mistake in its selector must be deleted to correct it. That must not delete its resources.
     let owned = if active.is_empty() { Ok(()) } else { own_resources(reconciler, set, watches).await };

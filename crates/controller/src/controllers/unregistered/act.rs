@@ -41,7 +41,7 @@ pub(super) async fn remove_finalizers(scope: &Scope<'_, impl Group>, actions: &M
     let to_release =
         machines_with(actions, |action| matches!(action, MachineAction::Nothing | MachineAction::Keep(_)));
     let with_finalizer = to_release.into_iter().filter(|machine| finalizer::is_set(machine));
-    batch::try_all(with_finalizer.map(|machine| finalizer::remove(scope.context, machine)).collect()).await
+    batch::try_each(with_finalizer.collect(), |machine| finalizer::remove(scope.context, machine)).await
 }
 
 /// Stores the back-off and the cause. Then deletes the selected Machines, after adding the finalizer to those that are
@@ -88,10 +88,7 @@ pub(super) async fn remove<G: Group>(
         outcomes.lock().push((machine, action, outcome.clone()));
         outcome
     };
-    let outcome = batch::try_all(
-        to_delete.into_iter().map(|(machine, action)| remove(machine.clone(), *action)).collect(),
-    )
-    .await;
+    let outcome = batch::try_each(to_delete, |(machine, action)| remove(machine.clone(), *action)).await;
 
     let mut deleted = Vec::new();
     for (machine, action, outcome) in outcomes.into_inner() {

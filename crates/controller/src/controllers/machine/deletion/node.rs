@@ -19,7 +19,8 @@ use crate::{
     deletion_step::DeletionStep,
     index::node_keys_of,
     node::{
-        deletion::{Attempt, InstanceEnd, NodeResult, PendingDeletion, locate},
+        candidates::locate,
+        deletion::{Attempt, InstanceEnd, NodeResult, PendingDeletion},
         ownership::reported_id,
         tombstone,
     },

@@ -17,7 +17,8 @@ use crate::{
     controllers::machine::deletion::instance::Observation,
     index::{Key, addresses_of, node_keys_of},
     node::{
-        deletion::{Located, PendingDeletion, locate},
+        candidates::{Located, locate},
+        deletion::PendingDeletion,
         ownership::{claimed_id, may_have_instance},
         unclaimed::UnclaimedNodes,
     },
