@@ -52,9 +52,20 @@ impl Kubectl {
 
     /// A client for the API server.
     pub fn client(&self) -> Result<Client> {
+        Ok(Client::try_from(self.config()?)?)
+    }
+
+    /// A client for a proxy. It passes on a refusal such as 429, where kube would repeat the request.
+    pub fn forwarding_client(&self) -> Result<Client> {
+        let mut config = self.config()?;
+        config.default_retry = false;
+        Ok(Client::try_from(config)?)
+    }
+
+    fn config(&self) -> Result<Config> {
         let mut config = Config::try_from(Kubeconfig::read_from(self.kubeconfig())?)?;
         config.proxy_url = None;
-        Ok(Client::try_from(config)?)
+        Ok(config)
     }
 
     /// Runs the real kubectl on `input`, and returns what it prints.

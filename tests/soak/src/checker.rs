@@ -132,7 +132,7 @@ impl Found {
         let (name, machine_gone) = (&record.machine, machine.and_then(|it| it.at(Milestone::Gone)));
         let went_first = record.ran_until.is_some() && is_after_instance_ran(machine_gone, record);
         self.unless(went_first, Violation::LeakedInstance, "was gone before its instance", name);
-        let was_due = follows(record.removal_requested_by, deletion_start(machine));
+        let was_due = follows(record.removal_revision, deletion_start(machine));
         self.unless(was_due, Violation::WrongVictim, "lost its instance before it was deleted", name);
     }
 
@@ -156,18 +156,19 @@ impl Found {
         self.unless(was_due, Violation::WrongVictim, "lost a Pod before it was deleted", name);
         // A Node that registers just as its Machine is deleted may escape the drain.
         let has_joined = machine.and_then(|it| it.at(Milestone::Running)).is_some();
-        let vanished = record.ran_until.is_some()
-            && follows(record.removal_requested_by, record.ran_until.map(|at| at + 1));
+        let vanished =
+            record.ran_until.is_some() && follows(record.removal_revision, record.ran_until.map(|at| at + 1));
         let needs_drain =
             has_joined && !vanished && follows(deletion_start(machine), pod.at(Milestone::Created));
         let was_killed = if pod.was_evicted {
-            !follows(record.removal_requested_by, evicted) && needs_drain
+            !follows(record.removal_revision, evicted) && needs_drain
         } else {
             needs_drain || !is_after_instance_ran(evicted, record)
         };
         self.unless(!was_killed, Violation::UnevictedPod, &format!("lost Pod {}", pod.name), name);
-        let has_stopped = follows(record.removal_requested_by, pod.at(Milestone::Gone));
-        let needs_time = needs_drain && !was_killed && !record.was_unreachable;
+        let has_stopped = follows(record.removal_revision, pod.at(Milestone::Gone));
+        let was_unreachable = record.unreachable_until > deletion_start(machine);
+        let needs_time = needs_drain && !was_killed && !was_unreachable;
         self.unless(
             has_stopped || !needs_time,
             Violation::Undrained,
@@ -227,7 +228,7 @@ mod tests {
         let record = Record {
             id: "t".into(),
             machine: "m".into(),
-            removal_requested_by: Some(50),
+            removal_revision: Some(50),
             ran_until: Some(60),
             ..Record::default()
         };
@@ -256,10 +257,16 @@ mod tests {
         case.others = [10, 11, at].map(|at| Trace { name: format!("m{at}"), ..member(at) }).into();
     }
 
+    fn end_pod_early(case: &mut Case, unreachable_until: u64) {
+        set(&mut case.pod, Gone, Some(61));
+        case.records[0].unreachable_until = Some(unreachable_until);
+    }
+
     #[test]
     fn finds_nothing_in_an_orderly_deletion() {
         assert_eq!(violations(|_| {}), []);
         assert_eq!(violations(|it| replace_with_machine_available_at(it, 20)), []);
+        assert_eq!(violations(|it| end_pod_early(it, 45)), []);
     }
 
     #[test]
@@ -268,7 +275,7 @@ mod tests {
             let sibling = |number| Trace { name: format!("m{number}"), ..case.machine.clone() };
             case.others = (0..GROUP_SIZE).map(sibling).collect();
         };
-        let cases: [(Violation, Mutation); 18] = [
+        let cases: [(Violation, Mutation); 19] = [
             (Violation::OrphanNode, |it| set(&mut it.node, Gone, None)),
             (Violation::LeakedInstance, |it| set(&mut it.machine, Gone, Some(60))),
             (Violation::LeakedInstance, |it| set(&mut it.server, Gone, None)),
@@ -281,7 +288,7 @@ mod tests {
             (Violation::WrongVictim, |it| set(&mut it.node, Cordoned, Some(20))),
             (Violation::WrongVictim, |it| set(&mut it.pod, Deleting, Some(20))),
             (Violation::WrongVictim, |it| {
-                (it.pod.instance, it.records[0].removal_requested_by) = (None, Some(20));
+                (it.pod.instance, it.records[0].removal_revision) = (None, Some(20));
             }),
             (Violation::HealthyMachineLost, |it| it.machine.intent = None),
             (Violation::HealthyMachineLost, |it| replace_with_machine_available_at(it, 22)),
@@ -292,6 +299,7 @@ mod tests {
                 it.pod.milestones.extend([(Deleting, 61), (Gone, 61)]);
             }),
             (Violation::Undrained, |it| set(&mut it.pod, Gone, Some(61))),
+            (Violation::Undrained, |it| end_pod_early(it, 20)),
             (Violation::StuckMachine, |it| set(&mut it.machine, Gone, None)),
             (Violation::StuckMachine, |it| set(&mut it.group, Gone, None)),
         ];

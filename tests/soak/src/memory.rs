@@ -4,7 +4,7 @@ use std::fmt;
 
 /// The controller keeps some state for a few minutes after each deletion. With fewer lifetimes, that state
 /// has not levelled off.
-const FEWEST_LIFETIMES: usize = 3000;
+pub(crate) const FEWEST_LIFETIMES: usize = 3000;
 const TOLERANCE: f64 = 1.1;
 
 /// The resident memory of the last leader, in MiB, with how many lifetimes had passed.

@@ -8,11 +8,15 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use machinist_sandbox::{Daemon, User};
 use machinist_testkit::DEFAULT_NAMESPACE;
+use rustix::process::Signal;
 
 const COUNT: usize = 2;
+const LEADING: &str = " leading ";
+/// A leader logs one of these, and exits, if a fault has cost it its Lease.
+const LEASE_LOST: [&str; 2] = ["lost Lease", "could not renew Lease"];
 /// Nothing else has this user, so a fault can select the controller's requests.
 pub(crate) const CONTROLLER_USER: User = User::Measured;
 /// The default of five minutes would be most of a short run. A frozen leader can still send a launch when it
@@ -30,6 +34,8 @@ struct Replica {
     daemon: Daemon,
     log: PathBuf,
     has_led: bool,
+    /// A fault has ended it.
+    was_stopped: bool,
 }
 
 impl Replicas {
@@ -50,13 +56,21 @@ impl Replicas {
         Self { command, logs: logs.into(), started: 0, running: Vec::new() }
     }
 
-    /// Replaces the replicas that have exited, and returns the leader if there is one.
+    /// Replaces the replicas that have exited, and returns the leader if there is one. Fails if no fault explains
+    /// an exit.
     pub(crate) fn restart_exited(&mut self) -> Result<Option<&mut Daemon>> {
         for mut replica in std::mem::take(&mut self.running) {
-            if replica.daemon.exit_status()?.is_some() {
-                replica.read_log()?;
+            if let Some(status) = replica.daemon.exit_status()? {
+                let log = replica.read_log()?;
+                // A replica cannot start while its API server restarts.
+                let has_cause = !log.contains(LEADING) || LEASE_LOST.iter().any(|it| log.contains(it));
+                ensure!(
+                    replica.was_stopped || has_cause && status.code().is_some(),
+                    "a replica ended by itself ({status}); {}",
+                    replica.daemon.log_tail()
+                );
             } else {
-                replica.has_led = replica.has_led || replica.read_log()?.contains(" leading ");
+                replica.has_led = replica.has_led || replica.read_log()?.contains(LEADING);
                 self.running.push(replica);
             }
         }
@@ -67,13 +81,17 @@ impl Replicas {
                 daemon: Daemon::start(&mut self.command, log.clone())?,
                 log,
                 has_led: false,
+                was_stopped: false,
             });
         }
         Ok(self.running.iter_mut().find(|replica| replica.has_led).map(|replica| &mut replica.daemon))
     }
 
-    pub(crate) fn find(&mut self, process: u32) -> Option<&mut Daemon> {
-        self.running.iter_mut().map(|replica| &mut replica.daemon).find(|daemon| daemon.id() == process)
+    pub(crate) fn signal(&mut self, process: u32, signal: Signal) -> Result<()> {
+        let replica = self.running.iter_mut().find(|replica| replica.daemon.id() == process);
+        let replica = replica.context("the replica has exited")?;
+        replica.was_stopped |= [Signal::KILL, Signal::TERM].contains(&signal);
+        replica.daemon.signal(signal)
     }
 
     /// Fails if a replica has logged a panic, even if the replica kept running.

@@ -14,7 +14,7 @@ pub struct Report {
     pub(crate) faults: BTreeMap<&'static str, usize>,
     pub(crate) violations: Vec<(Violation, String)>,
     pub(crate) memory: Memory,
-    /// What was wrong with the controller's processes, if anything.
+    /// Why the run failed, other than by a violation.
     pub(crate) error: Option<String>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, env, fs, num::NonZeroUsize, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use machinist_sandbox::{ControlPlane, Tools, User, free_port};
@@ -16,13 +16,14 @@ use machinist_testkit::{
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::TaskTracker;
 
 use crate::{
     Report, checker,
     cloud::Cloud,
     faults::{Fault, FaultCounts, FaultTargets, LastingFaults, Webhook},
     history::History,
-    memory::Memory,
+    memory::{FEWEST_LIFETIMES, Memory},
     random::seeded_rng,
     replicas::{CONTROLLER_USER, Replicas},
     scenarios::{CLUSTERS, STUCK_AFTER, Scenario, Users},
@@ -84,8 +85,16 @@ pub async fn soak(tools: &Tools, options: &Options) -> Result<Report> {
     fs::write(&kubeconfig, plane.kubectl().acting_as(CONTROLLER_USER).kubeconfig_through(port)?)?;
     let api_server = (Some(plane.another_api_server(port)?), port);
     let replicas = Replicas::new(tools.machinist(), &kubeconfig, users.cloud.serve_ec2().await?, logs);
-    let mut targets =
-        FaultTargets { api, plane: &plane, api_server, replicas, lasting, tasks: &tasks, fault_counts };
+    let mut targets = FaultTargets {
+        api,
+        plane: &plane,
+        api_server,
+        replicas,
+        lasting,
+        running: TaskTracker::new(),
+        tasks: &tasks,
+        fault_counts,
+    };
 
     let (began, mut memory) = (Instant::now(), Memory::default());
     let limit = Duration::from_mins(options.minutes.into());
@@ -124,7 +133,7 @@ async fn add_clusters(
     let (access, mut proxies) = (plane.kubectl().acting_as(CONTROLLER_USER), Vec::new());
     for cluster in CLUSTERS {
         let direct = fs::read_to_string(access.kubeconfig())?.parse()?;
-        let view = ClusterView::new(cluster, access.client()?, None);
+        let view = ClusterView::new(cluster, access.forwarding_client()?, None);
         let proxy = TcpProxy::for_cluster(view.clone(), direct, plane.dir(), tasks).await?;
         manifests::add_cluster(api, cluster, &proxy.kubeconfig.to_string()).await?;
         api.create(HEALTH_CHECK, cluster, manifests::health_check(cluster, HEALTH_CHECK_SECONDS)).await?;
@@ -169,7 +178,8 @@ async fn run_scenarios(
     targets.leader().await?;
     let (bystanders, progress) = (Scenario::bystanders(options.seed), Progress::default());
     let Progress { done, injected, leader } = &progress;
-    try_join_all(bystanders.iter().map(|it| it.start(users))).await?;
+    let started = try_join_all(bystanders.iter().map(|it| it.start(users))).await?;
+    ensure!(!started.contains(&false), "a group did not come up before the first fault");
     done.set(bystanders.iter().map(Scenario::lifetimes).sum());
     let scenarios = Scenario::all(options.seed, options.lifetimes.get().saturating_sub(done.get()));
     let scenarios =
@@ -196,12 +206,15 @@ async fn run_scenarios(
     tokio::try_join!(scenarios, measure, inject_faults(options, users, targets, &progress))?;
 
     // The last fault is a test for the bystanders too.
-    targets.lasting.until_over().await;
+    targets.running.close();
+    targets.running.wait().await;
     try_join_all(bystanders.iter().map(|it| it.delete(users))).await?;
     let ended = Instant::now();
     while users.history.has_remaining_objects() && ended.elapsed() < STUCK_AFTER {
         targets.idle(SECOND).await?;
     }
+    let is_long_enough = options.calm.min(options.lifetimes.get()) > FEWEST_LIFETIMES;
+    ensure!(memory.is_flat().is_some() || !is_long_enough, "the leader changed without a fault");
     Ok(())
 }
 

@@ -65,15 +65,27 @@ impl<'a> Kubelet<'a> {
                 return Ok(());
             }
             let ready = readiness(&trouble.borrow(), self.instance);
-            self.instance.record.lock().was_unreachable |= ready == UNREACHABLE;
-            if std::mem::replace(&mut reported, ready) != ready {
-                // The checker reports a missing Node.
-                if_found(api.patch(NODE, &format!("{name}/status"), node::with_ready(ready)).await)?;
+            if reported != ready {
+                self.report_readiness(name, reported, ready).await?;
+                reported = ready;
             }
             if ready != UNREACHABLE {
                 self.renew_lease(&registered).await?;
             }
         }
+    }
+
+    async fn report_readiness(&self, name: &str, before: &str, ready: &str) -> Result<()> {
+        if ready == UNREACHABLE {
+            self.instance.record.lock().unreachable_until = Some(u64::MAX);
+        }
+        // The checker reports a missing Node.
+        let node =
+            if_found(self.cloud.api.patch(NODE, &format!("{name}/status"), node::with_ready(ready)).await)?;
+        if let Some(node) = node.filter(|_| before == UNREACHABLE) {
+            self.instance.record.lock().unreachable_until = Some(node.revision());
+        }
+        Ok(())
     }
 
     /// Waits until the API server can be reached, and the Node's name is free.

@@ -46,11 +46,12 @@ pub(crate) struct Record {
     pub id: String,
     pub machine: String,
     /// The removal was requested at or before this revision.
-    pub removal_requested_by: Option<u64>,
+    pub removal_revision: Option<u64>,
     /// The instance still ran at this revision, and was gone a moment later.
     pub ran_until: Option<u64>,
-    /// Its Node was unreachable at some time, and a drain does not wait for the Pods of such a Node.
-    pub was_unreachable: bool,
+    /// When its Node last stopped being unreachable, or `u64::MAX` while it is unreachable. A drain does not wait for
+    /// the Pods of such a Node.
+    pub unreachable_until: Option<u64>,
     /// Its provider replaced it by another instance.
     pub was_replaced: bool,
 }
@@ -135,9 +136,9 @@ impl Cloud {
     }
 
     async fn delete(&self, instance: &Instance) -> Result<()> {
-        if instance.record.lock().removal_requested_by.is_none() {
+        if instance.record.lock().removal_revision.is_none() {
             let now = self.api.revision().await?;
-            instance.record.lock().removal_requested_by.get_or_insert(now);
+            instance.record.lock().removal_revision.get_or_insert(now);
             instance.stop();
         }
         Ok(())

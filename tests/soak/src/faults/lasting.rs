@@ -30,12 +30,6 @@ impl LastingFaults {
         Self { proxies: proxies.into(), cloud, webhook, turns: Arc::default() }
     }
 
-    /// Waits for the faults that have begun.
-    pub(crate) async fn until_over(&self) {
-        let Turns { partition, throttling, slow_webhook } = &*self.turns;
-        drop(tokio::join!(partition.lock(), throttling.lock(), slow_webhook.lock()));
-    }
-
     /// All kubelets of the Cluster lose their API server. The instances keep running.
     pub(super) async fn partition(self, cluster: &'static str, time: Duration) -> Result<()> {
         let _turn = self.turns.partition.lock().await;

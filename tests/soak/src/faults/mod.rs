@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::TaskTracker;
 pub(crate) use webhook::Webhook;
 
 use crate::{random::random_duration, replicas::Replicas, scenarios::CLUSTERS};
@@ -46,7 +47,7 @@ pub(crate) enum Fault {
     /// previous leader are still in flight.
     KillAndClearLease,
     Handover,
-    /// The leader gets SIGSTOP, and SIGCONT after another replica has taken over.
+    /// The leader gets SIGSTOP, and SIGCONT after its Lease has expired.
     Freeze,
     ApiServerRestart,
     Outage(ProxyState),
@@ -74,9 +75,9 @@ impl Fault {
         Self::KillAndClearLease,
     ];
 
-    /// The last `calm` lifetimes keep one leader, so that a memory leak can show. Their second half has no
-    /// other fault of these either: the end of an outage enqueues every Machine, which would hide a Machine
-    /// that the controller had forgotten.
+    /// The last `calm` lifetimes keep one leader, so that a memory leak can show. The last `calm / 2` lifetimes
+    /// have none of these faults, because the end of an outage enqueues every Machine, and would hide one that the
+    /// controller had forgotten.
     pub(crate) fn is_allowed(self, lifetimes_left: usize, calm: usize) -> bool {
         match self {
             Self::Outage(_) | Self::Partition | Self::Throttling | Self::SlowWebhook => {
@@ -95,6 +96,8 @@ pub(crate) struct FaultTargets<'a> {
     pub api_server: (Option<Daemon>, u16),
     pub replicas: Replicas,
     pub lasting: LastingFaults,
+    /// The lasting faults that have not ended.
+    pub running: TaskTracker,
     pub tasks: &'a Tasks,
     pub fault_counts: FaultCounts,
 }
@@ -133,7 +136,7 @@ impl FaultTargets<'_> {
             Fault::Freeze => {
                 let frozen = self.signal(Signal::STOP, "leaders that froze").await?;
                 sleep(FREEZE).await;
-                self.replicas.find(frozen).context("the frozen leader has gone")?.signal(Signal::CONT)
+                self.replicas.signal(frozen, Signal::CONT)
             }
             Fault::ApiServerRestart => {
                 self.fault_counts.count("API server restarts");
@@ -175,14 +178,14 @@ impl FaultTargets<'_> {
 
     fn start(&self, name: &'static str, fault: impl Future<Output = Result<()>> + Send + 'static) {
         self.fault_counts.count(name);
-        self.tasks.spawn(fault);
+        self.tasks.spawn(self.running.track_future(fault));
     }
 
     async fn signal(&mut self, signal: Signal, name: &'static str) -> Result<u32> {
         loop {
             let leader = self.leader().await?;
             // The leader may have just lost its Lease and exited.
-            if self.replicas.find(leader).is_some_and(|leader| leader.signal(signal).is_ok()) {
+            if self.replicas.signal(leader, signal).is_ok() {
                 self.fault_counts.count(name);
                 return Ok(leader);
             }
