@@ -5,13 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use machinist_testkit::{
     Milestone,
     kinds::{MACHINE, NODE, POD, SERVER},
     manifests,
 };
 use serde_json::json;
+use tokio::time::sleep;
 
 use crate::{
     Load, Metric, Results, Shape,
@@ -42,7 +43,7 @@ impl Fleet {
 
         let mut names = meter.time(Phase::BRING_UP, self.bring_up()).await?;
         self.until_pods_run(1).await?;
-        meter.rest(for_each_as_users(&names, |name| self.fakes.heartbeat(name))).await?;
+        meter.rest(self.idle(&names)).await?;
         if shape == Shape::Groups && !no_upgrade {
             names = meter.time(Phase::UPGRADE, self.upgrade(&names)).await?;
             self.until_pods_run(2).await?;
@@ -54,11 +55,8 @@ impl Fleet {
         let lags = meter.time(Phase::DELETE, self.delete(&names)).await?;
         meter.results.set_percentile(Metric::BurstLag, 99, lags);
 
-        if samples > 0 {
-            self.singles(&mut meter).await?;
-            if manager.is_some() {
-                reactions::measure(&self.fakes, &self.load.cluster(0), samples, &mut meter.results).await?;
-            }
+        if samples > 0 && manager.is_some() {
+            reactions::measure(&self.fakes, &self.load.cluster(0), samples, &mut meter.results).await?;
         }
         Ok(meter.results)
     }
@@ -86,6 +84,11 @@ impl Fleet {
             (Shape::Groups, None) => for_each_as_users(&groups, |it| it.create(&self.fakes.api)).await?,
         }
         self.fakes.recorder.until_count(MACHINE, Milestone::Available, BURST_PREFIX, count).await
+    }
+
+    async fn idle(&self, names: &[String]) -> Result<()> {
+        let heartbeats = for_each_as_users(names, |name| self.fakes.heartbeat(name));
+        tokio::join!(heartbeats, sleep(Duration::from_secs(self.load.idle_seconds))).0
     }
 
     /// Returns the names of the new Machines.
@@ -130,18 +133,6 @@ impl Fleet {
         Ok(gone.at.saturating_duration_since(began))
     }
 
-    async fn singles(&self, meter: &mut Meter<'_>) -> Result<()> {
-        let singles = self.load.plan("single-", self.load.samples);
-        self.bring_up_standalone(&singles).await?;
-        meter.settle().await?;
-        let mut lags = Vec::new();
-        for alone in names(&singles).chunks(1) {
-            lags.extend(self.delete_standalone(alone).await?);
-        }
-        meter.results.set_percentile(Metric::SingleLag, 50, lags);
-        Ok(())
-    }
-
     async fn bring_up_standalone(&self, machines: &[(String, String)]) -> Result<()> {
         let floor = async { if let Some(it) = &self.floor { it.bring_up(machines).await } else { Ok(()) } };
         tokio::try_join!(
@@ -173,10 +164,11 @@ impl Fleet {
     async fn until_gone(&self, names: &[String]) -> Result<Lags> {
         let mut lags = Vec::new();
         for name in names {
-            let gone =
-                async |kind| self.fakes.recorder.until(kind, name, Milestone::Gone).await.map(|it| it.at);
-            gone(MACHINE).await?;
-            lags.push(gone(NODE).await?.saturating_duration_since(gone(SERVER).await?));
+            let gone = |kind| self.fakes.recorder.until(kind, name, Milestone::Gone);
+            let (_, server, node) = (gone(MACHINE).await?, gone(SERVER).await?, gone(NODE).await?);
+            ensure!(server.revision < node.revision, "Node {name} was deleted before its instance was gone");
+            // The two events come on different watches, so they can arrive in either order.
+            lags.push(node.at.saturating_duration_since(server.at));
         }
         Ok(lags)
     }

@@ -26,6 +26,9 @@ pub struct Load {
     /// How many single Machines each median is taken over. 0 leaves the medians out
     #[arg(long, default_value_t = 11)]
     pub samples: usize,
+    /// How long the fleet is left idle. The default is longer than Cluster API's polling interval
+    #[arg(long, default_value_t = 30)]
+    pub idle_seconds: u64,
     /// Leave out the rolling upgrade. `--shape standalone` always leaves it out
     #[arg(long)]
     pub no_upgrade: bool,
@@ -59,9 +62,18 @@ impl Group {
 }
 
 impl Load {
-    /// A load of this shape with no medians, which runs every other default phase.
+    /// A load of this shape with no medians and no idle time beyond the heartbeats, which runs every other default phase.
     pub fn new(shape: Shape, machines: NonZeroUsize, clusters: NonZeroUsize) -> Self {
-        Self { machines, clusters, shape, clutter: 0, samples: 0, no_upgrade: false, restart: false }
+        Self {
+            machines,
+            clusters,
+            shape,
+            clutter: 0,
+            samples: 0,
+            idle_seconds: 0,
+            no_upgrade: false,
+            restart: false,
+        }
     }
 
     /// The Cluster of the Machine or group with this number.

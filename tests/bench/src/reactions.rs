@@ -28,12 +28,14 @@ enum Blocker {
     Pod,
     Pdb,
     Volume,
+    Instance,
 }
 
-const BLOCKERS: [(Blocker, Metric); 3] = [
+const BLOCKERS: [(Blocker, Metric); 4] = [
     (Blocker::Pod, Metric::PodEnded),
     (Blocker::Pdb, Metric::EvictionAllowed),
     (Blocker::Volume, Metric::VolumeDetached),
+    (Blocker::Instance, Metric::SingleLag),
 ];
 
 pub(crate) async fn measure(
@@ -88,6 +90,9 @@ impl Blocker {
                 api.create(VOLUME_ATTACHMENT, name, json!({"spec": spec})).await?;
                 api.patch(VOLUME_ATTACHMENT, status, json!({"status": {"attached": true}})).await?
             }
+            Self::Instance => {
+                api.patch(SERVER, name, json!({"metadata": {"labels": {IGNORES_DELETION: ""}}})).await?
+            }
         };
         Ok(())
     }
@@ -110,6 +115,11 @@ impl Blocker {
                 let allows_one = json!({"status": {"currentHealthy": 2, "disruptionsAllowed": 1}});
                 api.patch(PDB, &format!("{name}/status"), allows_one).await?;
                 ((PDB, Milestone::AllowsEviction), POD)
+            }
+            Self::Instance => {
+                recorder.until(SERVER, name, Milestone::Deleting).await?;
+                api.patch(SERVER, name, manifests::no_finalizers()).await?;
+                ((SERVER, Milestone::Gone), NODE)
             }
         };
         let released = recorder.until(kind, name, release).await?.at;

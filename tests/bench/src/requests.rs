@@ -6,7 +6,7 @@ use anyhow::Result;
 use machinist_sandbox::User;
 use machinist_testkit::{AuditEntry, AuditLog};
 
-/// Together, these are longer than any manager delays a write. machinist updates a large Cluster's counts less often.
+/// Together, these are longer than machinist delays a write. It updates a large Cluster's counts less often.
 const QUIET_PERIOD: Duration = Duration::from_secs(3);
 const QUIET_PERIOD_PER_MACHINE: Duration = Duration::from_millis(1);
 

@@ -65,7 +65,7 @@ async fn add_clutter(api: &JsonClient, count: usize) -> Result<()> {
 
 async fn add_clusters(load: Load, plane: &ControlPlane, api: &JsonClient, tasks: &Tasks) -> Result<()> {
     let access = plane.kubectl().acting_as(User::Measured);
-    let (client, has_many) = (access.client()?, load.clusters.get() > 1);
+    let (client, has_many) = (access.forwarding_client()?, load.clusters.get() > 1);
     let watches = if has_many { Some(ClusterWatches::start(&client, tasks).await?) } else { None };
     for_each_as_users(0..load.clusters.get(), async |number| {
         let name = load.cluster(number);

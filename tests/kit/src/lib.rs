@@ -13,6 +13,7 @@ mod object;
 mod recorder;
 mod tasks;
 mod tcp_proxy;
+mod totals;
 pub mod usage;
 
 use std::process::ExitCode;
@@ -23,9 +24,10 @@ pub use cluster_view::ClusterView;
 pub use cluster_watches::ClusterWatches;
 use machinist_sandbox::{INTERRUPTED, interruption};
 pub use object::{Object, items, merged};
-pub use recorder::{Milestone, Reached, Recorder, Totals};
+pub use recorder::{Milestone, Reached, Recorder};
 pub use tasks::Tasks;
 pub use tcp_proxy::{ProxyState, TcpProxy, tls_acceptor};
+pub use totals::Totals;
 
 /// Runs a program's `work` until the work ends or a signal arrives. `work` returns whether it succeeded.
 pub async fn main(program: &str, work: impl Future<Output = anyhow::Result<bool>>) -> ExitCode {

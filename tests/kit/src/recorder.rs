@@ -2,7 +2,7 @@
 #![allow(clippy::indexing_slicing, reason = "reading a missing field of a JSON value gives null")]
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::Instant,
 };
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{SetOnce, watch};
 
-use crate::{JsonClient, Object, WatchStart, client::Change, items, kinds::Kind};
+use crate::{JsonClient, Object, Totals, WatchStart, client::Change, items, kinds::Kind};
 
 /// A record of watch events. If a name is reused, the newer object replaces the older one at each milestone.
 #[derive(Clone, Default)]
@@ -61,26 +61,14 @@ pub struct Reached {
     pub at: Instant,
     /// The object's UID.
     pub uid: String,
+    /// The etcd revision of the change.
+    pub revision: u64,
 }
 
-/// What has happened to the objects of one kind since its watch began.
-#[derive(Clone, Debug, Default)]
-pub struct Totals {
-    /// How many objects were created after the first list.
-    pub created: usize,
-    /// The highest number of objects that existed at one time.
-    pub most: usize,
-    /// The lowest number of objects that were `Available` and not being deleted at one time.
-    pub fewest_available: usize,
-    /// The same for the Machines that had a Node and were not being deleted. It stays 0 for a client that
-    /// does not decode all fields.
-    pub fewest_joined: usize,
-    joined: HashSet<String>,
-    deleted: Vec<String>,
-    /// The revision of each object that exists, and whether the object is available.
-    present: HashMap<String, (u64, bool)>,
-    available: usize,
-    has_synced: bool,
+impl Reached {
+    fn new(object: &Value, at: Instant) -> Self {
+        Self { at, uid: object.uid().into(), revision: object.revision() }
+    }
 }
 
 impl Recorder {
@@ -102,7 +90,7 @@ impl Recorder {
                             self.waiting.lock().remove(&(kind, milestone, object.name().into()))
                         {
                             // Nothing else sets it, because it has just left the map.
-                            let _ = waiting.set(Reached { at, uid: object.uid().into() });
+                            let _ = waiting.set(Reached::new(object, at));
                         }
                         on_milestone(milestone, object);
                     }
@@ -144,9 +132,9 @@ impl Recorder {
 
     /// The totals so far, or `None` until the watch has read its first list.
     pub fn totals(&self, kind: Kind) -> Option<Totals> {
-        let totals = self.totals.lock().get(&kind).filter(|totals| totals.has_synced)?.clone();
-        let deleted = self.reached(kind, Milestone::Deleting).borrow().keys().cloned().collect();
-        Some(Totals { deleted, ..totals })
+        let mut totals = self.totals.lock().get(&kind).filter(|totals| totals.has_synced)?.clone();
+        totals.deleted = self.reached(kind, Milestone::Deleting).borrow().keys().cloned().collect();
+        Some(totals)
     }
 
     fn reached(&self, kind: Kind, milestone: Milestone) -> watch::Sender<ByName> {
@@ -157,7 +145,7 @@ impl Recorder {
 fn insert_if_new(all: &mut ByName, object: &Value, at: Instant) -> bool {
     let is_new = all.get(object.name()).is_none_or(|reached| reached.uid != object.uid());
     if is_new {
-        all.insert(object.name().into(), Reached { at, uid: object.uid().into() });
+        all.insert(object.name().into(), Reached::new(object, at));
     }
     is_new
 }
@@ -182,46 +170,4 @@ fn milestones(object: &Value, is_gone: bool) -> impl Iterator<Item = Milestone> 
         (Milestone::Gone, is_gone),
     ];
     all.into_iter().filter_map(|(milestone, is_reached)| is_reached.then_some(milestone))
-}
-
-impl Totals {
-    /// The sorted names of the objects whose deletion has begun or ended.
-    pub fn deleted(&self) -> Vec<&str> {
-        self.deleted.iter().map(String::as_str).collect()
-    }
-
-    /// Whether the watch has seen exactly these objects, in exactly these versions.
-    pub fn is_current_with(&self, objects: &[Value]) -> bool {
-        let is_seen = |it: &Value| self.present.get(it.name()).is_some_and(|seen| seen.0 == it.revision());
-        self.present.len() == objects.len() && objects.iter().all(is_seen)
-    }
-
-    fn update(&mut self, change: &Change) {
-        match change {
-            Change::Applied(it) if !it.is_deleting() && it["status"]["nodeRef"].is_object() => {
-                self.joined.insert(it.name().into());
-            }
-            Change::Applied(it) | Change::Deleted(it) => drop(self.joined.remove(it.name())),
-            Change::Synced => self.fewest_joined = usize::MAX,
-        }
-        self.fewest_joined = self.fewest_joined.min(self.joined.len());
-        let previous = match change {
-            Change::Applied(object) => {
-                let is_available =
-                    !object.is_deleting() && object.status_reason("Available") == "True/Available";
-                let previous = self.present.insert(object.name().into(), (object.revision(), is_available));
-                self.available += usize::from(is_available);
-                self.created += usize::from(previous.is_none() && self.has_synced);
-                previous
-            }
-            Change::Deleted(object) => self.present.remove(object.name()),
-            Change::Synced => {
-                (self.has_synced, self.fewest_available) = (true, usize::MAX);
-                None
-            }
-        };
-        self.available -= usize::from(previous.is_some_and(|(_, was_available)| was_available));
-        self.fewest_available = self.fewest_available.min(self.available);
-        self.most = self.most.max(self.present.len());
-    }
 }
