@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 
 use futures::future::join_all;
 use machinist_bench::{Load, Metric, Shape, Target, measure};
-use rustix::process::Signal;
 use tokio::sync::oneshot;
 
 use crate::env::*;
@@ -23,7 +22,7 @@ struct Requests {
     up_writes: f64,
     /// In total, while nothing changes.
     rest_writes: f64,
-    /// The same, and without LateNodeWatches. How many Machines share one of those depends on the timing.
+    /// Per Machine, without the statuses of Clusters and without LateNodeWatches, whose number depends on the timing.
     down_writes: f64,
     /// The [`SAFETY_CHECKS`] per Machine, in both phases. Their number depends on the timing, because Machines
     /// share them, and because a reconcile that had to wait repeats them.
@@ -151,36 +150,6 @@ async fn a_machine_whose_provider_and_kubelet_take_their_time_comes_up_in_eight_
     let mut writes = env.changes_since(start).await;
     writes.retain(|write| write.contains("slow"));
     assert_eq!(writes.len(), 7, "with its Event, these should be eight: {writes:?}");
-}
-
-#[tokio::test]
-async fn a_deletion_is_in_the_status_before_the_node_goes_even_if_the_provider_is_instant() {
-    let (env, proxy) = TestEnv::with_fault_proxy().await;
-    let node = env.running_machine("m", json!({})).await;
-    let status_write = proxy.delay("PATCH", "/machines/m/status");
-    env.delete(MACHINE, "m").await;
-    env.finish_deleting(SERVER, "m").await;
-    let release = status_write.await;
-    assert!(env.find(NODE, &node).await.is_some());
-    drop(release);
-    env.until_gone(NODE, &node).await;
-}
-
-#[tokio::test]
-async fn a_controller_that_is_stopped_finishes_its_running_reconcile() {
-    let env = TestEnv::without_controller().await;
-    let release = env.release(env.with_local_cluster()).await;
-    let (proxy, kubeconfig) = FaultProxy::to(release.kubeconfig.clone()).await;
-    let replica = env.replica(&release.args, &kubeconfig);
-    env.running_machine("m", json!({})).await;
-    let delete = proxy.delay("DELETE", "/m");
-    env.delete(MACHINE, "m").await;
-    let release = delete.await;
-    replica.signal(Signal::TERM);
-    replica.until_logged("shutting down").await;
-    drop(release);
-    assert!(replica.until_exit().await.success());
-    assert_eq!(env.get(MACHINE, "m").await.status_reason("InstanceRemoved"), "False/RemovalUnderWay");
 }
 
 #[tokio::test]

@@ -203,3 +203,16 @@ async fn third_party_node_finalizer_is_kept_and_does_not_block_machine_deletion(
     env.remove_machine("m").await;
     assert!(env.get(NODE, &node).await.is_deleting());
 }
+
+#[tokio::test]
+async fn a_deletion_is_in_the_status_before_the_node_goes_even_if_the_provider_is_instant() {
+    let (env, proxy) = TestEnv::with_fault_proxy().await;
+    let node = env.running_machine("m", json!({})).await;
+    let status_write = proxy.delay("PATCH", "/machines/m/status");
+    env.delete(MACHINE, "m").await;
+    env.finish_deleting(SERVER, "m").await;
+    let release = status_write.await;
+    assert!(env.find(NODE, &node).await.is_some());
+    drop(release);
+    env.until_gone(NODE, &node).await;
+}

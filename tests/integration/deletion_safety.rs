@@ -284,13 +284,15 @@ async fn provider_ids_match_loosely_only_on_aws_and_azure() {
     for (name, reported, registered, is_same) in [
         ("azure", format!("azure:///groups/RG/{unique}"), format!("azure:///groups/rg/{unique}"), true),
         ("aws", format!("aws:///zone/i-{unique}"), format!("aws:////i-{unique}"), true),
+        ("no-zone", format!("aws:////i-2{unique}"), format!("aws:///zone/i-2{unique}"), true),
         ("other", format!("gce://P/{unique}"), format!("gce://p/{unique}"), false),
     ] {
         env.server(name, &reported).await;
         let node = env.node(name, &registered).await;
         env.machine(name, SERVER, json!({})).await;
         let phase = if is_same { "Running" } else { "Provisioned" };
-        env.until(MACHINE, name, |machine| machine["status"]["phase"] == phase).await;
+        let machine = env.until(MACHINE, name, |machine| machine["status"]["phase"] == phase).await;
+        assert_eq!(machine["status"]["nodeRef"]["name"] == node, is_same, "{name}");
         env.remove_machine(name).await;
         assert_eq!(env.is_intact(NODE, &node).await, !is_same, "{name}");
     }

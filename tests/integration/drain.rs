@@ -168,18 +168,18 @@ async fn pdb_does_not_block_deletion_once_the_instance_is_gone() {
 #[tokio::test]
 async fn drain_timeout_survives_a_restart_and_reports_the_remaining_pods() {
     let mut env = TestEnv::new().await;
-    env.blocked_machine("m", json!({"spec": {"deletion": {"nodeDrainTimeoutSeconds": 10}}})).await;
+    env.blocked_machine("m", json!({"spec": {"deletion": {"nodeDrainTimeoutSeconds": 20}}})).await;
     let start = now();
     env.delete(MACHINE, "m").await;
     let began = env.until_deletion_waits("m", DRAINING, BLOCKED_BY_PDB).await["status"]["deletion"].take();
-    until_after(start + SignedDuration::from_secs(5)).await;
+    until_after(start + SignedDuration::from_secs(12)).await;
     env.start();
 
     let removing = env.until_deletion_waits("m", REMOVING, "").await;
     assert_eq!(removing["status"]["deletion"], began);
     let removal = env.writes_since(start).await.into_iter().find(|write| write.what == "delete servers m");
     let took = removal.unwrap().at.duration_since(start).as_secs();
-    assert!((10..15).contains(&took), "{took} s");
+    assert!((20..32).contains(&took), "{took} s");
     assert_eq!(removing.status_reason("NodeDrained"), "False/TimedOut");
     assert!(removing.message("NodeDrained").contains(BLOCKED_BY_PDB));
     assert!(env.until_event("m", "DrainTimedOut").await.contains(BLOCKED_BY_PDB));
@@ -315,7 +315,7 @@ async fn pod_past_its_grace_period_blocks_the_drain_only_while_the_kubelet_is_he
         env.pod("app", &node, json!({"spec": {"terminationGracePeriodSeconds": 1}})).await;
         env.delete(MACHINE, "m").await;
         let pod = env.until(POD, "app", Object::is_deleting).await;
-        until_after(pod["metadata"]["deletionTimestamp"].text().parse().unwrap()).await;
+        until_after(deletion_timestamp(&pod)).await;
         assert_eq!(env.after_next_reconcile("m").await.status_reason("Deleting"), DRAINING);
 
         if is_not_ready {

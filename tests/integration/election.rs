@@ -46,6 +46,7 @@ async fn leader_finishes_its_reconcile_and_releases_the_lease_on_sigterm() {
 
     assert!(leader.until_exit().await.success());
     assert!(env.get(SERVER, "m").await.is_deleting());
+    assert_eq!(env.get(MACHINE, "m").await.status_reason("InstanceRemoved"), "False/RemovalUnderWay");
     promptly(standby.until_logged("leading")).await;
     env.finish_removal("m").await;
     assert_eq!((env.find(NODE, &node).await, spec().await.lease_transitions), (None, Some(1)));

@@ -5,7 +5,6 @@ use rustix::process::Signal;
 
 use crate::env::*;
 
-const FORCE_DELETE: &str = "machinist.cluster.x-k8s.io/force-delete";
 const ABANDON: &str = "machinist.cluster.x-k8s.io/abandon";
 const ABANDONED: &str = "machinist.cluster.x-k8s.io/abandoned";
 

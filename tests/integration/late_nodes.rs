@@ -116,7 +116,7 @@ async fn late_node_is_deleted_although_the_controller_is_killed() {
 async fn late_node_is_deleted_after_an_outage_that_outlasts_the_watch() {
     let (mut env, tcp_proxy) = remove_machine_before_outage().await;
     let node = env.node("m", &env.provider_id("m")).await;
-    // The Node has then registered in the last seconds in which it can be the instance's.
+    // The Node then counts as registered 118 s after the instance was gone, just inside the limit.
     let age = Duration::from_secs(118);
     let watch = backdate_watch(&env, age).await;
     until_after(now() + WATCH_TIME - age + Duration::from_secs(2)).await;

@@ -63,9 +63,13 @@ fn no_reconciler_uses_another() {
     let dir = source_dir("controller").join("controllers");
     let reconcilers = modules(&dir.join("mod.rs"));
     assert!(reconcilers.len() > 1);
-    for reconciler in reconcilers {
-        let mut used = names_after("controllers::", &code(&dir.join(&reconciler)));
-        used.retain(|name| *name != reconciler && name != "setup");
+    for reconciler in &reconcilers {
+        let path = dir.join(reconciler);
+        let mut used = names_after("controllers::", &code(&path));
+        // In a reconciler's first file, `super` is `controllers` too.
+        let in_super = names_after("super::", &code(&if path.is_dir() { path.join("mod") } else { path }));
+        used.extend(in_super.into_iter().filter(|name| reconcilers.contains(name)));
+        used.retain(|name| name != reconciler && name != "setup");
         assert!(used.is_empty(), "{reconciler} uses {used:?}");
     }
 }

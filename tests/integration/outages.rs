@@ -59,7 +59,9 @@ async fn hung_cluster_with_many_machines_honors_timeouts_and_does_not_delay_othe
     .await;
     tcp_proxy.set(ProxyState::Hung);
     env.patch(CLUSTER, "a", json!({"spec": {"paused": false}})).await;
-    promptly(env.remove_machine("b")).await;
+    env.delete(MACHINE, "b").await;
+    promptly(env.until(SERVER, "b", Object::is_deleting)).await;
+    promptly(env.finish_removal("b")).await;
     until_all(&env, "past their timeouts", |machine| {
         machine.status_reason("Deleting") == REMOVING
             && machine.message("NodeDrained").contains("no answer within 12s")
@@ -69,7 +71,7 @@ async fn hung_cluster_with_many_machines_honors_timeouts_and_does_not_delay_othe
 
 #[tokio::test]
 async fn drain_waits_during_an_outage_and_resumes_within_ten_seconds() {
-    // A new connection lists every Node, and the shared API server has those of all earlier tests.
+    // A new connection lists every Node, and the shared API server also has those of other tests.
     let (plane, _) = TestEnv::with_own_control_plane().await;
     for (state, cause) in [(ProxyState::Cut, ""), (ProxyState::Hung, "no answer within 12s")] {
         let mut env = TestEnv::on(plane.kubectl()).await;

@@ -140,23 +140,6 @@ async fn invalid_provider_status_does_not_prevent_machine_status_updates() {
 }
 
 #[tokio::test]
-async fn node_is_matched_by_the_provider_id_rules_of_its_cloud() {
-    let env = TestEnv::new().await;
-    let tag = &env.namespace;
-    for (name, on_server, on_node) in [
-        ("aws", format!("aws:////i-{tag}"), format!("aws:///eu-west-1a/i-{tag}")),
-        ("azure", format!("azure:///resourceGroups/RG/{tag}"), format!("azure:///resourceGroups/rg/{tag}")),
-    ] {
-        env.server(name, &on_server).await;
-        let node = env.node(name, &on_node).await;
-        env.machine(name, SERVER, json!({})).await;
-        assert_eq!(env.until_available(name).await["status"]["nodeRef"]["name"], node);
-        env.remove_machine(name).await;
-        assert_eq!(env.find(NODE, &node).await, None);
-    }
-}
-
-#[tokio::test]
 async fn ready_and_available_follow_the_node_and_readiness_gates() {
     let env = TestEnv::new().await;
     let node = env.running_machine("m", json!({})).await;

@@ -49,9 +49,10 @@ async fn a_cluster_that_machinist_runs_is_clean_and_what_is_not_read_is_named() 
         code == 2 && text.contains("- machines.cluster.x-k8s.io: ") && text.contains("forbidden"),
         "{text}"
     );
-    assert_eq!(outcome(&mut check(&env, &["-n", "mistyped"])).0, 2);
-    assert_eq!(outcome(&mut check(&env, &["-n", "../secrets"])).0, 2);
-    assert_eq!(outcome(&mut check(&env, &["--context", "absent"])).0, 2);
+    for (flag, value) in [("-n", "mistyped"), ("-n", "../secrets"), ("--context", "absent")] {
+        let (code, text) = outcome(&mut check(&env, &[flag, value]));
+        assert!(code == 2 && text.contains(value), "{text}");
+    }
 }
 
 #[tokio::test]

@@ -4,6 +4,9 @@ use machinist_testkit::Tasks;
 
 use crate::{clouds::fake::*, env::*};
 
+/// Longer than the outage after which a deleted control plane counts as stopped, which is 10 s.
+const LONG_OUTAGE: std::time::Duration = std::time::Duration::from_secs(11);
+
 async fn create_cluster(env: &TestEnv, tcp_proxy: &TcpProxy) {
     let initialized = json!({"status": {"initialization": {"controlPlaneInitialized": true}}});
     env.create_with_finalizer(PLANE, "c", initialized).await;
@@ -57,7 +60,7 @@ async fn control_plane_object_that_is_only_missing_does_not_skip_the_drain() {
     env.delete(MACHINE, "m").await;
     env.start();
     env.until_deletion_waits("m", DRAINING, "cannot be reached").await;
-    until_after(now() + std::time::Duration::from_secs(11)).await;
+    until_after(now() + LONG_OUTAGE).await;
     assert_eq!(env.after_next_reconcile("m").await.status_reason("Deleting"), DRAINING);
 }
 
@@ -69,7 +72,7 @@ async fn deleted_control_plane_that_refuses_our_requests_does_not_skip_the_drain
     env.set_kubeconfig("c", &env.kubeconfig_of("nobody")).await;
     env.delete(MACHINE, "m").await;
     env.until_deletion_waits("m", DRAINING, "forbidden").await;
-    until_after(now() + std::time::Duration::from_secs(11)).await;
+    until_after(now() + LONG_OUTAGE).await;
     assert_eq!(env.after_next_reconcile("m").await.status_reason("Deleting"), DRAINING);
 }
 

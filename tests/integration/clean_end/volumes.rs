@@ -70,7 +70,7 @@ async fn tombstone_frees_the_volume_if_the_machine_could_not() {
 }
 
 #[tokio::test]
-async fn role_of_the_last_release_costs_only_an_event_even_without_a_timeout() {
+async fn missing_permission_to_delete_volume_attachments_is_reported_and_does_not_block_the_deletion() {
     let env = TestEnv::new().await;
     let role = include_str!("../../../docs/examples/workload-role.yaml");
     let earlier = role.replace("verbs: [list, watch, delete]", "verbs: [list, watch]");

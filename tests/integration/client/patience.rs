@@ -10,14 +10,6 @@ use machinist_testkit::Tasks;
 
 use crate::env::*;
 
-const WEBHOOKS: Kind = Kind {
-    group: "admissionregistration.k8s.io",
-    version: "v1",
-    kind: "MutatingWebhookConfiguration",
-    plural: "mutatingwebhookconfigurations",
-    ..NODE
-};
-
 /// Installs fail-open webhooks that never answer, for the requests of this test's controller. Each takes `seconds`,
 /// and they run one after another. They hang for as long as the returned listener exists.
 async fn install_hanging_webhooks(env: &TestEnv, resources: &[&str], seconds: &[u32]) -> TcpListener {
@@ -32,7 +24,7 @@ async fn install_hanging_webhooks(env: &TestEnv, resources: &[&str], seconds: &[
         })
     };
     let webhooks: Value = seconds.iter().enumerate().map(webhook).collect();
-    env.create(WEBHOOKS, &env.namespace, json!({"webhooks": webhooks})).await;
+    env.create(MUTATING_WEBHOOK, &env.namespace, json!({"webhooks": webhooks})).await;
     listener
 }
 
@@ -58,7 +50,7 @@ async fn drain_finishes_although_admission_takes_longer_than_a_read_may() {
     let count = |prefix| changes.iter().filter(|what| what.starts_with(prefix)).count();
     assert_eq!([count("patch nodes"), count("create pods/eviction")], [1, pods.len()]);
     assert!(!env.log().contains("cannot watch"), "{}", env.log());
-    env.delete(WEBHOOKS, &env.namespace).await;
+    env.delete(MUTATING_WEBHOOK, &env.namespace).await;
 }
 
 #[tokio::test]
@@ -86,7 +78,7 @@ async fn leader_keeps_its_lease_although_admission_is_slow() {
     }
     leader.until_metric_is("leader", 1).await;
     assert!(env.get(LEASE, "machinist").await["spec"]["leaseDurationSeconds"].as_u64() >= Some(30));
-    env.delete(WEBHOOKS, &env.namespace).await;
+    env.delete(MUTATING_WEBHOOK, &env.namespace).await;
 }
 
 #[tokio::test]
@@ -100,7 +92,9 @@ async fn leader_keeps_its_lease_while_a_reconcile_blocks_the_thread() {
     env.file("kubeconfig", env.admin_kubeconfig());
     let _controller = InProcessController::start_with(&env, &cloud, |settings| settings.leader_elect = true);
     env.running_cloud_machine("m", json!({})).await;
-    assert_eq!(env.list(LEASE).await.len(), 1);
+    let before = env.get(LEASE, "machinist").await;
+    let renewed = env.until(LEASE, "machinist", |lease| lease.revision() > before.revision()).await;
+    assert_eq!(renewed["spec"]["acquireTime"], before["spec"]["acquireTime"]);
 }
 
 #[tokio::test]

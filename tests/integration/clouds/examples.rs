@@ -1,6 +1,6 @@
 //! Follows the examples in the docs: renders the chart values, joins a Node, and rolls out a new template.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use machinist_actuator::State;
@@ -19,9 +19,8 @@ async fn boot<B: Backend>(fixture: &CloudFixture<B>, states: &[State]) {
     let script = BASE64_STANDARD
         .decode(B::bootstrap_data(&fixture.cloud.requests(Verb::Launch).pop().unwrap()))
         .unwrap();
-    let mut shell = Command::new("sh");
-    shell.arg("-c").arg(format!("kubeadm() {{ cat \"$3\"; }}\n{}", String::from_utf8(script).unwrap()));
-    shell.env("MACHINIST_METADATA_URL", url).env("TMPDIR", &fixture.dir);
+    let mut shell = bootstrap_shell(&fixture.dir, &String::from_utf8(script).unwrap());
+    shell.env("MACHINIST_METADATA_URL", url);
     let printed = tokio::task::spawn_blocking(move || run_command(&mut shell)).await.unwrap().unwrap();
 
     let config: Value = serde_saphyr::from_str(&printed).unwrap();

@@ -114,7 +114,9 @@ async fn spec_is_immutable_except_for_the_credentials<B: Backend>() {
         assert!(error.contains(text), "{error}");
     }
     let invalid_location = merged(spec, json!({"region": "example.com/a-1", "resourceGroup": "../a"}));
-    assert!(fixture.try_create(B::KIND, "odd", json!({"spec": invalid_location})).await.is_err());
+    let error =
+        fixture.try_create(B::KIND, "odd", json!({"spec": invalid_location})).await.unwrap_err().to_string();
+    assert!(error.contains("spec.region") || error.contains("spec.resourceGroup"), "{error}");
 }
 
 test_each_cloud!(

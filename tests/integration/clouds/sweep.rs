@@ -64,7 +64,7 @@ async fn stray_instance_is_reported_and_deleted_only_when_every_check_allows_it<
     fixture.until_condition(CLUSTER, "main", STRAYS, "False/NoneFound", "").await;
 }
 
-/// On Azure, the interface that such a VM uses keeps its Machine.
+/// Only on EC2. On Azure, such a VM's network interface would block the Machine's deletion.
 #[tokio::test]
 async fn instance_that_appears_only_after_its_machine_is_gone_is_reported() {
     let fixture = CloudFixture::<Ec2>::new(&[SHORT_INTERVAL, SHORT_SETTLE]).await;

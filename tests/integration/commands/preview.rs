@@ -9,9 +9,6 @@ use machinist_runtime::{
 
 use super::*;
 
-const PROTECT: &str = "machinist.cluster.x-k8s.io/protect";
-const SKIP_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
-
 fn preview(env: &TestEnv, name: &str) -> Value {
     run_command(&mut machinist(env, &["preview", name, "-o", "json"])).unwrap().parse().unwrap()
 }

@@ -1,11 +1,15 @@
 //! The last Event of a Machine, and its line in the log.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
 use super::notes;
 use crate::env::*;
-
-const SKIP_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
 
 fn last_lines(env: &TestEnv, machine: &str) -> Vec<Value> {
     let object = format!("Machine/{}/{machine}", env.namespace);
@@ -102,7 +106,8 @@ async fn events_are_recorded_once_each_after_the_api_server_has_failed_them_for_
     let (env, proxy) = TestEnv::with_fault_proxy().await;
     let machines: Vec<_> = (0..20).map(|number| format!("m-{number}")).collect();
     futures::future::join_all(machines.iter().map(|name| env.running_machine(name, json!({})))).await;
-    let mut first_event = None;
+    let (mut first_event, forwarded) = (None, Arc::new(AtomicUsize::new(0)));
+    let counter = forwarded.clone();
     proxy.handle(move |call| {
         if !call.is("POST", "/events") || !call.body.contains(r#""reason":"Deleted""#) {
             return ProxyAction::Forward;
@@ -110,10 +115,18 @@ async fn events_are_recorded_once_each_after_the_api_server_has_failed_them_for_
         match first_event.get_or_insert_with(Instant::now).elapsed() {
             it if it < Duration::from_secs(5) => ProxyAction::Capture(tokio::sync::oneshot::channel().0),
             it if it < Duration::from_secs(9) => ProxyAction::LoseReply,
-            _ => ProxyAction::Forward,
+            _ => {
+                counter.fetch_add(1, Ordering::Relaxed);
+                ProxyAction::Forward
+            }
         }
     });
     futures::future::join_all(machines.iter().map(|name| env.remove_machine(name))).await;
+    eventually("every Event to be sent once more", async || match forwarded.load(Ordering::Relaxed) {
+        count if count >= machines.len() => Ok(()),
+        count => Err(count.to_string()),
+    })
+    .await;
     for name in &machines {
         env.until_event(name, "Deleted").await;
     }

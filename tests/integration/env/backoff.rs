@@ -15,7 +15,9 @@ impl TestEnv {
     pub async fn raise_backoff_to_a_minute(&self, kind: Kind, name: &str) {
         eventually("the back-off to grow", async || {
             self.annotate(kind, name, "example.com/change", Some(&now().to_string())).await;
-            let failures = self.log().matches("reconcile failed").count();
+            let object = format!("kind={} object={}/{name}}}", kind.kind, self.namespace);
+            let is_failure = |line: &&str| line.contains(&object) && line.contains("reconcile failed");
+            let failures = self.log().lines().filter(is_failure).count();
             if failures >= FAILURES { Ok(()) } else { Err(format!("{failures} failures")) }
         })
         .await;

@@ -18,10 +18,10 @@ impl TestEnv {
         self.until_condition(MACHINE, name, "Available", "True/Available", "").await
     }
 
-    /// Waits for a reconcile of this generation of a Machine to finish.
+    /// Waits for a reconcile of this or a later generation of a Machine to finish.
     pub async fn until_observed(&self, machine: &Value) {
-        let (name, generation) = (machine.name(), &machine["metadata"]["generation"]);
-        self.until(MACHINE, name, |machine| machine["status"]["observedGeneration"] == *generation).await;
+        let (name, generation) = (machine.name(), machine["metadata"]["generation"].as_u64());
+        self.until(MACHINE, name, |it| it["status"]["observedGeneration"].as_u64() >= generation).await;
     }
 
     pub async fn local_machine(&self, name: &str, extra: Value) {

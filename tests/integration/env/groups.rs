@@ -30,6 +30,10 @@ pub fn created(object: &Value) -> k8s_openapi::jiff::Timestamp {
     object["metadata"]["creationTimestamp"].text().parse().unwrap()
 }
 
+pub fn deletion_timestamp(object: &Value) -> k8s_openapi::jiff::Timestamp {
+    object["metadata"]["deletionTimestamp"].text().parse().unwrap()
+}
+
 pub fn names<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
     objects.into_iter().map(|object| object.name().to_owned()).collect()
 }

@@ -1,5 +1,7 @@
 //! JoinConfigs, and what they write.
 
+use std::path::Path;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
@@ -70,4 +72,13 @@ impl TestEnv {
             self.kubectl.run(&["create", "-o", "json", "-f", "-"], &review.to_string()).await.unwrap();
         answer.parse::<Value>().unwrap()["status"]["user"].take()
     }
+}
+
+/// A shell that runs a bootstrap script in `dir`, which stands for `/`. Its `kubeadm` prints the configuration that it
+/// is given.
+pub fn bootstrap_shell(dir: &Path, script: &str) -> Command {
+    let kubeadm = "kubeadm() { [ \"$1 $2\" = 'join --config' ] && cat \"$3\"; }";
+    let (mut shell, script) = (Command::new("sh"), script.replace("/run/cluster-api", "run/cluster-api"));
+    shell.arg("-c").arg(format!("{kubeadm}\n{script}")).current_dir(dir).env("TMPDIR", dir);
+    shell
 }

@@ -4,17 +4,16 @@ mod audit;
 mod backoff;
 mod chart;
 mod fake_actuator;
+mod fault_proxy;
 mod fixtures;
 mod garbage_collection;
 mod groups;
 mod history;
+mod in_process;
 mod in_process_log;
 mod joining;
 mod notices;
-
 mod objects;
-
-mod fault_proxy;
 mod replacement;
 mod replica;
 mod roles;
@@ -32,9 +31,10 @@ use std::{
 pub use audit::now;
 pub use backoff::before_backoff_ends;
 pub use chart::*;
-pub use fake_actuator::{FakeActuator, InProcessController};
+pub use fake_actuator::FakeActuator;
 pub use groups::*;
 pub use history::History;
+pub use in_process::InProcessController;
 pub use joining::*;
 pub use notices::*;
 
@@ -76,6 +76,8 @@ pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.
 pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/hold";
 pub const WITHHELD: &str = "True/DeletionWithheld";
 pub const FORCE_DELETE: &str = "machinist.cluster.x-k8s.io/force-delete";
+pub const PROTECT: &str = "machinist.cluster.x-k8s.io/protect";
+pub const SKIP_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
 
 /// Asserts that `steps` finish so soon that a watch event must have driven them, and not a timer.
 pub async fn promptly<T>(steps: impl Future<Output = T>) -> T {
@@ -378,9 +380,27 @@ impl Drop for TestEnv {
             eprintln!("the controller's log:\n{}", self.log());
         } else {
             killed.unwrap();
-            let log = self.log();
-            assert!(!log.contains("panicked"), "the controller panicked: {log}");
-            assert!(!log.contains("system:serviceaccount:"), "the chart's role lacks a permission: {log}");
+            assert_no_panic_or_missing_permission(&self.log());
+            if self.is_on_shared_control_plane() && env::var_os(KIND_VARIABLE).is_none() {
+                // The test's own runtime cannot run anything during a drop.
+                std::thread::scope(|scope| {
+                    drop(scope.spawn(|| delete_nodes(&self.kubectl, &self.namespace)))
+                });
+            }
         }
     }
+}
+
+/// Deletes the Nodes that name a test's namespace. The controller of every later test would otherwise have to list them.
+#[tokio::main(flavor = "current_thread")]
+async fn delete_nodes(kubectl: &Kubectl, namespace: &str) {
+    let api = JsonClient::new(kubectl.client().unwrap(), namespace);
+    for node in api.list(NODE).await.unwrap().iter().filter(|node| node.to_string().contains(namespace)) {
+        api.force_delete(NODE, node.name()).await.unwrap();
+    }
+}
+
+fn assert_no_panic_or_missing_permission(log: &str) {
+    assert!(!log.contains("panicked"), "the controller panicked: {log}");
+    assert!(!log.contains("system:serviceaccount:"), "the chart's role lacks a permission: {log}");
 }

@@ -109,6 +109,8 @@ impl Drop for Replica {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("a replica's log:\n{}", self.log());
+        } else {
+            assert_no_panic_or_missing_permission(&self.log());
         }
     }
 }

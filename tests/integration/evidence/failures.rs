@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
-
 use crate::env::*;
 
 /// Replaces the default of five minutes.
@@ -93,7 +91,7 @@ async fn node_down_timer_resets_after_a_recovery_a_restart_or_an_outage() {
         controller.get_or_insert_with(start);
 
         let machine = env.until(MACHINE, &name, Object::is_deleting).await;
-        let deleted: Timestamp = machine["metadata"]["deletionTimestamp"].text().parse().unwrap();
+        let deleted = deletion_timestamp(&machine);
         assert!(
             deleted.as_second() >= (started + DOWN_AFTER).as_second(),
             "{interruption}: {started}, {deleted}"

@@ -10,14 +10,6 @@ use crate::{
     env::*,
 };
 
-const WEBHOOK: Kind = Kind {
-    group: "admissionregistration.k8s.io",
-    version: "v1",
-    kind: "MutatingWebhookConfiguration",
-    plural: "mutatingwebhookconfigurations",
-    scope: Scope::Cluster,
-};
-
 /// Returns the parts of an object that a backup and restore preserves.
 fn restored(object: &Value) -> Value {
     let Value::Object(metadata) = &object["metadata"] else { panic!("{object}") };
@@ -94,7 +86,7 @@ async fn install_failure_domain_webhook(env: &TestEnv) -> (JoinSet<()>, String) 
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
     });
-    env.create(WEBHOOK, &env.namespace, json!({"webhooks": [webhook]})).await;
+    env.create(MUTATING_WEBHOOK, &env.namespace, json!({"webhooks": [webhook]})).await;
 
     let machine = json!({"clusterName": "main", "bootstrap": {"dataSecretName": "d"}, "infrastructureRef": SERVER_TEMPLATE.reference("t")});
     let probe = json!({
@@ -116,7 +108,7 @@ async fn machine_set_mutated_by_a_webhook_is_not_created_again() {
     let env = TestEnv::new().await;
     let (_server, webhook) = install_failure_domain_webhook(&env).await;
     env.running_group(MACHINE_DEPLOYMENT, 2, at_version("v1.34.1")).await;
-    env.delete(WEBHOOK, &webhook).await;
+    env.delete(MUTATING_WEBHOOK, &webhook).await;
     let set = env.until_count(MACHINE_SET, 1).await.remove(0);
     assert_eq!(set["spec"]["template"]["spec"]["failureDomain"], "a");
     let history = History::begin(&env).await;

@@ -2,8 +2,6 @@
 
 use crate::env::*;
 
-const PROTECT: &str = "machinist.cluster.x-k8s.io/protect";
-
 async fn try_delete(env: &TestEnv, kind: Kind, name: &str) -> Result<(), String> {
     env.api(kind).delete(name, &Default::default()).await.map(drop).map_err(|error| error.to_string())
 }

@@ -8,7 +8,7 @@ use crate::env::*;
 
 async fn deleted_at(env: &TestEnv, machine: &str) -> Timestamp {
     let machine = env.until(MACHINE, machine, Object::is_deleting).await;
-    machine["metadata"]["deletionTimestamp"].text().parse().unwrap()
+    deletion_timestamp(&machine)
 }
 
 #[tokio::test]
@@ -57,7 +57,11 @@ async fn infrastructure_status_changes_extend_the_wait_to_at_most_twelve_timeout
         env.until(SERVER, &dead[1], |server| server["status"]["step"].as_u64() > Some(1)).await;
         env.patch(MACHINE_DEPLOYMENT, "g", unregistered_policy("Trim", "3s")).await;
         assert!(deleted_at(&env, &dead[0]).await > stalls_at);
-        assert!(deleted_at(&env, &dead[1]).await >= started + timeout * 12);
+        let deleted = deleted_at(&env, &dead[1]).await;
+        assert!(
+            (started + timeout * 12..started + timeout * 17).contains(&deleted),
+            "{started} to {deleted}"
+        );
     };
     tokio::select! {
         () = provider => {}

@@ -15,12 +15,11 @@ mod vsphere;
 
 use std::{
     env, fs,
-    net::TcpListener,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use machinist_sandbox::Daemon;
+use machinist_sandbox::{Daemon, free_port};
 
 use crate::env::*;
 
@@ -41,14 +40,10 @@ fn program(env: &TestEnv, variable: &str) -> Command {
 
 /// Returns the command for a Cluster API manager, and the port on which the manager serves its webhooks.
 fn manager(env: &TestEnv, variable: &str) -> (Command, u16) {
-    let (mut command, port) = (program(env, variable), free_port());
+    let (mut command, port) = (program(env, variable), free_port().unwrap());
     command.args(["--namespace", &env.namespace, "--health-addr=127.0.0.1:0", "--diagnostics-address=0"]);
     serve_webhooks(env, &mut command, port);
     (command, port)
-}
-
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// Adds the flags with which a manager serves its webhooks with the API server's own certificate.
@@ -70,10 +65,7 @@ impl BackgroundProcess {
 
     /// Sends SIGTERM, and waits for the process to end.
     fn stop(mut self) {
-        self.0.signal(rustix::process::Signal::TERM).unwrap();
-        while self.0.exit_status().unwrap().is_none() {
-            std::thread::sleep(std::time::Duration::from_millis(20));
-        }
+        self.0.terminate().unwrap();
     }
 
     async fn until_logged(&self, text: &str) {

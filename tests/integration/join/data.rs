@@ -1,6 +1,6 @@
 //! Runs the generated bootstrap data in a real shell.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
@@ -9,13 +9,9 @@ use crate::env::*;
 const READY: &str = "BootstrapConfigReady";
 const SUCCESS_FILE: &str = "run/cluster-api/bootstrap-success.complete";
 
-/// Runs a script in the test's directory, with a fake `kubeadm` that prints the configuration that it is
-/// given. The directory stands for `/`.
+/// Returns the configuration that the script gives to `kubeadm`.
 fn run(env: &TestEnv, script: &str) -> Result<Value, String> {
-    let kubeadm = "kubeadm() { [ \"$1 $2\" = 'join --config' ] && cat \"$3\"; }";
-    let (mut shell, script) = (Command::new("sh"), script.replace("/run/cluster-api", "run/cluster-api"));
-    shell.arg("-c").arg(format!("{kubeadm}\n{script}")).current_dir(&env.dir).env("TMPDIR", &env.dir);
-    run_command(&mut shell).map(|yaml| serde_saphyr::from_str(&yaml).unwrap())
+    run_command(&mut bootstrap_shell(&env.dir, script)).map(|yaml| serde_saphyr::from_str(&yaml).unwrap())
 }
 
 #[tokio::test]

@@ -9,10 +9,6 @@ use crate::env::*;
 const FINAL_SECONDS: i64 = 45;
 const BLOCKED: &str = "blocked by PodDisruptionBudget quorum";
 
-fn grace_ends(pod: &Value) -> Timestamp {
-    pod["metadata"]["deletionTimestamp"].text().parse().unwrap()
-}
-
 #[tokio::test]
 async fn every_pod_is_stopped_before_the_deadline_and_a_budget_is_obeyed_until_shortly_before_it() {
     let (env, cloud, controller) = TestEnv::with_fake_actuator().await;
@@ -26,7 +22,7 @@ async fn every_pod_is_stopped_before_the_deadline_and_a_budget_is_obeyed_until_s
     cloud.announce_interruption(&old, notice_for(deadline));
     env.until_deletion_waits(&old, DRAINING, &format!("reclaims the instance at {deadline}")).await;
     env.until_new_machine(&mut known).await;
-    assert!(grace_ends(&env.until(POD, "slow", Object::is_deleting).await) < deadline);
+    assert!(deletion_timestamp(&env.until(POD, "slow", Object::is_deleting).await) < deadline);
     assert_eq!(
         env.until(POD, "quick", Object::is_deleting).await["metadata"]["deletionGracePeriodSeconds"],
         20
@@ -37,7 +33,7 @@ async fn every_pod_is_stopped_before_the_deadline_and_a_budget_is_obeyed_until_s
     let _controller = InProcessController::start(&env, &cloud);
     cloud.announce_interruption(&old, Announcement::Unknown);
     for pod in ["db", "job"] {
-        assert!(grace_ends(&env.until(POD, pod, Object::is_deleting).await) < deadline);
+        assert!(deletion_timestamp(&env.until(POD, pod, Object::is_deleting).await) < deadline);
     }
     let writes = env.writes_since(Timestamp::UNIX_EPOCH).await;
     let late =
@@ -85,7 +81,7 @@ async fn notice_applies_to_a_deletion_that_is_already_held_and_starts_its_replac
     let deadline = in_seconds(FINAL_SECONDS);
     machines.iter().for_each(|name| cloud.announce_interruption(name, notice_for(deadline)));
     for pod in ["db", "stopping", "behind-hook"] {
-        promptly(env.until(POD, pod, |it| it.is_deleting() && grace_ends(it) < deadline)).await;
+        promptly(env.until(POD, pod, |it| it.is_deleting() && deletion_timestamp(it) < deadline)).await;
         env.remove_pod(pod).await;
     }
     env.until_count(MACHINE, 4).await;
@@ -211,7 +207,8 @@ async fn neither_a_lower_order_nor_an_eviction_that_hangs_uses_up_the_time_and_a
     let (deadline, grace_end) = (in_seconds(FINAL_SECONDS + 6), in_seconds(FINAL_SECONDS + 6 - 10));
     cloud.announce_interruption("m", notice_for(deadline));
     env.delete(MACHINE, "m").await;
-    let shortened = grace_ends(&env.until(POD, "stopping", |it| grace_ends(it) < deadline).await);
+    let shortened =
+        deletion_timestamp(&env.until(POD, "stopping", |it| deletion_timestamp(it) < deadline).await);
     assert!(grace_end.duration_since(shortened).as_secs() <= 3, "{shortened} is long before {grace_end}");
     for pod in ["hangs", "last"] {
         let pod = env.until(POD, pod, Object::is_deleting).await;

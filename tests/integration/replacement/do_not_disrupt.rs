@@ -2,8 +2,8 @@
 
 use crate::env::*;
 
-/// Creates a group of three that each have the annotation in another place. Returns the Machines, and the words that name
-/// each place.
+/// Creates a group. Its first Machine has the annotation, the second has it on its Node, and the third on a Pod. Returns
+/// the Machines, and the words that name each place.
 async fn annotated_group(env: &TestEnv, kind: Kind, count: usize) -> (Vec<String>, [String; 3]) {
     let (machines, _) = env.mixed_group(kind, (count, 0), json!({})).await;
     let node = env.unique(&machines[1]);

@@ -92,7 +92,7 @@ async fn notice_from_before_a_restart_overrides_nothing_until_the_cloud_repeats_
     let (env, cloud, controller) = TestEnv::with_fake_actuator().await;
     let old = env.cloud_group(1).await.remove(0);
     env.annotate(MACHINE, &old, DO_NOT_DISRUPT, Some("true")).await;
-    let (last_hour, notice) = (in_seconds(6), notice_for(in_seconds(HOUR + 6)));
+    let (last_hour, notice) = (in_seconds(15), notice_for(in_seconds(HOUR + 15)));
     cloud.announce_maintenance(&old, notice.clone());
     env.until_replacing(&old, HELD, DO_NOT_DISRUPT).await;
     cloud.announce_maintenance(&old, Announcement::Unknown);

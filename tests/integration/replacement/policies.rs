@@ -248,7 +248,8 @@ async fn malformed_policy_is_refused_or_holds_what_it_selects() {
     ] {
         let outcome =
             env.try_create(DISRUPTION_POLICY, "p", merged(in_cluster("main"), json!({"spec": spec}))).await;
-        assert!(outcome.is_err(), "{spec} was accepted");
+        let (error, field) = (outcome.unwrap_err(), spec.as_object().unwrap().keys().next().unwrap());
+        assert!(error.to_string().contains(&format!("spec.{field}")), "{spec}: {error}");
     }
 
     let (machines, _) = env.mixed_group(MACHINE_DEPLOYMENT, (1, 0), json!({})).await;

@@ -31,8 +31,7 @@ async fn tool_that_keeps_restoring_replicas_is_reported_and_causes_no_hot_loop()
         "{message}"
     );
     let deleted = env.until(MACHINE, first.name(), Object::is_deleting).await;
-    let deleted: k8s_openapi::jiff::Timestamp =
-        deleted["metadata"]["deletionTimestamp"].text().parse().unwrap();
+    let deleted = deletion_timestamp(&deleted);
     assert!(deleted.duration_since(created(&first)) >= SignedDuration::from_secs(6));
 
     restore().await;

@@ -20,7 +20,7 @@ async fn assert_timeout_restarts(env: &TestEnv, machine_name: &str, restart: imp
 
 async fn assert_deleted_after(env: &TestEnv, machine_name: &str, due: Timestamp) {
     let machine = env.until(MACHINE, machine_name, Object::is_deleting).await;
-    let deleted: Timestamp = machine["metadata"]["deletionTimestamp"].text().parse().unwrap();
+    let deleted = deletion_timestamp(&machine);
     // Kubernetes stores timestamps in whole seconds.
     assert!(deleted.as_second() >= due.as_second(), "deleted at {deleted}, before the deadline {due}");
 }

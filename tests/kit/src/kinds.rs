@@ -100,6 +100,11 @@ pub const VALIDATING_WEBHOOK: Kind = Kind {
         "validatingwebhookconfigurations",
     )
 };
+pub const MUTATING_WEBHOOK: Kind = Kind {
+    kind: "MutatingWebhookConfiguration",
+    plural: "mutatingwebhookconfigurations",
+    ..VALIDATING_WEBHOOK
+};
 pub const NODE: Kind = Kind { scope: Scope::Cluster, ..kind("", "v1", "Node", "nodes") };
 
 /// The fake provider's infrastructure machine.

@@ -2,6 +2,8 @@ use std::{
     fs::{self, File},
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
+    thread::sleep,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
@@ -54,10 +56,17 @@ impl Daemon {
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
-    /// Sends SIGTERM, and waits for the process to exit.
-    pub fn terminate(mut self) -> Result<ExitStatus> {
+    /// Sends SIGTERM, and waits up to a minute for the process to exit.
+    pub fn terminate(&mut self) -> Result<ExitStatus> {
         self.signal(Signal::TERM)?;
-        Ok(self.child.wait()?)
+        let began = Instant::now();
+        while began.elapsed() < Duration::from_mins(1) {
+            match self.exit_status()? {
+                Some(status) => return Ok(status),
+                None => sleep(Duration::from_millis(10)),
+            }
+        }
+        bail!("a process has not exited a minute after SIGTERM; {}", self.log_tail())
     }
 
     /// The last lines of its log.

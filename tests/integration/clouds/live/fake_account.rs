@@ -106,6 +106,7 @@ async fn cleans_up_after_a_failure_a_panic_and_an_interruption<B: Backend>() {
                     NOT SETTLED: D? the test was interrupted\n\
                     Everything that the test created is removed.\n";
     assert_eq!(summary.to_string(), expected);
+    assert!(!summary.has_passed());
     assert_eq!(
         (fake.backend.instances(Behavior::default()).await.len(), fake.remaining().await),
         (3, vec![])

@@ -96,6 +96,6 @@ async fn real_cloud_does_what_the_actuator_assumes() {
     println!("\nSummary:\n{summary}");
     assert!(
         summary.has_passed(),
-        "the cloud does not do what machinist assumes, or something is not removed"
+        "the cloud does not do what machinist assumes, the test did not finish, or something is not removed"
     );
 }

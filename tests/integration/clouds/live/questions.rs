@@ -40,11 +40,14 @@ pub struct Summary {
     /// What could not be removed, and why.
     pub leftovers: Vec<String>,
     has_refuted_assumption: bool,
+    has_answer: bool,
+    /// A check has panicked, or was interrupted.
+    is_incomplete: bool,
 }
 
 impl Summary {
     pub fn has_passed(&self) -> bool {
-        !self.has_refuted_assumption && self.leftovers.is_empty()
+        self.has_answer && !self.is_incomplete && !self.has_refuted_assumption && self.leftovers.is_empty()
     }
 
     fn record(&mut self, question: &str, answer: Result<Answer, String>) {
@@ -75,13 +78,16 @@ impl fmt::Display for Summary {
 pub async fn ask_all(account: &Account, questions: Vec<Question<'_>>, interruption: impl Future) -> Summary {
     let (mut summary, interruption) = (Summary::default(), interruption.map(drop).shared());
     for Question { text, is_assumed, ask } in questions {
-        let answer = tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            () = interruption.clone() => Err("the test was interrupted".into()),
+            () = interruption.clone() => Err("the test was interrupted"),
             answer = AssertUnwindSafe(ask).catch_unwind() => {
-                answer.unwrap_or_else(|_| Err("the check panicked; its message is above".into()))
+                answer.map_err(|_| "the check panicked; its message is above")
             }
         };
+        summary.is_incomplete |= outcome.is_err();
+        let answer = outcome.unwrap_or_else(|why| Err(why.into()));
+        summary.has_answer |= answer.is_ok();
         summary.has_refuted_assumption |= is_assumed && matches!(answer, Ok(Answer::No(_)));
         summary.record(text, answer);
         summary.leftovers.extend(account.clean_up().await);

@@ -53,7 +53,12 @@ impl Management {
         ];
         programs.iter().for_each(|(name, program)| symlink(program, bin.join(name)).unwrap());
         symlink(project_file("charts"), env.dir.join("charts")).unwrap();
-        Self { env, machinist_flags: Vec::new(), webhook_port: super::free_port(), _plane: plane }
+        Self {
+            env,
+            machinist_flags: Vec::new(),
+            webhook_port: machinist_sandbox::free_port().unwrap(),
+            _plane: plane,
+        }
     }
 
     /// Runs a script as this cluster's administrator, and returns what it prints.
