@@ -49,9 +49,13 @@ async fn a_cluster_that_machinist_runs_is_clean_and_what_is_not_read_is_named() 
         code == 2 && text.contains("- machines.cluster.x-k8s.io: ") && text.contains("forbidden"),
         "{text}"
     );
-    for (flag, value) in [("-n", "mistyped"), ("-n", "../secrets"), ("--context", "absent")] {
+    for (flag, value, words) in [
+        ("-n", "mistyped", "mistyped"),
+        ("-n", "../secrets", "invalid namespace"),
+        ("--context", "absent", "absent"),
+    ] {
         let (code, text) = outcome(&mut check(&env, &[flag, value]));
-        assert!(code == 2 && text.contains(value), "{text}");
+        assert!(code == 2 && text.contains(words), "{text}");
     }
 }
 

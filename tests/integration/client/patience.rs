@@ -92,8 +92,8 @@ async fn leader_keeps_its_lease_while_a_reconcile_blocks_the_thread() {
     env.file("kubeconfig", env.admin_kubeconfig());
     let _controller = InProcessController::start_with(&env, &cloud, |settings| settings.leader_elect = true);
     env.running_cloud_machine("m", json!({})).await;
-    let before = env.get(LEASE, "machinist").await;
-    let renewed = env.until(LEASE, "machinist", |lease| lease.revision() > before.revision()).await;
+    let before = env.until_count(LEASE, 1).await.remove(0);
+    let renewed = env.until(LEASE, before.name(), |lease| lease.revision() > before.revision()).await;
     assert_eq!(renewed["spec"]["acquireTime"], before["spec"]["acquireTime"]);
 }
 
