@@ -3,7 +3,7 @@
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use serde_json::{Value, json};
 
-use crate::{kinds::NODE, manifests::CLUSTER_LABEL, merged};
+use crate::{items, kinds::NODE, manifests::CLUSTER_LABEL, merged};
 
 /// A label on a Node or a Pod, which names the instance that it runs on.
 pub const INSTANCE_LABEL: &str = "provider.example/instance";
@@ -92,6 +92,14 @@ pub fn heartbeat() -> Value {
 /// A patch of a Node's status that sets its condition `Ready`.
 pub fn with_ready(status: &str) -> Value {
     json!({"status": {"conditions": conditions(status)}})
+}
+
+/// The status of a Node that has just registered. Cluster API's health checks count from `lastTransitionTime`.
+pub fn not_ready_yet() -> Value {
+    let since = json!({"lastTransitionTime": Timestamp::now().to_string()});
+    let conditions = conditions("False");
+    let conditions: Vec<_> = items(&conditions).iter().map(|it| merged(it.clone(), since.clone())).collect();
+    json!({"status": {"conditions": conditions}})
 }
 
 /// A Node's Lease, just renewed.

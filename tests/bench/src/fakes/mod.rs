@@ -3,9 +3,15 @@
 
 mod workloads;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use machinist_testkit::{
     JsonClient, Milestone, Object, Recorder, Tasks, WatchStart,
@@ -41,11 +47,13 @@ pub(crate) struct Fakes {
     pub recorder: Recorder,
     pub workloads: Arc<Workloads>,
     permits: Arc<Semaphore>,
+    launches_left: Arc<AtomicUsize>,
 }
 
 impl Fakes {
     pub(crate) fn start(api: JsonClient, load: Load, tasks: &Tasks) -> Self {
         let fakes = Self {
+            launches_left: Arc::new(AtomicUsize::new(3 * load.machines.get())),
             workloads: Arc::new(Workloads::new(api.clone(), load)),
             api,
             recorder: Recorder::default(),
@@ -130,12 +138,15 @@ impl Fakes {
     }
 
     async fn launch_slowly(&self, name: &str, cluster: &str) -> Result<()> {
+        // A manager that keeps replacing Machines would otherwise run until the timeout.
+        let left = self.launches_left.fetch_sub(1, Ordering::Relaxed);
+        ensure!(left > 0, "the manager has created three times as many Machines as the fleet has");
         self.recorder.until(MACHINE, name, Milestone::HasBootstrapData).await?;
         self.after(TIME_TO_LAUNCH, self.report_provisioned(name)).await?;
         self.after(TIME_TO_REGISTER, async {
             let node = self
                 .api
-                .create(NODE, name, merged(node_manifest(name, cluster), node::with_ready("False")))
+                .create(NODE, name, merged(node_manifest(name, cluster), node::not_ready_yet()))
                 .await?;
             self.api.create(NODE_LEASE, name, node::lease(name, node.uid())).await
         })
