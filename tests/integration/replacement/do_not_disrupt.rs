@@ -62,15 +62,17 @@ async fn pod_that_arrives_while_the_replacement_starts_holds_the_deletion() {
 
 #[tokio::test]
 async fn pod_is_watched_with_the_new_kubeconfig_and_still_holds_its_machine() {
-    let env = TestEnv::new().await;
+    let mut env = TestEnv::without_controller().await;
     let ((old, old_kubeconfig), (new, new_kubeconfig)) =
         tokio::join!(FaultProxy::with_tls(&env), FaultProxy::with_tls(&env));
-    let until_watches_pods = async |proxy: &FaultProxy, wanted| {
+    let management = FaultProxy::on(&env).await;
+    env.start();
+    let until_watches = async |proxy: &FaultProxy, plural: &str, wanted| {
         let check = async || {
             let watched = proxy.watched();
-            if watched.contains(&"pods".into()) == wanted { Ok(()) } else { Err(watched.join(", ")) }
+            if watched.contains(&plural.into()) == wanted { Ok(()) } else { Err(watched.join(", ")) }
         };
-        eventually("the Pod watch to start or end", check).await;
+        eventually(&format!("the watch on {plural} to start or end"), check).await;
     };
     env.remote_cluster("c", &old_kubeconfig).await;
     let in_c = merged(in_cluster("c"), in_template(in_cluster("c")));
@@ -78,11 +80,19 @@ async fn pod_is_watched_with_the_new_kubeconfig_and_still_holds_its_machine() {
     env.pod("job", &env.unique(&machine), annotated(DO_NOT_DISRUPT)).await;
     env.policy("p", json!({"clusterName": "c", "maxAge": "1s"})).await;
     env.until_replacing(&machine, "False/MaxAge", "job").await;
-    until_watches_pods(&old, true).await;
+    until_watches(&old, "pods", true).await;
 
+    // A reconcile is kept waiting, so that none sees the new connection before it is ready.
+    let report = management.delay("PATCH", &format!("/machines/{machine}/status"));
+    env.pod("backup", &env.unique(&machine), annotated(DO_NOT_DISRUPT)).await;
+    let report = report.await;
     env.set_kubeconfig("c", &new_kubeconfig).await;
-    until_watches_pods(&new, true).await;
-    until_watches_pods(&old, false).await;
+    until_watches(&new, "nodes", true).await;
+    drop(report);
+
+    until_watches(&new, "pods", true).await;
+    until_watches(&old, "pods", false).await;
+    env.set_phase("backup", "Succeeded").await;
     env.until_replacing(&machine, "False/MaxAge", "job").await;
     env.set_phase("job", "Succeeded").await;
     env.until_replacing(&machine, "True/MaxAge", "").await;
