@@ -166,7 +166,7 @@ async fn cache_that_fails_during_a_reconcile_does_not_hide_an_orphan_deletion() 
     env.until_garbage_collector_watches(&[SERVER]).await;
     env.until(CLUSTER, "main", |_| true).await;
     // A protected Cluster is read before the drain, which gives the test a request to delay.
-    env.annotate(CLUSTER, "main", machinist_api::keys::PROTECT, Some("true")).await;
+    env.annotate(CLUSTER, "main", PROTECT, Some("true")).await;
     let node = env.running_machine("m", json!({})).await;
     env.pod("app", &node, json!({})).await;
     proxy.freeze("servers");

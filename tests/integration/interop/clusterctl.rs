@@ -70,7 +70,7 @@ async fn move_transfers_every_object_and_deletes_no_instance() {
     let _controllers = [start(&source).await, start(&target).await];
 
     source.remote_cluster("c", &workload.admin_kubeconfig()).await;
-    source.annotate(CLUSTER, "c", "machinist.cluster.x-k8s.io/protect", Some("true")).await;
+    source.annotate(CLUSTER, "c", PROTECT, Some("true")).await;
     source.running_group(MACHINE_DEPLOYMENT, 2, merged(in_cluster("c"), in_template(in_cluster("c")))).await;
     source.server("m", &source.provider_id("m")).await;
     let node = workload.node("m", &source.provider_id("m")).await;
@@ -98,7 +98,7 @@ async fn move_transfers_every_object_and_deletes_no_instance() {
         machine["metadata"]["uid"]
     );
 
-    target.annotate(CLUSTER, "c", "machinist.cluster.x-k8s.io/protect", None).await;
+    target.annotate(CLUSTER, "c", PROTECT, None).await;
     target.delete(CLUSTER, "c").await;
     target.until(SERVER, "m", Object::is_deleting).await;
     target.strip_finalizers(SERVER, "m").await;

@@ -10,7 +10,7 @@ const HELD: &str = "False/Interruption";
 #[tokio::test]
 async fn whole_group_is_drained_while_its_replacements_start_whatever_policies_and_annotations_say() {
     let env = TestEnv::new().await;
-    let protected = json!({"metadata": {"annotations": {"machinist.cluster.x-k8s.io/protect": "true"}}});
+    let protected = json!({"metadata": {"annotations": {PROTECT: "true"}}});
     let (old, _) = env.mixed_group(MACHINE_DEPLOYMENT, (3, 0), protected).await;
     env.policy("p", json!({"maxInFlight": 0, "interval": "1h"})).await;
     for name in &old {

@@ -170,7 +170,7 @@ async fn suggested_commands_end_the_holds_on_a_group() {
     // Admission refuses to delete a protected group, so the protection is added while a pause holds the deletion.
     env.annotate(MACHINE_DEPLOYMENT, "g", PAUSED, Some("")).await;
     env.delete(MACHINE_DEPLOYMENT, "g").await;
-    env.annotate(MACHINE_DEPLOYMENT, "g", "machinist.cluster.x-k8s.io/protect", Some("true")).await;
+    env.annotate(MACHINE_DEPLOYMENT, "g", PROTECT, Some("true")).await;
     env.annotate(MACHINE_DEPLOYMENT, "g", PAUSED, None).await;
     env.until_root_cause("md/g", "MachineDeployment DeletionWithheld").await;
     env.follow_first_suggestion("md/g", "protect-");
@@ -201,7 +201,7 @@ async fn suggested_commands_end_the_holds_on_a_cluster() {
     // Admission refuses to delete a protected Cluster, so the protection is added while a pause holds the deletion.
     env.annotate(CLUSTER, "c", PAUSED, Some("")).await;
     env.delete(CLUSTER, "c").await;
-    env.annotate(CLUSTER, "c", "machinist.cluster.x-k8s.io/protect", Some("true")).await;
+    env.annotate(CLUSTER, "c", PROTECT, Some("true")).await;
     for (cause, words) in [("Paused", "paused-"), ("DeletionWithheld", "protect-")] {
         env.until_root_cause("cluster/c", &format!("Cluster {cause}")).await;
         env.follow_first_suggestion("cluster/c", words);

@@ -197,6 +197,11 @@ impl<K: KubeObject, I: IndexKey> Cache<K, I> {
         self.inner.lock().index.names(key).cloned().collect()
     }
 
+    /// How many objects have this key.
+    pub fn count(&self, key: &I) -> usize {
+        self.inner.lock().index.names(key).count()
+    }
+
     /// The names of the objects that have any key for which `is_wanted` is true. This scans the whole cache.
     pub fn names_where(&self, is_wanted: impl Fn(&I) -> bool) -> Vec<Name> {
         let has_key =

@@ -99,7 +99,7 @@ fn start(setup: &mut Setup) {
     );
     let machines = context.machines.clone();
     let min_interval = move |cluster: &Cluster| {
-        let count = machines.names(&Key::Cluster(Name::of(cluster))).len();
+        let count = machines.count(&Key::Cluster(Name::of(cluster)));
         INTERVAL_PER_MACHINE.saturating_mul(count.try_into().unwrap_or(u32::MAX))
     };
     let controller = setup

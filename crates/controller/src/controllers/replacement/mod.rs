@@ -73,10 +73,7 @@ fn start(setup: &mut Setup) {
         .controller(&REGISTRATION, &setup.context.clusters, &reconciler.queue)
         .limit_by_cluster(Name::of)
         .min_interval(move |cluster| {
-            min_interval_for(
-                context.machines.names(&Key::Cluster(Name::of(cluster))).len(),
-                INTERVAL_PER_MACHINE,
-            )
+            min_interval_for(context.machines.count(&Key::Cluster(Name::of(cluster))), INTERVAL_PER_MACHINE)
         })
         .run(reconcile, error_policy, reconciler);
     setup.add("the replacement controller", controller);
