@@ -2,6 +2,8 @@
 
 use crate::env::*;
 
+const CLUSTER_UID: &str = "machinist.cluster.x-k8s.io/cluster-uid";
+
 fn owner_kinds(object: &Value) -> Vec<&str> {
     items(&object["metadata"]["ownerReferences"]).iter().map(|it| it["kind"].text()).collect()
 }
@@ -104,30 +106,35 @@ async fn ownerless_infrastructure_without_a_provider_id_is_reported_and_kept_whi
 
 #[tokio::test]
 async fn instances_without_a_machine_are_kept_if_the_kubeconfig_points_to_another_cluster() {
-    let (mut env, plane) = (TestEnv::new().await, start_control_plane().await);
+    let plane = start_control_plane().await;
     let other = TestEnv::on(plane.kubectl()).await;
-    env.remote_cluster("c", &env.kubeconfig()).await;
-    env.running_machine("external", in_cluster("c")).await;
-    env.create(LOCAL_MACHINE, "local", json!({"spec": {}})).await;
-    env.machine("local", LOCAL_MACHINE, in_cluster("c")).await;
-    env.until_available("local").await;
-    env.kill();
-    for name in ["external", "local"] {
-        env.strip_finalizers(MACHINE, name).await;
-        env.delete(MACHINE, name).await;
-    }
-    env.set_kubeconfig("c", &other.kubeconfig()).await;
-    env.start();
+    let scenario = async |has_cluster_uid: bool, why: &str| {
+        let mut env = TestEnv::new().await;
+        env.remote_cluster("c", &env.kubeconfig()).await;
+        env.running_machine("external", in_cluster("c")).await;
+        env.create(LOCAL_MACHINE, "local", json!({"spec": {}})).await;
+        env.machine("local", LOCAL_MACHINE, in_cluster("c")).await;
+        env.until_available("local").await;
+        env.kill();
+        for (kind, name) in [(SERVER, "external"), (LOCAL_MACHINE, "local")] {
+            if !has_cluster_uid {
+                env.annotate(kind, name, CLUSTER_UID, None).await;
+            }
+            env.strip_finalizers(MACHINE, name).await;
+            env.delete(MACHINE, name).await;
+        }
+        env.set_kubeconfig("c", &other.kubeconfig()).await;
+        env.start();
 
-    let why = "points to another cluster";
-    env.until_condition(CLUSTER, "c", "OrphanObjects", "True/OwnerVanished", why).await;
-    assert!(env.until_event("local", "DeletionWithheld").await.contains(why));
-    assert!(env.is_intact(SERVER, "external").await && env.instance_count() == 1);
+        env.until_condition(CLUSTER, "c", "OrphanObjects", "True/OwnerVanished", why).await;
+        assert!(env.until_event("local", "DeletionWithheld").await.contains(why));
+        assert!(env.is_intact(SERVER, "external").await && env.instance_count() == 1);
+    };
+    tokio::join!(scenario(true, "points to another cluster"), scenario(false, "not known which cluster"));
 }
 
 #[tokio::test]
 async fn an_object_that_has_lost_its_machine_and_names_no_cluster_gets_the_cluster_of_its_node() {
-    const CLUSTER_UID: &str = "machinist.cluster.x-k8s.io/cluster-uid";
     let mut env = TestEnv::new().await;
     env.running_machine("external", json!({})).await;
     env.running_local_machine("local").await;

@@ -114,7 +114,9 @@ async fn reason_to_keep(
         };
         node = connection.nodes.all().filter_map(|node| node.valid().cloned()).find(is_unclaimed);
     }
-    let Some(node) = node else { return Ok(None) };
+    let Some(node) = node else {
+        return Ok(object.cluster_uid().is_none().then(|| ProviderObject::UNKNOWN_CLUSTER.into()));
+    };
     kind.remember_cluster(object, &connection.cluster_uid()).await?;
     Ok(Some(format!("Node {}", node.name_any())))
 }

@@ -38,7 +38,7 @@ pub(super) async fn sync(scope: &mut Scope<'_>) -> Result<()> {
         return Ok(());
     };
     deletion::orphan::require_machine_not_deleting(scope, &config).await?;
-    kind.adopt(&mut config, &owner).await?;
+    kind.objects.update(&mut config, |config| scope.adopt(config)).await?;
     if join::is_kind_of(&reference) {
         join::provide(scope, &kind, &mut config).await?;
     }

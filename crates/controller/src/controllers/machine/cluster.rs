@@ -14,7 +14,7 @@ use machinist_runtime::{api::Decoded, cache::Outage, meta::MetaExt};
 use super::Scope;
 use crate::{
     index::{Key, cluster_of},
-    infrastructure::provider::{Owner, Unavailable},
+    infrastructure::provider::{Owner, ProviderObject, Unavailable},
     reconcile::result::ConditionValue,
     safeguard,
     workload::{Connection, Node},
@@ -29,6 +29,15 @@ impl Scope<'_> {
 
     pub(super) fn cluster_uid(&self) -> Option<&str> {
         self.machine.annotations().get(CLUSTER_UID).map(String::as_str)
+    }
+
+    /// Makes the Machine the owner of its infrastructure or bootstrap object. The object also gets the cluster's UID.
+    /// If the Machine ever vanishes, that says where to look for its Node.
+    pub(super) fn adopt(&self, object: &mut ProviderObject) {
+        Owner::from(&*self.machine).set_on(object);
+        if let Ok(connection) = self.connection() {
+            object.set_annotation(CLUSTER_UID, &connection.cluster_uid());
+        }
     }
 
     pub(super) fn cluster_is_deleting(&self) -> bool {

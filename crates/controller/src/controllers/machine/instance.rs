@@ -78,7 +78,7 @@ async fn provision_outside(
     kind: Arc<ProviderKind>,
     mut object: Arc<ProviderObject>,
 ) -> Result<Report, ActuatorError> {
-    kind.objects.update(&mut object, |object| adopt(scope, object)).await?;
+    kind.objects.update(&mut object, |object| scope.adopt(object)).await?;
     let report =
         scope.context.providers.actuator(kind).create(&provider_instance(scope)?, &Launch::default()).await?;
     let from_report = condition_for(scope, &report);
@@ -89,14 +89,6 @@ async fn provision_outside(
     };
     scope.result.set_condition(types::INFRASTRUCTURE_READY, condition);
     Ok(report)
-}
-
-/// The object also gets the cluster's UID. If the Machine ever vanishes, that says where to look for its Node.
-fn adopt(scope: &Scope<'_>, object: &mut ProviderObject) {
-    Owner::from(&*scope.machine).set_on(object);
-    if let Ok(connection) = scope.connection() {
-        object.set_annotation(CLUSTER_UID, &connection.cluster_uid());
-    }
 }
 
 /// Identifies an outside provider's instance. The Machine's UID serves as the token.
@@ -140,7 +132,7 @@ async fn provision_builtin(
     };
     // The identity is stored before the first create call, so that a crash cannot lose track of the instance.
     let edit = |object: &mut ProviderObject| {
-        adopt(scope, object);
+        scope.adopt(object);
         identity.set_on(object);
     };
     scope.context.builtins.update_with_credentials(kind, &mut object, edit).await?;

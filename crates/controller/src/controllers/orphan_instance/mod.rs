@@ -221,12 +221,15 @@ async fn wait_until_no_node(
     let why = match accessor.connection_to(object.cluster_uid()) {
         Ok(connection) => {
             let names = report.addresses.iter().map(|it| &*it.address).chain(report.node_name.as_deref());
-            let Some(node) = connection.find_node(id, names).await? else { return Ok(Step::Done(())) };
-            kind.remember_cluster(object, &connection.cluster_uid()).await?;
-            format!(
-                "Node {} may still be running on the instance; drain and delete the Node",
-                node.name_any()
-            )
+            match connection.find_node(id, names).await? {
+                Some(node) => {
+                    kind.remember_cluster(object, &connection.cluster_uid()).await?;
+                    let node = node.name_any();
+                    format!("Node {node} may still be running on the instance; drain and delete the Node")
+                }
+                None if object.cluster_uid().is_some() => return Ok(Step::Done(())),
+                None => format!("{}; check the kubeconfig", ProviderObject::UNKNOWN_CLUSTER),
+            }
         }
         Err(outage) => {
             format!(

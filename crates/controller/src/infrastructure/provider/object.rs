@@ -71,6 +71,11 @@ impl ProviderObject {
         text(self.spec.to_value().get("providerID"), ProviderId::MAX_LENGTH).and_then(ProviderId::new)
     }
 
+    /// Why a missing Node proves nothing for an object without a [cluster UID](Self::cluster_uid): the kubeconfig may
+    /// lead to another cluster than the one that has the Node.
+    pub(crate) const UNKNOWN_CLUSTER: &str =
+        "no Node was found, but it is not known which cluster the instance joined";
+
     /// The UID of the cluster that the instance was created for, if that cluster could be reached.
     pub(crate) fn cluster_uid(&self) -> Option<&str> {
         self.annotations().get(CLUSTER_UID).map(String::as_str)
