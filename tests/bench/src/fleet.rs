@@ -68,7 +68,7 @@ impl Fleet {
         self.bring_up_standalone(&warm_up).await?;
         self.delete_standalone(&names(&warm_up)).await?;
         if self.load.shape == Shape::Groups {
-            self.fakes.workloads.create_budgets().await?;
+            self.fakes.workloads.create_namespaces_and_budgets().await?;
             for_each_as_users(&warm_up, |(_, cluster)| groups::add_health_check(&self.fakes.api, cluster))
                 .await?;
         }

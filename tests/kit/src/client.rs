@@ -25,7 +25,8 @@ const JSON: &str = "application/json";
 #[derive(Clone)]
 pub struct JsonClient {
     client: Client,
-    namespace: String,
+    /// `None` stands for all namespaces.
+    namespace: Option<String>,
     decodes_all_fields: bool,
 }
 
@@ -58,13 +59,25 @@ struct List<T> {
 impl JsonClient {
     /// A client that returns whole objects.
     pub fn new(client: Client, namespace: &str) -> Self {
-        Self { client, namespace: namespace.into(), decodes_all_fields: true }
+        Self { client, namespace: Some(namespace.into()), decodes_all_fields: true }
     }
 
     /// A client for [`DEFAULT_NAMESPACE`] that keeps only a few fields of the objects that writes and watches
     /// return. A load generator shares its cores with the manager that it measures, so it must decode little.
     pub fn with_essential_fields(client: Client) -> Self {
         Self { decodes_all_fields: false, ..Self::new(client, DEFAULT_NAMESPACE) }
+    }
+
+    /// The same client for another namespace.
+    #[must_use]
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..self.clone() }
+    }
+
+    /// The same client for lists and watches of all namespaces.
+    #[must_use]
+    pub fn in_all_namespaces(&self) -> Self {
+        Self { namespace: None, ..self.clone() }
     }
 
     /// kube's own API for a kind, for the calls that this client lacks.
@@ -201,7 +214,7 @@ impl JsonClient {
     fn namespace_of(&self, kind: Kind) -> Option<&str> {
         match kind.scope {
             Scope::Cluster => None,
-            Scope::Namespaced => Some(&self.namespace),
+            Scope::Namespaced => self.namespace.as_deref(),
             Scope::Fixed(namespace) => Some(namespace),
         }
     }

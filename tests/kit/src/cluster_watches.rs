@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, future::ready, stream, stream::BoxStream};
 use http::{Request, Uri};
 use hyper::body::{Bytes, Frame};
@@ -44,21 +44,26 @@ impl ClusterWatches {
     pub async fn start(server: &Client, tasks: &Tasks) -> Result<Self> {
         let watches = Self::default();
         for path in PATHS {
-            let request = Request::get(format!("{path}?watch=true&resourceVersion=0&timeoutSeconds=86400"));
-            let (logs, body) = (watches.clone(), server.request_stream(request.body(Vec::new())?).await?);
-            tasks.spawn(async move {
-                let mut lines = pin!(body.lines());
-                while let Some(line) = lines.try_next().await? {
-                    let object = Value::from(serde_json::from_str::<Event>(&line)?.object);
-                    let node = object.pointer("/spec/nodeName").and_then(Value::as_str).map(String::from);
-                    let event = LoggedEvent { revision: object.revision(), node, line: (line + "\n").into() };
-                    logs.log(path, object.label(CLUSTER_LABEL).unwrap_or_default())
-                        .send_modify(|log| log.push(event));
-                }
-                bail!("the watch on {path} has ended")
-            });
+            let list: Value = server.request(Request::get(path).body(Vec::new())?).await?;
+            tasks.spawn(watches.clone().record(server.clone(), path, list.revision()));
         }
         Ok(watches)
+    }
+
+    /// The API server ends a watch whose reader falls behind, so this continues from the last event.
+    async fn record(self, server: Client, path: &'static str, mut revision: u64) -> Result<()> {
+        loop {
+            let request = Request::get(format!("{path}?watch=true&resourceVersion={revision}"));
+            let mut lines = pin!(server.request_stream(request.body(Vec::new())?).await?.lines());
+            while let Some(line) = lines.try_next().await? {
+                let object = Value::from(serde_json::from_str::<Event>(&line)?.object);
+                revision = object.revision();
+                let node = object.pointer("/spec/nodeName").and_then(Value::as_str).map(String::from);
+                let event = LoggedEvent { revision, node, line: (line + "\n").into() };
+                self.log(path, object.label(CLUSTER_LABEL).unwrap_or_default())
+                    .send_modify(|log| log.push(event));
+            }
+        }
     }
 
     /// Returns `None` unless the request is a watch that continues from a version, and selects by nothing but a Pod's Node.

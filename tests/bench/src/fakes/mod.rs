@@ -70,7 +70,7 @@ impl Fakes {
                 }
             };
             tasks.spawn(fakes.recorder.clone().record(
-                fakes.api.clone(),
+                fakes.api.in_all_namespaces(),
                 kind,
                 WatchStart::Cache,
                 on_milestone,
@@ -105,7 +105,7 @@ impl Fakes {
                 self.after(time, self.api.patch(SERVER, name, manifests::no_finalizers())).await.map(drop)
             }
             _ if is_in_group => {
-                self.after(TIME_TO_STOP_A_POD, self.api.force_delete(POD, name)).await?;
+                self.after(TIME_TO_STOP_A_POD, self.workloads.stopped(name)).await?;
                 sleep(TIME_TO_REPLACE_A_POD).await;
                 self.workloads.replaced(name).await
             }

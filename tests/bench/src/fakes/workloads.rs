@@ -1,12 +1,14 @@
 //! The workloads on a group's Nodes, and their PodDisruptionBudgets. The API server's Eviction API lowers a
 //! budget. This code raises it again, as Kubernetes would once a replacement Pod is ready on another Node.
+//!
+//! Each Cluster's workloads have their own namespace, because an eviction reads every budget in the Pod's namespace.
 
 use std::{collections::HashMap, mem, sync::Arc};
 
 use anyhow::{Context, Result};
 use machinist_testkit::{
     JsonClient, Object, has_status_code,
-    kinds::{PDB, POD},
+    kinds::{NAMESPACE, PDB, POD, SERVICE_ACCOUNT},
     manifests::{self, CLUSTER_LABEL},
 };
 use parking_lot::Mutex;
@@ -33,6 +35,8 @@ pub(crate) struct Workloads {
 struct Workload {
     name: String,
     cluster: String,
+    /// A client for the namespace that is named after the Cluster.
+    api: JsonClient,
     replicas: usize,
     /// The evicted Pods whose replacements are ready, and are not in the budget's status yet.
     replaced: Mutex<Vec<String>>,
@@ -51,7 +55,7 @@ impl Workloads {
         let of_cluster = |(cluster, nodes): (String, usize)| {
             let (count, replicas) = (nodes.div_ceil(REPLICAS) * PODS_PER_NODE, nodes.min(REPLICAS));
             let workloads =
-                (0..count).map(|number| Arc::new(Workload::new(&cluster, number, replicas))).collect();
+                (0..count).map(|number| Arc::new(Workload::new(&api, &cluster, number, replicas))).collect();
             (cluster, workloads)
         };
         let by_cluster: HashMap<_, Vec<_>> = nodes.into_iter().map(of_cluster).collect();
@@ -59,14 +63,20 @@ impl Workloads {
         Self { api, by_name, by_cluster: Mutex::new(by_cluster), by_pod: Mutex::default() }
     }
 
-    pub(crate) async fn create_budgets(&self) -> Result<()> {
+    pub(crate) async fn create_namespaces_and_budgets(&self) -> Result<()> {
+        let clusters: Vec<_> = self.by_cluster.lock().keys().cloned().collect();
+        for_each_as_users(&clusters, async |cluster| {
+            self.api.create(NAMESPACE, cluster, json!({})).await?;
+            self.api.in_namespace(cluster).create(SERVICE_ACCOUNT, "default", json!({})).await.map(drop)
+        })
+        .await?;
         for_each_as_users(self.by_name.values(), async |workload| {
             let (name, most) = (&workload.name, Workload::max_unavailable(workload.replicas));
             let spec = json!({"maxUnavailable": most, "selector": {"matchLabels": {WORKLOAD_LABEL: name}}});
             let budget = json!({"metadata": {"labels": {CLUSTER_LABEL: workload.cluster}}, "spec": spec});
-            self.api.create(PDB, name, budget).await?;
+            workload.api.create(PDB, name, budget).await?;
             let status = json!({"status": workload.status(most, &Map::new())});
-            self.api.patch(PDB, &format!("{name}/status"), status).await.map(drop)
+            workload.api.patch(PDB, &format!("{name}/status"), status).await.map(drop)
         })
         .await
     }
@@ -81,23 +91,28 @@ impl Workloads {
         };
         for (pod, workload) in pods_on(node).zip(chosen) {
             let labels = json!({WORKLOAD_LABEL: workload.name, CLUSTER_LABEL: cluster});
-            self.by_pod.lock().insert(pod.clone(), workload);
-            self.api.create(POD, &pod, manifests::pod(node, &labels)).await?;
-            self.api.patch(POD, &format!("{pod}/status"), manifests::ready_pod()).await?;
+            self.by_pod.lock().insert(pod.clone(), workload.clone());
+            workload.api.create(POD, &pod, manifests::pod(node, &labels)).await?;
+            workload.api.patch(POD, &format!("{pod}/status"), manifests::ready_pod()).await?;
         }
         Ok(())
     }
 
-    /// Evicts a Pod as soon as its budget allows that, and never asks earlier.
-    pub(crate) async fn evict_when_allowed(
+    /// Evicts a Pod as soon as its budget allows that, and never asks earlier. `evict` gets the Pod's namespace.
+    pub(crate) async fn evict_when_allowed<F: Future<Output = Result<()>>>(
         &self,
         pod: &str,
-        evict: impl Future<Output = Result<()>>,
+        evict: impl FnOnce(String) -> F,
     ) -> Result<()> {
         let workload = self.of_pod(pod)?;
         workload.allowed.acquire().await?.forget();
         let _writing = workload.writing.lock().await;
-        evict.await
+        evict(workload.cluster.clone()).await
+    }
+
+    /// Acts as the kubelet of a Pod that has stopped.
+    pub(super) async fn stopped(&self, pod: &str) -> Result<()> {
+        self.of_pod(pod)?.api.force_delete(POD, pod).await
     }
 
     /// Gives the budget of an evicted Pod its disruption back.
@@ -108,21 +123,12 @@ impl Workloads {
         let pods = mem::take(&mut *workload.replaced.lock());
         let disrupted: Map<_, _> = pods.into_iter().map(|pod| (pod, Value::Null)).collect();
         while !disrupted.is_empty() {
-            match self.raise(&workload, &disrupted).await {
+            match workload.raise(&disrupted).await {
                 Err(error) if has_status_code(&error, 409) => {}
                 outcome => return outcome.map(|()| workload.allowed.add_permits(disrupted.len())),
             }
         }
         Ok(())
-    }
-
-    async fn raise(&self, workload: &Workload, disrupted: &Map<String, Value>) -> Result<()> {
-        let budget = self.api.get(PDB, &workload.name).await?.context("the budget is gone")?;
-        let allowed =
-            budget.pointer("/status/disruptionsAllowed").and_then(Value::as_u64).unwrap_or_default();
-        let status = workload.status(usize::try_from(allowed)? + disrupted.len(), disrupted);
-        let patch = json!({"metadata": {"resourceVersion": budget.revision().to_string()}, "status": status});
-        self.api.patch(PDB, &format!("{}/status", workload.name), patch).await.map(drop)
     }
 
     fn of_pod(&self, pod: &str) -> Result<Arc<Workload>> {
@@ -131,15 +137,25 @@ impl Workloads {
 }
 
 impl Workload {
-    fn new(cluster: &str, number: usize, replicas: usize) -> Self {
+    fn new(api: &JsonClient, cluster: &str, number: usize, replicas: usize) -> Self {
         Self {
             name: format!("{cluster}-workload-{number}"),
             cluster: cluster.into(),
+            api: api.in_namespace(cluster),
             replicas,
             replaced: Mutex::default(),
             writing: tokio::sync::Mutex::default(),
             allowed: Semaphore::new(Self::max_unavailable(replicas)),
         }
+    }
+
+    async fn raise(&self, disrupted: &Map<String, Value>) -> Result<()> {
+        let budget = self.api.get(PDB, &self.name).await?.context("the budget is gone")?;
+        let allowed =
+            budget.pointer("/status/disruptionsAllowed").and_then(Value::as_u64).unwrap_or_default();
+        let status = self.status(usize::try_from(allowed)? + disrupted.len(), disrupted);
+        let patch = json!({"metadata": {"resourceVersion": budget.revision().to_string()}, "status": status});
+        self.api.patch(PDB, &format!("{}/status", self.name), patch).await.map(drop)
     }
 
     fn max_unavailable(replicas: usize) -> usize {

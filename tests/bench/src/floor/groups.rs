@@ -76,7 +76,9 @@ impl Floor {
         })
         .await?;
         for_each(pods_on(name), async |pod| {
-            self.fakes.workloads.evict_when_allowed(&pod, self.in_turn(api.evict(&pod))).await?;
+            let evict =
+                async |namespace: String| self.in_turn(api.in_namespace(&namespace).evict(&pod)).await;
+            self.fakes.workloads.evict_when_allowed(&pod, evict).await?;
             recorder.until(POD, &pod, Milestone::Gone).await.map(drop)
         })
         .await?;
