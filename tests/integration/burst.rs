@@ -102,7 +102,7 @@ async fn the_benchmark_counts_exactly_what_its_floor_sends() {
 
 #[tokio::test]
 async fn the_benchmark_upgrades_a_group_with_one_eviction_for_each_pod_and_no_write_at_rest() {
-    let [machines, clusters] = [2, 2].map(|count| count.try_into().unwrap());
+    let [machines, clusters] = [4, 2].map(|count| count.try_into().unwrap());
     let load = Load { restart: true, ..Load::new(Shape::Groups, machines, clusters) };
     let tools = tools();
     let (ours, floor) =
